@@ -1,0 +1,39 @@
+// Bundles each package's entry points with the libraries that they use. Node 20 has no compile cache, and loading
+// those libraries file by file would triple Hawser's start-up time and add tens of MiB to its memory.
+import { readFileSync, readdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { build } from 'esbuild';
+
+const PACKAGES = new URL('../packages', import.meta.url).pathname;
+
+// Hawser's packages share one sdk, native addons cannot be bundled, and etcd3 reads its .proto files at run time.
+const EXTERNAL = ['@hawser/*', 'koffi', 'lmdb', 'etcd3'];
+
+// Bundled CommonJS libraries still call `require` for Node's own modules.
+const BANNER =
+  "import { createRequire as hawserRequire } from 'node:module'; const require = hawserRequire(import.meta.url);";
+
+async function bundle(folder) {
+  const { exports } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
+  const entryPoints = Object.values(exports)
+    .map((entry) => entry.default)
+    .filter(Boolean)
+    .map((output) => join(folder, output.replace('/dist/', '/src/').replace(/\.js$/, '.ts')));
+  rmSync(join(folder, 'dist', 'chunks'), { recursive: true, force: true });
+  await build({
+    entryPoints,
+    outbase: join(folder, 'src'),
+    outdir: join(folder, 'dist'),
+    chunkNames: 'chunks/[name]-[hash]',
+    bundle: true,
+    splitting: true,
+    format: 'esm',
+    platform: 'node',
+    target: 'node20.19',
+    external: EXTERNAL,
+    banner: { js: BANNER },
+    logLevel: 'warning',
+  });
+}
+
+await Promise.all(readdirSync(PACKAGES).map((name) => bundle(join(PACKAGES, name))));
