@@ -1,0 +1,66 @@
+import type {
+  Capacity,
+  Cloning,
+  Diagnostics,
+  Expansion,
+  Grants,
+  Lifecycle,
+  Pools,
+  Snapshots,
+  StaticVolumes,
+} from '../contracts/abilities.js';
+import type { Fencer } from '../contracts/fencer.js';
+import type { NodeInventory } from '../contracts/node-inventory.js';
+import type { Service } from '../contracts/service.js';
+import type { VolumeManager } from '../contracts/volume-manager.js';
+import type { Class } from './inject.js';
+import type { Schema } from './settings.js';
+
+/** Goes up when a back end that was written for the earlier contracts would no longer work. */
+export const CONTRACT_VERSION = 1;
+
+/** A back end, as its author describes it. A class that is named for several parts is built once. */
+export interface BackendDefinition<Parameters = unknown, SnapshotParameters = unknown> {
+  /** Up to 20 characters from `a-z0-9-`. It is part of the driver's name and of every handle, so it cannot change. */
+  readonly name: string;
+  /** Whether any node can reach a volume, or only the one that has it. */
+  readonly scope: 'cluster' | 'node';
+  /** What `--set` and the config file may say. Injected as `CONFIG`. */
+  readonly config?: Schema<unknown>;
+  /** What a StorageClass may say, besides `fstype`, `failover` and `recycle`, which the engine reads. */
+  readonly parameters?: Schema<Parameters>;
+  /** What a VolumeSnapshotClass may say. */
+  readonly snapshotParameters?: Schema<SnapshotParameters>;
+
+  readonly volumes: Class<VolumeManager<NoInfer<Parameters>>>;
+  readonly inventory: Class<NodeInventory>;
+  readonly fencer?: Class<Fencer<NoInfer<Parameters>>>;
+  readonly snapshots?: Class<Snapshots<NoInfer<Parameters>, NoInfer<SnapshotParameters>>>;
+  readonly cloning?: Class<Cloning<NoInfer<Parameters>>>;
+  readonly expansion?: Class<Expansion>;
+  readonly statics?: Class<StaticVolumes>;
+  readonly capacity?: Class<Capacity<NoInfer<Parameters>>>;
+  readonly pools?: Class<Pools>;
+  readonly grants?: Class<Grants>;
+  readonly lifecycle?: Class<Lifecycle>;
+  readonly diagnostics?: Class<Diagnostics>;
+  readonly services?: readonly Class<Service>[];
+}
+
+/** What a back end's package exports by default. */
+export interface Backend extends BackendDefinition {
+  /** The version of the contracts that it was written for. */
+  readonly contract: number;
+}
+
+/** The backends that this copy of the sdk defined. Another copy's classes and tokens would not match this one's. */
+export const definedHere = new WeakSet<object>();
+
+/** Declares a back end. The compiler checks its classes against its schemas. */
+export function defineBackend<Parameters = unknown, SnapshotParameters = unknown>(
+  definition: BackendDefinition<Parameters, SnapshotParameters>,
+): Backend {
+  const backend = Object.freeze({ ...definition, contract: CONTRACT_VERSION });
+  definedHere.add(backend);
+  return backend;
+}

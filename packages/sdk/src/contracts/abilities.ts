@@ -1,0 +1,117 @@
+import type { Call } from './call.js';
+import type { Attributes, Labels, Ref, Source, Traits, Volume, VolumeSpec } from './volume-manager.js';
+
+// Each interface here is optional, and a driver advertises those that its back end has. No two share a method name, so
+// that one class can implement several. All of them follow `VolumeManager`'s rule: safe to kill, safe to repeat.
+
+/** A snapshot to be taken. */
+export interface SnapshotSpec<Parameters = unknown> {
+  /** 29 characters from `a-z0-9-`, a letter first. A retry has the same name; no volume has it. */
+  readonly name: string;
+  /** The snapshot class's parameters, checked against the back end's `snapshotParameters`. */
+  readonly parameters: Parameters;
+  /** The snapshot's labels, which depend on the `ref` that it is going to have. It inherits none from its volume. */
+  labels(ref: Ref): Labels;
+}
+
+/** A snapshot that is ready to be restored. */
+export interface Snapshot {
+  /** Must stay valid after its volume is deleted. */
+  readonly ref: Ref;
+  readonly kind: Traits['kind'];
+  /** Its volume's size when it was taken, in bytes. */
+  readonly size: number;
+  readonly createdAt: Date;
+  readonly labels: Labels;
+}
+
+/** Snapshots. A volume, its snapshots and their restores can be deleted in any order, and the others keep their data. */
+export interface Snapshots<Parameters = unknown, SnapshotParameters = unknown> {
+  /** Captures the volume at one instant. If a snapshot of that name exists, of whichever volume, returns it unchanged. */
+  createSnapshot(volume: Ref, spec: SnapshotSpec<SnapshotParameters>, call: Call): Promise<Snapshot>;
+  /** Returns `undefined` only if the snapshot surely does not exist. */
+  getSnapshot(ref: Ref, call: Call): Promise<Snapshot | undefined>;
+  /** Yields every snapshot that has labels. */
+  listSnapshots(call: Call): AsyncIterable<Snapshot>;
+  /** Also called when `getSnapshot` finds nothing, so that it can finish a deletion that was cut short. */
+  deleteSnapshot(ref: Ref, call: Call): Promise<void>;
+  /** Like `create`, with the snapshot's data. `spec.size` may be larger than the snapshot. It may take hours. */
+  restore(snapshot: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume>;
+}
+
+/** Copies of live volumes. */
+export interface Cloning<Parameters = unknown> {
+  /** Like `create`, with the volume's data at one instant. `spec.size` may be larger. It may take hours. */
+  clone(volume: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume>;
+}
+
+/** Growing volumes, in use or not. The engine grows the filesystem on a `block` volume. */
+export interface Expansion {
+  /** Grows the volume to at least `size` bytes and returns its size. It never shrinks one. */
+  expand(ref: Ref, size: number, call: Call): Promise<number>;
+  /** Makes this node's block device take the volume's new size, where it does not by itself. */
+  refresh?(ref: Ref, source: Source, call: Call): Promise<void>;
+}
+
+/** Volumes that somebody else made. The engine holds and mounts them, and never formats or deletes them. */
+export interface StaticVolumes {
+  /**
+   * Finds the ref that a hand-written volume means, or `undefined` if it means none of this back end's. `name` is its
+   * CSI handle, and empty for a Flex volume that has only options. The ref may be of any length.
+   */
+  resolve(name: string, attributes: Attributes, call: Call): Promise<Ref | undefined>;
+}
+
+/** Free space that the pools of the `NodeInventory` do not tell, such as what a parent's quota leaves. */
+export interface Capacity<Parameters = unknown> {
+  /** The bytes that new volumes with these parameters can still take. */
+  available(parameters: Parameters, call: Call): Promise<number>;
+}
+
+/** A pool to be made. */
+export interface PoolSpec {
+  /** Up to 63 characters from `a-z0-9-`, a letter first. */
+  readonly name: string;
+  /** As the user wrote them. Check them with `parseSettings`. */
+  readonly parameters: Readonly<Record<string, string>>;
+  /** Paths under `/dev`, for a `node`-scope back end. Refuse any that is not empty. */
+  readonly devices: readonly string[];
+}
+
+/** Making pools. Nothing ever deletes one. */
+export interface Pools {
+  /** Makes the pool, or leaves it alone if it exists. */
+  createPool(spec: PoolSpec, call: Call): Promise<void>;
+}
+
+/** Letting a node reach a volume from the controller's side, as with LUN masking or cloud disks. */
+export interface Grants {
+  /** What it returns is added to the node's `Access.attributes`. */
+  grant(ref: Ref, node: string, call: Call): Promise<Attributes>;
+  /** Undoes `grant`. The engine does not take this for a fence. */
+  withdraw(ref: Ref, node: string, call: Call): Promise<void>;
+}
+
+/** Connections and background work. */
+export interface Lifecycle {
+  /** Runs before the first call. Throwing stops Hawser from starting, so only warn of what may mend itself. */
+  start?(call: Call): Promise<void>;
+  /** Runs after the last call. Attachments must be left as they are. */
+  stop?(): Promise<void>;
+}
+
+/** The outcome of one check. */
+export interface Finding {
+  /** What was checked, in a few words. */
+  readonly check: string;
+  readonly status: 'ok' | 'warning' | 'failure';
+  readonly detail: string;
+  /** What to do, unless all is well. */
+  readonly remedy?: string;
+}
+
+/** The back end's part of `hawser doctor`. */
+export interface Diagnostics {
+  /** Checks tools, kernel modules and credentials, and changes nothing. It must work without `Lifecycle.start`. */
+  diagnose(call: Call): Promise<readonly Finding[]>;
+}

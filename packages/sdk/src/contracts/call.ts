@@ -1,0 +1,21 @@
+import type { Logger } from '../log.js';
+
+/** Credentials that came with a request. They must reach no log, error, label or command line. */
+export type Secrets = Readonly<Record<string, string>>;
+
+/** What every method of a back end is given. One operation passes the same object to all the methods that it uses. */
+export interface Call {
+  /** Aborts when the deadline passes. Hand it to whatever can wait; the `Executor` does so by itself. */
+  readonly signal: AbortSignal;
+  /** Names the operation and its volume on each line, and blanks out the call's secrets. */
+  readonly log: Logger;
+  /** Empty on calls that have none: detaching, listing and fencing. */
+  readonly secrets: Secrets;
+  /** Names a stretch of work, such as "waiting for the device", so that a caller who times out learns what is stuck. */
+  step<T>(description: string, work: () => Promise<T>): Promise<T>;
+}
+
+/** Makes a `Call` for work that no request asked for, such as freeing space in the background. */
+export function backgroundCall(log: Logger, signal: AbortSignal): Call {
+  return { signal, log, secrets: {}, step: (_description, work) => work() };
+}

@@ -1,0 +1,26 @@
+import type { Call } from './call.js';
+import type { Ref, Source } from './volume-manager.js';
+
+/** One attachment as the storage system knows it, such as a Ceph client's address and nonce. */
+export type ClientId = string;
+
+/** Cuts a writer off in the storage system. Without one, a volume is never taken from its holder. */
+export interface Fencer<Parameters = unknown> {
+  /** Whether a fence stops one client, or every writer of the volume. Only `client` allows automatic failover. */
+  readonly reach: 'client' | 'volume';
+
+  /** Names this node's attachment. It is on record before the first write, and must not change while attached. */
+  identify(ref: Ref, source: Source, call: Call): Promise<ClientId>;
+
+  /** Resolves only once no write of that client can land. The fence must not expire. It may run on any node. */
+  fence(ref: Ref, client: ClientId, call: Call): Promise<void>;
+
+  /** Lifts a fence. Succeeds if there is none, or if the volume is gone. */
+  unfence(ref: Ref, client: ClientId, call: Call): Promise<void>;
+
+  /**
+   * Throws if the back end's own credentials could not fence volumes with these parameters. The engine asks before it
+   * accepts `failover: auto`, so that nobody finds out during an outage.
+   */
+  verify?(parameters: Parameters, call: Call): Promise<void>;
+}

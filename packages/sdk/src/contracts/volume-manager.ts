@@ -1,0 +1,141 @@
+import type { Call } from './call.js';
+import type { ClientId } from './fencer.js';
+
+/**
+ * A back end's own address of a volume or snapshot, such as `pool/name`. It goes into the handle, so it must locate
+ * the volume with no other memory, for good. It has at most {@link MAX_REF_LENGTH} characters from `A-Za-z0-9_.:@/+=,~-`,
+ * and each part between slashes starts with a letter, a digit or `_`: no ref is an option or climbs out of a folder.
+ * A ref can be made up by a user, so answer "no such volume" to one that you would not have made.
+ */
+export type Ref = string;
+
+/** The longest {@link Ref} that fits into a handle of 128 bytes. */
+export const MAX_REF_LENGTH = 94;
+
+/**
+ * The engine's facts about a volume, which the back end keeps with it and never reads. Keys are lower-case letters.
+ * Values are 1 to 512 characters from `A-Za-z0-9_.-`, so that any storage system takes them unescaped.
+ */
+export type Labels = Readonly<Record<string, string>>;
+
+/** Where something can be reached from, as Kubernetes node labels: `{ 'topology.kubernetes.io/zone': 'a' }`. */
+export type Topology = Readonly<Record<string, string>>;
+
+/** Settings that are needed again to attach a volume. Kubernetes keeps them in the PersistentVolume, in plain view. */
+export type Attributes = Readonly<Record<string, string>>;
+
+/** What the engine must know of a volume to decide who may use it, and how. */
+export interface Traits {
+  /** A `block` volume is used raw, or gets a filesystem from the engine. A `filesystem` volume already is one. */
+  readonly kind: 'block' | 'filesystem';
+  /** Several nodes may write at once. A `block` volume is only ever shared raw. */
+  readonly shared?: boolean;
+  /** The pool that it takes space from, as the `NodeInventory` names it. Gives the volume its capacity and health. */
+  readonly pool?: string;
+}
+
+/** What a class's parameters would make. */
+export interface Plan extends Traits {
+  /** Whether the class limits a volume to one pod, or allows several on a node. Without it, the front end decides. */
+  readonly pods?: 'one' | 'many';
+  /** Replaces the engine's default options for mkfs. */
+  readonly mkfsOptions?: readonly string[];
+}
+
+/** A volume to be made. */
+export interface VolumeSpec<Parameters = unknown> {
+  /** Up to 40 characters from `a-z0-9-`, a letter first. A retry has the same name; no snapshot has it. */
+  readonly name: string;
+  /** In bytes, a multiple of 1 MiB. The volume may be larger. */
+  readonly size: number;
+  /** The class's parameters, checked against the back end's schema. */
+  readonly parameters: Parameters;
+  /** The filesystem that the user asked for, if any. The engine makes it on a `block` volume. */
+  readonly fsType?: string;
+  /** Where the volume should be reachable from, best first. Empty means anywhere. */
+  readonly topology: readonly Topology[];
+  /** The volume's first labels, which depend on the `id` that it is going to have. A copy gets only these. */
+  labels(id: string): Labels;
+}
+
+/** A volume as the storage system has it now. */
+export interface Volume extends Traits {
+  readonly ref: Ref;
+  /**
+   * The same for every ref that reaches this volume, and different for every other volume, copies included. Holds are
+   * kept under it. Where a volume has just one ref, that ref will do.
+   */
+  readonly id: string;
+  /** In bytes. */
+  readonly size: number;
+  /** Empty for a volume that Hawser did not make. Never a parent's or an origin's. */
+  readonly labels: Labels;
+  /** Come back in {@link Access.attributes}. */
+  readonly attributes?: Attributes;
+  /** Where a `cluster`-scope volume can be reached from, if not from everywhere. */
+  readonly topology?: Topology;
+  /** What is wrong with it, as a sentence. The health of its pool is added by the engine. */
+  readonly problem?: string;
+}
+
+/** How a node wants a volume attached. */
+export interface Access {
+  /** If so, the storage system or the device must refuse writes. */
+  readonly readOnly: boolean;
+  /** Other nodes may have the volume attached at the same time. */
+  readonly shared: boolean;
+  /** The volume's own attributes, overlaid with those of the request and of a grant. */
+  readonly attributes: Attributes;
+  /** Whether the ledger accounts for a client that has the volume open. Refuse to attach beside one that it does not. */
+  knows(client: ClientId): Promise<boolean>;
+}
+
+/** Where an attached volume is on this node. */
+export type Source =
+  | { readonly kind: 'block'; readonly device: string }
+  /** The engine runs `mount -t TYPE -o OPTIONS FROM`, so the options must hold no secret. */
+  | { readonly kind: 'filesystem'; readonly type: string; readonly from: string; readonly options?: readonly string[] }
+  /** A plain folder, or a filesystem that the back end has mounted itself. */
+  | { readonly kind: 'directory'; readonly path: string };
+
+/**
+ * Makes, finds, attaches and deletes the volumes of one storage system.
+ *
+ * Any method may be killed at any point and called again, and must then finish the work and leak nothing. The engine
+ * runs one operation per volume at a time, and takes care of holds, ownership, filesystems and mounts.
+ */
+export interface VolumeManager<Parameters = unknown> {
+  /** Says what these parameters would make, with no I/O. Throws `InvalidArgument` if they do not go together. */
+  plan(parameters: Parameters, fsType: string | undefined): Plan;
+
+  /**
+   * Makes an empty volume, which shows no old data. If one of that name exists, returns it unchanged, whoever made it:
+   * the engine judges whether it is the one asked for. `get` and `list` must not show a new volume without its labels.
+   */
+  create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume>;
+
+  /** Returns `undefined` only if the volume surely does not exist. If the storage system cannot say, it throws. */
+  get(ref: Ref, call: Call): Promise<Volume | undefined>;
+
+  /** Yields every volume that has labels. It may yield others too. */
+  list(call: Call): AsyncIterable<Volume>;
+
+  /** Sets these labels and leaves the others. Resolves only once they would survive a power cut. */
+  label(ref: Ref, labels: Labels, call: Call): Promise<void>;
+
+  /**
+   * Deletes the volume, and succeeds if it is gone already. Its snapshots and copies keep their data. Throws `InUse`
+   * if the storage system shows it in use.
+   */
+  delete(ref: Ref, call: Call): Promise<void>;
+
+  /** Makes the volume reachable on this node, without writing to it. Returns the same source if it already is. */
+  attach(ref: Ref, access: Access, call: Call): Promise<Source>;
+
+  /**
+   * Undoes `attach`, or as much of it as happened, and succeeds if there is nothing to undo. Resolving is the proof that
+   * this node can write no more, so nothing may be left to finish later: throw `InUse` while the device is open. It
+   * must work with no secrets, after a restart or a reboot, and when this node is fenced.
+   */
+  detach(ref: Ref, call: Call): Promise<void>;
+}

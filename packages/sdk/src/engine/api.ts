@@ -1,0 +1,254 @@
+import type { Secrets } from '../contracts/call.js';
+import type { NodeReport } from '../contracts/node-inventory.js';
+import type { Attributes, Topology, Traits } from '../contracts/volume-manager.js';
+import type { Amount } from '../host/mounter.js';
+import type { Hold, Pod } from '../ledger/hold.js';
+import type { HoldFilter } from '../ledger/ledger.js';
+import type { AccessMode } from '../ledger/modes.js';
+
+// What the engine offers to front ends. Every method is safe to repeat, and fails with a `HawserError`.
+
+/** Whoever waits for an operation. */
+export interface Caller {
+  /** Two minutes by default. The work stops when its last caller has given up, unless it is a copy or a check. */
+  readonly timeoutMs?: number;
+  /** Gives up early. */
+  readonly signal?: AbortSignal;
+  readonly secrets?: Secrets;
+}
+
+/** How a volume is to be used. */
+export interface Usage {
+  readonly mode: AccessMode;
+  /** As a raw block device, with no filesystem. */
+  readonly block?: boolean;
+  readonly fsType?: string;
+  readonly mountFlags?: readonly string[];
+}
+
+/** The sizes that would do, in bytes. */
+export interface SizeRange {
+  readonly required?: number;
+  readonly limit?: number;
+}
+
+/** A StorageClass's or VolumeSnapshotClass's parameters, as they were written. */
+export type ClassParameters = Readonly<Record<string, string>>;
+
+/** What a volume is a copy of. */
+export interface VolumeOrigin {
+  readonly kind: 'snapshot' | 'volume';
+  readonly handle: string;
+}
+
+/** Asks for a volume. The same name gives the same volume. */
+export interface CreateVolumeRequest {
+  /** Any text of up to 256 bytes. */
+  readonly name: string;
+  /** By default 1 GiB, or the origin's size. */
+  readonly size?: SizeRange;
+  /** It must be able to serve each of these. */
+  readonly usages: readonly Usage[];
+  readonly parameters?: ClassParameters;
+  readonly origin?: VolumeOrigin;
+  /** It must be reachable from one of these. */
+  readonly requisite?: readonly Topology[];
+  /** Best first. */
+  readonly preferred?: readonly Topology[];
+}
+
+/** A volume that Hawser made. */
+export interface VolumeInfo {
+  readonly handle: string;
+  readonly name: string;
+  readonly size: number;
+  readonly kind: Traits['kind'];
+  readonly attributes: Attributes;
+  /** The node that has it, with a `node`-scope back end. */
+  readonly node?: string;
+  /** Absent if it is reachable from everywhere. */
+  readonly topology?: Topology;
+  readonly origin?: VolumeOrigin;
+  readonly fsType?: string;
+  readonly failover: 'auto' | 'manual';
+  readonly recycle: boolean;
+  /** What is wrong with it or its pool. Only `getVolume` and `listVolumes` look at the pool. */
+  readonly problem?: string;
+}
+
+/** A snapshot that Hawser took, ready to be restored. */
+export interface SnapshotInfo {
+  readonly handle: string;
+  readonly name: string;
+  /** The handle of the volume that it was taken from. */
+  readonly volume: string;
+  readonly size: number;
+  /** In ISO 8601. */
+  readonly createdAt: string;
+}
+
+/** Names a volume or a snapshot. */
+export interface HandleRequest {
+  readonly handle: string;
+}
+
+/** The operations that need no particular node. For a `node`-scope back end they are carried to the right one. */
+export interface Controller {
+  createVolume(request: CreateVolumeRequest, caller?: Caller): Promise<VolumeInfo>;
+  getVolume(request: HandleRequest, caller?: Caller): Promise<VolumeInfo>;
+  /** Sorted by handle. */
+  listVolumes(caller?: Caller): Promise<VolumeInfo[]>;
+  /** Succeeds, and touches nothing, if the volume is gone or is not Hawser's. */
+  deleteVolume(request: HandleRequest, caller?: Caller): Promise<void>;
+  /** `onNode` says that `Mounts.expand` must follow wherever the volume is staged. */
+  expandVolume(
+    request: HandleRequest & { readonly size: SizeRange },
+    caller?: Caller,
+  ): Promise<{ size: number; onNode: boolean }>;
+  /** Says why the volume cannot serve one of these usages, if it cannot. */
+  validateVolume(
+    request: HandleRequest & { readonly usages: readonly Usage[]; readonly attributes?: Attributes },
+    caller?: Caller,
+  ): Promise<{ refusal?: string }>;
+  /** The bytes that new volumes of this class can take in all, and that the largest of them could. */
+  capacity(
+    request: {
+      readonly parameters?: ClassParameters;
+      readonly usages?: readonly Usage[];
+      readonly topology?: Topology;
+    },
+    caller?: Caller,
+  ): Promise<{ available: number; largest: number }>;
+
+  createSnapshot(
+    request: { readonly name: string; readonly volume: string; readonly parameters?: ClassParameters },
+    caller?: Caller,
+  ): Promise<SnapshotInfo>;
+  getSnapshot(request: HandleRequest, caller?: Caller): Promise<SnapshotInfo>;
+  /** Sorted by handle. */
+  listSnapshots(caller?: Caller): Promise<SnapshotInfo[]>;
+  deleteSnapshot(request: HandleRequest, caller?: Caller): Promise<void>;
+
+  /** Checks that the node could hold the volume, and lets it reach it if the back end has `Grants`. Takes no hold. */
+  grant(
+    request: HandleRequest & { readonly node: string; readonly usage: Usage; readonly attributes?: Attributes },
+    caller?: Caller,
+  ): Promise<Attributes>;
+  /** Undoes `grant`, for every node if none is named. It proves nothing about the node, so the hold stays. */
+  withdraw(request: HandleRequest & { readonly node?: string }, caller?: Caller): Promise<void>;
+
+  /** A `node`-scope back end needs the `node`. */
+  createPool(
+    request: {
+      readonly name: string;
+      readonly node?: string;
+      readonly parameters?: ClassParameters;
+      readonly devices?: readonly string[];
+    },
+    caller?: Caller,
+  ): Promise<void>;
+}
+
+/** Asks for a volume to be held, attached, and mounted at `path` unless it is used raw. */
+export interface StageRequest extends HandleRequest {
+  readonly path: string;
+  readonly usage: Usage;
+  readonly attributes?: Attributes;
+}
+
+/** Asks for a staged volume to be bound at `path`. */
+export interface PublishRequest extends StageRequest {
+  readonly stagingPath: string;
+  readonly readOnly?: boolean;
+  readonly pod?: Pod;
+}
+
+/** Asks for staging and publishing in one step. */
+export interface MountRequest {
+  /** Without one, the attributes must name a static volume. */
+  readonly handle?: string;
+  readonly path: string;
+  /** Without a mode: any number of readers, or one writing pod unless the volume allows several. */
+  readonly usage?: Partial<Usage>;
+  readonly readOnly?: boolean;
+  readonly attributes?: Attributes;
+  readonly pod?: Pod;
+}
+
+/** How a volume is doing on this node. */
+export interface VolumeStats {
+  /** Absent if the mount is broken. A raw block volume has only a `total`, and the rest is zero. */
+  readonly bytes?: Amount;
+  readonly inodes?: Amount;
+  readonly problem?: string;
+}
+
+/** The operations on this node. Undoing one needs neither secrets nor a reachable store. */
+export interface Mounts {
+  stage(request: StageRequest, caller?: Caller): Promise<void>;
+  unstage(request: HandleRequest & { readonly path: string }, caller?: Caller): Promise<void>;
+  publish(request: PublishRequest, caller?: Caller): Promise<void>;
+  /** Also removes the mount point. */
+  unpublish(request: HandleRequest & { readonly path: string }, caller?: Caller): Promise<void>;
+  /** The volume is staged in Hawser's own folder, once per node. */
+  mount(request: MountRequest, caller?: Caller): Promise<void>;
+  /** Undoes `mount`, and leaves the folder. The last one to leave detaches the volume and releases the hold. */
+  unmount(request: { readonly path: string }, caller?: Caller): Promise<void>;
+  /** Grows the device and its filesystem after `expandVolume`. The volume is found by `path`, or else by `handle`. */
+  expand(
+    request: { readonly handle?: string; readonly path?: string; readonly size?: number },
+    caller?: Caller,
+  ): Promise<{ size?: number }>;
+  stats(request: HandleRequest & { readonly path: string }, caller?: Caller): Promise<VolumeStats>;
+  /** Where this node is. */
+  topology(caller?: Caller): Promise<Topology>;
+}
+
+/** The ledger, for those who watch over it. Reads are always fresh. */
+export interface Holds {
+  list(filter?: HoldFilter, caller?: Caller): Promise<Hold[]>;
+  get(key: string, caller?: Caller): Promise<Hold | undefined>;
+  /** Reports the holds there are, resolves, and reports changes until the signal aborts. */
+  watch(listener: (key: string, hold: Hold | undefined) => void, signal: AbortSignal): Promise<void>;
+  /** Takes the volume from one holder by fencing it. If the fence fails, the holder keeps it. */
+  revoke(
+    request: { readonly key: string; readonly token: string; readonly reason: string },
+    caller?: Caller,
+  ): Promise<void>;
+  /** Adds a line to a held volume's history. */
+  annotate(request: { readonly key: string; readonly message: string }, caller?: Caller): Promise<void>;
+}
+
+/** One of a machine's disks. */
+export interface Disk {
+  readonly path: string;
+  readonly size: number;
+  readonly rotational: boolean;
+  /** It has no partition, no signature and no user. */
+  readonly empty: boolean;
+}
+
+/** What a node's agent last published. */
+export interface NodeInfo extends NodeReport {
+  readonly name: string;
+  readonly topology: Topology;
+  readonly addresses: readonly string[];
+  readonly disks: readonly Disk[];
+  /** Why the figures are out of date, if they are. */
+  readonly stale?: string;
+}
+
+/** The nodes that run this back end. */
+export interface Nodes {
+  /** Sorted by name. */
+  list(caller?: Caller): Promise<NodeInfo[]>;
+}
+
+/** An operation under way. */
+export interface OperationStatus {
+  readonly operation: string;
+  readonly subject: string;
+  readonly ageMs: number;
+  /** What it is doing now, or what it waits for. */
+  readonly step: string;
+}

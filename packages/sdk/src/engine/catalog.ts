@@ -1,0 +1,177 @@
+import type { Parts } from '../backend/parts.js';
+import type { Snapshot } from '../contracts/abilities.js';
+import type { Call } from '../contracts/call.js';
+import type { Attributes, Labels, Ref, Volume } from '../contracts/volume-manager.js';
+import { InvalidArgument, NotFound, Unsupported, messageOf } from '../errors.js';
+import type { SnapshotInfo, VolumeInfo } from './api.js';
+import { split } from './class-parameters.js';
+import { type Address, formatHandle, homeOf, isPlainRef, parseHandle } from './handle.js';
+import { type Facts, readFacts } from './labels.js';
+import { nodeTopology } from './topology.js';
+
+/** A volume, however it was addressed. */
+export interface Found {
+  readonly handle: string;
+  /** What the ledger and the node's notes know it by. */
+  readonly key: string;
+  readonly volume: Volume;
+  /** Absent if Hawser did not make it. */
+  readonly facts: Facts | undefined;
+  /** It was named by hand, and so is never formatted. */
+  readonly isStatic: boolean;
+}
+
+export interface Owned extends Found {
+  readonly facts: Facts;
+}
+
+export interface OwnedSnapshot {
+  readonly handle: string;
+  readonly snapshot: Snapshot;
+  readonly facts: Facts;
+}
+
+/** Goes from handles to what the back end has, and back. What is not Hawser's cannot be reached by a handle. */
+export class Catalog {
+  /** What goes into the handles that are made here. */
+  readonly home: string;
+
+  constructor(
+    private readonly backend: Parts,
+    private readonly node: string,
+  ) {
+    this.home = backend.scope === 'node' ? homeOf(node) : '';
+  }
+
+  /** The back end's ability, or an error that says what cannot be done. */
+  ability<Name extends keyof Parts>(name: Name, doing: string): NonNullable<Parts[Name]> {
+    const ability = this.backend[name];
+    if (!ability) throw new Unsupported(`The ${this.backend.name} back end cannot ${doing}.`);
+    return ability;
+  }
+
+  address(handle: string, kind: Address['kind']): Address | undefined {
+    const address = parseHandle(handle);
+    return address?.kind === kind && address.backend === this.backend.name ? address : undefined;
+  }
+
+  async findVolume(handle: string, call: Call): Promise<Owned | undefined> {
+    const address = this.address(handle, 'volume');
+    const volume = address && (await this.fetch(address.ref, call));
+    const facts = volume && readFacts(volume.labels, volume.id);
+    // Two nodes can each have a volume at one ref. A pool that moved to another machine brings its `home` along.
+    if (!volume || !facts || facts.home !== address.home) return undefined;
+    return { handle, key: this.keyOf(volume), volume, facts, isStatic: false };
+  }
+
+  async volume(handle: string, call: Call): Promise<Owned> {
+    return (await this.findVolume(handle, call)) ?? notFound('Volume', handle);
+  }
+
+  /** Like `volume`, and finds static volumes too. */
+  async locate(handle: string, attributes: Attributes | undefined, call: Call): Promise<Found> {
+    const { statics } = this.backend;
+    if (parseHandle(handle) || !statics) return this.volume(handle, call);
+    const ref = await statics.resolve(handle, split(attributes ?? {}).rest, call);
+    if (ref === undefined) return notFound('Volume', handle);
+    if (!isPlainRef(ref)) throw new InvalidArgument(`"${ref}" cannot be the name of a static volume.`);
+    const volume = (await this.fetch(ref, call)) ?? notFound('Static volume', ref);
+    const facts = readFacts(volume.labels, volume.id);
+    return { handle: handle || ref, key: this.keyOf(volume), volume, facts, isStatic: true };
+  }
+
+  async findSnapshot(handle: string, call: Call): Promise<OwnedSnapshot | undefined> {
+    const snapshots = this.ability('snapshots', 'take snapshots');
+    const address = this.address(handle, 'snapshot');
+    const snapshot =
+      address && (await call.step('finding the snapshot', () => snapshots.getSnapshot(address.ref, call)));
+    const facts = snapshot && readFacts(snapshot.labels, snapshot.ref);
+    return snapshot && facts?.home === address.home ? { handle, snapshot, facts } : undefined;
+  }
+
+  async snapshot(handle: string, call: Call): Promise<OwnedSnapshot> {
+    return (await this.findSnapshot(handle, call)) ?? notFound('Snapshot', handle);
+  }
+
+  async volumes(call: Call): Promise<Owned[]> {
+    const owned = [];
+    for await (const volume of this.backend.volumes.list(call)) {
+      owned.push(unlessUnreadable(call, volume.labels, () => this.own(volume)));
+    }
+    return byHandle(owned);
+  }
+
+  async snapshots(call: Call): Promise<OwnedSnapshot[]> {
+    const owned = [];
+    for await (const snapshot of this.ability('snapshots', 'take snapshots').listSnapshots(call)) {
+      owned.push(unlessUnreadable(call, snapshot.labels, () => this.ownSnapshot(snapshot)));
+    }
+    return byHandle(owned);
+  }
+
+  own(volume: Volume): Owned | undefined {
+    const facts = readFacts(volume.labels, volume.id);
+    const handle = facts && this.handleOf('volume', facts, volume.ref);
+    return facts && handle ? { handle, key: this.keyOf(volume), volume, facts, isStatic: false } : undefined;
+  }
+
+  ownSnapshot(snapshot: Snapshot): OwnedSnapshot | undefined {
+    const facts = readFacts(snapshot.labels, snapshot.ref);
+    return facts && { handle: this.handleOf('snapshot', facts, snapshot.ref), snapshot, facts };
+  }
+
+  describe({ handle, volume, facts }: Owned, poolProblem?: string): VolumeInfo {
+    const local = this.backend.scope === 'node';
+    const origin = facts.origin === undefined ? undefined : parseHandle(facts.origin);
+    return {
+      handle,
+      name: facts.name,
+      size: volume.size,
+      kind: volume.kind,
+      attributes: volume.attributes ?? {},
+      node: local ? this.node : undefined,
+      topology: local ? nodeTopology(this.node) : volume.topology,
+      origin: origin && { kind: origin.kind, handle: formatHandle(origin) },
+      fsType: facts.fsType,
+      failover: facts.failover,
+      recycle: facts.recycle,
+      problem: volume.problem ?? poolProblem,
+    };
+  }
+
+  describeSnapshot({ handle, snapshot, facts }: OwnedSnapshot): SnapshotInfo {
+    const { size, createdAt } = snapshot;
+    return { handle, name: facts.name, volume: facts.origin ?? '', size, createdAt: createdAt.toISOString() };
+  }
+
+  private fetch(ref: Ref, call: Call): Promise<Volume | undefined> {
+    return call.step('finding the volume', () => this.backend.volumes.get(ref, call));
+  }
+
+  /** The ids of a `node`-scope back end need only be unique on their node. */
+  private keyOf({ id }: Volume): string {
+    return this.backend.scope === 'node' ? `${this.node}/${id}` : id;
+  }
+
+  private handleOf(kind: Address['kind'], { home }: Facts, ref: Ref): string {
+    return formatHandle({ kind, backend: this.backend.name, home, ref });
+  }
+}
+
+export function notFound(what: string, name: string): never {
+  throw new NotFound(`${what} ${name} does not exist, or is not this driver's.`);
+}
+
+export function byHandle<T extends { readonly handle: string }>(items: readonly (T | undefined)[]): T[] {
+  return items.filter((item) => item !== undefined).sort((a, b) => (a.handle < b.handle ? -1 : 1));
+}
+
+/** One volume that cannot be understood must not hide the others. */
+function unlessUnreadable<T>(call: Call, labels: Labels, read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    call.log.warn('Something was left out of a listing.', { labels, error: messageOf(error) });
+    return undefined;
+  }
+}

@@ -1,0 +1,53 @@
+import { randomUUID } from 'node:crypto';
+import type { Holder } from '../../ledger/hold.js';
+import type { Core } from '../core.js';
+import { cleanUp } from '../../clean-up.js';
+import type { Operation } from '../operation.js';
+
+/** Deletes a volume that is Hawser's and idle. Anything else that a handle may name is left as it is. */
+export async function deleteVolume(core: Core, handle: string, operation: Operation): Promise<void> {
+  const { backend, catalog, ledger, machine } = core;
+  if (!catalog.address(handle, 'volume')) return;
+  const found = await catalog.findVolume(handle, operation);
+  if (!found) return finishInterrupted(core, handle, operation);
+
+  const { key, volume } = found;
+  const holder: Holder = {
+    token: randomUUID(),
+    node: machine.node,
+    bootId: machine.bootId,
+    handle,
+    ref: volume.ref,
+    mode: 'Delete',
+    failover: 'manual',
+    state: 'held',
+    pods: [],
+    since: new Date().toISOString(),
+  };
+  try {
+    await ledger.take(key, holder, operation);
+    await operation.step('deleting', () => backend.volumes.delete(volume.ref, operation));
+  } catch (error) {
+    // A volume that is still there can be used again. Otherwise the hold stays, and tells the retry to finish.
+    await cleanUp(operation, async (call) => {
+      if ((await ledger.holder(key, holder.token, call)) && (await backend.volumes.get(volume.ref, call))) {
+        await ledger.release(key, holder, call);
+      }
+    });
+    throw error;
+  }
+  await ledger.endDeletions(key, operation);
+}
+
+/** A deletion's hold proves that the volume was ours, when there is no volume left to carry the mark. */
+async function finishInterrupted({ backend, ledger }: Core, handle: string, operation: Operation): Promise<void> {
+  for (const { key, holders } of await ledger.list({ handle }, operation)) {
+    const deletion = holders.find((holder) => holder.mode === 'Delete' && holder.handle === handle);
+    if (!deletion) continue;
+    // Whatever stands at the ref now is not the volume that the hold was taken on.
+    if (!(await backend.volumes.get(deletion.ref, operation))) {
+      await operation.step('deleting', () => backend.volumes.delete(deletion.ref, operation));
+    }
+    await ledger.endDeletions(key, operation);
+  }
+}

@@ -1,0 +1,84 @@
+import { z } from 'zod';
+import type { Labels, Plan } from '../contracts/volume-manager.js';
+import { digest } from '../digest.js';
+import { InvalidArgument, Refused } from '../errors.js';
+
+/**
+ * `blank`: nothing was ever written. `formatting`: mkfs has begun, and nothing else was written. `used`: it may hold
+ * data. A volume only moves forwards through these.
+ */
+export type Contents = 'blank' | 'formatting' | 'used';
+
+/** What the engine keeps on a volume or a snapshot. Having these labels is what makes it Hawser's. */
+export interface Facts {
+  /** As it was requested. */
+  readonly name: string;
+  /** A digest of the parameters and the origin, which tells a retry from another request with the same name. */
+  readonly request: string;
+  readonly home: string;
+  /** The handle of what it was copied or taken from. */
+  readonly origin?: string;
+  readonly contents: Contents;
+  readonly fsType?: string;
+  readonly mkfsOptions?: readonly string[];
+  readonly pods?: Plan['pods'];
+  readonly failover: 'auto' | 'manual';
+  readonly recycle: boolean;
+}
+
+const FORMAT = '1';
+const MAX_VALUE_LENGTH = 512;
+
+export function writeFacts(facts: Facts, id: string): Labels {
+  const labels = {
+    hawser: FORMAT,
+    name: encode(facts.name),
+    request: facts.request,
+    home: facts.home,
+    origin: facts.origin && encode(facts.origin),
+    ...(facts.contents === 'used' ? {} : contentsLabel(facts.contents, id)),
+    fs: facts.fsType,
+    mkfs: facts.mkfsOptions && encode(JSON.stringify(facts.mkfsOptions)),
+    pods: facts.pods,
+    failover: facts.failover === 'auto' && 'auto',
+    recycle: facts.recycle && 'yes',
+  };
+  if ((labels.mkfs?.length ?? 0) > MAX_VALUE_LENGTH) throw new InvalidArgument('The options for mkfs are too long.');
+  return Object.fromEntries(Object.entries(labels).flatMap(([key, value]) => (value ? [[key, value]] : [])));
+}
+
+/** The mark names the very volume, so that a copy which inherits the label does not inherit its meaning. */
+export function contentsLabel(contents: Contents, id: string): Labels {
+  return { contents: contents === 'used' ? contents : `${contents}.${digest(id, 24)}` };
+}
+
+/** Returns `undefined` for something that Hawser did not make. */
+export function readFacts(labels: Labels, id: string): Facts | undefined {
+  if (labels.hawser === undefined) return undefined;
+  if (labels.hawser !== FORMAT) {
+    throw new Refused(
+      `${id} was labelled by a newer Hawser (format ${labels.hawser}), and is left alone. Upgrade this one.`,
+    );
+  }
+  const marked = (contents: Contents): boolean => labels.contents === contentsLabel(contents, id).contents;
+  return {
+    name: decode(labels.name ?? ''),
+    request: labels.request ?? '',
+    home: labels.home ?? '',
+    origin: labels.origin && decode(labels.origin),
+    contents: (['blank', 'formatting'] as const).find(marked) ?? 'used',
+    fsType: labels.fs,
+    mkfsOptions: labels.mkfs === undefined ? undefined : z.array(z.string()).parse(JSON.parse(decode(labels.mkfs))),
+    pods: (['one', 'many'] as const).find((pods) => pods === labels.pods),
+    failover: labels.failover === 'auto' ? 'auto' : 'manual',
+    recycle: labels.recycle === 'yes',
+  };
+}
+
+function encode(text: string): string {
+  return Buffer.from(text).toString('base64url');
+}
+
+function decode(value: string): string {
+  return Buffer.from(value, 'base64url').toString();
+}

@@ -1,0 +1,88 @@
+import { Refused } from '../../errors.js';
+import { DEFAULT_FS_TYPE, filesystemType, findFilesystemType } from '../../host/filesystem-types.js';
+import { MODES } from '../../ledger/modes.js';
+import type { Usage } from '../api.js';
+import { type Found, notFound } from '../catalog.js';
+import { readFsType } from '../class-parameters.js';
+import { type Contents, contentsLabel, readFacts } from '../labels.js';
+import type { Operation } from '../operation.js';
+import type { NodeCore } from './node-core.js';
+
+// The only place that runs mkfs. Both functions run under the hold, with the client on record.
+
+/** Clears the blank mark of a volume that is about to be handed out raw. */
+export async function prepareRaw(node: NodeCore, found: Found, operation: Operation): Promise<void> {
+  if (found.facts && found.facts.contents !== 'used') await mark(node, found, 'used', operation);
+}
+
+/** Formats the device if it is marked blank, and otherwise checks what it holds. Returns the filesystem to mount. */
+export async function prepareFilesystem(
+  node: NodeCore,
+  found: Found,
+  device: string,
+  usage: Usage,
+  operation: Operation,
+): Promise<{ fsType: string; isNew: boolean }> {
+  const { filesystems } = node;
+  const { handle, facts } = found;
+  const { writes } = MODES[usage.mode];
+  const asked = readFsType(usage.fsType);
+  const contents = await contentsNow(node, found, operation);
+  // A signature on a blank volume means that something wrote to it behind Hawser's back, and outranks the mark.
+  const detected = contents === 'formatting' ? undefined : await filesystems.probe(device, operation);
+
+  if (contents !== 'used' && detected === undefined) {
+    if (!writes || found.isStatic) {
+      const how = found.isStatic ? 'by its own handle' : 'writable';
+      throw new Refused(`Volume ${handle} has no filesystem yet. Mount it ${how} once, and it gets one.`);
+    }
+    const fsType = facts?.fsType ?? asked ?? DEFAULT_FS_TYPE;
+    filesystemType(fsType);
+    if (contents === 'blank') await mark(node, found, 'formatting', operation);
+    await operation.step('formatting', () => filesystems.format(device, fsType, facts?.mkfsOptions, operation));
+    await mark(node, found, 'used', operation);
+    return { fsType, isNew: true };
+  }
+
+  if (contents !== 'used') await mark(node, found, 'used', operation);
+  const fsType = mountable(handle, detected, asked, facts?.fsType);
+  if (writes)
+    await operation.patiently('checking the filesystem', () => filesystems.prepare(device, fsType, operation));
+  return { fsType, isNew: false };
+}
+
+/** The volume was first read before the hold, and another node may have had it since. A cleared mark stays cleared. */
+async function contentsNow(
+  { backend }: NodeCore,
+  { facts, volume, handle }: Found,
+  operation: Operation,
+): Promise<Contents> {
+  if (!facts || facts.contents === 'used') return 'used';
+  const now = await operation.step('reading the blank mark', () => backend.volumes.get(volume.ref, operation));
+  if (now?.id !== volume.id) return notFound('Volume', handle);
+  return readFacts(now.labels, now.id)?.contents ?? 'used';
+}
+
+function mark({ backend }: NodeCore, { volume }: Found, contents: Contents, operation: Operation): Promise<void> {
+  return operation.step(`marking the volume as ${contents}`, () =>
+    backend.volumes.label(volume.ref, contentsLabel(contents, volume.id), operation),
+  );
+}
+
+function mountable(handle: string, detected: string | undefined, asked?: string, ofClass?: string): string {
+  if (detected === undefined) {
+    throw new Refused(
+      `No filesystem was found on volume ${handle}, and it may hold data, so it was not formatted. ` +
+        'Use it as a raw block device, or repair its filesystem.',
+    );
+  }
+  const family = findFilesystemType(detected)?.family;
+  if (!family)
+    throw new Refused(`Volume ${handle} holds ${detected}, which Hawser does not mount. Use it as a raw block device.`);
+  if (asked !== undefined && filesystemType(asked).family !== family && ofClass !== detected) {
+    throw new Refused(
+      `Volume ${handle} holds ${detected}, not ${asked}, and is never formatted again. Ask for ${detected}.`,
+    );
+  }
+  return detected;
+}

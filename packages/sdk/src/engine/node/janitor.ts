@@ -1,0 +1,113 @@
+import { backgroundCall } from '../../contracts/call.js';
+import { Loop } from '../../loop.js';
+import type { MountTable } from '../../host/mount-table.js';
+import type { Holder } from '../../ledger/hold.js';
+import { samePods } from '../../ledger/ledger.js';
+import type { Operation } from '../operation.js';
+import { isFromEarlierBoot } from './attaching.js';
+import { detach, dropStage, release } from './detaching.js';
+import { type NodeCore, claimOn } from './node-core.js';
+import { type Note, idleStage, liveTargets, podsOf } from './note.js';
+import { isIntact } from './staging.js';
+
+const SWEEP_MS = 5000;
+const TIDY_MS = 60_000;
+
+/**
+ * Finishes what this node left undone: clean-ups that failed, holds that outlived a reboot or an outage of the store,
+ * and attachments whose hold was revoked. It never takes a mount from a pod.
+ */
+export class Janitor {
+  /** This node's holders as last heard, by volume. They only say where to look: each decision reads the ledger anew. */
+  private readonly heard = new Map<string, Holder[]>();
+  private readonly busy = new Set<string>();
+  private readonly loop: Loop;
+
+  constructor(private readonly node: NodeCore) {
+    this.loop = new Loop('tidying this node', () => this.sweep(), node.log, SWEEP_MS);
+  }
+
+  /** Works until the signal aborts. */
+  async run(signal: AbortSignal): Promise<void> {
+    const { ledger, log, machine } = this.node;
+    const watching = ledger.watch(
+      { node: machine.node },
+      (key, hold) => {
+        const own = hold?.holders.filter(({ node, mode }) => node === machine.node && mode !== 'Delete') ?? [];
+        if (own.length > 0) this.heard.set(key, own);
+        else this.heard.delete(key);
+        if (own.some((holder) => holder.state !== 'held' || isFromEarlierBoot(holder, machine))) this.loop.trigger();
+      },
+      backgroundCall(log, signal),
+    );
+    await Promise.all([watching, this.loop.run(signal)]);
+  }
+
+  lastHeard({ key, holder }: Note): Holder | undefined {
+    return this.heard.get(key)?.find(({ token }) => token === holder.token);
+  }
+
+  /** Something has changed that may let a clean-up go ahead. */
+  nudge(note: Note): void {
+    if (this.lastHeard(note)?.state !== 'held') this.loop.trigger();
+  }
+
+  private async sweep(): Promise<void> {
+    const { notebook, mounter, operations } = this.node;
+    const keys = new Set([...notebook.all().map(({ key }) => key), ...this.heard.keys()]);
+    if (keys.size === 0) return;
+    const table = mounter.table();
+    for (const key of keys) {
+      if (this.busy.has(key) || !(await this.looksUntidy(key, table))) continue;
+      this.busy.add(key);
+      // Not awaited, so that one stuck volume holds up no other. A failure is announced, and the next sweep retries.
+      void operations
+        .run({ name: 'tidy', subject: key, claims: claimOn(key) }, { timeoutMs: TIDY_MS }, (op) => this.tidy(key, op))
+        .catch(() => undefined)
+        .finally(() => this.busy.delete(key));
+    }
+  }
+
+  private async looksUntidy(key: string, table: MountTable): Promise<boolean> {
+    const note = this.node.notebook.get(key);
+    if (this.heard.get(key)?.some((holder) => this.isAbandoned(holder, note))) return true;
+    if (!note) return false;
+    const live = liveTargets(note, table);
+    const holder = this.lastHeard(note);
+    if (!holder || !samePods(holder.pods, podsOf(live)) || idleStage(note, live)) return true;
+    return live.length === 0 && (holder.state !== 'held' || !(await isIntact(this.node, note, table)));
+  }
+
+  private async tidy(key: string, operation: Operation): Promise<void> {
+    const { fencing, ledger, notebook } = this.node;
+    const noted = notebook.get(key);
+    if (noted) await this.tidyNote(noted, operation);
+    for (const holder of (await ledger.get(key, operation))?.holders ?? []) {
+      if (this.isAbandoned(holder, notebook.get(key))) await fencing.release(key, holder, operation);
+    }
+  }
+
+  private async tidyNote(note: Note, operation: Operation): Promise<void> {
+    const { node } = this;
+    const table = node.mounter.table();
+    const live = liveTargets(note, table);
+    const retire = async (): Promise<void> => release(node, await detach(node, note, operation), operation);
+    if (live.length === 0 && !(await isIntact(node, note, table))) return retire();
+    const idle = idleStage(note, live);
+    if (idle) return dropStage(node, note, idle, operation);
+
+    const holder = await node.ledger.holder(note.key, note.holder.token, operation);
+    if (live.length === 0 && holder?.state !== 'held') return retire();
+    if (live.length < note.targets.length) await node.notebook.save({ ...note, targets: live });
+    // Somebody removed the record from under running pods. Putting it back keeps a second writer out.
+    if (!holder) await node.ledger.take(note.key, { ...note.holder, pods: podsOf(live) }, operation);
+    else await node.ledger.recordPods(note.key, holder.token, podsOf(live), operation);
+  }
+
+  /** Whether a holder is this node's, and provably has no attachment. */
+  private isAbandoned(holder: Holder, note: Note | undefined): boolean {
+    const { machine, notebook } = this.node;
+    if (holder.node !== machine.node || holder.token === note?.holder.token) return false;
+    return isFromEarlierBoot(holder, machine) || notebook.issued(holder.token);
+  }
+}

@@ -1,0 +1,28 @@
+import type { BlockDevices } from '../../host/block-devices.js';
+import type { Executor } from '../../host/executor.js';
+import type { Filesystems } from '../../host/filesystems.js';
+import type { LoopDevices } from '../../host/loop-devices.js';
+import type { Mounter } from '../../host/mounter.js';
+import type { Core } from '../core.js';
+import type { Claim } from '../turns.js';
+import type { Notebook } from './notebook.js';
+
+/** What the node's half of the engine works with. */
+export interface NodeCore extends Core {
+  readonly notebook: Notebook;
+  readonly mounter: Mounter;
+  readonly filesystems: Filesystems;
+  readonly devices: BlockDevices;
+  readonly loops: LoopDevices;
+  readonly executor: Executor;
+  /** The folder of the implicit stages. */
+  readonly stagingDir: string;
+}
+
+/** A volume can have several handles, so whatever changes its note takes its turn on its key. */
+export function claimOn(key: string): Claim[] {
+  return [{ subject: `key ${key}` }];
+}
+
+/** How long unmounting waits for the store before it leaves the ledger to the janitor. */
+export const STORE_PATIENCE_MS = 3000;

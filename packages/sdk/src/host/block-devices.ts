@@ -1,0 +1,41 @@
+import { readFile, stat } from 'node:fs/promises';
+import { Refused, errnoOf } from '../errors.js';
+
+/** A block device as the kernel has it now. */
+export interface BlockDevice {
+  /** As the mount table writes it: `7:3`. */
+  readonly number: string;
+  /** In bytes. */
+  readonly size: number;
+  /** Differs once the same number has come to mean another disk. Empty before Linux 5.15. */
+  readonly sequence: string;
+}
+
+/** Facts about block devices, from sysfs, so that a dead device cannot hang the reader. Inject it. */
+export abstract class BlockDevices {
+  /** Returns `undefined` if there is no such device. */
+  abstract inspect(path: string): Promise<BlockDevice | undefined>;
+}
+
+export class SysfsBlockDevices implements BlockDevices {
+  async inspect(path: string): Promise<BlockDevice | undefined> {
+    const node = await stat(path, { bigint: true }).catch(undefinedIfMissing);
+    if (!node) return undefined;
+    if (!node.isBlockDevice()) throw new Refused(`${path} is not a block device.`);
+    const number = deviceNumber(node.rdev);
+    const [sectors, sequence = ''] = await Promise.all(
+      ['size', 'diskseq'].map((name) => readFile(`/sys/dev/block/${number}/${name}`, 'utf8').catch(undefinedIfMissing)),
+    );
+    return sectors === undefined ? undefined : { number, size: Number(sectors) * 512, sequence: sequence.trim() };
+  }
+}
+
+/** Writes a `dev_t` as `major:minor`. */
+export function deviceNumber(device: bigint): string {
+  return `${(device >> 8n) & 0xfffn}:${(device & 0xffn) | ((device >> 12n) & 0xfff00n)}`;
+}
+
+export function undefinedIfMissing(error: unknown): undefined {
+  if (errnoOf(error) === 'ENOENT') return undefined;
+  throw error;
+}

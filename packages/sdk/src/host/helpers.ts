@@ -1,0 +1,142 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync } from 'node:fs';
+import { mkdir, open, readFile, readdir, rm } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { inject } from '../backend/inject.js';
+import type { Call } from '../contracts/call.js';
+import { digest } from '../digest.js';
+import { InUse, Unavailable, errnoOf } from '../errors.js';
+import { waitUntil } from '../time.js';
+import { leaveCgroup } from './cgroups.js';
+import { type Command, environment, explainSpawnError, signalIfAlive } from './executor.js';
+import { StateDir } from './state-dir.js';
+
+/** How to start a helper. */
+export interface HelperOptions {
+  /** Asked until it holds, such as "the mount has appeared". */
+  ready(): boolean | Promise<boolean>;
+  /** Added to Hawser's own environment. */
+  readonly env?: Readonly<Record<string, string>>;
+}
+
+/**
+ * Long-lived processes that carry a volume's I/O, such as a FUSE daemon. They outlive Hawser and its container, and are
+ * found again by a name of the back end's choosing. Inject it.
+ */
+export abstract class Helpers {
+  /**
+   * Starts the helper unless it runs, waits until it is ready, and returns its process id. The command must be a real
+   * executable, not a script, and stay in the foreground. If it exits first, the error has its last words.
+   */
+  abstract start(name: string, command: Command, options: HelperOptions, call: Call): Promise<number>;
+  /** The helper's process id, if it runs. */
+  abstract find(name: string): Promise<number | undefined>;
+  /** Asks the helper to end, kills it after five seconds, and resolves only once it is gone. */
+  abstract stop(name: string, call: Call): Promise<void>;
+}
+
+const GRACE_MS = 5000;
+
+/**
+ * A helper is known by its `argv[0]`, a path inside its own folder. Unlike a pid file, that exists from the process's
+ * first instant, and cannot come to mean another process.
+ */
+export class ProcessHelpers implements Helpers {
+  constructor(@inject(StateDir) private readonly state: StateDir) {}
+
+  start(name: string, command: Command, options: HelperOptions, call: Call): Promise<number> {
+    return call.step(`starting ${command[0]}`, async () => {
+      const folder = this.folderOf(name);
+      const pid = (await this.find(name)) ?? (await launch(folder, command, options));
+      await leaveCgroup(pid);
+      await waitUntil(
+        async () => {
+          if (await belongsTo(folder, pid)) return options.ready();
+          const said = (await readFile(join(folder, 'log'), 'utf8')).trim().split('\n').slice(-3).join(' ');
+          throw new Unavailable(`${command[0]} exited before it was ready${said ? `: ${said}` : '.'}`);
+        },
+        Infinity,
+        call.signal,
+      );
+      return pid;
+    });
+  }
+
+  async find(name: string): Promise<number | undefined> {
+    return (await processesOf(this.folderOf(name)))[0];
+  }
+
+  stop(name: string, call: Call): Promise<void> {
+    return call.step(`stopping the helper ${name}`, async () => {
+      const folder = this.folderOf(name);
+      const pids = await processesOf(folder);
+      const gone = async (): Promise<boolean> => (await Promise.all(pids.map(hasEnded))).every(Boolean);
+      pids.forEach((pid) => {
+        signalIfAlive(pid, 'SIGTERM');
+      });
+      if (!(await waitUntil(gone, GRACE_MS, call.signal))) {
+        for (const pid of await processesOf(folder)) signalIfAlive(pid, 'SIGKILL');
+        if (!(await waitUntil(gone, GRACE_MS, call.signal))) {
+          throw new InUse(`The helper ${name} (process ${pids.join(', ')}) is stuck in the kernel and has not ended.`);
+        }
+      }
+      await rm(folder, { recursive: true, force: true });
+    });
+  }
+
+  private folderOf(name: string): string {
+    return join(this.state.path, 'helpers', `${name.replace(/\W+/g, '-').slice(-60)}-${digest(name, 12)}`);
+  }
+}
+
+async function launch(folder: string, [program, ...args]: Command, options: HelperOptions): Promise<number> {
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  // A file, not a pipe: a pipe would break when Hawser exits.
+  const log = await open(join(folder, 'log'), 'w', 0o600);
+  try {
+    const child = spawn(program, args, {
+      argv0: join(folder, basename(program)),
+      cwd: '/',
+      detached: true,
+      env: environment(options.env),
+      stdio: ['ignore', log.fd, log.fd],
+    });
+    child.unref();
+    await once(child, 'spawn');
+    return Number(child.pid);
+  } catch (cause) {
+    throw explainSpawnError(program, cause);
+  } finally {
+    await log.close();
+  }
+}
+
+async function processesOf(folder: string): Promise<number[]> {
+  if (!existsSync(folder)) return [];
+  const found = [];
+  for (const pid of (await readdir('/proc')).map(Number).filter(Number.isInteger)) {
+    if (await belongsTo(folder, pid)) found.push(pid);
+  }
+  return found;
+}
+
+async function belongsTo(folder: string, pid: number): Promise<boolean> {
+  return (await readProcess(pid, 'cmdline')).startsWith(`${folder}/`);
+}
+
+/** A dying process loses its command line before it closes its sockets, so only its state tells that it has ended. */
+async function hasEnded(pid: number): Promise<boolean> {
+  const status = await readProcess(pid, 'status');
+  return status === '' || (/^State:\s+Z/m.test(status) && /^Threads:\s+1$/m.test(status));
+}
+
+/** Empty if the process is gone. */
+async function readProcess(pid: number, file: string): Promise<string> {
+  try {
+    return await readFile(`/proc/${pid}/${file}`, 'utf8');
+  } catch (error) {
+    if (errnoOf(error) === 'ENOENT' || errnoOf(error) === 'ESRCH') return '';
+    throw error;
+  }
+}

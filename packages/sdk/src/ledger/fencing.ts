@@ -1,0 +1,101 @@
+import type { Call } from '../contracts/call.js';
+import type { Fencer } from '../contracts/fencer.js';
+import { HawserError, Refused, Unsupported, messageOf, toHawserError } from '../errors.js';
+import { cleanUp } from '../clean-up.js';
+import type { Hold, Holder } from './hold.js';
+import type { Ledger } from './ledger.js';
+
+/** Takes volumes from their holders, and lifts fences. Any process may run any of it, twice, or die halfway. */
+export class Fencing {
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly fencer: Fencer | undefined,
+  ) {}
+
+  /** Marks the hold, so that it can record no client and admit no pod; fences its client; and only then lets go of it. */
+  async revoke(key: string, token: string, reason: string, call: Call): Promise<void> {
+    const { fencer, ledger } = this;
+    if (!fencer) {
+      throw new Unsupported(
+        'This back end cannot fence, so its volumes are never taken from a holder. Unmount it there.',
+      );
+    }
+    const marking = `Revoking the hold: ${reason}`;
+    const { before, after: holder } = await ledger.changeHolder(key, token, call, markRevoking, marking);
+    if (holder?.state !== 'revoking') return;
+    if (before !== holder) ledger.announce('revoking', holder, marking);
+
+    const { client, node, ref } = holder;
+    if (client !== undefined) {
+      await call
+        .step(`fencing ${client}`, () => fencer.fence(ref, client, call))
+        .catch((error: unknown) => this.fail(key, holder, error, call));
+    }
+
+    const step = client === undefined ? `Node ${node} never got to write.` : `Fenced client ${client} of node ${node}.`;
+    const { after } = await ledger.changeHolder(key, token, call, markFenced, step);
+    if (after) ledger.announce('fenced', after, step);
+    // The holder detached and was struck off while the fence was on its way, so no record accounts for that fence.
+    else await this.unfence(holder, await ledger.get(key, call), call);
+  }
+
+  /** Lifts the fence of a holder that has proved its attachment gone, and takes it off the record. */
+  async lift(key: string, token: string, call: Call): Promise<void> {
+    for (;;) {
+      const hold = await this.ledger.get(key, call);
+      const holder = hold?.holders.find((candidate) => candidate.token === token);
+      if (holder?.detached !== true) return;
+      await this.unfence(holder, hold, call);
+      const step = `Lifted the fence of node ${holder.node}.`;
+      // If the state has moved on, a fence landed meanwhile, perhaps after the unfence.
+      const remove = (now: Holder): Holder | undefined => (now.state === holder.state ? undefined : now);
+      const { before, after } = await this.ledger.changeHolder(key, token, call, remove, step);
+      if (before && !after) this.ledger.announce('unfenced', holder, step);
+    }
+  }
+
+  /** Releases a hold whose attachment is gone. If a fence stays, the record has it, and it is lifted later. */
+  async release(key: string, holder: Holder, call: Call): Promise<void> {
+    if (!(await this.ledger.release(key, holder, call))) return;
+    await this.lift(key, holder.token, call).catch((error: unknown) => {
+      call.log.warn('The fence could not be lifted yet.', { handle: holder.handle, error: messageOf(error) });
+    });
+  }
+
+  /** Leaves the fence up while another holder, which has not detached, is behind the same one. */
+  private async unfence({ ref, client }: Holder, hold: Hold | undefined, call: Call): Promise<void> {
+    const { fencer } = this;
+    if (!fencer || client === undefined) return;
+    const needed = hold?.holders.some(
+      (other) =>
+        other.state !== 'held' &&
+        !other.detached &&
+        other.client !== undefined &&
+        (fencer.reach === 'volume' || other.client === client),
+    );
+    if (!needed) await call.step(`unfencing ${client}`, () => fencer.unfence(ref, client, call));
+  }
+
+  private async fail(key: string, holder: Holder, cause: unknown, call: Call): Promise<never> {
+    const { code, message: problem } = toHawserError(cause);
+    const message = `Node ${holder.node} could not be fenced, so it keeps volume ${holder.handle}: ${problem}`;
+    this.ledger.announce('fence-failed', holder, message);
+    const explain = (now: Holder): Holder =>
+      now.state === 'revoking' && now.problem !== problem ? { ...now, problem } : now;
+    // The fence may have failed by using up the call's time.
+    await cleanUp(call, (late) => this.ledger.changeHolder(key, holder.token, late, explain, message), RECORD_MS);
+    throw new HawserError(code, message, { cause });
+  }
+}
+
+const RECORD_MS = 5000;
+
+function markRevoking(holder: Holder): Holder {
+  if (holder.mode === 'Delete')
+    throw new Refused(`Volume ${holder.handle} is being deleted. Delete it again to finish.`);
+  return holder.state === 'held' ? { ...holder, state: 'revoking' } : holder;
+}
+
+function markFenced(holder: Holder): Holder {
+  return { ...holder, state: 'fenced', problem: undefined };
+}

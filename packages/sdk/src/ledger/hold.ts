@@ -1,0 +1,91 @@
+import { z } from 'zod';
+import { FORMAT_VERSION, type RecordFormat, handleTag, nodeTag } from '../store/records.js';
+import { ACCESS_MODES, type AccessMode } from './modes.js';
+
+/** A pod, told apart from others by its UID. */
+export interface Pod {
+  readonly uid: string;
+  readonly name?: string;
+  readonly namespace?: string;
+}
+
+/** A pod that has a volume bound. Where the front end was told of no pod, the UID is the path of the mount. */
+export interface HoldingPod extends Pod {
+  readonly readOnly: boolean;
+}
+
+/** One node's hold on a volume. */
+export interface Holder {
+  /** Unique to this hold. Only a change that names it applies to it. */
+  readonly token: string;
+  readonly node: string;
+  readonly bootId: string;
+  /** How the node addressed the volume. */
+  readonly handle: string;
+  readonly ref: string;
+  /** `Delete` is the exclusive hold that a deletion takes. */
+  readonly mode: AccessMode | 'Delete';
+  /** Whether the volume's class lets Hawser fence this holder unasked. */
+  readonly failover: 'auto' | 'manual';
+  /** A hold only moves forwards: `held`, `revoking` while the fence is under way, then `fenced`. */
+  readonly state: 'held' | 'revoking' | 'fenced';
+  /** What a fence cuts off. With a `Fencer`, a holder that has none on record has not written, and never will. */
+  readonly client?: string;
+  /** The node has proved that this revoked attachment is gone, so its fence may be lifted. */
+  readonly detached?: boolean;
+  /** Why the last attempt to fence it failed. */
+  readonly problem?: string;
+  readonly pods: readonly HoldingPod[];
+  /** When it was taken, by its node's clock. For people only. */
+  readonly since: string;
+}
+
+/** The ledger's record of a volume in use. It goes with its last holder. */
+export interface Hold {
+  readonly version: number;
+  /** The record's key, which is made from the volume's canonical id. */
+  readonly key: string;
+  readonly holders: readonly Holder[];
+  /** The latest steps of fencing and failover, oldest first. */
+  readonly history: readonly { readonly at: string; readonly message: string }[];
+}
+
+export const podSchema = z.looseObject({
+  uid: z.string(),
+  name: z.string().optional(),
+  namespace: z.string().optional(),
+  readOnly: z.boolean(),
+});
+
+// Loose objects keep the fields that a later release adds without changing the format's version.
+export const holderSchema = z.looseObject({
+  token: z.string(),
+  node: z.string(),
+  bootId: z.string(),
+  handle: z.string(),
+  ref: z.string(),
+  mode: z.enum([...ACCESS_MODES, 'Delete']),
+  failover: z.enum(['auto', 'manual']),
+  state: z.enum(['held', 'revoking', 'fenced']),
+  client: z.string().optional(),
+  detached: z.boolean().optional(),
+  problem: z.string().optional(),
+  pods: z.array(podSchema),
+  since: z.string(),
+});
+
+export const HOLD_FORMAT: RecordFormat<Hold> = {
+  collection: 'holds',
+  schema: z.looseObject({
+    version: z.literal(FORMAT_VERSION),
+    key: z.string(),
+    holders: z.array(holderSchema),
+    history: z.array(z.looseObject({ at: z.string(), message: z.string() })),
+  }),
+  tags: ({ holders }) => [...new Set(holders.flatMap(({ node, handle }) => [nodeTag(node), handleTag(handle)]))],
+};
+
+export function describePod(pod: Pod): string {
+  if (pod.name === undefined) return pod.uid.startsWith('/') ? `the mount at ${pod.uid}` : `pod ${pod.uid}`;
+  return `pod ${pod.namespace === undefined ? '' : `${pod.namespace}/`}${pod.name}`;
+}

@@ -1,0 +1,78 @@
+import { z } from 'zod';
+import type { Collection, Store, StoredValue } from '../contracts/store.js';
+import { digest } from '../digest.js';
+import { Refused } from '../errors.js';
+
+/** How one kind of record is read and found. */
+export interface RecordFormat<T extends StoredValue> {
+  readonly collection: Collection;
+  readonly schema: z.ZodType<T>;
+  tags(record: T): string[];
+}
+
+/** The version of every format that this Hawser writes. */
+export const FORMAT_VERSION = 1;
+
+const versioned = z.object({ version: z.number() });
+
+/** Reads a stored value, or refuses it: what is not understood must not be acted on or overwritten. */
+export function parseRecord<T>(schema: z.ZodType<T>, value: unknown, what: string): T {
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  const version = versioned.safeParse(value).data?.version ?? 0;
+  if (version > FORMAT_VERSION) {
+    throw new Refused(
+      `${what} was written by a newer Hawser (format ${version}), and is left alone. Upgrade this one.`,
+    );
+  }
+  const [issue] = result.error.issues;
+  throw new Refused(
+    `${what} is damaged at "${issue?.path.join('.') ?? ''}", and is left alone. Restore or remove it.`,
+    {
+      cause: result.error,
+    },
+  );
+}
+
+export async function readRecord<T extends StoredValue>(
+  store: Store,
+  format: RecordFormat<T>,
+  key: string,
+  signal: AbortSignal,
+): Promise<T | undefined> {
+  const entry = await store.get(format.collection, key, signal);
+  return entry && parseRecord(format.schema, entry.value, `The record of ${key}`);
+}
+
+/**
+ * Applies `change` by compare-and-swap, again and again until nobody else was quicker, and returns the outcome.
+ * `undefined` stands for no record. Returning the record as it was given writes nothing.
+ */
+export async function updateRecord<T extends StoredValue>(
+  store: Store,
+  format: RecordFormat<T>,
+  key: string,
+  change: (record: T | undefined) => T | undefined,
+  signal: AbortSignal,
+): Promise<T | undefined> {
+  const { collection } = format;
+  for (;;) {
+    signal.throwIfAborted();
+    const entry = await store.get(collection, key, signal);
+    const before = entry && parseRecord(format.schema, entry.value, `The record of ${key}`);
+    const after = change(before);
+    if (after === before) return after;
+    const done = after
+      ? await store.put(collection, { key, value: after, tags: format.tags(after), expected: entry?.revision }, signal)
+      : entry && (await store.delete(collection, key, entry.revision, signal));
+    if (done) return after;
+  }
+}
+
+export function nodeTag(node: string): string {
+  return `node-${digest(node, 24)}`;
+}
+
+export function handleTag(handle: string): string {
+  return `handle-${digest(handle, 24)}`;
+}
