@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
+#
+#   setup.sh host|etcd|kube|ceph|guest|image...
+#
+# Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
+set -euo pipefail
+
+CACHE=${HAWSER_LAB_CACHE:-/var/cache/hawser-lab}
+RIGS=$(dirname "$(realpath "$0")")/rigs
+KUBERNETES=1.34.3
+
+die() { echo "lab setup: $*" >&2; exit 1; }
+
+debian() {
+  local name missing=()
+  for name; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
+  done
+  ((${#missing[@]})) || return 0
+  # The labs start their own daemons, so the packages must not start theirs.
+  if [[ ! -e /usr/sbin/policy-rc.d ]]; then
+    printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d && chmod +x /usr/sbin/policy-rc.d
+    trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+  fi
+  apt-get update -qq || true # one unreachable source must not hide the others
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+host() { debian e2fsprogs xfsprogs btrfs-progs util-linux curl procps; }
+
+etcd() { debian etcd-server etcd-client openssl; }
+
+kube() {
+  host; etcd
+  debian containerd runc containernetworking-plugins busybox-static iproute2 iptables nftables
+  [[ ! -x $CACHE/kubernetes/bin/kubelet || ! -x $CACHE/kubernetes/bin/helm ]] || return 0
+  command -v micromamba >/dev/null || die "Kubernetes comes from conda-forge: install micromamba first"
+  micromamba create -qy -p "$CACHE/kubernetes" --override-channels -c conda-forge \
+    kubernetes-{server,node,client}="$KUBERNETES" kubernetes-helm
+}
+
+ceph() {
+  host
+  debian ceph-mon ceph-mgr ceph-osd ceph-mds ceph-common ceph-fuse librados-dev librbd-dev gcc libc6-dev \
+    qemu-utils qemu-system-common qemu-block-extra fuse3 iproute2
+}
+
+guest() {
+  debian qemu-system-x86 mmdebstrap openssh-client e2fsprogs iproute2
+  # Rebuilt when its recipe changes. The kernel, which is the slow part, is kept.
+  cmp -s "$RIGS/vm-lab.sh" "$CACHE/guest/recipe" && return
+  "$RIGS/vm-lab.sh" build "$CACHE/guest"
+  cp "$RIGS/vm-lab.sh" "$CACHE/guest/recipe"
+}
+
+image() { debian buildah mmdebstrap; }
+
+((EUID == 0)) || die "the labs need root"
+mkdir -p "$CACHE"
+for lab; do
+  [[ $lab =~ ^(host|etcd|kube|ceph|guest|image)$ ]] || die "unknown lab: $lab"
+  "$lab"
+done
