@@ -13,6 +13,7 @@ export * from './contracts/volume-manager.js';
 export { fitsHandle } from './engine/handle.js';
 export * from './errors.js';
 export { Logger, createLogger, type LogFields, type LogLevel } from './log.js';
+export { backOff } from './back-off.js';
 export { cleanUp } from './clean-up.js';
 export { abortable, sleep, waitUntil, withTimeout } from './time.js';
 
@@ -30,6 +31,8 @@ export { Mounter, type Amount } from './host/mounter.js';
 export { replace, type Replacement } from './backend/container.js';
 export { loadBackend } from './backend/load.js';
 export type * from './contracts/store.js';
+export { runLeadership, type Candidacy, type LeaseTerms } from './store/leadership.js';
+export { digest } from './digest.js';
 export type * from './engine/api.js';
 export type { BackendOptions } from './engine/assembly.js';
 export { startEngine, type Abilities, type Engine, type EngineOptions } from './engine/engine.js';
