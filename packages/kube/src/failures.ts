@@ -1,0 +1,53 @@
+import {
+  AlreadyExists,
+  HawserError,
+  InvalidArgument,
+  NotFound,
+  PermissionDenied,
+  Refused,
+  Unavailable,
+  z,
+} from '@hawser/sdk';
+
+/** The object has changed since it was read. Read it again, and decide again. */
+export class Conflict extends HawserError {
+  constructor(message: string) {
+    super('Unavailable', message);
+    this.name = 'Conflict';
+  }
+}
+
+/** The API server no longer has the version that a watch or a paged list wanted to go on from. */
+export class Expired extends Unavailable {}
+
+/** The kind itself is missing, which must never be taken for "there is no such object". */
+export class UnknownKind extends Refused {}
+
+const statusSchema = z.object({
+  reason: z.string().optional(),
+  message: z.string(),
+  details: z.object({ name: z.string().optional() }).optional(),
+});
+
+/** Turns a failed request's answer into a typed error. A proxy or the API server's router may answer in plain text. */
+export function failureOf(doing: string, code: number, body: unknown): HawserError {
+  const status = statusSchema.safeParse(body).data;
+  const why = status?.message ?? (typeof body === 'string' ? body.trim().slice(0, 200) : '');
+  const message = `Kubernetes would not ${doing}: ${why.replace(/\.$/, '') || `status ${code}`}.`;
+  switch (code) {
+    case 401:
+      return new PermissionDenied(`${message} Check the kubeconfig or the service account's token.`);
+    case 403:
+      return new PermissionDenied(message);
+    case 404:
+      return status?.details?.name === undefined
+        ? new UnknownKind(`${message} If it is a custom resource, install its definition.`)
+        : new NotFound(message);
+    case 409:
+      return status?.reason === 'AlreadyExists' ? new AlreadyExists(message) : new Conflict(message);
+    case 410:
+      return new Expired(message);
+    default:
+      return code === 429 || code >= 500 ? new Unavailable(message) : new InvalidArgument(message);
+  }
+}
