@@ -20,6 +20,7 @@ export { abortable, sleep, waitUntil, withTimeout } from './time.js';
 // The host, for injection.
 export { BlockDevices, type BlockDevice } from './host/block-devices.js';
 export { CommandFailed, Executor, type Command, type RunOptions, type RunResult } from './host/executor.js';
+export { tryLock } from './host/file-lock.js';
 export { Filesystems } from './host/filesystems.js';
 export { Helpers, type HelperOptions } from './host/helpers.js';
 export { LoopDevices } from './host/loop-devices.js';
