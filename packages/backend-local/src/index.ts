@@ -1,1 +1,20 @@
-export {};
+import { defineBackend } from '@hawser/sdk';
+import { LocalCopies } from './copies.js';
+import { LocalDiagnostics } from './diagnostics.js';
+import { LocalPool } from './pool.js';
+import { Recovery } from './recovery.js';
+import { LocalVolumes, parameters } from './volumes.js';
+
+/** Volumes in a folder of one machine: sparse image files on loop devices, and plain directories. */
+export default defineBackend({
+  name: 'local',
+  scope: 'node',
+  parameters,
+  volumes: LocalVolumes,
+  expansion: LocalVolumes,
+  snapshots: LocalCopies,
+  cloning: LocalCopies,
+  inventory: LocalPool,
+  lifecycle: Recovery,
+  diagnostics: LocalDiagnostics,
+});

@@ -1,0 +1,71 @@
+import {
+  type Call,
+  type Cloning,
+  type Ref,
+  type Snapshot,
+  type SnapshotSpec,
+  type Snapshots,
+  type Volume,
+  type VolumeSpec,
+  inject,
+} from '@hawser/sdk';
+import { Copier } from './copier.js';
+import { durably } from './files.js';
+import { type Entry, type Shelf, Shelves } from './shelf.js';
+import { LocalVolumes, type Parameters, toVolume, traitsOf } from './volumes.js';
+
+/** Snapshots, restores and clones. Each is a copy that stands alone, so they can be deleted in any order. */
+export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
+  constructor(
+    @inject(Shelves) private readonly shelves: Shelves,
+    @inject(LocalVolumes) private readonly volumes: LocalVolumes,
+    @inject(Copier) private readonly copier: Copier,
+  ) {}
+
+  async createSnapshot(volume: Ref, spec: SnapshotSpec, call: Call): Promise<Snapshot> {
+    const { snapshots, volumes } = this.shelves;
+    const existing = await snapshots.find(spec.name);
+    if (existing) return toSnapshot(existing);
+    const origin = await volumes.get(volume);
+    const description = { type: origin.type, size: (await toVolume(origin)).size, labels: spec.labels(spec.name) };
+    return toSnapshot(
+      await snapshots.add(spec.name, description, (data) => this.copier.copy(origin, data, call), call),
+    );
+  }
+
+  async getSnapshot(ref: Ref): Promise<Snapshot | undefined> {
+    const entry = await this.shelves.snapshots.find(ref);
+    return entry && toSnapshot(entry);
+  }
+
+  async *listSnapshots(call: Call): AsyncIterable<Snapshot> {
+    for await (const entry of this.shelves.snapshots.list(call)) yield toSnapshot(entry);
+  }
+
+  deleteSnapshot(ref: Ref, call: Call): Promise<void> {
+    return this.shelves.snapshots.remove(ref, call);
+  }
+
+  restore(snapshot: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    return this.makeFrom(this.shelves.snapshots, snapshot, spec, call);
+  }
+
+  clone(volume: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    return this.makeFrom(this.shelves.volumes, volume, spec, call);
+  }
+
+  private makeFrom(shelf: Shelf, ref: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    return this.volumes.make(spec, call, async (data) => {
+      const origin = await shelf.get(ref);
+      await this.copier.copy(origin, data, call);
+      if (origin.type !== 'image') return;
+      await durably(data, 'r+', async (file) => {
+        if ((await file.stat()).size < spec.size) await file.truncate(spec.size);
+      });
+    });
+  }
+}
+
+function toSnapshot({ name, type, size, createdAt, labels }: Entry): Snapshot {
+  return { ref: name, kind: traitsOf(type).kind, size, createdAt: new Date(createdAt), labels };
+}

@@ -1,0 +1,44 @@
+import { dirname, join, relative } from 'node:path';
+import { type Call, LoopDevices, type Mount, Mounter, inject } from '@hawser/sdk';
+import { isWithin } from './files.js';
+import type { Entry } from './shelf.js';
+
+/** How the kernel shows a volume in use. */
+export interface Use {
+  /** The loop devices of an image. */
+  readonly devices: readonly string[];
+  /** Where the volume, or a part of it, is mounted. */
+  readonly mounts: readonly Mount[];
+  /** What is mounted inside the volume's own folder. */
+  readonly nested: readonly Mount[];
+}
+
+/** Asks the kernel who uses a volume. It knows of users that the ledger does not, such as a mount made by hand. */
+export class Users {
+  constructor(
+    @inject(Mounter) private readonly mounter: Mounter,
+    @inject(LoopDevices) private readonly loops: LoopDevices,
+  ) {}
+
+  async of({ type, data }: Entry, call: Call): Promise<Use> {
+    const devices = type === 'image' ? await this.loops.find(data, call) : [];
+    const folder = dirname(await this.mounter.canonical(data));
+    const all = this.mounter.table().all();
+    return {
+      devices,
+      mounts: type === 'image' ? all.filter(({ from }) => devices.includes(from)) : bindsOf(folder, all),
+      nested: all.filter(({ path }) => isWithin(path, folder)),
+    };
+  }
+}
+
+/** The mount table gives a bind's source as a path within its filesystem, wherever that filesystem is mounted. */
+export function bindsOf(folder: string, all: readonly Mount[]): Mount[] {
+  const home = all
+    .filter(({ path }) => isWithin(folder, path))
+    .sort((a, b) => a.path.length - b.path.length)
+    .at(-1);
+  if (!home) return [];
+  const source = join(home.root, relative(home.path, folder));
+  return all.filter(({ device, root }) => device === home.device && isWithin(root, source));
+}

@@ -1,0 +1,124 @@
+import { chmod, lstat, mkdir } from 'node:fs/promises';
+import {
+  type Access,
+  type Call,
+  type Expansion,
+  InUse,
+  type Labels,
+  LoopDevices,
+  type Plan,
+  type Ref,
+  type Source,
+  type Traits,
+  type Volume,
+  type VolumeManager,
+  type VolumeSpec,
+  inject,
+  z,
+} from '@hawser/sdk';
+import { durably, ifMissing } from './files.js';
+import { LocalPool, POOL } from './pool.js';
+import { type VolumeType, volumeType } from './record.js';
+import { type Entry, type Shelf, Shelves } from './shelf.js';
+import { Users } from './users.js';
+
+export const parameters = z.object({ type: volumeType.default('image') });
+export type Parameters = z.infer<typeof parameters>;
+
+export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
+  private readonly shelf: Shelf;
+
+  constructor(
+    @inject(Shelves) shelves: Shelves,
+    @inject(LocalPool) private readonly pool: LocalPool,
+    @inject(Users) private readonly users: Users,
+    @inject(LoopDevices) private readonly loops: LoopDevices,
+  ) {
+    this.shelf = shelves.volumes;
+  }
+
+  plan({ type }: Parameters): Plan {
+    return traitsOf(type);
+  }
+
+  create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    return this.make(spec, call, async (data) => {
+      if (spec.parameters.type === 'image') return durably(data, 'wx', (file) => file.truncate(spec.size));
+      await mkdir(data);
+      // A pod may run as any user. On the host, the folders above it let only Hawser's own user in.
+      await chmod(data, 0o777);
+    });
+  }
+
+  /** Returns the volume of that name, or makes it with the data that `fill` puts at a path. */
+  async make(spec: VolumeSpec<Parameters>, call: Call, fill: (data: string) => Promise<void>): Promise<Volume> {
+    const { name, size } = spec;
+    const existing = await this.shelf.find(name);
+    if (existing) return toVolume(existing);
+    await this.pool.admit(name, size);
+    const description = { type: spec.parameters.type, size, labels: spec.labels(name) };
+    return toVolume(await this.shelf.add(name, description, fill, call));
+  }
+
+  async get(ref: Ref): Promise<Volume | undefined> {
+    const entry = await this.shelf.find(ref);
+    return entry && toVolume(entry);
+  }
+
+  async *list(call: Call): AsyncIterable<Volume> {
+    for await (const entry of this.shelf.list(call)) yield await toVolume(entry);
+  }
+
+  async label(ref: Ref, labels: Labels): Promise<void> {
+    const entry = await this.shelf.get(ref);
+    await this.shelf.update(entry, { labels: { ...entry.labels, ...labels } });
+  }
+
+  delete(ref: Ref, call: Call): Promise<void> {
+    return this.shelf.remove(ref, call, async (entry) => {
+      const { devices, mounts, nested } = await this.users.of(entry, call);
+      const user = [...mounts, ...nested][0]?.path ?? devices[0];
+      if (user === undefined) return;
+      throw new InUse(`Volume ${ref} is in use at ${user}, so it was not deleted. Unmount or detach that first.`);
+    });
+  }
+
+  async attach(ref: Ref, { readOnly }: Access, call: Call): Promise<Source> {
+    const { type, data } = await this.shelf.get(ref);
+    if (type === 'directory') return { kind: 'directory', path: data };
+    return { kind: 'block', device: await this.loops.attach(data, { readOnly }, call) };
+  }
+
+  /** Reads no record, so that a volume with a damaged one can still be let go. */
+  async detach(ref: Ref, call: Call): Promise<void> {
+    const data = this.shelf.dataOf(ref);
+    if (data === undefined || !(await lstat(data).catch(ifMissing))?.isFile()) return;
+    for (const device of await this.loops.find(data, call)) await this.loops.detach(device, call);
+  }
+
+  async expand(ref: Ref, size: number): Promise<number> {
+    const entry = await this.shelf.get(ref);
+    const now = (await toVolume(entry)).size;
+    if (size <= now) return now;
+    await this.pool.admit(ref, size);
+    if (entry.type === 'image') await durably(entry.data, 'r+', (file) => file.truncate(size));
+    else await this.shelf.update(entry, { size });
+    return size;
+  }
+
+  async refresh(_ref: Ref, source: Source, call: Call): Promise<void> {
+    if (source.kind === 'block') await this.loops.refresh(source.device, call);
+  }
+}
+
+export function traitsOf(type: VolumeType): Traits {
+  return { kind: type === 'image' ? 'block' : 'filesystem', pool: POOL };
+}
+
+/** An image's size is its file's, so that growing it is one step. A directory's is only a number in its record. */
+export async function toVolume({ name, type, size, labels, data }: Entry): Promise<Volume> {
+  const volume = { ...traitsOf(type), ref: name, id: name, size, labels };
+  const found = await lstat(data).catch(ifMissing);
+  if (!found) return { ...volume, problem: `Its data, ${data}, is missing.` };
+  return type === 'image' ? { ...volume, size: found.size } : volume;
+}
