@@ -1,19 +1,23 @@
 import { inspect } from 'node:util';
 
+/** Every kind of failure. */
+export const ERROR_CODES = [
+  'InvalidArgument',
+  'OutOfRange',
+  'NotFound',
+  'AlreadyExists',
+  'InUse',
+  'Refused',
+  'NoSpace',
+  'PermissionDenied',
+  'Unsupported',
+  'Unavailable',
+  'Timeout',
+  'Internal',
+] as const;
+
 /** What kind of failure an error is. Each front end maps these to its protocol in one table. */
-export type ErrorCode =
-  | 'InvalidArgument'
-  | 'OutOfRange'
-  | 'NotFound'
-  | 'AlreadyExists'
-  | 'InUse'
-  | 'Refused'
-  | 'NoSpace'
-  | 'PermissionDenied'
-  | 'Unsupported'
-  | 'Unavailable'
-  | 'Timeout'
-  | 'Internal';
+export type ErrorCode = (typeof ERROR_CODES)[number];
 
 /** An error whose message is fit to show: what failed, why, and what to do next. */
 export class HawserError extends Error {

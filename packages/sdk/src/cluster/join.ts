@@ -1,43 +1,86 @@
-import type { Container } from '../backend/container.js';
+import type { Call } from '../contracts/call.js';
 import type { Service } from '../contracts/service.js';
-import type { Store } from '../contracts/store.js';
-import type { Controller, Nodes } from '../engine/api.js';
-import type { Background } from '../engine/background.js';
+import type { Controller, NodeInfo, Nodes } from '../engine/api.js';
 import { LocalController } from '../engine/controller/local-controller.js';
-import type { Core } from '../engine/core.js';
-import { Unsupported } from '../errors.js';
-import type { Events } from '../events.js';
+import type { NoteStorage } from '../engine/node/notebook.js';
+import { InvalidArgument } from '../errors.js';
+import { parseRecord, unlessUnreadable } from '../store/records.js';
+import { Agent } from './agent.js';
+import { Asker } from './asker.js';
+import type { ClusterContext } from './context.js';
+import { NODE_FORMAT } from './formats.js';
+import { Housekeeping } from './housekeeping.js';
+import { lead } from './leader.js';
+import { Membership } from './membership.js';
+import { beat, describeNode, publishNode } from './presence.js';
+import { ENGINE_SERVICE, answerControllers } from './remote.js';
+import { RoutedController } from './routed-controller.js';
+import { NodeKey } from './sealing.js';
 
-export interface Context {
-  readonly core: Core;
-  readonly container: Container;
-  readonly store: Store;
-  readonly events: Events;
-  readonly background: Background;
+export interface Joined {
+  readonly controller: Controller;
+  readonly nodes: Nodes;
+  readonly register: (service: Service) => void;
 }
 
-export function joinCluster({ core }: Context): {
-  controller: Controller;
-  nodes: Nodes;
-  register: (service: Service) => void;
-} {
-  const { machine, inventory, operations } = core;
+/** Takes this process's place in the cluster, as its role has it. With the embedded store, the cluster is this node. */
+export function joinCluster(context: ClusterContext, notes: NoteStorage): Joined {
+  const { backend, background, machine, operations, store } = context;
+  let opening: Promise<NodeKey> | undefined;
+  const key = (): Promise<NodeKey> => (opening ??= NodeKey.open(notes));
+  const membership = new Membership(context);
+  const asker = new Asker(context, key);
+  const agent = new Agent(context, key);
+  const local = new LocalController(context, async (call) =>
+    store.shared ? (await listNodes(context, call)).map(({ name }) => name) : [machine.node],
+  );
+
+  const names = new Set<string>();
+  const register = ({ name, leader, agent: half }: Service): void => {
+    if (!/^[a-z][a-z0-9-]{0,19}$/.test(name) || names.has(name)) {
+      throw new InvalidArgument(
+        `A service needs a name of its own, of up to 20 lower-case letters and digits, not "${name}".`,
+      );
+    }
+    names.add(name);
+    if (half && machine.role !== 'controller') agent.register(name, half);
+    if (leader && machine.role !== 'node') {
+      // Followed before it leads, so that a new leader already knows how long each node has been silent.
+      background.run(() => membership.ready());
+      background.run((signal) => lead(context, name, leader, { membership, asker }, signal));
+    }
+  };
+
+  const routed = store.shared && backend.scope === 'node';
+  register({
+    name: ENGINE_SERVICE,
+    leader: store.shared ? new Housekeeping(context, membership) : undefined,
+    agent: routed ? answerControllers(context, local) : undefined,
+  });
+  if (store.shared && machine.role !== 'controller') {
+    background.run((signal) => beat(context, signal));
+    background.run(async (signal) => publishNode(context, (await key()).publicKey, signal));
+  }
+
   return {
-    controller: new LocalController(core, () => Promise.resolve([machine.node])),
+    controller: routed ? new RoutedController(context, membership, asker) : local,
     nodes: {
       list: (caller) =>
-        operations.run({ name: 'listNodes', subject: 'all nodes' }, caller, async (call) => [
-          {
-            ...(await inventory.report(call)),
-            name: machine.node,
-            topology: await inventory.topology(call),
-            addresses: [],
-            disks: [],
-          },
-        ]),
+        operations.run({ name: 'listNodes', subject: 'all nodes' }, caller, (call) => listNodes(context, call)),
     },
-    register: () => {
-      throw new Unsupported('Services are not available yet.');
-    },
+    register,
   };
+}
+
+async function listNodes(context: ClusterContext, call: Call): Promise<NodeInfo[]> {
+  const { store } = context;
+  if (!store.shared) return [await describeNode(context, call)];
+  const entries = await call.step('reading the nodes', () => store.list({ collection: 'nodes' }, call.signal));
+  return entries
+    .flatMap(
+      ({ key, value }) =>
+        unlessUnreadable(call.log, () => parseRecord(NODE_FORMAT.schema, value, `The record of node ${key}`)) ?? [],
+    )
+    .map(({ name, topology, addresses, pools, disks, stale }) => ({ name, topology, addresses, pools, disks, stale }))
+    .sort((a, b) => (a.name < b.name ? -1 : 1));
 }

@@ -1,8 +1,9 @@
 import type { Parts } from '../backend/parts.js';
 import type { Snapshot } from '../contracts/abilities.js';
 import type { Call } from '../contracts/call.js';
-import type { Attributes, Labels, Ref, Volume } from '../contracts/volume-manager.js';
-import { InvalidArgument, NotFound, Unsupported, messageOf } from '../errors.js';
+import type { Attributes, Ref, Volume } from '../contracts/volume-manager.js';
+import { InvalidArgument, NotFound, Unsupported } from '../errors.js';
+import { unlessUnreadable } from '../store/records.js';
 import type { SnapshotInfo, VolumeInfo } from './api.js';
 import { split } from './class-parameters.js';
 import { type Address, formatHandle, homeOf, isPlainRef, parseHandle } from './handle.js';
@@ -96,7 +97,7 @@ export class Catalog {
   async volumes(call: Call): Promise<Owned[]> {
     const owned = [];
     for await (const volume of this.backend.volumes.list(call)) {
-      owned.push(unlessUnreadable(call, volume.labels, () => this.own(volume)));
+      owned.push(unlessUnreadable(call.log, () => this.own(volume)));
     }
     return byHandle(owned);
   }
@@ -104,7 +105,7 @@ export class Catalog {
   async snapshots(call: Call): Promise<OwnedSnapshot[]> {
     const owned = [];
     for await (const snapshot of this.ability('snapshots', 'take snapshots').listSnapshots(call)) {
-      owned.push(unlessUnreadable(call, snapshot.labels, () => this.ownSnapshot(snapshot)));
+      owned.push(unlessUnreadable(call.log, () => this.ownSnapshot(snapshot)));
     }
     return byHandle(owned);
   }
@@ -164,14 +165,4 @@ export function notFound(what: string, name: string): never {
 
 export function byHandle<T extends { readonly handle: string }>(items: readonly (T | undefined)[]): T[] {
   return items.filter((item) => item !== undefined).sort((a, b) => (a.handle < b.handle ? -1 : 1));
-}
-
-/** One volume that cannot be understood must not hide the others. */
-function unlessUnreadable<T>(call: Call, labels: Labels, read: () => T): T | undefined {
-  try {
-    return read();
-  } catch (error) {
-    call.log.warn('Something was left out of a listing.', { labels, error: messageOf(error) });
-    return undefined;
-  }
 }

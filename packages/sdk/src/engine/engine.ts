@@ -121,7 +121,8 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
     );
     started = true;
     const mounts = machine.role === 'controller' ? undefined : await startNode(core, container, background);
-    const { controller, nodes, register } = joinCluster({ core, container, store, events, background });
+    const context = { ...core, store, events, background, executor: container.get(Executor) };
+    const { controller, nodes, register } = joinCluster(context, container.get(NoteStorage));
     parts.services.forEach(register);
     let stopped: Promise<void> | undefined;
     return {

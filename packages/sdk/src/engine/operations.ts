@@ -33,7 +33,8 @@ interface Running {
 export class Operations {
   private readonly turns = new Turns<Operation>();
   private readonly running = new Map<Operation, Running>();
-  private draining = false;
+  /** Whether new operations are refused, because the engine is stopping. */
+  draining = false;
 
   constructor(
     private readonly events: Events,

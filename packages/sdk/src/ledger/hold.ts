@@ -74,6 +74,8 @@ export const holderSchema = z.looseObject({
   since: z.string(),
 });
 
+export const DETACHED_TAG = 'detached';
+
 export const HOLD_FORMAT: RecordFormat<Hold> = {
   collection: 'holds',
   schema: z.looseObject({
@@ -82,7 +84,15 @@ export const HOLD_FORMAT: RecordFormat<Hold> = {
     holders: z.array(holderSchema),
     history: z.array(z.looseObject({ at: z.string(), message: z.string() })),
   }),
-  tags: ({ holders }) => [...new Set(holders.flatMap(({ node, handle }) => [nodeTag(node), handleTag(handle)]))],
+  tags: ({ holders }) => [
+    ...new Set(
+      holders.flatMap(({ node, handle, detached }) => [
+        nodeTag(node),
+        handleTag(handle),
+        ...(detached ? [DETACHED_TAG] : []),
+      ]),
+    ),
+  ],
 };
 
 export function describePod(pod: Pod): string {

@@ -1,11 +1,19 @@
 import type { Call } from '../contracts/call.js';
 import type { Fencer } from '../contracts/fencer.js';
 import type { Query, Store } from '../contracts/store.js';
-import { InUse, Refused, messageOf } from '../errors.js';
+import { InUse, Refused } from '../errors.js';
 import type { Events, HoldEvent } from '../events.js';
-import { FORMAT_VERSION, handleTag, nodeTag, parseRecord, readRecord, updateRecord } from '../store/records.js';
+import {
+  FORMAT_VERSION,
+  handleTag,
+  nodeTag,
+  parseRecord,
+  readRecord,
+  unlessUnreadable,
+  updateRecord,
+} from '../store/records.js';
 import { refusalOf, secondWriter } from './admission.js';
-import { HOLD_FORMAT, type Hold, type Holder, type HoldingPod } from './hold.js';
+import { DETACHED_TAG, HOLD_FORMAT, type Hold, type Holder, type HoldingPod } from './hold.js';
 
 /** Narrows holds to those of one node, or of one volume. */
 export type HoldFilter = { readonly node: string } | { readonly handle: string };
@@ -29,9 +37,13 @@ export class Ledger {
   }
 
   /** A record that cannot be read is logged and left out, so that it holds up no other volume. */
-  async list(filter: HoldFilter | undefined, call: Call): Promise<Hold[]> {
-    const entries = await call.step('reading the ledger', () => this.store.list(queryOf(filter), call.signal));
-    return entries.flatMap(({ key, value }) => readable(key, value, call) ?? []);
+  list(filter: HoldFilter | undefined, call: Call): Promise<Hold[]> {
+    return this.select(queryOf(filter), call);
+  }
+
+  /** The holds that have a fence which may be lifted. */
+  awaitingLift(call: Call): Promise<Hold[]> {
+    return this.select({ collection: 'holds', tag: DETACHED_TAG }, call);
   }
 
   /** Follows holds until the call's signal aborts. */
@@ -143,6 +155,11 @@ export class Ledger {
     this.events.emit('hold', { step, handle, node, message });
   }
 
+  private async select(query: Query, call: Call): Promise<Hold[]> {
+    const entries = await call.step('reading the ledger', () => this.store.list(query, call.signal));
+    return entries.flatMap(({ key, value }) => readable(key, value, call) ?? []);
+  }
+
   private async changeStanding(
     key: string,
     { token, handle }: Holder,
@@ -192,10 +209,5 @@ function queryOf(filter: HoldFilter | undefined): Query {
 }
 
 function readable(key: string, value: unknown, call: Call): Hold | undefined {
-  try {
-    return parseRecord(HOLD_FORMAT.schema, value, `The hold on ${key}`);
-  } catch (error) {
-    call.log.warn(messageOf(error));
-    return undefined;
-  }
+  return unlessUnreadable(call.log, () => parseRecord(HOLD_FORMAT.schema, value, `The hold on ${key}`));
 }

@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import type { Collection, Store, StoredValue } from '../contracts/store.js';
 import { digest } from '../digest.js';
-import { Refused } from '../errors.js';
+import { Refused, messageOf } from '../errors.js';
+import type { Logger } from '../log.js';
 
 /** How one kind of record is read and found. */
 export interface RecordFormat<T extends StoredValue> {
@@ -19,12 +20,7 @@ const versioned = z.object({ version: z.number() });
 export function parseRecord<T>(schema: z.ZodType<T>, value: unknown, what: string): T {
   const result = schema.safeParse(value);
   if (result.success) return result.data;
-  const version = versioned.safeParse(value).data?.version ?? 0;
-  if (version > FORMAT_VERSION) {
-    throw new Refused(
-      `${what} was written by a newer Hawser (format ${version}), and is left alone. Upgrade this one.`,
-    );
-  }
+  refuseIfNewer(value, what);
   const [issue] = result.error.issues;
   throw new Refused(
     `${what} is damaged at "${issue?.path.join('.') ?? ''}", and is left alone. Restore or remove it.`,
@@ -32,6 +28,22 @@ export function parseRecord<T>(schema: z.ZodType<T>, value: unknown, what: strin
       cause: result.error,
     },
   );
+}
+
+export function refuseIfNewer(value: unknown, what: string): void {
+  const version = versioned.safeParse(value).data?.version ?? 0;
+  if (version <= FORMAT_VERSION) return;
+  throw new Refused(`${what} was written by a newer Hawser (format ${version}), and is left alone. Upgrade this one.`);
+}
+
+/** In a listing, one thing that cannot be understood is logged and left out, so that it hides no other. */
+export function unlessUnreadable<T>(log: Logger, read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    log.warn(messageOf(error));
+    return undefined;
+  }
 }
 
 export async function readRecord<T extends StoredValue>(

@@ -1,0 +1,98 @@
+import type { Member } from '../contracts/service.js';
+import type { Entry } from '../contracts/store.js';
+import { sleep } from '../time.js';
+import type { ClusterContext } from './context.js';
+import { NODE_FORMAT, type NodeRecord } from './formats.js';
+import { HEARTBEAT_MS } from './presence.js';
+
+/** Three heartbeats missed, and a moment for the fourth to travel. */
+export const SILENT_MS = 3 * HEARTBEAT_MS + 1000;
+
+const TICK_MS = 500;
+
+/** The nodes and their heartbeats as a controller sees them. Only this process's clock is ever read. */
+export class Membership {
+  private readonly records = new Map<string, { record: NodeRecord; seenAt: number }>();
+  private readonly beats = new Map<string, { revision: string; seenAt: number }>();
+  private readonly listeners = new Set<() => void>();
+  private following: Promise<unknown> | undefined;
+
+  constructor(private readonly context: ClusterContext) {}
+
+  /** Starts following the store, unless it does already, and resolves once it knows of every node. */
+  async ready(): Promise<void> {
+    const { background, store } = this.context;
+    if (!store.shared) return;
+    this.following ??= new Promise((resolve) => {
+      background.run(async (signal) => {
+        resolve(
+          Promise.all([
+            store.watch({ collection: 'nodes' }, (node, entry) => this.onRecord(node, entry), signal),
+            store.watch({ collection: 'heartbeats' }, (node, entry) => this.onBeat(node, entry), signal),
+          ]),
+        );
+        await this.announceSilences(signal);
+      });
+    });
+    await this.following;
+  }
+
+  /** Calls back when a node joins, changes, goes silent, comes back or leaves. Returns a function that ends that. */
+  onChange(listener: () => void): () => void {
+    this.listeners.add(listener);
+    return () => this.listeners.delete(listener);
+  }
+
+  members(): Member[] {
+    const { machine, store } = this.context;
+    if (!store.shared) return [{ node: machine.node, silentMs: 0, silent: false }];
+    return [...this.records].map(([node, { seenAt }]) => {
+      const silentMs = performance.now() - (this.beats.get(node)?.seenAt ?? seenAt);
+      return { node, silentMs, silent: silentMs > SILENT_MS };
+    });
+  }
+
+  record(node: string): NodeRecord | undefined {
+    return this.records.get(node)?.record;
+  }
+
+  /** The nodes whose agents are heard from. */
+  live(): NodeRecord[] {
+    return this.members().flatMap(({ node, silent }) => (silent ? [] : (this.record(node) ?? [])));
+  }
+
+  /** A watch that has fallen behind also looks like silence, so this asks the store itself. */
+  async confirmSilent(node: string, signal: AbortSignal): Promise<boolean> {
+    const isSilent = (): boolean => this.members().some((member) => member.node === node && member.silent);
+    if (!isSilent()) return false;
+    this.onBeat(node, await this.context.store.get('heartbeats', node, signal));
+    return isSilent();
+  }
+
+  private onRecord(node: string, entry: Entry | undefined): void {
+    const record = NODE_FORMAT.schema.safeParse(entry?.value).data;
+    if (record) this.records.set(node, { record, seenAt: this.records.get(node)?.seenAt ?? performance.now() });
+    else this.records.delete(node);
+    this.announce();
+  }
+
+  private onBeat(node: string, entry: Entry | undefined): void {
+    if (!entry && !this.records.has(node)) this.beats.delete(node);
+    if (entry && entry.revision !== this.beats.get(node)?.revision) {
+      this.beats.set(node, { revision: entry.revision, seenAt: performance.now() });
+    }
+  }
+
+  private async announceSilences(signal: AbortSignal): Promise<never> {
+    for (let before = ''; ;) {
+      await sleep(TICK_MS, signal);
+      const silent = this.members().flatMap(({ node, silent }) => (silent ? node : []));
+      if (silent.join() !== before) this.announce();
+      before = silent.join();
+    }
+  }
+
+  private announce(): void {
+    for (const listener of this.listeners) listener();
+  }
+}

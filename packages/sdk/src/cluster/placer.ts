@@ -1,0 +1,117 @@
+import type { Call } from '../contracts/call.js';
+import type { CreateVolumeRequest, VolumeInfo } from '../engine/api.js';
+import { design } from '../engine/controller/creation.js';
+import { volumeName } from '../engine/names.js';
+import { DEFAULT_SIZE, chooseSize } from '../engine/sizing.js';
+import { type ErrorCode, NoSpace, Unavailable, toHawserError } from '../errors.js';
+import { FORMAT_VERSION, handleTag, readRecord, updateRecord } from '../store/records.js';
+import type { ClusterContext } from './context.js';
+import { type Placement, TASK_FORMAT, type Task, placedTag } from './formats.js';
+import type { Membership } from './membership.js';
+import { rankNodes } from './placement.js';
+import { ENGINE_SERVICE, type Send } from './remote.js';
+
+/** After a volume is made, the time that its node takes to publish what is left. */
+const LINGER_MS = 2000;
+
+/** Failures after which the node surely has no such volume, so that its name is free to go elsewhere. */
+const REFUSALS: readonly ErrorCode[] = ['NoSpace', 'InvalidArgument', 'OutOfRange', 'Unsupported'];
+
+/** Chooses the node for each new volume, and remembers it, so that no retry makes a second volume on another. */
+export class Placer {
+  private readonly promises = new Set<{ node: string; size: number; until: number }>();
+
+  constructor(
+    private readonly context: ClusterContext,
+    private readonly membership: Membership,
+  ) {}
+
+  /** Makes the volume on the best node that has room. A copy is made on its origin's node, which is `pinned`. */
+  async create(
+    request: CreateVolumeRequest,
+    pinned: (() => Promise<string>) | undefined,
+    send: Send,
+    call: Call,
+  ): Promise<VolumeInfo> {
+    const { backend, store } = this.context;
+    const key = `placement/${volumeName(request.name)}`;
+    const { pool } = design(backend, request.parameters, request.usages).plan;
+    const size = chooseSize(request.size ?? {}, DEFAULT_SIZE);
+    const tried = new Set<string>();
+    let refusal: unknown;
+
+    for (;;) {
+      const earlier = await readRecord(store, TASK_FORMAT, key, call.signal);
+      const chosen = earlier?.node ?? (await pinned?.()) ?? this.rank(request, pool).find((node) => !tried.has(node));
+      if (chosen === undefined || tried.has(chosen)) throw refusal ?? this.nowhere(request, pool);
+      const promise = { node: chosen, size, until: Infinity };
+      this.promises.add(promise);
+      const fresh: Placement = {
+        version: FORMAT_VERSION,
+        kind: 'placement',
+        service: ENGINE_SERVICE,
+        node: chosen,
+        summary: request.name,
+      };
+      let { node } = fresh;
+      try {
+        // Of two controllers that place one name at once, the first to write wins.
+        node =
+          (earlier ?? (await updateRecord(store, TASK_FORMAT, key, (task) => task ?? fresh, call.signal)))?.node ??
+          node;
+        const volume = await send(node, 'createVolume', request);
+        await updateRecord(store, TASK_FORMAT, key, () => ({ ...fresh, node, volume }), call.signal);
+        promise.until = performance.now() + LINGER_MS;
+        return volume;
+      } catch (error) {
+        this.promises.delete(promise);
+        const { code } = toHawserError(error);
+        // An earlier request with other parameters may have made the volume, unless the node says that it is full.
+        if (code === 'NoSpace' || (!earlier && REFUSALS.includes(code))) await this.unplace(key, call);
+        if (code !== 'NoSpace') throw error;
+        tried.add(node);
+        refusal = error;
+      }
+    }
+  }
+
+  async forget(handle: string, call: Call): Promise<void> {
+    const { store } = this.context;
+    for (const { key, revision } of await store.list({ collection: 'tasks', tag: handleTag(handle) }, call.signal)) {
+      await store.delete('tasks', key, revision, call.signal);
+    }
+  }
+
+  /** The volumes that were made on a node, as they were then. */
+  async placedOn(node: string, call: Call): Promise<VolumeInfo[]> {
+    const entries = await this.context.store.list({ collection: 'tasks', tag: placedTag(node) }, call.signal);
+    return entries.flatMap(({ value }) => {
+      const task = TASK_FORMAT.schema.safeParse(value).data;
+      return (task?.kind === 'placement' && task.volume) || [];
+    });
+  }
+
+  private async unplace(key: string, call: Call): Promise<void> {
+    const unlessMade = (task: Task | undefined): Task | undefined =>
+      task?.kind === 'placement' && !task.volume ? undefined : task;
+    await updateRecord(this.context.store, TASK_FORMAT, key, unlessMade, call.signal);
+  }
+
+  private rank(request: CreateVolumeRequest, pool: string | undefined): string[] {
+    const promised = new Map<string, number>();
+    for (const promise of this.promises) {
+      if (promise.until < performance.now()) this.promises.delete(promise);
+      else promised.set(promise.node, (promised.get(promise.node) ?? 0) + promise.size);
+    }
+    return rankNodes(this.membership.live(), request, pool, (node) => promised.get(node) ?? 0);
+  }
+
+  private nowhere({ name }: CreateVolumeRequest, pool: string | undefined): Error {
+    if (this.membership.live().length === 0)
+      return new Unavailable(`Volume ${name} cannot be made, because no node's agent is running.`);
+    const lacking = pool === undefined ? 'is running' : `is running and has the pool ${pool}`;
+    return new NoSpace(
+      `No node that the topology of volume ${name} allows ${lacking}. \`hawser node list\` shows them.`,
+    );
+  }
+}

@@ -1,0 +1,98 @@
+import { type Call, backgroundCall } from '../contracts/call.js';
+import { canonicalJson } from '../digest.js';
+import type { Disk, NodeInfo } from '../engine/api.js';
+import { nodeTopology } from '../engine/topology.js';
+import { messageOf } from '../errors.js';
+import { listAddresses, listDisks } from '../host/disks.js';
+import { Loop } from '../loop.js';
+import { FORMAT_VERSION, refuseIfNewer, updateRecord } from '../store/records.js';
+import { abortable, sleep, withTimeout } from '../time.js';
+import { type ClusterContext, ROUND_MS } from './context.js';
+import { HEARTBEAT_FORMAT, type Heartbeat, type NodeRecord } from './formats.js';
+
+export const HEARTBEAT_MS = 3000;
+const REFRESH_MS = 60_000;
+
+/** A burst of changes costs one look at the pools, and one write, each time that this has passed. */
+const SETTLE_MS = 1000;
+
+/** How long each look at the machine may take before its last figures are used again. */
+const LOOK_MS = 10_000;
+
+/** Looks at this node. Whatever cannot be read keeps its figures from `last`, and marks them as stale. */
+export async function describeNode(
+  context: ClusterContext,
+  call: Call,
+  last?: NodeInfo,
+  disks?: readonly Disk[],
+): Promise<NodeInfo> {
+  const { executor, inventory, machine } = context;
+  const problems: string[] = [];
+  const look = <T>(what: string, work: (call: Call) => Promise<T>): Promise<T | undefined> =>
+    withTimeout(LOOK_MS, call.signal, (signal) => abortable(work(backgroundCall(call.log, signal)), signal)).catch(
+      (error: unknown) => {
+        problems.push(`Its ${what} could not be read: ${messageOf(error)}`);
+        return undefined;
+      },
+    );
+  const report = (await look('pools', (limited) => inventory.report(limited))) ?? last;
+  return {
+    name: machine.node,
+    topology: { ...report?.topology, ...nodeTopology(machine.node) },
+    addresses: listAddresses(),
+    pools: report?.pools ?? [],
+    disks: disks ?? (await look('disks', (limited) => listDisks(executor, limited))) ?? last?.disks ?? [],
+    stale: problems[0],
+  };
+}
+
+/** Shows that this node's agent is alive. It depends on nothing but the store, so that slow storage is not silence. */
+export function beat({ store, machine, log }: ClusterContext, signal: AbortSignal): Promise<void> {
+  const next = (last: Heartbeat | undefined): Heartbeat => ({ version: FORMAT_VERSION, beat: (last?.beat ?? 0) + 1 });
+  const write = async (): Promise<void> => {
+    await withTimeout(2 * HEARTBEAT_MS, signal, (limited) =>
+      updateRecord(store, HEARTBEAT_FORMAT, machine.node, next, limited),
+    );
+  };
+  return new Loop('writing the heartbeat', write, log, HEARTBEAT_MS).run(signal);
+}
+
+/** Keeps this node's record true: each minute, after its own changes, and when somebody edits or deletes it. */
+export async function publishNode(context: ClusterContext, publicKey: string, signal: AbortSignal): Promise<void> {
+  const { events, log, machine, store } = context;
+  let record: NodeRecord | undefined;
+  let disksDue = 0;
+
+  const refresh = async (): Promise<void> => {
+    const disks = performance.now() < disksDue && record?.stale === undefined ? record?.disks : undefined;
+    if (!disks) disksDue = performance.now() + REFRESH_MS;
+    const value = {
+      ...(await describeNode(context, backgroundCall(log, signal), record, disks)),
+      version: FORMAT_VERSION,
+      publicKey,
+    };
+    record = value;
+    await withTimeout(ROUND_MS, signal, async (limited) => {
+      const stored = await store.get('nodes', machine.node, limited);
+      if (canonicalJson(stored?.value) === canonicalJson(value)) return;
+      refuseIfNewer(stored?.value, `The record of node ${machine.node}`);
+      const write = { key: machine.node, value, tags: [], expected: stored?.revision };
+      if (!(await store.put('nodes', write, limited))) loop.trigger();
+    });
+    await sleep(SETTLE_MS, signal);
+  };
+  const loop = new Loop('publishing this node', refresh, log, REFRESH_MS);
+
+  const stopListening = events.on('operation', ({ operation }) => {
+    if (operation === 'createPool') disksDue = 0;
+    if (/^(create|delete|expand)/.test(operation)) loop.trigger();
+  });
+  const watching = store.watch(
+    { collection: 'nodes', key: machine.node },
+    (_key, entry) => {
+      if (record && canonicalJson(entry?.value) !== canonicalJson(record)) loop.trigger();
+    },
+    signal,
+  );
+  await Promise.all([watching, loop.run(signal)]).finally(stopListening);
+}
