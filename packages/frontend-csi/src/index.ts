@@ -1,1 +1,59 @@
-export {};
+import { createRequire } from 'node:module';
+import { type Engine, InvalidArgument } from '@hawser/sdk';
+import { adminHandlers } from './admin.js';
+import { controllerHandlers } from './controller.js';
+import { socketPath } from './endpoint.js';
+import { ControllerDefinition } from './generated/csi/v1/controller.js';
+import { IdentityDefinition } from './generated/csi/v1/identity.js';
+import { NodeDefinition } from './generated/csi/v1/node.js';
+import { AdminDefinition } from './generated/hawser/v1/admin.js';
+import { driverName, identityHandlers } from './identity.js';
+import { nodeHandlers } from './node.js';
+import { Registration } from './registration.js';
+import { RpcServer } from './server.js';
+
+/** Where to serve CSI. */
+export interface CsiOptions {
+  /** `unix:///PATH`. kubelet is given the same path, so in a container it must be the host's. */
+  readonly endpoint: string;
+  /** kubelet's root folder, usually `/var/lib/kubelet`. With it, a process that has the node's role registers itself. */
+  readonly kubeletDir?: string;
+}
+
+/** A CSI driver that is being served. */
+export interface CsiServer {
+  /** Removes the sockets, and lets the calls under way finish. The engine goes on. */
+  stop(): Promise<void>;
+}
+
+const { version } = createRequire(import.meta.url)('../package.json') as { version: string };
+
+/** Serves an engine as the CSI driver `NAME.hawser.dev`, with the services that its role has. */
+export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOptions): Promise<CsiServer> {
+  const { controller, log, mounts } = engine;
+  const server = new RpcServer(log);
+  let registration: Registration | undefined;
+  const stop = async (): Promise<void> => {
+    await Promise.all([registration?.stop(), server.stop()]);
+  };
+
+  server.add(IdentityDefinition, identityHandlers(engine, version));
+  if (controller) server.add(ControllerDefinition, controllerHandlers(controller, engine.abilities));
+  // A caller may ask any process what it offers as a node.
+  server.add(NodeDefinition, mounts ? nodeHandlers(mounts, engine) : { nodeGetCapabilities: () => ({}) });
+  server.add(
+    AdminDefinition,
+    adminHandlers(engine, version, () => registration?.status),
+  );
+
+  try {
+    const path = socketPath(endpoint);
+    if (mounts && kubeletDir !== undefined) registration = new Registration(kubeletDir, driverName(engine), path, log);
+    await server.listen(path);
+    await registration?.start();
+  } catch (error) {
+    await stop();
+    throw error instanceof RangeError ? new InvalidArgument(error.message, { cause: error }) : error;
+  }
+  return { stop };
+}

@@ -1,0 +1,12 @@
+import type { Command } from 'commander';
+
+interface Listing {
+  readonly name: string;
+  readonly summary: string;
+  /** Only the command that is run gets loaded. `define` gives it its options and its action. */
+  readonly load: () => Promise<{ define: (command: Command) => void }>;
+}
+
+export const COMMANDS: readonly Listing[] = [
+  { name: 'serve', summary: 'Run a back end as a storage driver', load: () => import('./commands/serve.js') },
+];

@@ -1,0 +1,24 @@
+import type { Engine } from '@hawser/sdk';
+import { DEFAULT_ENDPOINT } from '../options.js';
+import type { Settings } from './settings.js';
+
+/** Says where the driver listens, and what to try next. */
+export function greeting({ name, machine, controller, mounts }: Engine, settings: Settings): string {
+  const { endpoint, dataDir, kubeletDir } = settings;
+  // Under `npm start` the command is not installed.
+  const hawser = process.env.npm_lifecycle_event === undefined ? 'hawser' : 'npx hawser';
+  const lines = [
+    `Hawser is serving ${name}.hawser.dev on ${endpoint}, as node ${machine.node}, with its data in ${dataDir}.`,
+  ];
+  if (mounts && !machine.privileged) lines.push('It is not running as root, so everything works but mounting.');
+  if (controller && mounts && kubeletDir === undefined) {
+    lines.push(
+      'Try, in another terminal:',
+      ...(endpoint === DEFAULT_ENDPOINT ? [] : [`  export HAWSER_ENDPOINT=${endpoint}`]),
+      `  ${hawser} volume create demo --size 1Gi`,
+      ...(machine.privileged ? [`  ${hawser} volume mount demo /mnt/demo`] : []),
+      `  ${hawser} volume list`,
+    );
+  }
+  return `${lines.join('\n')}\n`;
+}

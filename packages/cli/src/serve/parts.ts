@@ -1,0 +1,16 @@
+import { serveCsi } from '@hawser/frontend-csi';
+import type { Engine } from '@hawser/sdk';
+import type { Settings } from './settings.js';
+
+/** Something that runs beside the engine. */
+export interface Part {
+  stop(): Promise<void>;
+}
+
+/** Starts a part, or gives `undefined` if the settings do not ask for it. */
+type Starter = (engine: Engine, settings: Settings) => Promise<Part | undefined>;
+
+/** In the order in which they start. All but CSI are loaded only if they are wanted. */
+export const PARTS: readonly Starter[] = [
+  (engine, { endpoint, kubeletDir }) => serveCsi(engine, { endpoint, kubeletDir }),
+];

@@ -1,0 +1,36 @@
+import type { LogLevel, Role } from '@hawser/sdk';
+import type { Command } from 'commander';
+import { DEFAULT_DATA_DIR, endpointOption, keyValue, setting } from '../options.js';
+
+/** How a driver is to be served. */
+export interface Settings {
+  readonly backend: string;
+  /** The back end's own settings. */
+  readonly set?: Readonly<Record<string, unknown>>;
+  readonly role: Role;
+  readonly endpoint: string;
+  readonly nodeId?: string;
+  readonly dataDir: string;
+  readonly store?: string;
+  readonly kubeletDir?: string;
+  readonly logLevel: LogLevel;
+}
+
+/** Gives a command the options that make up `Settings`. */
+export function addSettings(command: Command): Command {
+  const options = [
+    setting('--backend <name>', 'local, ceph, zfs, a package or a path').default('local'),
+    setting('--set <key=value>', 'a setting of the back end; may be repeated').argParser(keyValue),
+    setting('--role <role>', 'the halves to run').choices(['all', 'controller', 'node']).default('all'),
+    endpointOption(),
+    setting('--node-id <name>', "this node's name (default: the host name)"),
+    setting('--data-dir <dir>', 'where state and local volumes are kept').default(DEFAULT_DATA_DIR),
+    setting('--store <store>', 'where holds are kept: embedded, kubernetes or etcd://HOST:PORT'),
+    setting('--kubelet-dir <dir>', "kubelet's root folder, to register with it"),
+    setting('--log-level <level>', 'how much to log')
+      .choices(['debug', 'info', 'warn', 'error', 'silent'])
+      .default('info'),
+  ];
+  for (const option of options) command.addOption(option);
+  return command;
+}

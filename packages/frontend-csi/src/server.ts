@@ -1,0 +1,92 @@
+import { promisify } from 'node:util';
+import { Server, ServerCredentials, type ServerUnaryCall, type sendUnaryData } from '@grpc/grpc-js';
+import { type Caller, HawserError, type Logger, abortable, messageOf, withTimeout } from '@hawser/sdk';
+import { type RequestOf, type ResponseOf, type Service, type Sparse, wireOf } from './service.js';
+import { keepSocket } from './socket.js';
+import { statusOf } from './status.js';
+
+type Handler = (request: unknown, caller: Caller) => unknown;
+type Answer<T> = Sparse<T> | Promise<Sparse<T>> | Promise<void>;
+
+/** Answers a service's calls. One that is left out is UNIMPLEMENTED. */
+export type Handlers<S extends Service> = {
+  readonly [Name in keyof S['methods']]?: (
+    request: RequestOf<S['methods'][Name]>,
+    caller: Caller,
+  ) => Answer<ResponseOf<S['methods'][Name]>>;
+};
+
+/** Longer than the engine takes to stop, and shorter than the 30 seconds after which Kubernetes kills a pod. */
+const GRACE_MS = 23_000;
+const GOODBYE_MS = 1000;
+
+/** The engine gives up this much before the caller does, so that its account of the stuck step arrives in time. */
+const HEAD_START_MS = 500;
+
+/** A gRPC server on a unix socket. */
+export class RpcServer {
+  private readonly server = new Server({ 'grpc.enable_channelz': 0 });
+  private readonly calls = new Set<Promise<void>>();
+  private removeSocket: (() => Promise<void>) | undefined;
+
+  constructor(private readonly log: Logger) {}
+
+  add<S extends Service>(service: S, handlers: Handlers<S>): void {
+    for (const [name, method] of Object.entries(service.methods)) {
+      // `Handlers` pairs each handler with the request that its method decodes, which this loop cannot express.
+      const handler = handlers[name] as Handler | undefined;
+      if (!handler) continue;
+      const { path, requestDeserialize, responseSerialize } = wireOf(service, method);
+      const serve = (call: ServerUnaryCall<unknown, unknown>, reply: sendUnaryData<unknown>): void => {
+        const answered = this.answer(method.name, call, handler, reply).finally(() => this.calls.delete(answered));
+        this.calls.add(answered);
+      };
+      this.server.register(path, serve, responseSerialize, requestDeserialize, 'unary');
+    }
+  }
+
+  async listen(path: string): Promise<void> {
+    const injector = this.server.createConnectionInjector(ServerCredentials.createInsecure());
+    this.removeSocket = await keepSocket(path, (socket) => injector.injectConnection(socket), this.log);
+  }
+
+  /** Removes the socket, and lets the calls under way finish. */
+  async stop(): Promise<void> {
+    await this.removeSocket?.();
+    const closed = promisify(this.server.tryShutdown.bind(this.server))();
+    await atMost(GRACE_MS, Promise.all(this.calls));
+    await atMost(GOODBYE_MS, closed);
+    this.server.forceShutdown();
+  }
+
+  private async answer(
+    method: string,
+    call: ServerUnaryCall<unknown, unknown>,
+    handler: Handler,
+    reply: sendUnaryData<unknown>,
+  ): Promise<void> {
+    const cancellation = new AbortController();
+    const cancel = (): void => cancellation.abort();
+    call.once('cancelled', cancel);
+    try {
+      const caller = { signal: cancellation.signal, timeoutMs: timeoutOf(Number(call.getDeadline())) };
+      reply(null, await handler(call.request, caller));
+    } catch (error) {
+      if (!(error instanceof HawserError)) this.log.error(`${method} failed.`, { error: messageOf(error) });
+      reply(statusOf(method, error));
+    } finally {
+      // grpc-js also reports a call that has been answered as cancelled.
+      call.off('cancelled', cancel);
+    }
+  }
+}
+
+function timeoutOf(deadline: number): number | undefined {
+  if (deadline === Infinity) return undefined;
+  const left = Math.max(deadline - Date.now(), 0);
+  return left - Math.min(left / 5, HEAD_START_MS);
+}
+
+async function atMost(ms: number, promise: Promise<unknown>): Promise<void> {
+  await withTimeout(ms, undefined, (signal) => abortable(promise, signal)).catch(() => undefined);
+}

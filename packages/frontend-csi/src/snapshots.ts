@@ -1,0 +1,52 @@
+import { type Caller, type Controller, type SnapshotInfo, toHawserError } from '@hawser/sdk';
+import type { ControllerDefinition, Snapshot } from './generated/csi/v1/controller.js';
+import { pageOf } from './paging.js';
+import { required } from './requests.js';
+import type { Handlers } from './server.js';
+import type { Sparse } from './service.js';
+
+export function snapshotHandlers(controller: Controller): Handlers<ControllerDefinition> {
+  return {
+    async createSnapshot({ name, sourceVolumeId, parameters, secrets }, caller) {
+      const wanted = { name: required(name, 'name'), volume: required(sourceVolumeId, 'source_volume_id'), parameters };
+      return { snapshot: snapshotOf(await controller.createSnapshot(wanted, { ...caller, secrets })) };
+    },
+
+    deleteSnapshot: ({ snapshotId, secrets }, caller) =>
+      controller.deleteSnapshot({ handle: required(snapshotId, 'snapshot_id') }, { ...caller, secrets }),
+
+    async getSnapshot({ snapshotId, secrets }, caller) {
+      const handle = required(snapshotId, 'snapshot_id');
+      return { snapshot: snapshotOf(await controller.getSnapshot({ handle }, { ...caller, secrets })) };
+    },
+
+    async listSnapshots(request, caller) {
+      const { snapshotId, sourceVolumeId, secrets } = request;
+      const { items, nextToken } = await pageOf(request, async () => {
+        const found = await findSnapshots(controller, snapshotId, { ...caller, secrets });
+        return found.filter(({ volume }) => sourceVolumeId === '' || volume === sourceVolumeId);
+      });
+      return { entries: items.map((info) => ({ snapshot: snapshotOf(info) })), nextToken };
+    },
+  };
+}
+
+async function findSnapshots(controller: Controller, handle: string, caller: Caller): Promise<SnapshotInfo[]> {
+  if (handle === '') return controller.listSnapshots(caller);
+  try {
+    return [await controller.getSnapshot({ handle }, caller)];
+  } catch (error) {
+    if (toHawserError(error).code === 'NotFound') return [];
+    throw error;
+  }
+}
+
+function snapshotOf({ handle, volume, size, createdAt }: SnapshotInfo): Sparse<Snapshot> {
+  return {
+    snapshotId: handle,
+    sourceVolumeId: volume,
+    sizeBytes: size,
+    creationTime: new Date(createdAt),
+    readyToUse: true,
+  };
+}
