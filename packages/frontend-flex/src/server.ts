@@ -1,0 +1,96 @@
+import { once } from 'node:events';
+import { chmod, rm } from 'node:fs/promises';
+import { type IncomingMessage, type Server, type ServerResponse, createServer } from 'node:http';
+import { text } from 'node:stream/consumers';
+import { type Engine, HawserError, InvalidArgument, messageOf, toHawserError } from '@hawser/sdk';
+import type { InlineVolumes } from './inline.js';
+import { driverFiles, install } from './installation.js';
+import { PROTOCOL_PATH, messenger } from './messenger.js';
+import { Verbs } from './verbs.js';
+
+/** How to serve a Flex driver. */
+export interface FlexOptions {
+  /** kubelet's `--volume-plugin-dir`. */
+  readonly flexDir: string;
+  /** kubelet's `--root-dir`. Nothing is mounted or unmounted outside it. */
+  readonly kubeletDir: string;
+  /** With this, a volume that is written into a pod's own spec is refused. */
+  readonly inlineVolumes?: InlineVolumes;
+  /** The limit for one call: 100 seconds by default, since kubelet reports on a pod's volumes after two minutes. */
+  readonly timeoutMs?: number;
+}
+
+/** A Flex driver that is being served. */
+export interface FlexServer {
+  /** Lets calls under way finish, and removes the socket. The driver stays, so that kubelet keeps its volumes. */
+  stop(): Promise<void>;
+}
+
+/** Node cuts a longer path short, and listens there. */
+const MAX_SOCKET_BYTES = 107;
+
+/** Linux allows one argument 128 KiB, and a call has one that may be long. */
+const MAX_CALL_BYTES = 256 * 1024;
+
+/** Installs the FlexVolume driver `hawser.dev/NAME` for the engine's back end, and answers its calls. */
+export async function serveFlex(engine: Engine, options: FlexOptions): Promise<FlexServer> {
+  const { flexDir, kubeletDir, inlineVolumes, timeoutMs = 100_000 } = options;
+  const files = driverFiles(flexDir, engine.name);
+  if (Buffer.byteLength(files.socket) > MAX_SOCKET_BYTES) {
+    throw new InvalidArgument(`${files.socket} is too long for a socket. Reach the Flex folder by a shorter path.`);
+  }
+  const verbs = new Verbs(engine, kubeletDir, inlineVolumes);
+  const server = createServer((request, response) => void answer(verbs, timeoutMs, request, response));
+
+  let unlock: (() => Promise<void>) | undefined;
+  const stop = async (): Promise<void> => {
+    await new Promise((closed) => server.close(closed));
+    await unlock?.();
+  };
+  try {
+    unlock = await install(files, messenger(engine.name, timeoutMs));
+    await listen(server, files.socket);
+  } catch (cause) {
+    await stop();
+    if (cause instanceof HawserError) throw cause;
+    const message = `The Flex driver cannot be served in ${files.folder} (${messageOf(cause)}). Check --flex-dir.`;
+    throw new HawserError(toHawserError(cause).code, message, { cause });
+  }
+  server.on('error', (error) => engine.log.error('The Flex socket failed.', { error: messageOf(error) }));
+  return { stop };
+}
+
+/** The caller has the folder's lock, so a socket that is there is a dead agent's. */
+async function listen(server: Server, socket: string): Promise<void> {
+  await rm(socket, { force: true });
+  await once(server.listen(socket), 'listening');
+  await chmod(socket, 0o600);
+}
+
+async function answer(
+  verbs: Verbs,
+  timeoutMs: number,
+  request: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> {
+  const hungUp = new AbortController();
+  response.on('close', () => response.writableEnded || hungUp.abort());
+  let reply: { status: 'Success' | 'Failure'; message?: string } = { status: 'Success' };
+  try {
+    await verbs.run(await argumentsOf(request), { timeoutMs, signal: hungUp.signal });
+  } catch (error) {
+    // Never "Not supported": kubelet would remember that, and from then on unmount or "expand" by itself.
+    reply = { status: 'Failure', message: messageOf(error) };
+  }
+  response.setHeader('Connection', 'close').end(JSON.stringify(reply));
+}
+
+async function argumentsOf(request: IncomingMessage): Promise<string[]> {
+  if (request.url !== PROTOCOL_PATH) {
+    throw new InvalidArgument('The Flex driver and the Hawser agent are of different versions. Restart the agent.');
+  }
+  if (!(Number(request.headers['content-length']) <= MAX_CALL_BYTES)) {
+    throw new InvalidArgument(`A call must state its length, of at most ${MAX_CALL_BYTES} bytes.`);
+  }
+  return (await text(request)).split('\0');
+}

@@ -1,0 +1,75 @@
+import { type Caller, type Engine, InvalidArgument, type Mounts, Unsupported, withTimeout } from '@hawser/sdk';
+import { type MountPoint, readMountPoint, readOptions, readSize } from './arguments.js';
+import { type InlineVolumes, refuseInline } from './inline.js';
+
+type Arguments = readonly (string | undefined)[];
+
+/** Short, so that a pod's events soon say that the API server is out of reach. */
+const LOOK_UP_MS = 8000;
+
+/** Turns each of kubelet's calls into one of the engine's. */
+export class Verbs {
+  constructor(
+    private readonly engine: Engine,
+    private readonly kubeletDir: string,
+    private readonly inlineVolumes: InlineVolumes | undefined,
+  ) {}
+
+  async run([verb, ...args]: Arguments, caller: Caller): Promise<void> {
+    switch (verb) {
+      case 'mount':
+        return this.mount(args, caller);
+      case 'unmount':
+        return this.mounts().unmount({ path: this.mountPoint(args[0]).path }, caller);
+      case 'expandvolume':
+        return this.expandVolume(args, caller);
+      case 'expandfs':
+        return this.expandFilesystem(args, caller);
+      default:
+        throw new InvalidArgument('The agent does not know this call. Restart it, which installs its own driver.');
+    }
+  }
+
+  private async mount([dir, json]: Arguments, caller: Caller): Promise<void> {
+    const { path, podUid, volume } = this.mountPoint(dir);
+    const { handle, attributes, secrets, fsType, readOnly, podName, namespace } = readOptions(json);
+    if (!handle && !(this.engine.abilities.statics && Object.keys(attributes).length > 0)) throw noHandle();
+    const pod = { uid: podUid, name: podName, namespace };
+    const { inlineVolumes } = this;
+    if (inlineVolumes) {
+      await withTimeout(LOOK_UP_MS, caller.signal, (signal) => refuseInline(inlineVolumes, pod, volume, signal));
+    }
+    await this.mounts().mount({ handle, path, usage: { fsType }, readOnly, attributes, pod }, { ...caller, secrets });
+  }
+
+  /** This call comes from the controller manager, on its own machine. */
+  private async expandVolume([json, , size]: Arguments, caller: Caller): Promise<void> {
+    const { handle, secrets } = readOptions(json);
+    const { controller } = this.engine;
+    if (!handle) throw noHandle();
+    if (!controller) throw new Unsupported('This Hawser has only the node role. Use `hawser volume expand`.');
+    await controller.expandVolume({ handle, size: { required: readSize(size) } }, { ...caller, secrets });
+  }
+
+  private async expandFilesystem([json, , dir, size]: Arguments, caller: Caller): Promise<void> {
+    const { handle, secrets } = readOptions(json);
+    const which = handle ? { handle } : { path: this.mountPoint(dir).path };
+    await this.mounts().expand({ ...which, size: readSize(size) }, { ...caller, secrets });
+  }
+
+  private mountPoint(dir: string | undefined): MountPoint {
+    return readMountPoint(dir, this.kubeletDir, this.engine.name);
+  }
+
+  private mounts(): Mounts {
+    const { mounts } = this.engine;
+    if (!mounts) throw new Unsupported('This Hawser has only the controller role. Run one with the node role here.');
+    return mounts;
+  }
+}
+
+function noHandle(): InvalidArgument {
+  return new InvalidArgument(
+    'The option "volumeId" is required. Set it, under flexVolume.options, to a handle from `hawser volume list`.',
+  );
+}
