@@ -109,6 +109,7 @@ export class Operation implements Call {
   }
 
   abort(reason: HawserError): void {
+    this.abortIn(undefined);
     if (!this.ended) this.controller.abort(reason);
   }
 

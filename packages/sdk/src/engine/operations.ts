@@ -64,7 +64,7 @@ export class Operations {
     }));
   }
 
-  /** Refuses new operations and lets the others finish. After `graceMs` they are aborted, and get a moment to unwind. */
+  /** Refuses new operations and lets the others finish. After `graceMs` they are aborted, and get up to as long again. */
   async drain(graceMs: number): Promise<void> {
     this.draining = true;
     const ended = Promise.allSettled([...this.running.values()].map(({ outcome }) => outcome));
@@ -72,7 +72,7 @@ export class Operations {
       withTimeout(ms, undefined, (signal) => abortable(ended, signal)).catch(() => undefined);
     await wait(graceMs);
     for (const operation of this.running.keys()) operation.abort(stopping());
-    await wait(UNWIND_MS);
+    await wait(Math.min(graceMs, UNWIND_MS));
   }
 
   /** Only the last in line can be joined: a stage that follows an unstage must not join the stage before it. */
