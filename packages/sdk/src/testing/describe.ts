@@ -1,0 +1,51 @@
+import { ensure } from './check.js';
+import type { ConformanceOptions, Selection } from './options.js';
+import { Rig } from './rig.js';
+import { explainFailure, runCheck, selectChecks } from './run.js';
+
+/** The functions of jest, or of a runner like it. */
+export interface TestRunner {
+  readonly describe: (name: string, body: () => void) => unknown;
+  readonly it: (name: string, test: () => Promise<void>, timeoutMs: number) => unknown;
+  readonly beforeAll: (hook: () => Promise<void>, timeoutMs: number) => unknown;
+  readonly afterAll: (hook: () => Promise<void>, timeoutMs: number) => unknown;
+}
+
+/** Each call has a deadline of its own. A runner that gave up first would start the next check beside this one. */
+const RUNNER_LIMIT_MS = 3600_000;
+
+/**
+ * Declares a test for each check. `options` may be a function, which is called once earlier hooks have run. A runner
+ * cannot skip a test that has begun, so the checks that did not apply are printed at the end, with their reasons.
+ */
+export function describeConformance(
+  { describe, it, beforeAll, afterAll }: TestRunner,
+  name: string,
+  options: ConformanceOptions | (() => ConformanceOptions | Promise<ConformanceOptions>),
+  selection: Selection = {},
+): void {
+  describe(name, () => {
+    let rig: Rig | undefined;
+    const skipped = new Map<string, string[]>();
+
+    beforeAll(async () => {
+      rig = await Rig.start(typeof options === 'function' ? await options() : options);
+    }, RUNNER_LIMIT_MS);
+
+    afterAll(async () => {
+      for (const [reason, ids] of skipped) process.stderr.write(`${name}: skipped ${ids.join(', ')}. ${reason}\n`);
+      await rig?.stop();
+    }, RUNNER_LIMIT_MS);
+
+    for (const check of selectChecks(selection)) {
+      const test = async (): Promise<void> => {
+        ensure(rig, 'The back end did not start.');
+        const result = await runCheck(rig, check);
+        const { status, detail = '', id } = result;
+        ensure(status !== 'failed', explainFailure(result));
+        if (status === 'skipped') skipped.set(detail, [...(skipped.get(detail) ?? []), id]);
+      };
+      it(`${check.id}: ${check.promise}`, test, RUNNER_LIMIT_MS);
+    }
+  });
+}

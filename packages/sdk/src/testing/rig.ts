@@ -1,0 +1,142 @@
+import { randomBytes } from 'node:crypto';
+import { mkdir, readFile, realpath, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { replace } from '../backend/container.js';
+import { type Call, type Secrets, backgroundCall } from '../contracts/call.js';
+import type { Plan, VolumeManager } from '../contracts/volume-manager.js';
+import type { Caller, Controller, Mounts } from '../engine/api.js';
+import { readClass, readFsType } from '../engine/class-parameters.js';
+import { type Engine, startEngine } from '../engine/engine.js';
+import { DEFAULT_TIMEOUT_MS } from '../engine/operation.js';
+import { Refused } from '../errors.js';
+import { Executor } from '../host/executor.js';
+import { Mounter } from '../host/mounter.js';
+import { createLogger } from '../log.js';
+import { abortable, withTimeout } from '../time.js';
+import { ensure } from './check.js';
+import { Killer } from './killer.js';
+import type { ConformanceOptions } from './options.js';
+
+export const MIB = 2 ** 20;
+const CAP_SYS_ADMIN = 1n << 21n;
+
+/** A real engine on the back end, with a store and a data folder of its own. */
+export class Rig {
+  /** The class's parameters, as the back end's schema gave them. */
+  readonly parameters: unknown;
+  readonly fsType: string | undefined;
+  readonly plan: Plan;
+  readonly size: number;
+  private callers = new AbortController();
+
+  private constructor(
+    readonly options: ConformanceOptions,
+    /** Starts the name of everything that this run makes, and of nothing else. */
+    readonly prefix: string,
+    readonly folder: string,
+    readonly privileged: boolean,
+    readonly killer: Killer,
+    public engine: Engine,
+  ) {
+    const { parameters, fsType } = readClass(options.parameters ?? {}, options.backend.parameters);
+    this.parameters = parameters;
+    this.fsType = fsType ?? readFsType(options.fsType);
+    this.plan = this.volumes.plan(parameters, this.fsType);
+    this.size = Math.ceil((options.size ?? 32 * MIB) / MIB) * MIB;
+  }
+
+  static async start(options: ConformanceOptions): Promise<Rig> {
+    const prefix = `kit-${randomBytes(4).toString('hex')}`;
+    const folder = join(await realpath(options.tempDir ?? tmpdir()), `hawser-${prefix}`);
+    const killer = new Killer();
+    await mkdir(folder, 0o700);
+    let engine: Engine | undefined;
+    try {
+      engine = await boot(options, folder, killer);
+      return new Rig(options, prefix, folder, options.privileged ?? (await mayMount()), killer, engine);
+    } catch (error) {
+      await engine?.stop();
+      await rm(folder, { recursive: true });
+      throw error;
+    }
+  }
+
+  get volumes(): VolumeManager {
+    return this.engine.resolve(this.options.backend.volumes);
+  }
+
+  get controller(): Controller {
+    ensure(this.engine.controller, 'The engine has no controller.');
+    return this.engine.controller;
+  }
+
+  get mounts(): Mounts {
+    ensure(this.engine.mounts, 'The engine has no node.');
+    return this.engine.mounts;
+  }
+
+  get caller(): Caller {
+    return { ...this.anonymous, secrets: this.options.secrets };
+  }
+
+  /** For the calls that get no secrets in a cluster. */
+  get anonymous(): Caller {
+    return { timeoutMs: this.options.timeoutMs, signal: this.callers.signal };
+  }
+
+  /** Calls the back end itself, where the engine would hide a breach. */
+  direct<T>(work: (call: Call) => Promise<T>, secrets: Secrets = this.options.secrets ?? {}): Promise<T> {
+    return withTimeout(this.options.timeoutMs ?? DEFAULT_TIMEOUT_MS, undefined, (signal) =>
+      abortable(Promise.resolve(work({ ...backgroundCall(this.engine.log, signal), secrets })), signal),
+    );
+  }
+
+  /** Everything that a listing yields. */
+  list<T>(listing: (call: Call) => AsyncIterable<T>): Promise<T[]> {
+    return this.direct(async (call) => {
+      const items = [];
+      for await (const item of listing(call)) items.push(item);
+      return items;
+    }, {});
+  }
+
+  /** Starts over with new instances of the back end's classes, which remember nothing. */
+  async restart(): Promise<void> {
+    await this.halt();
+    this.engine = await boot(this.options, this.folder, this.killer);
+  }
+
+  async stop(): Promise<void> {
+    const mounted = this.engine.resolve(Mounter).table().all();
+    await this.halt();
+    // Removing the folder would reach through a mount, into whatever the back end has mounted there.
+    const stuck = mounted.find(({ path }) => path.startsWith(`${this.folder}/`));
+    if (stuck) throw new Refused(`${stuck.path} is still mounted. Unmount it, and then remove ${this.folder}.`);
+    await rm(this.folder, { recursive: true, force: true });
+  }
+
+  private async halt(): Promise<void> {
+    this.callers.abort();
+    this.callers = new AbortController();
+    await this.direct(() => this.engine.stop(0));
+  }
+}
+
+function boot(options: ConformanceOptions, folder: string, killer: Killer): Promise<Engine> {
+  const { backend, config, log = createLogger('silent'), replacements = [] } = options;
+  return startEngine({
+    backend,
+    config,
+    log,
+    dataDir: join(folder, 'data'),
+    store: 'embedded',
+    replacements: [...replacements, replace(Executor, killer)],
+  });
+}
+
+/** Root in a container often may not. */
+async function mayMount(): Promise<boolean> {
+  const effective = /^CapEff:\s*(\w+)$/m.exec(await readFile('/proc/self/status', 'utf8'))?.[1] ?? '0';
+  return process.geteuid?.() === 0 && (BigInt(`0x${effective}`) & CAP_SYS_ADMIN) !== 0n;
+}

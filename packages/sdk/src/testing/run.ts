@@ -1,0 +1,83 @@
+import { closest } from 'fastest-levenshtein';
+import { InvalidArgument, messageOf } from '../errors.js';
+import { type Check, Skip } from './check.js';
+import { attachChecks } from './checks/attaching.js';
+import { copyChecks } from './checks/copies.js';
+import { expansionChecks } from './checks/expansion.js';
+import { fencingChecks } from './checks/fencing.js';
+import { interruptionChecks } from './checks/interruption.js';
+import { poolChecks } from './checks/pools.js';
+import { volumeChecks } from './checks/volumes.js';
+import { sweep } from './leaks.js';
+import type { CheckInfo, CheckResult, ConformanceOptions, Selection } from './options.js';
+import { Rig } from './rig.js';
+import { Trial } from './trial.js';
+
+const CHECKS: readonly Check[] = [
+  ...volumeChecks,
+  ...attachChecks,
+  ...copyChecks,
+  ...expansionChecks,
+  ...fencingChecks,
+  ...poolChecks,
+  ...interruptionChecks,
+];
+
+export function selectChecks({ only = [], skip = [] }: Selection): Check[] {
+  const words = ({ id }: Check): string[] => [id, id.slice(0, id.indexOf('/'))];
+  const known = CHECKS.flatMap(words);
+  const unknown = [...only, ...skip].find((word) => !known.includes(word));
+  if (unknown !== undefined) {
+    throw new InvalidArgument(`"${unknown}" is no check or group. The nearest is "${closest(unknown, known)}".`);
+  }
+  const isIn = (list: readonly string[], check: Check): boolean => words(check).some((word) => list.includes(word));
+  const chosen = CHECKS.filter((check) => (only.length === 0 || isIn(only, check)) && !isIn(skip, check));
+  if (chosen.length === 0) throw new InvalidArgument('Every check that was chosen is also skipped. Skip fewer.');
+  return chosen;
+}
+
+/** The checks, in the order in which they run. */
+export function listChecks(selection: Selection = {}): CheckInfo[] {
+  return selectChecks(selection).map(({ id, promise, remedy }) => ({ id, promise, remedy }));
+}
+
+/**
+ * Runs the checks one by one, with no test runner. It throws only if the back end cannot be started or tidied up after.
+ * Leaving the loop early cleans up too.
+ */
+export async function* runConformance(
+  options: ConformanceOptions,
+  selection: Selection = {},
+): AsyncGenerator<CheckResult, void> {
+  const checks = selectChecks(selection);
+  const rig = await Rig.start(options);
+  try {
+    for (const check of checks) yield await runCheck(rig, check);
+  } finally {
+    await rig.stop();
+  }
+}
+
+export async function runCheck(rig: Rig, check: Check): Promise<CheckResult> {
+  const startedAt = performance.now();
+  const trial = new Trial(rig);
+  const problems: string[] = [];
+  let skipped: string | undefined;
+  try {
+    await check.run(trial);
+  } catch (error) {
+    if (error instanceof Skip) skipped = error.message;
+    else problems.push(messageOf(error));
+  }
+  problems.push(...(await trial.end()), ...(await sweep(rig)));
+
+  const { id, promise, remedy } = check;
+  const result = { id, promise, remedy, durationMs: performance.now() - startedAt };
+  if (problems.length > 0) return { ...result, status: 'failed', detail: [...new Set(problems)].join('\n') };
+  return skipped === undefined ? { ...result, status: 'passed' } : { ...result, status: 'skipped', detail: skipped };
+}
+
+/** A failure for people: the promise, what happened instead, and how to mend it. */
+export function explainFailure({ promise, detail = '', remedy }: CheckResult): string {
+  return `Promise:  ${promise}\nBroken:   ${detail.replaceAll('\n', '\n          ')}\nTo mend:  ${remedy}`;
+}
