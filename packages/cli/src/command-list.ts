@@ -9,4 +9,9 @@ interface Listing {
 
 export const COMMANDS: readonly Listing[] = [
   { name: 'serve', summary: 'Run a back end as a storage driver', load: () => import('./commands/serve.js') },
+  {
+    name: 'conformance',
+    summary: 'Check that a back end keeps its contracts',
+    load: () => import('./commands/conformance.js'),
+  },
 ];

@@ -1,0 +1,141 @@
+import { open } from 'node:fs/promises';
+import { styleText } from 'node:util';
+import { createLogger, loadBackend, parseSize } from '@hawser/sdk';
+import {
+  type CheckResult,
+  type ConformanceOptions,
+  type Selection,
+  explainFailure,
+  listChecks,
+  runConformance,
+} from '@hawser/sdk/testing';
+import type { Command } from 'commander';
+import { create } from 'xmlbuilder';
+import { exitNow } from '../exit.js';
+import { Failure, report } from '../failure.js';
+import { examples, keyValue } from '../options.js';
+import { readSecrets } from '../secrets.js';
+
+interface Flags extends Selection {
+  readonly set?: Record<string, string>;
+  readonly parameter?: Record<string, string>;
+  readonly snapshotParameter?: Record<string, string>;
+  readonly secret?: Record<string, string>;
+  readonly fsType?: string;
+  readonly size: string;
+  readonly tempDir?: string;
+  readonly junit?: string;
+  readonly list?: boolean;
+  readonly verbose?: boolean;
+}
+
+const MARKS = { passed: ['green', 'ok  '], failed: ['red', 'FAIL'], skipped: ['yellow', 'skip'] } as const;
+
+export function define(command: Command): void {
+  const words = (text: string, earlier: string[] = []): string[] => [...earlier, ...text.split(',')];
+  command
+    .argument('[backend]', 'a short name, a package or a path', '.')
+    .option('--set <key=value>', 'a setting of the back end (repeatable)', keyValue)
+    .option('--parameter <key=value>', 'a StorageClass parameter (repeatable)', keyValue)
+    .option('--snapshot-parameter <key=value>', 'a VolumeSnapshotClass parameter (repeatable)', keyValue)
+    .option('--secret <key=file>', 'a credential, read from a file (repeatable)', keyValue)
+    .option('--fs-type <type>', 'the filesystem to ask for')
+    .option('--size <size>', 'the size of each volume', '32Mi')
+    .option('--only <checks>', 'run these checks or groups alone, separated by commas', words)
+    .option('--skip <checks>', 'leave these out; the group "interrupt" takes longest', words)
+    .option('--temp-dir <dir>', "where to make the run's data folder")
+    .option('--junit <file>', 'also write the results as JUnit XML')
+    .option('--list', 'list the checks, and run none')
+    .option('--verbose', "show the back end's log")
+    .addHelpText(
+      'after',
+      examples(
+        'hawser conformance ./acme --junit report.xml',
+        'hawser conformance zfs --parameter poolname=tank --skip interrupt',
+        'hawser conformance local --only order,interrupt/clone',
+      ),
+    )
+    .action(async (specifier: string, flags: Flags) => {
+      if (flags.list) for (const { id, promise } of listChecks(flags)) print(`${id.padEnd(31)}${promise}`);
+      // A back end that never answered may still have work under way, which would keep the process alive.
+      else exitNow(await conformance(specifier, flags).then(() => 0, report));
+    });
+}
+
+async function conformance(specifier: string, flags: Flags): Promise<void> {
+  const total = listChecks(flags).length;
+  const options = await optionsOf(specifier, flags);
+  // Opened first, so that a wrong path does not show only after the whole run.
+  const junitFile = flags.junit === undefined ? undefined : await open(flags.junit, 'w');
+  const stop = stopSignal();
+  const results: CheckResult[] = [];
+  try {
+    for await (const result of runConformance(options, flags)) {
+      results.push(result);
+      printResult(`${results.length}/${total}`, result);
+      if (stop.aborted) break;
+    }
+  } finally {
+    await junitFile?.writeFile(toJunit(options.backend.name, results));
+    await junitFile?.close();
+  }
+
+  const failed = count(results, 'failed');
+  print(`\n${count(results, 'passed')} passed, ${failed} failed, ${count(results, 'skipped')} skipped.`);
+  if (results.length < total) throw new Failure('Internal', `Stopped with ${total - results.length} checks to go.`);
+  if (failed > 0) throw new Failure('Internal', `The back end ${options.backend.name} does not conform.`);
+}
+
+async function optionsOf(specifier: string, flags: Flags): Promise<ConformanceOptions> {
+  return {
+    backend: await loadBackend(specifier, import.meta.url),
+    config: flags.set,
+    parameters: flags.parameter,
+    snapshotParameters: flags.snapshotParameter,
+    secrets: await readSecrets(flags.secret ?? {}),
+    fsType: flags.fsType,
+    size: parseSize(flags.size),
+    tempDir: flags.tempDir,
+    log: createLogger(flags.verbose ? 'debug' : 'silent'),
+  };
+}
+
+function stopSignal(): AbortSignal {
+  const controller = new AbortController();
+  const stop = (): void => {
+    process.off('SIGINT', stop).off('SIGTERM', stop);
+    process.stderr.write('Stopping once this check has cleaned up. A second signal leaves its volumes behind.\n');
+    controller.abort();
+  };
+  process.on('SIGINT', stop).on('SIGTERM', stop);
+  return controller.signal;
+}
+
+function printResult(progress: string, result: CheckResult): void {
+  const { id, status, detail = '', durationMs } = result;
+  const [colour, mark] = MARKS[status];
+  const note = status === 'skipped' ? detail : `${(durationMs / 1000).toFixed(1)} s`;
+  print(`${progress.padStart(5)} ${styleText(colour, mark)} ${id.padEnd(31)}${note}`);
+  if (status === 'failed') print(explainFailure(result).replace(/^/gm, ' '.repeat(11)));
+}
+
+function print(line: string): void {
+  process.stdout.write(`${line}\n`);
+}
+
+function toJunit(name: string, results: readonly CheckResult[]): string {
+  const root = create('testsuites', { encoding: 'UTF-8' }, {}, { invalidCharReplacement: '?' });
+  const totals = { tests: results.length, failures: count(results, 'failed'), skipped: count(results, 'skipped') };
+  const suite = root.ele('testsuite', { name: `hawser conformance ${name}`, ...totals });
+  for (const result of results) {
+    const { id, status, detail: message, durationMs } = result;
+    const test = suite.ele('testcase', { classname: name, name: id, time: (durationMs / 1000).toFixed(3) });
+    if (status === 'failed') test.ele('failure', { message }, explainFailure(result));
+    if (status === 'skipped') test.ele('skipped', { message });
+  }
+  return root.end({ pretty: true });
+}
+
+function count(results: readonly CheckResult[], status: CheckResult['status']): number {
+  return results.filter((result) => result.status === status).length;
+}
