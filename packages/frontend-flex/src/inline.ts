@@ -26,6 +26,6 @@ export async function refuseInline(
   const reason = inline ? "is written into the pod's own spec" : 'is for a pod that the API server does not know';
   throw new PermissionDenied(
     `Volume ${volume} ${reason}, and inline volumes are not allowed. Use a PersistentVolumeClaim, or have the ` +
-      'administrator start Hawser with --flex-allow-inline.',
+      'administrator start Hawser with --flex-inline allow.',
   );
 }

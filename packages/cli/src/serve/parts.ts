@@ -13,4 +13,9 @@ type Starter = (engine: Engine, settings: Settings) => Promise<Part | undefined>
 /** In the order in which they start. All but CSI are loaded only if they are wanted. */
 export const PARTS: readonly Starter[] = [
   (engine, { endpoint, kubeletDir }) => serveCsi(engine, { endpoint, kubeletDir }),
+  async (engine, settings) =>
+    settings.flexDir ? (await import('./flex.js')).startFlex(engine, settings.flexDir, settings) : undefined,
+  // Last, so that nothing answers /readyz before the rest has started.
+  async (engine, { metricsAddress }) =>
+    metricsAddress ? (await import('../monitoring/server.js')).serveMonitoring(engine, metricsAddress) : undefined,
 ];

@@ -13,6 +13,9 @@ export interface Settings {
   readonly dataDir: string;
   readonly store?: string;
   readonly kubeletDir?: string;
+  readonly flexDir?: string;
+  readonly flexInline?: 'allow' | 'refuse';
+  readonly metricsAddress?: string;
   readonly logLevel: LogLevel;
 }
 
@@ -21,16 +24,26 @@ export function addSettings(command: Command): Command {
   const options = [
     setting('--backend <name>', 'local, ceph, zfs, a package or a path').default('local'),
     setting('--set <key=value>', 'a setting of the back end; may be repeated').argParser(keyValue),
+    setting('--config <file>', 'a YAML or JSON file of these options; flags and variables beat it'),
     setting('--role <role>', 'the halves to run').choices(['all', 'controller', 'node']).default('all'),
     endpointOption(),
     setting('--node-id <name>', "this node's name (default: the host name)"),
     setting('--data-dir <dir>', 'where state and local volumes are kept').default(DEFAULT_DATA_DIR),
     setting('--store <store>', 'where holds are kept: embedded, kubernetes or etcd://HOST:PORT'),
     setting('--kubelet-dir <dir>', "kubelet's root folder, to register with it"),
+    setting('--flex-dir <dir>', "kubelet's volume plugin folder, to install the FlexVolume driver in"),
+    setting(
+      '--flex-inline <policy>',
+      "Flex volumes in a pod's own spec (default: refuse, with the kubernetes store)",
+    ).choices(['allow', 'refuse']),
+    setting('--metrics-address <host:port>', 'where to serve /metrics, /livez and /readyz'),
     setting('--log-level <level>', 'how much to log')
       .choices(['debug', 'info', 'warn', 'error', 'silent'])
       .default('info'),
   ];
   for (const option of options) command.addOption(option);
-  return command;
+  return command.hook('preAction', async () => {
+    const { config } = command.opts<{ config?: string }>();
+    if (config) await (await import('./config-file.js')).applyConfigFile(command, config);
+  });
 }

@@ -1,0 +1,154 @@
+import type { Engine, Hold, Holder, NodeInfo } from '@hawser/sdk';
+import { Counter, Gauge, Histogram, Registry, collectDefaultMetrics } from 'prom-client';
+
+/** From a bind mount to the copy of a large volume. */
+const OPERATION_SECONDS = [0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600];
+const FAILOVER_SECONDS = [5, 10, 15, 20, 30, 45, 60, 120, 300];
+
+/** Prometheus waits ten seconds for a scrape, and the other figures must not be lost to a stuck pool. */
+const POOLS_MS = 5000;
+
+const STATES: readonly Holder['state'][] = ['held', 'revoking', 'fenced'];
+
+/** Follows an engine until the signal aborts. Returns what to serve as `/metrics`. */
+export function measure(engine: Engine, storeIsUp: () => Promise<boolean>, signal: AbortSignal): Registry {
+  const registry = new Registry();
+  const registers = [registry];
+  registry.setDefaultLabels({ backend: engine.name });
+  collectDefaultMetrics({ register: registry });
+  new Gauge({
+    name: 'hawser_store_up',
+    help: 'Whether the store of holds answers this process.',
+    registers,
+    async collect() {
+      this.set(Number(await storeIsUp()));
+    },
+  });
+  countEvents(engine, registers, signal);
+  gaugeOperations(engine, registers);
+  // What is true of the whole cluster comes from the controllers alone, and costs the nodes nothing.
+  if (engine.controller) {
+    gaugeHolds(engine, registers, signal);
+    gaugePools(engine, registers);
+  }
+  return registry;
+}
+
+function countEvents({ events }: Engine, registers: Registry[], signal: AbortSignal): void {
+  const operations = new Counter({
+    name: 'hawser_operations_total',
+    help: 'Operations that have ended, by outcome: OK, or the kind of error.',
+    labelNames: ['operation', 'outcome'],
+    registers,
+  });
+  const durations = new Histogram({
+    name: 'hawser_operation_duration_seconds',
+    help: 'How long operations took, with the wait for their turn.',
+    labelNames: ['operation'],
+    buckets: OPERATION_SECONDS,
+    registers,
+  });
+  const fences = new Counter({
+    name: 'hawser_fences_total',
+    help: 'Attempts by this process to fence a holder.',
+    labelNames: ['outcome'],
+    registers,
+  });
+  // `increase` cannot see a series go from absent to 1.
+  for (const outcome of ['fenced', 'failed']) fences.inc({ outcome }, 0);
+  const failovers = new Histogram({
+    name: 'hawser_failover_duration_seconds',
+    help: "From a lost node's last sign of life until its volumes were free.",
+    buckets: FAILOVER_SECONDS,
+    registers,
+  });
+
+  const listeners = [
+    events.on('operation', ({ operation, outcome, durationMs }) => {
+      operations.inc({ operation, outcome });
+      durations.observe({ operation }, durationMs / 1000);
+    }),
+    events.on('hold', ({ step }) => {
+      if (step === 'fenced') fences.inc({ outcome: 'fenced' });
+      if (step === 'fence-failed') fences.inc({ outcome: 'failed' });
+    }),
+    events.on('failover', ({ durationMs }) => failovers.observe(durationMs / 1000)),
+  ];
+  for (const stop of listeners) signal.addEventListener('abort', stop);
+}
+
+function gaugeOperations(engine: Engine, registers: Registry[]): void {
+  const gauge = (name: string, help: string, read: () => number): Gauge =>
+    new Gauge({
+      name,
+      help,
+      registers,
+      collect() {
+        this.set(read());
+      },
+    });
+  gauge('hawser_operations_in_flight', 'Operations under way, queued ones included.', () => engine.operations().length);
+  gauge('hawser_oldest_operation_age_seconds', 'The age of the oldest operation under way.', () =>
+    Math.max(0, ...engine.operations().map(({ ageMs }) => ageMs / 1000)),
+  );
+  gauge(
+    'hawser_queue_depth',
+    'Operations that wait for another on the same volume.',
+    () => engine.operations().filter(({ step }) => /waiting (behind|for its turn)/.test(step)).length,
+  );
+}
+
+function gaugeHolds({ holds }: Engine, registers: Registry[], signal: AbortSignal): void {
+  const states = new Map<string, readonly Holder['state'][]>();
+  const follow = (key: string, hold: Hold | undefined): void => {
+    if (hold)
+      states.set(
+        key,
+        hold.holders.map(({ state }) => state),
+      );
+    else states.delete(key);
+  };
+  // A watch rides out outages, and `hawser_store_up` tells of those.
+  holds.watch(follow, signal).catch(() => undefined);
+  new Gauge({
+    name: 'hawser_holds',
+    help: "The nodes' holds on volumes, in the whole cluster.",
+    labelNames: ['state'],
+    registers,
+    collect() {
+      const all = [...states.values()].flat();
+      for (const state of STATES) this.set({ state }, all.filter((other) => other === state).length);
+    },
+  });
+}
+
+function gaugePools({ nodes, scope }: Engine, registers: Registry[]): void {
+  // The three gauges of one scrape share one look at the pools.
+  let looking: Promise<NodeInfo[]> | undefined;
+  const look = (): Promise<NodeInfo[]> =>
+    (looking ??= nodes
+      .list({ timeoutMs: POOLS_MS })
+      .catch(() => [])
+      .finally(() => (looking = undefined)));
+  const gauge = (name: string, help: string, read: (pool: NodeInfo['pools'][number]) => number): Gauge =>
+    new Gauge({
+      name,
+      help,
+      // `node` is commonly a label of the scraped pod.
+      labelNames: ['pool', 'storage_node'],
+      registers,
+      async collect() {
+        const fresh = (await look()).filter(({ stale }) => stale === undefined);
+        this.reset();
+        for (const { name: node, pools } of fresh) {
+          for (const pool of pools)
+            this.set({ pool: pool.name, storage_node: scope === 'node' ? node : '' }, read(pool));
+        }
+      },
+    });
+  gauge('hawser_pool_size_bytes', "A pool's size.", ({ size }) => size);
+  gauge('hawser_pool_free_bytes', 'What new volumes can still take from a pool.', ({ free }) => free);
+  gauge('hawser_pool_healthy', 'Whether a pool is neither degraded nor failed.', ({ health }) =>
+    Number(health === 'healthy'),
+  );
+}

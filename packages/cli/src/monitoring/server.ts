@@ -1,0 +1,72 @@
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { type Engine, InvalidArgument, Unavailable, abortable, messageOf, withTimeout } from '@hawser/sdk';
+import type { Part } from '../serve/parts.js';
+import { measure } from './metrics.js';
+
+const STORE_MS = 3000;
+
+type Page = readonly [status: number, body: string, type?: string];
+
+/** Serves `/metrics`, `/livez` and `/readyz`. Start it last, since that it listens is part of being ready. */
+export async function serveMonitoring(engine: Engine, address: string): Promise<Part & { readonly port: number }> {
+  const where = parseAddress(address);
+  const stopping = new AbortController();
+  const storeIsUp = (): Promise<boolean> =>
+    withTimeout(STORE_MS, undefined, (signal) =>
+      abortable(engine.store.get('nodes', engine.machine.node, signal), signal),
+    ).then(
+      () => true,
+      () => false,
+    );
+  const registry = measure(engine, storeIsUp, stopping.signal);
+
+  const pageAt = async (path: string | undefined): Promise<Page> => {
+    switch (path) {
+      case '/metrics':
+        return [200, await registry.metrics(), registry.contentType];
+      // A restart mends neither the store nor the storage, and a node must go on unmounting without them.
+      case '/livez':
+        return [200, 'ok\n'];
+      case '/readyz':
+        return (await storeIsUp()) ? [200, 'ok\n'] : [503, 'The store of holds does not answer.\n'];
+      default:
+        return [404, 'There are /metrics, /livez and /readyz.\n'];
+    }
+  };
+  const server = createServer((request, response) => {
+    void pageAt(request.url?.split('?')[0])
+      .catch((error: unknown): Page => [500, `${messageOf(error)}\n`])
+      .then(([status, body, type = 'text/plain']) => response.writeHead(status, { 'Content-Type': type }).end(body));
+  });
+
+  try {
+    await once(server.listen(where), 'listening');
+  } catch (cause) {
+    stopping.abort();
+    throw new Unavailable(`Metrics cannot be served (${messageOf(cause)}). Choose another --metrics-address.`, {
+      cause,
+    });
+  }
+  server.on('error', (error) => engine.log.error('The metrics server failed.', { error: messageOf(error) }));
+  const { port } = server.address() as AddressInfo;
+  engine.log.info('Serving metrics.', { port });
+  return {
+    port,
+    async stop() {
+      stopping.abort();
+      const closed = once(server.close(), 'close');
+      server.closeAllConnections();
+      await closed;
+    },
+  };
+}
+
+function parseAddress(address: string): { host: string | undefined; port: number } {
+  const [, ipv6, name, port] = /^(?:\[(.+)\]|([^:]+))?:(\d+)$/.exec(address) ?? [];
+  if (Number(port) <= 65535) return { host: ipv6 ?? name, port: Number(port) };
+  throw new InvalidArgument(
+    `"${address}" is not an address for metrics. Write HOST:PORT, or :PORT for every interface.`,
+  );
+}
