@@ -9,6 +9,9 @@ interface Listing {
 
 export const COMMANDS: readonly Listing[] = [
   { name: 'serve', summary: 'Run a back end as a storage driver', load: () => import('./commands/serve.js') },
+  { name: 'volume', summary: 'Create, mount, inspect and delete volumes', load: () => import('./commands/volume.js') },
+  { name: 'node', summary: 'Show the nodes, their pools and their disks', load: () => import('./commands/node.js') },
+  { name: 'bench', summary: "Measure a CSI driver's calls", load: () => import('./commands/bench.js') },
   {
     name: 'conformance',
     summary: 'Check that a back end keeps its contracts',

@@ -1,7 +1,11 @@
-import { type Controller, type Engine, type Mounts, Unsupported } from '@hawser/sdk';
-import type { AdminDefinition, Description_Kubelet } from './generated/hawser/v1/admin.js';
+import { type Controller, type Engine, type Hold, type Mounts, Unsupported } from '@hawser/sdk';
+import type { AdminDefinition, Description_Kubelet, Hold as HoldMessage } from './generated/hawser/v1/admin.js';
 import { required } from './requests.js';
 import type { Handlers } from './server.js';
+import type { Sparse } from './service.js';
+
+/** Tells a person's mount from those of an orchestrator that names no pods. No namespace can have this name. */
+const BY_HAND = 'hawser.dev/by-hand';
 
 export function adminHandlers(
   engine: Engine,
@@ -32,8 +36,8 @@ export function adminHandlers(
     listNodes: async (_request, caller) => ({ nodes: await engine.nodes.list(caller) }),
 
     async listHolds({ handle, node }, caller) {
-      if (handle !== undefined) return { holds: await holds.list({ handle }, caller) };
-      return { holds: await holds.list(node === undefined ? undefined : { node }, caller) };
+      const byNode = node === undefined ? undefined : { node };
+      return { holds: (await holds.list(handle === undefined ? byNode : { handle }, caller)).map(markHandMounts) };
     },
 
     fence: ({ key, token, reason }, caller) =>
@@ -48,15 +52,23 @@ export function adminHandlers(
       snapshots: abilities.snapshots ? await controller().listSnapshots(caller) : [],
     }),
 
-    mount: ({ handle, path, readOnly, block, mountFlags, attributes, secrets }, caller) =>
-      mounts().mount(
-        { handle, path: required(path, 'path'), readOnly, usage: { block, mountFlags }, attributes },
-        { ...caller, secrets },
-      ),
+    async mount({ handle, path, readOnly, block, mountFlags, attributes, secrets }, caller) {
+      const pod = { uid: required(path, 'path'), namespace: BY_HAND };
+      const request = { handle, path, readOnly, usage: { block, mountFlags }, attributes, pod };
+      await mounts().mount(request, { ...caller, secrets });
+    },
     unmount: ({ path }, caller) => mounts().unmount({ path: required(path, 'path') }, caller),
     grow: ({ handle, size, secrets }, caller) =>
       mounts()
         .expand({ handle: required(handle, 'handle'), size }, { ...caller, secrets })
         .then(() => ({})),
   };
+}
+
+function markHandMounts(hold: Hold): Sparse<HoldMessage> {
+  const holders = hold.holders.map((holder) => ({
+    ...holder,
+    pods: holder.pods.map((pod) => (pod.namespace === BY_HAND ? { ...pod, namespace: undefined, byHand: true } : pod)),
+  }));
+  return { ...hold, holders };
 }

@@ -122,6 +122,8 @@ export interface Holder_Pod {
   readonly name?: string | undefined;
   readonly namespace?: string | undefined;
   readonly readOnly: boolean;
+  /** Mounted through this service, and not for an orchestrator. */
+  readonly byHand: boolean;
 }
 
 export interface Hold {
@@ -1430,7 +1432,7 @@ export const Holder: MessageFns<Holder> = {
 };
 
 function createBaseHolder_Pod(): Holder_Pod {
-  return { uid: "", name: undefined, namespace: undefined, readOnly: false };
+  return { uid: "", name: undefined, namespace: undefined, readOnly: false, byHand: false };
 }
 
 export const Holder_Pod: MessageFns<Holder_Pod> = {
@@ -1446,6 +1448,9 @@ export const Holder_Pod: MessageFns<Holder_Pod> = {
     }
     if (message.readOnly !== false) {
       writer.uint32(32).bool(message.readOnly);
+    }
+    if (message.byHand !== false) {
+      writer.uint32(40).bool(message.byHand);
     }
     return writer;
   },
@@ -1495,6 +1500,14 @@ export const Holder_Pod: MessageFns<Holder_Pod> = {
             message.readOnly = reader.bool();
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.byHand = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1516,6 +1529,7 @@ export const Holder_Pod: MessageFns<Holder_Pod> = {
     message.name = object.name ?? undefined;
     message.namespace = object.namespace ?? undefined;
     message.readOnly = object.readOnly ?? false;
+    message.byHand = object.byHand ?? false;
     return message;
   },
 };

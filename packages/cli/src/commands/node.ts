@@ -1,0 +1,71 @@
+import type { NodeInfo } from '@hawser/frontend-csi/client';
+import { formatSize } from '@hawser/sdk';
+import type { Command } from 'commander';
+import { examples } from '../options.js';
+import { type Driver, addDriverOptions, withDriver } from '../remote/driver.js';
+import { holdersOf, holdersTable } from '../remote/holders.js';
+import { facts, pairs, print, table } from '../remote/output.js';
+import { unknownName } from '../volume/naming.js';
+
+export function define(node: Command): void {
+  addDriverOptions(node).addHelpText('afterAll', examples('hawser node list', 'hawser node show worker-2 -o yaml'));
+  node
+    .command('list')
+    .alias('ls')
+    .description('List the nodes that run the back end')
+    .action(() => withDriver(node, listNodes));
+  node
+    .command('show [name]')
+    .description("Show a node's pools, disks and holds (default: the driver's own node)")
+    .action((name: string | undefined) => withDriver(node, (driver) => showNode(driver, name)));
+}
+
+async function listNodes({ admin, format, limit }: Driver): Promise<void> {
+  const { nodes } = await admin.listNodes({}, limit);
+  await print(format, nodes, () => {
+    const rows = nodes.map((node) => {
+      const total = (field: 'size' | 'free'): string =>
+        formatSize(node.pools.reduce((sum, pool) => sum + pool[field], 0));
+      return [node.name, statusOf(node), node.pools.length, total('size'), total('free'), node.addresses.join(', ')];
+    });
+    return table(['NAME', 'STATUS', 'POOLS', 'SIZE', 'FREE', 'ADDRESSES'], rows) || 'No node has reported yet.';
+  });
+}
+
+async function showNode({ admin, format, limit }: Driver, given: string | undefined): Promise<void> {
+  const name = given ?? (await admin.describe({}, limit)).node;
+  const [{ nodes }, { holds }] = await Promise.all([
+    admin.listNodes({}, limit),
+    admin.listHolds({ node: name }, limit),
+  ]);
+  const node = nodes.find((candidate) => candidate.name === name);
+  if (!node) throw unknownName('node', name, nodes, 'hawser node list');
+  const holders = holdersOf(holds).filter((holder) => holder.node === name);
+  await print(format, { ...node, holders }, () => [
+    facts({
+      Name: name,
+      Status: node.stale === undefined ? statusOf(node) : `stale: ${node.stale}`,
+      Topology: pairs(node.topology),
+      Addresses: node.addresses.join(', '),
+    }),
+    table(
+      ['POOL', 'SIZE', 'FREE', 'HEALTH', 'PROBLEM'],
+      node.pools.map((pool) => [pool.name, formatSize(pool.size), formatSize(pool.free), pool.health, pool.problem]),
+    ),
+    table(
+      ['DISK', 'SIZE', 'TYPE', 'STATE'],
+      node.disks.map(({ path, size, rotational, empty }) => [
+        path,
+        formatSize(size),
+        rotational ? 'rotational' : 'solid-state',
+        empty ? 'empty' : 'in use',
+      ]),
+    ),
+    holdersTable(holders, 'handle') || 'It holds no volume.',
+  ]);
+}
+
+function statusOf({ stale, pools }: NodeInfo): string {
+  if (stale !== undefined) return 'stale';
+  return ['failed', 'degraded'].find((health) => pools.some((pool) => pool.health === health)) ?? 'healthy';
+}

@@ -1,0 +1,96 @@
+import { readFile } from 'node:fs/promises';
+import { type CallOptions, type Client, Status, connect } from '@hawser/frontend-csi/client';
+import { type ErrorCode, HawserError, InvalidArgument, type Secrets, Unavailable, messageOf } from '@hawser/sdk';
+import { type Command, InvalidArgumentError } from 'commander';
+import { endpointOption, keyValue, setting } from '../options.js';
+import { type Format, outputOption } from './output.js';
+
+/** A running driver, and how this command was told to talk to it. */
+export interface Driver extends Client {
+  readonly format: Format;
+  readonly secrets: Secrets;
+  readonly limit: CallOptions;
+}
+
+interface Options {
+  readonly endpoint: string;
+  readonly output: Format;
+  readonly secret?: Readonly<Record<string, string>>;
+  readonly timeout?: number;
+}
+
+const CODES: Readonly<Record<number, ErrorCode>> = {
+  [Status.INVALID_ARGUMENT]: 'InvalidArgument',
+  [Status.OUT_OF_RANGE]: 'OutOfRange',
+  [Status.NOT_FOUND]: 'NotFound',
+  [Status.ALREADY_EXISTS]: 'AlreadyExists',
+  [Status.FAILED_PRECONDITION]: 'Refused',
+  [Status.RESOURCE_EXHAUSTED]: 'NoSpace',
+  [Status.PERMISSION_DENIED]: 'PermissionDenied',
+  [Status.UNIMPLEMENTED]: 'Unsupported',
+  [Status.UNAVAILABLE]: 'Unavailable',
+  [Status.DEADLINE_EXCEEDED]: 'Timeout',
+};
+
+/** Gives a command, and those below it, the options that `withDriver` reads. */
+export function addDriverOptions(command: Command): Command {
+  return command
+    .enablePositionalOptions(false)
+    .configureHelp({ showGlobalOptions: true })
+    .addOption(endpointOption())
+    .addOption(outputOption())
+    .addOption(setting('--secret <key=file>', 'a credential, read from a file; may be repeated').argParser(keyValue))
+    .addOption(
+      setting('--timeout <seconds>', 'how long to wait (default: 120, and a day for a copy)').argParser(count),
+    );
+}
+
+/** Reads a whole number, which is kept small enough to be a timer's delay in seconds. */
+export function count(text: string): number {
+  if (!/^[1-9]\d{0,5}$/.test(text)) throw new InvalidArgumentError('Give a whole number from 1 to 999999.');
+  return Number(text);
+}
+
+/** Runs `work` on the driver that the command's options name, and turns its statuses back into errors. */
+export async function withDriver(command: Command, work: (driver: Driver) => Promise<void>): Promise<void> {
+  const { endpoint, output: format, secret = {}, timeout } = command.optsWithGlobals<Options>();
+  const secrets = await readSecrets(secret);
+  let client: Client | undefined;
+  try {
+    client = connect(endpoint);
+    await work({ ...client, format, secrets, limit: timeout === undefined ? {} : { timeoutMs: timeout * 1000 } });
+  } catch (error) {
+    throw explain(error, endpoint);
+  } finally {
+    client?.close();
+  }
+}
+
+function explain(cause: unknown, endpoint: string): unknown {
+  if (cause instanceof RangeError) return new InvalidArgument(cause.message, { cause });
+  if (!(cause instanceof Error && 'code' in cause && 'details' in cause)) return cause;
+  const details = String(cause.details);
+  const errno = /^No connection established.*?\b(E[A-Z]{4,})\b/.exec(details)?.[1];
+  if (errno === undefined) return new HawserError(CODES[Number(cause.code)] ?? 'Internal', details, { cause });
+  if (errno === 'EACCES') {
+    return new HawserError('PermissionDenied', `Only its owner may use ${endpoint}. Run this as that user.`, { cause });
+  }
+  const message = `No driver answers at ${endpoint} (${errno}). Start one with "hawser serve", or give its --endpoint.`;
+  return new Unavailable(message, { cause });
+}
+
+/** From files, because any user of the machine can read a command line. */
+async function readSecrets(files: Readonly<Record<string, string>>): Promise<Secrets> {
+  const entries = Object.entries(files).map(async ([key, file]) => {
+    try {
+      return [key, (await readFile(file, 'utf8')).trim()] as const;
+    } catch (cause) {
+      // The system's message has the path, which may be the secret itself, given by mistake.
+      const reason = messageOf(cause).split(':')[0] ?? '';
+      throw new InvalidArgument(
+        `The secret "${key}" cannot be read (${reason}). Give the path of a file that holds it.`,
+      );
+    }
+  });
+  return Object.fromEntries(await Promise.all(entries));
+}

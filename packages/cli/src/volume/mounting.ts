@@ -1,0 +1,43 @@
+import { resolve } from 'node:path';
+import { InvalidArgument, NotFound } from '@hawser/sdk';
+import type { Driver } from '../remote/driver.js';
+import { holdersOf } from '../remote/holders.js';
+import { print, printable } from '../remote/output.js';
+import { withProgress } from '../remote/terminal.js';
+import { identify } from './naming.js';
+
+export interface MountOptions {
+  readonly readOnly?: boolean;
+  readonly block?: boolean;
+  readonly flags?: string;
+}
+
+export async function mountVolume(driver: Driver, text: string, where: string, options: MountOptions): Promise<void> {
+  const { admin, limit, secrets } = driver;
+  const { readOnly, block, flags } = options;
+  const path = resolve(where);
+  const { handle } = await identify(driver, text, ['volume']);
+  const request = { handle, path, readOnly, block, mountFlags: flags === undefined ? [] : [flags], secrets };
+  await withProgress(driver, handle, admin.mount(request, limit));
+  await print(driver.format, { handle, path }, () => printable(`Volume ${text} is mounted at ${path}.`));
+}
+
+export async function unmountVolume(driver: Driver, text: string): Promise<void> {
+  const path = /^\.{0,2}\//.test(text) ? resolve(text) : await mountPointOf(driver, text);
+  await withProgress(driver, path, driver.admin.unmount({ path }, driver.limit));
+  await print(driver.format, { path }, () => printable(`No volume is mounted at ${path} now.`));
+}
+
+/** The ledger has the path of a mount that no pod asked for, in place of the pod's UID. */
+async function mountPointOf(driver: Driver, text: string): Promise<string> {
+  const { admin, limit } = driver;
+  const { handle } = await identify(driver, text, ['volume']);
+  const [{ node }, { holds }] = await Promise.all([admin.describe({}, limit), admin.listHolds({ handle }, limit)]);
+  const pods = holdersOf(holds).flatMap((holder) => (holder.node === node ? holder.pods : []));
+  const [path, ...others] = pods.filter(({ byHand }) => byHand).map(({ uid }) => uid);
+  if (path === undefined) {
+    throw new NotFound(`Volume ${text} was not mounted by hand on node ${node}. See "hawser volume show".`);
+  }
+  if (others.length === 0) return path;
+  throw new InvalidArgument(`Volume ${text} is mounted at ${[path, ...others].join(' and ')}. Give one path.`);
+}
