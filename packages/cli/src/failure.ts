@@ -16,6 +16,17 @@ const EXIT_CODES: Readonly<Record<ErrorCode, number>> = {
   Timeout: 7,
 };
 
+/** Like the sdk's `HawserError`, for commands that do not load the sdk. */
+export class Failure extends Error {
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+}
+
 /** Prints why a command failed, and returns its exit code. */
 export function report(thrown: unknown): number {
   // commander has printed its own.
