@@ -5,3 +5,4 @@ export { Conflict } from './failures.js';
 export * from './resource.js';
 export { Watch, type WatchListener, type WatchOptions } from './watch.js';
 export { WorkQueue, type Reconcile, type WorkQueueOptions } from './work-queue.js';
+export { openKubeStore, type KubeStoreOptions } from './store/kube-store.js';

@@ -1,0 +1,119 @@
+import {
+  AlreadyExists,
+  type Collection,
+  type Entry,
+  InvalidArgument,
+  type Logger,
+  NotFound,
+  type Query,
+  type Store,
+  type Write,
+} from '@hawser/sdk';
+import { type ConnectOptions, type KubeClient, connectKube } from '../client.js';
+import { lead } from '../election.js';
+import { Conflict } from '../failures.js';
+import { Watch } from '../watch.js';
+import { Layout, RESOURCES, keyIn, preconditionsOf, revisionOf } from './layout.js';
+import { NodeOwners } from './node-owners.js';
+
+/** Which records to open. */
+export interface KubeStoreOptions extends ConnectOptions {
+  /** The back end's name. Each back end has its own records. */
+  readonly backend: string;
+  /**
+   * Where the Leases for heartbeats and leaders are: by default, the namespace of the pod or of the kubeconfig's context.
+   * All of a back end's processes need the same one. Holds are cluster-wide, whatever it is.
+   */
+  readonly namespace?: string;
+  readonly log: Logger;
+  /** How long a silent leader is waited for: 15 by default. */
+  readonly leaseSeconds?: number;
+  /** How long one watch request lasts: 30 by default. A dead connection is noticed a quarter of this later. */
+  readonly watchSeconds?: number;
+}
+
+/** Opens the store on VolumeHolds, StorageNodes, NodeTasks and Leases. The API server need not be up yet. */
+export async function openKubeStore(options: KubeStoreOptions): Promise<Store> {
+  const client = await connectKube(options);
+  const namespace = options.namespace ?? client.namespace;
+  if (!/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(namespace)) {
+    throw new InvalidArgument(`"${namespace}" cannot be a namespace. Use lower-case letters, digits and hyphens.`);
+  }
+  return new KubeStore(client, new Layout(options.backend, namespace), options);
+}
+
+class KubeStore implements Store {
+  readonly shared = true;
+  private readonly owners: NodeOwners;
+
+  constructor(
+    private readonly client: KubeClient,
+    private readonly layout: Layout,
+    private readonly options: KubeStoreOptions,
+  ) {
+    this.owners = new NodeOwners(client);
+  }
+
+  async get(collection: Collection, key: string, signal: AbortSignal): Promise<Entry | undefined> {
+    const object = await this.client.get(RESOURCES[collection], this.layout.nameOf(collection, key), signal);
+    return object && this.layout.entryOf(collection, object, key);
+  }
+
+  async put(collection: Collection, write: Write, signal: AbortSignal): Promise<string | undefined> {
+    const isNew = write.expected === undefined;
+    const object = this.layout.objectOf(collection, write);
+    if (collection === 'nodes' || collection === 'heartbeats') {
+      object.metadata.ownerReferences = await this.owners.of(write.key, isNew, signal);
+    }
+    try {
+      return revisionOf(await this.client[isNew ? 'create' : 'replace'](RESOURCES[collection], object, signal));
+    } catch (error) {
+      // A create meets NotFound only if the namespace is missing.
+      const lost = isNew ? error instanceof AlreadyExists : error instanceof Conflict || error instanceof NotFound;
+      if (lost) return undefined;
+      throw error;
+    }
+  }
+
+  async delete(collection: Collection, key: string, expected: string, signal: AbortSignal): Promise<boolean> {
+    const name = { ...this.layout.nameOf(collection, key), ...preconditionsOf(expected) };
+    try {
+      return await this.client.delete(RESOURCES[collection], name, signal);
+    } catch (error) {
+      if (error instanceof Conflict) return false;
+      throw error;
+    }
+  }
+
+  async list(query: Query, signal: AbortSignal): Promise<Entry[]> {
+    const objects = await this.client.list(RESOURCES[query.collection], this.layout.selectorOf(query), signal);
+    return objects.map((object) => this.layout.entryOf(query.collection, object, query.key));
+  }
+
+  watch(query: Query, listener: (key: string, entry: Entry | undefined) => void, signal: AbortSignal): Promise<void> {
+    const { log, watchSeconds: renewSeconds } = this.options;
+    return new Watch(this.client, RESOURCES[query.collection], { ...this.layout.selectorOf(query), log, renewSeconds })
+      .onChange((_name, object, previous) => {
+        const entry = object && this.layout.entryOf(query.collection, object, query.key);
+        const former = previous && (query.key ?? keyIn(previous));
+        if (former !== undefined && former !== entry?.key) listener(former, undefined);
+        if (entry) listener(entry.key, entry);
+      })
+      .start(signal);
+  }
+
+  lead(
+    name: string,
+    candidate: string,
+    work: (signal: AbortSignal) => Promise<void>,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { log, leaseSeconds } = this.options;
+    return lead(this.client, { ...this.layout.leaseOf(name), candidate, log, leaseSeconds }, work, signal);
+  }
+
+  close(): Promise<void> {
+    this.client.close();
+    return Promise.resolve();
+  }
+}

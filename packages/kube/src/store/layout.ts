@@ -1,0 +1,132 @@
+import { randomBytes } from 'node:crypto';
+import { type Collection, type Entry, type Query, type Write, digest } from '@hawser/sdk';
+import type { Selector } from '../client.js';
+import { microTime } from '../election.js';
+import { type KubeObject, LEASES, type ObjectName, type Resource, type Stored } from '../resource.js';
+
+/** A record in Kubernetes. Its value is its `spec`, but for a Lease, whose schema is not Hawser's. */
+export interface RecordObject extends KubeObject {
+  spec?: object;
+}
+
+const API = 'hawser.dev/v1alpha1';
+
+// The custom resources are cluster-wide, so that processes in different namespaces cannot keep different ledgers.
+export const RESOURCES: Readonly<Record<Collection, Resource<RecordObject>>> = {
+  holds: { apiVersion: API, kind: 'VolumeHold', plural: 'volumeholds' },
+  nodes: { apiVersion: API, kind: 'StorageNode', plural: 'storagenodes' },
+  tasks: { apiVersion: API, kind: 'NodeTask', plural: 'nodetasks' },
+  heartbeats: LEASES,
+};
+
+const BACKEND = 'hawser.dev/backend';
+const KEY = 'hawser.dev/key';
+const VALUE = 'hawser.dev/value';
+
+/** The API server keeps an object's version if a write changes nothing, and a compare-and-swap must not. */
+const WRITE = 'hawser.dev/write';
+
+const WORD = '[a-z0-9]([a-z0-9-]*[a-z0-9])?';
+const SUBDOMAIN = new RegExp(`^${WORD}(\\.${WORD})*$`);
+const HASHED = /(^|\.)h[0-9a-f]{32}$/;
+
+/** Where one back end's records are among Kubernetes objects. Existing clusters depend on all of it. */
+export class Layout {
+  constructor(
+    private readonly backend: string,
+    private readonly namespace: string,
+  ) {}
+
+  nameOf(collection: Collection, key: string): ObjectName {
+    return collection === 'heartbeats'
+      ? { name: `hawser-${this.backend}.node.${nameFor(key)}`, namespace: this.namespace }
+      : { name: `${this.backend}.${nameFor(key)}` };
+  }
+
+  leaseOf(name: string): Required<ObjectName> {
+    return { name: `hawser-${this.backend}.leader.${nameFor(name)}`, namespace: this.namespace };
+  }
+
+  /** One record is selected by its name alone, so that it is still found when its labels have been edited. */
+  selectorOf({ collection, key, tag }: Query): Selector {
+    const labels = [key === undefined && `${BACKEND}=${this.backend}`, tag !== undefined && labelOf(tag)];
+    return {
+      namespace: collection === 'heartbeats' ? this.namespace : undefined,
+      labelSelector: labels.filter(Boolean).join(','),
+      fieldSelector: key === undefined ? undefined : `metadata.name=${this.nameOf(collection, key).name}`,
+    };
+  }
+
+  objectOf(
+    collection: Collection,
+    { key, value, tags, expected }: Write,
+  ): Required<Pick<RecordObject, 'metadata' | 'spec'>> {
+    const isLease = collection === 'heartbeats';
+    return {
+      metadata: {
+        ...this.nameOf(collection, key),
+        ...(expected !== undefined && preconditionsOf(expected)),
+        labels: { [BACKEND]: this.backend, ...Object.fromEntries(tags.map((tag) => [labelOf(tag), ''])) },
+        annotations: {
+          [KEY]: key,
+          [WRITE]: randomBytes(6).toString('hex'),
+          ...(isLease && { [VALUE]: JSON.stringify(value) }),
+        },
+      },
+      spec: isLease ? { holderIdentity: key, renewTime: microTime() } : value,
+    };
+  }
+
+  entryOf(collection: Collection, object: Stored<RecordObject>, key = keyIn(object)): Entry {
+    const { labels, annotations } = object.metadata;
+    const revision = revisionOf(object);
+    if (collection === 'heartbeats') return { key, revision, value: jsonIn(annotations?.[VALUE]) };
+    // Stripped of these, a StorageNode is hidden from the leader. Reported as emptied, it is restored by its agent.
+    const hidden = collection === 'nodes' && (labels?.[BACKEND] !== this.backend || annotations?.[KEY] !== key);
+    return { key, revision, value: hidden ? versionOnly(object.spec) : object.spec };
+  }
+}
+
+/** With the UID, a write can neither hit a namesake nor, as it would for a Lease, bring a deleted object back. */
+export function revisionOf({ metadata }: Stored<RecordObject>): string {
+  return `${metadata.uid}/${metadata.resourceVersion}`;
+}
+
+export function preconditionsOf(revision: string): { uid: string; resourceVersion: string } {
+  const [uid, resourceVersion] = revision.split('/');
+  // An empty precondition would be no precondition.
+  return uid && resourceVersion ? { uid, resourceVersion } : { uid: 'none', resourceVersion: '1' };
+}
+
+export function keyIn({ metadata }: Stored<RecordObject>): string {
+  return metadata.annotations?.[KEY] ?? metadata.name;
+}
+
+/** The key itself where Kubernetes allows it, and otherwise a hint of it and its hash. No two keys share a name. */
+function nameFor(key: string): string {
+  if (key.length <= 200 && SUBDOMAIN.test(key) && !HASHED.test(key)) return key;
+  const hint = key
+    .toLowerCase()
+    .slice(0, 60)
+    .match(/[a-z0-9]+/g)
+    ?.join('-');
+  return `${hint ? `${hint}.` : ''}h${digest(key, 32)}`;
+}
+
+/** A label's name cannot begin or end with a hyphen, and a tag has no capitals. */
+function labelOf(tag: string): string {
+  return `tag.hawser.dev/${tag.replace(/^-|-$/g, 'X')}`;
+}
+
+function versionOnly(spec: object | undefined): object {
+  return spec && 'version' in spec ? { version: spec.version } : {};
+}
+
+/** Text that is not JSON is passed on as it is, for the record's reader to refuse. */
+function jsonIn(text = ''): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}
