@@ -1,1 +1,2 @@
-export {};
+export { openEtcdStore, type EtcdStoreOptions } from './etcd-store.js';
+export type { EtcdTls } from './members.js';

@@ -12,6 +12,10 @@ export interface Settings {
   readonly nodeId?: string;
   readonly dataDir: string;
   readonly store?: string;
+  readonly namespace?: string;
+  readonly etcdCaFile?: string;
+  readonly etcdCertFile?: string;
+  readonly etcdKeyFile?: string;
   readonly kubeletDir?: string;
   readonly flexDir?: string;
   readonly flexInline?: 'allow' | 'refuse';
@@ -30,6 +34,10 @@ export function addSettings(command: Command): Command {
     setting('--node-id <name>', "this node's name (default: the host name)"),
     setting('--data-dir <dir>', 'where state and local volumes are kept').default(DEFAULT_DATA_DIR),
     setting('--store <store>', 'where holds are kept: embedded, kubernetes or etcd://HOST:PORT'),
+    setting('--namespace <name>', "where the Kubernetes store keeps its Leases (default: the pod's own)"),
+    setting('--etcd-ca-file <file>', "the authority of etcd's certificates; turns TLS on"),
+    setting('--etcd-cert-file <file>', 'a client certificate for etcd; turns TLS on'),
+    setting('--etcd-key-file <file>', "that certificate's key"),
     setting('--kubelet-dir <dir>', "kubelet's root folder, to register with it"),
     setting('--flex-dir <dir>', "kubelet's volume plugin folder, to install the FlexVolume driver in"),
     setting(

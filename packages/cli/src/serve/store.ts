@@ -4,7 +4,23 @@ import type { Settings } from './settings.js';
 type Opener = (context: { address: string; backend: string; settings: Settings; log: Logger }) => Promise<Store>;
 
 /** The stores that nodes share, by how their address begins. Each is loaded only if it is chosen. */
-const SHARED: readonly (readonly [RegExp, Opener])[] = [];
+const SHARED: readonly (readonly [RegExp, Opener])[] = [
+  [
+    /^kubernetes$/,
+    async ({ backend, settings: { namespace }, log }) =>
+      (await import('@hawser/kube')).openKubeStore({ backend, namespace, log }),
+  ],
+  [
+    /^etcds?:\/\//,
+    async ({ address, backend, settings, log }) => {
+      const { etcdCaFile: caFile, etcdCertFile: certFile, etcdKeyFile: keyFile } = settings;
+      const secure = address.startsWith('etcds:') || (caFile ?? certFile ?? keyFile) !== undefined;
+      const endpoints = address.replace(/^\w+:\/\//, '').split(',');
+      const { openEtcdStore } = await import('@hawser/store-etcd');
+      return openEtcdStore({ backend, endpoints, tls: secure ? { caFile, certFile, keyFile } : undefined, log });
+    },
+  ],
+];
 
 /** Opens the store that `--store` names. The engine opens the embedded one itself. */
 export async function openStore(

@@ -1,0 +1,157 @@
+import { HawserError, NoSpace, PermissionDenied, Refused, Unavailable, abortable, messageOf } from '@hawser/sdk';
+import {
+  EtcdLeaseInvalidError,
+  EtcdPermissionDeniedError,
+  type IDuplexStream,
+  type IEvent,
+  type IRangeRequest,
+  type IRangeResponse,
+  type ITxnRequest,
+  type ITxnResponse,
+  KVClient,
+  LeaseClient,
+  WatchClient,
+} from 'etcd3';
+import type { Member } from './members.js';
+
+/** One key, or with `range_end` all from it up to that. */
+export interface Range {
+  readonly key: Buffer;
+  readonly range_end?: Buffer;
+}
+
+type Call<T> = (member: Member, options: { deadline: number }) => Promise<T>;
+
+const REQUEST_MS = 5000;
+
+/** The calls that Hawser makes, on one server at a time. After a failure it moves on to the next. */
+export class Etcd {
+  private current: Member;
+
+  constructor(private readonly members: readonly [Member, ...Member[]]) {
+    this.current = members[Math.floor(Math.random() * members.length)] ?? members[0];
+  }
+
+  range(request: IRangeRequest, signal: AbortSignal): Promise<IRangeResponse> {
+    return this.repeatable((member, options) => new KVClient(member).range(request, options), signal);
+  }
+
+  /** A transaction that only reads. */
+  read(request: ITxnRequest, signal: AbortSignal): Promise<ITxnResponse> {
+    return this.repeatable((member, options) => new KVClient(member).txn(request, options), signal);
+  }
+
+  write(request: ITxnRequest, signal: AbortSignal): Promise<ITxnResponse> {
+    return this.once((member, options) => new KVClient(member).txn(request, options), signal);
+  }
+
+  async grant(seconds: number, signal: AbortSignal): Promise<string> {
+    const call: Call<{ ID: string }> = (member, options) =>
+      new LeaseClient(member).leaseGrant({ TTL: seconds }, options);
+    return (await this.repeatable(call, signal)).ID;
+  }
+
+  /** Returns `false` if the lease has run out. */
+  keepAlive(ID: string, signal: AbortSignal): Promise<boolean> {
+    return this.repeatable(async (member, options) => {
+      for await (const { TTL } of answers(await new LeaseClient(member).leaseKeepAlive(options), { ID }, signal)) {
+        return Number(TTL) > 0;
+      }
+      throw new Error('The renewal got no answer.');
+    }, signal);
+  }
+
+  revoke(ID: string, signal: AbortSignal): Promise<void> {
+    return this.repeatable(async (member, options) => {
+      await new LeaseClient(member).leaseRevoke({ ID }, options).catch((error: unknown) => {
+        if (!(error instanceof EtcdLeaseInvalidError)) throw error;
+      });
+    }, signal);
+  }
+
+  /** The changes after a revision. It ends only by throwing, or when the caller leaves. */
+  async *changes(range: Range, after: string, signal: AbortSignal): AsyncGenerator<IEvent[]> {
+    const member = this.current;
+    const request = { create_request: { ...range, start_revision: String(BigInt(after) + 1n) } };
+    try {
+      for await (const answer of answers(await new WatchClient(member).watch(), request, signal)) {
+        if (answer.canceled) throw new Error(answer.cancel_reason || 'Its history was compacted.');
+        if (answer.events.length > 0) yield answer.events;
+      }
+      throw new Error('It ended the watch.');
+    } catch (error) {
+      throw this.failure(member, error, signal);
+    }
+  }
+
+  close(): void {
+    for (const member of this.members) member.close();
+  }
+
+  private async repeatable<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
+    for (let left = this.members.length - 1; ; left--) {
+      try {
+        return await this.once(call, signal);
+      } catch (error) {
+        if (left === 0 || signal.aborted || !(error instanceof Unavailable)) throw error;
+      }
+    }
+  }
+
+  private async once<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
+    const member = this.current;
+    try {
+      signal.throwIfAborted();
+      return await abortable(call(member, { deadline: Date.now() + REQUEST_MS }), signal);
+    } catch (error) {
+      throw this.failure(member, error, signal);
+    }
+  }
+
+  private failure(member: Member, cause: unknown, signal: AbortSignal): HawserError {
+    const why = messageOf(signal.aborted ? signal.reason : cause)
+      .replace(/^\d+ [A-Z_]+: | Resolution note:.*$/g, '')
+      .replace(/[.\s]+$/, '');
+    const at = `etcd at ${member.address}`;
+    if (cause instanceof EtcdPermissionDeniedError || why.includes('user name is empty')) {
+      return new PermissionDenied(`${at} refused: ${why}. Let this certificate's user write Hawser's keys.`, { cause });
+    }
+    if (why.includes('database space exceeded')) {
+      return new NoSpace(`${at} is full. Compact and defragment it, then disarm its alarm.`, { cause });
+    }
+    if (/request is too large|too many operations|larger than max/.test(why)) {
+      return new Refused(`${at} cannot take a record this large: ${why}.`, { cause });
+    }
+    // A caller that merely stopped says nothing about the server. One that ran out of time does.
+    if (this.current === member && (!signal.aborted || signal.reason instanceof HawserError)) {
+      this.current = this.members[this.members.indexOf(member) + 1] ?? this.members[0];
+    }
+    return new Unavailable(`${at} cannot be reached: ${why}.`, { cause });
+  }
+}
+
+/** Sends one request, and yields what comes back until the stream ends or the signal aborts. */
+async function* answers<Request, Answer>(
+  stream: IDuplexStream<Request, Answer>,
+  request: Request,
+  signal: AbortSignal,
+): AsyncGenerator<Answer> {
+  const received = new ReadableStream<Answer>({
+    start(controller) {
+      stream.on('data', (answer) => {
+        // gRPC may still hand over buffered answers after its error.
+        if (controller.desiredSize !== null) controller.enqueue(answer);
+      });
+      stream.on('error', (error) => controller.error(error));
+      stream.on('end', () => controller.error(new Error('It ended the stream.')));
+    },
+  }).getReader();
+  stream.write(request);
+  try {
+    for (let next; !(next = await abortable(received.read(), signal)).done;) yield next.value;
+  } finally {
+    // Ended first, or etcd3 would take the cancellation for a failure and drop the whole connection.
+    stream.end();
+    stream.cancel();
+  }
+}

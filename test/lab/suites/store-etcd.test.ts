@@ -1,0 +1,81 @@
+import { type EtcdStoreOptions, openEtcdStore } from '@hawser/store-etcd';
+import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { describeStore, mirror, overwrite } from '../../store-contract.js';
+import { type EtcdLab, makeCertificates, startEtcd } from '../etcd.js';
+import { LAB_START_MS, eventually } from '../labs.js';
+import { etcdPath, freshName, log, twoClients } from '../shared-stores.js';
+import { OUTAGES, missChanges } from '../store-outages.js';
+
+let etcd: EtcdLab;
+const reach = () => etcdPath(etcd);
+const soon = () => AbortSignal.timeout(20_000);
+
+beforeAll(async () => void (etcd = await startEtcd()), LAB_START_MS);
+afterAll(() => etcd.stop());
+
+describeStore('etcd', async () => twoClients(await reach()));
+
+describe('outages', () => {
+  it.concurrent.each(OUTAGES)('%s', (_name, play) => play(reach));
+});
+
+describe('etcd itself', () => {
+  it('is followed through a restart and a compaction', () => {
+    const [member] = etcd.members;
+    const restart = () => member.kill().then(member.start);
+    return missChanges(
+      reach,
+      ({ link }) => (link.cut(), restart()),
+      async ({ link }) => {
+        const { header } = JSON.parse(await member.ctl('get', 'any', '--write-out=json'));
+        await member.ctl('compaction', String(header.revision));
+        link.restore();
+      },
+    );
+  });
+
+  it('goes on when any one of three members dies', async () => {
+    const three = await startEtcd(3);
+    const store = await openEtcdStore({ backend: 'three', endpoints: three.endpoints, tls: three.tls, log });
+    const ending = new AbortController();
+    try {
+      const watch = await mirror(store, { collection: 'holds' }, ending.signal);
+      for (const member of three.members) {
+        await member.kill();
+        await watch.shows({ a: await eventually(() => overwrite(store, 'holds', 'a'), 20_000) }, 20_000);
+        await member.start();
+      }
+    } finally {
+      ending.abort();
+      await store.close();
+      await three.stop();
+    }
+  });
+
+  it('hands on a damaged record as it is, and leaves no key behind a deleted one', async () => {
+    const backend = freshName();
+    const store = await openEtcdStore({ backend, endpoints: etcd.endpoints, tls: etcd.tls, log });
+    const { ctl } = etcd.members[0];
+    await store.delete('holds', 'a', await overwrite(store, 'holds', 'a', {}, ['x', 'y']), soon());
+    expect(await ctl('get', '--prefix', `/hawser/v1/${backend}/`)).toBe('');
+    await overwrite(store, 'holds', 'b', {}, ['x']);
+    await ctl('put', `/hawser/v1/${backend}/holds/records/b`, '{oops');
+    expect(await store.list({ collection: 'holds', tag: 'x' }, soon())).toMatchObject([{ key: 'b', value: '{oops' }]);
+    await store.close();
+  });
+
+  it('is not reached without the right certificates', async () => {
+    const stranger = await makeCertificates();
+    const { caFile } = etcd.tls;
+    const attempts: [EtcdStoreOptions['tls'], RegExp][] = [
+      [{ ...etcd.tls, caFile: stranger.caFile }, /cannot be reached.*certificate/],
+      [{ caFile }, /cannot be reached/],
+      [undefined, /cannot be reached/],
+    ];
+    for (const [tls, message] of attempts) {
+      const store = await openEtcdStore({ backend: 'none', endpoints: etcd.endpoints, tls, log });
+      await expect(store.get('holds', 'a', soon())).rejects.toThrow(message);
+      await store.close();
+    }
+  });
+});
