@@ -36,6 +36,7 @@ export { runLeadership, type Candidacy, type LeaseTerms } from './store/leadersh
 export { digest } from './digest.js';
 export type * from './engine/api.js';
 export type { BackendOptions } from './engine/assembly.js';
+export { diagnoseBackend } from './engine/diagnosis.js';
 export { startEngine, type Abilities, type Engine, type EngineOptions } from './engine/engine.js';
 export { NODE_KEY } from './engine/topology.js';
 export type { EventMap, Events, FailoverEvent, HoldEvent, OperationEvent } from './events.js';
