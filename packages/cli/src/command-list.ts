@@ -17,4 +17,9 @@ export const COMMANDS: readonly Listing[] = [
     summary: 'Check that a back end keeps its contracts',
     load: () => import('./commands/conformance.js'),
   },
+  {
+    name: 'doctor',
+    summary: 'Find what is wrong with a node and its driver',
+    load: () => import('./commands/doctor.js'),
+  },
 ];

@@ -1,0 +1,34 @@
+import type { Finding } from '@hawser/sdk';
+import type { Command } from 'commander';
+import { examine } from '../doctor/examination.js';
+import { exitNow } from '../exit.js';
+import { examples } from '../options.js';
+import { type Format, outputOption, print, printable } from '../remote/output.js';
+import { type Settings, addSettings } from '../serve/settings.js';
+
+export function define(command: Command): void {
+  addSettings(command)
+    .description(
+      'Check this node, its back end and its driver, and change nothing. Give it the options of "hawser serve".',
+    )
+    .addOption(outputOption())
+    .addHelpText(
+      'after',
+      examples(
+        'hawser doctor',
+        'hawser doctor --config /etc/hawser.yaml',
+        'hawser doctor --backend ceph --store kubernetes -o json',
+      ),
+    )
+    .action(async (settings: Settings & { readonly output: Format }) => {
+      const findings = await examine(settings);
+      await print(settings.output, findings, () => findings.map(describe).join('\n'));
+      // A check that timed out may have left a thread stuck.
+      process.stdout.write('', () => exitNow(findings.some(({ status }) => status === 'failure') ? 1 : 0));
+    });
+}
+
+function describe({ status, check, detail, remedy }: Finding): string {
+  const line = `${status.padEnd(8)} ${check}: ${printable(detail)}`;
+  return remedy === undefined ? line : `${line}\n${' '.repeat(9)}-> ${printable(remedy)}`;
+}

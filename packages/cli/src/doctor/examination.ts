@@ -1,0 +1,106 @@
+import { type Client, type Description, connect } from '@hawser/frontend-csi/client';
+import { type KubeClient, connectKube } from '@hawser/kube';
+import { type Finding, createLogger, diagnoseBackend, loadBackend, messageOf } from '@hawser/sdk';
+import type { Settings } from '../serve/settings.js';
+import { openStore } from '../serve/store.js';
+import { referencedHandles, viewOf } from './cluster.js';
+import { attempt, failure, ok, warning, warnings } from './findings.js';
+import { checkHost } from './host.js';
+import { checkDriver, checkFlex } from './sockets.js';
+import { poolTroubles, staleHold, stuckOperations, unreferenced } from './troubles.js';
+
+const DESCRIBE_MS = 5000;
+const STORE_REMEDY =
+  'Check that the API server or etcd is up, and that Hawser has its address and the right to use it.';
+
+/** Checks the machine, the back end and the driver that these settings describe. It only reads. */
+export async function examine(settings: Settings): Promise<Finding[]> {
+  const { endpoint, flexDir, set: config, dataDir, nodeId: node } = settings;
+  const backend = await loadBackend(settings.backend, import.meta.url);
+  const client = connect(endpoint);
+  try {
+    const driver = await client.admin.describe({}, { timeoutMs: DESCRIBE_MS }).catch(() => undefined);
+    const role = (['all', 'controller', 'node'] as const).find((name) => name === driver?.role) ?? settings.role;
+    const options = { backend, config, dataDir, node, role, log: createLogger('silent') };
+    const absent = failure('driver', [
+      `No Hawser answers at ${endpoint}, so its holds, volumes and operations were not checked.`,
+      'Start `hawser serve`, or give its --endpoint. Only its own user can open the socket.',
+    ]);
+    const checks = await Promise.all([
+      role === 'controller' ? [] : checkHost(settings),
+      attempt('back end', 'Check its settings, and that its storage is up.', (signal) =>
+        diagnoseBackend(options, signal),
+      ),
+      driver ? checkDriver(driver, endpoint, backend.name) : [absent],
+      flexDir
+        ? attempt('Flex driver', 'Start `hawser serve` with this --flex-dir.', () => checkFlex(flexDir, backend.name))
+        : [],
+      driver ? checkState(client, driver, settings) : checkStore(settings, backend.name),
+    ]);
+    return checks.flat();
+  } finally {
+    client.close();
+  }
+}
+
+/** The store may be why the driver is not running. Opening the embedded one would write, so it is left alone. */
+function checkStore(settings: Settings, backend: string): Promise<readonly Finding[]> {
+  return attempt('store', STORE_REMEDY, async (signal) => {
+    const store = await openStore(settings, backend, createLogger('silent'));
+    if (typeof store !== 'object') return [];
+    await store.get('nodes', 'doctor', signal).finally(() => store.close());
+    return [ok('store', 'It answers.')];
+  });
+}
+
+async function checkState({ admin }: Client, driver: Description, settings: Settings): Promise<Finding[]> {
+  // A node's pod may not read the whole cluster, and the doctor must not report that as a fault.
+  const asksCluster = settings.store === 'kubernetes' && driver.role !== 'node';
+  const ask = async <T>(question: (kube: KubeClient) => Promise<T>): Promise<T> => {
+    const kube = await connectKube();
+    return question(kube).finally(() => kube.close());
+  };
+
+  const holds = attempt('store', STORE_REMEDY, async (signal) => {
+    const holders = (await admin.listHolds()).holds.flatMap((hold) => hold.holders);
+    const findings = [ok('store', `It answers, and has ${holders.length} ${holders.length === 1 ? 'hold' : 'holds'}.`)];
+    const cluster = await (asksCluster ? ask((kube) => viewOf(kube, holders, signal)) : undefined)?.catch(
+      (error: unknown) => {
+        findings.push(
+          warning('holds', [
+            `Their nodes and pods were not checked: ${messageOf(error)}`,
+            'Use a kubeconfig that may list both.',
+          ]),
+        );
+        return undefined;
+      },
+    );
+    const stale = holders
+      .map((holder) => staleHold(holder, driver, Date.now(), cluster))
+      .filter((found) => found !== undefined);
+    return [...findings, ...warnings('holds', stale, 'None is stale.')];
+  });
+  const operations = attempt('operations', 'Restart Hawser.', async () =>
+    warnings('operations', stuckOperations(await admin.listOperations()), 'None is stuck.'),
+  );
+  const pools = attempt('pools', STORE_REMEDY, async () =>
+    warnings('pools', poolTroubles((await admin.listNodes()).nodes), 'None is unhealthy or nearly full.'),
+  );
+  const volumes = (): Promise<readonly Finding[]> =>
+    attempt('volumes', 'Mend the other failures first, and run the doctor again.', async (signal) => {
+      // Volumes first: a PersistentVolume is made after its volume.
+      const all = (await admin.listVolumes()).volumes;
+      const troubles = [
+        ...all.flatMap(({ name, problem }) =>
+          problem ? [[`${name}: ${problem}`, 'Mend its pool, or restore it from a snapshot.'] as const] : [],
+        ),
+        ...(asksCluster ? unreferenced(all, await ask((kube) => referencedHandles(kube, signal))) : []),
+      ];
+      return warnings(
+        'volumes',
+        troubles,
+        `None of ${all.length} has a problem${asksCluster ? ', or lacks a PersistentVolume' : ''}.`,
+      );
+    });
+  return (await Promise.all([holds, operations, pools, driver.role === 'node' ? [] : volumes()])).flat();
+}
