@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Collection, Entry, Query, Store } from '@hawser/sdk';
 import { afterEach, beforeEach, describe, expect, it } from '@jest/globals';
@@ -41,6 +42,7 @@ export function describeStore(name: string, open: () => Promise<{ stores: Store[
       } = await open());
       ending = new AbortController();
       signal = ending.signal;
+      setMaxListeners(0, signal);
     });
     afterEach(() => {
       ending.abort();

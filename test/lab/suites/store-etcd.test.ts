@@ -1,8 +1,10 @@
 import { type EtcdStoreOptions, openEtcdStore } from '@hawser/store-etcd';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { describeStore, mirror, overwrite } from '../../store-contract.js';
+import { type ChoresCluster, startChoresCluster } from '../chores-cluster.js';
 import { type EtcdLab, makeCertificates, startEtcd } from '../etcd.js';
 import { LAB_START_MS, eventually } from '../labs.js';
+import { itServesManyNodes } from '../many-nodes.js';
 import { etcdPath, freshName, log, twoClients } from '../shared-stores.js';
 import { OUTAGES, missChanges } from '../store-outages.js';
 
@@ -17,6 +19,14 @@ describeStore('etcd', async () => twoClients(await reach()));
 
 describe('outages', () => {
   it.concurrent.each(OUTAGES)('%s', (_name, play) => play(reach));
+});
+
+describe('a cluster on etcd', () => {
+  let cluster: ChoresCluster;
+  beforeAll(async () => void (cluster = await startChoresCluster(reach)), LAB_START_MS);
+  afterAll(() => cluster.stop());
+
+  itServesManyNodes(() => cluster);
 });
 
 describe('etcd itself', () => {

@@ -1,0 +1,82 @@
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { describeStore } from '../../store-contract.js';
+import { type ChoresCluster, startChoresCluster } from '../chores-cluster.js';
+import { installCrds, restartApiServer, serveOn } from '../kube-access.js';
+import { describeKubeClient } from '../kube-client.js';
+import { type KubeLab, LAB_START_MS, eventually, startKube } from '../labs.js';
+import { itServesManyNodes } from '../many-nodes.js';
+import { kubePath, twoClients } from '../shared-stores.js';
+import { OUTAGES, missChanges } from '../store-outages.js';
+
+let kube: KubeLab;
+const reach = () => kubePath(kube);
+
+beforeAll(async () => {
+  kube = await startKube();
+  await installCrds(kube);
+  // The first path sets up what the others share.
+  (await reach()).link.close();
+}, LAB_START_MS);
+afterAll(() => kube.stop());
+
+describeStore('Kubernetes', async () => twoClients(await reach()));
+describeKubeClient(() => kube);
+
+describe('outages', () => {
+  it.concurrent.each(OUTAGES)('%s', (_name, play) => play(reach));
+});
+
+describe('a cluster on Kubernetes', () => {
+  let cluster: ChoresCluster;
+  beforeAll(async () => void (cluster = await startChoresCluster(reach)), LAB_START_MS);
+  afterAll(() => cluster.stop());
+
+  itServesManyNodes(() => cluster);
+
+  it('shows holds and nodes to kubectl, from any namespace', async () => {
+    await kube.kubectl('create', 'namespace', 'elsewhere');
+    const served = await serveOn(kube, 'node1', ['--namespace', 'elsewhere']);
+    const path = join(served.dir, 'mount');
+    try {
+      await eventually(() => served.hawser('volume', 'create', 'shown', '--size', '32Mi'), 20_000);
+      await served.hawser('volume', 'mount', 'shown', path);
+      const table = (kind: string) => kube.kubectl('get', kind, '--selector=hawser.dev/backend=local');
+      expect(await table('volumeholds')).toMatch(/ local +\S+ +node1 +ReadWrite\w+ +held /);
+      expect(await table('storagenodes')).toMatch(/local\.node1 +local +node1 +\S+ +\d+ +\d+ +healthy /);
+      expect(await table('nodetasks')).toMatch(/ node1 +\S+ +placement /);
+      const store = await (await reach()).open('local');
+      expect(await store.list({ collection: 'holds' }, AbortSignal.timeout(10_000))).toHaveLength(1);
+      await store.close();
+      await served.hawser('volume', 'unmount', path);
+    } finally {
+      await served.stop();
+    }
+  });
+
+  it('restores the label by which the leader finds a StorageNode', async () => {
+    await kube.kubectl('label', 'storagenode', 'chores.node2', 'hawser.dev/backend-');
+    const labels = async () => (await kube.get('storagenode', 'chores.node2')).metadata.labels;
+    await eventually(async () => expect(await labels()).toEqual({ 'hawser.dev/backend': 'chores' }), 15_000);
+  });
+
+  it("removes a node's records with its Node, even while its agent runs", async () => {
+    const records = () =>
+      kube.kubectl('get', 'storagenode/chores.node3', 'lease/hawser-chores.node.node3', '--ignore-not-found', '-oname');
+    await kube.apply({ apiVersion: 'v1', kind: 'Node', metadata: { name: 'node3' } });
+    const agent = await cluster.start('node3');
+    await eventually(async () => expect((await records()).split('\n')).toHaveLength(2), 20_000);
+    await kube.kubectl('delete', 'node', 'node3');
+    await eventually(() => expect(agent.output()).toMatch(/publishing this node.*node3 was removed from the cluster/));
+    await eventually(async () => expect(await records()).toBe(''), 20_000);
+  });
+});
+
+describe('the API server', () => {
+  it('is followed through a restart', () =>
+    missChanges(
+      reach,
+      () => restartApiServer(kube),
+      () => undefined,
+    ));
+});
