@@ -32,11 +32,15 @@ export class Loop {
         retryMs = 0;
       } catch (error) {
         retryMs = Math.min(retryMs * 2 || FIRST_RETRY_MS, LAST_RETRY_MS, this.intervalMs ?? Infinity);
-        if (error !== signal.reason)
-          this.log.warn(`Failed at ${this.doing}, and will try again.`, { error: messageOf(error) });
+        this.complain(error, signal);
       }
       await this.rest(retryMs || this.intervalMs, retryMs === 0, signal);
     }
+  }
+
+  /** Work that was told to stop may fail in any words. */
+  private complain(error: unknown, signal: AbortSignal): void {
+    if (!signal.aborted) this.log.warn(`Failed at ${this.doing}, and will try again.`, { error: messageOf(error) });
   }
 
   /** Triggers do not cut a back-off short, or work that triggers itself and fails would spin. */
