@@ -27,6 +27,12 @@ export function keyValue(text: string, earlier: Readonly<Record<string, string>>
   return { ...earlier, [text.slice(0, equals)]: text.slice(equals + 1) };
 }
 
+/** Reads a whole number of seconds, written as `15` or `15s`. */
+export function seconds(text: string): number {
+  if (!/^\d+s?$/.test(text)) throw new InvalidArgumentError('Write it as a whole number of seconds, such as 15.');
+  return parseInt(text, 10);
+}
+
 /** The end of a command's help. */
 export function examples(...lines: string[]): string {
   return `\nExamples:\n${lines.map((line) => `  ${line}`).join('\n')}`;

@@ -1,1 +1,1 @@
-export {};
+export { startFailover, type FailoverOptions } from './failover/start.js';

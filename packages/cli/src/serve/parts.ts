@@ -15,6 +15,10 @@ export const PARTS: readonly Starter[] = [
   (engine, { endpoint, kubeletDir }) => serveCsi(engine, { endpoint, kubeletDir }),
   async (engine, settings) =>
     settings.flexDir ? (await import('./flex.js')).startFlex(engine, settings.flexDir, settings) : undefined,
+  async (engine, { store, role, failoverGrace: graceSeconds, compareHoldsEvery: comparisonSeconds }) =>
+    store === 'kubernetes' && role !== 'node'
+      ? (await import('@hawser/operator')).startFailover(engine, { graceSeconds, comparisonSeconds })
+      : undefined,
   // Last, so that nothing answers /readyz before the rest has started.
   async (engine, { metricsAddress }) =>
     metricsAddress ? (await import('../monitoring/server.js')).serveMonitoring(engine, metricsAddress) : undefined,

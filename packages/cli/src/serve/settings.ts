@@ -1,6 +1,6 @@
 import type { LogLevel, Role } from '@hawser/sdk';
 import type { Command } from 'commander';
-import { DEFAULT_DATA_DIR, endpointOption, keyValue, setting } from '../options.js';
+import { DEFAULT_DATA_DIR, endpointOption, keyValue, seconds, setting } from '../options.js';
 
 /** How a driver is to be served. */
 export interface Settings {
@@ -19,6 +19,8 @@ export interface Settings {
   readonly kubeletDir?: string;
   readonly flexDir?: string;
   readonly flexInline?: 'allow' | 'refuse';
+  readonly failoverGrace?: number;
+  readonly compareHoldsEvery?: number;
   readonly metricsAddress?: string;
   readonly logLevel: LogLevel;
 }
@@ -44,6 +46,12 @@ export function addSettings(command: Command): Command {
       '--flex-inline <policy>',
       "Flex volumes in a pod's own spec (default: refuse, with the kubernetes store)",
     ).choices(['allow', 'refuse']),
+    setting('--failover-grace <seconds>', 'how long a node must be silent to count as lost (default: 15)').argParser(
+      seconds,
+    ),
+    setting('--compare-holds-every <seconds>', 'how often to release stale holds; 0 for never (default: 60)').argParser(
+      seconds,
+    ),
     setting('--metrics-address <host:port>', 'where to serve /metrics, /livez and /readyz'),
     setting('--log-level <level>', 'how much to log')
       .choices(['debug', 'info', 'warn', 'error', 'silent'])

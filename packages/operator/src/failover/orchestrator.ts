@@ -1,0 +1,57 @@
+/** What failover needs to know of a Node. */
+export interface NodeState {
+  /** Somebody has put Kubernetes's `out-of-service` taint on it. */
+  readonly outOfService: boolean;
+  /** It has this back end's taint, which is the durable record that a failover has begun and is not cleaned up yet. */
+  readonly tainted: boolean;
+}
+
+/** A volume of a pod that outlives it. Scratch space and projections are not listed. */
+export interface PodVolume {
+  /** Its name in the pod's spec. */
+  readonly name: string;
+  /** This back end, another one of Hawser's, or something that Hawser cannot fence. */
+  readonly driver: 'own' | 'sibling' | 'foreign';
+  readonly handle?: string;
+  /** Whether its PersistentVolume or its class says `failover: auto`. */
+  readonly auto: boolean;
+}
+
+/** A pod that is bound to a node, and has not finished. */
+export interface BoundPod {
+  readonly uid: string;
+  /** What kubelet, and so the ledger, knows it by. */
+  readonly uidOnNode: string;
+  readonly namespace: string;
+  readonly name: string;
+  readonly terminating: boolean;
+  /** Its replacement would come back to the same node, taint or not. */
+  readonly pinned: boolean;
+  readonly volumes: readonly PodVolume[];
+}
+
+/** Becomes an Event. */
+export interface Notice {
+  readonly about: { readonly node: string } | { readonly pod: BoundPod };
+  readonly type: 'Normal' | 'Warning';
+  readonly reason: string;
+  readonly message: string;
+}
+
+/** All that failover asks of Kubernetes. Every read is fresh, and every change is safe to repeat. */
+export interface Orchestrator {
+  /** Reports the Nodes there are, resolves, and reports changes until the signal aborts. */
+  watchNodes(listener: (node: string, state: NodeState | undefined) => void, signal: AbortSignal): Promise<void>;
+  /** Likewise for the revision of each kubelet's Lease. */
+  watchLeases(listener: (node: string, revision: string | undefined) => void, signal: AbortSignal): Promise<void>;
+  node(node: string, signal: AbortSignal): Promise<NodeState | undefined>;
+  lease(node: string, signal: AbortSignal): Promise<string | undefined>;
+  pods(node: string, signal: AbortSignal): Promise<BoundPod[]>;
+  /** Puts this back end's taint on or takes it off, and leaves all others. Returns whether that changed anything. */
+  setTaint(node: string, tainted: boolean, signal: AbortSignal): Promise<boolean>;
+  /** Deletes that very pod, never a later one of its name. Returns `false` if it was gone. */
+  deletePod(pod: BoundPod, how: 'gracefully' | 'at once', signal: AbortSignal): Promise<boolean>;
+  deleteAttachment(node: string, handle: string, signal: AbortSignal): Promise<void>;
+  /** Never fails, and holds nothing up. */
+  report(notice: Notice): void;
+}

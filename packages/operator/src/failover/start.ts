@@ -1,0 +1,60 @@
+import { setMaxListeners } from 'node:events';
+import { EventRecorder, type KubeClient, connectKube } from '@hawser/kube';
+import { type Engine, InvalidArgument, messageOf } from '@hawser/sdk';
+import { FailoverController, type Timing } from './controller.js';
+import { Kubernetes } from './kubernetes.js';
+
+/** How failover runs. */
+export interface FailoverOptions {
+  /** How long both kubelet and the agent must be silent before their node counts as lost. 15 by default, and at least 12. */
+  readonly graceSeconds?: number;
+  /** How often holds are compared with pods and nodes. 60 by default; 0 switches that off. */
+  readonly comparisonSeconds?: number;
+  /** By default it makes a connection of its own. One that is passed in stays open after `stop`. */
+  readonly client?: KubeClient;
+}
+
+/** kubelet renews its Lease every 10 s, and up to 4 % later. With less, a restart of the agent would look like a loss. */
+const MIN_GRACE_SECONDS = 12;
+const MAX_SECONDS = 86_400;
+
+/**
+ * Moves a back end's volumes off lost nodes, until it is stopped. Start it in every controller, leader or not. For a back
+ * end that cannot fence, or whose volumes stay on one node, it does nothing.
+ */
+export async function startFailover(engine: Engine, options: FailoverOptions = {}): Promise<{ stop(): Promise<void> }> {
+  const { name, log } = engine;
+  const timing = timingOf(options);
+  if (engine.scope !== 'cluster' || !engine.abilities.fencing) return { stop: () => Promise.resolve() };
+
+  const client = options.client ?? (await connectKube());
+  const recorder = new EventRecorder(client, { component: `${name}.hawser.dev`, log });
+  const stopping = new AbortController();
+  setMaxListeners(0, stopping.signal);
+  const running = new FailoverController({ engine, orchestrator: new Kubernetes(client, recorder, name, log) }, timing)
+    .run(stopping.signal)
+    .catch((error: unknown) => log.error('Failover has ended for good.', { error: messageOf(error) }));
+  return {
+    stop: async () => {
+      stopping.abort();
+      await running;
+      await recorder.flush();
+      if (!options.client) client.close();
+    },
+  };
+}
+
+function timingOf({ graceSeconds = 15, comparisonSeconds = 60 }: FailoverOptions): Timing {
+  if (!(graceSeconds >= MIN_GRACE_SECONDS && graceSeconds <= MAX_SECONDS)) {
+    throw new InvalidArgument(
+      `A failover grace period of ${graceSeconds} s is refused. Give ${MIN_GRACE_SECONDS} to ${MAX_SECONDS} s: a healthy ` +
+        'kubelet is silent for 10 s at a time.',
+    );
+  }
+  if (comparisonSeconds !== 0 && !(comparisonSeconds >= 1 && comparisonSeconds <= MAX_SECONDS)) {
+    throw new InvalidArgument(
+      `Holds cannot be compared every ${comparisonSeconds} s. Give 1 to ${MAX_SECONDS} s, or 0 to switch that off.`,
+    );
+  }
+  return { graceMs: graceSeconds * 1000, comparisonMs: comparisonSeconds * 1000 };
+}
