@@ -31,9 +31,10 @@ export class NodeKey {
 
   static async open(storage: NoteStorage): Promise<NodeKey> {
     const stored = new Map(storage.load()).get(STORAGE_KEY);
-    if (typeof stored === 'string') return new NodeKey(createPrivateKey(stored));
+    if (typeof stored === 'string')
+      return new NodeKey(createPrivateKey({ key: Buffer.from(stored, 'base64url'), type: 'pkcs8', format: 'der' }));
     const { privateKey } = generateKeyPairSync('x25519');
-    await storage.write(STORAGE_KEY, privateKey.export({ type: 'pkcs8', format: 'pem' }));
+    await storage.write(STORAGE_KEY, privateKey.export({ type: 'pkcs8', format: 'der' }).toString('base64url'));
     return new NodeKey(privateKey);
   }
 

@@ -6,7 +6,7 @@ import { InvalidArgument, NotFound, Unsupported } from '../errors.js';
 import { unlessUnreadable } from '../store/records.js';
 import type { SnapshotInfo, VolumeInfo } from './api.js';
 import { split } from './class-parameters.js';
-import { type Address, formatHandle, homeOf, isPlainRef, parseHandle } from './handle.js';
+import { type Address, formatHandle, homeOf, isPlainRef, looksLikeHandle, parseHandle } from './handle.js';
 import { type Facts, readFacts } from './labels.js';
 import { nodeTopology } from './topology.js';
 
@@ -72,7 +72,7 @@ export class Catalog {
   /** Like `volume`, and finds static volumes too. */
   async locate(handle: string, attributes: Attributes | undefined, call: Call): Promise<Found> {
     const { statics } = this.backend;
-    if (parseHandle(handle) || !statics) return this.volume(handle, call);
+    if (looksLikeHandle(handle) || !statics) return this.volume(handle, call);
     const ref = await statics.resolve(handle, split(attributes ?? {}).rest, call);
     if (ref === undefined) return notFound('Volume', handle);
     if (!isPlainRef(ref)) throw new InvalidArgument(`"${ref}" cannot be the name of a static volume.`);

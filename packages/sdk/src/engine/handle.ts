@@ -32,6 +32,11 @@ export function parseHandle(handle: string): Address | undefined {
   return { kind: kind === 'v' ? 'volume' : 'snapshot', backend, home, ref };
 }
 
+/** Whether a text is meant as a handle, of whichever version, and so never names a static volume. */
+export function looksLikeHandle(text: string): boolean {
+  return /^h[vs]\d+:/.test(text);
+}
+
 /** Whether a text can go into a handle as a ref. A back end with long names asks before it makes a volume. */
 export function fitsHandle(ref: string): boolean {
   return ref.length <= MAX_REF_LENGTH && isPlainRef(ref);
