@@ -1,0 +1,279 @@
+import { describe, expect, it } from '@jest/globals';
+import { rankNodes } from '../src/cluster/placement.js';
+import { NoSpace, abortable, sleep } from '../src/index.js';
+import { GIB } from './rig/memory-backend.js';
+import { RWO, World, forever, pass, refusal, settled, useVirtualClock } from './rig/world.js';
+
+useVirtualClock();
+
+const on = (node) => ({ 'hawser.dev/node': node });
+
+async function cluster() {
+  const world = new World({ scope: 'node' });
+  const [a, b, boss] = [
+    await world.start('a', 'node'),
+    await world.start('b', 'node'),
+    await world.start('hq', 'controller'),
+  ];
+  const where = (name) => ['a', 'b'].filter((node) => world.host(node).storage.disks.has(name));
+  return { world, a, b, boss, where };
+}
+
+describe('a node-scope back end on a cluster', () => {
+  it("lives a volume's whole life on its node, and leaves no record behind", async () => {
+    const { world, b, boss, where } = await cluster();
+    const { controller } = boss;
+    const { handle, topology } = await controller.createVolume({ name: 'data', usages: [RWO], requisite: [on('b')] });
+    await b.use(handle);
+    await expect(controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('InUse', 'node b'));
+    await b.leave(handle);
+    const snapshot = await controller.createSnapshot({ name: 'nightly', volume: handle });
+    const restore = await boss.create('restore', { origin: { kind: 'snapshot', handle: snapshot.handle } });
+    await controller.expandVolume({ handle, size: { required: 2 * GIB } });
+    expect([topology, where('data'), where('restore'), await controller.listSnapshots()]).toEqual([
+      on('b'),
+      ['b'],
+      ['b'],
+      [snapshot],
+    ]);
+    expect(await controller.listVolumes()).toMatchObject([
+      { name: 'data', node: 'b', size: 2 * GIB },
+      { name: 'restore' },
+    ]);
+
+    await controller.deleteSnapshot(snapshot);
+    for (const gone of [handle, restore, handle]) await controller.deleteVolume({ handle: gone });
+    expect([b.host.storage.disks.size, b.host.storage.snapshots.size, world.records.values('tasks')]).toEqual([
+      0,
+      0,
+      [],
+    ]);
+    await expect(controller.getVolume({ handle })).rejects.toMatchObject(refusal('NotFound'));
+  });
+
+  it('counts requests under way when it places', async () => {
+    const { boss, where } = await cluster();
+    const names = ['one', 'two', 'three', 'four'];
+    await Promise.all(names.map((name) => boss.create(name)));
+    expect(names.flatMap(where).sort()).toEqual(['a', 'a', 'b', 'b']);
+  });
+
+  it('tries another node when the best is full, and says so when all are', async () => {
+    const { world, a, boss, where } = await cluster();
+    a.faults.create = () => Promise.reject(new NoSpace('Full.'));
+    await boss.create('data', { preferred: [on('a')] });
+    await expect(boss.create('huge', { size: { required: 200 * GIB } })).rejects.toMatchObject(refusal('NoSpace'));
+    await expect(boss.create('odd', { parameters: { pool: 'tape' } })).rejects.toMatchObject(
+      refusal('NoSpace', 'pool tape'),
+    );
+    expect([where('data'), world.records.values('tasks').length]).toEqual([['b'], 1]);
+  });
+
+  it("sends a retry to the first attempt's node, even from another controller", async () => {
+    const { world, a, boss, where } = await cluster();
+    a.faults.create = (effect) => boss.kill() && effect();
+    boss.create('data', { preferred: [on('a')] }).catch(() => undefined);
+    await pass(0);
+    await (await world.start('hq2', 'controller')).create('data', { preferred: [on('b')] });
+    expect(where('data')).toEqual(['a']);
+  });
+
+  it('redoes work that a crash cut short, with secrets that never lay in the store', async () => {
+    const { world, a, boss, where } = await cluster();
+    a.faults.create = () => a.kill();
+    const creating = boss.controller.createVolume(
+      { name: 'data', usages: [RWO], requisite: [on('a')] },
+      { secrets: { key: 'hunter2' } },
+    );
+    await pass(1000);
+    const [task] = world.records.values('tasks').filter(({ kind }) => kind === 'work');
+    expect([task.state, JSON.stringify([...world.records.rows]).includes('hunter2')]).toEqual(['pending', false]);
+    await world.start('a', 'node');
+    await creating;
+    expect(where('data')).toEqual(['a']);
+  });
+
+  it("hands the node the call's secrets, and the caller the node's stuck step", async () => {
+    const { a, boss } = await cluster();
+    a.faults.create = (_effect, call) =>
+      call.step(`holding ${call.secrets.key.length} letters`, () => abortable(forever(), call.signal));
+    const request = { name: 'data', usages: [RWO], requisite: [on('a')] };
+    await expect(
+      settled(boss.controller.createVolume(request, { secrets: { key: 'hunter2' }, timeoutMs: 3000 })),
+    ).rejects.toMatchObject(refusal('Timeout', 'creating: holding 7 letters'));
+  });
+
+  it('does not count a deletion as done while the node is away, and still lists its volumes', async () => {
+    const { world, a, boss, where } = await cluster();
+    const handle = await boss.create('data', { requisite: [on('a')] });
+    a.kill();
+    await pass(12_000);
+    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(
+      refusal('Unavailable', 'Node a is silent'),
+    );
+    expect(await boss.controller.listVolumes()).toMatchObject([{ handle, problem: expect.stringMatching('silent') }]);
+    world.records.force('nodes', 'a', undefined);
+    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(
+      refusal('Unavailable', 'not in the cluster'),
+    );
+    expect(where('data')).toEqual(['a']);
+  });
+
+  it('follows a pool that was carried to another machine', async () => {
+    const { a, b, boss, where } = await cluster();
+    const handle = await boss.create('data', { requisite: [on('a')] });
+    b.host.storage.disks.set('data', a.host.storage.disks.get('data'));
+    a.host.storage.disks.clear();
+    expect(await boss.controller.getVolume({ handle })).toMatchObject({ handle, node: 'b' });
+    await b.use(handle).then(() => b.leave(handle));
+    await boss.controller.deleteVolume({ handle });
+    expect(where('data')).toEqual([]);
+  });
+
+  it('answers for capacity from what the nodes published', async () => {
+    const { a, boss } = await cluster();
+    a.host.storage.free = 10 * GIB;
+    await pass(62_000);
+    expect(await boss.controller.capacity({})).toEqual({ available: 110 * GIB, largest: 100 * GIB });
+    expect(await boss.controller.capacity({ topology: on('a') })).toMatchObject({ available: 10 * GIB });
+    expect(await boss.controller.capacity({ parameters: { pool: 'tape' } })).toMatchObject({ available: 0 });
+  });
+
+  const nodes = [
+    ['a', 'east', 10],
+    ['b', 'east', 30],
+    ['c', 'west', 20],
+  ].map(([name, zone, free]) => ({
+    name,
+    topology: { zone, ...on(name) },
+    pools: [{ name: 'tank', free, health: 'healthy' }],
+  }));
+  it.each([
+    [{}, 'b c a'],
+    [{ requisite: [{ zone: 'east' }] }, 'b a'],
+    [{ preferred: [on('a'), { zone: 'west' }] }, 'a c b'],
+    [{ requisite: [{ zone: 'north' }] }, ''],
+  ])('ranks nodes for %j as "%s"', (request, ranking) => {
+    expect(rankNodes(nodes, request, 'tank/k8s', () => 0).join(' ')).toBe(ranking);
+  });
+});
+
+describe("a node's record", () => {
+  const recordOf = (world) => world.records.select({ collection: 'nodes', key: 'a' })[0];
+
+  it('is written only when something differs, and soon after a change of its own', async () => {
+    const { world, a, boss } = await cluster();
+    const { revision } = recordOf(world);
+    await pass(200_000);
+    expect(recordOf(world).revision).toBe(revision);
+    a.host.storage.free = 5 * GIB;
+    await boss.create('data', { requisite: [on('a')] });
+    await pass(1500);
+    expect(recordOf(world).value.pools).toMatchObject([{ free: 5 * GIB }]);
+  });
+
+  it.each([undefined, { version: 1, name: 'vandal' }])('is restored after it is set to %j', async (value) => {
+    const { world } = await cluster();
+    const before = recordOf(world).value;
+    world.records.force('nodes', 'a', value);
+    await pass(1500);
+    expect(recordOf(world).value).toEqual(before);
+  });
+
+  it('is left alone if a newer Hawser wrote it', async () => {
+    const { world } = await cluster();
+    world.records.force('nodes', 'a', { version: 2 });
+    await pass(70_000);
+    expect(recordOf(world).value).toEqual({ version: 2 });
+  });
+
+  it('shows when its figures are stale, and when they no longer are', async () => {
+    const { a, b, boss } = await cluster();
+    a.offline = true;
+    b.faults.describe = forever;
+    await pass(75_000);
+    expect(await boss.nodes.list()).toMatchObject([
+      { stale: expect.stringMatching('silent') },
+      { stale: expect.stringMatching('pools could not be read'), pools: [{ name: 'main' }] },
+    ]);
+    Object.assign(a, { offline: false });
+    b.faults = {};
+    await pass(75_000);
+    expect((await boss.nodes.list()).map(({ stale }) => stale)).toEqual([undefined, undefined]);
+  });
+});
+
+describe('a service', () => {
+  it('has its agents initialise once, configure, and drop what is no longer wanted', async () => {
+    const { world, a, boss } = await cluster();
+    const seen = [];
+    let wanted = { banner: 'hello' };
+    a.register({
+      name: 'motd',
+      agent: { initialise: async () => seen.push('init'), configure: async (items) => seen.push(items) },
+    });
+    await pass(0);
+    boss.register({
+      name: 'motd',
+      leader: {
+        watches: [{ collection: 'holds', key: 'cue' }],
+        refresh: (peers, call) => peers.assign('a', wanted, call),
+      },
+    });
+    await pass(0);
+    wanted = {};
+    world.records.force('holds', 'cue', { version: 1 });
+    await pass(0);
+    expect(seen).toEqual(['init', {}, { banner: 'hello' }, {}]);
+  });
+
+  it('has its leader refreshed as nodes join, go silent and leave, with triggers merged', async () => {
+    const { world, a, boss } = await cluster();
+    const views = [];
+    const refresh = async (peers, call) => {
+      views.push(
+        peers
+          .members()
+          .map(({ node, silent }) => node + (silent ? '?' : ''))
+          .join(' '),
+      );
+      await sleep(1000, call.signal);
+    };
+    boss.register({ name: 'census', leader: { refresh } });
+    await pass(0);
+    for (const node of ['c', 'd', 'e']) await world.start(node, 'node');
+    await pass(3000);
+    expect(views).toEqual(['a b', 'a b c d e']);
+    a.kill();
+    await pass(15_000);
+    world.records.force('nodes', 'a', undefined);
+    await pass(2000);
+    expect([...new Set(views.slice(2))]).toEqual(['a? b c d e', 'b c d e']);
+  });
+
+  it("gives its leader an agent's outcome, or its error, and retries a refresh that failed", async () => {
+    const { a, boss } = await cluster();
+    const outcomes = [];
+    const perform = async (work) => (outcomes.length === 0 ? Promise.reject(new NoSpace('Not yet.')) : { echo: work });
+    a.register({ name: 'echo', agent: { perform } });
+    const refresh = (peers, call) =>
+      peers.ask('a', [1, null], call).then(
+        (result) => outcomes.push(result),
+        (error) => outcomes.push(error.code) && Promise.reject(error),
+      );
+    boss.register({ name: 'echo', leader: { refresh } });
+    await pass(1000);
+    expect(outcomes).toEqual(['NoSpace', { echo: [1, null] }]);
+  });
+
+  it('has the outcomes that a dead asker left removed', async () => {
+    const { world, a } = await cluster();
+    const doomed = await world.start('hq2', 'controller');
+    a.register({ name: 'echo', agent: { perform: async () => doomed.kill() } });
+    doomed.register({ name: 'echo', leader: { refresh: (peers, call) => peers.ask('a', 1, call) } });
+    await pass(1000);
+    expect(world.records.values('tasks')).toMatchObject([{ state: 'done' }]);
+    await pass(125_000);
+    expect(world.records.values('tasks')).toEqual([]);
+  });
+});

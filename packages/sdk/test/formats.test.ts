@@ -1,0 +1,75 @@
+// What users have stored must open in every later release. A fixture here never changes: a new format gets a new one.
+import { readFileSync } from 'node:fs';
+import { describe, expect, it } from '@jest/globals';
+import { HEARTBEAT_FORMAT, NODE_FORMAT, TASK_FORMAT } from '../src/cluster/formats.js';
+import { NodeKey } from '../src/cluster/sealing.js';
+import { formatHandle, homeOf, parseHandle } from '../src/engine/handle.js';
+import { readFacts, writeFacts } from '../src/engine/labels.js';
+import { snapshotName, volumeName } from '../src/engine/names.js';
+import { HOLD_FORMAT } from '../src/ledger/hold.js';
+import { World, pass, refusal, useVirtualClock } from './rig/world.js';
+
+useVirtualClock();
+
+const stored = JSON.parse(readFileSync(new URL('fixtures/format-1.json', import.meta.url), 'utf8'));
+
+describe('format 1', () => {
+  it.each([
+    ['hv1:zfs:ca12f31b:tank/k8s/data', { kind: 'volume', backend: 'zfs', home: homeOf('node1'), ref: 'tank/k8s/data' }],
+    ['hs1:ceph::rbd/snap-1', { kind: 'snapshot', backend: 'ceph', home: '', ref: 'rbd/snap-1' }],
+  ])('has the handle %s', (handle, address) => {
+    expect([parseHandle(handle), formatHandle(address)]).toEqual([address, handle]);
+  });
+
+  it('derives the same names', () => {
+    expect([
+      volumeName('pvc-0a1b2c3d-0000-4000-8000-000000000000'),
+      volumeName('My Data'),
+      snapshotName('nightly'),
+    ]).toEqual(stored.names);
+  });
+
+  it('reads and writes the same labels', () => {
+    const { id, facts, labels } = stored.volume;
+    expect([readFacts(labels, id), writeFacts(facts, id)]).toEqual([facts, labels]);
+  });
+
+  it('reads every record whole, and finds it by the same tags', () => {
+    const formats = { holds: HOLD_FORMAT, nodes: NODE_FORMAT, tasks: TASK_FORMAT, heartbeats: HEARTBEAT_FORMAT };
+    expect(new Set(stored.records.map(({ collection }) => collection))).toEqual(new Set(Object.keys(formats)));
+    for (const { collection, value, tags } of stored.records) {
+      expect([formats[collection].schema.parse(value), formats[collection].tags(value)]).toEqual([value, tags]);
+    }
+  });
+
+  it('opens sealed secrets, and only for the work that they came with', async () => {
+    const key = await NodeKey.open({ load: () => Object.entries(stored.notes) });
+    expect(key.unseal(stored.sealed, 'work')).toEqual({ passphrase: 'open sesame' });
+    expect(() => key.unseal(stored.sealed, 'other work')).toThrow('sealed for a key');
+  });
+
+  it('carries on from a node with a mounted volume', async () => {
+    const world = new World();
+    const host = world.host('a');
+    const disk = world.storage.plant('data', { fs: 'ext4', labels: stored.mountedLabels });
+    disk.clients.set('a', 'client-1');
+    for (const [key, value] of Object.entries(stored.notes)) host.notes.set(key, JSON.stringify(value));
+    for (const path of ['/staging/hv1:memory::data', '/pods/web'])
+      host.mounts.set(path, { what: '/dev/data', options: 'rw' });
+    const { key, value, tags } = stored.records.find(({ collection }) => collection === 'holds');
+    world.records.force('holds', key, value, tags);
+
+    const a = await world.start('a');
+    await pass(10_000);
+    const handle = await a.create('data');
+    await a.use(handle);
+    await expect((await world.start('b')).stage(handle)).rejects.toMatchObject(refusal('InUse', 'pod shop/web'));
+    await a.leave(handle);
+    expect([a.steps.includes('attach'), host.mounts.size, disk.clients.size, world.holders()]).toEqual([
+      false,
+      0,
+      0,
+      [],
+    ]);
+  });
+});

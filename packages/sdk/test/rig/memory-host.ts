@@ -1,0 +1,75 @@
+import { NoteStorage } from '../../src/engine/node/notebook.js';
+import { DataFolder } from '../../src/host/data-folder.js';
+import { BlockDevices, Executor, Filesystems, Machine, MountTable, Mounter, replace } from '../../src/index.js';
+
+/** A machine in memory. Its mounts and notes outlast a process, and its notes a reboot. */
+export class MemoryHost {
+  /** What is mounted, by path. */
+  readonly mounts = new Map();
+  readonly notes = new Map();
+  boots = 1;
+
+  constructor(
+    readonly node,
+    readonly storage,
+  ) {}
+
+  reboot() {
+    this.boots += 1;
+    this.mounts.clear();
+    for (const { clients } of this.storage.disks.values()) clients.delete(this.node);
+  }
+
+  replacements(role, around) {
+    const { node, mounts, notes } = this;
+    const diskAt = (device) => this.storage.disks.get(device.replace('/dev/', ''));
+    const effects = (methods) =>
+      Object.fromEntries(
+        Object.entries(methods).map(([name, method]) => [
+          name,
+          (...args) => around(name, () => method(...args), args.at(-1)),
+        ]),
+      );
+    const show = (path, what, options) => mounts.set(path, { what, options: options.includes('ro') ? 'ro' : 'rw' });
+    const line = ([path, { what, options }]) => `1 1 0:1 ${what} ${path} ${options} - ext4 ${what} rw\n`;
+    const nothing = async () => undefined;
+
+    return [
+      replace(Machine, { node, role, bootId: `boot-${this.boots}`, dataDir: '/data', privileged: true }),
+      replace(DataFolder, { open: nothing, close: nothing }),
+      replace(Executor, { run: async () => ({ stdout: '{"blockdevices":[]}', stderr: '', exitCode: 0 }) }),
+      replace(NoteStorage, {
+        load: () => [...notes].map(([key, text]) => [key, JSON.parse(text)]),
+        write: (key, value) =>
+          around('note', () => (value ? notes.set(key, JSON.stringify(value)) : notes.delete(key))),
+      }),
+      replace(BlockDevices, {
+        inspect: async (device) => {
+          const client = diskAt(device)?.clients.get(node);
+          return client && { number: '7:0', sequence: client, size: diskAt(device).size };
+        },
+      }),
+      replace(Mounter, {
+        table: () => new MountTable([...mounts].map(line).join('')),
+        canonical: async (path) => path,
+        makeMountPoint: nothing,
+        removeMountPoint: nothing,
+        ...effects({
+          bind: (from, path, options) => show(path, mounts.get(from)?.what ?? from, options),
+          unmount: (path) => mounts.delete(path),
+          usage: () => ({ bytes: { total: 3, used: 1, available: 2 }, inodes: { total: 3, used: 2, available: 1 } }),
+        }),
+      }),
+      replace(
+        Filesystems,
+        effects({
+          probe: (device) => diskAt(device).fs,
+          format: (device, fs) => Object.assign(diskAt(device), { fs, formats: diskAt(device).formats + 1 }),
+          prepare: nothing,
+          mount: (device, path, _type, options) => show(path, device, options),
+          grow: nothing,
+        }),
+      ),
+    ];
+  }
+}
