@@ -113,8 +113,10 @@ describe('rule 8: a handle is enough', () => {
     await a.use(handle);
     a.faults['get holds'] = forever;
     const began = Date.now();
-    await settled(a.leave(handle));
-    expect([a.host.mounts.size, Date.now() - began < 10_000]).toEqual([0, true]);
+    await settled(a.unpublish(handle));
+    await pass(5000); // The janitor is now waiting for the store too.
+    await settled(a.unstage(handle));
+    expect([a.host.mounts.size, Date.now() - began < 15_000]).toEqual([0, true]);
   });
 
   it('releases the hold of a pod that went without a word', async () => {

@@ -1,12 +1,13 @@
-import { backgroundCall } from '../../contracts/call.js';
+import { type Call, backgroundCall } from '../../contracts/call.js';
 import { Loop } from '../../loop.js';
 import type { MountTable } from '../../host/mount-table.js';
 import type { Holder } from '../../ledger/hold.js';
 import { samePods } from '../../ledger/ledger.js';
+import { withTimeout } from '../../time.js';
 import type { Operation } from '../operation.js';
 import { isFromEarlierBoot } from './attaching.js';
 import { detach, dropStage, release } from './detaching.js';
-import { type NodeCore, claimOn } from './node-core.js';
+import { type NodeCore, STORE_PATIENCE_MS, claimOn } from './node-core.js';
 import { type Note, idleStage, liveTargets, podsOf } from './note.js';
 import { isIntact } from './staging.js';
 
@@ -82,7 +83,7 @@ export class Janitor {
     const { fencing, ledger, notebook } = this.node;
     const noted = notebook.get(key);
     if (noted) await this.tidyNote(noted, operation);
-    for (const holder of (await ledger.get(key, operation))?.holders ?? []) {
+    for (const holder of (await briefly(operation, (call) => ledger.get(key, call)))?.holders ?? []) {
       if (this.isAbandoned(holder, notebook.get(key))) await fencing.release(key, holder, operation);
     }
   }
@@ -91,12 +92,15 @@ export class Janitor {
     const { node } = this;
     const table = node.mounter.table();
     const live = liveTargets(note, table);
-    const retire = async (): Promise<void> => release(node, await detach(node, note, operation), operation);
+    const retire = async (): Promise<void> => {
+      const detached = await detach(node, note, operation);
+      await briefly(operation, (call) => release(node, detached, call));
+    };
     if (live.length === 0 && !(await isIntact(node, note, table))) return retire();
     const idle = idleStage(note, live);
     if (idle) return dropStage(node, note, idle, operation);
 
-    const holder = await node.ledger.holder(note.key, note.holder.token, operation);
+    const holder = await briefly(operation, (call) => node.ledger.holder(note.key, note.holder.token, call));
     if (live.length === 0 && holder?.state !== 'held') return retire();
     if (live.length < note.targets.length) await node.notebook.save({ ...note, targets: live });
     // Somebody removed the record from under running pods. Putting it back keeps a second writer out.
@@ -110,4 +114,9 @@ export class Janitor {
     if (holder.node !== machine.node || holder.token === note?.holder.token) return false;
     return isFromEarlierBoot(holder, machine) || notebook.issued(holder.token);
   }
+}
+
+/** The janitor has the volume's turn, so a store that hangs must not keep it from an unmount for long. */
+function briefly<T>(call: Call, work: (call: Call) => Promise<T>): Promise<T> {
+  return withTimeout(STORE_PATIENCE_MS, call.signal, (signal) => work({ ...call, signal }));
 }
