@@ -38,7 +38,7 @@ export class Trash {
     // `rm --one-file-system` would walk into a bind mount from the same filesystem.
     const inside = this.mounter
       .table()
-      .all()
+      .all(folder)
       .find(({ path }) => isWithin(path, folder));
     if (inside) throw new InUse(`Something is mounted at ${inside.path}, so ${folder} was not removed. Unmount it.`);
     if (await removeFew(folder, { left: FEW }).catch(() => false)) return;

@@ -1,5 +1,5 @@
 import { dirname, join, relative } from 'node:path';
-import { type Call, LoopDevices, type Mount, Mounter, inject } from '@hawser/sdk';
+import { type Call, LoopDevices, type Mount, type MountTable, Mounter, inject } from '@hawser/sdk';
 import { isWithin } from './files.js';
 import type { Entry } from './shelf.js';
 
@@ -23,22 +23,24 @@ export class Users {
   async of({ type, data }: Entry, call: Call): Promise<Use> {
     const devices = type === 'image' ? await this.loops.find(data, call) : [];
     const folder = dirname(await this.mounter.canonical(data));
-    const all = this.mounter.table().all();
+    const table = this.mounter.table();
     return {
       devices,
-      mounts: type === 'image' ? all.filter(({ from }) => devices.includes(from)) : bindsOf(folder, all),
-      nested: all.filter(({ path }) => isWithin(path, folder)),
+      mounts:
+        type === 'image'
+          ? devices.flatMap((device) => table.all(device).filter(({ from }) => from === device))
+          : bindsOf(folder, table),
+      nested: table.all(folder).filter(({ path }) => isWithin(path, folder)),
     };
   }
 }
 
 /** The mount table gives a bind's source as a path within its filesystem, wherever that filesystem is mounted. */
-export function bindsOf(folder: string, all: readonly Mount[]): Mount[] {
-  const home = all
-    .filter(({ path }) => isWithin(folder, path))
-    .sort((a, b) => a.path.length - b.path.length)
-    .at(-1);
+export function bindsOf(folder: string, table: MountTable): Mount[] {
+  let path = folder;
+  while (path !== '/' && !table.at(path)) path = dirname(path);
+  const home = table.at(path);
   if (!home) return [];
-  const source = join(home.root, relative(home.path, folder));
-  return all.filter(({ device, root }) => device === home.device && isWithin(root, source));
+  const source = join(home.root, relative(path, folder));
+  return table.all(source).filter(({ device, root }) => device === home.device && isWithin(root, source));
 }

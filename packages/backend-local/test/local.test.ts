@@ -173,9 +173,11 @@ it('finds the binds of a folder when its filesystem is itself a bind, as in a co
       '3 1 8:1 /srv/hawser/volumes/a/data/sub /pod1 rw - ext4 /dev/sda1 rw',
       '4 1 8:1 /srv/hawser/volumes/ab/data /pod2 rw - ext4 /dev/sda1 rw',
       '5 1 8:2 /srv/hawser/volumes/a/data /pod3 rw - ext4 /dev/sda2 rw',
-    ].join('\n'),
+    ]
+      .map((line) => `${line}\n`)
+      .join(''),
   );
-  expect(bindsOf('/data/volumes/a', mounts.all()).map(({ path }) => path)).toEqual(['/pod1']);
+  expect(bindsOf('/data/volumes/a', mounts).map(({ path }) => path)).toEqual(['/pod1']);
 });
 
 it('names a missing tool and its package', async () => {

@@ -25,9 +25,13 @@ export class MountTable {
   /** Takes the text of `/proc/self/mountinfo`. */
   constructor(private readonly mountinfo: string) {}
 
-  /** Every mount, oldest first. */
-  all(): Mount[] {
-    return this.mountinfo.split('\n').filter(Boolean).map(parseLine);
+  /** Every mount, oldest first. On a busy node it is much quicker to ask for those whose line mentions some text. */
+  all(mentioning = ''): Mount[] {
+    const needle = mentioning.replace(/[ \t\n\\]/g, escape);
+    return this.mountinfo
+      .split('\n')
+      .filter((line) => line !== '' && line.includes(needle))
+      .map(parseLine);
   }
 
   /** The mount that shows at exactly this path. */
