@@ -46,7 +46,7 @@ it.each([
   ['comments and an empty key', `--- # Hawser\n${CLEAN}store:\n`],
   ['JSON from Windows', `\uFEFF${JSON.stringify(MEANT, null, '\t').replaceAll('\n', '\r\n')}`],
 ])('reads %s', async (_, text) => {
-  expect(await read(text)).toEqual({ ...(await read('')), ...MEANT });
+  expect(await read(text)).toEqual({ ...(await read('{}')), ...MEANT });
 });
 
 it('lets flags beat the environment, and that the file', async () => {
@@ -69,6 +69,7 @@ it.each([
   ['set:\r\n  usr: a', /line 2: .*"usr" is unknown.*"user"/],
   ['set:\n  - user=a', /line 2: The key "set" must be a mapping/],
   ['set:\n  user: *missing', /line 2: .*missing/],
+  ['', /line 1: The file is empty/],
   ['backend=ceph', /line 1: The file must be a mapping/],
   ['set:\n\tuser: hunter2', /^(?!.*hunter2).*line 2: This is not valid YAML/s],
   ['role: all\n---\nrole: node', /line 2: This is not valid YAML/],

@@ -27,17 +27,18 @@ export async function examine(settings: Settings): Promise<Finding[]> {
       'Start `hawser serve`, or give its --endpoint. Only its own user can open the socket.',
     ]);
     const checks = await Promise.all([
-      role === 'controller' ? [] : checkHost(settings),
       attempt('back end', 'Check its settings, and that its storage is up.', (signal) =>
         diagnoseBackend(options, signal),
       ),
-      driver ? checkDriver(driver, endpoint, backend.name) : [absent],
+      attempt('driver', 'Restart Hawser.', () =>
+        Promise.resolve(driver ? checkDriver(driver, endpoint, backend.name) : [absent]),
+      ),
       flexDir
         ? attempt('Flex driver', 'Start `hawser serve` with this --flex-dir.', () => checkFlex(flexDir, backend.name))
         : [],
       driver ? checkState(client, driver, settings) : checkStore(settings, backend.name),
     ]);
-    return checks.flat();
+    return [...(role === 'controller' ? [] : checkHost(settings)), ...checks.flat()];
   } finally {
     client.close();
   }

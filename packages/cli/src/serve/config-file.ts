@@ -59,6 +59,8 @@ function parse(path: string, text: string): { top: Section; set: Section } {
   if (problem)
     throw at(path, counter.linePos(problem.pos[0]).line, `This is not valid YAML or JSON: ${problem.message}.`);
 
+  // A file that was cut short must not start a driver on the defaults.
+  if (document.contents === null) throw at(path, 1, 'The file is empty. Write {} to take the defaults.');
   visit(document, {
     Alias(_key, alias) {
       if (!alias.resolve(document))
