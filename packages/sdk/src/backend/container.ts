@@ -1,5 +1,5 @@
 import { type Class, CONFIG, type Token, asTsyringeToken, dependenciesOf } from './inject.js';
-import { type DependencyContainer, Lifecycle, container as root, injectable } from 'tsyringe';
+import { type DependencyContainer, Lifecycle, container as root, inject, injectable } from 'tsyringe';
 import { InvalidArgument } from '../errors.js';
 
 /** Stands in for one injected part. Make one with {@link replace}. */
@@ -55,6 +55,8 @@ export class Container {
         );
       }
       if (dependency !== CONFIG && !this.has(dependency)) this.register(dependency, dependency, [...path, token]);
+      // tsyringe does not look at a superclass's decorators.
+      inject(asTsyringeToken(dependency))(implementation, undefined, index);
     });
     const useClass = implementation as new (...dependencies: unknown[]) => unknown;
     injectable()(useClass);

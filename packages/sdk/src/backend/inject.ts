@@ -31,6 +31,9 @@ export function inject<T = never>(token: Token<T> | typeof CONFIG): Injection<T>
 
 /** The token of each constructor parameter, with `undefined` where the `@inject` was forgotten. */
 export function dependenciesOf(target: Token<unknown>): (AnyToken | undefined)[] {
+  const parent = Object.getPrototypeOf(target) as Token<unknown>;
+  // A subclass with no constructor of its own passes its arguments on.
+  if (!declared.has(target) && target.length === 0 && parent !== Function.prototype) return dependenciesOf(parent);
   const tokens = declared.get(target) ?? new Map<number, AnyToken>();
   const count = Math.max(target.length, ...[...tokens.keys()].map((index) => index + 1));
   return Array.from({ length: count }, (_, index) => tokens.get(index));

@@ -55,7 +55,7 @@ function mounts({ engine, folder, prefix }: Rig): Promise<Leak[]> {
   );
 }
 
-async function loopDevices({ engine, prefix, privileged }: Rig): Promise<Leak[]> {
+export async function loopDevices({ engine, prefix, privileged }: Rig): Promise<Leak[]> {
   const leaks: Leak[] = [];
   for (const name of privileged ? await readdir('/sys/block') : []) {
     // Other programs' devices come and go while this reads.

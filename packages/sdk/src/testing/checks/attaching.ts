@@ -2,6 +2,7 @@ import { constants } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { toHawserError } from '../../errors.js';
 import { type Check, ensure, ensureSame, skip } from '../check.js';
+import { loopDevices } from '../leaks.js';
 import { sample, succeeds } from '../medium.js';
 import type { Trial } from '../trial.js';
 
@@ -66,6 +67,8 @@ export const attachChecks: readonly Check[] = [
       await trial.rig.restart();
       await medium.write(data);
       await medium.close();
+      const left = (await loopDevices(trial.rig)).map(({ what }) => what);
+      ensure(left.length === 0, `${left.join(', ')} is still attached.`);
       await trial.ensureHolds(volume, data, 'The volume, mounted again,', { filesystem: true });
     },
   },

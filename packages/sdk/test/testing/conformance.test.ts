@@ -1,0 +1,159 @@
+import { randomUUID } from 'node:crypto';
+import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { rename, rm, symlink } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Machine, replace } from '@hawser/sdk';
+import { describeConformance, listChecks, runConformance } from '@hawser/sdk/testing';
+import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { folders } from './folders.js';
+
+const tempDir = mkdtempSync(join(tmpdir(), 'kit-test-'));
+afterAll(() => rmSync(tempDir, { recursive: true }));
+
+async function run(backend, only, options = {}) {
+  const results = [];
+  const all = { backend, tempDir, privileged: false, settleMs: 50, ...options };
+  for await (const result of runConformance(all, { only })) results.push(result);
+  return results;
+}
+
+describeConformance({ describe, it, beforeAll, afterAll }, 'a sound back end', {
+  backend: folders(),
+  privileged: false,
+});
+
+const sharedCopies = {
+  async make(spec, call, origin) {
+    const made = await super.make(spec, call, origin);
+    if (!origin) return made;
+    await rm(this.path(made.ref, 'data'), { recursive: true });
+    await symlink(this.path(origin, 'data'), this.path(made.ref, 'data'));
+    return made;
+  },
+};
+
+// prettier-ignore
+const BROKEN = [
+  ['volume/create', 'lists nothing', /What list\(\) yields/, { async *list() {} }],
+  ['volume/repeat', 'makes an existing volume anew', /second create/, {
+    async create(spec, call) { await this.delete(spec.name); return super.create(spec, call); },
+  }],
+  ['volume/labels', 'cuts a label short', /The labels: expected/, {
+    label(ref, labels) { return super.label(ref, { ...labels, added: labels.added.slice(0, 255) }); },
+  }],
+  ['volume/delete', 'deletes by prefix', /does not find the volume/, {
+    async delete(ref) { await super.delete(ref); await super.delete(`${ref}0`); },
+  }],
+  ['volume/delete', 'deletes nothing', /The volume kit-.* was left behind/, { async delete() {} }],
+  ['volume/made-up', 'reads only the start of a ref', /returns for ".*\/data"/, {
+    get(ref) { return super.get(ref.split('/')[0]); },
+  }],
+  ['volume/concurrent', 'gives every volume one id', /different ids/, {
+    async get(ref) { const found = await super.get(ref); return found && { ...found, id: 'one' }; },
+  }],
+  ['volume/data', 'has one folder for all', /first volume does not hold/, {
+    async attach() { return { kind: 'directory', path: this.path() }; },
+  }],
+  ['volume/empty', 'hands out old data', /not empty/, {
+    async attach(ref) {
+      mkdirSync(this.path(`${ref}.kept`), { recursive: true });
+      return { kind: 'directory', path: this.path(`${ref}.kept`) };
+    },
+  }],
+  ['attach/repeat', 'attaches anew each time', /second source/, {
+    async attach() { return { kind: 'directory', path: this.path(randomUUID()) }; },
+  }],
+  ['snapshot/create', "passes a volume's labels on", /private: 'volume'/, {
+    async createSnapshot(volume, spec, call) {
+      const { labels } = await this.get(volume);
+      return super.createSnapshot(volume, { ...spec, labels: (ref) => ({ ...labels, ...spec.labels(ref) }) }, call);
+    },
+  }],
+  ['snapshot/repeat', 'takes a snapshot anew', /next createSnapshot/, {
+    async createSnapshot(volume, spec, call) { await this.deleteSnapshot(spec.name); return super.createSnapshot(volume, spec, call); },
+  }],
+  ['snapshot/data', 'links a snapshot to its origin', /after a write to its origin/, sharedCopies],
+  ['clone/data', 'links a clone to its origin', /after a write to its origin/, sharedCopies],
+  ['order/volume-snapshot-restore', 'loses a snapshot with its volume', /With the volume deleted, the snapshot/, sharedCopies],
+  ['order/origin-clone', 'loses a clone with its origin', /The clone does not hold/, sharedCopies],
+  ['snapshot/larger', 'restores at the old size', /exists with a size of 32Mi/, {
+    async restore(ref, spec, call) { return super.restore(ref, { ...spec, size: (await this.get(ref)).size }, call); },
+  }],
+  ['expand/idle', 'shrinks', /to a smaller one/, {
+    async expand(ref, size) { return (await this.change(ref, () => ({ size }))).size; },
+  }],
+  ['fence/writer', 'only says that it fenced', /succeeded after fence\(\)/, {
+    reach: 'volume', identify: async () => 'client', async fence() {}, async unfence() {},
+  }, ['fencer']],
+  ['grant/repeat', 'grants anew each time', /second grant/, {
+    grant: async () => ({ lun: randomUUID() }), async withdraw() {},
+  }, ['grants']],
+  ['pool/report', 'reports no pool', /does not report the pool/, { describe: async () => ({ pools: [] }) }],
+  ['pool/space', 'never empties its trash', /more is in use than before/, {
+    delete(ref) { return rename(this.path(ref), this.path(`${ref}.trash`)).catch(() => undefined); },
+  }],
+  ['interrupt/create', 'cannot get past its own lock', /Killed after `mkdir .*File exists/, {
+    async create(spec, call) {
+      const lock = this.path(`${spec.name}.lock`);
+      await this.executor.run(['mkdir', lock], call);
+      return super.create(spec, call).finally(() => rm(lock, { recursive: true }));
+    },
+  }],
+  ['interrupt/clone', 'gives its drafts random names', /more is in use than before/, {
+    draftOf() { return this.path(`${randomUUID()}.draft`); },
+  }],
+  ['interrupt/restore', 'shows a restore before its data', /Killed .* The copy does not hold/, {
+    async restore(snapshot, spec, call) {
+      const existing = await this.get(spec.name);
+      if (existing) return existing;
+      const volume = await this.create(spec, call);
+      await this.executor.run(['cp', '-a', this.path(snapshot, 'data'), this.path(spec.name)], call);
+      return volume;
+    },
+  }],
+];
+
+describe('the kit', () => {
+  it.each(BROKEN.map((row) => [row[0], row[1], row]))('fails %s for a back end that %s', async (id, _fault, row) => {
+    const [, , breach, faults, parts] = row;
+    const [result] = await run(folders(faults, parts), [id]);
+    expect(result).toMatchObject({ id, status: 'failed', detail: expect.stringMatching(breach) });
+    expect(readdirSync(tempDir)).toEqual([]);
+  });
+
+  it('fails a call that never answers, and goes on', async () => {
+    const backend = folders({ expand: () => new Promise(() => undefined) });
+    const [hung, next] = await run(backend, ['expand/idle', 'fence/writer'], { timeoutMs: 2000 });
+    expect([hung.detail, next.status]).toEqual([expect.stringContaining('no answer within'), 'skipped']);
+  });
+
+  it('says why it skips', async () => {
+    const results = await run(folders(), ['mount/restart', 'fence/writer']);
+    expect(results.map(({ status, detail }) => [status, detail])).toEqual([
+      ['skipped', 'It needs root.'],
+      ['skipped', 'The back end has no "fencer".'],
+    ]);
+  });
+
+  it("leaves others' volumes alone, another run's included", async () => {
+    const dataDir = mkdtempSync(join(tmpdir(), 'kit-pool-'));
+    const others = { 'kit-00000000-000000': { kit: 'kit-00000000-000000' }, newer: { hawser: '2' }, plain: {} };
+    for (const [name, labels] of Object.entries(others)) {
+      mkdirSync(join(dataDir, name));
+      writeFileSync(join(dataDir, name, 'record'), JSON.stringify({ size: 1, labels }));
+    }
+    const machine = replace(Machine, { node: 'n', bootId: 'b', role: 'all', privileged: false, dataDir });
+    const results = await run(folders(), ['volume/delete', 'volume/concurrent'], { replacements: [machine] });
+    const left = readdirSync(dataDir);
+    rmSync(dataDir, { recursive: true });
+    expect(results.map(({ status }) => status)).toEqual(['passed', 'passed']);
+    expect(left).toEqual(Object.keys(others));
+  });
+
+  it('selects by group and by id, and refuses a word that selects nothing', () => {
+    expect(listChecks({ only: ['expand'], skip: ['expand/idle'] }).map(({ id }) => id)).toEqual(['expand/in-use']);
+    expect(() => listChecks({ skip: ['interupt'] })).toThrow('The nearest is "interrupt"');
+    expect(() => listChecks({ only: ['pool'], skip: ['pool'] })).toThrow('Skip fewer');
+  });
+});
