@@ -6,6 +6,8 @@ import { InvalidArgument, errnoOf, messageOf } from '../errors.js';
 import { type Backend, CONTRACT_VERSION, definedHere } from './define.js';
 import { z } from 'zod';
 
+const specifiers = new WeakMap<Backend, string>();
+
 /**
  * Loads a back end by path (`./acme`, `/opt/acme/index.js`), by package name, or by short name: `ceph` is
  * `@hawser/backend-ceph`. Packages are looked for from the working directory, and then from the module `from`.
@@ -17,13 +19,20 @@ export async function loadBackend(specifier: string, from: string = import.meta.
     exported = ((await import(pathToFileURL(file).href)) as { default?: unknown }).default;
   } catch (cause) {
     const reason = messageOf(cause).split('\n')[0] ?? '';
-    throw new InvalidArgument(
-      `The back end ${specifier} failed to load (${reason}). Check that it is built and its dependencies are installed.`,
-      { cause },
-    );
+    const remedy = reason.includes("'@hawser/sdk' does not provide an export")
+      ? 'It was built for another version of the sdk: upgrade whichever is older.'
+      : 'Check that it is built and its dependencies are installed.';
+    throw new InvalidArgument(`The back end ${specifier} failed to load (${reason}). ${remedy}`, { cause });
   }
-  if (isDefinedHere(exported)) return exported;
-  throw new InvalidArgument(`${specifier} ${whyUnfit(exported)}`);
+  if (!isDefinedHere(exported)) throw new InvalidArgument(`${specifier} ${whyUnfit(exported)}`);
+  specifiers.set(exported, specifier);
+  return exported;
+}
+
+/** A back end's name, with the package or path that it came from if that is another. */
+export function titleOf(backend: Backend): string {
+  const specifier = specifiers.get(backend) ?? backend.name;
+  return specifier === backend.name ? specifier : `${backend.name} (${specifier})`;
 }
 
 function isDefinedHere(exported: unknown): exported is Backend {
@@ -47,9 +56,10 @@ function findPackage(specifier: string, from: string): string {
       try {
         return createRequire(base).resolve(name);
       } catch (cause) {
-        if (errnoOf(cause) === 'MODULE_NOT_FOUND') continue;
+        // Node adds the path of the manifest when it found the package, but not the file that this names.
+        if (errnoOf(cause) === 'MODULE_NOT_FOUND' && !(cause instanceof Object && 'path' in cause)) continue;
         throw new InvalidArgument(
-          `The back end ${specifier} has no entry point. Give its package.json a "default" export.`,
+          `The back end ${specifier} has no entry point. Build it, and give its package.json a "default" export.`,
           { cause },
         );
       }

@@ -1,7 +1,9 @@
+import { closest } from 'fastest-levenshtein';
 import { InvalidArgument, messageOf } from '../errors.js';
 import type { Container } from './container.js';
 import type { Backend, BackendDefinition } from './define.js';
 import type { Class } from './inject.js';
+import { titleOf } from './load.js';
 import type { Service } from '../contracts/service.js';
 
 const METHODS = {
@@ -27,20 +29,30 @@ export type Parts = Pick<Backend, 'name' | 'scope' | 'parameters' | 'snapshotPar
   readonly [Name in PartName]: Instance<Name> | (undefined extends BackendDefinition[Name] ? undefined : never);
 } & { readonly services: readonly Service[] };
 
+const SCHEMAS = ['config', 'parameters', 'snapshotParameters'];
+const KEYS = ['name', 'scope', 'contract', 'services', ...SCHEMAS, ...Object.keys(METHODS)];
+
 /** Back ends come from npm and may be plain JavaScript, so what the compiler would have caught is checked again. */
 export function checkDefinition(backend: Backend): void {
+  const given: Record<string, unknown> = { ...backend };
+  const { name, services = [] } = given;
+  const isClass = (value: unknown): boolean => typeof value === 'function' && 'prototype' in value;
+  const isSchema = (value: unknown): boolean => typeof value === 'object' && value !== null && 'shape' in value;
   const problem = [
-    !/^[a-z]([a-z0-9-]{0,18}[a-z0-9])?$/.test(backend.name) &&
+    !(typeof name === 'string' && /^[a-z]([a-z0-9-]{0,18}[a-z0-9])?$/.test(name)) &&
       'needs a name of up to 20 lower-case letters, digits and hyphens',
     !['cluster', 'node'].includes(backend.scope) && 'needs the scope "cluster" or "node"',
-    ...(['volumes', 'inventory'] as const).map(
-      (part) => typeof backend[part] !== 'function' && `needs a "${part}" class`,
-    ),
-    ...(['config', 'parameters', 'snapshotParameters'] as const).map(
-      (schema) => backend[schema] && !('shape' in backend[schema]) && `needs a z.object({ … }) as its "${schema}"`,
+    // A misspelt "fencer" would otherwise make a back end that silently has none.
+    ...Object.keys(given).map((key) => !KEYS.includes(key) && `has "${key}", where "${closest(key, KEYS)}" is nearest`),
+    ...Object.keys(METHODS)
+      .filter((part) => given[part] !== undefined || part === 'volumes' || part === 'inventory')
+      .map((part) => !isClass(given[part]) && `needs a class as its "${part}"`),
+    !(Array.isArray(services) && services.every(isClass)) && 'needs a list of classes as its "services"',
+    ...SCHEMAS.map(
+      (key) => given[key] !== undefined && !isSchema(given[key]) && `needs a z.object({ … }) as its "${key}"`,
     ),
   ].find(Boolean);
-  if (problem) throw new InvalidArgument(`The back end ${backend.name} ${problem}. Correct its defineBackend().`);
+  if (problem) throw new InvalidArgument(`The back end ${titleOf(backend)} ${problem}. Correct its defineBackend().`);
 }
 
 export function buildParts(backend: Backend, container: Container): Parts {
@@ -80,6 +92,6 @@ export function buildParts(backend: Backend, container: Container): Parts {
   } catch (cause) {
     // tsyringe wraps what a constructor throws in a line per class that was being built.
     const reason = messageOf(cause).split('\n').at(-1)?.trim() ?? '';
-    throw new InvalidArgument(`The back end ${backend.name} cannot be used. ${reason}`, { cause });
+    throw new InvalidArgument(`The back end ${titleOf(backend)} cannot be used. ${reason}`, { cause });
   }
 }
