@@ -22,4 +22,9 @@ export const COMMANDS: readonly Listing[] = [
     summary: 'Find what is wrong with a node and its driver',
     load: () => import('./commands/doctor.js'),
   },
+  {
+    name: 'new-backend',
+    summary: 'Write a small back end to start from',
+    load: () => import('./commands/new-backend.js'),
+  },
 ];

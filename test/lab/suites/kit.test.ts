@@ -1,0 +1,82 @@
+import { mkdirSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { execa } from 'execa';
+import { codeBlocks } from '../../code-blocks.js';
+import { HAWSER, LAB_START_MS, REPO, install, scratch } from '../labs.js';
+
+const folder = scratch();
+const project = join(folder, 'acme');
+/** The tutorial's fence needs ext4. */
+const tempDir = join(folder, 'ext4');
+
+const hawser = (...args) => execa('node', [HAWSER, ...args], { cwd: folder, reject: false });
+const conformance = async (backend, ...args) =>
+  (await hawser('conformance', backend, '--temp-dir', tempDir, ...args)).stdout;
+const build = () => execa(join(REPO, 'node_modules/.bin/tsc'), { cwd: project });
+
+beforeAll(async () => {
+  await install('host');
+  mkdirSync(tempDir);
+  await execa('mkfs.ext4', ['-q', `${tempDir}.img`, '512M']);
+  await execa('mount', ['-o', 'loop', `${tempDir}.img`, tempDir]);
+  await hawser('new-backend', project);
+  symlinkSync(join(REPO, 'node_modules'), join(project, 'node_modules'));
+}, LAB_START_MS);
+
+afterAll(() => execa('umount', [tempDir]));
+
+describe('the tutorial', () => {
+  const files = codeBlocks('writing-a-backend.md', 'ts').filter((code) => code.startsWith('// src/'));
+  const follow = (step) => {
+    for (const code of step) writeFileSync(join(project, code.slice('// '.length, code.indexOf('\n'))), code);
+    return build();
+  };
+
+  it('adds snapshots', async () => {
+    await follow(files.slice(0, 2));
+    expect(await conformance(project, '--only', 'snapshot')).toContain('5 passed, 0 failed, 0 skipped');
+  });
+
+  it('adds a fence, and passes the whole kit', async () => {
+    await follow(files.slice(2));
+    const printed = await conformance(project);
+    expect(printed).toContain(' 0 failed');
+    for (const id of ['fence/writer', 'fence/filesystem', 'interrupt/restore']) expect(printed).toContain(`ok   ${id}`);
+  });
+});
+
+// prettier-ignore
+const BROKEN = [
+  ['attach/read-only', 'ignores readOnly', /took a write/, 'volumes',
+    'attach(ref, access, call) { return super.attach(ref, { ...access, readOnly: false }, call); }'],
+  ['attach/busy', 'detaches lazily', /detach\(\) resolved/, 'volumes',
+    "async detach(ref, call) { for (const device of await this.loops.find(this.images.path(ref), call)) await this.executor.run(['losetup', '-d', device], call); }"],
+  ['mount/restart', 'detaches from memory', /The loop device .* is still attached/, 'volumes',
+    'attach(...args) { this.seen = true; return super.attach(...args); } async detach(...args) { if (this.seen) await super.detach(...args); } delete(ref) { return this.images.remove(ref); }'],
+  ['interrupt/mount', 'takes a new loop device each time', /Killed after `losetup.*left behind/s, 'volumes',
+    "async attach(ref, _, call) { this.device = (await this.executor.run(['losetup', '-f', '--show', this.images.path(ref)], call)).stdout.trim(); return { kind: 'block', device: this.device }; } async detach(ref, call) { if (this.device) await this.loops.detach(this.device, call); this.device = undefined; }"],
+  ['snapshot/larger', 'only says that a restore is larger', /does not end in zeros/, 'snapshots',
+    'async restore(ref, spec, call) { const { size } = await this.getSnapshot(ref); return { ...(await super.restore(ref, { ...spec, size }, call)), size: spec.size }; }'],
+  ['expand/in-use', 'does not refresh the device', /has 32Mi, not 64Mi/, 'expansion',
+    "async expand(ref, size, call) { await this.executor.run(['truncate', `-s${size}`, this.images.path(ref)], call); return size; }"],
+  ['fence/filesystem', 'fences with blockdev --setro', /succeeded after fence\(\)/, 'fencer',
+    "async identify(ref, source) { return source.device; } async fence(ref, device, call) { await this.executor.run(['blockdev', '--setro', device], call); } async unfence(ref, device, call) { await this.executor.run(['blockdev', '--setrw', device], call); }"],
+];
+
+describe('the kit, on devices', () => {
+  it.each(BROKEN)('fails %s for a back end that %s', async (id, _fault, breach, part, methods) => {
+    const file = join(project, 'broken.js');
+    writeFileSync(
+      file,
+      `import { defineBackend } from '@hawser/sdk';
+       import sound from './dist/index.js';
+       export default defineBackend({ ...sound, ${part}: class extends (sound.${part} ?? sound.volumes) { ${methods} } });`,
+    );
+    const printed = await conformance(file, '--only', id);
+    expect(printed).toContain(`FAIL ${id}`);
+    expect(printed).toMatch(breach);
+    expect(readdirSync(tempDir)).toEqual(['lost+found']);
+    expect((await execa('losetup')).stdout).not.toContain(`${tempDir}/`);
+  });
+});
