@@ -44,7 +44,7 @@ describe('etcd itself', () => {
     );
   });
 
-  it('goes on when any one of three members dies', async () => {
+  it('goes on when any one of three members dies, and reads nothing from a minority', async () => {
     const three = await startEtcd(3);
     const store = await openEtcdStore({ backend: 'three', endpoints: three.endpoints, tls: three.tls, log });
     const ending = new AbortController();
@@ -55,6 +55,8 @@ describe('etcd itself', () => {
         await watch.shows({ a: await eventually(() => overwrite(store, 'holds', 'a'), 20_000) }, 20_000);
         await member.start();
       }
+      await Promise.all(three.members.slice(1).map(({ kill }) => kill()));
+      await expect(store.get('holds', 'a', soon())).rejects.toMatchObject({ code: 'Unavailable' });
     } finally {
       ending.abort();
       await store.close();
@@ -86,6 +88,35 @@ describe('etcd itself', () => {
       const store = await openEtcdStore({ backend: 'none', endpoints: etcd.endpoints, tls, log });
       await expect(store.get('holds', 'a', soon())).rejects.toThrow(message);
       await store.close();
+    }
+  });
+
+  it("needs only its own prefix under etcd's access control, and says so when it lacks that", async () => {
+    const guarded = await startEtcd();
+    const store = await openEtcdStore({ backend: 'guarded', endpoints: guarded.endpoints, tls: guarded.tls, log });
+    const ending = new AbortController();
+    try {
+      for (const command of [
+        'role add hawser',
+        'role grant-permission hawser --prefix readwrite /hawser/v1/guarded/',
+        'user add hawser --no-password',
+        'user grant-role hawser hawser',
+        'user add root --no-password',
+        'auth enable',
+      ]) {
+        await guarded.members[0].ctl(...command.split(' '));
+      }
+      const watch = await mirror(store, { collection: 'holds', tag: 'x' }, ending.signal);
+      await watch.shows({ a: await overwrite(store, 'holds', 'a', {}, ['x']) });
+      await expect(store.lead('one', 'me', () => Promise.reject(new Error('led')), soon())).rejects.toThrow('led');
+
+      const other = await openEtcdStore({ backend: 'other', endpoints: guarded.endpoints, tls: guarded.tls, log });
+      await expect(other.get('holds', 'a', soon())).rejects.toMatchObject({ code: 'PermissionDenied' });
+      await other.close();
+    } finally {
+      ending.abort();
+      await store.close();
+      await guarded.stop();
     }
   });
 });

@@ -67,7 +67,7 @@ describe('a cluster on Kubernetes', () => {
     const agent = await cluster.start('node3');
     await eventually(async () => expect((await records()).split('\n')).toHaveLength(2), 20_000);
     await kube.kubectl('delete', 'node', 'node3');
-    await eventually(() => expect(agent.output()).toMatch(/publishing this node.*node3 was removed from the cluster/));
+    await eventually(() => expect(agent.output()).toMatch(/node3 was removed from the cluster.*publishing this node/));
     await eventually(async () => expect(await records()).toBe(''), 20_000);
   });
 });
