@@ -17,6 +17,9 @@ export interface Request {
 
 const REQUEST_MS = 10_000;
 
+/** A caller that gives up sooner than this has learnt nothing about the connection. */
+const SLOW_MS = 1000;
+
 /** Tokens and certificates rotate on disk, but are too costly to read for each request. */
 const CREDENTIALS_MS = 10_000;
 
@@ -45,13 +48,15 @@ export class Connection {
     parent: AbortSignal,
     read: (response: IncomingMessage) => Promise<T>,
   ): Promise<T> {
+    parent.throwIfAborted();
+    const began = performance.now();
     return withTimeout(limitMs, parent, async (signal) => {
       try {
         return await read(await this.accepted(call, signal));
       } catch (error) {
         if (error instanceof HawserError && error !== signal.reason) throw error;
         // Whatever broke or silenced this connection has probably done the same to the idle ones.
-        if (!parent.aborted || parent.reason instanceof HawserError) this.dropIdle();
+        if (!parent.aborted || performance.now() - began > SLOW_MS) this.dropIdle();
         const why = messageOf(signal.aborted ? signal.reason : error).replace(/\.$/, '');
         throw new Unavailable(`The Kubernetes API at ${this.server} cannot be reached to ${call.doing}: ${why}.`, {
           cause: error,
@@ -78,7 +83,6 @@ export class Connection {
   }
 
   private async open(call: Request, signal: AbortSignal): Promise<IncomingMessage> {
-    signal.throwIfAborted();
     const options = await abortable(this.authenticate(), signal);
     const url = new URL(this.server + call.path);
     for (const [name, value] of Object.entries(call.query ?? {})) if (value) url.searchParams.set(name, value);

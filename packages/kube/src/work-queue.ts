@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { type Logger, abortable, backOff, messageOf, withTimeout } from '@hawser/sdk';
 import { Conflict } from './failures.js';
 
@@ -52,6 +53,8 @@ export class WorkQueue {
   /** Works until the signal aborts, and resolves once the runs under way have ended. */
   async run(signal: AbortSignal): Promise<void> {
     this.signal = signal;
+    // Each run listens to it, and Node takes more than ten listeners for a leak.
+    setMaxListeners(0, signal);
     this.dispatch();
     await abortable(new Promise(() => undefined), signal).catch(() => undefined);
     for (const { timer } of this.delayed.values()) clearTimeout(timer);

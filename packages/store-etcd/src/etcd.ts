@@ -1,4 +1,4 @@
-import { HawserError, NoSpace, PermissionDenied, Refused, Unavailable, abortable, messageOf } from '@hawser/sdk';
+import { type HawserError, NoSpace, PermissionDenied, Refused, Unavailable, abortable, messageOf } from '@hawser/sdk';
 import {
   EtcdLeaseInvalidError,
   EtcdPermissionDeniedError,
@@ -23,6 +23,9 @@ export interface Range {
 type Call<T> = (member: Member, options: { deadline: number }) => Promise<T>;
 
 const REQUEST_MS = 5000;
+
+/** A caller that gives up sooner than this has learnt nothing about the server. */
+const SLOW_MS = 1000;
 
 /** The calls that Hawser makes, on one server at a time. After a failure it moves on to the next. */
 export class Etcd {
@@ -80,7 +83,7 @@ export class Etcd {
       }
       throw new Error('It ended the watch.');
     } catch (error) {
-      throw this.failure(member, error, signal);
+      throw this.failure(member, error, !signal.aborted);
     }
   }
 
@@ -99,17 +102,17 @@ export class Etcd {
   }
 
   private async once<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
-    const member = this.current;
+    signal.throwIfAborted();
+    const [member, began] = [this.current, performance.now()];
     try {
-      signal.throwIfAborted();
       return await abortable(call(member, { deadline: Date.now() + REQUEST_MS }), signal);
     } catch (error) {
-      throw this.failure(member, error, signal);
+      throw this.failure(member, error, !signal.aborted || performance.now() - began > SLOW_MS);
     }
   }
 
-  private failure(member: Member, cause: unknown, signal: AbortSignal): HawserError {
-    const why = messageOf(signal.aborted ? signal.reason : cause)
+  private failure(member: Member, cause: unknown, moveOn: boolean): HawserError {
+    const why = messageOf(cause)
       .replace(/^\d+ [A-Z_]+: | Resolution note:.*$/g, '')
       .replace(/[.\s]+$/, '');
     const at = `etcd at ${member.address}`;
@@ -122,8 +125,7 @@ export class Etcd {
     if (/request is too large|too many operations|larger than max/.test(why)) {
       return new Refused(`${at} cannot take a record this large: ${why}.`, { cause });
     }
-    // A caller that merely stopped says nothing about the server. One that ran out of time does.
-    if (this.current === member && (!signal.aborted || signal.reason instanceof HawserError)) {
+    if (moveOn && this.current === member) {
       this.current = this.members[this.members.indexOf(member) + 1] ?? this.members[0];
     }
     return new Unavailable(`${at} cannot be reached: ${why}.`, { cause });

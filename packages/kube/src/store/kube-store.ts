@@ -9,6 +9,7 @@ import {
   type Store,
   type Write,
 } from '@hawser/sdk';
+import type { V1OwnerReference } from '@kubernetes/client-node';
 import { type ConnectOptions, type KubeClient, connectKube } from '../client.js';
 import { lead } from '../election.js';
 import { Conflict } from '../failures.js';
@@ -62,9 +63,7 @@ class KubeStore implements Store {
   async put(collection: Collection, write: Write, signal: AbortSignal): Promise<string | undefined> {
     const isNew = write.expected === undefined;
     const object = this.layout.objectOf(collection, write);
-    if (collection === 'nodes' || collection === 'heartbeats') {
-      object.metadata.ownerReferences = await this.owners.of(write.key, isNew, signal);
-    }
+    object.metadata.ownerReferences = await this.ownersOf(collection, write, signal);
     try {
       return revisionOf(await this.client[isNew ? 'create' : 'replace'](RESOURCES[collection], object, signal));
     } catch (error) {
@@ -115,5 +114,14 @@ class KubeStore implements Store {
   close(): Promise<void> {
     this.client.close();
     return Promise.resolve();
+  }
+
+  private async ownersOf(collection: Collection, write: Write, signal: AbortSignal): Promise<V1OwnerReference[]> {
+    const { key: node, expected } = write;
+    if (collection !== 'nodes' && collection !== 'heartbeats') return [];
+    if (expected === undefined) return this.owners.ofNew(node, signal);
+    // Heartbeats are too frequent to look the Node up each time. One with an outdated owner is collected and made anew.
+    const known = collection === 'heartbeats' ? this.owners.last(node) : undefined;
+    return known ?? this.owners.ofExisting(node, RESOURCES[collection], this.layout.nameOf(collection, node), signal);
   }
 }

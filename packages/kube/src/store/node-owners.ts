@@ -1,7 +1,7 @@
 import { NotFound } from '@hawser/sdk';
 import type { V1OwnerReference } from '@kubernetes/client-node';
 import type { KubeClient } from '../client.js';
-import { NODES } from '../resource.js';
+import { type KubeObject, NODES, type ObjectName, type Resource } from '../resource.js';
 
 /** Ties a node's records to its Node, so that Kubernetes removes them with it. */
 export class NodeOwners {
@@ -9,19 +9,39 @@ export class NodeOwners {
 
   constructor(private readonly client: KubeClient) {}
 
-  /**
-   * The Node is looked up for each new record, as the last may have gone because the Node did. A machine that never was
-   * a Node can still take part, and its records have no owner.
-   */
-  async of(name: string, isNew: boolean, signal: AbortSignal): Promise<V1OwnerReference[]> {
-    const known = this.known.get(name);
-    if (known && !isNew) return known;
-    const node = /^[a-z0-9][a-z0-9.-]{0,252}$/.test(name) ? await this.client.get(NODES, { name }, signal) : undefined;
-    if (!node && known?.length) {
-      throw new NotFound(`The Node ${name} was removed from the cluster, so it is not published until it joins again.`);
+  /** The answer that `ofNew` or `ofExisting` last gave. */
+  last(node: string): V1OwnerReference[] | undefined {
+    return this.known.get(node);
+  }
+
+  /** A machine that never was a Node can still take part, and its records have no owner. */
+  async ofNew(node: string, signal: AbortSignal): Promise<V1OwnerReference[]> {
+    const owners = await this.lookUp(node, signal);
+    if (!owners && this.known.get(node)?.length) {
+      throw new NotFound(`The Node ${node} was removed from the cluster, so it is not published until it joins again.`);
     }
-    const owners = node ? [{ apiVersion: 'v1', kind: 'Node', name, uid: node.metadata.uid }] : [];
-    this.known.set(name, owners);
+    return this.remember(node, owners);
+  }
+
+  /** If its Node has just gone, a record keeps that owner, or this write would save it from being collected. */
+  async ofExisting(
+    node: string,
+    resource: Resource<KubeObject>,
+    record: ObjectName,
+    signal: AbortSignal,
+  ): Promise<V1OwnerReference[]> {
+    const owners =
+      (await this.lookUp(node, signal)) ?? (await this.client.get(resource, record, signal))?.metadata.ownerReferences;
+    return this.remember(node, owners ?? this.known.get(node));
+  }
+
+  private async lookUp(name: string, signal: AbortSignal): Promise<V1OwnerReference[] | undefined> {
+    const node = /^[a-z0-9][a-z0-9.-]{0,252}$/.test(name) ? await this.client.get(NODES, { name }, signal) : undefined;
+    return node && [{ apiVersion: 'v1', kind: 'Node', name, uid: node.metadata.uid }];
+  }
+
+  private remember(node: string, owners: V1OwnerReference[] = []): V1OwnerReference[] {
+    this.known.set(node, owners);
     return owners;
   }
 }

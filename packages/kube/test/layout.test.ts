@@ -1,0 +1,40 @@
+import { expect, it } from '@jest/globals';
+import fc from 'fast-check';
+import { Layout } from '../src/store/layout.js';
+
+const layout = new Layout('ceph', 'storage');
+const keys = fc.oneof(fc.string({ unit: 'binary' }), fc.stringMatching(/^[a-c.A-]{0,300}$/, { size: 'max' }));
+
+it('keeps the names that existing clusters have', () => {
+  expect([
+    layout.nameOf('nodes', 'worker-1.example'),
+    layout.nameOf('holds', 'abc/'),
+    layout.nameOf('heartbeats', 'worker-1'),
+    layout.leaseOf('failover'),
+  ]).toEqual([
+    { name: 'ceph.worker-1.example' },
+    { name: 'ceph.abc.hee08f01097d67f8734bf38a4b893a8fc' },
+    { name: 'hawser-ceph.node.worker-1', namespace: 'storage' },
+    { name: 'hawser-ceph.leader.failover', namespace: 'storage' },
+  ]);
+});
+
+it('gives every key a valid name, which no key that imitates it gets', () => {
+  const longest = new Layout('a'.repeat(20), 'storage');
+  fc.assert(
+    fc.property(keys, (key) => {
+      const { name } = longest.nameOf('heartbeats', key);
+      expect(name).toMatch(/^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/);
+      expect(name.length).toBeLessThanOrEqual(253);
+      const imitation = name.slice(name.indexOf('.node.') + '.node.'.length);
+      expect(longest.nameOf('heartbeats', imitation).name === name).toBe(imitation === key);
+    }),
+  );
+});
+
+it('never turns a malformed revision into a write without conditions', () => {
+  for (const expected of ['', '/', 'uid', '/7']) {
+    const { metadata } = layout.objectOf('heartbeats', { key: 'a', value: { version: 1 }, tags: [], expected });
+    expect(metadata).toMatchObject({ uid: 'none', resourceVersion: '1' });
+  }
+});
