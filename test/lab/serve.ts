@@ -30,6 +30,8 @@ export async function serve(args: string[], { prefix = ['env'], dir = scratch(),
   }
   return {
     dir,
+    /** The server's own, unless a prefix forks. */
+    pid: child.pid!,
     endpoint,
     client,
     stop,
