@@ -36,7 +36,9 @@ export function itServesManyNodes(cluster: () => ChoresCluster) {
   it('lists the nodes with their pools', async () => {
     const list = async () => JSON.parse(await cluster().members.first.hawser('node', 'list', '-o', 'json'));
     const pools = [expect.objectContaining({ health: 'healthy' })];
-    await eventually(async () => expect(await list()).toMatchObject(['node1', 'node2'].map((name) => ({ name, pools }))));
+    await eventually(async () =>
+      expect(await list()).toMatchObject(['node1', 'node2'].map((name) => ({ name, pools }))),
+    );
   });
 
   it("makes, snapshots, expands and deletes a node's volume from controllers elsewhere", async () => {
@@ -103,7 +105,9 @@ export function itServesManyNodes(cluster: () => ChoresCluster) {
     const restored = () =>
       eventually(async () => expect(await record('node2')).toMatchObject({ pools: [{ health: 'healthy' }] }), 15_000);
     await eventually(async () => {
-      expect(await overwrite(store, 'nodes', 'node2', { ...((await record('node2')) as object), pools: [] })).toBeDefined();
+      expect(
+        await overwrite(store, 'nodes', 'node2', { ...((await record('node2')) as object), pools: [] }),
+      ).toBeDefined();
     });
     await restored();
     await eventually(async () => {
