@@ -139,7 +139,10 @@ describe('rule 2: hold, attach, record the client, and only then write', () => {
 
   it('detaches and never mounts if the store is lost, and releases once it is back', async () => {
     const { world, a, handle, disk } = await twoNodes();
-    a.faults.identify = (effect) => (a.offline = true) && effect();
+    a.faults.identify = (effect) => {
+      a.offline = true;
+      return effect();
+    };
     await expect(a.stage(handle)).rejects.toMatchObject(refusal('Unavailable', 'store'));
     expect([of(a.steps, 'format', 'mount'), disk.clients.size, world.holders().length]).toEqual([[], 0, 1]);
     a.offline = false;

@@ -3,7 +3,7 @@ import type { CreateVolumeRequest, VolumeInfo } from '../engine/api.js';
 import { design } from '../engine/controller/creation.js';
 import { volumeName } from '../engine/names.js';
 import { DEFAULT_SIZE, chooseSize } from '../engine/sizing.js';
-import { type ErrorCode, NoSpace, Unavailable, toHawserError } from '../errors.js';
+import { type ErrorCode, type HawserError, NoSpace, Unavailable, toHawserError } from '../errors.js';
 import { FORMAT_VERSION, handleTag, readRecord, updateRecord } from '../store/records.js';
 import type { ClusterContext } from './context.js';
 import { type Placement, TASK_FORMAT, type Task, placedTag } from './formats.js';
@@ -38,7 +38,7 @@ export class Placer {
     const { pool } = design(backend, request.parameters, request.usages).plan;
     const size = chooseSize(request.size ?? {}, DEFAULT_SIZE);
     const tried = new Set<string>();
-    let refusal: unknown;
+    let refusal: HawserError | undefined;
 
     for (;;) {
       const earlier = await readRecord(store, TASK_FORMAT, key, call.signal);
@@ -70,7 +70,7 @@ export class Placer {
         if (code === 'NoSpace' || (!earlier && REFUSALS.includes(code))) await this.unplace(key, call);
         if (code !== 'NoSpace') throw error;
         tried.add(node);
-        refusal = error;
+        refusal = toHawserError(error);
       }
     }
   }
