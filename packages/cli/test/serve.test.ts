@@ -1,0 +1,77 @@
+import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, expect, it } from '@jest/globals';
+import { execa } from 'execa';
+import { startDriver } from '../../../test/lab/driver.js';
+import { HAWSER, eventually } from '../../../test/lab/labs.js';
+
+const root = mkdtempSync(join(tmpdir(), 'hawser-'));
+const folder = () => mkdtempSync(join(root, 'serve-'));
+afterAll(() => rmSync(root, { recursive: true }));
+
+const serve = (dir: string, ...args: string[]) =>
+  execa(process.execPath, [HAWSER, 'serve', ...args], {
+    env: { HAWSER_DATA_DIR: join(dir, 'data'), HAWSER_ENDPOINT: `unix://${dir}/csi.sock` },
+    reject: false,
+  });
+
+it.each([
+  [['--backend', 'acme'], /back end acme is not installed/],
+  [['--set', 'colour=red'], /"colour" is unknown/],
+  [['--store', 'redis'], /"redis" is not a store/],
+  [['--endpoint', 'localhost:1'], /not the address of a unix socket/],
+])('refuses %j in one line', async (args, cause) => {
+  const { exitCode, stderr } = await serve(folder(), ...args);
+  expect(stderr).toMatch(cause);
+  expect(stderr).toMatch(/^hawser: .*$/);
+  expect(exitCode).toBe(2);
+});
+
+it('says what to try, keeps a second Hawser out, and takes over from a killed one', async () => {
+  const dir = folder();
+  const first = await startDriver(dir);
+  expect(first.output.stdout).toContain(`export HAWSER_ENDPOINT=${first.endpoint}`);
+  await first.json('volume', 'create', 'kept', '--size', '1Mi');
+  const rivals = await Promise.all([serve(dir), serve(folder(), '--endpoint', first.endpoint)]);
+  expect(rivals).toMatchObject([
+    { exitCode: 4, stderr: expect.stringContaining('Another Hawser is using') },
+    { exitCode: 4, stderr: expect.stringContaining('Another process is listening') },
+  ]);
+  await first.stop('KILL');
+
+  const second = await startDriver(dir);
+  expect(await second.json('volume', 'list')).toMatchObject([{ name: 'kept' }]);
+  expect(await second.stop()).toBe(0);
+  expect(existsSync(join(dir, 'csi.sock'))).toBe(false);
+});
+
+it('keeps working with many threads of the pool stuck, and still ends on SIGTERM', async () => {
+  const dir = folder();
+  const [fifo, preload] = [join(dir, 'fifo'), join(dir, 'stick.cjs')];
+  await execa('mkfifo', [fifo]);
+  const stick = `for (let i = 0; i < 32; i++) require('fs').open(${JSON.stringify(fifo)}, () => {}); console.log('stuck')`;
+  writeFileSync(preload, `setImmediate(() => { ${stick} })`);
+  const driver = await startDriver(dir, [], ['env', `NODE_OPTIONS=--require ${preload}`]);
+  await eventually(() => expect(driver.output.stdout).toContain('stuck'));
+  expect(await driver.stop()).toBe(0);
+});
+
+it('serves with no configuration and no root, and says that it cannot mount', async () => {
+  const home = folder();
+  const preload = join(home, 'unprivileged.cjs');
+  writeFileSync(preload, 'process.geteuid = () => 1000;');
+  mkdirSync(join(home, 'mnt'));
+  const env = { HOME: home, XDG_STATE_HOME: '', NODE_OPTIONS: `--require ${preload}` };
+  const hawser = (...args: string[]) => execa(process.execPath, [HAWSER, ...args], { env, reject: false });
+  const server = hawser('serve');
+  try {
+    await eventually(() => expect(existsSync(join(home, '.local/state/hawser/csi.sock'))).toBe(true), 30_000, 20);
+    expect(await hawser('volume', 'create', 'demo', '--size', '1Mi')).toMatchObject({ exitCode: 0 });
+    const refused = { exitCode: 6, stderr: expect.stringContaining('not running as root') };
+    expect(await hawser('volume', 'mount', 'demo', join(home, 'mnt'))).toMatchObject(refused);
+  } finally {
+    server.kill();
+  }
+  expect((await server).stdout).toContain('everything works but mounting');
+});

@@ -1,0 +1,147 @@
+import { mkdtempSync, readFileSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import local from '@hawser/backend-local';
+import { serveCsi } from '@hawser/frontend-csi';
+import { type Engine, type Hold, Unavailable, createLogger, startEngine } from '@hawser/sdk';
+import { afterAll, beforeAll, expect, it, jest } from '@jest/globals';
+import { execa } from 'execa';
+import { parse } from 'yaml';
+import { HAWSER } from '../../../test/lab/labs.js';
+
+const dir = mkdtempSync(join(tmpdir(), 'hawser-'));
+const endpoint = `unix://${dir}/csi.sock`;
+let engine: Engine;
+let server: { stop(): Promise<void> };
+
+// Taking a real hold needs root, and the local back end cannot fence.
+let holds: Hold[] = [];
+const revoke = jest.fn(async (_request: object) => undefined);
+
+function hold(handle: string, ...nodes: string[]): Hold {
+  const pods = [{ uid: 'u', namespace: 'shop', name: 'db-0', readOnly: false }];
+  const common = {
+    bootId: 'b',
+    handle,
+    ref: 'r',
+    mode: 'ReadOnlyMany',
+    failover: 'manual',
+    state: 'held',
+    since: 'now',
+  } as const;
+  const holders = nodes.map((node) => ({ ...common, node, token: `${node}-token`, pods }));
+  return { version: 1, key: 'key', holders, history: [{ at: 'then', message: 'The fence failed.' }] };
+}
+
+const hawser = (args: string[], options = {}) =>
+  execa(process.execPath, [HAWSER, ...args], { env: { HAWSER_ENDPOINT: endpoint }, reject: false, ...options });
+const run = (line: string) => hawser(line.split(' '));
+const json = async (line: string) => JSON.parse((await run(`${line} -o json`)).stdout);
+const create = async (name: string) =>
+  (await engine.controller!.createVolume({ name, size: { required: 1 }, usages: [{ mode: 'ReadWriteOnce' }] })).handle;
+const names = async () => (await engine.controller!.listVolumes()).map(({ name }) => name);
+
+beforeAll(async () => {
+  engine = await startEngine({ backend: local, dataDir: dir, node: 'here', log: createLogger('silent') });
+  jest.spyOn(engine.mounts!, 'stage').mockRejectedValue(new Unavailable('The array is down.'));
+  const abilities = { ...engine.abilities, fencing: 'client' } as const;
+  server = await serveCsi(
+    { ...engine, abilities, holds: { ...engine.holds, list: async () => holds, revoke } },
+    { endpoint },
+  );
+});
+
+afterAll(async () => {
+  await Promise.all([server.stop(), engine.stop()]);
+  rmSync(dir, { recursive: true });
+});
+
+it('takes a volume through its life, by name and by handle', async () => {
+  const { handle, size } = await json('volume create life --size 2M');
+  expect(size).toBe(2 * 2 ** 20);
+  expect(await json(`volume expand ${handle} --size 3Mi`)).toMatchObject({ size: 3 * 2 ** 20 });
+  const snapshot = await json('volume snapshot life early');
+  expect(await json('volume clone early copy')).toMatchObject({
+    origin: { kind: 'snapshot', handle: snapshot.handle },
+  });
+  expect(parse((await run('volume -o yaml list --snapshots')).stdout)).toEqual([snapshot]);
+  await Promise.all([run('volume delete life'), run('volume delete --snapshot early')]);
+  expect(await names()).toEqual(['copy']);
+  expect(await engine.controller!.listSnapshots()).toEqual([]);
+});
+
+it.each([
+  ['volume create x --size lots', 2, '"lots" is not a size'],
+  ['volume create x --size 0', 2, 'size of zero'],
+  ['volume create x --size 900Ti', 5, 'cannot have 900Ti'],
+  ['volume create x --secret key=hunter2', 2, /^(?!.*hunter2).*"key" cannot be read/],
+  ['volume show typos', 3, 'Did you mean "typo"?'],
+  ['volume lisst', 2, 'Did you mean list?'],
+  ['node show there', 3, 'There is no node "there"'],
+  [`volume list --endpoint ${dir}/none`, 7, 'No driver answers'],
+])('fails %s with its exit code and its cause', async (line, exitCode, cause) => {
+  await create('typo');
+  expect(await run(line)).toMatchObject({ exitCode, stdout: '', stderr: expect.stringMatching(cause) });
+  expect(await names()).not.toContain('x');
+});
+
+it('keeps control characters in a name away from the terminal', async () => {
+  await create('odd\x1b[2J\nname');
+  expect((await run('volume list')).stdout).toContain('odd\\x1b[2J\\x0aname');
+});
+
+it("shows a node's pools", async () => {
+  expect((await run('node list')).stdout).toMatch(/^NAME +STATUS.*\nhere +healthy +1 /);
+  expect(await json('node show here')).toMatchObject({
+    topology: { 'hawser.dev/node': 'here' },
+    pools: [{ name: 'local' }],
+  });
+});
+
+it('names the holders, and fences the one that is chosen', async () => {
+  holds = [hold(await create('shared'), 'one', 'two')];
+  expect((await run('volume show shared')).stdout).toMatch(
+    /two +ReadOnlyMany +held .* shop\/db-0\n.*The fence failed/s,
+  );
+  expect(await run('volume fence shared')).toMatchObject({ exitCode: 2, stderr: expect.stringContaining('--node') });
+  expect(revoke).not.toHaveBeenCalled();
+  expect(await run('volume fence shared --node two --reason unplugged')).toMatchObject({ exitCode: 0 });
+  expect(revoke.mock.calls.map(([request]) => request)).toEqual([
+    { key: 'key', token: 'two-token', reason: 'unplugged' },
+  ]);
+  holds = [];
+});
+
+it('asks before it deletes, if a person is there', async () => {
+  const preload = join(dir, 'terminal.cjs');
+  writeFileSync(preload, 'process.stdin.isTTY = true;');
+  const env = { HAWSER_ENDPOINT: endpoint, NODE_OPTIONS: `--require ${preload}` };
+  const answer = (input: string) => hawser(['volume', 'delete', 'dear'], { env, input });
+  await create('dear');
+  const declined = { exitCode: 4, stderr: expect.stringContaining('Delete volume dear and all of its data? [y/N]') };
+  expect(await Promise.all(['\n', ''].map(answer))).toMatchObject([declined, declined]);
+  expect(await names()).toContain('dear');
+  expect(await answer('y\n')).toMatchObject({ exitCode: 0 });
+  expect(await names()).not.toContain('dear');
+});
+
+it('lists volumes without loading a back end or Kubernetes', async () => {
+  const coverage = join(dir, 'coverage');
+  await hawser(['volume', 'list'], { env: { HAWSER_ENDPOINT: endpoint, NODE_V8_COVERAGE: coverage } });
+  const { result } = JSON.parse(readFileSync(join(coverage, readdirSync(coverage)[0]), 'utf8'));
+  const packages = result.flatMap(({ url }) => /\/packages\/([^/]+)\/dist\//.exec(url)?.[1] ?? []);
+  expect(new Set(packages)).toEqual(new Set(['cli', 'frontend-csi', 'sdk']));
+});
+
+it('measures a driver, and leaves no volume behind', async () => {
+  const before = await names();
+  const { results } = await json(`bench --no-mount --volumes 4 --in-flight 2 --size 1Mi --dir ${dir}`);
+  expect(results.map(({ call, inFlight }) => `${call} ${inFlight}`)).toEqual(
+    [1, 2].flatMap((inFlight) => ['CreateVolume', 'DeleteVolume', 'cycle'].map((call) => `${call} ${inFlight}`)),
+  );
+  for (const { medianMs, p99Ms } of results) expect(p99Ms).toBeGreaterThanOrEqual(medianMs);
+  const failed = { exitCode: 7, stderr: 'hawser: The array is down.' };
+  expect(await run(`bench --volumes 4 --size 1Mi --dir ${dir}`)).toMatchObject(failed);
+  expect(readdirSync(dir).filter((name) => name.startsWith('hawser-bench'))).toEqual([]);
+  expect(await names()).toEqual(before);
+});

@@ -1,0 +1,49 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import local from '@hawser/backend-local';
+import { type Engine, type EngineOptions, createLogger, startEngine } from '@hawser/sdk';
+import { afterEach } from '@jest/globals';
+import { Mode, Status, connect } from '../src/client/index.js';
+import { serveCsi } from '../src/index.js';
+
+export const MOUNT = { mount: {}, accessMode: { mode: Mode.SINGLE_NODE_MULTI_WRITER } };
+
+const undo: (() => unknown)[] = [];
+
+afterEach(async () => {
+  for (const step of undo.splice(0).reverse()) await step();
+});
+
+export const afterwards = (step: () => unknown) => undo.push(step);
+
+/** The local back end behind a CSI socket. */
+export async function served(options: Partial<EngineOptions> = {}) {
+  const dir = mkdtempSync(join(tmpdir(), 'hawser-'));
+  afterwards(() => rmSync(dir, { recursive: true }));
+  const engine: Engine = await startEngine({
+    backend: local,
+    dataDir: dir,
+    node: 'here',
+    log: createLogger('silent'),
+    ...options,
+  });
+  afterwards(() => engine.stop(0));
+  const path = join(dir, 'csi.sock');
+  const server = await serveCsi(engine, { endpoint: `unix://${path}`, kubeletDir: join(dir, 'kubelet') });
+  afterwards(() => server.stop());
+  const client = connect(path);
+  afterwards(() => client.close());
+  const create = async (name: string, more = {}) => {
+    const request = { name, capacityRange: { requiredBytes: '1048576' }, volumeCapabilities: [MOUNT], ...more };
+    return (await client.controller.createVolume(request)).volume?.volumeId;
+  };
+  return { ...client, create, dir, engine, path, server };
+}
+
+/** Such as "NOT_FOUND: Volume x does not exist." */
+export const outcome = (call: Promise<unknown>) =>
+  call.then(
+    () => 'OK',
+    ({ code, details }) => `${Status[code]}: ${details}`,
+  );

@@ -1,0 +1,96 @@
+import { once } from 'node:events';
+import { existsSync, linkSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { join } from 'node:path';
+import { Client, credentials } from '@grpc/grpc-js';
+import { expect, it, jest } from '@jest/globals';
+import { eventually } from '../../../test/lab/labs.js';
+import { connect } from '../src/client/index.js';
+import { RegistrationDefinition } from '../src/generated/pluginregistration/registration.js';
+import { serveCsi } from '../src/index.js';
+import { type Method, wireOf } from '../src/service.js';
+import { afterwards, outcome, served } from './served.js';
+
+const registrationIn = (dir: string) => join(dir, 'kubelet/plugins_registry/local.hawser.dev-reg.sock');
+const soon = (check: () => unknown) => eventually(check, 30_000, 10);
+
+function asKubelet(dir: string, method: Method, request: object) {
+  const client = new Client(`unix://${registrationIn(dir)}`, credentials.createInsecure(), {
+    'grpc.enable_http_proxy': 0,
+  });
+  const { path, requestSerialize, responseDeserialize } = wireOf(RegistrationDefinition, method);
+  return new Promise((resolve, reject) =>
+    client.makeUnaryRequest(path, requestSerialize, responseDeserialize, request, (error, reply) =>
+      error ? reject(error) : resolve(reply),
+    ),
+  ).finally(() => client.close());
+}
+
+it("makes its sockets the owner's alone, and removes them when it stops", async () => {
+  const { dir, path, server } = await served();
+  const sockets = [path, registrationIn(dir)];
+  expect(sockets.map((socket) => statSync(socket).mode & 0o777)).toEqual([0o600, 0o600]);
+  await server.stop();
+  expect(sockets.filter(existsSync)).toEqual([]);
+});
+
+it('refuses a socket that is in use, and leaves it working', async () => {
+  const { engine, identity, path } = await served();
+  await expect(serveCsi(engine, { endpoint: path })).rejects.toThrow(`Another process is listening on ${path}`);
+  expect(await identity.probe()).toEqual({ ready: true });
+});
+
+it('replaces a socket that a dead process left', async () => {
+  const { engine, dir } = await served();
+  const [first, stale] = [join(dir, 'first.sock'), join(dir, 'stale.sock')];
+  const dead = createServer().listen(first);
+  await once(dead, 'listening');
+  linkSync(first, stale);
+  await once(dead.close(), 'close');
+
+  afterwards((await serveCsi(engine, { endpoint: stale })).stop);
+  const client = connect(stale);
+  afterwards(client.close);
+  expect(await client.identity.probe()).toEqual({ ready: true });
+});
+
+it('refuses an endpoint that cannot be its socket, and touches nothing', async () => {
+  const { engine, dir } = await served();
+  const file = join(dir, 'precious');
+  writeFileSync(file, 'data');
+  await expect(serveCsi(engine, { endpoint: file })).rejects.toThrow('is not a socket');
+  await expect(serveCsi(engine, { endpoint: `${file}/csi.sock` })).rejects.toThrow('cannot listen');
+  await expect(serveCsi(engine, { endpoint: 'tcp://127.0.0.1:1' })).rejects.toMatchObject({ code: 'InvalidArgument' });
+  await expect(serveCsi(engine, { endpoint: join(dir, 'x'.repeat(100)) })).rejects.toThrow('too long');
+  expect(readFileSync(file, 'utf8')).toBe('data');
+});
+
+it('offers itself to kubelet, again if its socket is removed, and remembers the answer', async () => {
+  const { admin, dir, path } = await served();
+  const { getInfo, notifyRegistrationStatus } = RegistrationDefinition.methods;
+  rmSync(join(dir, 'kubelet'), { recursive: true });
+  await soon(() => statSync(registrationIn(dir)));
+  expect(await asKubelet(dir, getInfo, {})).toEqual({
+    type: 'CSIPlugin',
+    name: 'local.hawser.dev',
+    endpoint: path,
+    supportedVersions: ['1.0.0'],
+  });
+  await asKubelet(dir, notifyRegistrationStatus, { error: 'topology differs' });
+  expect((await admin.describe()).kubelet).toMatchObject({ registered: false, error: 'topology differs' });
+  await asKubelet(dir, notifyRegistrationStatus, { pluginRegistered: true });
+  expect((await admin.describe()).kubelet).toEqual({ dir: join(dir, 'kubelet'), registered: true });
+});
+
+it('lets a call under way finish when it stops', async () => {
+  const { admin, engine, path, server } = await served();
+  let answer!: (nodes: []) => void;
+  const list = jest.spyOn(engine.nodes, 'list').mockReturnValue(new Promise((resolve) => (answer = resolve)));
+  const call = outcome(admin.listNodes());
+  await soon(() => expect(list).toHaveBeenCalled());
+  const stopped = server.stop();
+  await soon(() => expect(existsSync(path)).toBe(false));
+  answer([]);
+  expect(await call).toBe('OK');
+  await stopped;
+});
