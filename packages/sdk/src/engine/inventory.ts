@@ -55,6 +55,7 @@ export function findPool(pools: readonly PoolReport[], name: string): PoolReport
 
 /** What new volumes can take from the named pool, or from all pools if the back end names none. */
 export function freeSpace(pools: readonly PoolReport[], name: string | undefined): number {
-  const usable = name === undefined ? pools : [findPool(pools, name) ?? []].flat();
+  const isOutermost = (pool: PoolReport): boolean => !pools.some((other) => pool.name.startsWith(`${other.name}/`));
+  const usable = name === undefined ? pools.filter(isOutermost) : [findPool(pools, name) ?? []].flat();
   return usable.reduce((sum, pool) => sum + (pool.health === 'failed' ? 0 : pool.free), 0);
 }
