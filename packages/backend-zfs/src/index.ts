@@ -1,1 +1,29 @@
-export {};
+import { defineBackend } from '@hawser/sdk';
+import { Copies } from './copies.js';
+import { ZfsDiagnostics } from './diagnostics.js';
+import { ZfsExpansion } from './expansion.js';
+import { ZfsFencer } from './fencer.js';
+import { ZfsInventory } from './inventory.js';
+import { parameters } from './parameters.js';
+import { ZfsPools } from './pools.js';
+import { ZfsSnapshots } from './snapshots.js';
+import { Sweeper } from './sweeper.js';
+import { ZfsVolumes } from './volumes.js';
+
+/** Datasets and zvols in the OpenZFS pools of one node. */
+export default defineBackend({
+  name: 'zfs',
+  scope: 'node',
+  parameters,
+  volumes: ZfsVolumes,
+  statics: ZfsVolumes,
+  snapshots: ZfsSnapshots,
+  cloning: Copies,
+  expansion: ZfsExpansion,
+  fencer: ZfsFencer,
+  inventory: ZfsInventory,
+  capacity: ZfsInventory,
+  pools: ZfsPools,
+  lifecycle: Sweeper,
+  diagnostics: ZfsDiagnostics,
+});

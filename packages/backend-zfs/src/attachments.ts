@@ -1,0 +1,103 @@
+import { readFile, realpath } from 'node:fs/promises';
+import { basename } from 'node:path';
+import {
+  type Access,
+  type Call,
+  Executor,
+  Machine,
+  Refused,
+  type Source,
+  Unavailable,
+  errnoOf,
+  inject,
+  waitUntil,
+} from '@hawser/sdk';
+import type { Dataset } from './dataset.js';
+import { clientOf } from './fencer.js';
+import { Keys } from './keys.js';
+import { FENCE } from './properties.js';
+import { Users } from './users.js';
+
+/** Prints the name of the zvol behind a device. It comes with the ZFS commands. */
+export const ZVOL_ID = '/lib/udev/zvol_id';
+
+const APPEAR_MS = 20_000;
+
+/** A volume is always within reach of its node. What is left to do is to check it, unlock it and find its device. */
+export class Attachments {
+  constructor(
+    @inject(Executor) private readonly executor: Executor,
+    @inject(Machine) private readonly machine: Machine,
+    @inject(Keys) private readonly keys: Keys,
+    @inject(Users) private readonly users: Users,
+  ) {}
+
+  async attach(dataset: Dataset, access: Access, call: Call): Promise<Source> {
+    const { name, isZvol } = dataset;
+    const { readOnly } = access;
+    // A writable mount overrides `readonly=on`, and would undo a fence.
+    if (!readOnly && dataset.text('readonly') === 'on') {
+      throw new Refused(
+        dataset.own(FENCE) === undefined
+          ? `${name} has readonly=on. Use it read-only, or run "zfs set readonly=off ${name}".`
+          : `${name} is fenced until its holder lets go. If it has none, run "zfs inherit readonly ${name}".`,
+      );
+    }
+    if (!isZvol && dataset.text('mountpoint') !== 'legacy') {
+      throw new Refused(`ZFS mounts ${name} by itself. Run "zfs set mountpoint=legacy ${name}" to hand it to Hawser.`);
+    }
+    await this.keys.load(dataset, call);
+    if (!isZvol) return { kind: 'filesystem', type: 'zfs', from: name, options: readOnly ? ['ro'] : [] };
+
+    // Two mounts of a dataset are one filesystem, but two users of a zvol can ruin it.
+    if (!(await access.knows(clientOf(this.machine)))) await this.users.requireNone(name, call);
+    const device = await call.step('waiting for the device', () => this.awaitDevice(name, call));
+    await this.setReadOnly(device, readOnly, call);
+    return { kind: 'block', device };
+  }
+
+  async detach(name: string, call: Call): Promise<void> {
+    await this.users.requireNone(name, call);
+    const linked = await linkedDevice(name);
+    if (linked !== undefined && (await isReadOnly(linked)) && (await this.isDeviceOf(name, linked, call))) {
+      await this.setReadOnly(linked, false, call);
+    }
+  }
+
+  private async awaitDevice(name: string, call: Call): Promise<string> {
+    let device: string | undefined;
+    const appeared = async (): Promise<boolean> => {
+      device = await linkedDevice(name);
+      return device !== undefined && this.isDeviceOf(name, device, call);
+    };
+    if ((await waitUntil(appeared, APPEAR_MS, call.signal)) && device !== undefined) return device;
+    throw new Unavailable(
+      `/dev/zvol/${name} has not appeared. Check that udev runs on the node with ZFS's rules, that Hawser sees the ` +
+        "node's /dev, and that the zvol's volmode is not none.",
+    );
+  }
+
+  /** udev keeps the links a moment behind the kernel, so one may lead to a device that is now another zvol's. */
+  private async isDeviceOf(name: string, device: string, call: Call): Promise<boolean> {
+    return (await this.executor.run([ZVOL_ID, device], call, { accept: [1] })).stdout.trim() === name;
+  }
+
+  /** The device's own flag, since the `readonly` property is the fence's and would outlast a reboot. */
+  private async setReadOnly(device: string, readOnly: boolean, call: Call): Promise<void> {
+    if (!readOnly && !(await isReadOnly(device))) return;
+    await this.executor.run(['blockdev', readOnly ? '--setro' : '--setrw', device], call);
+  }
+}
+
+function linkedDevice(name: string): Promise<string | undefined> {
+  return realpath(`/dev/zvol/${name}`).catch(unlessAbsent);
+}
+
+async function isReadOnly(device: string): Promise<boolean> {
+  return (await readFile(`/sys/block/${basename(device)}/ro`, 'utf8').catch(unlessAbsent))?.trim() === '1';
+}
+
+function unlessAbsent(error: unknown): undefined {
+  if (errnoOf(error) !== 'ENOENT') throw error;
+  return undefined;
+}

@@ -1,0 +1,121 @@
+import {
+  AlreadyExists,
+  type Call,
+  type Cloning,
+  InvalidArgument,
+  type Ref,
+  type Volume,
+  type VolumeSpec,
+  cleanUp,
+  inject,
+} from '@hawser/sdk';
+import type { Dataset } from './dataset.js';
+import { ZfsExpansion } from './expansion.js';
+import { Keys, PROMPT, asksForEncryption, encryptionOf } from './keys.js';
+import { PARTIAL, poolOf } from './names.js';
+import type { Parameters } from './parameters.js';
+import { type Layout, type Properties, layOut, options } from './properties.js';
+import { Scaffolds } from './scaffolds.js';
+import { Tombstones } from './tombstones.js';
+import { Zfs } from './zfs.js';
+
+type Spec = VolumeSpec<Parameters>;
+
+/** Makes volumes that start with another's data: by `zfs clone` where that will do, and else by send and receive. */
+export class Copies implements Cloning<Parameters> {
+  private readonly receiving = new Set<string>();
+
+  constructor(
+    @inject(Zfs) private readonly zfs: Zfs,
+    @inject(Keys) private readonly keys: Keys,
+    @inject(Scaffolds) private readonly scaffolds: Scaffolds,
+    @inject(Tombstones) private readonly tombstones: Tombstones,
+    @inject(ZfsExpansion) private readonly expansion: ZfsExpansion,
+  ) {}
+
+  async clone(volume: Ref, spec: Spec, call: Call): Promise<Volume> {
+    const origin = await this.zfs.volume(volume, call);
+    const made = await this.madeEarlier(spec, call);
+    if (!made) return this.scaffolds.with(volume, call, (snapshot) => this.copy(snapshot, origin, spec, call));
+    await this.scaffolds.dropAll(volume, call);
+    return made;
+  }
+
+  async madeEarlier(spec: Spec, call: Call): Promise<Volume | undefined> {
+    return (await this.zfs.peek(layOut(spec).name, call))?.toVolume();
+  }
+
+  /** Copies a snapshot of the dataset `origin`. */
+  async copy(snapshot: string, origin: Dataset, spec: Spec, call: Call): Promise<Volume> {
+    const { parameters } = spec;
+    const layout = layOut(spec, origin.number('volblocksize'));
+    const parent = await this.zfs.peek(parameters.poolname, call);
+    if (!parent) {
+      throw new InvalidArgument(`${parameters.poolname} does not exist on the origin's node. Correct "poolname".`);
+    }
+    // A clone shares its origin's blocks, so it is encrypted only if the origin is, whatever it is told.
+    const root = origin.text('encryptionroot');
+    const inherits = parameters.encryption !== 'off' && parent.text('encryptionroot') !== undefined;
+    const mustEncrypt = root === undefined && (asksForEncryption(parameters) || inherits);
+
+    if (poolOf(snapshot) === poolOf(layout.name) && !mustEncrypt) {
+      await this.share(snapshot, origin, layout, call);
+    } else if (root !== undefined) {
+      // A raw stream stays encrypted on its way, and keeps its key.
+      const keylocation = await this.keys.location(root, call);
+      await this.transfer(['--raw', snapshot], layout, { keylocation }, call);
+    } else {
+      const encryption = encryptionOf(parameters, call);
+      if (encryption.keylocation === PROMPT) {
+        throw new InvalidArgument(
+          `${layout.name} cannot be encrypted with a secret's key, because its origin is not encrypted and ZFS takes ` +
+            'no such key while it receives. Use a class with a "keylocation", or with an encrypted parent.',
+        );
+      }
+      if (inherits) await this.keys.load(parent, call);
+      await this.transfer(['--large-block', snapshot], layout, encryption, call);
+    }
+    return (await this.zfs.volume(layout.name, call)).toVolume();
+  }
+
+  /** Destroys what is left of a transfer, unless it is under way. */
+  async discardAbandoned(partial: string, call: Call): Promise<void> {
+    if (!this.receiving.has(partial)) await this.discard(partial, call);
+  }
+
+  private async share(snapshot: string, origin: Dataset, layout: Layout, call: Call): Promise<void> {
+    const { name, isZvol, thick, size, properties } = layout;
+    // A zvol's size is part of its encrypted data.
+    if (isZvol) await this.keys.load(origin, call);
+    const space = isZvol ? { volsize: size, refreservation: thick ? 'auto' : undefined } : {};
+    await this.zfs.change(['zfs', 'clone', ...options({ ...properties, ...space }), snapshot, name], call);
+  }
+
+  /** The copy gets its name last, so that it is never seen half made. */
+  private async transfer(source: readonly string[], layout: Layout, keying: Properties, call: Call): Promise<void> {
+    const partial = layout.name + PARTIAL;
+    const settings = options({ ...layout.properties, ...keying });
+    this.receiving.add(partial);
+    try {
+      await this.discard(partial, call);
+      await this.scaffolds.reserve(partial, call, (snapshot) =>
+        this.zfs.change(['zfs', 'send', ...source], call, { pipeTo: ['zfs', 'receive', '-u', ...settings, snapshot] }),
+      );
+      const zvol = layout.isZvol ? await this.zfs.peek(partial, call) : undefined;
+      if (zvol) await this.expansion.growZvol(zvol, layout.size, layout.thick, call);
+      await this.zfs.change(['zfs', 'rename', partial, layout.name], call);
+    } catch (error) {
+      await cleanUp(call, (late) => this.discard(partial, late));
+      throw error;
+    } finally {
+      this.receiving.delete(partial);
+    }
+  }
+
+  private async discard(partial: string, call: Call): Promise<void> {
+    const dataset = await this.zfs.peek(partial, call);
+    if (!dataset) return;
+    if (!dataset.isPartial) throw new AlreadyExists(`${partial} is in the way, and is not Hawser's. Rename it.`);
+    await this.tombstones.bury(partial, call);
+  }
+}

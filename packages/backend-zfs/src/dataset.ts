@@ -1,0 +1,91 @@
+import type { Volume } from '@hawser/sdk';
+import { PARTIAL, parentOf, tombstoneName } from './names.js';
+import { FENCE, LABELS, SIZE, TAKEN, parseLabels } from './properties.js';
+
+/** What is read of every dataset. */
+export const PROPERTIES = [
+  ...(['guid', 'used', 'available', 'quota', 'refquota', 'reservation', 'refreservation'] as const),
+  ...(['volsize', 'volblocksize', 'mountpoint', 'readonly', 'encryptionroot', 'keystatus', 'defer_destroy'] as const),
+  LABELS,
+  SIZE,
+  TAKEN,
+  FENCE,
+] as const;
+
+export type Property = (typeof PROPERTIES)[number];
+
+/** A filesystem, zvol or snapshot, as `zfs get` showed it. */
+export class Dataset {
+  private readonly values = new Map<string, { value: string; source: string }>();
+
+  private constructor(readonly name: string) {}
+
+  /** Reads the rows of `zfs get -Hp`. */
+  static parse(rows: readonly (readonly string[])[]): Dataset[] {
+    const datasets = new Map<string, Dataset>();
+    for (const [name, property, value, source] of rows) {
+      if (name === undefined || property === undefined || value === undefined || source === undefined) continue;
+      const dataset = datasets.get(name) ?? new Dataset(name);
+      datasets.set(name, dataset);
+      if (value !== '-') dataset.values.set(property, { value, source });
+    }
+    return [...datasets.values()];
+  }
+
+  text(property: Property): string | undefined {
+    return this.values.get(property)?.value;
+  }
+
+  /** Zero for `none`, and where the property does not apply. */
+  number(property: Property): number {
+    return Number(this.text(property)) || 0;
+  }
+
+  /** The value, unless it is inherited. Children and snapshots inherit every user property. */
+  own(property: Property): string | undefined {
+    const { value, source } = this.values.get(property) ?? {};
+    return source === 'local' || source === 'received' ? value : undefined;
+  }
+
+  get isZvol(): boolean {
+    return this.values.has('volsize');
+  }
+
+  get isMarked(): boolean {
+    return this.own(LABELS) !== undefined;
+  }
+
+  /** The guid tells it from a replica that somebody has received, which has the same name and properties. */
+  get isTombstone(): boolean {
+    return this.isMarked && this.name.endsWith(tombstoneName('', this.text('guid') ?? ''));
+  }
+
+  get isPartial(): boolean {
+    return this.isMarked && this.name.endsWith(PARTIAL);
+  }
+
+  /** Whether it is only Hawser's own business, and no volume. */
+  get isHidden(): boolean {
+    return this.isTombstone || this.isPartial;
+  }
+
+  get size(): number {
+    if (this.isZvol) return this.number('volsize');
+    const limits = [this.number('quota'), this.number('refquota')].filter((limit) => limit > 0);
+    return limits.length > 0 ? Math.min(...limits) : this.number('used') + this.number('available');
+  }
+
+  toVolume(): Volume {
+    const { name, size } = this;
+    return {
+      ...identityOf(name, this.isZvol),
+      size,
+      labels: parseLabels(this.own(LABELS), name),
+      problem: this.own(FENCE) === undefined ? undefined : 'It is fenced, and refuses writes until it is unmounted.',
+    };
+  }
+}
+
+export function identityOf(name: string, isZvol: boolean): Pick<Volume, 'ref' | 'id' | 'kind' | 'pool'> {
+  return { ref: name, id: name, kind: isZvol ? 'block' : 'filesystem', pool: parentOf(name) };
+}

@@ -1,0 +1,80 @@
+import { existsSync } from 'node:fs';
+import { type Call, type Diagnostics, type Finding, type PoolReport, inject, messageOf } from '@hawser/sdk';
+import { ZVOL_ID } from './attachments.js';
+import { ZfsInventory } from './inventory.js';
+import { Zfs } from './zfs.js';
+
+/** ZFS slows down markedly in a pool that is fuller than this. */
+const NEARLY_FULL = 0.9;
+
+export class ZfsDiagnostics implements Diagnostics {
+  constructor(
+    @inject(Zfs) private readonly zfs: Zfs,
+    @inject(ZfsInventory) private readonly inventory: ZfsInventory,
+  ) {}
+
+  async diagnose(call: Call): Promise<readonly Finding[]> {
+    // Any ZFS command would load the module, and this must change nothing.
+    if (!existsSync('/sys/module/zfs')) {
+      const remedy = 'Install OpenZFS 2.1 or later on the node, and run "modprobe zfs".';
+      return [{ check: 'ZFS module', status: 'failure', detail: 'The ZFS kernel module is not loaded.', remedy }];
+    }
+    try {
+      const versions = (await this.zfs.rows(['zfs', 'version'], call)).flat();
+      const { pools } = await this.inventory.describe(call);
+      return [judgeVersions(versions), judgeZvolTool(), ...(pools.length > 0 ? pools.map(judgePool) : [NO_POOL])];
+    } catch (error) {
+      const remedy = "Install the ZFS commands, and run Hawser as root with the node's /dev.";
+      return [{ check: 'ZFS commands', status: 'failure', detail: messageOf(error), remedy }];
+    }
+  }
+}
+
+const NO_POOL: Finding = {
+  check: 'ZFS pools',
+  status: 'warning',
+  detail: 'No pool is imported, so this node can have no volumes.',
+  remedy: 'Run "zpool import" or "zpool create", or apply a StoragePool.',
+};
+
+/** Takes the lines of `zfs version`: the commands' version, then the module's. */
+export function judgeVersions(lines: readonly string[]): Finding {
+  const finding = { check: 'ZFS version', detail: lines.join(', ') };
+  const releases = lines.map((line) => {
+    const [, major, minor] = /-(\d+)\.(\d+)/.exec(line) ?? [];
+    return Number(major) * 100 + Number(minor);
+  });
+  if (!releases.every((release) => release >= 201)) {
+    return { ...finding, status: 'failure', remedy: 'Upgrade to OpenZFS 2.1 or later.' };
+  }
+  if (new Set(releases).size === 1) return { ...finding, status: 'ok' };
+  return {
+    ...finding,
+    status: 'warning',
+    remedy: "Give Hawser ZFS commands of the same release as the node's module.",
+  };
+}
+
+function judgeZvolTool(): Finding {
+  const check = 'zvol devices';
+  if (existsSync(ZVOL_ID)) return { check, status: 'ok', detail: `${ZVOL_ID} is installed.` };
+  const detail = `${ZVOL_ID} is missing, so only datasets can be mounted.`;
+  return { check, status: 'warning', detail, remedy: "Install OpenZFS's udev helpers where Hawser runs." };
+}
+
+export function judgePool({ name, size, free, health, problem }: PoolReport): Finding {
+  const check = `pool ${name}`;
+  if (health !== 'healthy') {
+    const status = health === 'failed' ? 'failure' : 'warning';
+    return {
+      check,
+      status,
+      detail: problem ?? health,
+      remedy: 'Replace or reconnect its disks, then run "zpool clear".',
+    };
+  }
+  const share = 1 - free / size;
+  const detail = `It is healthy, and ${Math.round(share * 100)}% is used or reserved.`;
+  if (share < NEARLY_FULL) return { check, status: 'ok', detail };
+  return { check, status: 'warning', detail, remedy: 'Delete volumes or snapshots, add disks, or raise its quota.' };
+}

@@ -1,0 +1,45 @@
+import { type Call, type ClientId, type Fencer, Machine, type Ref, inject } from '@hawser/sdk';
+import { isVolumeRef } from './names.js';
+import { FENCE } from './properties.js';
+import { Zfs } from './zfs.js';
+
+const INHERITED = 'inherited';
+
+/** ZFS has one client: the kernel that has the pool. */
+export function clientOf({ node, bootId }: Machine): ClientId {
+  return `${node}/${bootId}`;
+}
+
+/** Fences with `readonly=on`, which fails the writes of those who already have the volume open. */
+export class ZfsFencer implements Fencer {
+  readonly reach = 'volume';
+
+  constructor(
+    @inject(Zfs) private readonly zfs: Zfs,
+    @inject(Machine) private readonly machine: Machine,
+  ) {}
+
+  identify(): Promise<ClientId> {
+    return Promise.resolve(clientOf(this.machine));
+  }
+
+  async fence(ref: Ref, _client: ClientId, call: Call): Promise<void> {
+    const dataset = await this.zfs.volume(ref, call);
+    // The note goes first and leaves last, so that a fence is never taken for the administrator's own setting.
+    if (dataset.own(FENCE) === undefined) {
+      await this.zfs.set(ref, { [FENCE]: dataset.own('readonly') ?? INHERITED }, call);
+    }
+    await this.zfs.set(ref, { readonly: 'on' }, call);
+  }
+
+  async unfence(ref: Ref, _client: ClientId, call: Call): Promise<void> {
+    if (!isVolumeRef(ref)) return;
+    const dataset = await this.zfs.peek(ref, call);
+    if (!dataset) return this.zfs.requirePool(ref, call);
+    const before = dataset.own(FENCE);
+    if (before === undefined) return;
+    if (before === INHERITED) await this.zfs.change(['zfs', 'inherit', 'readonly', ref], call);
+    else await this.zfs.set(ref, { readonly: before }, call);
+    await this.zfs.change(['zfs', 'inherit', FENCE, ref], call);
+  }
+}

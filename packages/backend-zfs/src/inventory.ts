@@ -1,0 +1,49 @@
+import { type Call, type Capacity, type NodeInventory, type NodeReport, type PoolReport, inject } from '@hawser/sdk';
+import { parentOf, poolOf } from './names.js';
+import type { Parameters } from './parameters.js';
+import { LABELS } from './properties.js';
+import { Zfs } from './zfs.js';
+
+type Rows = readonly (readonly string[])[];
+
+const HEALTH: Readonly<Record<string, PoolReport['health']>> = { ONLINE: 'healthy', DEGRADED: 'degraded' };
+
+export class ZfsInventory implements NodeInventory, Capacity<Parameters> {
+  constructor(@inject(Zfs) private readonly zfs: Zfs) {}
+
+  async describe(call: Call): Promise<NodeReport> {
+    const pools = await this.zfs.rows(['zpool', 'list', '-Hp', '-o', 'name,guid,size,health'], call);
+    // Reading the datasets of a suspended pool can hang.
+    const readable = pools.flatMap(([name = '', , , state = '']) => (state in HEALTH ? [name] : []));
+    const columns = `name,used,available,quota,mountpoint,${LABELS}`;
+    const list = ['zfs', 'list', '-Hpr', '-t', 'filesystem', '-o', columns, ...readable] as const;
+    return { pools: reportPools(pools, readable.length > 0 ? await this.zfs.rows(list, call) : []) };
+  }
+
+  /** ZFS's own figure, which allows for the quotas of all ancestors. */
+  async available({ poolname }: Parameters, call: Call): Promise<number> {
+    return (await this.zfs.peek(poolname, call))?.number('available') ?? 0;
+  }
+}
+
+/** Reports each pool, and after it each parent in it that a quota limits. */
+export function reportPools(pools: Rows, filesystems: Rows): PoolReport[] {
+  const parents = new Set(filesystems.map(([name = '']) => parentOf(name)));
+  // A childless dataset with a legacy mount is some driver's volume, of which there may be thousands.
+  const places = filesystems.filter(
+    ([name = '', , , quota, mountpoint, labels]) =>
+      !name.includes('/') || (Number(quota) > 0 && labels === '-' && (mountpoint !== 'legacy' || parents.has(name))),
+  );
+  return pools.flatMap(([pool = '', id, rawSize, state = '']): PoolReport[] => {
+    const health = HEALTH[state] ?? 'failed';
+    const problem = health === 'healthy' ? undefined : `ZFS reports it ${state}. See "zpool status ${pool}".`;
+    if (health === 'failed') return [{ name: pool, id, size: Number(rawSize) || 0, free: 0, health, problem }];
+    // `zpool list` counts parity and overlooks reservations, so the sizes come from the datasets.
+    return places
+      .filter(([name = '']) => poolOf(name) === pool)
+      .map(([name = '', usedText, freeText]) => {
+        const [used, free] = [Number(usedText), Number(freeText)];
+        return { name, id: name === pool ? id : undefined, size: used + free, used, free, health, problem };
+      });
+  });
+}

@@ -1,0 +1,74 @@
+import { InvalidArgument, type Labels, MAX_REF_LENGTH, Refused, type VolumeSpec, fitsHandle } from '@hawser/sdk';
+import { type Parameters, plan } from './parameters.js';
+
+/** The engine's labels. Having it, and not by inheritance, is what makes a dataset or snapshot Hawser's. */
+export const LABELS = 'dev.hawser:labels';
+/** On a snapshot: its volume's size, which ZFS does not keep for a filesystem. */
+export const SIZE = 'dev.hawser:size';
+/** On a snapshot: when it was taken, in milliseconds. ZFS's own `creation` would take one more command to read. */
+export const TAKEN = 'dev.hawser:taken';
+/** On a fenced volume: what `readonly` was before. */
+export const FENCE = 'dev.hawser:fence';
+
+const FORMAT = '1:';
+
+/** Those with no value are left to ZFS. */
+export type Properties = Readonly<Record<string, string | number | undefined>>;
+
+export function assignments(properties: Properties): string[] {
+  return Object.entries(properties).flatMap(([name, value]) => (value === undefined ? [] : [`${name}=${value}`]));
+}
+
+export function options(properties: Properties): string[] {
+  return assignments(properties).flatMap((assignment) => ['-o', assignment]);
+}
+
+/** One property holds them all, since ZFS can be asked only for properties by name, or for every one that there is. */
+export function formatLabels(labels: Labels): string {
+  return FORMAT + assignments(labels).join(',');
+}
+
+export function parseLabels(value: string | undefined, owner: string): Labels {
+  if (value === undefined) return {};
+  if (!value.startsWith(FORMAT)) {
+    throw new Refused(`${owner} was labelled by a newer Hawser, and is left alone. Upgrade this one.`);
+  }
+  const pairs = [...value.slice(FORMAT.length).matchAll(/([^=,]+)=([^,]*)/g)];
+  return Object.fromEntries(pairs.map(([, key = '', text = '']) => [key, text]));
+}
+
+/** The dataset that a request asks for. */
+export interface Layout {
+  readonly name: string;
+  readonly isZvol: boolean;
+  readonly thick: boolean;
+  readonly size: number;
+  /** All but a zvol's size and reservation, and what is fixed when the first block is written. */
+  readonly properties: Properties;
+}
+
+export function layOut(spec: VolumeSpec<Parameters>, blockSize = spec.parameters.volblocksize): Layout {
+  const { poolname, compression, dedup, recordsize, quotatype, thinprovision } = spec.parameters;
+  const name = `${poolname}/${spec.name}`;
+  if (!fitsHandle(name)) {
+    throw new InvalidArgument(
+      `The name ${name} is longer than the ${MAX_REF_LENGTH} characters that fit into a handle. Use a shorter poolname.`,
+    );
+  }
+  const isZvol = plan(spec.parameters, spec.fsType).kind === 'block';
+  const thick = thinprovision === undefined ? isZvol : !thinprovision;
+  const size = isZvol ? roundUp(spec.size, blockSize) : spec.size;
+  const own = isZvol
+    ? // The host must not take the partitions on a user's raw volume for its own.
+      { volmode: 'dev' }
+    : { mountpoint: 'legacy', recordsize, [quotatype]: size, [RESERVATION[quotatype]]: thick ? size : undefined };
+  const properties = { [LABELS]: formatLabels(spec.labels(name)), compression, dedup, ...own };
+  return { name, isZvol, thick, size, properties };
+}
+
+export const RESERVATION = { quota: 'reservation', refquota: 'refreservation' } as const;
+
+/** `zfs set volsize` refuses a size that is not a whole number of blocks. */
+export function roundUp(size: number, blockSize = 1): number {
+  return Math.ceil(size / blockSize) * blockSize;
+}

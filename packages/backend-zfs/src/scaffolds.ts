@@ -1,0 +1,48 @@
+import { randomUUID } from 'node:crypto';
+import { type Call, cleanUp, inject } from '@hawser/sdk';
+import { unlessMissing } from './failures.js';
+import { SCAFFOLD, splitSnapshot } from './names.js';
+import { Zfs } from './zfs.js';
+
+/** Snapshots that are only a means to an end, such as the one that a clone of a live volume starts from. */
+export class Scaffolds {
+  private readonly needed = new Set<string>();
+
+  constructor(@inject(Zfs) private readonly zfs: Zfs) {}
+
+  /** Gives `work` a name for a snapshot of the dataset, and afterwards drops whatever has that name. */
+  async reserve<T>(dataset: string, call: Call, work: (snapshot: string) => Promise<T>): Promise<T> {
+    const snapshot = `${dataset}@${SCAFFOLD}${randomUUID()}`;
+    this.needed.add(snapshot);
+    try {
+      return await work(snapshot);
+    } finally {
+      this.needed.delete(snapshot);
+      await cleanUp(call, (late) => this.dropAll(dataset, late));
+    }
+  }
+
+  /** Runs `work` with a new snapshot of the dataset. */
+  with<T>(dataset: string, call: Call, work: (snapshot: string) => Promise<T>): Promise<T> {
+    return this.reserve(dataset, call, async (snapshot) => {
+      await this.zfs.change(['zfs', 'snapshot', snapshot], call);
+      return work(snapshot);
+    });
+  }
+
+  /** Drops those of a dataset that no call is using, which includes any that a crash left. */
+  async dropAll(dataset: string, call: Call): Promise<void> {
+    const spare = (await this.zfs.snapshotsOf(dataset, call))
+      .filter((name) => !this.needed.has(name))
+      .map((name) => splitSnapshot(name).snapshot)
+      .filter((snapshot) => snapshot.startsWith(SCAFFOLD));
+    // With -d, a snapshot that has clones goes when the last of them does.
+    for (let start = 0; start < spare.length; start += BATCH) {
+      const batch = spare.slice(start, start + BATCH).join(',');
+      await this.zfs.change(['zfs', 'destroy', '-d', `${dataset}@${batch}`], call).catch(unlessMissing);
+    }
+  }
+}
+
+/** Linux takes at most 128 KiB in one argument. */
+const BATCH = 1000;

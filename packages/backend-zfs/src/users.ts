@@ -1,0 +1,33 @@
+import { type Call, InUse, inject, waitUntil } from '@hawser/sdk';
+import { USE } from './channel-programs.js';
+import { Scaffolds } from './scaffolds.js';
+import { Zfs } from './zfs.js';
+
+/** udev opens a zvol for a moment after it appears, and after each writer closes it. */
+const UDEV_MS = 3000;
+
+/** Asks the kernel whether anything on this machine has a volume mounted or open. */
+export class Users {
+  constructor(
+    @inject(Zfs) private readonly zfs: Zfs,
+    @inject(Scaffolds) private readonly scaffolds: Scaffolds,
+  ) {}
+
+  async requireNone(name: string, call: Call): Promise<void> {
+    const idle = async (): Promise<boolean> => !(await this.isOpen(name, call));
+    if (!(await waitUntil(idle, UDEV_MS, call.signal))) throw busy(name);
+  }
+
+  private async isOpen(name: string, call: Call): Promise<boolean> {
+    const ask = async (): Promise<string> => (await this.zfs.evaluate(USE, name, call))?.state ?? 'gone';
+    const first = await ask();
+    const state = first === 'bookmarked' ? await this.scaffolds.with(name, call, ask) : first;
+    return state !== 'idle' && state !== 'gone';
+  }
+}
+
+export function busy(name: string): InUse {
+  return new InUse(
+    `${name} is busy: it is mounted or open on this node, perhaps in another mount namespace. Stop what uses it first.`,
+  );
+}

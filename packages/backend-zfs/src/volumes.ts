@@ -1,0 +1,112 @@
+import {
+  type Access,
+  AlreadyExists,
+  type Attributes,
+  type Call,
+  InvalidArgument,
+  type Labels,
+  type Plan,
+  type Ref,
+  type Source,
+  type StaticVolumes,
+  type Volume,
+  type VolumeManager,
+  type VolumeSpec,
+  inject,
+  messageOf,
+} from '@hawser/sdk';
+import { Attachments } from './attachments.js';
+import { identityOf } from './dataset.js';
+import { isTaken, said } from './failures.js';
+import { Keys, encryptionOf, keyInput } from './keys.js';
+import { isVolumeRef } from './names.js';
+import { type Parameters, plan } from './parameters.js';
+import { LABELS, formatLabels, layOut, options } from './properties.js';
+import { Tombstones } from './tombstones.js';
+import { Zfs } from './zfs.js';
+
+/** A volume is a dataset or a zvol, and its ref is its name in ZFS. */
+export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
+  constructor(
+    @inject(Zfs) private readonly zfs: Zfs,
+    @inject(Keys) private readonly keys: Keys,
+    @inject(Tombstones) private readonly tombstones: Tombstones,
+    @inject(Attachments) private readonly attachments: Attachments,
+  ) {}
+
+  plan(parameters: Parameters, fsType: string | undefined): Plan {
+    return plan(parameters, fsType);
+  }
+
+  async create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    const { name, isZvol, thick, size, properties } = layOut(spec);
+    const { poolname, volblocksize } = spec.parameters;
+    const encryption = encryptionOf(spec.parameters, call);
+    const input = keyInput(name, encryption.keylocation, call);
+    const zvol = isZvol ? ['-V', String(size), ...(thick ? [] : ['-s']), ...options({ volblocksize })] : [];
+    const create = (): Promise<string> =>
+      this.zfs.change(['zfs', 'create', ...zvol, ...options({ ...properties, ...encryption }), name], call, { input });
+    try {
+      await create().catch(async (error: unknown) => {
+        if (!said(error, /key is not loaded/)) throw error;
+        await this.keys.load(await this.zfs.peek(poolname, call), call);
+        await create();
+      });
+    } catch (cause) {
+      if (!isTaken(cause)) throw cause;
+      const existing = await this.get(name, call);
+      if (existing) return existing;
+      throw new AlreadyExists(`${name} was being deleted. Try again.`, { cause });
+    }
+    return { ...identityOf(name, isZvol), size, labels: spec.labels(name) };
+  }
+
+  async get(ref: Ref, call: Call): Promise<Volume | undefined> {
+    if (!isVolumeRef(ref)) return undefined;
+    let dataset = await this.zfs.peek(ref, call);
+    if (!dataset) {
+      await this.zfs.requirePool(ref, call);
+      // The pool may have been imported just now, as it is while a node boots.
+      dataset = await this.zfs.peek(ref, call);
+    }
+    return dataset?.isHidden === false ? dataset.toVolume() : undefined;
+  }
+
+  async *list(call: Call): AsyncIterable<Volume> {
+    for (const dataset of await this.zfs.all('filesystem,volume', call)) {
+      if (!dataset.isMarked || dataset.isHidden || !isVolumeRef(dataset.name)) continue;
+      try {
+        yield dataset.toVolume();
+      } catch (error) {
+        call.log.warn('A dataset was left out of a listing.', { error: messageOf(error) });
+      }
+    }
+  }
+
+  /** `zfs set` returns once its transaction group is on disk. */
+  async label(ref: Ref, labels: Labels, call: Call): Promise<void> {
+    const volume = (await this.zfs.volume(ref, call)).toVolume();
+    await this.zfs.set(ref, { [LABELS]: formatLabels({ ...volume.labels, ...labels }) }, call);
+  }
+
+  async delete(ref: Ref, call: Call): Promise<void> {
+    if (isVolumeRef(ref) && !(await this.tombstones.bury(ref, call))) await this.tombstones.releaseAll(ref, call);
+  }
+
+  async attach(ref: Ref, access: Access, call: Call): Promise<Source> {
+    return this.attachments.attach(await this.zfs.volume(ref, call), access, call);
+  }
+
+  async detach(ref: Ref, call: Call): Promise<void> {
+    if (isVolumeRef(ref)) await this.attachments.detach(ref, call);
+  }
+
+  /** Takes the attribute `dataset`, or ZFS LocalPV's form: the last part as the handle, and the rest as `poolname`. */
+  resolve(name: string, attributes: Attributes): Promise<Ref | undefined> {
+    const given = new Map(Object.entries(attributes).map(([key, value]) => [key.toLowerCase(), value]));
+    const parent = given.get('poolname') ?? given.get('openebs.io/poolname');
+    const ref = given.get('dataset') ?? (parent === undefined ? undefined : `${parent}/${name}`);
+    if (ref === undefined || isVolumeRef(ref)) return Promise.resolve(ref);
+    return Promise.reject(new InvalidArgument(`"${ref}" cannot be a static volume. Name it as pool/dataset.`));
+  }
+}
