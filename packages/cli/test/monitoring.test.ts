@@ -1,8 +1,10 @@
+import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 import local from '@hawser/backend-local';
+import { WorkQueue } from '@hawser/kube';
 import { Unavailable, createLogger, startEngine } from '@hawser/sdk';
 import { parse } from 'yaml';
 import { serveMonitoring } from '../src/monitoring/server.js';
@@ -73,6 +75,17 @@ it('shows a stuck operation, its hold, and the one that waits behind it', async 
   expect(await scrape()).toMatchObject({ hawser_queue_depth: 0, 'hawser_holds{state="held"}': 0 });
 });
 
+it("shows the depth of a controller's work queue, until it stops", async () => {
+  const stop = new AbortController();
+  const queue = new WorkQueue(() => once(stop.signal, 'abort'), { name: 'claims', log: engine.log, concurrency: 1 });
+  for (const key of ['a', 'b', 'c']) queue.add(key);
+  const running = queue.run(stop.signal);
+  const during = await scrape();
+  stop.abort();
+  await running;
+  expect([during, await scrape()].map((series) => series['hawser_work_queue_depth{queue="claims"}'])).toEqual([2, 0]);
+});
+
 it('stays live, but is not ready, while the store is down', async () => {
   const statuses = () => Promise.all(['/livez', '/readyz?x', '/other'].map(async (path) => (await get(path)).status));
   expect(await statuses()).toEqual([200, 200, 404]);
@@ -90,6 +103,7 @@ it('refuses an address that is wrong or taken', async () => {
 
 it('has every metric and label that the alerts and the dashboard name, and the manual lists each of its own', async () => {
   await create('a');
+  await new WorkQueue(async () => undefined, { name: 'claims', log: engine.log }).run(AbortSignal.abort());
   const series = Object.keys(await scrape());
   const names = new Set(series.map((text) => text.split('{')[0]));
   const labels = new Set(['backend', 'job', 'instance', ...series.join().match(/\w+(?==")/g)]);

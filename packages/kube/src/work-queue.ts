@@ -1,3 +1,4 @@
+import { channel } from 'node:diagnostics_channel';
 import { setMaxListeners } from 'node:events';
 import { type Logger, abortable, backOff, messageOf, withTimeout } from '@hawser/sdk';
 import { Conflict } from './failures.js';
@@ -18,7 +19,12 @@ export interface WorkQueueOptions {
   readonly maxRetryMs?: number;
 }
 
-/** Level-triggered work by key. Duplicates are merged, and no key is worked on twice at once. */
+const DEPTHS = channel('hawser:work-queue');
+
+/**
+ * Level-triggered work by key. Duplicates are merged, and no key is worked on twice at once. It publishes
+ * `{ queue, depth }`, the number of keys that wait for a free worker, on the diagnostics channel `hawser:work-queue`.
+ */
 export class WorkQueue {
   private readonly waiting = new Set<string>();
   private readonly running = new Map<string, Promise<void>>();
@@ -59,6 +65,7 @@ export class WorkQueue {
     await abortable(new Promise(() => undefined), signal).catch(() => undefined);
     for (const { timer } of this.delayed.values()) clearTimeout(timer);
     this.delayed.clear();
+    DEPTHS.publish({ queue: this.options.name, depth: 0 });
     await Promise.all(this.running.values());
   }
 
@@ -66,7 +73,7 @@ export class WorkQueue {
     const { signal } = this;
     if (!signal || signal.aborted) return;
     for (const key of this.waiting) {
-      if (this.running.size >= (this.options.concurrency ?? 4)) return;
+      if (this.running.size >= (this.options.concurrency ?? 4)) break;
       if (this.running.has(key)) continue;
       this.waiting.delete(key);
       const run = this.attempt(key, signal).finally(() => {
@@ -75,6 +82,7 @@ export class WorkQueue {
       });
       this.running.set(key, run);
     }
+    DEPTHS.publish({ queue: this.options.name, depth: this.waiting.size });
   }
 
   private async attempt(key: string, parent: AbortSignal): Promise<void> {

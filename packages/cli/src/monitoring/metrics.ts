@@ -1,4 +1,5 @@
-import type { Engine, Hold, Holder, NodeInfo } from '@hawser/sdk';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { type Engine, type Hold, type Holder, type NodeInfo, z } from '@hawser/sdk';
 import { Counter, Gauge, Histogram, Registry, collectDefaultMetrics } from 'prom-client';
 
 /** From a bind mount to the copy of a large volume. */
@@ -30,6 +31,7 @@ export function measure(engine: Engine, storeIsUp: () => Promise<boolean>, signa
   if (engine.controller) {
     gaugeHolds(engine, registers, signal);
     gaugePools(engine, registers);
+    gaugeWorkQueues(registers, signal);
   }
   return registry;
 }
@@ -96,6 +98,23 @@ function gaugeOperations(engine: Engine, registers: Registry[]): void {
     'Operations that wait for another on the same volume.',
     () => engine.operations().filter(({ step }) => /waiting (behind|for its turn)/.test(step)).length,
   );
+}
+
+/** By a channel, so that a driver without Kubernetes need not load the package that has the queues. */
+function gaugeWorkQueues(registers: Registry[], signal: AbortSignal): void {
+  const depths = new Gauge({
+    name: 'hawser_work_queue_depth',
+    help: 'Kubernetes objects that wait for a free worker of a controller.',
+    labelNames: ['queue'],
+    registers,
+  });
+  const report = z.object({ queue: z.string(), depth: z.number() });
+  const record = (message: unknown): void => {
+    const { data } = report.safeParse(message);
+    if (data) depths.set({ queue: data.queue }, data.depth);
+  };
+  subscribe('hawser:work-queue', record);
+  signal.addEventListener('abort', () => unsubscribe('hawser:work-queue', record));
 }
 
 function gaugeHolds({ holds }: Engine, registers: Registry[], signal: AbortSignal): void {
