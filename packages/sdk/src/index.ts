@@ -23,7 +23,7 @@ export { CommandFailed, Executor, type Command, type RunOptions, type RunResult 
 export { tryLock } from './host/file-lock.js';
 export { Filesystems } from './host/filesystems.js';
 export { Helpers, type HelperOptions } from './host/helpers.js';
-export { LoopDevices } from './host/loop-devices.js';
+export { LoopDevices, type LoopOptions } from './host/loop-devices.js';
 export { Machine, type Role } from './host/machine.js';
 export { MountTable, type Mount } from './host/mount-table.js';
 export { Mounter, type Amount } from './host/mounter.js';

@@ -1,16 +1,24 @@
-import { readFile, stat } from 'node:fs/promises';
+import { readFileSync, readdirSync } from 'node:fs';
+import { readFile, realpath, stat } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
 import { InUse, errnoOf } from '../errors.js';
 import { waitUntil } from '../time.js';
-import { undefinedIfMissing } from './block-devices.js';
+import { deviceNumber, undefinedIfMissing } from './block-devices.js';
 import { Executor } from './executor.js';
+
+/** How to set up a loop device. */
+export interface LoopOptions {
+  readonly readOnly: boolean;
+  /** Goes past the file's page cache, as it must if something else also writes to the file. */
+  readonly direct?: boolean;
+}
 
 /** Shows files as block devices. Inject it. */
 export abstract class LoopDevices {
   /** Returns the file's loop device, setting one up unless it has one. */
-  abstract attach(file: string, options: { readonly readOnly: boolean }, call: Call): Promise<string>;
+  abstract attach(file: string, options: LoopOptions, call: Call): Promise<string>;
   /** The file's loop devices. They are matched by inode, since a path means another file in another mount namespace. */
   abstract find(file: string, call: Call): Promise<string[]>;
   /** Makes the device take its file's new size. */
@@ -25,19 +33,26 @@ const SETTLE_MS = 3000;
 export class Losetup implements LoopDevices {
   constructor(@inject(Executor) private readonly executor: Executor) {}
 
-  async attach(file: string, options: { readonly readOnly: boolean }, call: Call): Promise<string> {
-    const flags = ['--find', '--show', '--nooverlap', ...(options.readOnly ? ['--read-only'] : [])];
-    return (await this.executor.run(['losetup', ...flags, '--', file], call)).stdout.trim();
+  async attach(file: string, options: LoopOptions, call: Call): Promise<string> {
+    const [existing] = await this.find(file, call);
+    if (existing !== undefined) return existing;
+    const flags = [...(options.readOnly ? ['--read-only'] : []), ...(options.direct ? ['--direct-io=on'] : [])];
+    return (await this.executor.run(['losetup', '--find', '--show', ...flags, '--', file], call)).stdout.trim();
   }
 
+  // `losetup --associated` and `--nooverlap` ask every loop device's file for its inode, and so hang on one whose FUSE
+  // daemon is stuck. Here only the devices whose file has the same base name are asked.
   async find(file: string, call: Call): Promise<string[]> {
-    // Given a file that it cannot stat, losetup compares paths instead.
-    if (!(await stat(file).catch(undefinedIfMissing))) return [];
-    const { stdout } = await this.executor.run(
-      ['losetup', '--noheadings', '--output=NAME', '--associated', file],
-      call,
-    );
-    return stdout.split(/\s+/).filter(Boolean);
+    const own = await stat(file, { bigint: true }).catch(undefinedIfMissing);
+    if (!own) return [];
+    const [name, identity] = [basename(await realpath(file)), `${deviceNumber(own.dev)} ${own.ino}`];
+    const found = [];
+    for (const loop of readdirSync('/sys/block').filter((entry) => basename(backingFileOf(entry)) === name)) {
+      const list = ['losetup', '--list', '--noheadings', '--output=BACK-MAJ:MIN,BACK-INO', `/dev/${loop}`] as const;
+      const { stdout } = await this.executor.run(list, call, { accept: [1] });
+      if (stdout.trim().replace(/\s+/g, ' ') === identity) found.push(`/dev/${loop}`);
+    }
+    return found;
   }
 
   async refresh(device: string, call: Call): Promise<void> {
@@ -51,6 +66,16 @@ export class Losetup implements LoopDevices {
     await this.executor.run(['losetup', '--detach', device], call);
     if (await waitUntil(async () => (await bindingOf(device)) !== before, SETTLE_MS, call.signal)) return;
     throw new InUse(`${device} is still open or mounted, perhaps in a container. Stop what uses it, and try again.`);
+  }
+}
+
+/** Empty for a device that has none. */
+function backingFileOf(device: string): string {
+  try {
+    return readFileSync(`/sys/block/${device}/loop/backing_file`, 'utf8').replace(/\n$/, '');
+  } catch (error) {
+    if (errnoOf(error) === 'ENOENT' || errnoOf(error) === 'ENODEV') return '';
+    throw error;
   }
 }
 
