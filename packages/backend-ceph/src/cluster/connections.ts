@@ -1,0 +1,73 @@
+import { CONFIG, type Call, InvalidArgument, abortable, inject } from '@hawser/sdk';
+import type { RbdAddress } from '../address.js';
+import type { Config } from '../config.js';
+import { Connection } from '../native/connection.js';
+import type { Pool } from '../native/pool.js';
+import { type Cluster, Clusters } from './clusters.js';
+import { credentialsFor } from './credentials.js';
+
+/** Keys are rotated and monitors move, which leaves connections that nothing asks for again. */
+const IDLE_MS = 15 * 60_000;
+
+/** Keeps one connection for each cluster and user. */
+export class Connections {
+  private readonly wanted = new Map<string, Promise<Connection>>();
+  private readonly open = new Map<Connection, string>();
+  private stopped = false;
+
+  constructor(
+    @inject(CONFIG) private readonly config: Config,
+    @inject(Clusters) private readonly clusters: Clusters,
+  ) {}
+
+  /** Connects as the user that the call's secrets name, or else as the configured one. */
+  async to({ id, configFile, monitors }: Cluster, call: Call): Promise<Connection> {
+    const login = { cluster: id, configFile, monitors, ...credentialsFor(call.secrets, this.config) };
+    const key = JSON.stringify(login);
+    this.dropUseless();
+    let connecting = this.wanted.get(key);
+    if (!connecting) {
+      this.wanted.set(key, (connecting = Connection.open(login)));
+      connecting.then(
+        async (connection) => {
+          if (this.stopped) await connection.close();
+          else this.open.set(connection, key);
+        },
+        () => this.wanted.delete(key),
+      );
+    }
+    return call.step(`connecting to the monitors of Ceph cluster ${id}`, () => abortable(connecting, call.signal));
+  }
+
+  /** Returns `undefined` if the address's pool does not exist. */
+  async poolAt(given: RbdAddress, call: Call): Promise<Pool | undefined> {
+    const { cluster, address } = this.clusters.locate(given);
+    return (await this.to(cluster, call)).pool(address.pool, address.namespace, call);
+  }
+
+  async poolNamed(cluster: Cluster, name: string, call: Call, namespace = cluster.radosNamespace): Promise<Pool> {
+    const connection = await this.to(cluster, call);
+    const id = await connection.poolId(name, call);
+    const pool = id === undefined ? undefined : await connection.pool(id, namespace, call);
+    if (pool) return pool;
+    throw new InvalidArgument(
+      `Ceph cluster ${cluster.id} has no pool "${name}". Create it, or name one that \`ceph osd pool ls\` shows.`,
+    );
+  }
+
+  async close(): Promise<void> {
+    this.stopped = true;
+    await Promise.all([...this.open.keys()].map((connection) => connection.close()));
+  }
+
+  private dropUseless(): void {
+    for (const [connection, key] of this.open) {
+      const idle = connection.idleMs > IDLE_MS;
+      if (key !== '' && (idle || connection.broken)) {
+        this.wanted.delete(key);
+        this.open.set(connection, '');
+      }
+      if (idle && this.open.delete(connection)) void connection.close();
+    }
+  }
+}

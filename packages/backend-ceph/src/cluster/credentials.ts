@@ -1,0 +1,66 @@
+import { join } from 'node:path';
+import { InvalidArgument, PermissionDenied, type Secrets } from '@hawser/sdk';
+import { type Config, USER } from '../config.js';
+import type { Connection, Login } from '../native/connection.js';
+import { readIfPresent } from './files.js';
+
+type Credentials = Pick<Login, 'user' | 'key'>;
+
+/** The call's own credentials, or else the configured ones. */
+export function credentialsFor(secrets: Secrets, { secretDir, keyFile, user }: Config): Credentials {
+  const given =
+    fromSecret((name) => secrets[name]?.trim() ?? '', "The call's Secret") ??
+    (secretDir === undefined ? undefined : fromSecret((name) => readIfPresent(join(secretDir, name)), secretDir));
+  if (given) return given;
+  if (keyFile === undefined) return { user };
+  const text = readIfPresent(keyFile);
+  return {
+    user,
+    key: checked(text.startsWith('[') ? keyInKeyring(text, user) : text, `The key of client.${user} in ${keyFile}`),
+  };
+}
+
+function fromSecret(read: (name: string) => string, where: string): Credentials | undefined {
+  for (const role of ['user', 'admin']) {
+    const [user, key] = [read(`${role}ID`).replace(/^client\./, ''), read(`${role}Key`)];
+    if (user === '' && key === '') continue;
+    if (!USER.test(user)) throw new InvalidArgument(`${where} has no Ceph user's name in "${role}ID". Add it.`);
+    return { user, key: checked(key, `${where}'s "${role}Key"`) };
+  }
+  return undefined;
+}
+
+/** A key is base64 of its type, its time, and its length-prefixed secret. Ceph's tools would print a malformed one. */
+function checked(key: string | undefined, what: string): string {
+  const bytes = Buffer.from(key ?? '', 'base64');
+  if (bytes.toString('base64') === key && bytes.length > 12 && bytes.readUInt16LE(10) === bytes.length - 12) return key;
+  throw new PermissionDenied(`${what} is missing or is not a Ceph key. Use what \`ceph auth get-key\` prints.`);
+}
+
+function keyInKeyring(keyring: string, user: string): string | undefined {
+  const section = keyring.split(/^\s*\[/m).find((text) => text.startsWith(`client.${user}]`));
+  return /^\s*key\s*=\s*(\S+)/m.exec(section ?? '')?.[1];
+}
+
+/** The key that a connection logged in with, wherever librados found it. There is none without cephx. */
+export function keyOf(connection: Connection): string | undefined {
+  const inKeyring = (path: string): string | undefined => keyInKeyring(readIfPresent(path), connection.login.user);
+  return (
+    connection.setting('key') ||
+    readIfPresent(connection.setting('keyfile')) ||
+    connection
+      .setting('keyring')
+      .split(/[,;\s]+/)
+      .map(inKeyring)
+      .find(Boolean)
+  );
+}
+
+/** A ceph.conf with which one of Ceph's programs logs in just as this connection did. It holds the key. */
+export function configOf({ login }: Connection, settings: Readonly<Record<string, string>> = {}): string {
+  const all = { mon_host: login.monitors?.join(','), key: login.key, log_file: '', admin_socket: '', ...settings };
+  const lines = Object.entries(all).flatMap(([name, value]) =>
+    value === undefined ? [] : `${name} = ${JSON.stringify(value)}`,
+  );
+  return [readIfPresent(login.configFile), `[client.${login.user}]`, ...lines, ''].join('\n');
+}

@@ -1,0 +1,79 @@
+import { type Call, z } from '@hawser/sdk';
+import type { Connection } from '../native/connection.js';
+
+// What Hawser reads of the monitors' maps.
+
+const poolSchema = z.object({
+  pool: z.number(),
+  pool_name: z.string(),
+  pg_num: z.number(),
+  flags_names: z.string(),
+  quota_max_bytes: z.number(),
+  application_metadata: z.record(z.string(), z.unknown()),
+});
+const osdMapSchema = z.object({ pools: z.array(poolSchema) });
+
+export type PoolEntry = z.infer<typeof poolSchema>;
+
+export async function listPools(connection: Connection, call: Call): Promise<PoolEntry[]> {
+  return (await connection.query('mon', { prefix: 'osd dump' }, osdMapSchema, call)).pools;
+}
+
+/** RBD works in a pool that nobody has initialised for it, too. */
+export function mayHoldImages({ application_metadata: applications }: PoolEntry): boolean {
+  return 'rbd' in applications || Object.keys(applications).length === 0;
+}
+
+export interface Filesystem {
+  readonly id: number;
+  readonly name: string;
+  readonly metadataPool: number;
+  readonly dataPools: readonly number[];
+  readonly ranks: readonly number[];
+}
+
+const filesystemsSchema = z.object({
+  filesystems: z.array(
+    z.object({
+      id: z.number(),
+      mdsmap: z.object({
+        fs_name: z.string(),
+        metadata_pool: z.number(),
+        data_pools: z.array(z.number()),
+        in: z.array(z.number()),
+      }),
+    }),
+  ),
+});
+
+export async function listFilesystems(connection: Connection, call: Call): Promise<Filesystem[]> {
+  const { filesystems } = await connection.query('mon', { prefix: 'fs dump' }, filesystemsSchema, call);
+  return filesystems.map(({ id, mdsmap }) => ({
+    id,
+    name: mdsmap.fs_name,
+    metadataPool: mdsmap.metadata_pool,
+    dataPools: mdsmap.data_pools,
+    ranks: mdsmap.in,
+  }));
+}
+
+const monitorsSchema = z.object({
+  mons: z.array(
+    z.object({ public_addrs: z.object({ addrvec: z.array(z.object({ type: z.string(), addr: z.string() })) }) }),
+  ),
+});
+
+/** The kernel speaks Ceph's first protocol unless an `ms_mode` says otherwise, and needs addresses to match. */
+export async function monitorsForKernel(
+  connection: Connection,
+  options: readonly string[],
+  call: Call,
+): Promise<{ addresses: string[]; options: string[] }> {
+  const { mons } = await connection.query('mon', { prefix: 'mon dump' }, monitorsSchema, call);
+  const speaking = (protocol: string): string[] =>
+    mons.flatMap((mon) => mon.public_addrs.addrvec.filter(({ type }) => type === protocol).map(({ addr }) => addr));
+  const mode = options.findLast((option) => option.startsWith('ms_mode='));
+  if (mode) return { addresses: speaking(mode === 'ms_mode=legacy' ? 'v1' : 'v2'), options: [...options] };
+  if (speaking('v1').length > 0) return { addresses: speaking('v1'), options: [...options] };
+  return { addresses: speaking('v2'), options: [...options, 'ms_mode=prefer-crc'] };
+}

@@ -1,0 +1,91 @@
+import { type Call, Refused, Unavailable, z } from '@hawser/sdk';
+import { failedWith } from '../native/ceph-error.js';
+import { type Change, type Pool, change } from '../native/pool.js';
+
+const VERSION = 1;
+const versioned = z.object({ version: z.number() });
+const PAGE = 512;
+
+export const strings = z.record(z.string(), z.string());
+
+export function serialize(value: object): string {
+  return JSON.stringify({ version: VERSION, ...value });
+}
+
+export function deserialize<T>(text: string, schema: z.ZodType<T>, what: string): T {
+  const value: unknown = JSON.parse(text);
+  const { version } = versioned.parse(value);
+  if (version !== VERSION)
+    throw new Refused(`${what} was written by a newer Hawser (format ${version}). Upgrade this one.`);
+  return schema.parse(value);
+}
+
+/** A record as it was read. Changing it fails if somebody else has since. */
+export interface Stored<T> {
+  readonly name: string;
+  readonly value: T;
+  readonly text: string;
+}
+
+/** Named records in the keys of one RADOS object, for what Ceph has no place for. */
+export class Records<T extends object> {
+  constructor(
+    readonly pool: Pool,
+    private readonly object: string,
+    private readonly schema: z.ZodType<T>,
+  ) {}
+
+  async get(name: string, call: Call): Promise<Stored<T> | undefined> {
+    const text = (await this.pool.keys(this.object, { after: '', prefix: name, limit: 1 }, call)).get(name);
+    return text === undefined ? undefined : this.read(name, text);
+  }
+
+  async *all(call: Call): AsyncIterable<Stored<T>> {
+    for (let after = ''; ;) {
+      const page = await this.pool.keys(this.object, { after, prefix: '', limit: PAGE }, call);
+      if (page.size === 0) return;
+      for (const [name, text] of page) yield this.read((after = name), text);
+    }
+  }
+
+  /** Like `all`, but yields nothing from a pool that the user's rights do not cover. */
+  async *permitted(call: Call): AsyncIterable<Stored<T>> {
+    try {
+      yield* this.all(call);
+    } catch (error) {
+      if (!failedWith(error, 'EPERM')) throw error;
+    }
+  }
+
+  add(name: string, value: T, call: Call): Promise<Stored<T>> {
+    return this.replace({ name, text: '' }, value, call);
+  }
+
+  async replace(old: Pick<Stored<T>, 'name' | 'text'>, value: T, call: Call): Promise<Stored<T>> {
+    const text = serialize(value);
+    await this.swap(old, change.setKey(old.name, text), call);
+    return { name: old.name, value, text };
+  }
+
+  /** Writes the record whatever was there. */
+  set(name: string, value: T, call: Call): Promise<void> {
+    return this.pool.write(this.object, [change.setKey(name, serialize(value))], call);
+  }
+
+  async remove(old: Stored<T>, call: Call): Promise<void> {
+    await this.swap(old, change.removeKey(old.name), call).catch(async (error: unknown) => {
+      if (await this.get(old.name, call)) throw error;
+    });
+  }
+
+  private read(name: string, text: string): Stored<T> {
+    return { name, text, value: deserialize(text, this.schema, `The record of ${this.pool.path(name)}`) };
+  }
+
+  private async swap({ name, text }: Pick<Stored<T>, 'name' | 'text'>, wanted: Change, call: Call): Promise<void> {
+    await this.pool.write(this.object, [change.expectKey(name, text), wanted], call).catch((cause: unknown) => {
+      if (!failedWith(cause, 'ECANCELED')) throw cause;
+      throw new Unavailable(`Another Hawser is working on ${name} at this moment. Try again.`, { cause });
+    });
+  }
+}

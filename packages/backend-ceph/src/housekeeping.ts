@@ -1,0 +1,60 @@
+import { type Call, type Lifecycle, Logger, Machine, backgroundCall, inject, messageOf, sleep } from '@hawser/sdk';
+import { type Cluster, Clusters } from './cluster/clusters.js';
+import { Connections } from './cluster/connections.js';
+import { checkRightToFence } from './fencing/blocklist.js';
+import { loadLibraries } from './native/bindings.js';
+import { Images } from './rbd/images.js';
+import { Reaper } from './rbd/reaper.js';
+
+const ROUND_MS = 5 * 60_000;
+
+/** Warns of what would fail later, and finishes the deletions of earlier processes. */
+export class Housekeeping implements Lifecycle {
+  private readonly stopping = new AbortController();
+  private readonly checked = new Set<string>();
+
+  constructor(
+    @inject(Machine) private readonly machine: Machine,
+    @inject(Logger) private readonly log: Logger,
+    @inject(Clusters) private readonly clusters: Clusters,
+    @inject(Connections) private readonly connections: Connections,
+    @inject(Images) private readonly images: Images,
+    @inject(Reaper) private readonly reaper: Reaper,
+  ) {}
+
+  /** Waits for no cluster: a node must be able to unmount while Ceph is down. */
+  async start(): Promise<void> {
+    await Promise.resolve().then(loadLibraries);
+    void this.run(backgroundCall(this.log, this.stopping.signal));
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    await this.reaper.stop();
+    await this.connections.close();
+  }
+
+  private async run(call: Call): Promise<void> {
+    const warn = (error: unknown): void => {
+      if (!call.signal.aborted)
+        this.log.warn("Ceph is not ready for the back end's own user.", { error: messageOf(error) });
+    };
+    const round = async (): Promise<void> => {
+      this.reaper.resume();
+      await Promise.all(this.clusters.all().map((cluster) => this.visit(cluster, call).catch(warn)));
+    };
+    while (!call.signal.aborted) {
+      await round().catch(warn);
+      await sleep(ROUND_MS, call.signal).catch(warn);
+    }
+  }
+
+  private async visit(cluster: Cluster, call: Call): Promise<void> {
+    if (this.machine.role !== 'node') {
+      for (const pool of await this.images.poolsOf(cluster, call)) this.reaper.sweep(pool, true);
+    }
+    if (this.checked.has(cluster.id)) return;
+    await checkRightToFence(await this.connections.to(cluster, call), call);
+    this.checked.add(cluster.id);
+  }
+}

@@ -1,0 +1,163 @@
+import type { Call } from '@hawser/sdk';
+import {
+  type Argument,
+  C,
+  Cell,
+  type FunctionName,
+  type Pointer,
+  callNow,
+  stringAt,
+  withProgress,
+} from './bindings.js';
+import { ignore } from './ceph-error.js';
+import type { Pool } from './pool.js';
+import { slowWork } from './threads.js';
+
+/** How a new image is laid out. What is left out is the cluster's default, or the parent's. */
+export interface Layout {
+  readonly features: number;
+  readonly order?: number;
+  readonly stripeUnit?: number;
+  readonly stripeCount?: number;
+  readonly dataPool?: string;
+}
+
+export function createImage(pool: Pool, name: string, size: number, layout: Layout, call: Call): Promise<number> {
+  return withOptions(layout, (options) =>
+    pool.connection.run(`creating ${pool.path(name)}`, call, 'rbd_create4', pool.io, name, size, options),
+  );
+}
+
+export function cloneImage(
+  from: { readonly pool: Pool; readonly image: string; readonly snapshot: string },
+  pool: Pool,
+  name: string,
+  layout: Layout,
+  call: Call,
+): Promise<number> {
+  const doing = `cloning ${from.pool.path(from.image)}@${from.snapshot}`;
+  return withOptions(layout, (options) =>
+    pool.connection.run(doing, call, 'rbd_clone3', from.pool.io, from.image, from.snapshot, pool.io, name, options),
+  );
+}
+
+/** Deletes an image's data, which takes as long as the image is large. */
+export function removeImage(pool: Pool, name: string, call: Call): Promise<number> {
+  return slowly(call, (progress) =>
+    pool.connection.run(`removing ${pool.path(name)}`, call, 'rbd_remove_with_progress', pool.io, name, progress, null),
+  );
+}
+
+/** Opens an image for the length of `work`. Opened to `read`, it does not show among the image's watchers. */
+export function withImage<T>(
+  { pool, id, name }: { readonly pool: Pool; readonly id: string; readonly name: string },
+  purpose: 'read' | 'change',
+  call: Call,
+  work: (image: OpenImage) => Promise<T>,
+): Promise<T> {
+  const { connection } = pool;
+  return connection.pinned(async () => {
+    const [handle, path] = [new Cell(), pool.path(name)];
+    const open = purpose === 'read' ? 'rbd_open_by_id_read_only' : 'rbd_open_by_id';
+    await connection.run(`opening ${path}`, call, open, pool.io, id, handle.memory, null);
+    try {
+      const run: Run = (doing, method, ...args) =>
+        connection.run(`${doing} ${path}`, call, method, handle.pointer, ...args);
+      return await work(new OpenImage(run, call));
+    } finally {
+      // The handle is freed whatever this answers, and no data was written through it.
+      await connection.run(`closing ${path}`, undefined, 'rbd_close', handle.pointer).catch(() => undefined);
+    }
+  });
+}
+
+type Run = (doing: string, name: FunctionName, ...args: Argument[]) => Promise<number>;
+
+export class OpenImage {
+  constructor(
+    private readonly run: Run,
+    private readonly call: Call,
+  ) {}
+
+  /** librbd refuses to shrink it. */
+  async grow(size: number): Promise<void> {
+    await withProgress(this.call.signal, (progress) => this.run('growing', 'rbd_resize2', size, false, progress, null));
+  }
+
+  async flatten(): Promise<void> {
+    await slowly(this.call, (progress) => this.run('flattening', 'rbd_flatten_with_progress', progress, null));
+  }
+
+  /** Leaves a snapshot of that name as it is. */
+  async takeSnapshot(name: string): Promise<void> {
+    await this.run('taking a snapshot of', 'rbd_snap_create', name).catch(ignore('EEXIST'));
+  }
+
+  /** Ceph keeps a snapshot that has clones out of sight, until the last of them is gone. */
+  async removeSnapshot(name: string): Promise<void> {
+    await this.run('removing a snapshot of', 'rbd_snap_remove', name).catch(ignore('ENOENT'));
+  }
+
+  /** The size of each snapshot, by name. */
+  async snapshots(): Promise<Map<string, number>> {
+    const each = C['sizeof(rbd_snap_info_t)'];
+    const { array, length } = await this.list('listing the snapshots of', 'rbd_snap_list', each);
+    const entries = Array.from({ length }, (_, i) => {
+      const size = array.readBigUInt64LE(i * each + C['offsetof(rbd_snap_info_t, size)']);
+      return [stringAt(array, i * each + C['offsetof(rbd_snap_info_t, name)']), Number(size)] as const;
+    });
+    callNow('rbd_snap_list_end', array);
+    return new Map(entries);
+  }
+
+  /** The addresses of the clients that have the image open. */
+  async watchers(): Promise<string[]> {
+    const each = C['sizeof(rbd_image_watcher_t)'];
+    const { array, room } = await this.list('listing the clients of', 'rbd_watchers_list', each);
+    const at = (i: number): string => stringAt(array, i * each + C['offsetof(rbd_image_watcher_t, addr)']);
+    const addresses = Array.from({ length: room }, (_, i) => at(i));
+    callNow('rbd_watchers_list_cleanup', array, room);
+    return addresses;
+  }
+
+  /** librbd answers ERANGE to an array that is too short, and says how long it must be. */
+  private async list(
+    doing: string,
+    name: FunctionName,
+    each: number,
+  ): Promise<{ array: Buffer; length: number; room: number }> {
+    for (const room = new Cell(16); ;) {
+      const array = Buffer.alloc(room.size * each);
+      const length = await this.run(doing, name, array, room.memory).catch(ignore('ERANGE'));
+      if (length !== undefined) return { array, length, room: room.size };
+    }
+  }
+}
+
+function slowly(call: Call, work: (progress: Pointer) => Promise<number>): Promise<number> {
+  return slowWork.pass(call.signal, () => withProgress(call.signal, work));
+}
+
+async function withOptions(layout: Layout, work: (options: Pointer) => Promise<number>): Promise<number> {
+  const options = new Cell();
+  callNow('rbd_image_options_create', options.memory);
+  const settings = [
+    [C.RBD_IMAGE_OPTION_FORMAT, 2],
+    // With this format a snapshot needs no protecting, and can be deleted while it has clones.
+    [C.RBD_IMAGE_OPTION_CLONE_FORMAT, 2],
+    [C.RBD_IMAGE_OPTION_FEATURES, layout.features],
+    [C.RBD_IMAGE_OPTION_ORDER, layout.order],
+    [C.RBD_IMAGE_OPTION_STRIPE_UNIT, layout.stripeUnit],
+    [C.RBD_IMAGE_OPTION_STRIPE_COUNT, layout.stripeCount],
+    [C.RBD_IMAGE_OPTION_DATA_POOL, layout.dataPool],
+  ] as const;
+  try {
+    for (const [option, value] of settings) {
+      const type = typeof value === 'string' ? 'string' : 'uint64';
+      if (value !== undefined) callNow(`rbd_image_options_set_${type}`, options.pointer, option, value);
+    }
+    return await work(options.pointer);
+  } finally {
+    callNow('rbd_image_options_destroy', options.pointer);
+  }
+}

@@ -1,0 +1,56 @@
+import { abortable } from '@hawser/sdk';
+
+/** Lets a limited number of jobs run at once, first come first served. */
+export class Gate {
+  private readonly waiting = new Set<() => void>();
+
+  constructor(private free: number) {}
+
+  /** The signal ends the wait, but not a job that has begun. */
+  async pass<T>(signal: AbortSignal | undefined, job: () => Promise<T>): Promise<T> {
+    signal?.throwIfAborted();
+    if (this.free > 0) this.free -= 1;
+    else await this.queue(signal);
+    try {
+      return await job();
+    } finally {
+      this.leave();
+    }
+  }
+
+  private async queue(signal: AbortSignal | undefined): Promise<void> {
+    let admit = (): void => undefined;
+    const turn = new Promise<void>((resolve) => this.waiting.add((admit = resolve)));
+    try {
+      await (signal ? abortable(turn, signal) : turn);
+    } catch (error) {
+      // The turn may have come at the same moment, and must then go to the next in line.
+      if (!this.waiting.delete(admit)) this.leave();
+      throw error;
+    }
+  }
+
+  private leave(): void {
+    const [next] = this.waiting;
+    if (next && this.waiting.delete(next)) next();
+    else this.free += 1;
+  }
+}
+
+// Calls into Ceph run on libuv's pool, as all of Node's file I/O does. Ceph never gets the whole pool, and one cluster
+// never gets all that Ceph does, so that a cluster which does not answer stalls only its own volumes.
+const POOL = Number(process.env.UV_THREADPOOL_SIZE) || 4;
+const FOR_CEPH = Math.max(1, Math.min(Math.floor(POOL * 0.75), 96));
+const FOR_ONE_CLUSTER = Math.ceil((FOR_CEPH * 2) / 3);
+
+const ceph = new Gate(FOR_CEPH);
+const clusters = new Map<string, Gate>();
+
+/** For copying and freeing data, which take long and must leave threads for quick calls. */
+export const slowWork = new Gate(Math.ceil(FOR_ONE_CLUSTER / 4));
+
+export function onThreadOf<T>(cluster: string, signal: AbortSignal | undefined, job: () => Promise<T>): Promise<T> {
+  const gate = clusters.get(cluster) ?? new Gate(FOR_ONE_CLUSTER);
+  clusters.set(cluster, gate);
+  return gate.pass(signal, () => ceph.pass(signal, job));
+}

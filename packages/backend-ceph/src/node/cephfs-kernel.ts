@@ -1,0 +1,84 @@
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { type Call, Executor, InUse, Mounter, Refused, inject, waitUntil } from '@hawser/sdk';
+import { keyOf } from '../cluster/credentials.js';
+import { readIfPresent } from '../cluster/files.js';
+import { monitorsForKernel } from '../cluster/maps.js';
+import { callOnThread, textIn } from '../native/bindings.js';
+import { type Folder, type FolderClient, type Request, addressIn, lacksModule } from './client.js';
+import { kernelMountOptions } from './options.js';
+import type { Note, Slot } from './slot.js';
+
+const SETTLE_MS = 3000;
+
+/** The kernel's CephFS driver. */
+export class KernelCephFs implements FolderClient {
+  constructor(
+    @inject(Executor) private readonly executor: Executor,
+    @inject(Mounter) private readonly mounter: Mounter,
+  ) {}
+
+  lacks(call: Call, { loadModules } = { loadModules: true }): Promise<string | undefined> {
+    return lacksModule(this.executor, 'ceph', loadModules, call);
+  }
+
+  async mount(
+    { connection, filesystem, path }: Folder,
+    { slot, readOnly, settings }: Request,
+    call: Call,
+  ): Promise<string> {
+    const { addresses, options } = await monitorsForKernel(
+      connection,
+      kernelMountOptions(settings.kernelMountOptions),
+      call,
+    );
+    const key = keyOf(connection);
+    const login = [`name=${connection.login.user}`, ...(key === undefined ? [] : [`secret=${key}`])];
+    const all = [
+      'mount_timeout=15',
+      ...options,
+      ...login,
+      `mds_namespace=${filesystem}`,
+      'noshare',
+      ...(readOnly ? ['ro'] : []),
+    ];
+    await this.mounter.mount(`${addresses.join(',')}:${path}`, slot.mountPoint, 'ceph', all, call);
+
+    const id = Buffer.alloc(64);
+    await callOnThread('getxattr', slot.mountPoint, 'ceph.client_id', id, id.length - 1);
+    const address = (await this.clients(slot, call)).get(`${connection.fsid}.${textIn(id)}`);
+    if (address !== undefined) return address;
+    throw new Refused(
+      'This kernel does not tell its CephFS client\'s address, so it could not be fenced. Use Linux 5.12 or later, or "mounter: fuse".',
+    );
+  }
+
+  async isAlive(slot: Slot): Promise<boolean> {
+    return this.mounter.table().at(await this.mounter.canonical(slot.mountPoint)) !== undefined;
+  }
+
+  async detach(slot: Slot, { client }: Note, call: Call): Promise<void> {
+    await this.mounter.unmount(slot.mountPoint, call);
+    if (client === undefined) return this.mounter.unmount(join(slot.folder, 'debug'), call);
+    // The client lives on while any mount namespace still has the filesystem.
+    const gone = async (): Promise<boolean> => ![...(await this.clients(slot, call)).values()].includes(client);
+    if (await waitUntil(gone, SETTLE_MS, call.signal)) return;
+    throw new InUse(
+      `The CephFS client ${client} is still mounted, perhaps in a container. Stop what uses it, and try again.`,
+    );
+  }
+
+  /** The addresses of the kernel's Ceph clients, by `FSID.clientID`. Only debugfs has them, and a container lacks it. */
+  private async clients(slot: Slot, call: Call): Promise<Map<string, string | undefined>> {
+    const debug = join(slot.folder, 'debug');
+    await this.mounter.makeMountPoint(debug, 'folder');
+    try {
+      await this.mounter.unmount(debug, call);
+      await this.mounter.mount('debugfs', debug, 'debugfs', [], call);
+      const names = readdirSync(join(debug, 'ceph'));
+      return new Map(names.map((name) => [name, addressIn(readIfPresent(join(debug, 'ceph', name, 'status')))]));
+    } finally {
+      await this.mounter.unmount(debug, call);
+    }
+  }
+}

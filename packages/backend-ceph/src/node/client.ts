@@ -1,0 +1,72 @@
+import { existsSync } from 'node:fs';
+import { type Call, type Command, type Executor, messageOf } from '@hawser/sdk';
+import type { Connection } from '../native/connection.js';
+import type { AttachSettings } from '../parameters.js';
+import type { Image } from '../rbd/header.js';
+import type { Note, Slot } from './slot.js';
+
+/** One of the programs or kernel drivers through which a node can reach a volume. */
+export interface Client {
+  /** What this host lacks to run it, if anything. */
+  lacks(call: Call, options?: { loadModules: boolean }): Promise<string | undefined>;
+  /** Whether the attachment that the note describes is still there. */
+  isAlive(slot: Slot, note: Note): boolean | Promise<boolean>;
+  /** Undoes as much as was done. */
+  detach(slot: Slot, note: Note, call: Call): Promise<void>;
+}
+
+export interface Request {
+  readonly slot: Slot;
+  readonly readOnly: boolean;
+  readonly settings: AttachSettings;
+}
+
+export interface ImageClient extends Client {
+  /** Returns the device, and the client's address if it can tell. */
+  map(image: Image, request: Request, call: Call): Promise<{ device: string; address?: string }>;
+  /** Has the device take a new size, if it does not by itself. */
+  resize?(slot: Slot, device: string, size: number, call: Call): Promise<void>;
+}
+
+export interface Folder {
+  readonly connection: Connection;
+  readonly filesystem: string;
+  readonly path: string;
+}
+
+export interface FolderClient extends Client {
+  /** Mounts at the slot's mount point, and returns the client's address. */
+  mount(folder: Folder, request: Request, call: Call): Promise<string>;
+}
+
+/** Ceph writes an address in several ways, such as `v1:10.0.0.1:0/123`, and takes it as `10.0.0.1:0/123`. */
+export function addressIn(text: string): string | undefined {
+  return /(?:\d+(?:\.\d+){3}|\[[\da-f:.]+\]):\d+\/[1-9]\d*/i.exec(text)?.[0];
+}
+
+export function lacksProgram(program: string): string | undefined {
+  const folders = `${process.env.PATH ?? ''}:/usr/sbin:/sbin`.split(':');
+  return folders.some((folder) => existsSync(`${folder}/${program}`)) ? undefined : `the program ${program}`;
+}
+
+export function lacksFuse(): string | undefined {
+  return existsSync('/dev/fuse') ? undefined : '/dev/fuse';
+}
+
+export async function lacksModule(
+  executor: Executor,
+  module: string,
+  load: boolean,
+  call: Call,
+): Promise<string | undefined> {
+  if (existsSync(`/sys/module/${module}`)) return undefined;
+  const modprobe: Command = load ? ['modprobe', module] : ['modprobe', '--dry-run', module];
+  try {
+    await executor.run(modprobe, call);
+    return undefined;
+  } catch (error) {
+    call.signal.throwIfAborted();
+    call.log.debug('A kernel module cannot be loaded.', { module, error: messageOf(error) });
+    return `the kernel module ${module}`;
+  }
+}

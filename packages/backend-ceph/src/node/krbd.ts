@@ -1,0 +1,98 @@
+import { existsSync, readdirSync } from 'node:fs';
+import { type Call, CommandFailed, Executor, InUse, Refused, inject, waitUntil } from '@hawser/sdk';
+import { configOf } from '../cluster/credentials.js';
+import { readIfPresent } from '../cluster/files.js';
+import { monitorsForKernel } from '../cluster/maps.js';
+import { type Image, volumeIdOf } from '../rbd/header.js';
+import { openElsewhere } from '../rbd/images.js';
+import { type ImageClient, type Request, addressIn, lacksModule, lacksProgram } from './client.js';
+import { mapOptions } from './options.js';
+import type { Note, Slot } from './slot.js';
+
+const BUS = '/sys/bus/rbd';
+
+/** udev opens a device for a moment after each change. */
+const SETTLE_MS = 3000;
+
+/** The kernel's RBD driver. */
+export class KernelRbd implements ImageClient {
+  constructor(@inject(Executor) private readonly executor: Executor) {}
+
+  async lacks(call: Call, { loadModules } = { loadModules: true }): Promise<string | undefined> {
+    return lacksProgram('rbd') ?? (await lacksModule(this.executor, 'rbd', loadModules, call));
+  }
+
+  async map(
+    image: Image,
+    { slot, readOnly, settings }: Request,
+    call: Call,
+  ): Promise<{ device: string; address?: string }> {
+    const { pool, name } = image;
+    const foreign = mappingsOf(volumeIdOf(image));
+    if (foreign.length > 0)
+      throw openElsewhere(
+        image,
+        foreign.map((id) => `of /dev/rbd${id}`),
+      );
+    // From here on, a mapping of this image is Hawser's to undo.
+    await slot.write({ mounter: 'krbd', image: volumeIdOf(image) });
+
+    const { options } = await monitorsForKernel(pool.connection, mapOptions(settings.mapOptions).krbd, call);
+    // udev's events do not reach a container's network namespace. The timeout also bounds an unmap with no cluster.
+    const all = ['mount_timeout=15', ...options, 'noshare', 'noudev', ...(readOnly ? ['ro'] : [])];
+    await slot.withConfig(configOf(pool.connection), (config) =>
+      this.executor.run(
+        [
+          'rbd',
+          'device',
+          'map',
+          `--conf=${config}`,
+          `--id=${pool.connection.login.user}`,
+          `--options=${all.join(',')}`,
+          pool.path(name),
+        ],
+        call,
+      ),
+    );
+    const [id] = mappingsOf(volumeIdOf(image));
+    if (id === undefined)
+      throw new Refused(`The kernel shows no mapping of ${pool.path(name)}. It needs Linux 4.9 or later.`);
+    return { device: `/dev/rbd${id}`, address: addressIn(attribute(id, 'client_addr')) };
+  }
+
+  isAlive(_slot: Slot, { image, device }: Note): boolean {
+    return mappingsOf(image).some((id) => `/dev/rbd${id}` === device?.path);
+  }
+
+  async detach(_slot: Slot, { image, device }: Note, call: Call): Promise<void> {
+    const control = [`${BUS}/remove_single_major`].find(existsSync) ?? `${BUS}/remove`;
+    for (const id of mappingsOf(image).filter((found) => !device || device.path === `/dev/rbd${found}`)) {
+      // `rbd device unmap` would need the cluster's config. The write can block, so a process makes it, not a thread.
+      const unmapped = (): Promise<boolean> =>
+        this.executor.run(['tee', control], call, { input: id }).then(
+          () => true,
+          (error: unknown) => {
+            if (error instanceof CommandFailed && /busy|in progress/.test(error.result.stderr)) return false;
+            throw error;
+          },
+        );
+      if (!(await waitUntil(async () => !mappingsOf(image).includes(id) || unmapped(), SETTLE_MS, call.signal))) {
+        throw new InUse(
+          `/dev/rbd${id} is still open or mounted, perhaps in a container. Stop what uses it, and try again.`,
+        );
+      }
+    }
+  }
+}
+
+/** The numbers of the devices that show the image itself, and not one of its snapshots. */
+function mappingsOf(image: string | undefined): string[] {
+  const all = existsSync(`${BUS}/devices`) ? readdirSync(`${BUS}/devices`) : [];
+  const imageOf = (id: string): string =>
+    ['cluster_fsid', 'pool_id', 'image_id'].map((name) => attribute(id, name)).join('/');
+  return all.filter((id) => imageOf(id) === image && attribute(id, 'current_snap') === '-');
+}
+
+function attribute(id: string, name: string): string {
+  return readIfPresent(`${BUS}/devices/${id}/${name}`);
+}

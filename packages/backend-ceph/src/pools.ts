@@ -1,0 +1,40 @@
+import { type Call, InvalidArgument, type PoolSpec, type Pools, inject, parseSettings, z } from '@hawser/sdk';
+import { Clusters } from './cluster/clusters.js';
+import { Connections } from './cluster/connections.js';
+import { listPools } from './cluster/maps.js';
+
+const poolSchema = z.object({
+  clusterID: z.string().optional(),
+  replicas: z.number().int().min(1).max(10).optional(),
+  placementGroups: z.number().int().min(1).optional(),
+  /** A CRUSH rule that exists. It decides the failure domain and the class of device. */
+  crushRule: z
+    .string()
+    .regex(/^\w[\w.-]*$/)
+    .optional(),
+});
+
+/** Makes replicated pools for RBD. */
+export class CephPools implements Pools {
+  constructor(
+    @inject(Clusters) private readonly clusters: Clusters,
+    @inject(Connections) private readonly connections: Connections,
+  ) {}
+
+  async createPool({ name, parameters, devices }: PoolSpec, call: Call): Promise<void> {
+    if (devices.length > 0) throw new InvalidArgument('A Ceph pool takes its space from the OSDs. Remove its devices.');
+    const { clusterID, replicas, placementGroups, crushRule } = parseSettings(poolSchema, parameters, 'pool parameter');
+    const cluster = this.clusters.forClass(clusterID);
+    const connection = await this.connections.to(cluster, call);
+    const existing = (await listPools(connection, call)).find((pool) => pool.pool_name === name);
+    // A pool that belongs to no application yet may be one whose making was cut short.
+    if (Object.keys(existing?.application_metadata ?? {}).length > 0) return;
+    if (!existing) {
+      const settings = { pool_type: 'replicated', size: replicas, pg_num: placementGroups, rule: crushRule };
+      await connection.command('mon', { prefix: 'osd pool create', pool: name, ...settings }, call);
+      await connection.catchUp(call);
+    }
+    const pool = await this.connections.poolNamed(cluster, name, call, '');
+    await connection.run(`initialising pool ${name}`, call, 'rbd_pool_init', pool.io, false);
+  }
+}

@@ -1,0 +1,133 @@
+import {
+  type Call,
+  InUse,
+  type Labels,
+  NotFound,
+  Refused,
+  type Volume,
+  type VolumeSpec,
+  inject,
+  waitUntil,
+} from '@hawser/sdk';
+import { type RbdAddress, formatRef } from '../address.js';
+import { type Cluster, Clusters } from '../cluster/clusters.js';
+import { Connections } from '../cluster/connections.js';
+import { listPools, mayHoldImages } from '../cluster/maps.js';
+import { ignore } from '../native/ceph-error.js';
+import { createImage, withImage } from '../native/librbd.js';
+import type { Pool } from '../native/pool.js';
+import { type Parameters, clusterOf, poolOf } from '../parameters.js';
+import { listImages } from './directory.js';
+import { type Image, type ImageId, findImage, readImage, volumeOf, writeMark } from './header.js';
+import { makeImage } from './making.js';
+import { Reaper } from './reaper.js';
+
+/** A snapshot or an expansion has an image open for a moment, and so does a client that is just leaving. */
+export const PASSING_CLIENT_MS = 2000;
+
+const READS_AT_ONCE = 32;
+
+export function watchersOf(image: ImageId, call: Call): Promise<string[]> {
+  return withImage(image, 'read', call, (open) => open.watchers());
+}
+
+/** Volumes that are RBD images. */
+export class Images {
+  /** The engine looks at a volume before it acts on it, and the action is meant for the very image that it saw. */
+  private readonly seen = new WeakMap<Call, { ref: string; image: Image }>();
+
+  constructor(
+    @inject(Clusters) private readonly clusters: Clusters,
+    @inject(Connections) private readonly connections: Connections,
+    @inject(Reaper) private readonly reaper: Reaper,
+  ) {}
+
+  poolFor(parameters: Parameters, call: Call): Promise<Pool> {
+    return this.connections.poolNamed(this.clusters.forClass(clusterOf(parameters)), poolOf(parameters), call);
+  }
+
+  /** The pools in which this cluster's images may be. */
+  async poolsOf(cluster: Cluster, call: Call): Promise<Pool[]> {
+    const connection = await this.connections.to(cluster, call);
+    const entries = (await listPools(connection, call)).filter(mayHoldImages);
+    const pools = await Promise.all(entries.map(({ pool }) => connection.pool(pool, cluster.radosNamespace, call)));
+    return pools.filter((pool) => pool !== undefined);
+  }
+
+  async create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    const pool = await this.poolFor(spec.parameters, call);
+    return makeImage(pool, spec, { begin: (name, layout) => createImage(pool, name, spec.size, layout, call) }, call);
+  }
+
+  async find(address: RbdAddress, call: Call): Promise<Image | undefined> {
+    const pool = await this.connections.poolAt(address, call);
+    const image = pool && (await findImage(pool, address.name, call));
+    if (image) this.seen.set(call, { ref: formatRef(address), image });
+    else this.seen.delete(call);
+    return image;
+  }
+
+  /** The image as this call last saw it. */
+  async recall(address: RbdAddress, call: Call): Promise<Image> {
+    return this.lastSeen(address, call) ?? (await this.find(address, call)) ?? missing(address);
+  }
+
+  async get(address: RbdAddress, call: Call): Promise<Volume | undefined> {
+    const image = await this.find(address, call);
+    return image && volumeOf(formatRef(address), image);
+  }
+
+  async *list(cluster: Cluster, call: Call): AsyncIterable<Volume> {
+    for (const pool of await this.poolsOf(cluster, call)) {
+      try {
+        for await (const page of listImages(pool, call)) {
+          while (page.length > 0) {
+            const reads = page.splice(0, READS_AT_ONCE).map(([name, id]) => readImage({ pool, id, name }, call));
+            for (const image of await Promise.all(reads)) if (image?.mark) yield volumeOf(image.mark.ref, image);
+          }
+        }
+      } catch (error) {
+        ignore('EPERM')(error); // The user's rights may cover only some pools.
+      }
+    }
+  }
+
+  async label(address: RbdAddress, labels: Labels, call: Call): Promise<void> {
+    const image = (await this.find(address, call)) ?? missing(address);
+    const { mark } = image;
+    if (!mark) throw new Refused(`${image.pool.path(image.name)} was not made by Hawser, and gets no labels.`);
+    await writeMark(image, { ...mark, labels: { ...mark.labels, ...labels } }, call);
+  }
+
+  async delete(address: RbdAddress, call: Call): Promise<void> {
+    const image = this.lastSeen(address, call) ?? (await this.find(address, call));
+    this.seen.delete(call);
+    if (!image) return;
+    let watchers: string[] = [];
+    const idle = async (): Promise<boolean> => (watchers = await watchersOf(image, call)).length === 0;
+    if (!(await waitUntil(idle, PASSING_CLIENT_MS, call.signal))) throw openElsewhere(image, watchers);
+    await this.reaper.retire(image, call);
+  }
+
+  async expand(address: RbdAddress, size: number, call: Call): Promise<number> {
+    const image = (await this.find(address, call)) ?? missing(address);
+    if (image.size < size) await withImage(image, 'change', call, (open) => open.grow(size));
+    return Math.max(image.size, size);
+  }
+
+  private lastSeen(address: RbdAddress, call: Call): Image | undefined {
+    const last = this.seen.get(call);
+    return last?.ref === formatRef(address) ? last.image : undefined;
+  }
+}
+
+export function openElsewhere({ pool, name }: ImageId, clients: readonly string[]): InUse {
+  return new InUse(
+    `Image ${pool.path(name)} is open in the Ceph client ${clients.join(' and ')}, which Hawser has no hold for. ` +
+      'Unmap it there. A client that has died is forgotten after 30 seconds.',
+  );
+}
+
+function missing(address: RbdAddress): never {
+  throw new NotFound(`Image ${formatRef(address)} does not exist.`);
+}

@@ -1,0 +1,220 @@
+import {
+  type Call,
+  InvalidArgument,
+  NoSpace,
+  NotFound,
+  type Snapshot,
+  type SnapshotSpec,
+  type Volume,
+  type VolumeSpec,
+  cleanUp,
+  inject,
+  z,
+} from '@hawser/sdk';
+import { type RbdAddress, formatRef, newRef } from '../address.js';
+import type { Cluster } from '../cluster/clusters.js';
+import { Connections } from '../cluster/connections.js';
+import { Records, type Stored, strings } from '../cluster/records.js';
+import { failedWith, ignore } from '../native/ceph-error.js';
+import { type Layout, cloneImage, withImage } from '../native/librbd.js';
+import type { Pool } from '../native/pool.js';
+import type { Parameters, SnapshotParameters } from '../parameters.js';
+import { listedName } from './directory.js';
+import type { Image, ImageId } from './header.js';
+import { Images } from './images.js';
+import { makeImage } from './making.js';
+import { CLONE_SNAPSHOT, Reaper } from './reaper.js';
+
+/** Each parent slows a read down, and the kernel maps no image with more than 16. */
+const MAX_DEPTH = 8;
+/** The kernel maps no image with more than 510 snapshots. Each clone of a live volume leaves one, unless it is flattened. */
+const MAX_SNAPSHOTS = 500;
+const SNAPSHOTS_FOR_CLONES = 250;
+
+/** RBD's snapshots have no metadata, and are found only through their image, so each gets a record in its pool. */
+const recordSchema = z.object({
+  ref: z.string(),
+  /** The id of its image. */
+  image: z.string(),
+  /** Only a `ready` one shows. The others are there for the next attempt to finish. */
+  state: z.enum(['taking', 'ready', 'deleting']),
+  size: z.number(),
+  depth: z.number(),
+  createdAt: z.number(),
+  labels: strings,
+});
+
+type SnapshotRecord = z.infer<typeof recordSchema>;
+
+function recordsOf(pool: Pool): Records<SnapshotRecord> {
+  return new Records(pool, 'hawser.snapshots', recordSchema);
+}
+
+function snapshotOf({ ref, size, createdAt, labels }: SnapshotRecord): Snapshot {
+  return { ref, kind: 'block', size, createdAt: new Date(createdAt), labels };
+}
+
+/** Snapshots and copies of RBD images. */
+export class ImageSnapshots {
+  constructor(
+    @inject(Connections) private readonly connections: Connections,
+    @inject(Images) private readonly images: Images,
+    @inject(Reaper) private readonly reaper: Reaper,
+  ) {}
+
+  async create(volume: RbdAddress, spec: SnapshotSpec<SnapshotParameters>, call: Call): Promise<Snapshot> {
+    const image = await this.images.recall(volume, call);
+    const { pool, size } = image;
+    const name = `${spec.parameters.snapshotNamePrefix ?? ''}${spec.name}`;
+    const ref = newRef({ ...volume, cluster: pool.connection.login.cluster, pool: pool.id, name });
+    const records = recordsOf(pool);
+    const earlier = await records.get(name, call);
+    if (earlier?.value.state === 'ready') return snapshotOf(earlier.value);
+    // What an interrupted attempt captured may be older than what the labels say of it.
+    if (earlier) await this.discard(records, earlier, call);
+    refuseAtLimit(image);
+
+    const value = {
+      ref,
+      image: image.id,
+      size,
+      depth: image.mark?.depth ?? 0,
+      createdAt: Date.now(),
+      labels: spec.labels(ref),
+    };
+    const taking = await records.add(name, { ...value, state: 'taking' }, call);
+    try {
+      await withImage(image, 'change', call, (open) => open.takeSnapshot(name));
+    } catch (error) {
+      await cleanUp(call, (late) => this.discard(records, taking, late));
+      throw error;
+    }
+    return snapshotOf((await records.replace(taking, { ...value, state: 'ready' }, call)).value);
+  }
+
+  async get(address: RbdAddress, call: Call): Promise<Snapshot | undefined> {
+    const found = await this.find(address, call);
+    return found?.record.value.state === 'ready' ? snapshotOf(found.record.value) : undefined;
+  }
+
+  async *list(cluster: Cluster, call: Call): AsyncIterable<Snapshot> {
+    for (const pool of await this.images.poolsOf(cluster, call)) {
+      for await (const { value } of recordsOf(pool).permitted(call))
+        if (value.state === 'ready') yield snapshotOf(value);
+    }
+  }
+
+  async delete(address: RbdAddress, call: Call): Promise<void> {
+    const { records, record } = (await this.find(address, call)) ?? {};
+    if (!records || !record) return;
+    await this.discard(records, await records.replace(record, { ...record.value, state: 'deleting' }, call), call);
+  }
+
+  async restore(address: RbdAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    const found = await this.find(address, call);
+    if (found?.record.value.state !== 'ready') throw new NotFound(`Snapshot ${formatRef(address)} does not exist.`);
+    const { image: id, size, depth } = found.record.value;
+    const pool = await this.destination(found.records.pool, spec, call);
+    return makeImage(
+      pool,
+      spec,
+      {
+        begin: (name, layout) => cloneOf({ pool: found.records.pool, id }, address.name, { pool, name, layout }, call),
+        finish: (copy) => finishCopy(copy, { size, depth, flatten: depth >= MAX_DEPTH }, spec.size, call),
+      },
+      call,
+    );
+  }
+
+  async clone(address: RbdAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    const source = await this.images.recall(address, call);
+    const pool = await this.destination(source.pool, spec, call);
+    const snapshot = `${CLONE_SNAPSHOT}${spec.name}`;
+    const begin = (name: string, layout: Layout): Promise<void> =>
+      withImage(source, 'change', call, async (open) => {
+        refuseAtLimit(source);
+        await open.removeSnapshot(snapshot);
+        await open.takeSnapshot(snapshot);
+        try {
+          await cloneOf(source, snapshot, { pool, name, layout }, call);
+        } finally {
+          await cleanUp(call, (late) => withImage(source, 'change', late, (again) => again.removeSnapshot(snapshot)));
+        }
+      });
+    const depth = source.mark?.depth ?? 0;
+    const origin = {
+      size: source.size,
+      depth,
+      flatten: depth >= MAX_DEPTH || source.snapshots >= SNAPSHOTS_FOR_CLONES,
+    };
+    return makeImage(pool, spec, { begin, finish: (copy) => finishCopy(copy, origin, spec.size, call) }, call);
+  }
+
+  private async find(
+    address: RbdAddress,
+    call: Call,
+  ): Promise<{ records: Records<SnapshotRecord>; record: Stored<SnapshotRecord> } | undefined> {
+    const pool = await this.connections.poolAt(address, call);
+    const record = pool && (await recordsOf(pool).get(address.name, call));
+    return record && { records: recordsOf(pool), record };
+  }
+
+  private async destination({ connection }: Pool, spec: VolumeSpec<Parameters>, call: Call): Promise<Pool> {
+    const pool = await this.images.poolFor(spec.parameters, call);
+    if (pool.connection === connection) return pool;
+    throw new InvalidArgument(
+      `A copy must have its origin's clusterID, "${connection.login.cluster}". Use such a class.`,
+    );
+  }
+
+  private async discard(records: Records<SnapshotRecord>, record: Stored<SnapshotRecord>, call: Call): Promise<void> {
+    const image = { pool: records.pool, id: record.value.image, name: `the image of ${record.name}` };
+    await withImage(image, 'change', call, (open) => open.removeSnapshot(record.name)).catch(ignore('ENOENT'));
+    await records.remove(record, call);
+    this.reaper.sweep(records.pool);
+  }
+}
+
+function refuseAtLimit({ pool, name, snapshots }: Image): void {
+  if (snapshots < MAX_SNAPSHOTS) return;
+  throw new NoSpace(
+    `Image ${pool.path(name)} has ${MAX_SNAPSHOTS} snapshots, and the kernel could not map it with many more. Delete some.`,
+  );
+}
+
+/** librbd wants the parent's name, which changes if the parent is deleted meanwhile. */
+async function cloneOf(
+  parent: Pick<ImageId, 'pool' | 'id'>,
+  snapshot: string,
+  copy: { pool: Pool; name: string; layout: Layout },
+  call: Call,
+): Promise<void> {
+  for (let tried: string | undefined, failure: unknown; ;) {
+    const image = await listedName(parent.pool, parent.id, call);
+    if (image === undefined) throw new NotFound(`The image of snapshot ${snapshot} was removed behind Hawser's back.`);
+    if (image === tried) throw failure;
+    try {
+      await cloneImage({ pool: parent.pool, image, snapshot }, copy.pool, copy.name, copy.layout, call);
+      return;
+    } catch (error) {
+      if (!failedWith(error, 'ENOENT')) throw error;
+      [tried, failure] = [image, error];
+    }
+  }
+}
+
+/** A copy is flattened before anybody can map it or take a snapshot of it, either of which would be in the way later. */
+async function finishCopy(
+  copy: ImageId,
+  origin: { size: number; depth: number; flatten: boolean },
+  size: number,
+  call: Call,
+): Promise<number> {
+  if (origin.flatten || size > origin.size) {
+    await withImage(copy, 'change', call, async (open) => {
+      if (origin.flatten) await open.flatten();
+      if (size > origin.size) await open.grow(size);
+    });
+  }
+  return origin.flatten ? 0 : origin.depth + 1;
+}

@@ -1,0 +1,143 @@
+import {
+  type Access,
+  type Attributes,
+  type Call,
+  type Expansion,
+  InvalidArgument,
+  type Labels,
+  NotFound,
+  type Plan,
+  type Ref,
+  Refused,
+  type Source,
+  type StaticVolumes,
+  type Volume,
+  type VolumeManager,
+  type VolumeSpec,
+  inject,
+} from '@hawser/sdk';
+import { type RbdAddress, type SubvolumeAddress, formatRef, parseRef } from './address.js';
+import { Sites } from './cephfs/filesystems.js';
+import { Subvolumes, folderVolume } from './cephfs/subvolumes.js';
+import { Clusters } from './cluster/clusters.js';
+import { Connections } from './cluster/connections.js';
+import { Attachments } from './node/attachments.js';
+import { type Parameters, clusterOf, planOf, poolOf, readStatic } from './parameters.js';
+import { Images } from './rbd/images.js';
+
+/** The address of something that Hawser can change. */
+export function managed(ref: Ref): RbdAddress | SubvolumeAddress {
+  const address = parseRef(ref);
+  if (!address) throw new NotFound(`${ref} does not exist.`);
+  if (address.type === 'path') throw new Refused(`${ref} is a static volume, which Hawser only mounts.`);
+  return address;
+}
+
+/** Two entries may describe one cluster. */
+export async function* distinct<T extends { readonly ref: Ref }>(lists: readonly AsyncIterable<T>[]): AsyncIterable<T> {
+  const seen = new Set<Ref>();
+  for (const list of lists) {
+    for await (const item of list) {
+      if (!seen.has(item.ref)) yield item;
+      seen.add(item.ref);
+    }
+  }
+}
+
+/** Sends each call to RBD or to CephFS. */
+export class CephVolumes implements VolumeManager<Parameters>, Expansion, StaticVolumes {
+  constructor(
+    @inject(Clusters) private readonly clusters: Clusters,
+    @inject(Connections) private readonly connections: Connections,
+    @inject(Images) private readonly images: Images,
+    @inject(Sites) private readonly sites: Sites,
+    @inject(Subvolumes) private readonly subvolumes: Subvolumes,
+    @inject(Attachments) private readonly attachments: Attachments,
+  ) {}
+
+  plan(parameters: Parameters): Plan {
+    return planOf(parameters);
+  }
+
+  create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    return spec.parameters.fsName === undefined ? this.images.create(spec, call) : this.subvolumes.create(spec, call);
+  }
+
+  async get(ref: Ref, call: Call): Promise<Volume | undefined> {
+    const address = parseRef(ref);
+    if (address?.type === 'rbd') return this.images.get(address, call);
+    if (address?.type === 'subvolume') return this.subvolumes.get(address, call);
+    // Only mounting it can tell whether the folder exists.
+    const site = address && (await this.sites.at(address, call));
+    return site && folderVolume(ref, site, address.path);
+  }
+
+  list(call: Call): AsyncIterable<Volume> {
+    return distinct(
+      this.clusters.all().flatMap((cluster) => [this.images.list(cluster, call), this.subvolumes.list(cluster, call)]),
+    );
+  }
+
+  async label(ref: Ref, labels: Labels, call: Call): Promise<void> {
+    const address = managed(ref);
+    await (address.type === 'rbd'
+      ? this.images.label(address, labels, call)
+      : this.subvolumes.label(address, labels, call));
+  }
+
+  async delete(ref: Ref, call: Call): Promise<void> {
+    if (!parseRef(ref)) return;
+    const address = managed(ref);
+    await (address.type === 'rbd' ? this.images.delete(address, call) : this.subvolumes.delete(address, call));
+  }
+
+  async attach(ref: Ref, access: Access, call: Call): Promise<Source> {
+    const address = parseRef(ref);
+    if (address?.type === 'rbd')
+      return this.attachments.mapImage(ref, await this.images.recall(address, call), access, call);
+    const found = address?.type === 'subvolume' ? await this.subvolumes.ready(address, call) : undefined;
+    const [site, path] =
+      address?.type === 'path'
+        ? [await this.sites.at(address, call), address.path]
+        : [found?.site, found?.record.value.path];
+    if (!site || path === undefined) throw new NotFound(`${ref} does not exist.`);
+    return this.attachments.mountFolder(
+      ref,
+      { connection: site.connection, filesystem: site.filesystem.name, path },
+      access,
+      call,
+    );
+  }
+
+  detach(ref: Ref, call: Call): Promise<void> {
+    return this.attachments.detach(ref, call);
+  }
+
+  async expand(ref: Ref, size: number, call: Call): Promise<number> {
+    const address = managed(ref);
+    return address.type === 'rbd'
+      ? this.images.expand(address, size, call)
+      : this.subvolumes.expand(address, size, call);
+  }
+
+  async refresh(ref: Ref, _source: Source, call: Call): Promise<void> {
+    await this.attachments.resize(ref, async () => (await this.get(ref, call))?.size ?? 0, call);
+  }
+
+  /** Takes ceph-csi's static volumes, whose handle is the image's name, and the options of Rook's Flex volumes. */
+  async resolve(name: string, attributes: Attributes, call: Call): Promise<Ref | undefined> {
+    if (!Object.keys(attributes).some((key) => /^(staticVolume|image|rootPath)$/i.test(key))) return undefined;
+    const given = readStatic(attributes);
+    if (given.rootPath !== undefined) {
+      const { cluster, filesystem } = await this.sites.named(clusterOf(given), given.fsName, call);
+      return formatRef({ type: 'path', cluster: cluster.id, filesystem: filesystem.id, path: given.rootPath });
+    }
+    if (given.fsName !== undefined) throw new InvalidArgument('A static CephFS volume needs the attribute "rootPath".');
+    const image = given.image ?? (given.staticVolume ? name : '');
+    if (image === '') return undefined;
+    if (/[/@]/.test(image)) throw new InvalidArgument(`"${image}" is not an image's name. Give its pool as "pool".`);
+    const cluster = this.clusters.forClass(clusterOf(given));
+    const { id, namespace } = await this.connections.poolNamed(cluster, poolOf(given), call, given.radosNamespace);
+    return formatRef({ type: 'rbd', cluster: cluster.id, pool: id, namespace, name: image });
+  }
+}
