@@ -49,7 +49,8 @@ ceph() {
 guest() {
   debian qemu-system-x86 mmdebstrap openssh-client e2fsprogs iproute2
   # Rebuilt when its recipe changes. The kernel, which is the slow part, is kept.
-  cmp -s "$RIGS/vm-lab.sh" "$CACHE/guest/recipe" && return
+  local build_half='/^guest_ssh()/q'
+  cmp -s <(sed "$build_half" "$RIGS/vm-lab.sh") <(sed "$build_half" "$CACHE/guest/recipe" 2>/dev/null) && return
   "$RIGS/vm-lab.sh" build "$CACHE/guest"
   cp "$RIGS/vm-lab.sh" "$CACHE/guest/recipe"
 }

@@ -146,11 +146,13 @@ start() {
   node=$(node -p 'path.dirname(process.execPath)')
   mkdir -p "$state"
   truncate -s 8G "$state/blank.img"
+  # Wide vector instructions are slow to emulate, and with random addresses each
+  # program's libraries are translated anew whenever it starts.
   qemu=(
-    qemu-system-x86_64 -accel tcg -cpu max -smp "${VM_CPUS:-1}" -m "${VM_MEMORY:-2G}"
+    qemu-system-x86_64 -accel tcg -cpu Nehalem -smp "${VM_CPUS:-1}" -m "${VM_MEMORY:-2G}"
     -nodefaults -display none -no-reboot -nic "${VM_NIC:-none}" -pidfile "$state/qemu.pid"
     -kernel "$cache/vmlinuz" -initrd "$cache/initrd" -serial "file:$state/console.log"
-    -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests'
+    -append 'console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests'
     -drive "file=$cache/root.img,format=raw,if=virtio,snapshot=on"
     -drive "file=$state/blank.img,format=raw,if=virtio,snapshot=on"
     -virtfs "local,path=$shared,mount_tag=shared,security_model=none,multidevs=remap"
