@@ -8,6 +8,9 @@ import { examples } from '../options.js';
 /** What the template calls itself. */
 const PLACEHOLDER = /\bacme\b/g;
 
+/** npm would leave the one out of this package, and tools would take the other for a package within it. */
+const RENAMED: Readonly<Record<string, string>> = { gitignore: '.gitignore', 'manifest.json': 'package.json' };
+
 const manifestSchema = z.record(z.string(), z.unknown());
 
 export function define(command: Command): void {
@@ -38,10 +41,9 @@ async function scaffold(target: string, name: string): Promise<void> {
     if (!entry.isFile()) continue;
     const path = relative(template, join(entry.parentPath, entry.name));
     const text = (await readFile(join(template, path), 'utf8')).replace(PLACEHOLDER, name);
-    // npm leaves a file named .gitignore out of a package.
-    const file = join(target, path === 'gitignore' ? '.gitignore' : path);
+    const file = join(target, RENAMED[path] ?? path);
     await mkdir(dirname(file), { recursive: true });
-    await writeFile(file, path === 'package.json' ? await withOwnSdk(text) : text, { flag: 'wx' });
+    await writeFile(file, path === 'manifest.json' ? await withOwnSdk(text) : text, { flag: 'wx' });
   }
 }
 

@@ -1,8 +1,8 @@
-import { readFile } from 'node:fs/promises';
 import { type CallOptions, type Client, Status, connect } from '@hawser/frontend-csi/client';
-import { type ErrorCode, HawserError, InvalidArgument, type Secrets, Unavailable, messageOf } from '@hawser/sdk';
+import { type ErrorCode, HawserError, InvalidArgument, type Secrets, Unavailable } from '@hawser/sdk';
 import { type Command, InvalidArgumentError } from 'commander';
 import { endpointOption, keyValue, setting } from '../options.js';
+import { readSecrets } from '../secrets.js';
 import { type Format, outputOption } from './output.js';
 
 /** A running driver, and how this command was told to talk to it. */
@@ -77,20 +77,4 @@ function explain(cause: unknown, endpoint: string): unknown {
   }
   const message = `No driver answers at ${endpoint} (${errno}). Start one with "hawser serve", or give its --endpoint.`;
   return new Unavailable(message, { cause });
-}
-
-/** From files, because any user of the machine can read a command line. */
-async function readSecrets(files: Readonly<Record<string, string>>): Promise<Secrets> {
-  const entries = Object.entries(files).map(async ([key, file]) => {
-    try {
-      return [key, (await readFile(file, 'utf8')).trim()] as const;
-    } catch (cause) {
-      // The system's message has the path, which may be the secret itself, given by mistake.
-      const reason = messageOf(cause).split(':')[0] ?? '';
-      throw new InvalidArgument(
-        `The secret "${key}" cannot be read (${reason}). Give the path of a file that holds it.`,
-      );
-    }
-  });
-  return Object.fromEntries(await Promise.all(entries));
 }
