@@ -13,6 +13,16 @@ const EXTERNAL = ['@hawser/*', 'koffi', 'lmdb', 'etcd3'];
 const BANNER =
   "import { createRequire as hawserRequire } from 'node:module'; const require = hawserRequire(import.meta.url);";
 
+// client-node's generated models have static fields, which esbuild takes for side effects. Unused, they would cost 10 MiB.
+const dropKubernetesModels = {
+  name: 'drop-kubernetes-models',
+  setup({ onResolve }) {
+    onResolve({ filter: /^\..*\/models\// }, ({ path, resolveDir }) =>
+      resolveDir.includes('@kubernetes/client-node') ? { path: join(resolveDir, path), sideEffects: false } : undefined,
+    );
+  },
+};
+
 async function bundle(folder) {
   const { exports } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
   const entryPoints = Object.values(exports)
@@ -31,6 +41,7 @@ async function bundle(folder) {
     platform: 'node',
     target: 'node20.19',
     external: EXTERNAL,
+    plugins: [dropKubernetesModels],
     banner: { js: BANNER },
     logLevel: 'warning',
   });
