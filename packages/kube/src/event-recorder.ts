@@ -90,8 +90,11 @@ export class EventRecorder {
         series.sent = latest.count;
       } catch (error) {
         // The API server forgets an Event after an hour.
-        if (error instanceof NotFound && series.sent > 0) series.sent = 0;
-        else return log.warn('An Event could not be written.', { reason: facts.reason, error: messageOf(error) });
+        if (!(error instanceof NotFound) || series.sent === 0) {
+          log.warn('An Event could not be written.', { reason: facts.reason, error: messageOf(error) });
+          return;
+        }
+        series.sent = 0;
       }
     }
   }

@@ -6,6 +6,7 @@ import { installCrds, restartApiServer, serveOn } from '../kube-access.js';
 import { describeKubeClient } from '../kube-client.js';
 import { type KubeLab, LAB_START_MS, eventually, startKube } from '../labs.js';
 import { itServesManyNodes } from '../many-nodes.js';
+import { serve } from '../serve.js';
 import { kubePath, twoClients } from '../shared-stores.js';
 import { OUTAGES, missChanges } from '../store-outages.js';
 
@@ -51,6 +52,17 @@ describe('a cluster on Kubernetes', () => {
       await served.hawser('volume', 'unmount', path);
     } finally {
       await served.stop();
+    }
+  });
+
+  it('warns of a node whose Leases are in another namespace', async () => {
+    const { args, env, link } = await reach();
+    const controller = await serve(['--role', 'controller', ...args], { env });
+    try {
+      await eventually(() => expect(controller.output()).toMatch(/"elsewhere".*the same --namespace/), 20_000);
+    } finally {
+      await controller.stop();
+      link.close();
     }
   });
 

@@ -13,8 +13,9 @@ import type { V1OwnerReference } from '@kubernetes/client-node';
 import { type ConnectOptions, type KubeClient, connectKube } from '../client.js';
 import { lead } from '../election.js';
 import { Conflict } from '../failures.js';
+import type { Stored } from '../resource.js';
 import { Watch } from '../watch.js';
-import { Layout, RESOURCES, keyIn, preconditionsOf, revisionOf } from './layout.js';
+import { Layout, RESOURCES, type RecordObject, keyIn, preconditionsOf, revisionOf } from './layout.js';
 import { NodeOwners } from './node-owners.js';
 
 /** Which records to open. */
@@ -93,6 +94,7 @@ class KubeStore implements Store {
     const { log, watchSeconds: renewSeconds } = this.options;
     return new Watch(this.client, RESOURCES[query.collection], { ...this.layout.selectorOf(query), log, renewSeconds })
       .onChange((_name, object, previous) => {
+        if (object && !previous) this.checkNamespace(object);
         const entry = object && this.layout.entryOf(query.collection, object, query.key);
         const former = previous && (query.key ?? keyIn(previous));
         if (former !== undefined && former !== entry?.key) listener(former, undefined);
@@ -114,6 +116,15 @@ class KubeStore implements Store {
   close(): Promise<void> {
     this.client.close();
     return Promise.resolve();
+  }
+
+  private checkNamespace(object: Stored<RecordObject>): void {
+    const namespace = this.layout.foreignNamespaceOf(object);
+    if (namespace === undefined) return;
+    this.options.log.warn(
+      "A node's Leases are in another namespace, so it will seem silent. Give every process the same --namespace.",
+      { node: keyIn(object), namespace },
+    );
   }
 
   private async ownersOf(collection: Collection, write: Write, signal: AbortSignal): Promise<V1OwnerReference[]> {

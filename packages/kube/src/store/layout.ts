@@ -22,6 +22,7 @@ export const RESOURCES: Readonly<Record<Collection, Resource<RecordObject>>> = {
 const BACKEND = 'hawser.dev/backend';
 const KEY = 'hawser.dev/key';
 const VALUE = 'hawser.dev/value';
+const NAMESPACE = 'hawser.dev/namespace';
 
 /** The API server keeps an object's version if a write changes nothing, and a compare-and-swap must not. */
 const WRITE = 'hawser.dev/write';
@@ -70,11 +71,18 @@ export class Layout {
         annotations: {
           [KEY]: key,
           [WRITE]: randomBytes(6).toString('hex'),
+          ...(collection === 'nodes' && { [NAMESPACE]: this.namespace }),
           ...(isLease && { [VALUE]: JSON.stringify(value) }),
         },
       },
       spec: isLease ? { holderIdentity: key, renewTime: microTime() } : value,
     };
+  }
+
+  /** The namespace of the Leases of whoever wrote a StorageNode, if that is not this one. */
+  foreignNamespaceOf({ metadata }: Stored<RecordObject>): string | undefined {
+    const namespace = metadata.annotations?.[NAMESPACE];
+    return namespace === this.namespace ? undefined : namespace;
   }
 
   entryOf(collection: Collection, object: Stored<RecordObject>, key = keyIn(object)): Entry {
