@@ -63,7 +63,7 @@ export class Copies implements Cloning<Parameters> {
     } else if (root !== undefined) {
       // A raw stream stays encrypted on its way, and keeps its key.
       const keylocation = await this.keys.location(root, call);
-      await this.transfer(['--raw', snapshot], layout, { keylocation }, call);
+      await this.transfer(['--raw', snapshot], layout, keylocation === PROMPT ? {} : { keylocation }, call);
     } else {
       const encryption = encryptionOf(parameters, call);
       if (encryption.keylocation === PROMPT) {
@@ -101,8 +101,12 @@ export class Copies implements Cloning<Parameters> {
       await this.scaffolds.reserve(partial, call, (snapshot) =>
         this.zfs.change(['zfs', 'send', ...source], call, { pipeTo: ['zfs', 'receive', '-u', ...settings, snapshot] }),
       );
-      const zvol = layout.isZvol ? await this.zfs.peek(partial, call) : undefined;
-      if (zvol) await this.expansion.growZvol(zvol, layout.size, layout.thick, call);
+      if (layout.isZvol) {
+        await this.expansion.growZvol(await this.zfs.read(partial, call), layout.size, layout.thick, call);
+      } else {
+        // `zfs receive` succeeds even if it could not set a property, such as a reservation that does not fit.
+        await this.zfs.set(partial, layout.properties, call);
+      }
       await this.zfs.change(['zfs', 'rename', partial, layout.name], call);
     } catch (error) {
       await cleanUp(call, (late) => this.discard(partial, late));

@@ -49,8 +49,7 @@ export class ZfsExpansion implements Expansion {
     if (before < size) await this.zfs.set(name, { [limit]: size }, call);
     if (reserved === 0 || reserved >= size) return;
     await this.zfs.set(name, { [reservation]: size }, call).catch(async (error: unknown) => {
-      // If the limit was there already, an attempt was cut short, and the reservation still has the size from before it.
-      await cleanUp(call, (late) => this.zfs.set(name, { [limit]: before < size ? before : reserved }, late));
+      await cleanUp(call, (late) => this.zfs.set(name, { [limit]: before }, late));
       throw error;
     });
   }

@@ -10,8 +10,10 @@ import { Zfs } from './zfs.js';
 export class SnapshotIndex {
   private places = new Map<string, Set<string>>();
   private readonly listedPools = new Set<string>();
+  /** Renames under way, and how many have ended. */
   private readonly changes = new Set<Promise<unknown>>();
   private renames = 0;
+  /** For each listing under way, the snapshots that were taken since it began. */
   private readonly newcomers = new Set<string[]>();
 
   constructor(@inject(Zfs) private readonly zfs: Zfs) {}
@@ -26,7 +28,7 @@ export class SnapshotIndex {
       await this.relist(call);
       found = await look();
       // A listing can miss a dataset that is renamed meanwhile.
-      if (!found && this.renames === before) return undefined;
+      if (!found && this.renames === before && this.changes.size === 0) return undefined;
     }
   }
 
@@ -56,9 +58,11 @@ export class SnapshotIndex {
   /** Renames a dataset, and with it its snapshots. */
   async rename(from: string, to: string, call: Call): Promise<void> {
     const change = this.zfs.change(['zfs', 'rename', from, to], call);
-    this.renames += 1;
     this.changes.add(change);
-    await change.finally(() => this.changes.delete(change));
+    await change.finally(() => {
+      this.changes.delete(change);
+      this.renames += 1;
+    });
   }
 
   private async look(snapshot: string, fits: (name: string) => boolean, call: Call): Promise<Dataset | undefined> {
