@@ -1,6 +1,7 @@
-import { type Call, type Diagnostics, type Finding, Machine, inject, messageOf } from '@hawser/sdk';
+import { CONFIG, type Call, type Diagnostics, type Finding, Machine, inject, messageOf } from '@hawser/sdk';
 import { type Cluster, Clusters } from './cluster/clusters.js';
 import { Connections } from './cluster/connections.js';
+import type { Config } from './config.js';
 import { checkRightToFence } from './fencing/blocklist.js';
 import { healthOf } from './inventory.js';
 import { loadLibraries } from './native/bindings.js';
@@ -25,7 +26,7 @@ export class CephDiagnostics implements Diagnostics {
   constructor(
     @inject(Machine) private readonly machine: Machine,
     @inject(Clusters) private readonly clusters: Clusters,
-    @inject(Connections) private readonly connections: Connections,
+    @inject(CONFIG) private readonly config: Config,
     @inject(Clients) private readonly clients: Clients,
   ) {}
 
@@ -56,11 +57,15 @@ export class CephDiagnostics implements Diagnostics {
         ),
       );
     }
-    return [...findings, ...(await Promise.all(clusters.map((cluster) => this.examine(cluster, call)))).flat()];
+    // Nothing stops the back end after a diagnosis, so it has connections of its own.
+    const connections = new Connections(this.config, this.clusters);
+    const examined = await Promise.all(clusters.map((cluster) => this.examine(cluster, connections, call)));
+    await connections.close();
+    return [...findings, ...examined.flat()];
   }
 
-  private async examine(cluster: Cluster, call: Call): Promise<Finding[]> {
-    const connecting = this.connections.to(cluster, call);
+  private async examine(cluster: Cluster, connections: Connections, call: Call): Promise<Finding[]> {
+    const connecting = connections.to(cluster, call);
     const login = await check(`Ceph cluster ${cluster.id}`, 'failure', async () => {
       const { fsid, login } = await connecting;
       return `Connected to ${fsid} as client.${login.user}.`;

@@ -56,7 +56,7 @@ export const parametersSchema = z.object({
   backingSnapshot: flag,
   cephLogDir: text,
   cephLogStrategy: text,
-  encrypted: optional(z.boolean().refine((wanted) => !wanted, NO_ENCRYPTION)),
+  encrypted: optional(z.string().regex(/^(false|no|off)$/i, NO_ENCRYPTION)),
   encryptionType: unsupported(NO_ENCRYPTION),
   encryptionKMSID: unsupported(NO_ENCRYPTION),
   topologyConstrainedPools: unsupported('Hawser does not choose pools by topology. Make a class for each pool'),

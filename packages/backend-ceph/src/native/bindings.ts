@@ -126,6 +126,7 @@ type Bound = ReturnType<Library['func']>;
 const LIBRARIES: Readonly<Record<string, string>> = { rados: 'librados.so.2', rbd: 'librbd.so.1' };
 
 let loaded: Koffi | undefined;
+let progressType: ReturnType<Koffi['pointer']> | undefined;
 const libraries = new Map<string | null, Library>();
 const functions = new Map<FunctionName, Bound>();
 
@@ -187,8 +188,8 @@ export function callOnThread(name: FunctionName, ...args: Argument[]): Promise<n
 
 /** Lends `work` a `librbd_progress_fn_t` that makes librbd give up, with ECANCELED, once the signal aborts. */
 export async function withProgress<T>(signal: AbortSignal, work: (callback: Pointer) => Promise<T>): Promise<T> {
-  const type = ffi().pointer(ffi().proto('int', ['uint64_t', 'uint64_t', 'void *']));
-  const callback = ffi().register(() => (signal.aborted ? -125 : 0), type);
+  progressType ??= ffi().pointer(ffi().proto('int', ['uint64_t', 'uint64_t', 'void *']));
+  const callback = ffi().register(() => (signal.aborted ? -125 : 0), progressType);
   try {
     return await work(callback);
   } finally {

@@ -10,7 +10,7 @@ import {
   withProgress,
 } from './bindings.js';
 import { ignore } from './ceph-error.js';
-import type { Pool } from './pool.js';
+import { type Pool, change } from './pool.js';
 import { slowWork } from './threads.js';
 
 /** How a new image is laid out. What is left out is the cluster's default, or the parent's. */
@@ -42,10 +42,13 @@ export function cloneImage(
 }
 
 /** Deletes an image's data, which takes as long as the image is large. */
-export function removeImage(pool: Pool, name: string, call: Call): Promise<number> {
-  return slowly(call, (progress) =>
-    pool.connection.run(`removing ${pool.path(name)}`, call, 'rbd_remove_with_progress', pool.io, name, progress, null),
-  );
+export async function removeImage(pool: Pool, name: string, call: Call): Promise<void> {
+  const remove = (progress: Pointer): Promise<number> =>
+    pool.connection.run(`removing ${pool.path(name)}`, call, 'rbd_remove_with_progress', pool.io, name, progress, null);
+  if ((await slowly(call, remove).catch(ignore('EDQUOT', 'ENOSPC'))) !== undefined) return;
+  // librbd removes by way of the trash, whose index a full pool does not let it create.
+  await pool.write('rbd_trash', [change.createNew], call).catch(ignore('EEXIST'));
+  await slowly(call, remove);
 }
 
 /** Opens an image for the length of `work`. Opened to `read`, it does not show among the image's watchers. */

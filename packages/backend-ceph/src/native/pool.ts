@@ -120,10 +120,11 @@ export class Pool {
       null,
     );
     try {
-      await this.connection
+      const found = await this.connection
         .run(`reading ${this.path(object)}`, call, 'rados_read_op_operate', operation, this.io, object, 0)
         .catch(ignore('ENOENT'));
       const entries = new Map<string, string>();
+      if (found === undefined) return entries;
       const [key, value, keyLength, valueLength] = [new Cell(), new Cell(), new Cell(), new Cell()];
       for (;;) {
         callNow(

@@ -1,4 +1,4 @@
-import { constants, existsSync, readdirSync } from 'node:fs';
+import { constants, readdirSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { type Call, Executor, Helpers, InUse, cleanUp, errnoOf, inject, waitUntil } from '@hawser/sdk';
 import { configOf } from '../cluster/credentials.js';
@@ -43,10 +43,8 @@ export class RbdNbd implements ImageClient {
     return (await this.deviceOf(slot)) !== undefined;
   }
 
-  async detach(slot: Slot, { device: noted }: Note, call: Call): Promise<void> {
-    // A device whose server has died stays connected, and the kernel goes on showing the dead server's number.
-    const orphan = noted && isOrphan(noted.path) ? noted.path : undefined;
-    const device = (await this.deviceOf(slot)) ?? orphan;
+  async detach(slot: Slot, _note: Note, call: Call): Promise<void> {
+    const device = await this.deviceOf(slot);
     if (device !== undefined) {
       if (!(await waitUntil(() => isFree(device), SETTLE_MS, call.signal))) {
         throw new InUse(`${device} is still mounted, perhaps in a container. Stop what uses it, and try again.`);
@@ -66,19 +64,11 @@ export class RbdNbd implements ImageClient {
     const name = readdirSync('/sys/block').find(
       (entry) =>
         entry.startsWith('nbd') &&
-        serverOf(`/dev/${entry}`) === String(pid) &&
+        readIfPresent(`/sys/block/${entry}/pid`) === String(pid) &&
         readIfPresent(`/sys/block/${entry}/size`) !== '0',
     );
     return name && `/dev/${name}`;
   }
-}
-
-function serverOf(device: string): string {
-  return readIfPresent(`${device.replace('/dev/', '/sys/block/')}/pid`);
-}
-
-function isOrphan(device: string): boolean {
-  return serverOf(device) !== '' && !existsSync(`/proc/${serverOf(device)}`);
 }
 
 async function isFree(device: string): Promise<boolean> {

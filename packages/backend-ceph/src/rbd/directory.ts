@@ -23,8 +23,8 @@ export async function* listImages(pool: Pool, call: Call): AsyncIterable<[name: 
   for (let after: string | undefined = ''; after !== undefined;) {
     const answer = await pool.read(DIRECTORY, [['dir_list', after, PAGE]], call).catch(ignore('ENOENT'));
     const page: [string, string][] = [...(answer?.(0).map() ?? [])];
-    yield page;
     after = page.length < PAGE ? undefined : page.at(-1)?.[0];
+    yield page;
   }
 }
 

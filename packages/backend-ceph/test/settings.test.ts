@@ -1,0 +1,147 @@
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { parseSettings } from '@hawser/sdk';
+import { afterAll, describe, expect, it } from '@jest/globals';
+import { formatRef, parseRef } from '../src/address.js';
+import { Clusters } from '../src/cluster/clusters.js';
+import { credentialsFor } from '../src/cluster/credentials.js';
+import { mapOptions } from '../src/node/options.js';
+import { attachSettingsOf, attributesOf, layoutOf, parametersSchema, planOf } from '../src/parameters.js';
+
+const dir = mkdtempSync(join(tmpdir(), 'hawser-ceph-'));
+afterAll(() => rmSync(dir, { recursive: true }));
+
+function file(name: string, contents: unknown) {
+  writeFileSync(join(dir, name), typeof contents === 'string' ? contents : JSON.stringify(contents));
+  return join(dir, name);
+}
+
+describe('parameters', () => {
+  const read = (given: Record<string, string>) => parseSettings(parametersSchema, given, 'parameter');
+
+  it('reads a class in any spelling, with what a chart leaves empty', () => {
+    const parameters = read({
+      BlockPool: 'p',
+      dataPool: '',
+      encrypted: 'no',
+      imageFeatures: 'exclusive-lock, object-map',
+      objectSize: '1M',
+      stripeUnit: '65536',
+      stripeCount: '4',
+      mkfsOptions: '-m0  -F',
+      tryOtherMounters: 'yes',
+      mounter: 'rbd',
+    });
+    expect(planOf(parameters)).toEqual({ kind: 'block', shared: true, mkfsOptions: ['-m0', '-F'] });
+    expect(layoutOf(parameters)).toEqual({ features: 13, order: 20, stripeUnit: 65536, stripeCount: 4 });
+    expect(attachSettingsOf({ ...attributesOf(parameters), MOUNTER: 'rbd-nbd', pool: 'p' })).toEqual({
+      mounter: 'rbd-nbd',
+      tryOtherMounters: true,
+    });
+  });
+
+  it.each([
+    [{ pool: '' }, '"pool" is required'],
+    [{ pool: '--all' }, '"pool" is wrong'],
+    [{ encrypted: 'true' }, 'does not encrypt'],
+    [{ encryptionKMSID: 'vault' }, 'does not encrypt'],
+    [{ topologyConstrainedPools: '[]' }, 'by topology'],
+    [{ imageFormat: '1' }, '"imageFormat" is wrong'],
+    [{ imageFeatures: 'layering,fast-diff' }, 'needs "object-map"'],
+    [{ imageFeatures: 'layered' }, 'not an image feature'],
+    [{ objectSize: '3Mi' }, 'power of two'],
+    [{ stripeUnit: '4096' }, 'go together'],
+    [{ mounter: 'fuse' }, '"mounter" is wrong'],
+    [{ mapOptions: 'krbd:share' }, 'a client of its own'],
+    [
+      { mapOptions: 'nbd:key=hunter2' },
+      /^The option "key" in "mapOptions" is refused, because keys belong in a Secret. Remove it.$/,
+    ],
+    [{ mapOptions: 'notrim --id=admin' }, 'not NAME or NAME=VALUE'],
+    [{ fsName: 'f', kernelMountOptions: 'noatime,recover_session=clean' }, 'fenced client come back'],
+    [{ fsName: 'f', fuseMountOptions: 'client-reconnect-stale=true' }, 'fenced client come back'],
+  ])('refuses %j', (given, message) => {
+    expect(() => planOf(read({ pool: 'p', ...given }))).toThrow(message);
+  });
+
+  it('gives each mounter its own options', () => {
+    expect(mapOptions('krbd:notrim,read_from_replica=localize;nbd:timeout=9')).toEqual({
+      krbd: ['notrim', 'read_from_replica=localize'],
+      nbd: ['timeout=9'],
+    });
+    expect(mapOptions('crush_location=rack:a|zone:b').krbd).toEqual(['crush_location=rack:a|zone:b']);
+  });
+});
+
+describe('refs', () => {
+  it.each(['c/3/image', 'c/3/space/image', 'c/fs1/name', 'c/path1', 'c/path1/a/b/c'])('reads %s back', (ref) => {
+    expect(formatRef(parseRef(ref)!)).toBe(ref);
+  });
+
+  it.each(['c', 'c/3', 'c/03/image', 'c/rbd/image', 'c/3/a/b/image', 'c/fs1/a/b'])('would not have made %s', (ref) => {
+    expect(parseRef(ref)).toBeUndefined();
+  });
+});
+
+describe('clusters', () => {
+  const entry = (clusterID: string) => ({ clusterID, monitors: ['127.0.0.1:3300'] });
+
+  it('takes any clusterID for a lone ceph.conf, and none that a list lacks', () => {
+    const clusters = new Clusters({ user: 'a', configFile: 'ceph.conf', clustersFile: join(dir, 'live') });
+    expect(clusters.forClass('rook-ceph').id).toBe('default');
+    file('live', '\n');
+    expect(clusters.forClass('rook-ceph').id).toBe('default');
+    file('live', [{ ...entry('east'), cephFS: { subvolumeGroup: 'g' }, nfs: {} }]);
+    expect(clusters.forClass('east')).toMatchObject({ id: 'east', subvolumeGroup: 'g' });
+    expect(() => clusters.forClass('rook-ceph')).toThrow('"default", "east"');
+    file('live', [{ clusterID: 'east' }]);
+    expect(() => clusters.all()).toThrow(/cannot be understood.*monitors/);
+  });
+
+  it('asks which of several is meant', () => {
+    const clusters = new Clusters({ user: 'a', clustersFile: file('two', [entry('east'), entry('west')]) });
+    expect(() => clusters.forClass(undefined)).toThrow('"clusterID" is required');
+  });
+
+  it("finds a peer's pool from either side, and never guesses one", () => {
+    const clusterMappingFile = file('map', [
+      { clusterIDMapping: { east: 'west' }, RBDPoolIDMapping: [{ 1: '2' }, { 2: '5' }] },
+    ]);
+    const locate = (here: string, ref: string) =>
+      formatRef(
+        new Clusters({ user: 'a', clustersFile: file(here, [entry(here)]), clusterMappingFile }).locate(parseRef(ref)!)
+          .address,
+      );
+    expect(locate('west', 'east/2/image')).toBe('west/5/image');
+    expect(locate('east', 'west/2/image')).toBe('east/1/image');
+    expect(() => locate('west', 'east/5/image')).toThrow('not configured');
+  });
+});
+
+describe('credentials', () => {
+  const keyOf = (fill: number) =>
+    Buffer.concat([Buffer.from('010000000000000000001000', 'hex'), Buffer.alloc(16, fill)]).toString('base64');
+
+  it("prefers the call's Secret to a mounted one, and that to a key file", () => {
+    const config = {
+      user: 'file',
+      keyFile: file('keyring', `[client.other]\n\tkey = ${keyOf(0)}\n[client.file]\n\tkey = ${keyOf(1)}\n`),
+      secretDir: dir,
+    };
+    expect(credentialsFor({}, config)).toEqual({ user: 'file', key: keyOf(1) });
+    file('userID', 'client.mounted\n');
+    file('userKey', `${keyOf(2)}\n`);
+    expect(credentialsFor({}, config)).toEqual({ user: 'mounted', key: keyOf(2) });
+    expect(credentialsFor({ adminID: 'call', adminKey: keyOf(3) }, config)).toEqual({ user: 'call', key: keyOf(3) });
+  });
+
+  it.each(['', 'hunter2', keyOf(1).slice(4), `${keyOf(1)}\nlog_file = x`])(
+    'refuses the key %j without quoting it',
+    (userKey) => {
+      expect(() => credentialsFor({ userID: 'a', userKey }, { user: 'a' })).toThrow(
+        /^The call's Secret's "userKey" is missing or is not a Ceph key. Use what `ceph auth get-key` prints.$/,
+      );
+    },
+  );
+});
