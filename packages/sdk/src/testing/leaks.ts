@@ -29,13 +29,12 @@ export async function sweep(rig: Rig): Promise<string[]> {
   for (const find of [mounts, loopDevices, snapshots, volumes]) {
     try {
       for (const leak of await find(rig)) {
-        const outcome = await rig
-          .direct((call) => leak.remove(call))
-          .then(
-            () => '.',
-            (error: unknown) => `, and could not be removed: ${messageOf(error)}`,
-          );
-        found.push(`${leak.what} was left behind${outcome}`);
+        if (rig.stuck.has(leak.what)) continue;
+        const failure = await rig.direct((call) => leak.remove(call)).then(() => undefined, messageOf);
+        if (failure !== undefined) rig.stuck.add(leak.what);
+        found.push(
+          `${leak.what} was left behind${failure === undefined ? '.' : `, and cannot be removed: ${failure}`}`,
+        );
       }
     } catch (error) {
       found.push(`Looking for leaks failed: ${messageOf(error)}`);

@@ -28,6 +28,8 @@ export class Rig {
   readonly fsType: string | undefined;
   readonly plan: Plan;
   readonly size: number;
+  /** Leaks that were reported and could not be removed. They must not fail every later check too. */
+  readonly stuck = new Set<string>();
   private callers = new AbortController();
 
   private constructor(

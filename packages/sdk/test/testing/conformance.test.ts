@@ -128,6 +128,12 @@ describe('the kit', () => {
     expect([hung.detail, next.status]).toEqual([expect.stringContaining('no answer within'), 'skipped']);
   });
 
+  it('blames one check alone for a volume that cannot be removed', async () => {
+    const backend = folders({ delete: () => Promise.reject(new Error('stuck')) });
+    const [first, next] = await run(backend, ['volume/create', 'fence/writer']);
+    expect([first.detail, next.status]).toEqual([expect.stringContaining('cannot be removed: stuck'), 'skipped']);
+  });
+
   it('says why it skips', async () => {
     const results = await run(folders(), ['mount/restart', 'fence/writer']);
     expect(results.map(({ status, detail }) => [status, detail])).toEqual([
