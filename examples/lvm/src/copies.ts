@@ -1,0 +1,60 @@
+import { InvalidArgument, NotFound, inject } from '@hawser/sdk';
+import type { Call, Cloning, Ref, Snapshot, SnapshotSpec, Snapshots, Volume, VolumeSpec } from '@hawser/sdk';
+import { DORMANT, Lvm, SNAPSHOT_REF, groupOf, tags } from './lvm.js';
+import type { Parameters } from './volumes.js';
+
+/** Snapshots, restores and clones are all thin snapshots, which LVM takes at one instant. */
+export class Copies implements Snapshots<Parameters>, Cloning<Parameters> {
+  constructor(@inject(Lvm) private readonly lvm: Lvm) {}
+
+  async createSnapshot(volume: Ref, { name, labels }: SnapshotSpec, call: Call): Promise<Snapshot> {
+    const existing = (await this.lvm.thins(call)).find(({ ref }) => ref.endsWith(`/${name}`));
+    if (existing) return existing;
+    const ref = `${groupOf(volume)}/${name}`;
+    await this.lvm.run(
+      ['lvcreate', '--snapshot', `--name=${ref}`, ...DORMANT, ...tags('--addtag', labels(ref)), volume],
+      call,
+    );
+    return this.lvm.require(ref, call);
+  }
+
+  async getSnapshot(ref: Ref, call: Call): Promise<Snapshot | undefined> {
+    return SNAPSHOT_REF.test(ref) ? this.lvm.find(ref, call) : undefined;
+  }
+
+  async *listSnapshots(call: Call): AsyncIterable<Snapshot> {
+    yield* (await this.lvm.thins(call)).filter(({ ref }) => SNAPSHOT_REF.test(ref));
+  }
+
+  deleteSnapshot(ref: Ref, call: Call): Promise<void> {
+    return this.lvm.remove(ref, call);
+  }
+
+  restore(snapshot: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    return this.clone(snapshot, spec, call);
+  }
+
+  async clone(from: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    const { pool } = spec.parameters;
+    const ref = `${groupOf(pool)}/${spec.name}`;
+    const thins = await this.lvm.thins(call);
+    const find = (wanted: Ref): Volume | undefined => thins.find((thin) => thin.ref === wanted);
+    const [existing, origin] = [find(ref), find(from)];
+    if (existing) return existing;
+    if (!origin) throw new NotFound(`The logical volume ${from} does not exist.`);
+    if (origin.pool !== pool)
+      throw new InvalidArgument(`A copy of ${from} must be in its pool. Use the origin's class.`);
+
+    // A larger copy takes two commands, so until it has grown it goes by a name that is no volume's.
+    const grows = spec.size > origin.size;
+    const draft = grows ? `${ref}.draft` : ref;
+    if (find(draft)) await this.lvm.remove(draft, call);
+    const labels = tags('--addtag', spec.labels(ref));
+    await this.lvm.run(['lvcreate', '--snapshot', `--name=${draft}`, ...DORMANT, ...labels, from], call);
+    if (grows) {
+      await this.lvm.run(['lvextend', `--size=${spec.size}b`, draft], call);
+      await this.lvm.run(['lvrename', draft, ref], call);
+    }
+    return this.lvm.require(ref, call);
+  }
+}

@@ -1,0 +1,97 @@
+import { CommandFailed, Executor, InUse, NotFound, Unavailable, inject, z } from '@hawser/sdk';
+import type { Call, Labels, Ref, Volume } from '@hawser/sdk';
+
+/** A ref is `GROUP/NAME`. The engine starts the names of snapshots, and of nothing else, with `snap-`. */
+export const VOLUME_REF = /^\w[\w.+-]*\/(?!snap-)[a-z][a-z0-9-]*$/;
+export const SNAPSHOT_REF = /^\w[\w.+-]*\/snap-[a-z0-9-]+$/;
+
+/** Keeps a volume inactive, through a reboot too, until `attach` asks for it. */
+export const DORMANT = ['--setactivationskip=y', '--activate=n'];
+
+const TAG = /^hawser\.([a-z]+)=(.+)$/;
+
+const row = z.object({
+  vg_name: z.string(),
+  lv_name: z.string(),
+  pool_lv: z.string(),
+  segtype: z.string(),
+  lv_size: z.coerce.number(),
+  lv_tags: z.string(),
+  lv_time: z.coerce.number(),
+  lv_active_locally: z.string(),
+  lv_health_status: z.string(),
+  data_percent: z.coerce.number(),
+});
+const report = z.object({ report: z.tuple([z.object({ lv: z.array(row) })]) });
+
+export type Row = z.infer<typeof row>;
+export type Thin = Volume & { readonly createdAt: Date; readonly active: boolean };
+
+/** LVM's commands. Labels are tags, which LVM commits together with the volume that they are on. */
+export class Lvm {
+  constructor(@inject(Executor) private readonly executor: Executor) {}
+
+  async run(args: readonly string[], call: Call): Promise<string> {
+    try {
+      return (await this.executor.run(['lvm', ...args], call, { env: { LVM_SUPPRESS_FD_WARNINGS: '1' } })).stdout;
+    } catch (cause) {
+      if (!(cause instanceof CommandFailed)) throw cause;
+      if (/ in use|open logical volume/.test(cause.result.stderr)) throw new InUse(cause.message, { cause });
+      // Its disks may be offline, so this does not mean that the volume is gone.
+      if (/Volume group ".*" not found/.test(cause.result.stderr)) throw new Unavailable(cause.message, { cause });
+      throw cause;
+    }
+  }
+
+  async rows(selection: readonly string[], call: Call): Promise<Row[]> {
+    const format = ['--reportformat=json', '--units=b', '--nosuffix', '--config=report/time_format="%s"'];
+    const text = await this.run(
+      ['lvs', ...format, `--options=${Object.keys(row.shape).join(',')}`, ...selection],
+      call,
+    );
+    return report.parse(JSON.parse(text)).report[0].lv;
+  }
+
+  /** The thin volumes of one volume group, or of all. */
+  async thins(call: Call, group?: string): Promise<Thin[]> {
+    return (await this.rows(['--select=segtype=thin', ...(group ? [group] : [])], call)).map(toThin);
+  }
+
+  async find(ref: Ref, call: Call): Promise<Thin | undefined> {
+    return (await this.thins(call, groupOf(ref))).find((thin) => thin.ref === ref);
+  }
+
+  async require(ref: Ref, call: Call): Promise<Thin> {
+    const thin = await this.find(ref, call);
+    if (!thin) throw new NotFound(`The logical volume ${ref} does not exist.`);
+    return thin;
+  }
+
+  /** LVM refuses a volume that is open. Thin snapshots do not depend on their origin, so any order will do. */
+  async remove(ref: Ref, call: Call): Promise<void> {
+    if (await this.find(ref, call)) await this.run(['lvremove', '--yes', ref], call);
+  }
+}
+
+export function groupOf(ref: Ref): string {
+  return ref.slice(0, ref.indexOf('/'));
+}
+
+export function tags(flag: '--addtag' | '--deltag', labels: Labels): string[] {
+  return Object.entries(labels).map(([key, value]) => `${flag}=hawser.${key}=${value}`);
+}
+
+function toThin(lv: Row): Thin {
+  const ref = `${lv.vg_name}/${lv.lv_name}`;
+  const matches = lv.lv_tags.split(',').map((tag) => TAG.exec(tag));
+  return {
+    ref,
+    id: ref,
+    kind: 'block',
+    pool: `${lv.vg_name}/${lv.pool_lv}`,
+    size: lv.lv_size,
+    labels: Object.fromEntries(matches.flatMap((match) => (match ? [match.slice(1)] : []))),
+    createdAt: new Date(lv.lv_time * 1000),
+    active: lv.lv_active_locally !== '',
+  };
+}
