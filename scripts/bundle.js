@@ -9,6 +9,19 @@ const PACKAGES = new URL('../packages', import.meta.url).pathname;
 // Hawser's packages share one sdk, native addons cannot be bundled, and etcd3 reads its .proto files at run time.
 const EXTERNAL = ['@hawser/*', 'koffi', 'lmdb', 'etcd3'];
 
+// grpc-js loads this only for channelz and ORCA, which Hawser does not use.
+const UNUSED = ['@grpc/proto-loader'];
+
+// The sdk exports all of `z`, which would bring zod's messages in 50 languages: a third of the sdk's bundle.
+const englishOnly = {
+  name: 'zod in English only',
+  setup({ onLoad }) {
+    onLoad({ filter: /zod\/v4\/locales\/index\.js$/ }, () => ({
+      contents: "export { default as en } from './en.js';",
+    }));
+  },
+};
+
 // Bundled CommonJS libraries still call `require` for Node's own modules.
 const BANNER =
   "import { createRequire as hawserRequire } from 'node:module'; const require = hawserRequire(import.meta.url);";
@@ -40,9 +53,14 @@ async function bundle(folder) {
     format: 'esm',
     platform: 'node',
     target: 'node20.19',
-    external: EXTERNAL,
-    plugins: [dropKubernetesModels],
+    external: [...EXTERNAL, ...UNUSED],
+    plugins: [dropKubernetesModels, englishOnly],
     banner: { js: BANNER },
+    // V8 keeps the source in memory. Names are left alone, because errors and stack traces show them.
+    minifyWhitespace: true,
+    minifySyntax: true,
+    legalComments: 'eof',
+    lineLimit: 200,
     logLevel: 'warning',
   });
 }

@@ -8,7 +8,7 @@ export interface FilesystemType {
   readonly minimumSize: number;
   /** Makes mkfs overwrite what an interrupted run left. */
   readonly force: string;
-  /** A new volume has nothing to discard, and nobody to reserve blocks for. */
+  /** A new volume has nothing to discard, no old journal to wipe, and nobody to reserve blocks for. */
   readonly mkfsDefaults: readonly string[];
   readonly mountOptions: readonly string[];
   /** A full check that changes nothing. */
@@ -19,7 +19,7 @@ const ext: FilesystemType = {
   family: 'ext',
   minimumSize: MIB,
   force: '-F',
-  mkfsDefaults: ['-m0', '-Enodiscard'],
+  mkfsDefaults: ['-m0', '-Enodiscard,lazy_journal_init=1'],
   mountOptions: [],
   check: ['e2fsck', '-f', '-n'],
 };

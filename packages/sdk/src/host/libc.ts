@@ -33,7 +33,11 @@ export function systemCall(name: Name, ...args: Argument[]): Promise<void> {
   });
 }
 
+/** Node builds this map anew each time that it is asked, and each unmount ends on an error. */
+let systemErrors: ReturnType<typeof getSystemErrorMap> | undefined;
+
 function systemError(errno: number): Error {
-  const [code, description] = getSystemErrorMap().get(-errno) ?? [`errno ${errno}`, `error number ${errno}`];
+  systemErrors ??= getSystemErrorMap();
+  const [code, description] = systemErrors.get(-errno) ?? [`errno ${errno}`, `error number ${errno}`];
   return Object.assign(new Error(description), { code });
 }

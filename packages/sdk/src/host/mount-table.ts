@@ -50,8 +50,7 @@ export class MountTable {
 function parseLine(line: string): Mount {
   const fields = line.split(' ');
   const dash = fields.indexOf('-', 6);
-  const field = (index: number): string =>
-    (fields[index] ?? '').replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8)));
+  const field = (index: number): string => unescape(fields[index] ?? '');
   return {
     path: field(4),
     device: field(2),
@@ -66,4 +65,9 @@ function parseLine(line: string): Mount {
 
 function escape(character: string): string {
   return `\\${character.charCodeAt(0).toString(8).padStart(3, '0')}`;
+}
+
+function unescape(field: string): string {
+  if (!field.includes('\\')) return field;
+  return field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8)));
 }
