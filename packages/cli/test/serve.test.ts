@@ -46,15 +46,21 @@ it('says what to try, keeps a second Hawser out, and takes over from a killed on
   expect(existsSync(join(dir, 'csi.sock'))).toBe(false);
 });
 
-it('keeps working with many threads of the pool stuck, and still ends on SIGTERM', async () => {
+it.each([
+  ['TERM', 0],
+  ['USR2', 1],
+])('works with many threads of the pool stuck, and on SIG%s still ends with %i', async (signal, exitCode) => {
   const dir = folder();
   const [fifo, preload] = [join(dir, 'fifo'), join(dir, 'stick.cjs')];
   await execa('mkfifo', [fifo]);
   const stick = `for (let i = 0; i < 32; i++) require('fs').open(${JSON.stringify(fifo)}, () => {}); console.log('stuck')`;
-  writeFileSync(preload, `setImmediate(() => { ${stick} })`);
+  writeFileSync(
+    preload,
+    `setImmediate(() => { ${stick} }); process.on('SIGUSR2', () => { throw new Error('A bug.') })`,
+  );
   const driver = await startDriver(dir, [], ['env', `NODE_OPTIONS=--require ${preload}`]);
   await eventually(() => expect(driver.output.stdout).toContain('stuck'));
-  expect(await driver.stop()).toBe(0);
+  expect(await driver.stop(signal)).toBe(exitCode);
 });
 
 it('serves with no configuration and no root, and says that it cannot mount', async () => {

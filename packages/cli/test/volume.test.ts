@@ -16,7 +16,7 @@ let server: { stop(): Promise<void> };
 
 // Taking a real hold needs root, and the local back end cannot fence.
 let holds: Hold[] = [];
-const revoke = jest.fn(async (_request: object) => undefined);
+const revoke = jest.fn<Engine['holds']['revoke']>().mockResolvedValue();
 
 function hold(handle: string, ...nodes: string[]): Hold {
   const pods = [{ uid: 'u', namespace: 'shop', name: 'db-0', readOnly: false }];

@@ -30,6 +30,11 @@ async function serve(settings: Settings): Promise<void> {
   const { dataDir, nodeId: node, role, set: config } = settings;
   const stopAsked = stopSignal();
   const log = createLogger(settings.logLevel);
+  // Node's own way out would wait for a stuck thread, and leave a driver that neither answers nor gets restarted.
+  process.on('uncaughtException', (error: unknown) => {
+    log.error('Hawser has met a fault of its own, and exits.', { error: error instanceof Error ? error.stack : error });
+    exitNow(1);
+  });
   const backend = await loadBackend(settings.backend, import.meta.url);
   const store = await openStore(settings, backend.name, log);
   const parts: Part[] = [];

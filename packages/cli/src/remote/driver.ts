@@ -75,6 +75,6 @@ function explain(cause: unknown, endpoint: string): unknown {
   if (errno === 'EACCES') {
     return new HawserError('PermissionDenied', `Only its owner may use ${endpoint}. Run this as that user.`, { cause });
   }
-  const message = `No driver answers at ${endpoint} (${errno}). Start one with "hawser serve", or give its --endpoint.`;
+  const message = `No driver answers at ${endpoint} (${errno}). Start one with "hawser serve", as the same user, or give its --endpoint.`;
   return new Unavailable(message, { cause });
 }
