@@ -36,7 +36,8 @@ export function writeFacts(facts: Facts, id: string): Labels {
     request: facts.request,
     home: facts.home,
     origin: facts.origin && encode(facts.origin),
-    ...(facts.contents === 'used' ? {} : contentsLabel(facts.contents, id)),
+    ...(facts.contents === 'used' ? {} : contentsLabel('blank', id)),
+    ...(facts.contents === 'formatting' ? contentsLabel('formatting', id) : {}),
     fs: facts.fsType,
     mkfs: facts.mkfsOptions && encode(JSON.stringify(facts.mkfsOptions)),
     pods: facts.pods,
@@ -47,9 +48,14 @@ export function writeFacts(facts: Facts, id: string): Labels {
   return Object.fromEntries(Object.entries(labels).flatMap(([key, value]) => (value ? [[key, value]] : [])));
 }
 
-/** The mark names the very volume, so that a copy which inherits the label does not inherit its meaning. */
+/**
+ * The mark names the very volume, so that a copy which inherits the label does not inherit its meaning. `formatting` has
+ * a label of its own, which counts only beside the blank mark: a fence does not stop a node from setting labels, and one
+ * that wakes after a failover must not undo its successor's `used`.
+ */
 export function contentsLabel(contents: Contents, id: string): Labels {
-  return { contents: contents === 'used' ? contents : `${contents}.${digest(id, 24)}` };
+  if (contents === 'formatting') return { formatting: digest(id, 24) };
+  return { contents: contents === 'used' ? contents : `blank.${digest(id, 24)}` };
 }
 
 /** Returns `undefined` for something that Hawser did not make. */
@@ -60,13 +66,14 @@ export function readFacts(labels: Labels, id: string): Facts | undefined {
       `${id} was labelled by a newer Hawser (format ${labels.hawser}), and is left alone. Upgrade this one.`,
     );
   }
-  const marked = (contents: Contents): boolean => labels.contents === contentsLabel(contents, id).contents;
+  const isBlank = labels.contents === contentsLabel('blank', id).contents;
+  const mkfsBegan = labels.formatting === contentsLabel('formatting', id).formatting;
   return {
     name: decode(labels.name ?? ''),
     request: labels.request ?? '',
     home: labels.home ?? '',
     origin: labels.origin && decode(labels.origin),
-    contents: (['blank', 'formatting'] as const).find(marked) ?? 'used',
+    contents: isBlank ? (mkfsBegan ? 'formatting' : 'blank') : 'used',
     fsType: labels.fs,
     mkfsOptions: labels.mkfs === undefined ? undefined : z.array(z.string()).parse(JSON.parse(decode(labels.mkfs))),
     pods: (['one', 'many'] as const).find((pods) => pods === labels.pods),
