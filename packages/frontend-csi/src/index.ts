@@ -40,7 +40,10 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
   server.add(IdentityDefinition, identityHandlers(engine, version));
   if (controller) server.add(ControllerDefinition, controllerHandlers(controller, engine.abilities));
   // A caller may ask any process what it offers as a node.
-  server.add(NodeDefinition, mounts ? nodeHandlers(mounts, engine) : { nodeGetCapabilities: () => ({}) });
+  server.add(
+    NodeDefinition,
+    mounts ? nodeHandlers(mounts, engine, kubeletDir !== undefined) : { nodeGetCapabilities: () => ({}) },
+  );
   server.add(
     AdminDefinition,
     adminHandlers(engine, version, () => registration?.status),

@@ -10,7 +10,11 @@ import type { Handlers } from './server.js';
 /** What kubelet adds to a volume's context about the pod. The service account's tokens are secrets. */
 const POD_INFO = /^csi\.storage\.k8s\.io\/(pod\.|serviceAccount\.|ephemeral$)/;
 
-export function nodeHandlers(mounts: Mounts, { abilities, machine }: Engine): Handlers<NodeDefinition> {
+export function nodeHandlers(
+  mounts: Mounts,
+  { abilities, machine }: Engine,
+  forKubelet: boolean,
+): Handlers<NodeDefinition> {
   const capabilities = [
     Rpc.STAGE_UNSTAGE_VOLUME,
     Rpc.GET_VOLUME_STATS,
@@ -49,6 +53,7 @@ export function nodeHandlers(mounts: Mounts, { abilities, machine }: Engine): Ha
         path: required(request.targetPath, 'target_path'),
         usage: usageOf(request.volumeCapability),
         stagingPath: request.stagingTargetPath,
+        restage: forKubelet,
         readOnly: request.readonly,
         attributes: attributesOf(request),
         pod: podOf(request.volumeContext),

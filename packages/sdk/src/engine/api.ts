@@ -159,6 +159,8 @@ export interface StageRequest extends HandleRequest {
 /** Asks for a staged volume to be bound at `path`. */
 export interface PublishRequest extends StageRequest {
   readonly stagingPath: string;
+  /** Stages it again if the stage is gone, as after a fence. For a caller such as kubelet, which never stages twice. */
+  readonly restage?: boolean;
   readonly readOnly?: boolean;
   readonly pod?: Pod;
 }

@@ -37,14 +37,7 @@ export class NodeMounts implements Mounts {
   ) {}
 
   stage(request: StageRequest, caller?: Caller): Promise<void> {
-    const { handle, usage, attributes = {} } = request;
-    return this.run('stage', request, caller, async (path, operation) => {
-      const found = await this.node.catalog.locate(handle, attributes, operation);
-      const place = { path, handle, request: fingerprint(usage), implicit: false };
-      await operation.inTurn(claimOn(found.key), () =>
-        stage(this.node, { found, stage: place, usage, attributes }, operation),
-      );
-    });
+    return this.run('stage', request, caller, (path, operation) => this.stageAt(path, request, operation));
   }
 
   unstage(request: PathRequest, caller?: Caller): Promise<void> {
@@ -61,6 +54,7 @@ export class NodeMounts implements Mounts {
     const { handle, usage } = request;
     return this.run('publish', request, caller, async (path, operation) => {
       const stagingPath = await this.canonical(request.stagingPath);
+      if (request.restage && !this.node.notebook.at(stagingPath)) await this.stageAt(stagingPath, request, operation);
       await this.withNote(stagingPath, operation, async (note) => {
         if (note && placeIn(note.stages, stagingPath, handle)) {
           return publish(this.node, note, targetOf({ ...request, path, stagingPath }), usage, operation);
@@ -160,6 +154,15 @@ export class NodeMounts implements Mounts {
     const claims = [{ subject: `path ${resolve(path)}` }, ...(handle ? [{ subject: handle }] : [])];
     return this.node.operations.run({ name, subject: handle ?? path, claims, request }, caller, async (operation) =>
       work(await this.canonical(path), operation),
+    );
+  }
+
+  private async stageAt(path: string, request: StageRequest, operation: Operation): Promise<void> {
+    const { handle, usage, attributes = {} } = request;
+    const found = await this.node.catalog.locate(handle, attributes, operation);
+    const place = { path, handle, request: fingerprint(usage), implicit: false };
+    await operation.inTurn(claimOn(found.key), () =>
+      stage(this.node, { found, stage: place, usage, attributes }, operation),
     );
   }
 

@@ -56,7 +56,8 @@ export async function publish(
       operation,
     );
   } catch (error) {
-    if (!existing) await forget(node, note, path, operation);
+    // A mount that the note has forgotten could never be taken away again.
+    if (!existing && !mounter.table().at(path)) await forget(node, note, path, operation);
     throw error;
   }
 }
