@@ -44,23 +44,29 @@ export class Evacuation {
 
   /** Each pod waits for its own fences alone. Throws the first failure, after all else has been tried. */
   async carryOut(plan: Plan, trouble: Trouble | undefined, signal: AbortSignal): Promise<void> {
-    const fences = new Map(plan.fence.map(({ tenant, reason }) => [tenant, fence(this.tools, tenant, reason, signal)]));
-    const moves = plan.move.map(async (move) => {
-      await Promise.all(move.tenants.flatMap((tenant) => fences.get(tenant) ?? []));
-      await this.move(move, trouble, signal);
+    const { orchestrator } = this.tools;
+    // A fenced mount never works again, and kubelet never mounts anew for the same pod. So the pod is marked for deletion
+    // before the fence, which ends it even if the node returns and no controller takes the last step.
+    const moves = plan.move.map((move) => ({
+      ...move,
+      marked: move.pod.terminating ? Promise.resolve(true) : orchestrator.deletePod(move.pod, 'gracefully', signal),
+    }));
+    const fences = new Map(
+      plan.fence.map(({ tenant, reason }) => {
+        const marks = moves.filter(({ tenants }) => tenants.includes(tenant)).map(({ marked }) => marked);
+        return [tenant, Promise.all(marks).then(() => fence(this.tools, tenant, reason, signal))];
+      }),
+    );
+    const deletions = moves.map(async ({ pod, tenants, marked }) => {
+      await Promise.all([marked, ...tenants.flatMap((tenant) => fences.get(tenant) ?? [])]);
+      if (trouble && !(await orchestrator.deletePod(pod, 'at once', signal))) return;
+      const message = `Deleted pod ${pod.namespace}/${pod.name}, which can no longer write from node ${this.node}.`;
+      this.say({ about: { pod }, type: 'Warning', reason: 'FailedOver', message });
+      await this.annotate(tenants, message, signal);
     });
-    const explanations = plan.leave.map((left) => this.explain(left, signal));
-    const steps = [...fences.values(), ...moves, ...explanations];
+    const steps = [...fences.values(), ...deletions, ...plan.leave.map((left) => this.explain(left, signal))];
     await Promise.allSettled(steps);
     await Promise.all(steps);
-  }
-
-  private async move(move: Plan['move'][number], trouble: Trouble | undefined, signal: AbortSignal): Promise<void> {
-    const { pod, tenants } = move;
-    if (!(await this.tools.orchestrator.deletePod(pod, trouble ? 'at once' : 'gracefully', signal))) return;
-    const message = `Deleted pod ${pod.namespace}/${pod.name}, which can no longer write from node ${this.node}.`;
-    this.say({ about: { pod }, type: 'Warning', reason: 'FailedOver', message });
-    await this.annotate(tenants, message, signal);
   }
 
   private async explain({ pod, tenants, why }: Plan['leave'][number], signal: AbortSignal): Promise<void> {

@@ -55,17 +55,12 @@ export function planFailover(trouble: Trouble, tenants: readonly Tenant[], pods:
 /** Decides for a tainted node that is not, or no longer, in trouble: what has begun is finished, and no more. */
 export function planRecovery(tenants: readonly Tenant[], pods: readonly BoundPod[]): Plan {
   const isRevoked = ({ state }: Tenant): boolean => state !== 'held';
-  // kubelet never stages twice, so a pod whose stage was fenced and cleaned up before it was bound would wait for good.
-  const isStranded = ({ pod, tenants: own }: User): boolean =>
-    !pod.pinned &&
-    pod.volumes.every(({ auto }) => auto) &&
-    pod.volumes.filter(({ driver }) => driver === 'own').length > own.length;
   return {
     fence: tenants
       .filter(({ state }) => state === 'revoking')
       .map((tenant) => ({ tenant, reason: 'an earlier attempt was cut short.' })),
     move: usersOf(tenants, pods)
-      .filter((user) => !user.pod.terminating && (user.tenants.some(isRevoked) || isStranded(user)))
+      .filter((user) => !user.pod.terminating && user.tenants.some(isRevoked))
       .map(({ pod, tenants: own }) => ({ pod, tenants: own.filter(isRevoked) })),
     leave: [],
   };

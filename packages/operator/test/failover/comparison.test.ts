@@ -1,0 +1,41 @@
+import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
+import { Comparison } from '../../src/failover/comparison.js';
+import { startFailover } from '../../src/failover/start.js';
+
+beforeEach(() => void jest.useFakeTimers());
+afterEach(() => void jest.useRealTimers());
+
+/** Compares once a minute, and returns the minute at which the hold was revoked, if it was. */
+async function revokedAt({ uid = 'p', state = 'held', hasPod = (_minute) => false, well = false, steady = true }) {
+  const holders = [{ token: 't', node: 'a', state, pods: [{ uid }] }];
+  const revoke = jest.fn();
+  const engine = { abilities: {}, holds: { list: async () => [{ key: 'k', holders }], revoke } };
+  let minute = 0;
+  const orchestrator = { pods: async () => (hasPod(minute) ? [{ uidOnNode: 'p' }] : []) };
+  const comparison = new Comparison({ engine, orchestrator }, { isSteady: () => steady, isWell: () => well });
+  for (; minute < 10; minute++, jest.advanceTimersByTime(60_000)) {
+    await comparison.run(new AbortController().signal);
+    if (revoke.mock.calls.length > 0) return minute;
+  }
+  return undefined;
+}
+
+it.each([
+  ['at the second look, where nobody is left to unmount it', {}, 1],
+  ['after six minutes on a healthy node', { well: true }, 6],
+  ['at the second look, if its fence was cut short', { state: 'revoking', well: true, hasPod: () => true }, 1],
+  ['never while its pod is there', { hasPod: () => true }, undefined],
+  ['never for a pod that was missing once', { hasPod: (minute) => minute % 2 === 0 }, undefined],
+  ['never if it was mounted by hand', { uid: '/mnt/data' }, undefined],
+  ['never during an outage', { steady: false }, undefined],
+])('releases a hold %s', async (_name, situation, minute) => {
+  expect(await revokedAt(situation)).toBe(minute);
+});
+
+it.each([
+  [{ graceSeconds: 10 }, 'silent for 10 s at a time'],
+  [{ graceSeconds: NaN }, 'grace period'],
+  [{ comparisonSeconds: 1e9 }, '0 to switch that off'],
+])('refuses to start with %j', async (options, message) => {
+  await expect(startFailover({}, options)).rejects.toThrow(message);
+});

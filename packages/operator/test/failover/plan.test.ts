@@ -1,0 +1,95 @@
+import { describe, expect, it } from '@jest/globals';
+import { planFailover, planRecovery, tenantsOf } from '../../src/failover/plan.js';
+
+const own = (name, auto = true) => ({ name, driver: 'own', handle: name, auto });
+const pod = (name, volumes, more = {}) => ({ uid: name, uidOnNode: name, name, namespace: 'shop', volumes, ...more });
+const tenant = (handle, uids, more = {}) => ({
+  handle,
+  node: 'a',
+  state: 'held',
+  failover: 'auto',
+  pods: uids.map((uid) => ({ uid })),
+  ...more,
+});
+const MANUAL = { failover: 'manual' };
+
+const summary = ({ fence, move, leave }) => ({
+  fence: fence.map(({ tenant }) => tenant.handle),
+  move: move.map(({ pod }) => pod.name),
+  leave: Object.fromEntries(leave.map(({ pod, why }) => [pod.name, why])),
+});
+const plan = (fence, move, leave = {}) => ({ fence, move, leave });
+const because = expect.stringContaining;
+
+describe('a silent node', () => {
+  it.each([
+    ['loses a volume that opted in', [tenant('x', ['p'])], [pod('p', [own('x')])], plan(['x'], ['p'])],
+    [
+      'keeps a volume that did not, and the others of its pod',
+      [tenant('x', ['p']), tenant('y', ['p'], MANUAL)],
+      [pod('p', [own('x'), own('y')])],
+      plan([], [], { p: because('"y" does not have') }),
+    ],
+    [
+      'keeps a pod with a foreign volume, and every pod that is tied to it',
+      [tenant('x', ['p', 'q']), tenant('y', ['q', 'r']), tenant('z', ['s'])],
+      [
+        pod('r', [own('y')]),
+        pod('q', [own('x'), own('y')]),
+        pod('p', [own('x'), { name: 'nfs', driver: 'foreign' }]),
+        pod('s', [own('z')]),
+      ],
+      plan(['z'], ['s'], { p: because('"nfs"'), q: because('with pod shop/p'), r: because('with pod shop/q') }),
+    ],
+    [
+      "moves a pod with another back end's volume only if that opted in",
+      [tenant('x', ['p']), tenant('y', ['q'])],
+      [true, false].map((auto, at) => pod('pq'[at], [own('xy'[at]), { name: 'other', driver: 'sibling', auto }])),
+      plan(['x'], ['p'], { q: because('"other"') }),
+    ],
+    ['believes the hold over the class', [tenant('x', ['p'])], [pod('p', [own('x', false)])], plan(['x'], ['p'])],
+    ["loses a force-deleted pod's volume, whatever its class", [tenant('x', ['p'], MANUAL)], [], plan(['x'], [])],
+    [
+      'loses the replacement of a force-deleted pod too',
+      [tenant('x', ['p'], MANUAL)],
+      [pod('p2', [own('x', false)])],
+      plan(['x'], ['p2']),
+    ],
+    [
+      'keeps a volume that is staged for a pod that did not opt in',
+      [tenant('x', [], MANUAL)],
+      [pod('p', [own('x', false)])],
+      plan([], [], { p: because('"x"') }),
+    ],
+    ['keeps a mount that was made by hand', [tenant('x', ['/mnt/x'], MANUAL)], [], plan([], [])],
+    [
+      'loses a pod that never got its volume, unless it would come back',
+      [],
+      [pod('p', [own('x')]), pod('q', [own('y')], { pinned: true }), pod('r', [])],
+      plan([], ['p']),
+    ],
+    [
+      'loses the pod that an earlier controller only fenced',
+      [tenant('x', ['p'], { state: 'fenced' })],
+      [pod('p', [own('x')])],
+      plan([], ['p']),
+    ],
+  ])('%s', (_name, tenants, pods, expected) => {
+    expect(summary(planFailover('silent', tenants, pods))).toEqual(expected);
+  });
+});
+
+it.each(['out of service', 'deleted'])('takes every volume of a node that is %s', (trouble) => {
+  const pods = [pod('p', [own('x', false), { name: 'nfs', driver: 'foreign' }]), pod('q', [])];
+  expect(summary(planFailover(trouble, [tenant('x', ['p'], MANUAL)], pods))).toEqual(plan(['x'], ['p']));
+});
+
+it('finishes what was begun on a node that is back, and no more', () => {
+  const tenants = [tenant('x', ['p'], { state: 'revoking' }), tenant('y', ['q'])];
+  expect(summary(planRecovery(tenants, [pod('p', [own('x')]), pod('q', [own('y')])]))).toEqual(plan(['x'], ['p']));
+});
+
+it("takes neither a deletion nor another node's hold for an attachment", () => {
+  const holders = [tenant('x', []), tenant('x', [], { node: 'b' }), tenant('x', [], { mode: 'Delete' })];
+  expect(tenantsOf([{ key: 'k', holders }], 'a')).toEqual([{ ...holders[0], key: 'k' }]);
+});

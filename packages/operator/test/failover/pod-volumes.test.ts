@@ -1,0 +1,48 @@
+import { expect, it } from '@jest/globals';
+import { volumesOf } from '../../src/failover/pod-volumes.js';
+
+const bound = (volumeName) => ({ spec: { volumeName } });
+const OBJECTS = {
+  'persistentvolumeclaims/csi': bound('csi'),
+  'persistentvolumeclaims/db-scratch': bound('flex'),
+  'persistentvolumeclaims/zfs': bound('zfs'),
+  'persistentvolumeclaims/ebs': bound('ebs'),
+  'persistentvolumes/csi': {
+    spec: { storageClassName: 'safe', csi: { driver: 'ceph.hawser.dev', volumeHandle: 'one' } },
+  },
+  'persistentvolumes/flex': {
+    spec: { flexVolume: { driver: 'hawser.dev/ceph', options: { volumeId: 'two', failover: 'auto' } } },
+  },
+  'persistentvolumes/zfs': {
+    spec: { storageClassName: 'gone', csi: { driver: 'zfs.hawser.dev', volumeHandle: 'three' } },
+  },
+  'persistentvolumes/ebs': {
+    spec: { storageClassName: 'safe', csi: { driver: 'ebs.csi.aws.com', volumeHandle: 'four' } },
+  },
+  'storageclasses/safe': { parameters: { Failover: 'Auto' } },
+};
+
+it("tells whose each of a pod's lasting volumes is, and whether it opted in", async () => {
+  const client = { get: async ({ plural }, { name }) => OBJECTS[`${plural}/${name}`] };
+  const volumes = [
+    ...['csi', 'zfs', 'ebs', 'missing'].map((name) => ({ name, persistentVolumeClaim: { claimName: name } })),
+    { name: 'scratch', ephemeral: {} },
+    { name: 'token', projected: {} },
+    { name: 'tmp', emptyDir: {} },
+    { name: 'vault', csi: { driver: 'secrets-store.csi.k8s.io', readOnly: true } },
+    { name: 'zoneinfo', hostPath: {} },
+    { name: 'logs', hostPath: {} },
+    { name: 'share', nfs: {} },
+  ];
+  const containers = [{ volumeMounts: [{ name: 'zoneinfo', readOnly: true }, { name: 'logs' }] }];
+  const foreign = (name) => ({ name, driver: 'foreign', auto: false });
+  expect(await volumesOf(client, 'ceph', { metadata: { name: 'db' }, spec: { volumes, containers } })).toEqual([
+    { name: 'csi', driver: 'own', handle: 'one', auto: true },
+    { name: 'zfs', driver: 'sibling', handle: 'three', auto: false },
+    foreign('ebs'),
+    foreign('missing'),
+    { name: 'scratch', driver: 'own', handle: 'two', auto: true },
+    foreign('logs'),
+    foreign('share'),
+  ]);
+});
