@@ -93,6 +93,7 @@ export const PROTOTYPES = {
 /** The numbers and layouts that Hawser takes from the headers, by the C expression that gives each. */
 export const C = {
   LIBRADOS_CMPXATTR_OP_EQ: 1,
+  LIBRADOS_CREATE_IDEMPOTENT: 0,
   LIBRADOS_CREATE_EXCLUSIVE: 1,
   LIBRADOS_OPERATION_FULL_FORCE: 128,
   RBD_IMAGE_OPTION_FORMAT: 0,

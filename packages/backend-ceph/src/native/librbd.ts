@@ -36,7 +36,8 @@ export function cloneImage(
   call: Call,
 ): Promise<number> {
   const doing = `cloning ${from.pool.path(from.image)}@${from.snapshot}`;
-  return withOptions(layout, (options) =>
+  // With the second format a snapshot needs no protecting, and can be deleted while it has clones.
+  return withOptions({ ...layout, cloneFormat: 2 }, (options) =>
     pool.connection.run(doing, call, 'rbd_clone3', from.pool.io, from.image, from.snapshot, pool.io, name, options),
   );
 }
@@ -141,13 +142,12 @@ function slowly(call: Call, work: (progress: Pointer) => Promise<number>): Promi
   return slowWork.pass(call.signal, () => withProgress(call.signal, work));
 }
 
-async function withOptions(layout: Layout, work: (options: Pointer) => Promise<number>): Promise<number> {
+async function withOptions(layout: Layout & { cloneFormat?: number }, work: (options: Pointer) => Promise<number>): Promise<number> {
   const options = new Cell();
   callNow('rbd_image_options_create', options.memory);
   const settings = [
     [C.RBD_IMAGE_OPTION_FORMAT, 2],
-    // With this format a snapshot needs no protecting, and can be deleted while it has clones.
-    [C.RBD_IMAGE_OPTION_CLONE_FORMAT, 2],
+    [C.RBD_IMAGE_OPTION_CLONE_FORMAT, layout.cloneFormat],
     [C.RBD_IMAGE_OPTION_FEATURES, layout.features],
     [C.RBD_IMAGE_OPTION_ORDER, layout.order],
     [C.RBD_IMAGE_OPTION_STRIPE_UNIT, layout.stripeUnit],

@@ -26,6 +26,7 @@ function part(name: FunctionName, ...args: Argument[]): Change {
 
 /** The changes that Hawser makes to objects. A failed `expect…` is ECANCELED. */
 export const change = {
+  create: part('rados_write_op_create', C.LIBRADOS_CREATE_IDEMPOTENT, null),
   createNew: part('rados_write_op_create', C.LIBRADOS_CREATE_EXCLUSIVE, null),
   mustExist: part('rados_write_op_assert_exists'),
   remove: part('rados_write_op_remove'),
