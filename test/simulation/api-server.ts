@@ -1,0 +1,120 @@
+import { Outage } from './process.js';
+
+/** Records with revisions and watches: both Hawser's store and Kubernetes's own objects. */
+export class ApiServer {
+  readonly down = new Outage();
+  private readonly collections = new Map();
+  private readonly watchers = new Set();
+  private revision = 0;
+
+  rows(collection) {
+    if (!this.collections.has(collection)) this.collections.set(collection, new Map());
+    return this.collections.get(collection);
+  }
+
+  get(collection, key) {
+    return this.rows(collection).get(key);
+  }
+
+  values(collection) {
+    return [...this.rows(collection).values()].map(({ value }) => value);
+  }
+
+  /** `undefined` deletes. */
+  write(collection, key, value, tags = []) {
+    const before = this.get(collection, key);
+    const row = value && { key, value, tags, revision: String(++this.revision) };
+    if (row) this.rows(collection).set(key, row);
+    else this.rows(collection).delete(key);
+    for (const watcher of this.watchers) {
+      if (watcher.query.collection !== collection) continue;
+      if (!matches(watcher.query, row) && !matches(watcher.query, before)) continue;
+      watcher.behind.add(key);
+      queueMicrotask(() => this.deliver(watcher));
+    }
+    return row?.revision;
+  }
+
+  /** While `listens()` is false the watcher falls behind, and then hears only the latest states. */
+  watch(query, listener, listens, signal?) {
+    const watcher = { query, listener, listens, behind: new Set(this.select(query).map(({ key }) => key)) };
+    this.watchers.add(watcher);
+    signal?.addEventListener('abort', () => this.watchers.delete(watcher));
+    this.deliver(watcher);
+  }
+
+  catchUp() {
+    for (const watcher of this.watchers) this.deliver(watcher);
+  }
+
+  storeFor(process) {
+    const isAt = (collection, key, expected) => this.get(collection, key)?.revision === expected;
+    const ask = (verb, collection, signal, effect) =>
+      process.ask(`${verb} ${collection}`, signal, effect, collection !== 'holds');
+    return {
+      shared: true,
+      get: (collection, key, signal) => ask('get', collection, signal, () => this.get(collection, key)),
+      list: (query, signal) => ask('list', query.collection, signal, () => this.select(query)),
+      put: (collection, { key, value, tags, expected }, signal) =>
+        ask('put', collection, signal, () =>
+          isAt(collection, key, expected) ? this.write(collection, key, value, tags) : undefined,
+        ),
+      delete: (collection, key, expected, signal) =>
+        ask('delete', collection, signal, () => isAt(collection, key, expected) && !this.write(collection, key)),
+      watch: (query, listener, signal) => this.watchFor(process, query, listener, signal),
+      // Every candidate leads at once, which is the worst that a lease can do.
+      lead: (_name, _candidate, work, signal) => work(signal),
+      close: async () => undefined,
+    };
+  }
+
+  orchestratorFor(process, report) {
+    const change = (collection, key, fields) =>
+      !!this.write(collection, key, { ...this.get(collection, key).value, ...fields });
+    const watch = (collection, part) => (listener, signal) =>
+      this.watchFor(process, { collection }, (key, row) => listener(key, row?.[part]), signal);
+    const read = (collection, part) => (key, signal) =>
+      process.ask(`get ${collection}`, signal, () => this.get(collection, key)?.[part], true);
+    return {
+      watchNodes: watch('Node', 'value'),
+      watchLeases: watch('Lease', 'revision'),
+      node: read('Node', 'value'),
+      lease: read('Lease', 'revision'),
+      pods: (node, signal) =>
+        process.ask('list pods', signal, () => this.values('Pod').filter((pod) => pod.node === node)),
+      setTaint: (node, tainted, signal) =>
+        process.ask(`taint ${node} ${tainted}`, signal, () => {
+          return this.get('Node', node)?.value.tainted === !tainted && change('Node', node, { tainted });
+        }),
+      deletePod: ({ uid }, how, signal) =>
+        process.ask(`delete pod ${uid} ${how}`, signal, () => {
+          if (!this.get('Pod', uid)) return false;
+          return how === 'at once' ? !this.write('Pod', uid) : change('Pod', uid, { terminating: true });
+        }),
+      report,
+    };
+  }
+
+  private async watchFor(process, query, listener, signal) {
+    const listens = () => !process.dead && !process.stopped && process.host.reaches('api');
+    while (!listens() && !process.dead) await process.world.nextRepair();
+    this.watch(query, listener, listens, signal);
+  }
+
+  private select(query) {
+    return [...this.rows(query.collection).values()].filter((row) => matches(query, row));
+  }
+
+  private deliver({ query, listener, listens, behind }) {
+    if (behind.size === 0 || !listens()) return;
+    for (const key of behind) {
+      behind.delete(key);
+      const row = this.get(query.collection, key);
+      listener(key, matches(query, row) ? row : undefined);
+    }
+  }
+}
+
+function matches({ key, tag }, row) {
+  return row !== undefined && (key ?? row.key) === row.key && (!tag || row.tags.includes(tag));
+}

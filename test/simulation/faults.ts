@@ -1,0 +1,98 @@
+import { Unavailable } from '@hawser/sdk';
+import { wait } from './process.js';
+
+const together =
+  (...outages) =>
+  () => {
+    const ends = outages.map((outage) => outage.begin());
+    return () => ends.forEach((end) => end());
+  };
+
+const restart = (host, role) => () => {
+  host.processes.get(role).kill();
+  return () => void host.start(role);
+};
+
+/** Changes a Node as an administrator would, and changes it back. */
+const edit =
+  ({ api }, { node }, change) =>
+  () => {
+    const now = () => api.get('Node', node)?.value ?? { tainted: false };
+    api.write('Node', node, change && { ...now(), ...change });
+    return () => api.write('Node', node, { ...now(), outOfService: false });
+  };
+
+/** What can befall one node. Each gives a function that begins it, which returns one that repairs it. */
+export const NODE_FAULTS = {
+  'link cut': (_world, { host }) => together(host.cut.api, host.cut.storage),
+  'cut off from the API server': (_world, { host }) => together(host.cut.api),
+  frozen: (_world, { host }) => together(host.frozen),
+  rebooted: (_world, kubelet) => () => {
+    const { host } = kubelet;
+    const thaw = host.frozen.begin();
+    host.powerOff();
+    kubelet.powerOff();
+    return () => {
+      thaw();
+      for (const role of host.processes.keys()) void host.start(role);
+    };
+  },
+};
+
+/** None of these, alone, is a reason to move anything. */
+export const FALSE_ALARMS = {
+  'agent restarted': (_world, { host }) => restart(host, 'node'),
+  'agent paused': (_world, { host }) => together(host.processes.get('node').paused),
+  'kubelet restarted': (_world, kubelet) => together(kubelet.down),
+  'controller restarted': (world) => restart(world.random.pick(world.controllers), 'controller'),
+  'controller paused': (world) => together(world.random.pick(world.controllers).processes.get('controller').paused),
+  'API server down': ({ api }) => together(api.down),
+  'monitor down': ({ storage }) => together(storage.monitorDown),
+  'most nodes cut off': ({ hosts }) =>
+    together(...hosts.slice(0, Math.floor(hosts.length / 2) + 1).map(({ cut }) => cut.api)),
+};
+
+/** People, who may well be wrong about a node being down. */
+export const INTERVENTIONS = {
+  'out of service': (world, { host }) => edit(world, host, { outOfService: true }),
+  'Node deleted': (world, { host }) => edit(world, host, undefined),
+  'pod force-deleted': (world) => deleting(world, () => undefined),
+  'pod deleted': (world) => deleting(world, (pod) => ({ ...pod, terminating: true })),
+};
+
+function deleting(world, change) {
+  return () => {
+    const pod = world.podOf(world.random.pick(world.workloads));
+    if (pod) world.api.write('Pod', pod.uid, change(pod));
+    return () => undefined;
+  };
+}
+
+export function injectOne(world, table, kubelet, ms) {
+  const name = world.random.pick(Object.keys(table));
+  world.inject(`${name} (${kubelet.host.node})`, ms, table[name](world, kubelet));
+}
+
+/** Has something go wrong just before or just after one of a process's next steps. */
+export function setTrap(world, host, role, withinSteps) {
+  const { random } = world;
+  const process = host.processes.get(role);
+  const kubelet = world.kubelets.find((candidate) => candidate.host === host);
+  const longMs = random.between(17_000, 30_000);
+  const springs = [
+    (where) => world.inject(`${process.name} killed ${where}`, random.between(100, 5000), restart(host, role)),
+    (where) => world.inject(`${process.name} paused ${where}`, longMs, together(process.paused)),
+    (where) => {
+      world.trace(`FAULT: ${process.name} gets an error ${where}.`);
+      throw new Unavailable('The message was lost.');
+    },
+    // A request that is held up on its way takes effect long after its sender has given up.
+    (where) => {
+      world.inject(`${process.name} held up ${where}`, longMs, together());
+      return wait(longMs);
+    },
+    ...(kubelet && role === 'node' ? Array(3).fill(() => injectOne(world, NODE_FAULTS, kubelet, longMs)) : []),
+  ];
+  const [when, spring] = [random.pick(['before', 'after']), random.pick(springs)];
+  process.trap = { countdown: random.between(1, withinSteps), when, spring: (step) => spring(`${when} "${step}"`) };
+}

@@ -1,0 +1,110 @@
+import { BlockDevices, Executor, Filesystems, Machine, Mounter, Unavailable, replace, startEngine } from '@hawser/sdk';
+import { FailoverController } from '../../packages/operator/src/failover/controller.js';
+import { NoteStorage } from '../../packages/sdk/src/engine/node/notebook.js';
+import { DataFolder } from '../../packages/sdk/src/host/data-folder.js';
+import { Outage, Process } from './process.js';
+import { BACKEND } from './storage.js';
+
+const nothing = async () => undefined;
+
+/** A machine. Its mounts and attachments outlast a process, and its notes a reboot. */
+export class Host {
+  readonly frozen = new Outage();
+  readonly cut = { api: new Outage(), storage: new Outage() };
+  /** Clients, by the ref of their disk. */
+  readonly attached = new Map();
+  /** Mounted filesystems, by path. A bind shares its source's. */
+  readonly mounts = new Map();
+  /** The latest process of each role. */
+  readonly processes = new Map();
+  private readonly notes = new Map();
+  private boots = 0;
+
+  constructor(
+    private readonly world,
+    readonly node,
+  ) {}
+
+  reaches(target) {
+    return !this.cut[target]?.on && !(target === 'api' && this.world.api.down.on);
+  }
+
+  powerOff() {
+    for (const process of this.processes.values()) process.kill();
+    this.attached.clear();
+    this.mounts.clear();
+    this.boots += 1;
+  }
+
+  /** Starts the real engine, and in a controller the real failover, unless they are running. */
+  async start(role) {
+    if (this.processes.get(role)?.dead === false) return;
+    const { api, comparisonMs } = this.world;
+    const process = new Process(this.world, this, `${role} on ${this.node}`);
+    this.processes.set(role, process);
+    const say = (message, fields) =>
+      process.dead || this.world.trace(`${process.name}: ${message} ${fields?.error ?? ''}`);
+    const engine = await startEngine({
+      backend: BACKEND,
+      dataDir: '/data',
+      store: api.storeFor(process),
+      log: { debug: () => undefined, info: say, warn: say, error: say },
+      replacements: this.replacements(process, role),
+    });
+    process.engine = engine;
+    if (process.dead) return process.kill();
+    if (role !== 'controller') return;
+    const stopping = new AbortController();
+    const orchestrator = api.orchestratorFor(process, (notice) => process.dead || this.world.notices.push(notice));
+    void new FailoverController({ engine, orchestrator }, { graceMs: 15_000, comparisonMs }).run(stopping.signal);
+    process.engine = { ...engine, stop: (ms) => (stopping.abort(), engine.stop(ms)) };
+  }
+
+  private replacements(process, role) {
+    const { node, notes, mounts, attached } = this;
+    const local = (name, effect) => process.step(name, 'host', effect);
+    const write = (name, ref, change) =>
+      process.step(name, 'storage', () => {
+        if (!this.world.storage.write(attached.get(ref), change)) throw new Unavailable('Input/output error.');
+      });
+    const at = (path) => mounts.has(path) && { path, device: mounts.get(path).client.id, root: '/', options: ['rw'] };
+    return [
+      replace(Process, process),
+      replace(Machine, { node, role, bootId: `boot-${this.boots}`, dataDir: '/data', privileged: true }),
+      replace(DataFolder, { open: nothing, close: nothing }),
+      replace(Executor, { run: async () => ({ stdout: '{"blockdevices":[]}', stderr: '', exitCode: 0 }) }),
+      replace(BlockDevices, { inspect: nothing }),
+      replace(NoteStorage, {
+        load: () => notes,
+        write: (key, value) =>
+          process.step(
+            'note',
+            'host',
+            () => (value ? notes.set(key, value) : notes.delete(key)),
+            !key.startsWith('volume'),
+          ),
+      }),
+      replace(Mounter, {
+        table: () => ({ at: (path) => at(path) || undefined }),
+        canonical: async (path) => path,
+        makeMountPoint: nothing,
+        removeMountPoint: nothing,
+        bind: (from, path) => local(`bind ${path}`, () => mounts.set(path, mounts.get(from))),
+        unmount: (path) => local(`unmount ${path}`, () => mounts.delete(path)),
+      }),
+      replace(Filesystems, {
+        probe: (ref) => local('probe', () => (attached.get(ref).disk.filesystem === 'clean' ? 'ext4' : undefined)),
+        format: async (ref) => {
+          await write('mkfs begins', ref, (disk) => Object.assign(disk, { filesystem: 'half made', blocks: [] }));
+          await write('mkfs ends', ref, (disk) => Object.assign(disk, { filesystem: 'clean', wasFormatted: true }));
+        },
+        prepare: (ref) => write('fsck', ref, () => undefined),
+        // Like a real filesystem, it keeps in memory where the free space begins.
+        mount: (ref, path) =>
+          write(`mount ${path}`, ref, (disk) =>
+            mounts.set(path, { client: attached.get(ref), free: disk.blocks.length }),
+          ),
+      }),
+    ];
+  }
+}

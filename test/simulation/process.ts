@@ -1,0 +1,89 @@
+import { Unavailable, abortable } from '@hawser/sdk';
+
+export const wait = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const never = () => new Promise(() => undefined);
+
+/** Counts the overlapping reasons why something is out of order. */
+export class Outage {
+  private reasons = 0;
+
+  get on() {
+    return this.reasons > 0;
+  }
+
+  /** Returns the function that ends this reason. */
+  begin() {
+    this.reasons += 1;
+    return () => (this.reasons -= 1);
+  }
+}
+
+/** One life of a `hawser serve`. All that it does to the world goes through `step`, where the faults are. */
+export class Process {
+  dead = false;
+  engine;
+  /** Springs at the step that brings `countdown` to zero, before or after its effect. */
+  trap;
+  readonly paused = new Outage();
+  private readonly hangUps = new Set<() => void>();
+
+  constructor(
+    readonly world,
+    readonly host,
+    readonly name,
+  ) {}
+
+  get stopped() {
+    return this.paused.on || this.host.frozen.on;
+  }
+
+  kill() {
+    this.dead = true;
+    for (const hangUp of this.hangUps) hangUp();
+    // Nothing that it does has an effect any more. This only ends its timers.
+    void this.engine?.stop(0);
+  }
+
+  /** A call from kubelet, which fails when the process dies. */
+  call(work) {
+    return new Promise((resolve, reject) => {
+      const hangUp = () => reject(new Unavailable('The driver is not running.'));
+      if (this.dead || !this.engine) return hangUp();
+      this.hangUps.add(hangUp);
+      work(this.engine.mounts)
+        .then(resolve, reject)
+        .finally(() => this.hangUps.delete(hangUp));
+    });
+  }
+
+  /** A request to the API server. Its caller can give up, and it may take effect all the same. */
+  ask(name, signal, effect, routine = false) {
+    if (signal.aborted) return Promise.reject(signal.reason);
+    const isSmooth = routine && !this.dead && !this.stopped && this.host.reaches('api');
+    return isSmooth ? Promise.resolve(effect()) : abortable(this.step(name, 'api', effect, routine), signal);
+  }
+
+  async step(name, target: 'api' | 'storage' | 'host', effect, routine = false) {
+    const { random } = this.world;
+    const trap = !routine && this.trap && --this.trap.countdown === 0 ? this.trap : undefined;
+    if (target !== 'host' && random.chance(0.25)) await wait(random.between(1, 40));
+    if (trap?.when === 'before') await trap.spring(name);
+    await this.running();
+    if (!this.host.reaches(target)) {
+      // A refusal comes at once; a cut link is found out by a time-out.
+      await wait(random.chance(0.5) ? 5 : 10_000);
+      await this.running();
+      throw new Unavailable(`The ${target} cannot be reached.`);
+    }
+    const result = effect();
+    if (!routine) this.world.trace(`${this.name}: ${name}`);
+    if (trap?.when === 'after') await trap.spring(name);
+    await this.running();
+    return result;
+  }
+
+  private async running() {
+    while (this.stopped && !this.dead) await this.world.nextRepair();
+    if (this.dead) await never();
+  }
+}
