@@ -6,7 +6,7 @@ beforeEach(() => void jest.useFakeTimers());
 afterEach(() => void jest.useRealTimers());
 
 /** Compares once a minute, and returns the minute at which the hold was revoked, if it was. */
-async function revokedAt({ uid = 'p', state = 'held', hasPod = (_minute) => false, well = false, steady = true }) {
+async function revokedAt({ uid = 'p', state = 'held', hasPod = () => false, well = false, steady = true }) {
   const holders = [{ token: 't', node: 'a', state, pods: [{ uid }] }];
   const revoke = jest.fn();
   const engine = { abilities: {}, holds: { list: async () => [{ key: 'k', holders }], revoke } };
