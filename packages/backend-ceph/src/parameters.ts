@@ -144,7 +144,7 @@ function featuresOf(list: string): number {
 }
 
 export function attributesOf(parameters: Parameters): Attributes {
-  const kept = Object.entries(parameters).filter(([key, value]) => key in attachShape && value !== undefined);
+  const kept = Object.entries<unknown>(parameters).filter(([key, value]) => key in attachShape && value !== undefined);
   return Object.fromEntries(kept.map(([key, value]) => [key, String(value)]));
 }
 

@@ -83,9 +83,11 @@ export class Records<T extends object> {
   }
 
   private async swap({ name, text }: Pick<Stored<T>, 'name' | 'text'>, wanted: Change, call: Call): Promise<void> {
-    await this.pool.write(this.object, [change.create, change.expectKey(name, text), wanted], call).catch((cause: unknown) => {
-      if (!failedWith(cause, 'ECANCELED')) throw cause;
-      throw new Unavailable(`Another Hawser is working on ${name} at this moment. Try again.`, { cause });
-    });
+    await this.pool
+      .write(this.object, [change.create, change.expectKey(name, text), wanted], call)
+      .catch((cause: unknown) => {
+        if (!failedWith(cause, 'ECANCELED')) throw cause;
+        throw new Unavailable(`Another Hawser is working on ${name} at this moment. Try again.`, { cause });
+      });
   }
 }

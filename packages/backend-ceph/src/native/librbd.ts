@@ -142,7 +142,10 @@ function slowly(call: Call, work: (progress: Pointer) => Promise<number>): Promi
   return slowWork.pass(call.signal, () => withProgress(call.signal, work));
 }
 
-async function withOptions(layout: Layout & { cloneFormat?: number }, work: (options: Pointer) => Promise<number>): Promise<number> {
+async function withOptions(
+  layout: Layout & { cloneFormat?: number },
+  work: (options: Pointer) => Promise<number>,
+): Promise<number> {
   const options = new Cell();
   callNow('rbd_image_options_create', options.memory);
   const settings = [

@@ -1,5 +1,16 @@
 import { readdirSync } from 'node:fs';
-import { BlockDevices, type Call, Helpers, LoopDevices, Mounter, abortable, inject, withTimeout } from '@hawser/sdk';
+import { stat } from 'node:fs/promises';
+import {
+  BlockDevices,
+  type Call,
+  Helpers,
+  LoopDevices,
+  Mounter,
+  abortable,
+  inject,
+  waitUntil,
+  withTimeout,
+} from '@hawser/sdk';
 import { configOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import type { Image } from '../rbd/header.js';
@@ -75,6 +86,8 @@ export class QemuExport implements ImageClient {
   async resize(slot: Slot, device: string, size: number, call: Call): Promise<void> {
     if (((await this.devices.inspect(device))?.size ?? 0) >= size) return;
     await tellQemu(slot.socket, 'block_resize', { 'node-name': 'disk', size }, call);
+    // The kernel believes the file's old size for another second.
+    await waitUntil(async () => (await stat(slot.mountPoint)).size >= size, STUCK_MS, call.signal);
     await this.loops.refresh(device, call);
   }
 
