@@ -14,8 +14,11 @@ take_down() {
   for dir in "$HAWSER_LAB_DIR"/guest-*; do "$rigs/vm-lab.sh" stop "$dir" || true; done
   for dir in "$HAWSER_LAB_DIR"/kube-*; do "$rigs/kube-lab.sh" down "$dir" || true; done
   findmnt -rno TARGET | grep "^$HAWSER_LAB_DIR/" | tac | xargs -r -n1 umount || true
+  # A helper's name is a path in its Hawser's data folder. One that outlived its cluster would hang losetup.
+  ps -eww -o pid=,args= | awk -v own="$HAWSER_LAB_DIR/" 'index($2, own) == 1 { print $1 }' | xargs -r kill -KILL || true
   for dir in "$HAWSER_LAB_DIR"/ceph-*; do "$rigs/ceph-lab.sh" down "$dir" || true; done
   losetup -nO NAME,BACK-FILE | awk -v own="$HAWSER_LAB_DIR/" 'index($2, own) == 1 { print $1 }' | xargs -r losetup -d || true
+  findmnt -rno TARGET | grep "^$HAWSER_LAB_DIR/" | tac | xargs -r -n1 umount || true
   rm -rf --one-file-system "$HAWSER_LAB_DIR"
 }
 trap take_down EXIT
