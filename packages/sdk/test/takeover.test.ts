@@ -37,3 +37,9 @@ it('stages a fenced volume again only for a caller who asks, and only under a ne
   await a.mounts.publish({ ...request, restage: true });
   expect(world.holders()).toMatchObject([{ node: 'a', state: 'held', pods: [{ uid: '/pods/web' }] }]);
 });
+
+it('refuses "failover: auto" in the attributes of a volume whose fence would stop every writer', async () => {
+  const { a, handle } = await twoNodes({ reach: 'volume' });
+  const staging = a.mounts.stage({ handle, usage: RWO, path: '/staging', attributes: { failover: 'auto' } });
+  await expect(staging).rejects.toMatchObject(refusal('InvalidArgument', 'single client'));
+});

@@ -1,6 +1,6 @@
 import type { Call } from '../../contracts/call.js';
 import type { Access, Attributes, Source } from '../../contracts/volume-manager.js';
-import { HawserError, Refused, messageOf } from '../../errors.js';
+import { HawserError, InvalidArgument, Refused, messageOf } from '../../errors.js';
 import { findFilesystemType } from '../../host/filesystem-types.js';
 import { splitMountFlags } from '../../host/mount-flags.js';
 import type { Holder } from '../../ledger/hold.js';
@@ -29,6 +29,12 @@ export async function attach(node: NodeCore, wanted: Attachment, operation: Oper
   const { found, stage, usage } = wanted;
   const { key, volume } = found;
   const { own, rest: attributes } = split(wanted.attributes);
+  if (own.failover === 'auto' && (backend.scope !== 'cluster' || backend.fencer?.reach !== 'client')) {
+    throw new InvalidArgument(
+      `"failover: auto" is refused for volume ${found.handle}, because the ${backend.name} back end cannot move a ` +
+        'volume by fencing a single client. Remove it from the attributes.',
+    );
+  }
   const holder: Note['holder'] = {
     token: notebook.newToken(),
     node: machine.node,
