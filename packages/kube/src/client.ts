@@ -140,6 +140,12 @@ export class KubeClient {
     return (await sent.catch(unlessMissing)) !== undefined;
   }
 
+  /** The API server's release, such as `v1.34.3`. */
+  async version(signal: AbortSignal): Promise<string> {
+    const call = { method: 'GET', doing: 'tell its version', path: '/version' } as const;
+    return (await this.send<{ gitVersion: string }>(call, signal)).gitVersion;
+  }
+
   /** Ends its connections. */
   close(): void {
     this.connection.close();
