@@ -27,4 +27,5 @@ export const COMMANDS: readonly Listing[] = [
     summary: 'Write a small back end to start from',
     load: () => import('./commands/new-backend.js'),
   },
+  { name: 'operator', summary: 'Deploy drivers in a Kubernetes cluster', load: () => import('./commands/operator.js') },
 ];

@@ -1,1 +1,4 @@
 export { startFailover, type FailoverOptions } from './failover/start.js';
+export { runOperator, type OperatorOptions } from './drivers/operator.js';
+export type { Recycler } from './volumes/recycler-pod.js';
+export { startVolumeControllers, type VolumeControllerOptions } from './volumes/start.js';

@@ -12,12 +12,17 @@ type Starter = (engine: Engine, settings: Settings) => Promise<Part | undefined>
 
 /** In the order in which they start. All but CSI are loaded only if they are wanted. */
 export const PARTS: readonly Starter[] = [
-  (engine, { endpoint, kubeletDir }) => serveCsi(engine, { endpoint, kubeletDir }),
+  (engine, { endpoint, kubeletDir, frontEnds }) =>
+    serveCsi(engine, { endpoint, kubeletDir: frontEnds?.includes('csi') === false ? undefined : kubeletDir }),
   async (engine, settings) =>
     settings.flexDir ? (await import('./flex.js')).startFlex(engine, settings.flexDir, settings) : undefined,
   async (engine, { store, role, failoverGrace: graceSeconds, compareHoldsEvery: comparisonSeconds }) =>
     store === 'kubernetes' && role !== 'node'
       ? (await import('@hawser/operator')).startFailover(engine, { graceSeconds, comparisonSeconds })
+      : undefined,
+  async (engine, settings) =>
+    settings.store === 'kubernetes' && settings.role !== 'node' && settings.volumeControllers !== 'off'
+      ? (await import('./volume-controllers.js')).startControllers(engine, settings)
       : undefined,
   // Last, so that nothing answers /readyz before the rest has started.
   async (engine, { metricsAddress }) =>

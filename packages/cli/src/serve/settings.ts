@@ -1,9 +1,10 @@
 import type { LogLevel, Role } from '@hawser/sdk';
 import type { Command } from 'commander';
 import { DEFAULT_DATA_DIR, endpointOption, keyValue, seconds, setting } from '../options.js';
+import { type ClusterSettings, clusterOptions } from './cluster-settings.js';
 
 /** How a driver is to be served. */
-export interface Settings {
+export interface Settings extends ClusterSettings {
   readonly backend: string;
   /** The back end's own settings. */
   readonly set?: Readonly<Record<string, unknown>>;
@@ -52,6 +53,7 @@ export function addSettings(command: Command): Command {
     setting('--compare-holds-every <seconds>', 'how often to release stale holds; 0 for never (default: 60)').argParser(
       seconds,
     ),
+    ...clusterOptions(),
     setting('--metrics-address <host:port>', 'where to serve /metrics, /livez and /readyz'),
     setting('--log-level <level>', 'how much to log')
       .choices(['debug', 'info', 'warn', 'error', 'silent'])

@@ -1,0 +1,21 @@
+import { readFile } from 'node:fs/promises';
+import { connectKube } from '@hawser/kube';
+import { startVolumeControllers } from '@hawser/operator';
+import type { Engine } from '@hawser/sdk';
+import type { Part } from './parts.js';
+import type { Settings } from './settings.js';
+
+/** Serves the cluster's claims, in place of the standard CSI sidecars. */
+export async function startControllers(engine: Engine, settings: Settings): Promise<Part> {
+  const { frontEnds, storageBackend, recyclerTemplate } = settings;
+  const recycler = {
+    image: settings.recyclerImage,
+    template: recyclerTemplate && (await readFile(recyclerTemplate, 'utf8')),
+    minimumSeconds: settings.recyclerMinimumSeconds,
+    secondsPerGib: settings.recyclerSecondsPerGib,
+  };
+  const client = await connectKube();
+  const namespace = settings.workNamespace ?? settings.namespace;
+  const running = await startVolumeControllers(engine, { client, namespace, frontEnds, storageBackend, recycler });
+  return { stop: () => running.stop().finally(() => client.close()) };
+}

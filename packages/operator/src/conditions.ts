@@ -1,0 +1,44 @@
+import type { KubeObject } from '@hawser/kube';
+
+/** Whether something holds and, if not, why. */
+export interface Verdict {
+  readonly ok: boolean;
+  /** One word in UpperCamelCase. */
+  readonly reason: string;
+  readonly message: string;
+}
+
+export interface Condition {
+  type: string;
+  status: 'True' | 'False';
+  reason: string;
+  message: string;
+  observedGeneration?: number;
+  lastTransitionTime: string;
+}
+
+type Conditioned = KubeObject & { status?: { conditions?: Condition[] } };
+
+const MAX_MESSAGE = 2000;
+
+/** The object's conditions with these verdicts in them. The same verdicts give the same list, so nothing is rewritten. */
+export function withVerdicts(object: Conditioned, verdicts: Readonly<Record<string, Verdict>>): Condition[] {
+  const conditions = new Map(object.status?.conditions?.map((condition) => [condition.type, condition]));
+  for (const [type, { ok, reason, message }] of Object.entries(verdicts)) {
+    const status = ok ? 'True' : 'False';
+    const earlier = conditions.get(type);
+    conditions.set(type, {
+      type,
+      status,
+      reason,
+      message: message.slice(0, MAX_MESSAGE),
+      observedGeneration: object.metadata?.generation,
+      lastTransitionTime: earlier?.status === status ? earlier.lastTransitionTime : new Date().toISOString(),
+    });
+  }
+  return [...conditions.values()];
+}
+
+export function isReady(object: Conditioned): boolean {
+  return object.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
+}

@@ -1,0 +1,204 @@
+import type { Plain, Stored } from '@hawser/kube';
+import { InvalidArgument } from '@hawser/sdk';
+import type { V1Container, V1PodTemplateSpec, V1Volume, V1VolumeMount } from '@kubernetes/client-node';
+import type { StorageBackend } from '../kinds.js';
+import { BACKEND_LABEL, driverName } from '../names.js';
+import { CEPH_FILES } from './ceph-files.js';
+import type { Settings } from './settings.js';
+
+export type Half = 'node' | 'controller';
+export type PodTemplate = Plain<V1PodTemplateSpec>;
+
+/** Everything that a driver's manifests follow from. */
+export interface Driver {
+  readonly backend: Stored<StorageBackend>;
+  readonly settings: Settings;
+  readonly namespace: string;
+  /** Where node pods answer probes, on the host's network. */
+  readonly nodePort: number;
+}
+
+type Flags = Readonly<Record<string, string | number | undefined>>;
+type Folder = readonly [Plain<V1Volume>, Omit<Plain<V1VolumeMount>, 'name'>];
+
+interface Particulars {
+  readonly port: number;
+  readonly endpoint: string;
+  readonly flags: Flags;
+  readonly folders: readonly Folder[];
+  readonly container: Partial<Plain<V1Container>>;
+  readonly pod: Partial<PodTemplate['spec']>;
+  readonly annotations?: Record<string, string>;
+}
+
+const SECRET_DIR = '/etc/hawser/secret';
+const CEPH_DIR = '/etc/hawser/ceph';
+const RECYCLER_DIR = '/etc/hawser/recycler';
+const RECYCLER_ANNOTATION = 'hawser.dev/recycler-template';
+const CONTROLLER_PORT = 9809;
+const NOBODY = 65534;
+
+export function labelsOf(backend: string, half: Half): Record<string, string> {
+  return { 'app.kubernetes.io/name': 'hawser', 'app.kubernetes.io/component': half, [BACKEND_LABEL]: backend };
+}
+
+/** Helper processes must outlive the pod, so it shares the host's processes and network, and its folders' paths. */
+export function nodePod(driver: Driver): PodTemplate {
+  const { backend, settings, nodePort } = driver;
+  const { kubeletDir, dataDir, modulesDir } = settings;
+  const { name } = backend.metadata;
+  const { flex, flexInline } = backend.spec;
+  const flexDir = flex ? settings.flexDir : backend.status?.flexDir;
+  const removeFlex = flexDir !== undefined && !flex && ['rm', '-rf', `${flexDir}/hawser.dev~${name}`];
+  return podOf(driver, 'node', {
+    port: nodePort,
+    endpoint: `${kubeletDir}/plugins/${driverName(name, 'csi')}/csi.sock`,
+    flags: {
+      'data-dir': dataDir,
+      'kubelet-dir': kubeletDir,
+      'flex-dir': flex ? flexDir : undefined,
+      'flex-inline': flex && flexInline ? 'allow' : undefined,
+    },
+    folders: [
+      hostFolder('kubelet', kubeletDir, 'Directory', { mountPropagation: 'Bidirectional' }),
+      hostFolder('data', dataDir, 'DirectoryOrCreate', { mountPropagation: 'Bidirectional' }),
+      hostFolder('dev', '/dev', 'Directory'),
+      hostFolder('udev', '/run/udev', 'DirectoryOrCreate', { readOnly: true }),
+      ...(modulesDir === 'none' ? [] : [hostFolder('modules', modulesDir, 'Directory', { readOnly: true })]),
+      ...(flexDir === undefined ? [] : [hostFolder('flex', flexDir, 'DirectoryOrCreate')]),
+    ],
+    container: {
+      env: [{ name: 'HAWSER_NODE_ID', valueFrom: { fieldRef: { fieldPath: 'spec.nodeName' } } }],
+      securityContext: { privileged: true },
+      lifecycle: removeFlex ? { postStart: { exec: { command: removeFlex } } } : undefined,
+      // The default lies in /dev, which is the host's.
+      terminationMessagePath: '/tmp/termination-log',
+    },
+    pod: { hostPID: true, hostNetwork: true, dnsPolicy: 'ClusterFirstWithHostNet' },
+  });
+}
+
+export function controllerPod(driver: Driver): PodTemplate {
+  const { backend, settings } = driver;
+  const { recyclerTemplate } = settings;
+  const items = [{ path: 'pod.yaml', fieldRef: { fieldPath: `metadata.annotations['${RECYCLER_ANNOTATION}']` } }];
+  const recycler: Folder = [{ name: 'recycler', downwardAPI: { items } }, { mountPath: RECYCLER_DIR }];
+  const apart = {
+    topologyKey: 'kubernetes.io/hostname',
+    labelSelector: { matchLabels: labelsOf(backend.metadata.name, 'controller') },
+  };
+  return podOf(driver, 'controller', {
+    port: CONTROLLER_PORT,
+    endpoint: '/tmp/csi.sock',
+    flags: {
+      'data-dir': '/tmp/hawser',
+      'storage-backend': backend.metadata.name,
+      'compare-holds-every': settings.compareHoldsEvery,
+      'failover-grace': settings.failoverGrace,
+      'work-namespace': settings.workNamespace,
+      'recycler-image': settings.image,
+      'recycler-template': recyclerTemplate && `${RECYCLER_DIR}/pod.yaml`,
+      'recycler-minimum-seconds': settings.recyclerMinimumSeconds,
+      'recycler-seconds-per-gib': settings.recyclerSecondsPerGib,
+    },
+    annotations: recyclerTemplate ? { [RECYCLER_ANNOTATION]: recyclerTemplate } : undefined,
+    folders: [[{ name: 'tmp', emptyDir: {} }, { mountPath: '/tmp' }], ...(recyclerTemplate ? [recycler] : [])],
+    container: {
+      securityContext: {
+        allowPrivilegeEscalation: false,
+        readOnlyRootFilesystem: true,
+        capabilities: { drop: ['ALL'] },
+      },
+    },
+    pod: {
+      securityContext: { runAsNonRoot: true, runAsUser: NOBODY, runAsGroup: NOBODY, fsGroup: NOBODY },
+      affinity: {
+        podAntiAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, podAffinityTerm: apart }] },
+      },
+    },
+  });
+}
+
+function podOf({ backend, settings }: Driver, half: Half, own: Particulars): PodTemplate {
+  const { spec, metadata } = backend;
+  const placement = spec.placement?.[half];
+  const folders = [...own.folders, ...configFolders(backend)];
+  const flags: Flags = {
+    backend: spec.package ?? metadata.name,
+    role: half,
+    store: 'kubernetes',
+    'front-ends': (['csi', 'flex'] as const).filter((frontEnd) => spec[frontEnd]).join(),
+    'metrics-address': `:${own.port}`,
+    'log-level': settings.logLevel,
+    ...own.flags,
+  };
+  const args = [
+    'serve',
+    ...Object.entries(flags).flatMap(([flag, value]) => (value === undefined ? [] : `--${flag}=${value}`)),
+    ...configOf(backend).map((pair) => `--set=${pair}`),
+  ];
+  const container: Plain<V1Container> = {
+    name: 'hawser',
+    image: spec.image ?? settings.image,
+    imagePullPolicy: settings.imagePullPolicy,
+    // kubelet would replace $(NAME) with a variable's value.
+    args: args.map((arg) => arg.replaceAll('$', () => '$$')),
+    ports: [{ name: 'metrics', containerPort: own.port }],
+    startupProbe: { httpGet: { path: '/livez', port: 'metrics' }, periodSeconds: 1, failureThreshold: 120 },
+    livenessProbe: { httpGet: { path: '/livez', port: 'metrics' }, timeoutSeconds: 10, failureThreshold: 6 },
+    readinessProbe: { httpGet: { path: '/readyz', port: 'metrics' }, timeoutSeconds: 10 },
+    resources: settings[`${half}Resources`],
+    terminationMessagePolicy: 'FallbackToLogsOnError',
+    volumeMounts: folders.map(([{ name }, mount]) => ({ name, ...mount })),
+    ...own.container,
+    // As a variable, so that `kubectl exec … -- hawser volume list` finds the socket.
+    env: [{ name: 'HAWSER_ENDPOINT', value: `unix://${own.endpoint}` }, ...(own.container.env ?? [])],
+  };
+  return {
+    metadata: { labels: labelsOf(metadata.name, half), annotations: own.annotations },
+    spec: {
+      ...own.pod,
+      serviceAccountName: `hawser-${half}`,
+      // A Service named hawser-… would otherwise add HAWSER_* variables.
+      enableServiceLinks: false,
+      priorityClassName: settings[`${half}PriorityClass`],
+      imagePullSecrets: settings.imagePullSecrets.map((name) => ({ name })),
+      nodeSelector: { 'kubernetes.io/os': 'linux', ...placement?.nodeSelector },
+      tolerations: placement?.tolerations ?? settings[`${half}Tolerations`],
+      affinity: placement?.affinity ?? own.pod?.affinity,
+      containers: [container],
+      volumes: folders.map(([volume]) => volume),
+    },
+  };
+}
+
+function hostFolder(name: string, path: string, type: string, how: Partial<Folder[1]> = {}): Folder {
+  return [
+    { name, hostPath: { path, type } },
+    { mountPath: path, ...how },
+  ];
+}
+
+function configFolders({ metadata, spec: { secretName } }: Stored<StorageBackend>): Folder[] {
+  const sources = CEPH_FILES.map(({ configMap }) => ({ configMap: { name: configMap } }));
+  const ceph: Folder = [{ name: 'ceph', projected: { sources } }, { mountPath: CEPH_DIR }];
+  const secret: Folder = [{ name: 'secret', secret: { secretName, defaultMode: 0o440 } }, { mountPath: SECRET_DIR }];
+  return [...(metadata.name === 'ceph' ? [ceph] : []), ...(secretName === undefined ? [] : [secret])];
+}
+
+/** `KEY=VALUE` for each of the back end's settings. Ceph's are pointed at the mounted files, unless they are given. */
+function configOf({ metadata, spec }: Stored<StorageBackend>): string[] {
+  const given = Object.entries(spec.config ?? {}).map(([key, value]) => {
+    if (/^[\w.-]+$/.test(key) && (typeof value === 'string' || typeof value === 'number' || typeof value === 'boolean'))
+      return `${key}=${String(value)}`;
+    throw new InvalidArgument(`The config entry "${key}" must have a plain name, and text, a number or a boolean.`);
+  });
+  if (metadata.name !== 'ceph') return given;
+  const files = [
+    ...CEPH_FILES.map(({ setting, file }) => [setting, `${CEPH_DIR}/${file}`] as const),
+    ...(spec.secretName === undefined ? [] : [['secretDir', SECRET_DIR] as const]),
+  ];
+  const isGiven = (key: string): boolean =>
+    given.some((pair) => pair.toLowerCase().startsWith(`${key.toLowerCase()}=`));
+  return [...files.filter(([key]) => !isGiven(key)).map((pair) => pair.join('=')), ...given];
+}

@@ -1,0 +1,86 @@
+import { hostname } from 'node:os';
+import { type KubeClient, type KubeObject, Watch, type WatchListener, WorkQueue, lead } from '@hawser/kube';
+import { type Logger, Unsupported } from '@hawser/sdk';
+import { withVerdicts } from '../conditions.js';
+import { BACKENDS, CONFIG_MAPS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS, PODS, POOLS } from '../kinds.js';
+import { BACKEND_LABEL } from '../names.js';
+import { Deployer } from './deployer.js';
+import { readSettings } from './settings.js';
+
+/** How to run the operator. */
+export interface OperatorOptions {
+  readonly client: KubeClient;
+  /** Where its ConfigMap and Lease are, and where it deploys drivers. */
+  readonly namespace: string;
+  /** Supplies the settings that the ConfigMap leaves out. */
+  readonly environment: Readonly<Record<string, string | undefined>>;
+  readonly log: Logger;
+  /** Called once the cluster has been found fit, whether or not this process comes to lead. */
+  readonly onStarted?: () => void;
+}
+
+const NAME = 'hawser-operator';
+
+/** From this release on, ReadWriteOncePod is stable and a CSIDriver's policies can be changed in place. */
+const OLDEST_MINOR = 29;
+
+/** Deploys a driver for each StorageBackend whenever it leads, until the signal aborts. */
+export async function runOperator(options: OperatorOptions, signal: AbortSignal): Promise<void> {
+  const { client, namespace, log } = options;
+  checkVersion(await client.version(signal));
+  options.onStarted?.();
+  await lead(client, { name: NAME, namespace, candidate: hostname(), log }, (term) => operate(options, term), signal);
+}
+
+export function checkVersion(version: string): void {
+  const [major = 0, minor = 0] = version.match(/\d+/g)?.map(Number) ?? [];
+  if (major > 1 || (major === 1 && minor >= OLDEST_MINOR)) return;
+  throw new Unsupported(`Hawser needs Kubernetes 1.${OLDEST_MINOR} or later, and this cluster runs ${version}.`);
+}
+
+async function operate({ client, namespace, environment, log }: OperatorOptions, signal: AbortSignal): Promise<void> {
+  const ours = { labelSelector: BACKEND_LABEL, log };
+  const backends = new Watch(client, BACKENDS, { log });
+  const pools = new Watch(client, POOLS, { log });
+  const pods = new Watch(client, PODS, { ...ours, namespace });
+  const configMaps = new Watch(client, CONFIG_MAPS, { namespace, log });
+
+  const deployer: Deployer = new Deployer({
+    client,
+    namespace,
+    settings: () => readSettings(configMaps.get(`${namespace}/${NAME}`)?.data ?? {}, environment),
+    pods: (backend, half) =>
+      pods.list().filter(({ metadata: { labels = {} } }) => {
+        return labels[BACKEND_LABEL] === backend && labels['app.kubernetes.io/component'] === half;
+      }),
+    checkAgain: (backend, ms) => drivers.addAfter(backend, ms),
+  });
+  const drivers = new WorkQueue((name, run) => deployer.reconcile(name, run), { name: 'drivers', log, concurrency: 1 });
+
+  // A pool is its back end's controller's to make. Without one, nobody else would say why nothing happens.
+  const explainPool = async (name: string, run: AbortSignal): Promise<void> => {
+    const pool = pools.get(name);
+    if (!pool || pool.status?.conditions || backends.get(pool.spec.backend)) return;
+    const message = `There is no StorageBackend ${pool.spec.backend}. The pool is made once there is.`;
+    const conditions = withVerdicts(pool, { Ready: { ok: false, reason: 'NoBackend', message } });
+    await client.patchStatus(POOLS, pool.metadata, { status: { conditions } }, run);
+  };
+  const orphans = new WorkQueue(explainPool, { name: 'pools', log });
+
+  const wakeOwner: WatchListener<KubeObject> = (_key, object, previous) => {
+    const owner = (object ?? previous)?.metadata.labels?.[BACKEND_LABEL];
+    // After a moment, so that a rollout's many changes merge, and a fight with another writer cannot spin.
+    if (owner !== undefined) drivers.addAfter(owner, 200);
+  };
+  const watches = [
+    backends.onChange((name) => drivers.addAfter(name, 200)),
+    pools.onChange((name) => orphans.add(name)),
+    configMaps.onChange(() => backends.list().forEach(({ metadata }) => drivers.addAfter(metadata.name, 200))),
+    pods.onChange(wakeOwner),
+    new Watch(client, DEPLOYMENTS, { ...ours, namespace }).onChange(wakeOwner),
+    new Watch(client, DAEMON_SETS, { ...ours, namespace }).onChange(wakeOwner),
+    new Watch(client, CSI_DRIVERS, ours).onChange(wakeOwner),
+  ];
+  await Promise.all(watches.map((watch) => watch.start(signal)));
+  await Promise.all([drivers.run(signal), orphans.run(signal)]);
+}

@@ -1,0 +1,44 @@
+import type { Verdict } from '../conditions.js';
+import type { DaemonSet, Deployment, Pod } from '../kinds.js';
+
+export function controllerVerdict({ metadata, spec, status = {} }: Deployment, pods: readonly Pod[]): Verdict {
+  const { observedGeneration, replicas = 0, updatedReplicas = 0, availableReplicas = 0 } = status;
+  const wanted = spec?.replicas ?? 1;
+  const rolled = observedGeneration === metadata?.generation && replicas === wanted && updatedReplicas === wanted;
+  const refusal = status.conditions?.find(({ type }) => type === 'ReplicaFailure')?.message;
+  const progress = `${availableReplicas} of ${wanted} controller pods are ready, and ${updatedReplicas} up to date.`;
+  // One is enough: only the leader works.
+  return verdictOf(rolled && availableReplicas > 0, progress, refusal ?? troubleOf(pods));
+}
+
+export function nodeVerdict({ metadata, status }: DaemonSet, pods: readonly Pod[]): Verdict {
+  const { desiredNumberScheduled: wanted = 0, updatedNumberScheduled: updated = 0, numberReady = 0 } = status ?? {};
+  const seen = status?.observedGeneration === metadata?.generation;
+  if (seen && wanted === 0)
+    return { ok: false, reason: 'NoNodes', message: "No node matches the back end's placement." };
+  const progress = `${numberReady} of ${wanted} node pods are ready, and ${updated} up to date.`;
+  return verdictOf(seen && updated === wanted && numberReady === wanted, progress, troubleOf(pods));
+}
+
+function verdictOf(ok: boolean, progress: string, trouble: string | undefined): Verdict {
+  if (ok) return { ok, reason: 'Running', message: progress };
+  return trouble === undefined
+    ? { ok, reason: 'RollingOut', message: progress }
+    : { ok, reason: 'PodFailing', message: `${progress} ${trouble}` };
+}
+
+/** Why the first pod that cannot run cannot: its last words, or else kubelet's or the scheduler's. */
+function troubleOf(pods: readonly Pod[]): string | undefined {
+  for (const { metadata, status } of pods) {
+    const [container] = status?.containerStatuses ?? [];
+    if (container?.ready || metadata?.deletionTimestamp) continue;
+    const ended = container?.state?.terminated ?? container?.lastState?.terminated;
+    const why =
+      ended?.message?.trim().split('\n').at(-1) ??
+      ended?.reason ??
+      container?.state?.waiting?.message ??
+      status?.conditions?.find(({ reason }) => reason === 'Unschedulable')?.message;
+    if (why) return `Pod ${metadata?.name ?? ''}: ${why}`;
+  }
+  return undefined;
+}

@@ -1,0 +1,24 @@
+import type { KubeClient, KubeObject, Plain, Resource, Stored } from '@hawser/kube';
+import type { V1OwnerReference } from '@kubernetes/client-node';
+
+export function isDeleting({ metadata }: KubeObject): boolean {
+  return metadata?.deletionTimestamp !== undefined;
+}
+
+export function ownedBy({ apiVersion, kind, metadata }: Stored<KubeObject>): Plain<V1OwnerReference>[] {
+  return [{ apiVersion, kind, name: metadata.name, uid: metadata.uid, controller: true }];
+}
+
+/** Adds or removes a finalizer, unless that is done. Throws `Conflict` if the object has changed since it was read. */
+export async function setFinalizer(
+  client: KubeClient,
+  resource: Resource<KubeObject>,
+  { metadata }: Stored<KubeObject>,
+  { name, present }: { readonly name: string; readonly present: boolean },
+  signal: AbortSignal,
+): Promise<void> {
+  const { finalizers: now = [], resourceVersion } = metadata;
+  if (now.includes(name) === present) return;
+  const finalizers = present ? [...now, name] : now.filter((other) => other !== name);
+  await client.patch(resource, metadata, { metadata: { finalizers, resourceVersion } }, signal);
+}

@@ -1,0 +1,53 @@
+import { type AccessMode, NotFound, type Usage, messageOf } from '@hawser/sdk';
+import { ATTACHMENTS, type PersistentVolume, VOLUMES } from '../kinds.js';
+import { isDeleting, setFinalizer } from '../metadata.js';
+import { driverName } from '../names.js';
+import type { Context } from './context.js';
+import { readSecret } from './secrets.js';
+
+const FINALIZER = 'hawser.dev/withdraw';
+
+/** On a VolumeAttachment: the volume's handle, since its PV may be gone by the time that the grant is withdrawn. */
+const HANDLE = 'hawser.dev/handle';
+
+/** kubelet mounts a PV in its first access mode. */
+const MODES: readonly AccessMode[] = ['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany'];
+
+/** Lets a node reach a volume for as long as a VolumeAttachment asks. kubelet shows the errors on the pod. */
+export async function reconcileAttachment(context: Context, name: string, signal: AbortSignal): Promise<void> {
+  const { client, controller, engine } = context;
+  const attachment = await client.get(ATTACHMENTS, { name }, signal);
+  if (attachment?.spec.attacher !== driverName(engine.name, 'csi')) return;
+  const { metadata, spec } = attachment;
+  const leaving = isDeleting(attachment);
+  if (leaving ? !metadata.finalizers?.includes(FINALIZER) : attachment.status?.attached) return;
+  const { nodeName: node, source } = spec;
+  try {
+    const volume = await client.get(VOLUMES, { name: source.persistentVolumeName ?? '' }, signal);
+    const csi = volume?.spec?.csi;
+    const handle = metadata.annotations?.[HANDLE] ?? csi?.volumeHandle;
+    if (handle === undefined) throw new NotFound(`There is no CSI volume ${source.persistentVolumeName ?? ''}.`);
+    const caller = { signal, secrets: await readSecret(client, csi?.controllerPublishSecretRef, signal) };
+    if (leaving) {
+      await controller.withdraw({ handle, node }, caller);
+      await setFinalizer(client, ATTACHMENTS, attachment, { name: FINALIZER, present: false }, signal);
+      return;
+    }
+    const finalizers = [...new Set([...(metadata.finalizers ?? []), FINALIZER])];
+    const marks = { resourceVersion: metadata.resourceVersion, finalizers, annotations: { [HANDLE]: handle } };
+    await client.patch(ATTACHMENTS, metadata, { metadata: marks }, signal);
+    const request = { handle, node, usage: usageOf(volume), attributes: csi?.volumeAttributes };
+    const status = { attached: true, attachmentMetadata: await controller.grant(request, caller), attachError: null };
+    await client.patchStatus(ATTACHMENTS, metadata, { status }, signal);
+  } catch (error) {
+    const failure = { message: messageOf(error).slice(0, 1000), time: new Date().toISOString() };
+    const status = leaving ? { detachError: failure } : { attachError: failure };
+    await client.patchStatus(ATTACHMENTS, metadata, { status }, signal);
+    throw error;
+  }
+}
+
+function usageOf({ spec }: PersistentVolume = {}): Usage {
+  const mode = MODES.find((known) => known === spec?.accessModes?.[0]) ?? 'ReadWriteOnce';
+  return { mode, block: spec?.volumeMode === 'Block', fsType: spec?.csi?.fsType, mountFlags: spec?.mountOptions };
+}

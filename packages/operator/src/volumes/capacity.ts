@@ -1,0 +1,58 @@
+import { createHash } from 'node:crypto';
+import { type Stored, type Watch, WorkQueue } from '@hawser/kube';
+import { NODE_KEY, type Topology } from '@hawser/sdk';
+import { CAPACITIES, type StorageClass } from '../kinds.js';
+import { ownedBy } from '../metadata.js';
+import { BACKEND_LABEL, driverName } from '../names.js';
+import { type Context, explained } from './context.js';
+import { bytesOf } from './order.js';
+
+const REFRESH_MS = 60_000;
+const SETTLE_MS = 500;
+
+/** Tells the scheduler how much room each node has for each class that waits for a pod. For `node`-scope back ends. */
+export async function runCapacity(context: Context, classes: Watch<StorageClass>, signal: AbortSignal): Promise<void> {
+  const { engine } = context;
+  const refresh = async (name: string, run: AbortSignal): Promise<void> => {
+    const storageClass = classes.get(name);
+    // What was published for a class is collected with it.
+    if (storageClass?.provisioner !== driverName(engine.name, 'csi')) return;
+    if (storageClass.volumeBindingMode !== 'WaitForFirstConsumer') return;
+    queue.addAfter(name, REFRESH_MS);
+    await explained(context, storageClass, 'CapacityUnknown', () => publish(context, storageClass, run));
+  };
+  const queue: WorkQueue = new WorkQueue(refresh, { name: 'capacities', log: engine.log });
+  const refreshAll = (): void => classes.list().forEach(({ metadata }) => queue.addAfter(metadata.name, SETTLE_MS));
+  classes.onChange((name) => queue.add(name));
+  refreshAll();
+  await Promise.all([engine.store.watch({ collection: 'nodes' }, refreshAll, signal), queue.run(signal)]);
+}
+
+async function publish(context: Context, storageClass: Stored<StorageClass>, signal: AbortSignal): Promise<void> {
+  const { client, controller, engine, namespace } = context;
+  const { name: storageClassName, uid } = storageClass.metadata;
+  const labels = { [BACKEND_LABEL]: engine.name, 'hawser.dev/class-uid': uid };
+  const published = await client.list(CAPACITIES, { namespace, labelSelector: `hawser.dev/class-uid=${uid}` }, signal);
+  const stale = new Map(published.map((object) => [object.metadata.name, object]));
+
+  for (const node of await engine.nodes.list({ signal })) {
+    const topology: Topology = { [NODE_KEY]: node.topology[NODE_KEY] ?? node.name };
+    const { available, largest } = await controller.capacity(
+      { parameters: storageClass.parameters, topology },
+      { signal },
+    );
+    const name = `hawser-${createHash('sha256').update(`${uid}/${node.name}`).digest('hex').slice(0, 24)}`;
+    const earlier = stale.get(name);
+    stale.delete(name);
+    if (earlier && bytesOf({ storage: earlier.capacity ?? '0' }) === available) continue;
+    const object = {
+      metadata: { name, namespace, labels, ownerReferences: ownedBy(storageClass) },
+      storageClassName,
+      nodeTopology: { matchLabels: topology },
+      capacity: String(available),
+      maximumVolumeSize: String(largest),
+    };
+    await client.apply(CAPACITIES, object, signal);
+  }
+  for (const name of stale.keys()) await client.delete(CAPACITIES, { name, namespace }, signal);
+}

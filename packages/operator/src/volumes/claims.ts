@@ -1,0 +1,74 @@
+import { type Stored, Watch, WorkQueue } from '@hawser/kube';
+import { messageOf, sleep } from '@hawser/sdk';
+import { CLAIMS, type Claim, PODS, type StorageClass, VOLUMES } from '../kinds.js';
+import { BACKEND_LABEL, isServedBy } from '../names.js';
+import type { Context } from './context.js';
+import { expand } from './expansion.js';
+import { OrderBook } from './order-book.js';
+import { volumeNameOf } from './order.js';
+import { Provisioning, awaitedFrontEnd, classNameOf } from './provisioning.js';
+import { reclaim } from './reclaiming.js';
+import { RECYCLING_LABEL, Recycling } from './recycling.js';
+
+const CONCURRENCY = 16;
+
+/**
+ * Takes each volume through its life. The queue's key is the PV's name from before the PV exists, so that making,
+ * growing and deleting one volume never overlap.
+ */
+export async function runClaims(context: Context, classes: Watch<StorageClass>, signal: AbortSignal): Promise<void> {
+  const { client, engine, namespace } = context;
+  const { log } = engine;
+  const claims = new Map<string, Stored<Claim>>();
+  const volumes = new Watch(client, VOLUMES, { log });
+  const orders = new OrderBook(context);
+  const provisioning = new Provisioning(context, orders, classes);
+  const recycling = new Recycling(context, (name, ms) => queue.addAfter(name, ms));
+
+  const reconcile = async (name: string, run: AbortSignal): Promise<void> => {
+    const volume = volumes.get(name);
+    if (!volume) return provisioning.provision(name, claims.get(name), run);
+    if (!isServedBy(engine.name, volume)) return;
+    await orders.close(name, run);
+    await reclaim(context, volume, run);
+    await recycling.reconcile(volume, run);
+    const claim = claims.get(name);
+    if (claim) await expand(context, claim, volume, run);
+  };
+  const queue: WorkQueue = new WorkQueue(reconcile, { name: 'volumes', log, concurrency: CONCURRENCY });
+
+  const claimWatch = new Watch(client, CLAIMS, { log }).onChange((_key, claim, previous) => {
+    if (previous && claims.get(keyOfClaim(previous))?.metadata.uid === previous.metadata.uid)
+      claims.delete(keyOfClaim(previous));
+    // Any claim may name any PV, but only the one that is bound to it has a say.
+    if (!claim || !(claim.status?.phase === 'Bound' || awaitedFrontEnd(engine.name, claim))) return;
+    claims.set(keyOfClaim(claim), claim);
+    queue.add(keyOfClaim(claim));
+  });
+  volumes.onChange((name, volume) => {
+    if (volume) queue.add(name);
+  });
+  classes.onChange((className) => {
+    for (const [name, claim] of claims) if (classNameOf(claim) === className) queue.add(name);
+  });
+  const labelSelector = `${RECYCLING_LABEL},${BACKEND_LABEL}=${engine.name}`;
+  const recyclers = new Watch(client, PODS, { namespace, labelSelector, log }).onChange((_key, pod, previous) => {
+    queue.add((pod ?? previous)?.metadata.labels?.[RECYCLING_LABEL] ?? '');
+  });
+
+  await Promise.all([claimWatch, volumes, recyclers].map((watch) => watch.start(signal)));
+  while (!signal.aborted) {
+    try {
+      for (const name of await orders.load(signal)) queue.add(name);
+      break;
+    } catch (error) {
+      log.warn('The open orders cannot be read, and no volume is made until they can.', { error: messageOf(error) });
+      await sleep(5000, signal).catch(() => undefined);
+    }
+  }
+  await queue.run(signal);
+}
+
+function keyOfClaim(claim: Stored<Claim>): string {
+  return claim.spec?.volumeName ?? volumeNameOf(claim);
+}

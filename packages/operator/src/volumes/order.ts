@@ -1,0 +1,102 @@
+import type { Stored } from '@hawser/kube';
+import { type CreateVolumeRequest, InvalidArgument, type Topology, type Usage, parseSize, z } from '@hawser/sdk';
+import type { Claim, StorageClass } from '../kinds.js';
+import type { FrontEnd } from '../names.js';
+import { type SecretUse, secretRef } from './secrets.js';
+
+const strings = z.record(z.string(), z.string());
+const accessModes = z.array(z.enum(['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany']));
+const secret = z.object({ name: z.string(), namespace: z.string() }).optional();
+
+/** All that it takes to make a volume and its PV, even after the claim and the class are gone. */
+export const orderSchema = z.object({
+  version: z.literal(1),
+  /** Of the volume and of the PV. */
+  name: z.string(),
+  frontEnd: z.enum(['csi', 'flex']),
+  claim: z.object({ name: z.string(), namespace: z.string().optional(), uid: z.string() }),
+  className: z.string(),
+  parameters: strings,
+  size: z.number(),
+  accessModes,
+  block: z.boolean(),
+  mountOptions: z.array(z.string()).optional(),
+  reclaimPolicy: z.string(),
+  origin: z.object({ kind: z.enum(['snapshot', 'volume']), handle: z.string() }).optional(),
+  requisite: z.array(strings),
+  secrets: z.object({
+    provisioner: secret,
+    controllerPublish: secret,
+    controllerExpand: secret,
+    nodeStage: secret,
+    nodePublish: secret,
+    nodeExpand: secret,
+  }),
+});
+
+export type Order = z.infer<typeof orderSchema>;
+
+export function volumeNameOf({ metadata }: Stored<Claim>): string {
+  return `pvc-${metadata.uid}`;
+}
+
+/** `place` is the topology of the node that the scheduler chose, if it has. */
+export function orderOf(
+  claim: Stored<Claim>,
+  storageClass: Stored<StorageClass>,
+  { frontEnd, origin, place }: { frontEnd: FrontEnd; origin?: Order['origin']; place?: Topology },
+): Order {
+  const { spec = {}, metadata } = claim;
+  const { parameters = {}, mountOptions, reclaimPolicy = 'Delete' } = storageClass;
+  const block = spec.volumeMode === 'Block';
+  if (spec.selector) throw new InvalidArgument('A claim with a selector binds only to a PV that exists. Remove it.');
+  if (spec.volumeAttributesClassName)
+    throw new InvalidArgument('VolumeAttributesClasses are not supported. Remove volumeAttributesClassName.');
+  if (frontEnd === 'flex' && (block || mountOptions?.length))
+    throw new InvalidArgument('FlexVolume has neither raw block volumes nor mountOptions. Use a CSI class.');
+  const name = volumeNameOf(claim);
+  const ref = (use: SecretUse): ReturnType<typeof secretRef> => secretRef(parameters, use, name, claim);
+  return {
+    version: 1,
+    name,
+    frontEnd,
+    claim: { name: metadata.name, namespace: metadata.namespace, uid: metadata.uid },
+    className: storageClass.metadata.name,
+    parameters,
+    size: bytesOf(spec.resources?.requests),
+    accessModes: accessModes.parse(spec.accessModes),
+    block,
+    mountOptions,
+    reclaimPolicy,
+    origin,
+    requisite: place ? [place] : allowedPlaces(storageClass),
+    secrets: {
+      provisioner: ref('provisioner'),
+      controllerPublish: ref('controller-publish'),
+      controllerExpand: ref('controller-expand'),
+      nodeStage: ref('node-stage'),
+      nodePublish: ref('node-publish'),
+      nodeExpand: ref('node-expand'),
+    },
+  };
+}
+
+export function requestOf({ name, size, parameters, origin, requisite, ...order }: Order): CreateVolumeRequest {
+  const usages = order.accessModes.map((mode): Usage => ({ mode, block: order.block, mountFlags: order.mountOptions }));
+  return { name, size: { required: size }, usages, parameters, origin, requisite };
+}
+
+/** The API server writes 1.1Gi as thousandths of a byte, with the suffix `m`. */
+export function bytesOf({ storage = '0' }: Readonly<Record<string, string>> = {}): number {
+  return storage.endsWith('m') ? Math.ceil(Number(storage.slice(0, -1)) / 1000) : parseSize(storage);
+}
+
+/** Each term allows every combination of its keys' values. */
+function allowedPlaces({ allowedTopologies = [] }: StorageClass): Topology[] {
+  return allowedTopologies.flatMap(({ matchLabelExpressions = [] }) =>
+    matchLabelExpressions.reduce<Topology[]>(
+      (places, { key, values }) => places.flatMap((place) => values.map((value) => ({ ...place, [key]: value }))),
+      [{}],
+    ),
+  );
+}

@@ -1,0 +1,81 @@
+import type { Topology, VolumeInfo } from '@hawser/sdk';
+import type { PersistentVolume } from '../kinds.js';
+import { driverName } from '../names.js';
+import type { Order } from './order.js';
+import type { SecretRef } from './secrets.js';
+
+export const PROVISIONED_BY = 'pv.kubernetes.io/provisioned-by';
+export const RECYCLE = 'hawser.dev/recycle';
+
+/** Keeps a PV whose policy is Delete until its volume is gone, even if the PV is deleted before its claim. */
+export const DELETION_FINALIZER = 'hawser.dev/delete-volume';
+
+// The standard provisioner's, so that either can delete what the other made.
+const SECRET_NAME = 'volume.kubernetes.io/provisioner-deletion-secret-name';
+const SECRET_NAMESPACE = 'volume.kubernetes.io/provisioner-deletion-secret-namespace';
+
+/** The PV for a volume, already promised to its claim. `nodeLabels` are those of the nodes that can reach it. */
+export function persistentVolume(
+  backend: string,
+  order: Order,
+  volume: VolumeInfo,
+  nodeLabels: Topology = {},
+): PersistentVolume {
+  const { provisioner } = order.secrets;
+  const driver = driverName(backend, order.frontEnd);
+  const matchExpressions = Object.entries(nodeLabels).map(([key, value]) => ({ key, operator: 'In', values: [value] }));
+  return {
+    metadata: {
+      name: order.name,
+      finalizers: order.reclaimPolicy === 'Delete' ? [DELETION_FINALIZER] : [],
+      annotations: {
+        [PROVISIONED_BY]: driver,
+        ...(provisioner && { [SECRET_NAME]: provisioner.name, [SECRET_NAMESPACE]: provisioner.namespace }),
+        ...(volume.recycle && { [RECYCLE]: 'true' }),
+      },
+    },
+    spec: {
+      claimRef: { apiVersion: 'v1', kind: 'PersistentVolumeClaim', ...order.claim },
+      storageClassName: order.className,
+      capacity: { storage: String(volume.size) },
+      accessModes: order.accessModes,
+      volumeMode: order.block ? 'Block' : 'Filesystem',
+      mountOptions: order.mountOptions,
+      persistentVolumeReclaimPolicy: order.reclaimPolicy,
+      nodeAffinity:
+        matchExpressions.length > 0 ? { required: { nodeSelectorTerms: [{ matchExpressions }] } } : undefined,
+      ...sourceOf(driver, order, volume),
+    },
+  };
+}
+
+export function provisionerSecret({ metadata }: PersistentVolume): Partial<SecretRef> {
+  return { name: metadata?.annotations?.[SECRET_NAME], namespace: metadata?.annotations?.[SECRET_NAMESPACE] };
+}
+
+function sourceOf(
+  driver: string,
+  order: Order,
+  { handle, attributes, ...volume }: VolumeInfo,
+): PersistentVolume['spec'] {
+  const { secrets } = order;
+  const fsType = order.block ? undefined : volume.fsType;
+  if (order.frontEnd === 'flex') {
+    const options = { ...attributes, volumeId: handle };
+    const readOnly = order.accessModes.every((mode) => mode === 'ReadOnlyMany');
+    return { flexVolume: { driver, fsType, options, readOnly, secretRef: secrets.nodePublish ?? secrets.nodeStage } };
+  }
+  return {
+    csi: {
+      driver,
+      fsType,
+      volumeHandle: handle,
+      volumeAttributes: attributes,
+      controllerPublishSecretRef: secrets.controllerPublish,
+      controllerExpandSecretRef: secrets.controllerExpand,
+      nodeStageSecretRef: secrets.nodeStage,
+      nodePublishSecretRef: secrets.nodePublish,
+      nodeExpandSecretRef: secrets.nodeExpand,
+    },
+  };
+}

@@ -1,0 +1,117 @@
+import {
+  EventRecorder,
+  type KubeClient,
+  type KubeObject,
+  type Resource,
+  type Stored,
+  Watch,
+  WorkQueue,
+} from '@hawser/kube';
+import { type Engine, InvalidArgument, messageOf, sleep } from '@hawser/sdk';
+import { ATTACHMENTS, BACKENDS, CLASSES, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
+import { driverName } from '../names.js';
+import { reconcileAttachment } from './attachments.js';
+import { runCapacity } from './capacity.js';
+import { runClaims } from './claims.js';
+import type { Context } from './context.js';
+import { reconcilePool } from './pools.js';
+import { type Recycler, parseRecyclerTemplate } from './recycler-pod.js';
+import { reconcileSnapshot } from './snapshots.js';
+
+/** How to run a back end's volume controllers. */
+export interface VolumeControllerOptions {
+  readonly client: KubeClient;
+  /** Where orders, recyclers and capacities are kept: the client's namespace by default. */
+  readonly namespace?: string;
+  /** Through which front ends new volumes are offered: both by default. */
+  readonly frontEnds?: readonly ('csi' | 'flex')[];
+  /** The StorageBackend that deployed this process, which is told what the back end can do. */
+  readonly storageBackend?: string;
+  readonly recycler?: Recycler;
+}
+
+const INSTALLED_CHECK_MS = 10_000;
+
+/** Provisions, expands, snapshots, attaches, recycles and deletes the engine's volumes, whenever this process leads. */
+export async function startVolumeControllers(
+  engine: Engine,
+  options: VolumeControllerOptions,
+): Promise<{ stop(): Promise<void> }> {
+  const { controller, log, store, machine } = engine;
+  const { client, namespace = client.namespace, frontEnds = ['csi', 'flex'], recycler = {} } = options;
+  if (!controller) throw new InvalidArgument('The volume controllers need the role "controller" or "all".');
+  if (recycler.template !== undefined) parseRecyclerTemplate(recycler.template);
+  const stopping = new AbortController();
+  if (options.storageBackend !== undefined) await introduce(engine, client, options.storageBackend, stopping.signal);
+
+  const events = new EventRecorder(client, { component: driverName(engine.name, 'csi'), log });
+  const context = { engine, controller, client, events, namespace, frontEnds, recycler };
+  const leading = store.lead('volumes', machine.node, (term) => control(context, term), stopping.signal);
+  return {
+    async stop() {
+      stopping.abort();
+      await leading;
+      await events.flush();
+    },
+  };
+}
+
+async function introduce(engine: Engine, client: KubeClient, name: string, signal: AbortSignal): Promise<void> {
+  if (name !== engine.name)
+    throw new InvalidArgument(`The StorageBackend ${name} loads the back end "${engine.name}". Give it that name.`);
+  const driver = { scope: engine.scope, grants: engine.abilities.grants };
+  await client.patchStatus(BACKENDS, { name }, { status: { driver } }, signal);
+}
+
+async function control(context: Context, signal: AbortSignal): Promise<void> {
+  const { client, engine } = context;
+  const driver = driverName(engine.name, 'csi');
+  const classes = new Watch(client, CLASSES, { log: engine.log });
+  await classes.start(signal);
+  await Promise.all([
+    runClaims(context, classes, signal),
+    engine.scope === 'node' && runCapacity(context, classes, signal),
+    follow(context, SNAPSHOT_CONTENTS, ({ spec }) => spec.driver === driver, reconcileSnapshot, signal),
+    follow(context, POOLS, ({ spec }) => spec.backend === engine.name, reconcilePool, signal),
+    follow(context, ATTACHMENTS, ({ spec }) => spec.attacher === driver, reconcileAttachment, signal),
+  ]);
+}
+
+/** Reconciles this back end's objects of one kind, from whenever the cluster has that kind. */
+async function follow<T extends KubeObject>(
+  context: Context,
+  resource: Resource<T>,
+  isOurs: (object: Stored<T>) => boolean,
+  reconcile: (context: Context, name: string, signal: AbortSignal) => Promise<void>,
+  signal: AbortSignal,
+): Promise<void> {
+  const { client } = context;
+  const { log } = context.engine;
+  while (!signal.aborted) {
+    try {
+      await client.get(resource, { name: 'any' }, signal);
+      break;
+    } catch (error) {
+      log.debug(`Waiting for the cluster to serve ${resource.plural}.`, { error: messageOf(error) });
+      await sleep(INSTALLED_CHECK_MS, signal).catch(() => undefined);
+    }
+  }
+  const unfinished = new Set<string>();
+  const changed = new Set<string>();
+  const attempt = async (name: string, run: AbortSignal): Promise<void> => {
+    unfinished.add(name);
+    await reconcile(context, name, run);
+    unfinished.delete(name);
+    // What changed during the run was held back, in case the run was going to fail.
+    if (changed.delete(name)) queue.add(name);
+  };
+  const queue: WorkQueue = new WorkQueue(attempt, { name: resource.plural, log });
+  const watch = new Watch(client, resource, { log }).onChange((name, object) => {
+    if (!object || !isOurs(object)) return;
+    // A failed run writes its error to the object, which must not cut its own back-off short.
+    if (unfinished.has(name)) changed.add(name);
+    else queue.add(name);
+  });
+  await watch.start(signal);
+  await queue.run(signal);
+}

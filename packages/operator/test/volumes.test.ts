@@ -1,0 +1,189 @@
+import { NoSpace, Timeout } from '@hawser/sdk';
+import { describe, expect, it, jest } from '@jest/globals';
+import { ATTACHMENTS, CLAIMS, CLASSES, CONFIG_MAPS, PODS, SNAPSHOT_CONTENTS, VOLUMES } from '../src/kinds.js';
+import { reconcileAttachment } from '../src/volumes/attachments.js';
+import { expand } from '../src/volumes/expansion.js';
+import { OrderBook } from '../src/volumes/order-book.js';
+import { bytesOf } from '../src/volumes/order.js';
+import { Provisioning } from '../src/volumes/provisioning.js';
+import { reclaim } from '../src/volumes/reclaiming.js';
+import { Recycling } from '../src/volumes/recycling.js';
+import { secretRef } from '../src/volumes/secrets.js';
+import { reconcileSnapshot } from '../src/volumes/snapshots.js';
+import { fakeCluster } from './fake-cluster.js';
+
+const { signal } = new AbortController();
+const DRIVER = 'acme.hawser.dev';
+const SELECTED = 'volume.kubernetes.io/selected-node';
+const PV = { name: 'pvc-u' };
+
+function rig(reclaimPolicy = 'Delete') {
+  const cluster = fakeCluster();
+  const controller = {
+    createVolume: jest.fn(async () => ({ handle: 'h', size: 20 * 2 ** 30, attributes: {}, recycle: true })),
+    deleteVolume: jest.fn(),
+    expandVolume: jest.fn(async ({ size }) => ({ size: size.required, onNode: true })),
+    createSnapshot: jest.fn(async () => ({ handle: 's', size: 1, createdAt: '2026-01-01T00:00:00Z' })),
+    deleteSnapshot: jest.fn(),
+    grant: jest.fn(async () => ({ lun: '7' })),
+    withdraw: jest.fn(),
+  };
+  const engine = { name: 'acme', nodes: { list: async () => [{ name: 'n1', topology: { 'hawser.dev/node': 'n1' } }] } };
+  const events = { record: jest.fn() };
+  const context = {
+    ...cluster,
+    controller,
+    engine,
+    events,
+    namespace: 'work',
+    frontEnds: ['csi'],
+    recycler: { image: 'i' },
+  };
+  const storageClass = cluster.put(CLASSES, { metadata: { name: 'c' }, provisioner: DRIVER, reclaimPolicy });
+  const annotations = { 'volume.kubernetes.io/storage-provisioner': DRIVER, [SELECTED]: 'n1' };
+  const claim = cluster.put(CLAIMS, {
+    metadata: { name: 'data', namespace: 'app', uid: 'u', annotations },
+    spec: { storageClassName: 'c', accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '20Gi' } } },
+  });
+  /** As a new leader would. */
+  const provision = async (seen) => {
+    const orders = new OrderBook(context);
+    await orders.load(signal);
+    await new Provisioning(context, orders, { get: () => storageClass }).provision(PV.name, seen, signal);
+  };
+  return { ...context, context, claim, provision, volume: () => cluster.read(VOLUMES, PV) };
+}
+
+describe('provisioning', () => {
+  it('finishes a volume whose claim was deleted mid-creation, so that its policy can delete it', async () => {
+    const { controller, provision, claim, all, volume } = rig();
+    controller.createVolume.mockRejectedValueOnce(new Timeout('stuck'));
+    await expect(provision(claim)).rejects.toThrow('stuck');
+    await provision(undefined);
+    expect(controller.createVolume.mock.calls[1][0]).toEqual(controller.createVolume.mock.calls[0][0]);
+    expect(volume().spec).toMatchObject({ claimRef: { uid: 'u' }, csi: { driver: DRIVER, volumeHandle: 'h' } });
+    expect(all(CONFIG_MAPS)).toEqual([]);
+  });
+
+  it('hands a claim back to the scheduler when its node is full', async () => {
+    const { controller, provision, claim, all, events } = rig();
+    controller.createVolume.mockRejectedValueOnce(new NoSpace('full'));
+    await expect(provision(claim)).rejects.toThrow('full');
+    expect(Object.keys(all(CLAIMS)[0].metadata.annotations)).not.toContain(SELECTED);
+    expect(all(CONFIG_MAPS)).toEqual([]);
+    expect(events.record).toHaveBeenCalledWith(claim, 'Warning', 'ProvisioningFailed', 'full');
+  });
+
+  it("does not clone a volume through a claim that only names another's PV", async () => {
+    const { provision, claim, put } = rig();
+    put(VOLUMES, {
+      metadata: { name: 'theirs' },
+      spec: { claimRef: { uid: 'x' }, csi: { driver: DRIVER, volumeHandle: 'h' } },
+    });
+    put(CLAIMS, { metadata: { name: 'decoy', namespace: 'app' }, spec: { volumeName: 'theirs' } });
+    const spec = { ...claim.spec, dataSource: { kind: 'PersistentVolumeClaim', name: 'decoy' } };
+    await expect(provision({ ...claim, spec })).rejects.toThrow('not bound');
+  });
+
+  it('reads a size in thousandths', () => expect(bytesOf({ storage: '1181116006400m' })).toBe(1181116007));
+});
+
+describe('secret templates', () => {
+  const claim = { metadata: { name: 'data', namespace: 'app', annotations: { key: 'mine' } } };
+  const ref = (use, name, namespace) => {
+    const prefix = `csi.storage.k8s.io/${use}-secret`;
+    return secretRef({ [`${prefix}-name`]: name, [`${prefix}-namespace`]: namespace }, use, 'pv', claim);
+  };
+
+  it('are filled in', () => {
+    const filled = ref('node-stage', "${pvc.annotations['key']}-${pv.name}", '${pvc.namespace}');
+    expect(filled).toEqual({ name: 'mine-pv', namespace: 'app' });
+  });
+
+  it.each([
+    ['provisioner', "${pvc.annotations['key']}", 'ns'],
+    ['node-stage', 'name', '${pvc.name}'],
+    ['node-stage', '${constructor}', 'ns'],
+  ])("do not let a claim's author choose: %s %s %s", (...given) => expect(() => ref(...given)).toThrow('has no value'));
+});
+
+describe('a released volume', () => {
+  it.each([
+    ['is deleted', {}, 1],
+    ['is kept if its policy has just become Retain', { persistentVolumeReclaimPolicy: 'Retain' }, 0],
+    ['is kept if it has just been freed for another claim', { claimRef: { uid: null } }, 0],
+  ])('%s', async (_title, spec, deletions) => {
+    const { context, controller, provision, claim, change, all } = rig();
+    await provision(claim);
+    const seen = change(VOLUMES, PV, { status: { phase: 'Released' } });
+    change(VOLUMES, PV, { spec });
+    await reclaim(context, seen, signal);
+    expect([controller.deleteVolume.mock.calls.length, all(VOLUMES).length]).toEqual([deletions, 1 - deletions]);
+  });
+
+  it.each([
+    ['Succeeded', undefined],
+    ['Failed', 'recycle-pvc-u'],
+  ])('whose recycler %s is reserved for: %s', async (phase, holder) => {
+    const { context, provision, claim, change, all, volume } = rig('Retain');
+    const step = () => new Recycling(context, () => undefined).reconcile(volume(), signal);
+    await provision(claim);
+    change(VOLUMES, PV, { status: { phase: 'Released' } });
+    await step();
+    await step();
+    change(VOLUMES, PV, { spec: { claimRef: { uid: all(CLAIMS)[1].metadata.uid } }, status: { phase: 'Bound' } });
+    await step();
+    expect(all(PODS)[0].spec.activeDeadlineSeconds).toBe(600);
+    change(PODS, all(PODS)[0].metadata, { status: { phase } });
+    await step();
+    await step();
+    // Also after a failure, as when somebody deletes the recycler's claim.
+    change(VOLUMES, PV, { status: { phase: 'Released' } });
+    await step();
+    expect(volume().spec.claimRef?.name).toBe(holder);
+  });
+});
+
+it('expands once, and leaves the rest to the node', async () => {
+  const { context, controller, provision, claim, change, all, volume } = rig();
+  await provision(claim);
+  const status = { phase: 'Bound', capacity: { storage: '20Gi' } };
+  change(CLAIMS, claim.metadata, { spec: { resources: { requests: { storage: '30Gi' } } }, status });
+  await expand(context, all(CLAIMS)[0], volume(), signal);
+  await expand(context, all(CLAIMS)[0], volume(), signal);
+  expect(controller.expandVolume).toHaveBeenCalledTimes(1);
+  expect(bytesOf(volume().spec.capacity)).toBe(30 * 2 ** 30);
+  expect(all(CLAIMS)[0].status).toMatchObject({ ...status, conditions: [{ type: 'FileSystemResizePending' }] });
+});
+
+it('finishes a snapshot that was deleted mid-creation, and then deletes it', async () => {
+  const { context, controller, put, change } = rig();
+  const step = () => reconcileSnapshot(context, 'sc', signal);
+  const spec = {
+    driver: DRIVER,
+    deletionPolicy: 'Delete',
+    source: { volumeHandle: 'h' },
+    volumeSnapshotRef: { uid: 'v' },
+  };
+  const { metadata } = put(SNAPSHOT_CONTENTS, { metadata: { name: 'sc' }, spec });
+  controller.createSnapshot.mockRejectedValueOnce(new Timeout('stuck'));
+  await expect(step()).rejects.toThrow('stuck');
+  const annotations = { 'snapshot.storage.kubernetes.io/volumesnapshot-being-deleted': 'yes' };
+  change(SNAPSHOT_CONTENTS, metadata, { metadata: { deletionTimestamp: 'now', annotations } });
+  for (let run = 0; run < 3; run++) await step();
+  expect(controller.deleteSnapshot.mock.calls.map(([request]) => request)).toEqual([{ handle: 's' }]);
+});
+
+it('grants for a VolumeAttachment, and withdraws even after the PV is gone', async () => {
+  const { context, controller, provision, claim, put, change, all, client } = rig();
+  await provision(claim);
+  const spec = { attacher: DRIVER, nodeName: 'n1', source: { persistentVolumeName: PV.name } };
+  const { metadata } = put(ATTACHMENTS, { metadata: { name: 'va' }, spec });
+  await reconcileAttachment(context, 'va', signal);
+  expect(all(ATTACHMENTS)[0].status).toEqual({ attached: true, attachmentMetadata: { lun: '7' } });
+  await client.delete(VOLUMES, PV);
+  change(ATTACHMENTS, metadata, { metadata: { deletionTimestamp: 'now' } });
+  await reconcileAttachment(context, 'va', signal);
+  expect(controller.withdraw.mock.calls[0][0]).toEqual({ handle: 'h', node: 'n1' });
+  expect(all(ATTACHMENTS)[0].metadata.finalizers).toEqual([]);
+});
