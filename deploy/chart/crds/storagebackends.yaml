@@ -1,0 +1,107 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: storagebackends.hawser.dev
+spec:
+  group: hawser.dev
+  scope: Cluster
+  names:
+    kind: StorageBackend
+    plural: storagebackends
+    singular: storagebackend
+    categories: [hawser]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: CSI, type: boolean, jsonPath: .spec.csi }
+        - { name: Flex, type: boolean, jsonPath: .spec.flex }
+        - { name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status' }
+        - { name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason' }
+        - { name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message' }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          description: A storage driver to deploy. It has the name of its back end, such as local, ceph or zfs.
+          type: object
+          properties:
+            metadata:
+              type: object
+              properties:
+                name: { type: string, maxLength: 20, pattern: '^[a-z]([a-z0-9-]*[a-z0-9])?$' }
+            spec:
+              type: object
+              default: { csi: true, flex: false }
+              x-kubernetes-validations:
+                - { rule: self.csi || self.flex, message: 'Switch on csi, flex or both.' }
+              properties:
+                package:
+                  description: The npm package or path of the back end, in the image. By default, the object's name.
+                  type: string
+                  pattern: '^\S+$'
+                image:
+                  description: By default, the operator's setting.
+                  type: string
+                  pattern: '^\S+$'
+                config:
+                  description: The back end's own settings. They show in the pods' arguments, so keep secrets out.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                secretName:
+                  description: A Secret in the operator's namespace, which is mounted at /etc/hawser/secret.
+                  type: string
+                  pattern: '^[a-z0-9][a-z0-9.-]*$'
+                csi: { description: Whether to offer the CSI driver NAME.hawser.dev., type: boolean, default: true }
+                flex: { description: Whether to offer the Flex driver hawser.dev/NAME., type: boolean, default: false }
+                flexInline:
+                  description: Whether a pod's own spec may name a Flex volume, which lets its author mount any volume.
+                  type: boolean
+                nodePort:
+                  description: The host port for node pods' probes and metrics. By default, the first free one from 9810.
+                  type: integer
+                  minimum: 1
+                  maximum: 65535
+                placement:
+                  type: object
+                  properties:
+                    node:
+                      type: object
+                      properties:
+                        nodeSelector: { type: object, additionalProperties: { type: string } }
+                        tolerations:
+                          { type: array, items: { type: object, x-kubernetes-preserve-unknown-fields: true } }
+                        affinity: { type: object, x-kubernetes-preserve-unknown-fields: true }
+                    controller:
+                      type: object
+                      properties:
+                        nodeSelector: { type: object, additionalProperties: { type: string } }
+                        tolerations:
+                          { type: array, items: { type: object, x-kubernetes-preserve-unknown-fields: true } }
+                        affinity: { type: object, x-kubernetes-preserve-unknown-fields: true }
+            status:
+              type: object
+              properties:
+                driver:
+                  description: What the back end can do, as its controller reported.
+                  type: object
+                  properties:
+                    scope: { type: string }
+                    grants: { type: boolean }
+                nodePort: { type: integer }
+                flexDir: { description: Where the Flex driver was last installed., type: string }
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: { type: string }
+                      status: { type: string }
+                      reason: { type: string }
+                      message: { type: string }
+                      observedGeneration: { type: integer }
+                      lastTransitionTime: { type: string, format: date-time }

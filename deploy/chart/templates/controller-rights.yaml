@@ -1,0 +1,73 @@
+{{ include "hawser.account" (dict "root" . "account" "controller") }}
+{{ include "hawser.rights" (dict "root" . "account" "controller") }}
+rules:
+  {{ include "hawser.storeRule" . }}
+  - apiGroups: [hawser.dev]
+    resources: [storagepools]
+    verbs: [get, list, watch]
+  - apiGroups: [hawser.dev]
+    resources: [storagebackends/status, storagepools/status]
+    verbs: [patch]
+  - apiGroups: ['']
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: ['']
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ['']
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  # Those that classes name, in any namespace.
+  - apiGroups: ['']
+    resources: [secrets]
+    verbs: [get]
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments/status]
+    verbs: [patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumesnapshotclasses]
+    verbs: [get]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [patch]
+  # Failover taints a lost node, and deletes its pods once their volumes are fenced.
+  - apiGroups: ['']
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [list, delete]
+{{ include "hawser.rights" (dict "root" . "account" "controller" "namespace" .Release.Namespace) }}
+rules:
+  {{ include "hawser.leaseRule" . }}
+{{ include "hawser.rights" (dict "root" . "account" "controller" "namespace" "kube-node-lease") }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
+{{ include "hawser.rights" (dict "root" . "account" "controller" "namespace" (printf "%s-work" .Release.Namespace)) }}
+rules:
+  - apiGroups: ['']
+    resources: [configmaps]
+    verbs: [list, create, patch, delete]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get, watch, create]
+  - apiGroups: ['']
+    resources: [persistentvolumeclaims]
+    verbs: [create, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, create, patch, delete]

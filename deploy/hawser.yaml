@@ -1,0 +1,703 @@
+---
+# Source: hawser/crds/nodetasks.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodetasks.hawser.dev
+spec:
+  group: hawser.dev
+  scope: Cluster
+  names:
+    kind: NodeTask
+    plural: nodetasks
+    singular: nodetask
+    categories: [hawser]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - { name: Backend, type: string, jsonPath: '.metadata.labels.hawser\.dev/backend' }
+        - { name: Node, type: string, jsonPath: .spec.node }
+        - { name: Service, type: string, jsonPath: .spec.service }
+        - { name: Kind, type: string, jsonPath: .spec.kind }
+        - { name: State, type: string, jsonPath: .spec.state }
+        - { name: Summary, type: string, jsonPath: .spec.summary }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          description: Something that a leader has asked of a node's agent, and its outcome.
+          type: object
+          required: [spec]
+          properties:
+            # Unknown fields are kept and no value is enumerated, so that the records of a newer Hawser survive.
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              required: [version]
+              properties:
+                version:
+                  description: The record's format. Hawser leaves alone a record that is newer than itself.
+                  type: integer
+                service: { type: string }
+                node: { type: string }
+                kind: { type: string, description: 'work, assignment or placement.' }
+                state: { type: string, description: 'pending, done or failed.' }
+                summary: { type: string }
+
+---
+# Source: hawser/crds/storagebackends.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: storagebackends.hawser.dev
+spec:
+  group: hawser.dev
+  scope: Cluster
+  names:
+    kind: StorageBackend
+    plural: storagebackends
+    singular: storagebackend
+    categories: [hawser]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: CSI, type: boolean, jsonPath: .spec.csi }
+        - { name: Flex, type: boolean, jsonPath: .spec.flex }
+        - { name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status' }
+        - { name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason' }
+        - { name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message' }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          description: A storage driver to deploy. It has the name of its back end, such as local, ceph or zfs.
+          type: object
+          properties:
+            metadata:
+              type: object
+              properties:
+                name: { type: string, maxLength: 20, pattern: '^[a-z]([a-z0-9-]*[a-z0-9])?$' }
+            spec:
+              type: object
+              default: { csi: true, flex: false }
+              x-kubernetes-validations:
+                - { rule: self.csi || self.flex, message: 'Switch on csi, flex or both.' }
+              properties:
+                package:
+                  description: The npm package or path of the back end, in the image. By default, the object's name.
+                  type: string
+                  pattern: '^\S+$'
+                image:
+                  description: By default, the operator's setting.
+                  type: string
+                  pattern: '^\S+$'
+                config:
+                  description: The back end's own settings. They show in the pods' arguments, so keep secrets out.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                secretName:
+                  description: A Secret in the operator's namespace, which is mounted at /etc/hawser/secret.
+                  type: string
+                  pattern: '^[a-z0-9][a-z0-9.-]*$'
+                csi: { description: Whether to offer the CSI driver NAME.hawser.dev., type: boolean, default: true }
+                flex: { description: Whether to offer the Flex driver hawser.dev/NAME., type: boolean, default: false }
+                flexInline:
+                  description: Whether a pod's own spec may name a Flex volume, which lets its author mount any volume.
+                  type: boolean
+                nodePort:
+                  description: The host port for node pods' probes and metrics. By default, the first free one from 9810.
+                  type: integer
+                  minimum: 1
+                  maximum: 65535
+                placement:
+                  type: object
+                  properties:
+                    node:
+                      type: object
+                      properties:
+                        nodeSelector: { type: object, additionalProperties: { type: string } }
+                        tolerations:
+                          { type: array, items: { type: object, x-kubernetes-preserve-unknown-fields: true } }
+                        affinity: { type: object, x-kubernetes-preserve-unknown-fields: true }
+                    controller:
+                      type: object
+                      properties:
+                        nodeSelector: { type: object, additionalProperties: { type: string } }
+                        tolerations:
+                          { type: array, items: { type: object, x-kubernetes-preserve-unknown-fields: true } }
+                        affinity: { type: object, x-kubernetes-preserve-unknown-fields: true }
+            status:
+              type: object
+              properties:
+                driver:
+                  description: What the back end can do, as its controller reported.
+                  type: object
+                  properties:
+                    scope: { type: string }
+                    grants: { type: boolean }
+                nodePort: { type: integer }
+                flexDir: { description: Where the Flex driver was last installed., type: string }
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: { type: string }
+                      status: { type: string }
+                      reason: { type: string }
+                      message: { type: string }
+                      observedGeneration: { type: integer }
+                      lastTransitionTime: { type: string, format: date-time }
+
+---
+# Source: hawser/crds/storagenodes.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: storagenodes.hawser.dev
+spec:
+  group: hawser.dev
+  scope: Cluster
+  names:
+    kind: StorageNode
+    plural: storagenodes
+    singular: storagenode
+    categories: [hawser]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - { name: Backend, type: string, jsonPath: '.metadata.labels.hawser\.dev/backend' }
+        - { name: Node, type: string, jsonPath: .spec.name }
+        - { name: Pool, type: string, jsonPath: '.spec.pools[0].name', description: The first pool. }
+        - { name: Size, type: integer, jsonPath: '.spec.pools[0].size' }
+        - { name: Free, type: integer, jsonPath: '.spec.pools[0].free' }
+        - { name: Health, type: string, jsonPath: '.spec.pools[0].health' }
+        - { name: Stale, type: string, jsonPath: .spec.stale }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          description: What one back end offers on one node. The node's agent writes it, and undoes any edit.
+          type: object
+          required: [spec]
+          properties:
+            # Unknown fields are kept and no value is enumerated, so that the records of a newer Hawser survive.
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              required: [version]
+              properties:
+                version:
+                  description: The record's format. Hawser leaves alone a record that is newer than itself.
+                  type: integer
+                name: { type: string }
+                topology: { type: object, additionalProperties: { type: string } }
+                addresses: { type: array, items: { type: string } }
+                pools:
+                  type: array
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      name: { type: string }
+                      size: { type: number, description: In bytes. }
+                      free: { type: number, description: The bytes that new volumes can still take. }
+                      health: { type: string, description: 'healthy, degraded or failed.' }
+                      problem: { type: string }
+                disks:
+                  description: The machine's disks.
+                  type: array
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      path: { type: string }
+                      size: { type: number, description: In bytes. }
+                      rotational: { type: boolean }
+                      empty: { type: boolean, description: 'It has no partition, no signature and no user.' }
+                stale: { type: string, description: 'Why the figures are out of date, if they are.' }
+                publicKey: { type: string, description: Secrets in this node's tasks are encrypted to it. }
+
+---
+# Source: hawser/crds/storagepools.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: storagepools.hawser.dev
+spec:
+  group: hawser.dev
+  scope: Cluster
+  names:
+    kind: StoragePool
+    plural: storagepools
+    singular: storagepool
+    categories: [hawser]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: Backend, type: string, jsonPath: .spec.backend }
+        - { name: Node, type: string, jsonPath: .spec.node }
+        - { name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status' }
+        - { name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason' }
+        - { name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message' }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          description: A pool for a back end to create. Deleting this object leaves the pool and its data.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [backend]
+              x-kubernetes-validations:
+                - { rule: self == oldSelf, message: 'A pool is made once. Delete this object, and create another.' }
+              properties:
+                backend: { description: The StorageBackend's name., type: string }
+                name:
+                  description: The pool's name in the storage system. By default, the object's.
+                  type: string
+                  pattern: '^[a-z][a-z0-9-]{0,62}$'
+                node: { description: The node whose disks it uses., type: string }
+                devices:
+                  description: Disks of that node, which must be empty.
+                  type: array
+                  items: { type: string, pattern: '^/dev/' }
+                parameters: { type: object, additionalProperties: { type: string } }
+            status:
+              type: object
+              properties:
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: { type: string }
+                      status: { type: string }
+                      reason: { type: string }
+                      message: { type: string }
+                      observedGeneration: { type: integer }
+                      lastTransitionTime: { type: string, format: date-time }
+
+---
+# Source: hawser/crds/volumeholds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumeholds.hawser.dev
+spec:
+  group: hawser.dev
+  scope: Cluster
+  names:
+    kind: VolumeHold
+    plural: volumeholds
+    singular: volumehold
+    categories: [hawser]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - { name: Backend, type: string, jsonPath: '.metadata.labels.hawser\.dev/backend' }
+        - { name: Volume, type: string, jsonPath: '.spec.holders[0].handle' }
+        - { name: Node, type: string, jsonPath: '.spec.holders[0].node', description: The first holder. }
+        - { name: Mode, type: string, jsonPath: '.spec.holders[0].mode' }
+        - { name: State, type: string, jsonPath: '.spec.holders[0].state' }
+        - { name: Pod, type: string, jsonPath: '.spec.holders[0].pods[0].name' }
+        - { name: Client, type: string, jsonPath: '.spec.holders[0].client', priority: 1 }
+        - { name: Problem, type: string, jsonPath: '.spec.holders[*].problem', priority: 1 }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          description: Who is using a volume. Never edit or delete one, which would let a second writer in; use `hawser volume fence`.
+          type: object
+          required: [spec]
+          properties:
+            # Unknown fields are kept and no value is enumerated, so that the records of a newer Hawser survive.
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              required: [version]
+              properties:
+                version:
+                  description: The record's format. Hawser leaves alone a record that is newer than itself.
+                  type: integer
+                key: { type: string, description: Made from the volume's canonical id. }
+                holders:
+                  type: array
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      token: { type: string, description: Unique to this hold. }
+                      node: { type: string }
+                      bootId: { type: string }
+                      handle: { type: string, description: How the node addressed the volume. }
+                      ref: { type: string, description: The back end's address of the volume. }
+                      mode: { type: string, description: 'An access mode, or Delete.' }
+                      failover: { type: string, description: 'auto, or manual.' }
+                      state: { type: string, description: 'held, then revoking, then fenced.' }
+                      client: { type: string, description: What a fence cuts off. }
+                      detached: { type: boolean, description: The node has proved that a revoked attachment is gone. }
+                      problem: { type: string, description: Why the last attempt to fence it failed. }
+                      since: { type: string }
+                      pods:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            uid: { type: string }
+                            name: { type: string }
+                            namespace: { type: string }
+                            readOnly: { type: boolean }
+                history:
+                  description: The latest steps of fencing and failover, oldest first.
+                  type: array
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      at: { type: string }
+                      message: { type: string }
+
+---
+# Source: hawser/templates/namespaces.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: hawser
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+# Source: hawser/templates/namespaces.yaml
+# Controllers may create pods and ConfigMaps only here, where no pod can be privileged or use a node's service account.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: hawser-work
+  labels:
+    pod-security.kubernetes.io/enforce: baseline
+
+---
+# Source: hawser/templates/controller-rights.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: hawser-controller
+  namespace: hawser
+---
+# Source: hawser/templates/node-rights.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: hawser-node
+  namespace: hawser
+---
+# Source: hawser/templates/operator-rights.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: hawser-operator
+  namespace: hawser
+---
+# Source: hawser/templates/controller-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hawser-controller
+rules:
+  - apiGroups: [hawser.dev]
+    resources: [volumeholds, storagenodes, nodetasks]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [hawser.dev]
+    resources: [storagepools]
+    verbs: [get, list, watch]
+  - apiGroups: [hawser.dev]
+    resources: [storagebackends/status, storagepools/status]
+    verbs: [patch]
+  - apiGroups: ['']
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: ['']
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ['']
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  # Those that classes name, in any namespace.
+  - apiGroups: ['']
+    resources: [secrets]
+    verbs: [get]
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments/status]
+    verbs: [patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumesnapshotclasses]
+    verbs: [get]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [patch]
+  # Failover taints a lost node, and deletes its pods once their volumes are fenced.
+  - apiGroups: ['']
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [list, delete]
+---
+# Source: hawser/templates/node-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hawser-node
+rules:
+  - apiGroups: [hawser.dev]
+    resources: [volumeholds, storagenodes, nodetasks]
+    verbs: [get, list, watch, create, update, delete]
+  # A node's records are owned by its Node, and the Flex driver reads a pod to tell an inline volume from a PV.
+  - apiGroups: ['']
+    resources: [nodes, pods]
+    verbs: [get]
+---
+# Source: hawser/templates/operator-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hawser-operator
+rules:
+  - apiGroups: [hawser.dev]
+    resources: [storagebackends]
+    verbs: [list, watch, patch]
+  - apiGroups: [hawser.dev]
+    resources: [storagepools]
+    verbs: [list, watch]
+  - apiGroups: [hawser.dev]
+    resources: [storagebackends/status, storagepools/status]
+    verbs: [patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: ['']
+    resources: [persistentvolumes]
+    verbs: [list]
+---
+# Source: hawser/templates/controller-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hawser-controller
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hawser-controller }
+subjects:
+  - { kind: ServiceAccount, name: hawser-controller, namespace: hawser }
+---
+# Source: hawser/templates/node-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hawser-node
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hawser-node }
+subjects:
+  - { kind: ServiceAccount, name: hawser-node, namespace: hawser }
+---
+# Source: hawser/templates/operator-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hawser-operator
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hawser-operator }
+subjects:
+  - { kind: ServiceAccount, name: hawser-operator, namespace: hawser }
+---
+# Source: hawser/templates/controller-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hawser-controller
+  namespace: hawser
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+---
+# Source: hawser/templates/controller-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hawser-controller
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
+---
+# Source: hawser/templates/controller-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hawser-controller
+  namespace: hawser-work
+rules:
+  - apiGroups: ['']
+    resources: [configmaps]
+    verbs: [list, create, patch, delete]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get, watch, create]
+  - apiGroups: ['']
+    resources: [persistentvolumeclaims]
+    verbs: [create, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, create, patch, delete]
+
+---
+# Source: hawser/templates/node-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hawser-node
+  namespace: hawser
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+
+---
+# Source: hawser/templates/operator-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hawser-operator
+  namespace: hawser
+rules:
+  # Where the API server guards owner references, setting one takes the right to delete.
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: ['']
+    resources: [configmaps]
+    verbs: [list, watch, create]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+
+---
+# Source: hawser/templates/controller-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: hawser-controller
+  namespace: hawser
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-controller }
+subjects:
+  - { kind: ServiceAccount, name: hawser-controller, namespace: hawser }
+---
+# Source: hawser/templates/controller-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: hawser-controller
+  namespace: kube-node-lease
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-controller }
+subjects:
+  - { kind: ServiceAccount, name: hawser-controller, namespace: hawser }
+---
+# Source: hawser/templates/controller-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: hawser-controller
+  namespace: hawser-work
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-controller }
+subjects:
+  - { kind: ServiceAccount, name: hawser-controller, namespace: hawser }
+---
+# Source: hawser/templates/node-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: hawser-node
+  namespace: hawser
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-node }
+subjects:
+  - { kind: ServiceAccount, name: hawser-node, namespace: hawser }
+---
+# Source: hawser/templates/operator-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: hawser-operator
+  namespace: hawser
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-operator }
+subjects:
+  - { kind: ServiceAccount, name: hawser-operator, namespace: hawser }
+---
+# Source: hawser/templates/operator.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: hawser-operator
+  namespace: hawser
+spec:
+  replicas: 1
+  selector:
+    matchLabels: { app.kubernetes.io/name: hawser, app.kubernetes.io/component: operator }
+  template:
+    metadata:
+      labels: { app.kubernetes.io/name: hawser, app.kubernetes.io/component: operator }
+    spec:
+      serviceAccountName: hawser-operator
+      enableServiceLinks: false
+      nodeSelector: {"kubernetes.io/os":"linux"}
+      tolerations: []
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65534
+        runAsGroup: 65534
+      containers:
+        - name: hawser
+          image: "hawser:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [operator, --probe-port=9808]
+          env:
+            - { name: HAWSER_IMAGE, value: "hawser:0.1.0" }
+            - { name: HAWSER_IMAGE_PULL_POLICY, value: IfNotPresent }
+            - { name: HAWSER_IMAGE_PULL_SECRETS, value: "[]" }
+            - { name: HAWSER_WORK_NAMESPACE, value: hawser-work }
+          startupProbe: { httpGet: { path: /livez, port: 9808 }, periodSeconds: 1, failureThreshold: 120 }
+          livenessProbe: { httpGet: { path: /livez, port: 9808 }, timeoutSeconds: 10, failureThreshold: 6 }
+          resources: {"requests":{"cpu":"10m","memory":"96Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
