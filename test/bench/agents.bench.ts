@@ -10,7 +10,7 @@ import { HOLD_FORMAT } from '../../packages/sdk/src/ledger/hold.js';
 import { nodeTag } from '../../packages/sdk/src/store/records.js';
 import { startEtcd } from '../lab/etcd.js';
 import { installCrds } from '../lab/kube-access.js';
-import { startKube } from '../lab/labs.js';
+import { eventually, startKube } from '../lab/labs.js';
 import { serve } from '../lab/serve.js';
 import { type StorePath, etcdPath, kubePath } from '../lab/shared-stores.js';
 
@@ -20,6 +20,10 @@ const WINDOW_MS = 15_000;
 
 // With this machine's boot id, the real agent leaves the holds that it has no note of alone.
 const bootId = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
+
+// Resident memory swings with the garbage collector's timing. What is left after a collection is what the agent keeps.
+const REPORT_HEAP = `process.on('SIGUSR2', () => { gc(); console.log('heap', process.memoryUsage().heapUsed); })`;
+const NODE_OPTIONS = `--expose-gc --import=data:text/javascript,${encodeURIComponent(REPORT_HEAP)}`;
 
 const KiB = (bytes: number) => Math.round(bytes / 1024);
 const ratio = (a: number, b: number) => Number((a / b).toFixed(2));
@@ -52,10 +56,13 @@ function writerFor(store: Store, node: string, signal: AbortSignal) {
 /** Starts the real agent, and reads its figures a while later. */
 async function observeAgent(reach: () => Promise<StorePath>) {
   const { args, env, link } = await reach();
-  const agent = await serve(['--role', 'node', '--node-id', 'agent-0', ...args], { env });
+  const agent = await serve(['--role', 'node', '--node-id', 'agent-0', ...args], { env: { ...env, NODE_OPTIONS } });
   await sleep(WINDOW_MS);
   const rss = Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${agent.pid}/status`, 'utf8'))?.[1]);
-  const figures = { receivedKiB: KiB(link.received()), residentMiB: Math.round(rss / 1024) };
+  const receivedKiB = KiB(link.received());
+  process.kill(agent.pid, 'SIGUSR2');
+  const heap = await eventually(() => Number(/^heap (\d+)/m.exec(agent.output())![1]));
+  const figures = { receivedKiB, heapKiB: KiB(heap), residentMiB: Math.round(rss / 1024) };
   await agent.stop();
   link.close();
   if (agent.output().includes('"level":"warn"')) console.error(agent.output());
@@ -112,6 +119,7 @@ async function measure(reach: () => Promise<StorePath>) {
     wholeLedger,
     mostRecordsHeardByOneSimulatedAgent: Math.max(...heard.map(({ size }) => size)),
     receivedInCrowdOverAlone: ratio(inCrowd.receivedKiB, alone.receivedKiB),
+    heapInCrowdOverAlone: ratio(inCrowd.heapKiB, alone.heapKiB),
     residentInCrowdOverAlone: ratio(inCrowd.residentMiB, alone.residentMiB),
     receivedInCrowdOverWholeLedger: ratio(inCrowd.receivedKiB, wholeLedger.receivedKiB),
   };
