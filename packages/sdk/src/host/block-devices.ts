@@ -17,6 +17,8 @@ export abstract class BlockDevices {
   abstract inspect(path: string): Promise<BlockDevice | undefined>;
 }
 
+const ZVOL_MAJOR = '230:';
+
 export class SysfsBlockDevices implements BlockDevices {
   async inspect(path: string): Promise<BlockDevice | undefined> {
     const node = await stat(path, { bigint: true }).catch(undefinedIfMissing);
@@ -26,7 +28,10 @@ export class SysfsBlockDevices implements BlockDevices {
     const [sectors, sequence = ''] = await Promise.all(
       ['size', 'diskseq'].map((name) => readFile(`/sys/dev/block/${number}/${name}`, 'utf8').catch(undefinedIfMissing)),
     );
-    return sectors === undefined ? undefined : { number, size: Number(sectors) * 512, sequence: sequence.trim() };
+    if (sectors === undefined) return undefined;
+    // A zvol gets a new diskseq whenever it grows. Its folder in sysfs gets a new inode only when it is made anew.
+    const folder = number.startsWith(ZVOL_MAJOR) ? await stat(`/sys/dev/block/${number}`, { bigint: true }) : undefined;
+    return { number, size: Number(sectors) * 512, sequence: folder?.ino.toString() ?? sequence.trim() };
   }
 }
 
