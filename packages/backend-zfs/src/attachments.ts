@@ -89,7 +89,7 @@ export class Attachments {
   }
 }
 
-function linkedDevice(name: string): Promise<string | undefined> {
+export function linkedDevice(name: string): Promise<string | undefined> {
   return realpath(`/dev/zvol/${name}`).catch(unlessAbsent);
 }
 

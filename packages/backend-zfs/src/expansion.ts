@@ -1,5 +1,6 @@
 import { type Call, type Expansion, type Ref, cleanUp, inject } from '@hawser/sdk';
 import type { Dataset } from './dataset.js';
+import { Freezer } from './freezer.js';
 import { Keys } from './keys.js';
 import { RESERVATION, roundUp } from './properties.js';
 import { Zfs } from './zfs.js';
@@ -9,6 +10,7 @@ export class ZfsExpansion implements Expansion {
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
     @inject(Keys) private readonly keys: Keys,
+    @inject(Freezer) private readonly freezer: Freezer,
   ) {}
 
   async expand(ref: Ref, size: number, call: Call): Promise<number> {
@@ -24,13 +26,14 @@ export class ZfsExpansion implements Expansion {
     // `zfs set volsize` shrinks a zvol without a word.
     const size = Math.max(zvol.size, roundUp(wanted, zvol.number('volblocksize')));
     const reserved = zvol.number('refreservation');
-    if (size === zvol.size && (!thick || reserved > 0)) return size;
     if (size > zvol.size) await this.keys.load(zvol, call);
 
-    const needed = thick ? await this.reservationFor(zvol, size, call) : 0;
+    const needed = thick && (size > zvol.size || reserved === 0) ? await this.reservationFor(zvol, size, call) : 0;
     if (needed > reserved) await this.zfs.set(name, { refreservation: needed }, call);
-    if (size === zvol.size) return size;
-    await this.zfs.set(name, { volsize: size }, call).catch(async (error: unknown) => {
+    const resize = async (): Promise<void> => {
+      if (size > zvol.size) await this.zfs.set(name, { volsize: size }, call);
+    };
+    await this.freezer.around(name, call, resize).catch(async (error: unknown) => {
       await cleanUp(call, async (late) => {
         const unchanged = (await this.zfs.peek(name, late))?.size === zvol.size;
         if (unchanged) await this.zfs.set(name, { refreservation: reserved || 'none' }, late);
