@@ -3,7 +3,7 @@ import { formatSize } from '@hawser/sdk';
 import { CLAIMS, type Claim, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { handleOf } from '../names.js';
 import { type Context, explained } from './context.js';
-import { bytesOf } from './order.js';
+import { bytesOf, quantityOf } from './order.js';
 import { provisionerSecret } from './persistent-volume.js';
 import { readSecret } from './secrets.js';
 
@@ -34,7 +34,7 @@ export async function expand(
     const secrets = await readSecret(client, ref, signal);
     return controller.expandVolume({ handle, size: { required } }, { secrets, signal });
   });
-  const capacity = { storage: String(size) };
+  const capacity = { storage: quantityOf(size) };
   await client.patch(VOLUMES, volume.metadata, { spec: { capacity } }, signal);
 
   const message = onNode ? 'The volume has grown. Its node finishes once a pod uses it.' : 'The volume has grown.';

@@ -1,7 +1,7 @@
 import type { Topology, VolumeInfo } from '@hawser/sdk';
 import type { PersistentVolume } from '../kinds.js';
 import { driverName } from '../names.js';
-import type { Order } from './order.js';
+import { type Order, quantityOf } from './order.js';
 import type { SecretRef } from './secrets.js';
 
 export const PROVISIONED_BY = 'pv.kubernetes.io/provisioned-by';
@@ -37,7 +37,7 @@ export function persistentVolume(
     spec: {
       claimRef: { apiVersion: 'v1', kind: 'PersistentVolumeClaim', ...order.claim },
       storageClassName: order.className,
-      capacity: { storage: String(volume.size) },
+      capacity: { storage: quantityOf(volume.size) },
       accessModes: order.accessModes,
       volumeMode: order.block ? 'Block' : 'Filesystem',
       mountOptions: order.mountOptions,
