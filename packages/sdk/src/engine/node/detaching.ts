@@ -9,7 +9,8 @@ import { type Note, type Stage, type Target, liveTargets } from './note.js';
 export async function detach(node: NodeCore, note: Note, call: Call): Promise<Note> {
   if (note.phase === 'detached') return note;
   const { backend, loops, mounter, notebook } = node;
-  refuseWhileBound(liveTargets(note, mounter.table()));
+  // Reading the mount table takes time in proportion to the mounts on the node.
+  if (note.targets.length > 0) refuseWhileBound(liveTargets(note, mounter.table()));
   // The stages stay in the note until the end, so that a retry finds it by its path.
   const leaving = await notebook.save({ ...note, phase: 'leaving', targets: [] });
   for (const stage of note.stages) await unmountStage(node, note, stage, call);
