@@ -5,8 +5,8 @@ import type { Settings } from './settings.js';
 /** Says where the driver listens, and what to try next. */
 export function greeting({ name, machine, controller, mounts }: Engine, settings: Settings): string {
   const { endpoint, dataDir, kubeletDir } = settings;
-  // Under `npm start` the command is not installed.
-  const hawser = process.env.npm_lifecycle_event === undefined ? 'hawser' : 'npx hawser';
+  // Under `npm start` the command is not on the user's PATH.
+  const hawser = process.env.npm_lifecycle_event === undefined ? 'hawser' : 'node_modules/.bin/hawser';
   const lines = [
     `Hawser is serving ${name}.hawser.dev on ${endpoint}, as node ${machine.node}, with its data in ${dataDir}.`,
   ];
