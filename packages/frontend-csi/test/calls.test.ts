@@ -122,7 +122,7 @@ it("hands the engine the pod, the mode and the grant's attributes, and not the s
         handle: 'v',
         path: '/target',
         stagingPath: '/staging',
-        restage: false,
+        restage: true,
         readOnly: true,
         usage: { mode: 'ReadManyWriteOnce', block: true },
         attributes: { pool: 'fast', lun: '3' },
