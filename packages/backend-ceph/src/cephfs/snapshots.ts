@@ -83,9 +83,7 @@ export class SubvolumeSnapshots {
 
   async delete(address: SubvolumeAddress, call: Call): Promise<void> {
     const found = await this.find(address, call);
-    if (!found) return;
-    const record = await found.records.replace(found.record, { ...found.record.value, state: 'deleting' }, call);
-    await discard({ ...found, record }, call);
+    if (found) await discard(found, call);
   }
 
   async restore(address: SubvolumeAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
@@ -109,7 +107,9 @@ export class SubvolumeSnapshots {
   }
 }
 
-async function discard({ site, records, record }: Found, call: Call): Promise<void> {
+/** Claims the record first, so that a snapshot which another controller has finished meanwhile is left alone. */
+async function discard({ site, records, record: seen }: Found, call: Call): Promise<void> {
+  const record = await records.replace(seen, { ...seen.value, state: 'deleting' }, call);
   await new Subvolume(site, record.value.place).removeSnapshot(record.name, call);
   await records.remove(record, call);
 }

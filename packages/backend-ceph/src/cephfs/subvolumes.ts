@@ -148,9 +148,7 @@ export class Subvolumes {
 
   async delete(address: SubvolumeAddress, call: Call): Promise<void> {
     const found = await this.find(address, call);
-    if (!found) return;
-    const record = await found.records.replace(found.record, { ...found.record.value, state: 'deleting' }, call);
-    await discard({ ...found, record }, call);
+    if (found) await discard(found, call);
   }
 
   async expand(address: SubvolumeAddress, wanted: number, call: Call): Promise<number> {
@@ -191,7 +189,9 @@ async function fill(
   return subvolume.path(call);
 }
 
-async function discard({ site, records, record }: Found, call: Call): Promise<void> {
+/** Claims the record first, so that a volume which another controller has finished meanwhile is left alone. */
+async function discard({ site, records, record: seen }: Found, call: Call): Promise<void> {
+  const record = await records.replace(seen, { ...seen.value, state: 'deleting' }, call);
   const { place, origin } = record.value;
   const subvolume = new Subvolume(site, place);
   if (origin) await subvolume.cancelCopy(call);

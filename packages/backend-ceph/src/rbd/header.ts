@@ -1,8 +1,8 @@
-import { type Call, type Ref, type Volume, z } from '@hawser/sdk';
+import { type Call, type Ref, Unavailable, type Volume, z } from '@hawser/sdk';
 import { reportedName } from '../cluster/clusters.js';
 import { deserialize, serialize, strings } from '../cluster/records.js';
-import { ignore } from '../native/ceph-error.js';
-import { type Pool, change } from '../native/pool.js';
+import { failedWith, ignore } from '../native/ceph-error.js';
+import { type Change, type Pool, change } from '../native/pool.js';
 import { canShare } from '../parameters.js';
 import { idOf } from './directory.js';
 
@@ -31,9 +31,13 @@ export interface Image extends ImageId {
   /** Those that are kept only for their clones count too. */
   readonly snapshots: number;
   readonly mark: Mark | undefined;
+  /** The mark as it is stored, which `replaceMark` compares. */
+  readonly markText: string;
 }
 
 const MARK = 'hawser.volume';
+/** The key of the header object under which Ceph keeps that metadata. */
+const MARK_KEY = `metadata_${MARK}`;
 /** CEPH_NOSNAP, which stands for the image itself. */
 const HEAD = -2n;
 
@@ -69,12 +73,28 @@ export async function readImage({ pool, id, name }: ImageId, call: Call): Promis
     snapshots: answer(3).skip(8).count(),
     // `rbd cp` and `rbd clone` copy the mark to an image of another name. A mirror has the same name, and another id.
     mark: mark?.ref.endsWith(`/${name}`) ? mark : undefined,
+    markText: text ?? '',
   };
 }
 
 export function writeMark(image: ImageId, mark: Mark, call: Call): Promise<void> {
-  const metadata = new Map([[MARK, serialize(mark)]]);
-  return image.pool.write(headerOf(image), [change.mustExist, change.method(['metadata_set', metadata])], call);
+  return image.pool.write(headerOf(image), [change.mustExist, setMark(mark)], call);
+}
+
+/**
+ * Fails if the mark has changed since the image was read. A fence does not cut off Hawser's own connection, so a node
+ * that wakes after a failover could otherwise put the blank mark back on a volume that holds data.
+ */
+export async function replaceMark(image: Image, mark: Mark, call: Call): Promise<void> {
+  const changes = [change.mustExist, change.expectKey(MARK_KEY, image.markText), setMark(mark)];
+  await image.pool.write(headerOf(image), changes, call).catch((cause: unknown) => {
+    if (!failedWith(cause, 'ECANCELED')) throw cause;
+    throw new Unavailable(`Another Hawser has just labelled ${image.pool.path(image.name)}. Try again.`, { cause });
+  });
+}
+
+function setMark(mark: Mark): Change {
+  return change.method(['metadata_set', new Map([[MARK, serialize(mark)]])]);
 }
 
 export function volumeIdOf({ pool, id }: ImageId): string {

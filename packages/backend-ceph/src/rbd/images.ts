@@ -18,7 +18,7 @@ import { createImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 import { type Parameters, clusterOf, poolOf } from '../parameters.js';
 import { listImages } from './directory.js';
-import { type Image, type ImageId, findImage, readImage, volumeOf, writeMark } from './header.js';
+import { type Image, type ImageId, findImage, readImage, replaceMark, volumeOf } from './header.js';
 import { makeImage } from './making.js';
 import { Reaper } from './reaper.js';
 
@@ -96,7 +96,7 @@ export class Images {
     const image = (await this.find(address, call)) ?? missing(address);
     const { mark } = image;
     if (!mark) throw new Refused(`${image.pool.path(image.name)} was not made by Hawser, and gets no labels.`);
-    await writeMark(image, { ...mark, labels: { ...mark.labels, ...labels } }, call);
+    await replaceMark(image, { ...mark, labels: { ...mark.labels, ...labels } }, call);
   }
 
   async delete(address: RbdAddress, call: Call): Promise<void> {

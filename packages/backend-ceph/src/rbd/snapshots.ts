@@ -107,7 +107,7 @@ export class ImageSnapshots {
   async delete(address: RbdAddress, call: Call): Promise<void> {
     const { records, record } = (await this.find(address, call)) ?? {};
     if (!records || !record) return;
-    await this.discard(records, await records.replace(record, { ...record.value, state: 'deleting' }, call), call);
+    await this.discard(records, record, call);
   }
 
   async restore(address: RbdAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
@@ -167,7 +167,9 @@ export class ImageSnapshots {
     );
   }
 
-  private async discard(records: Records<SnapshotRecord>, record: Stored<SnapshotRecord>, call: Call): Promise<void> {
+  /** Claims the record first, so that a snapshot which another controller has finished meanwhile is left alone. */
+  private async discard(records: Records<SnapshotRecord>, seen: Stored<SnapshotRecord>, call: Call): Promise<void> {
+    const record = await records.replace(seen, { ...seen.value, state: 'deleting' }, call);
     const image = { pool: records.pool, id: record.value.image, name: `the image of ${record.name}` };
     await withImage(image, 'change', call, (open) => open.removeSnapshot(record.name)).catch(ignore('ENOENT'));
     await records.remove(record, call);
