@@ -185,7 +185,8 @@ export class Trial {
     return this.rig.direct((call) => this.rig.volumes.detach(ref, call), {});
   }
 
-  async attach(volume: Volume, readOnly = false): Promise<{ source: Source; medium: Medium }> {
+  /** Attaches the volume, and mounts nothing. */
+  async reach(volume: Volume, readOnly = false): Promise<{ source: Source; detach: Undo }> {
     const { rig } = this;
     if (volume.kind === 'block') this.needRoot();
     const attributes = { ...volume.attributes, ...(await this.grant(volume)) };
@@ -197,6 +198,12 @@ export class Trial {
         if (!rig.privileged) skip(`It needs root, without which attach() said: ${messageOf(error)}`);
         throw error;
       });
+    return { source, detach };
+  }
+
+  async attach(volume: Volume, readOnly = false): Promise<{ source: Source; medium: Medium }> {
+    const { rig } = this;
+    const { source, detach } = await this.reach(volume, readOnly);
     if (source.kind === 'block') return { source, medium: new Medium(source.device, true, detach) };
     if (source.kind === 'directory') return { source, medium: new Medium(source.path, false, detach) };
 

@@ -18,10 +18,10 @@ export const attachChecks: readonly Check[] = [
     async run(trial) {
       const volume = await trial.make();
       await trial.detach(volume);
-      const first = await trial.attach(volume);
+      const first = await trial.reach(volume);
       ensureSame('Whether the source is a device', first.source.kind === 'block', volume.kind === 'block');
       await trial.rig.restart();
-      ensureSame('The second source', (await trial.attach(volume)).source, first.source);
+      ensureSame('The second source', (await trial.reach(volume)).source, first.source);
     },
   },
   {
