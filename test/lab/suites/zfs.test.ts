@@ -1,0 +1,27 @@
+// One guest serves all of ZFS's tests, since it is slow to start and, being emulated, slow to run.
+import { afterAll, beforeAll, describe } from '@jest/globals';
+import { LAB_START_MS } from '../labs.js';
+import { type ZfsGuest, startZfsGuest } from '../zfs-guest.js';
+import { conformanceTests } from './zfs/conformance.js';
+import { copyTests } from './zfs/copies.js';
+import { machineTests } from './zfs/machine.js';
+import { refusalTests } from './zfs/refusals.js';
+import { volumeTests } from './zfs/volumes.js';
+
+const lab = {} as ZfsGuest;
+
+beforeAll(async () => {
+  Object.assign(lab, await startZfsGuest());
+  await lab.sh('truncate -s 1G /other.img; zpool create -m none other /other.img');
+  await lab.serve();
+}, LAB_START_MS);
+
+afterAll(() => lab.stop?.());
+
+// First, since it lists every dataset after each check.
+describe('conformance', () => conformanceTests(lab));
+describe('volumes', () => volumeTests(lab));
+describe('copies', () => copyTests(lab));
+describe('refusals', () => refusalTests(lab));
+// Last, since it takes the pools and the module away.
+describe('machine', () => machineTests(lab));

@@ -1,0 +1,57 @@
+import { readFileSync } from 'node:fs';
+import { expect, it } from '@jest/globals';
+import { CSI_SANITY, runCsiSanity } from '../../csi-sanity.js';
+import { HAWSER } from '../../labs.js';
+import { GUEST_ENDPOINT, type ZfsGuest } from '../../zfs-guest.js';
+
+/** Under emulation, the whole kit and csi-sanity take longer than CI has. `ZFS_CHECKS` names other checks, or `all`. */
+const CHECKS = process.env.ZFS_CHECKS ?? 'attach/repeat,fence/writer';
+const LIMIT_MS = 60 * 60_000;
+
+export function conformanceTests(lab: ZfsGuest) {
+  it(
+    'passes the conformance kit, with datasets and with zvols',
+    async () => {
+      const check = async (fstype: string) => {
+        // A quota makes the parent a pool of its own, whose space the other run does not disturb.
+        const parent = `tank/kit-${fstype}`;
+        await lab.sh(`zfs create -o quota=2G ${parent}`);
+        const only = CHECKS === 'all' ? [] : ['--only', CHECKS];
+        const flags = ['--parameter', `poolname=${parent}`, '--fs-type', fstype, ...only];
+        const { stdout } = await lab.run(['node', HAWSER, 'conformance', 'zfs', ...flags]);
+        process.stderr.write(`${fstype}:\n${stdout}\n`);
+        expect(await lab.below(parent)).toEqual([]);
+        await lab.sh(`zfs destroy ${parent}`);
+      };
+      await Promise.all([check('zfs'), check('ext4')]);
+    },
+    LIMIT_MS,
+  );
+
+  (CSI_SANITY && CHECKS === 'all' ? it : it.skip).each([
+    ['datasets', 'zfs'],
+    ['zvols', 'ext4'],
+  ] as const)(
+    'passes csi-sanity with %s',
+    async (_what, fstype) => {
+      const poolname = `tank/sanity-${fstype}`;
+      const program = '/usr/local/bin/csi-sanity';
+      await lab.sh(`zfs create ${poolname}`);
+      await lab
+        .sh(`test -x ${program}`)
+        .catch(() => lab.sh(`cat >${program}; chmod +x ${program}`, { input: readFileSync(CSI_SANITY!) }));
+      const { failures, ...counts } = await runCsiSanity({
+        endpoint: GUEST_ENDPOINT,
+        parameters: { poolname, fstype },
+        prefix: lab.prefix,
+        dir: '/mnt',
+        program,
+      });
+      process.stderr.write(`csi-sanity, ${fstype}: ${JSON.stringify(counts)}\n`);
+      expect(failures).toBe('');
+      expect(counts.passed).toBeGreaterThan(50);
+      expect(await lab.below(poolname)).toEqual([]);
+    },
+    LIMIT_MS,
+  );
+}

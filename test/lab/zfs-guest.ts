@@ -1,0 +1,99 @@
+import { join } from 'node:path';
+import { Mode, connect } from '@hawser/frontend-csi/client';
+import { execa } from 'execa';
+import { HAWSER, REPO, eventually, startGuest } from './labs.js';
+
+export const MIB = 2 ** 20;
+
+/** On the guest's own disk. */
+export const GUEST_ENDPOINT = 'unix:///run/hawser/csi.sock';
+const DATA = '/var/lib/hawser';
+
+export type ZfsGuest = Awaited<ReturnType<typeof startZfsGuest>>;
+
+export interface Wanted {
+  size?: number;
+  block?: boolean;
+  secrets?: Record<string, string>;
+  snapshot?: string;
+  volume?: string;
+}
+
+/** The guest with the pool `tank`, and a way to run `hawser serve` in it whose socket is forwarded to this machine. */
+export async function startZfsGuest() {
+  const guest = await startGuest();
+  const sh = async (script: string, options = {}) => (await guest.run(['bash', '-ec', script], options)).stdout;
+  await sh('zpool create -m none tank /dev/vdb');
+
+  const socket = join(guest.dir, 'csi.sock');
+  const forward = ['-O', 'forward', '-L', `${socket}:${new URL(GUEST_ENDPOINT).pathname}`];
+  await execa('ssh', ['-F', '/dev/null', '-S', join(guest.dir, 'ssh'), ...forward, 'root@lab']);
+  const client = connect(`unix://${socket}`);
+  const { controller, admin } = client;
+
+  return {
+    ...client,
+    sh,
+    run: guest.run,
+    prefix: [join(REPO, 'test/lab/rigs/vm-lab.sh'), 'exec', guest.dir, '--'],
+
+    async serve(node = 'lab') {
+      const flags = ['--backend', 'zfs', '--endpoint', GUEST_ENDPOINT, '--data-dir', DATA, '--node-id', node];
+      const script = 'node "$@" </dev/null &>>/run/hawser.log & echo $! >/run/hawser.pid';
+      await guest.run(['bash', '-c', script, 'bash', HAWSER, 'serve', ...flags]);
+      await eventually(() => sh('test -S /run/hawser/csi.sock || { cat /run/hawser.log; exit 1; }'), 120_000, 1000);
+      await eventually(() => client.identity.probe());
+    },
+    /** Stops the driver, and wipes all that it keeps outside ZFS. */
+    forget: () =>
+      sh(`pid=$(</run/hawser.pid); kill $pid; while [[ -e /proc/$pid/fd/0 ]]; do sleep 0.2; done
+        rm -rf --one-file-system ${DATA} /run/hawser`),
+
+    /** Returns the volume's handle. */
+    async create(name: string, parameters: Record<string, string>, wanted: Wanted = {}) {
+      const { size = 32 * MIB, block, secrets, snapshot, volume } = wanted;
+      const accessMode = { mode: Mode.SINGLE_NODE_WRITER };
+      const created = await controller.createVolume({
+        name,
+        parameters,
+        secrets,
+        capacityRange: { requiredBytes: String(size) },
+        volumeCapabilities: [block ? { accessMode, block: {} } : { accessMode, mount: {} }],
+        volumeContentSource: snapshot
+          ? { snapshot: { snapshotId: snapshot } }
+          : volume
+            ? { volume: { volumeId: volume } }
+            : undefined,
+      });
+      return created.volume!.volumeId;
+    },
+    snapshot: async (name: string, sourceVolumeId: string) =>
+      (await controller.createSnapshot({ name, sourceVolumeId })).snapshot!.snapshotId,
+    remove: (volumeId: string) => controller.deleteVolume({ volumeId }),
+    removeSnapshot: (snapshotId: string) => controller.deleteSnapshot({ snapshotId }),
+    expand: (volumeId: string, size: number) =>
+      controller.controllerExpandVolume({ volumeId, capacityRange: { requiredBytes: String(size) } }),
+
+    /** Runs `work` with the volume mounted at the path that it is given. */
+    async mounted<T>(request: Parameters<typeof admin.mount>[0], work: (path: string) => Promise<T>) {
+      const path = `/mnt/${Math.random().toString(36).slice(2)}`;
+      await admin.mount({ ...request, path });
+      try {
+        return await work(path);
+      } finally {
+        await admin.unmount({ path });
+      }
+    },
+    /** The values of some properties, in the order given. */
+    get: async (name: string, properties: string) =>
+      (await guest.run(['zfs', 'get', '-Hpo', 'value', properties, name])).stdout.split('\n'),
+    /** Every dataset and snapshot below this one. */
+    below: async (name: string) =>
+      (await guest.run(['zfs', 'list', '-Hrt', 'all', '-o', 'name', name])).stdout.split('\n').slice(1),
+
+    async stop() {
+      client.close();
+      await guest.stop();
+    },
+  };
+}
