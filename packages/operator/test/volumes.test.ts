@@ -115,10 +115,20 @@ describe('a released volume', () => {
   ])('%s', async (_title, spec, deletions) => {
     const { context, controller, provision, claim, change, all } = rig();
     await provision(claim);
+    await context.client.delete(CLAIMS, claim.metadata, signal);
     const seen = change(VOLUMES, PV, { status: { phase: 'Released' } });
     change(VOLUMES, PV, { spec });
     await reclaim(context, seen, signal);
     expect([controller.deleteVolume.mock.calls.length, all(VOLUMES).length]).toEqual([deletions, 1 - deletions]);
+  });
+
+  it.each(['Delete', 'Retain'])('is left alone under %s while the claim that it names lives', async (policy) => {
+    const { context, controller, provision, claim, change, volume } = rig(policy);
+    await provision(claim);
+    const seen = change(VOLUMES, PV, { status: { phase: 'Released' } });
+    await reclaim(context, seen, signal);
+    await new Recycling(context, () => undefined).reconcile(seen, signal);
+    expect([controller.deleteVolume.mock.calls, volume().spec.claimRef.uid]).toEqual([[], 'u']);
   });
 
   it.each([
@@ -128,16 +138,18 @@ describe('a released volume', () => {
     const { context, provision, claim, change, all, volume } = rig('Retain');
     const step = () => new Recycling(context, () => undefined).reconcile(volume(), signal);
     await provision(claim);
+    await context.client.delete(CLAIMS, claim.metadata, signal);
     change(VOLUMES, PV, { status: { phase: 'Released' } });
     await step();
     await step();
-    change(VOLUMES, PV, { spec: { claimRef: { uid: all(CLAIMS)[1].metadata.uid } }, status: { phase: 'Bound' } });
+    change(VOLUMES, PV, { spec: { claimRef: { uid: all(CLAIMS)[0].metadata.uid } }, status: { phase: 'Bound' } });
     await step();
     expect(all(PODS)[0].spec.activeDeadlineSeconds).toBe(600);
     change(PODS, all(PODS)[0].metadata, { status: { phase } });
     await step();
     await step();
     // Also after a failure, as when somebody deletes the recycler's claim.
+    for (const { metadata } of all(CLAIMS)) await context.client.delete(CLAIMS, metadata, signal);
     change(VOLUMES, PV, { status: { phase: 'Released' } });
     await step();
     expect(volume().spec.claimRef?.name).toBe(holder);

@@ -1,5 +1,5 @@
 import type { Stored } from '@hawser/kube';
-import { type PersistentVolume, VOLUMES } from '../kinds.js';
+import { CLAIMS, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, setFinalizer } from '../metadata.js';
 import { frontEndOf, handleOf } from '../names.js';
 import { type Context, explained } from './context.js';
@@ -16,6 +16,17 @@ export function fateOf(backend: string, volume: PersistentVolume): 'delete' | 'g
   return status?.phase === 'Released' ? 'delete' : 'guard';
 }
 
+/** `Released` also lags behind an administrator who points the PV at another claim. */
+export async function claimLives(
+  { client }: Context,
+  { spec }: PersistentVolume,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const { name, namespace, uid } = spec?.claimRef ?? {};
+  const claim = name === undefined ? undefined : await client.get(CLAIMS, { name, namespace }, signal);
+  return claim !== undefined && claim.metadata.uid === uid;
+}
+
 /** Carries out a PV's reclaim policy. */
 export async function reclaim(context: Context, seen: Stored<PersistentVolume>, signal: AbortSignal): Promise<void> {
   const { client, controller, engine } = context;
@@ -28,6 +39,7 @@ export async function reclaim(context: Context, seen: Stored<PersistentVolume>, 
   const volume = await client.get(VOLUMES, seen.metadata, signal);
   const handle = volume && handleOf(volume);
   if (!volume || handle === undefined || fateOf(engine.name, volume) !== 'delete') return;
+  if (await claimLives(context, volume, signal)) return;
   await explained(context, volume, 'VolumeFailedDelete', async () => {
     const secrets = await readSecret(client, provisionerSecret(volume), signal);
     await controller.deleteVolume({ handle }, { secrets, signal });

@@ -4,6 +4,7 @@ import { isDeleting } from '../metadata.js';
 import { BACKEND_LABEL } from '../names.js';
 import { type Context, explained } from './context.js';
 import { RECYCLE } from './persistent-volume.js';
+import { claimLives } from './reclaiming.js';
 import { recyclerName, recyclerPod } from './recycler-pod.js';
 
 /** On a recycler's claim and pod: the PV's name. */
@@ -41,6 +42,7 @@ export class Recycling {
     const emptied = uid !== undefined && annotations[EMPTIED] === uid;
 
     if (isDue(volume)) {
+      if (await claimLives(this.context, volume, signal)) return;
       const claimRef = emptied ? null : { ...this.claimName(volume), uid: null, resourceVersion: null };
       const metadata = { resourceVersion, annotations: { [EMPTIED]: null } };
       await client.patch(VOLUMES, volume.metadata, { metadata, spec: { claimRef } }, signal);
