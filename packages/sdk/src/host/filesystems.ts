@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
 import { HawserError, Refused, errnoOf, toHawserError } from '../errors.js';
@@ -12,8 +13,8 @@ export abstract class Filesystems {
   abstract probe(device: string, call: Call): Promise<string | undefined>;
   /** Overwrites the device. `options` replace the defaults. */
   abstract format(device: string, type: string, options: readonly string[] | undefined, call: Call): Promise<void>;
-  /** Before a writable mount: mends what is safe to mend, and does the growing that is best done unmounted. */
-  abstract prepare(device: string, type: string, call: Call): Promise<void>;
+  /** Before a writable mount: mends what is safe to mend. Returns whether `grow` should follow the mount. */
+  abstract prepare(device: string, type: string, call: Call): Promise<boolean>;
   /** Mounts it, beside its origin if it is a copy. */
   abstract mount(device: string, path: string, type: string, options: readonly string[], call: Call): Promise<void>;
   /** Grows a mounted filesystem to fill its device. */
@@ -43,12 +44,13 @@ export class FilesystemTools implements Filesystems {
     await this.executor.run([`mkfs.${type}`, force, ...chosen, device], call);
   }
 
-  async prepare(device: string, type: string, call: Call): Promise<void> {
+  async prepare(device: string, type: string, call: Call): Promise<boolean> {
     // XFS and btrfs replay their logs and check themselves as they mount, and grow only while mounted.
-    if (filesystemType(type).family !== 'ext') return;
-    // Growing a mounted ext4 takes CAP_SYS_RESOURCE, which some hosts withhold. Unmounted, it takes a full check.
-    const grow = await this.extHasRoom(device, call);
-    const checked = await this.executor.run(['e2fsck', '-p', ...(grow ? ['-f'] : []), device], call, {
+    if (filesystemType(type).family !== 'ext') return true;
+    const hasRoom = await this.extHasRoom(device, call);
+    // Growing while mounted goes through the journal, and so survives a crash. Unmounted, it takes a full check.
+    const growNow = hasRoom && !(type === 'ext4' && mayResizeMounted());
+    const checked = await this.executor.run(['e2fsck', '-p', ...(growNow ? ['-f'] : []), device], call, {
       accept: [1, 2, 3, 4],
     });
     if (checked.exitCode === 4) {
@@ -57,7 +59,9 @@ export class FilesystemTools implements Filesystems {
           'Take a snapshot, then use the volume as a raw block device and run e2fsck on it.',
       );
     }
-    if (grow) await this.executor.run(['resize2fs', device], call);
+    // It must not be killed halfway, whatever becomes of the call.
+    if (growNow) await this.executor.run(['resize2fs', device], { ...call, signal: new AbortController().signal });
+    return hasRoom && !growNow;
   }
 
   async mount(device: string, path: string, type: string, options: readonly string[], call: Call): Promise<void> {
@@ -100,4 +104,12 @@ export class FilesystemTools implements Filesystems {
     const size = (await this.devices.inspect(device))?.size ?? 0;
     return size - field('Block count') * field('Block size') >= EXT_SLACK;
   }
+}
+
+const CAP_SYS_RESOURCE = 24n;
+
+/** Some hosts withhold the capability that this takes, even from root. */
+function mayResizeMounted(): boolean {
+  const effective = /^CapEff:\s+(\w+)$/m.exec(readFileSync('/proc/self/status', 'utf8'))?.[1] ?? '0';
+  return ((BigInt(`0x${effective}`) >> CAP_SYS_RESOURCE) & 1n) === 1n;
 }

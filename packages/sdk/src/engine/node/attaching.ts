@@ -1,7 +1,6 @@
 import type { Call } from '../../contracts/call.js';
 import type { Access, Attributes, Source } from '../../contracts/volume-manager.js';
 import { HawserError, InvalidArgument, Refused, messageOf } from '../../errors.js';
-import { findFilesystemType } from '../../host/filesystem-types.js';
 import { splitMountFlags } from '../../host/mount-flags.js';
 import type { Holder } from '../../ledger/hold.js';
 import { MODES } from '../../ledger/modes.js';
@@ -91,7 +90,13 @@ export async function attach(node: NodeCore, wanted: Attachment, operation: Oper
     }
     operation.signal.throwIfAborted();
     const opened = await open(node, wanted, source, operation);
-    return await notebook.save({ ...note, ...opened, holder: { ...holder, client }, source, phase: 'ready' });
+    return await notebook.save({
+      ...note,
+      ...opened,
+      holder: { ...holder, client },
+      source: withoutOptions(source),
+      phase: 'ready',
+    });
   } catch (error) {
     await cleanUp(operation, async (call) => release(node, await detach(node, note, call), call));
     throw error;
@@ -118,6 +123,11 @@ export function isFromEarlierBoot(holder: Holder, { node, bootId }: Pick<Holder,
 /** Another holder that has no client on record yet may be this one, and cannot write before it has. */
 function accountsFor(holders: readonly Holder[], own: Holder, client: string): boolean {
   return holders.some((other) => (other.client === undefined ? other.token !== own.token : other.client === client));
+}
+
+/** Options are needed only to mount, and may be sensitive. */
+function withoutOptions(source: Source): Source {
+  return source.kind === 'filesystem' ? { ...source, options: undefined } : source;
 }
 
 async function open(node: NodeCore, wanted: Attachment, source: Source, operation: Operation): Promise<Partial<Note>> {
@@ -163,10 +173,10 @@ async function mountSource(
     return undefined;
   }
 
-  const { fsType, isNew } = await prepareFilesystem(node, found, source.device, usage, operation);
+  const { fsType, mayGrow } = await prepareFilesystem(node, found, source.device, usage, operation);
   operation.signal.throwIfAborted();
   await node.filesystems.mount(source.device, path, fsType, options, operation);
-  if (!isNew && !options.includes('ro') && findFilesystemType(fsType)?.family !== 'ext') {
+  if (mayGrow && !options.includes('ro')) {
     // The volume may be a larger copy, or have grown while idle. Its data matters more than the extra room.
     await node.filesystems.grow(source.device, path, fsType, operation).catch((error: unknown) => {
       operation.log.warn('The filesystem could not be grown to fill its volume.', { error: messageOf(error) });

@@ -22,7 +22,7 @@ export async function prepareFilesystem(
   device: string,
   usage: Usage,
   operation: Operation,
-): Promise<{ fsType: string; isNew: boolean }> {
+): Promise<{ fsType: string; mayGrow: boolean }> {
   const { filesystems } = node;
   const { handle, facts } = found;
   const { writes } = MODES[usage.mode];
@@ -41,14 +41,15 @@ export async function prepareFilesystem(
     if (contents === 'blank') await mark(node, found, 'formatting', operation);
     await operation.step('formatting', () => filesystems.format(device, fsType, facts?.mkfsOptions, operation));
     await mark(node, found, 'used', operation);
-    return { fsType, isNew: true };
+    return { fsType, mayGrow: false };
   }
 
   if (contents !== 'used') await mark(node, found, 'used', operation);
   const fsType = mountable(handle, detected, asked, facts?.fsType);
-  if (writes)
-    await operation.patiently('checking the filesystem', () => filesystems.prepare(device, fsType, operation));
-  return { fsType, isNew: false };
+  const mayGrow =
+    writes &&
+    (await operation.patiently('checking the filesystem', () => filesystems.prepare(device, fsType, operation)));
+  return { fsType, mayGrow };
 }
 
 /** The volume was first read before the hold, and another node may have had it since. A cleared mark stays cleared. */
