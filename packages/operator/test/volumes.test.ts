@@ -85,6 +85,21 @@ describe('provisioning', () => {
     await expect(provision({ ...claim, spec })).rejects.toThrow('not bound');
   });
 
+  it("makes a copy on its origin's node, whichever node the scheduler chose", async () => {
+    const { controller, engine, provision, claim, put } = rig();
+    engine.scope = 'node';
+    put(VOLUMES, {
+      metadata: { name: 'source' },
+      spec: { claimRef: { uid: 's' }, csi: { driver: DRIVER, volumeHandle: 'h' } },
+    });
+    put(CLAIMS, { metadata: { name: 'source', namespace: 'app', uid: 's' }, spec: { volumeName: 'source' } });
+    await provision({
+      ...claim,
+      spec: { ...claim.spec, dataSource: { kind: 'PersistentVolumeClaim', name: 'source' } },
+    });
+    expect(controller.createVolume.mock.calls[0][0]).toMatchObject({ origin: { handle: 'h' }, requisite: [] });
+  });
+
   it('reads a size in thousandths', () => expect(bytesOf({ storage: '1181116006400m' })).toBe(1181116007));
 });
 

@@ -75,8 +75,12 @@ export class Provisioning {
       );
     const node = claim.metadata.annotations?.[SELECTED_NODE];
     if (node === undefined && storageClass.volumeBindingMode === 'WaitForFirstConsumer') return undefined;
-    const place = node === undefined ? undefined : await this.placeOf(node, signal);
-    return orderOf(claim, storageClass, { frontEnd, place, origin: await originOf(this.context, claim, signal) });
+    const origin = await originOf(this.context, claim, signal);
+    // A copy can be made only on its origin's node. The scheduler knows nothing of that, and if refused may choose the
+    // same wrong node for ever. Given a PV on another node, it moves the pod there.
+    const pinned = origin !== undefined && engine.scope === 'node';
+    const place = node === undefined || pinned ? undefined : await this.placeOf(node, signal);
+    return orderOf(claim, storageClass, { frontEnd, place, origin });
   }
 
   private async placeOf(node: string, signal: AbortSignal): Promise<Topology> {
