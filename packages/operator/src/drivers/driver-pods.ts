@@ -162,14 +162,19 @@ function podOf({ backend, settings }: Driver, half: Half, own: Particulars): Pod
       // A Service named hawser-… would otherwise add HAWSER_* variables.
       enableServiceLinks: false,
       priorityClassName: settings[`${half}PriorityClass`],
-      imagePullSecrets: settings.imagePullSecrets.map((name) => ({ name })),
+      imagePullSecrets: unlessEmpty(settings.imagePullSecrets.map((name) => ({ name }))),
       nodeSelector: { 'kubernetes.io/os': 'linux', ...placement?.nodeSelector },
-      tolerations: placement?.tolerations ?? settings[`${half}Tolerations`],
+      tolerations: unlessEmpty(placement?.tolerations ?? settings[`${half}Tolerations`]),
       affinity: placement?.affinity ?? own.pod?.affinity,
       containers: [container],
       volumes: folders.map(([volume]) => volume),
     },
   };
+}
+
+/** An older API server may count applying an empty list as a change each time, and each change wakes the operator. */
+function unlessEmpty<T>(list: T[]): T[] | undefined {
+  return list.length > 0 ? list : undefined;
 }
 
 function hostFolder(name: string, path: string, type: string, how: Partial<Folder[1]> = {}): Folder {
