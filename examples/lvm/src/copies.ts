@@ -26,8 +26,8 @@ export class Copies implements Snapshots<Parameters>, Cloning<Parameters> {
     yield* (await this.lvm.thins(call)).filter(({ ref }) => SNAPSHOT_REF.test(ref));
   }
 
-  deleteSnapshot(ref: Ref, call: Call): Promise<void> {
-    return this.lvm.remove(ref, call);
+  async deleteSnapshot(ref: Ref, call: Call): Promise<void> {
+    if (SNAPSHOT_REF.test(ref)) await this.lvm.remove(ref, call);
   }
 
   restore(snapshot: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {

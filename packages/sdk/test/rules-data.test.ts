@@ -220,6 +220,12 @@ describe('rule 6: delete only what is ours and idle', () => {
     expect((await a.controller.listVolumes()).map(({ name }) => name)).toEqual(['data']);
   });
 
+  it("does not pass a volume's ref to the back end as a snapshot to delete", async () => {
+    const { a } = await twoNodes();
+    await a.controller.deleteSnapshot({ handle: 'hs1:memory::data' });
+    expect(a.steps).not.toContain('deleteSnapshot');
+  });
+
   it('leaves alone a snapshot that is not its own, and a volume labelled by a newer Hawser', async () => {
     const { world, a, handle, disk } = await twoNodes();
     world.storage.snapshots.set('theirs', { ref: 'theirs', labels: {} });

@@ -47,11 +47,13 @@ export async function createSnapshot(
   return owned;
 }
 
-export async function deleteSnapshot({ catalog }: Core, handle: string, operation: Operation): Promise<void> {
+export async function deleteSnapshot({ backend, catalog }: Core, handle: string, operation: Operation): Promise<void> {
   const snapshots = catalog.ability('snapshots', 'take snapshots');
   const address = catalog.address(handle, 'snapshot');
   if (!address) return;
   const snapshot = await operation.step('finding the snapshot', () => snapshots.getSnapshot(address.ref, operation));
   if (snapshot && readFacts(snapshot.labels, snapshot.ref)?.home !== address.home) return;
+  // Where volumes and snapshots share their names, a made-up handle must not get a volume deleted as a snapshot.
+  if (!snapshot && (await backend.volumes.get(address.ref, operation))) return;
   await operation.step('deleting', () => snapshots.deleteSnapshot(address.ref, operation));
 }
