@@ -7,6 +7,7 @@ export const MIB = 2 ** 20;
 
 /** On the guest's own disk. */
 export const GUEST_ENDPOINT = 'unix:///run/hawser/csi.sock';
+export const GUEST_FLEX_DIR = '/run/flex';
 const DATA = '/var/lib/hawser';
 
 export type ZfsGuest = Awaited<ReturnType<typeof startZfsGuest>>;
@@ -40,7 +41,7 @@ export async function startZfsGuest() {
     async serve(node = 'lab') {
       const flags = ['--backend', 'zfs', '--endpoint', GUEST_ENDPOINT, '--data-dir', DATA, '--node-id', node];
       const script = 'node "$@" </dev/null &>>/run/hawser.log & echo $! >/run/hawser.pid';
-      await guest.run(['bash', '-c', script, 'bash', HAWSER, 'serve', ...flags]);
+      await guest.run(['bash', '-c', script, 'bash', HAWSER, 'serve', '--flex-dir', GUEST_FLEX_DIR, ...flags]);
       await eventually(() => sh('test -S /run/hawser/csi.sock || { cat /run/hawser.log; exit 1; }'), 120_000, 1000);
       await eventually(() => client.identity.probe());
     },

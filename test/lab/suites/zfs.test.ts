@@ -4,6 +4,7 @@ import { LAB_START_MS } from '../labs.js';
 import { type ZfsGuest, startZfsGuest } from '../zfs-guest.js';
 import { conformanceTests } from './zfs/conformance.js';
 import { copyTests } from './zfs/copies.js';
+import { flexTests } from './zfs/flex.js';
 import { machineTests } from './zfs/machine.js';
 import { refusalTests } from './zfs/refusals.js';
 import { volumeTests } from './zfs/volumes.js';
@@ -20,6 +21,7 @@ afterAll(() => lab.stop?.());
 
 // First, since it lists every dataset after each check.
 describe('conformance', () => conformanceTests(lab));
+describe('flex', () => flexTests(lab));
 describe('volumes', () => volumeTests(lab));
 describe('copies', () => copyTests(lab));
 describe('refusals', () => refusalTests(lab));
