@@ -21,6 +21,8 @@ const shared = {
 };
 
 export default {
+  // Jest's default leaves one core idle, which is half of a small machine.
+  maxWorkers: '100%',
   projects: [
     {
       ...shared,
