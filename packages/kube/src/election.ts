@@ -68,7 +68,7 @@ class Candidacy {
     const vacant = new Promise((resolve) => {
       const wait = (): void => {
         clearTimeout(timer);
-        timer = setTimeout(resolve, this.freeAt - performance.now() + 1);
+        timer = setTimeout(resolve, Math.max(0, this.freeAt - performance.now()) + 1);
       };
       wait();
       const watch = new Watch(this.client, LEASES, { namespace, fieldSelector: `metadata.name=${name}`, log });
