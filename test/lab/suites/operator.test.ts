@@ -1,0 +1,299 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { execa } from 'execa';
+import { type Installed, claim, pod, startInstalled, storageClass } from '../installed.js';
+import { LAB_START_MS, REPO, eventually } from '../labs.js';
+import { SNAPSHOT_CRDS, deleteSnapshot, requestSnapshot } from '../snapshot-api.js';
+
+const CORE = '/api/v1/namespaces/default';
+const WAITING = { volumeBindingMode: 'WaitForFirstConsumer' };
+
+let lab: Installed;
+let failed = false;
+
+const kubectl = (...args: string[]) => lab.kube.kubectl(...args);
+const soon = <T>(check: () => Promise<T>, limitMs = 90_000) => eventually(check, limitMs, 1500);
+const patch = (...args: [...string[], object]) =>
+  kubectl('patch', ...(args.slice(0, -1) as string[]), '--type=merge', '-p', JSON.stringify(args.at(-1)));
+const remove = (...objects: string[]) => kubectl('delete', ...objects, '--timeout=90s');
+const sh = (name: string, script: string) => kubectl('exec', name, '--', 'sh', '-c', script);
+const claimOf = (name: string) => lab.read(`${CORE}/persistentvolumeclaims/${name}`);
+const volumeOf = async (name: string) => lab.read(`/api/v1/persistentvolumes/${(await claimOf(name)).spec.volumeName}`);
+const running = (name: string) => kubectl('wait', '--for=condition=Ready', `pod/${name}`, '--timeout=100s');
+const gone = (volume: string) => kubectl('wait', '--for=delete', `pv/${volume}`, '--timeout=90s');
+const eventsOf = async (name: string) =>
+  JSON.stringify((await lab.read(`${CORE}/events?fieldSelector=involvedObject.name=${name}`)).items);
+const images = async (pool: string) => JSON.parse((await lab.ceph.run(['rbd', 'ls', pool, '--format=json'])).stdout);
+const podsOf = async (selector: string) =>
+  (await lab.read(`/api/v1/namespaces/hawser/pods?labelSelector=${selector}`)).items;
+const nodePods = async () => (await podsOf('app.kubernetes.io/component=node')).map(({ metadata }) => metadata.uid);
+
+/** Prints the cluster's state at the first failure, before later tests change it. */
+const noted = (test: () => Promise<void>) => () =>
+  test().catch(async (error) => {
+    const first = !failed;
+    failed = true;
+    process.stderr.write(`${error.stack}\n${first ? await lab?.report() : ''}\n`);
+    throw error;
+  });
+
+beforeAll(async () => {
+  await noted(async () => {
+    lab = await startInstalled({
+      controllerFlags: '--kube-api-qps=200 --kube-api-burst=400 --pvclaimbinder-sync-period=5s',
+    });
+    await lab.kube.apply(...SNAPSHOT_CRDS);
+    await Promise.all([lab.example('local'), lab.example('ceph')]);
+    await patch('storagebackend', 'local', { spec: { flex: true } });
+    await Promise.all([lab.ready('local'), lab.ready('ceph')]);
+  })();
+}, LAB_START_MS);
+
+afterAll(async () => {
+  await lab?.stop();
+}, 120_000);
+
+describe('the chart', () => {
+  it(
+    'lets a node neither read Secrets nor write PVs',
+    noted(async () => {
+      const as = '--as=system:serviceaccount:hawser:hawser-node';
+      const ask = (right: string) =>
+        lab.kube.on('cp', ['kubectl', 'auth', 'can-i', ...right.split(' '), '-n', 'hawser', as], { reject: false });
+      const answers = await Promise.all(['update volumeholds', 'list secrets', 'get secrets', 'patch pv'].map(ask));
+      expect(answers.map(({ stdout }) => stdout)).toEqual(['yes', 'no', 'no', 'no']);
+    }),
+  );
+
+  it(
+    'renders to the plain manifest, and its ZFS example fits the schemas',
+    noted(async () => {
+      const { scripts } = JSON.parse(readFileSync(join(REPO, 'package.json'), 'utf8'));
+      const [command, file] = scripts.manifest.split(' >');
+      const { stdout } = await execa('sh', ['-c', command], { cwd: REPO, stripFinalNewline: false });
+      expect(readFileSync(join(REPO, file), 'utf8')).toBe(stdout);
+      expect(await kubectl('apply', '--dry-run=server', '-f', join(REPO, 'deploy/examples/zfs.yaml'))).toContain(
+        'tank-worker-1 created',
+      );
+    }),
+  );
+});
+
+describe('claims', () => {
+  for (const [backend, parameters, binding] of [
+    ['local', {}, WAITING],
+    ['ceph', { pool: 'rbd' }, {}],
+  ] as const) {
+    const driver = `${backend}.hawser.dev`;
+
+    it.concurrent(
+      `on ${backend} bind, mount, expand, snapshot, restore, clone and delete`,
+      noted(async () => {
+        const [a, restored, clone] = ['a', 'restored', 'clone'].map((part) => `${backend}-${part}`);
+        // The lab's kernel cannot grow a mounted ext4.
+        const xfs = storageClass(
+          a,
+          driver,
+          { ...parameters, fstype: 'xfs' },
+          { ...binding, allowVolumeExpansion: true },
+        );
+        await lab.kube.apply(xfs, claim(a, a), pod(a, [a]));
+        await running(a);
+        await sh(a, `echo first >/${a}/file && sync /${a}/file`);
+        await requestSnapshot(lab.kube, a, (await volumeOf(a)).spec.csi);
+        await kubectl(
+          'wait',
+          '--for=jsonpath={.status.readyToUse}=true',
+          `volumesnapshotcontent/${a}`,
+          '--timeout=60s',
+        );
+        await sh(a, `echo second >/${a}/file && sync /${a}/file`);
+
+        const snapshot = { apiGroup: 'snapshot.storage.k8s.io', kind: 'VolumeSnapshot', name: a };
+        await lab.kube.apply(
+          claim(restored, a, { dataSource: snapshot }),
+          claim(clone, a, { dataSource: { kind: 'PersistentVolumeClaim', name: a } }),
+          pod(clone, [restored, clone]),
+        );
+        await running(clone);
+        expect(await sh(clone, `cat /${restored}/file /${clone}/file`)).toBe('first\nsecond');
+
+        await patch('pvc', a, { spec: { resources: { requests: { storage: '640Mi' } } } });
+        await soon(async () => expect(await eventsOf(a)).toContain('FileSystemResizeRequired'));
+        await soon(async () => {
+          // kubelet looks at a pod's claims when the pod changes, and otherwise only once a minute.
+          await kubectl('annotate', '--overwrite', 'pod', a, `nudge=${Date.now()}`);
+          expect((await claimOf(a)).status.capacity.storage).toBe('640Mi');
+        });
+        expect(Number(await sh(a, `df -m /${a} | awk 'END { print $(NF-4) }'`))).toBeGreaterThan(500);
+
+        const volumes = await Promise.all([a, restored, clone].map(volumeOf));
+        // A PV that is deleted before its claim must still take its volume along.
+        await kubectl('delete', 'pv', volumes[0].metadata.name, '--wait=false');
+        await remove(`pod/${a}`, `pod/${clone}`, `pvc/${a}`, `pvc/${restored}`, `pvc/${clone}`);
+        await deleteSnapshot(lab.kube, a);
+        for (const { metadata } of volumes) await gone(metadata.name);
+      }),
+    );
+
+    it.concurrent(
+      `on ${backend} are recycled, and the next claim finds the volume empty`,
+      noted(async () => {
+        const [first, second] = [`${backend}-tenant1`, `${backend}-tenant2`];
+        const recycled = storageClass(first, driver, { ...parameters, recycle: 'true' }, { reclaimPolicy: 'Retain' });
+        const script = `mkdir -m 700 /${first}/.d && echo private >/${first}/.d/f && chown -R 1000 /${first}/.d`;
+        await lab.kube.apply(recycled, claim(first, first), pod(first, [first], script));
+        await kubectl('wait', '--for=jsonpath={.status.phase}=Succeeded', `pod/${first}`, '--timeout=100s');
+        const { name } = (await volumeOf(first)).metadata;
+        await remove(`pod/${first}`, `pvc/${first}`);
+        await soon(async () => expect(await eventsOf(name)).toContain('VolumeRecycled'));
+        await kubectl('wait', '--for=jsonpath={.status.phase}=Available', `pv/${name}`, '--timeout=60s');
+
+        await lab.kube.apply(claim(second, first), pod(second, [second]));
+        await running(second);
+        expect((await claimOf(second)).spec.volumeName).toBe(name);
+        expect(await sh(second, `ls -A /${second}`)).toBe('');
+        await patch('pv', name, { spec: { persistentVolumeReclaimPolicy: 'Delete' } });
+        await remove(`pod/${second}`, `pvc/${second}`);
+        await gone(name);
+      }),
+    );
+  }
+
+  it.concurrent(
+    'that are wrong are told why',
+    noted(async () => {
+      const secret = {
+        'csi.storage.k8s.io/provisioner-secret-name': '${pvc.name}-key',
+        'csi.storage.k8s.io/provisioner-secret-namespace': '${pvc.namespace}',
+      };
+      await lab.kube.apply(
+        storageClass('typo', 'ceph.hawser.dev', { pool: 'rbd', imageFeature: 'layering' }),
+        storageClass('keyed', 'ceph.hawser.dev', { pool: 'rbd', ...secret }),
+        claim('typo', 'typo'),
+        claim('keyed', 'keyed'),
+      );
+      await soon(async () => expect(await eventsOf('typo')).toMatch(/nearest known one is ..imageFeatures/));
+      await soon(async () => expect(await eventsOf('keyed')).toContain('The Secret default/keyed-key does not exist'));
+      const stringData = { userID: 'admin', userKey: lab.userKey };
+      await lab.kube.apply({ apiVersion: 'v1', kind: 'Secret', metadata: { name: 'keyed-key' }, stringData });
+      const { metadata } = await soon(() => volumeOf('keyed'));
+      await remove('pvc/typo', 'pvc/keyed');
+      await gone(metadata.name);
+    }),
+  );
+});
+
+describe('the driver', () => {
+  it(
+    'is upgraded with no pause in I/O, and a spec that cannot start reaches no node',
+    noted(async () => {
+      const claims = ['io-local', 'io-flex', 'io-ceph'];
+      const writes = claims.map((name) => `dd if=/dev/zero of=/${name}/f bs=4k count=1 conv=fsync 2>/dev/null`);
+      await lab.kube.apply(
+        storageClass('flex', 'hawser.dev/local', {}, WAITING),
+        claim('io-local', 'local'),
+        claim('io-flex', 'flex'),
+        claim('io-ceph', 'ceph'),
+        pod('io', claims, `while ${writes.join(' && ')}; do date +%s >>/tmp/beats; sleep 0.3; done; exit 1`),
+      );
+      await running('io');
+      expect((await volumeOf('io-flex')).spec.flexVolume.driver).toBe('hawser.dev/local');
+      const before = await nodePods();
+
+      await patch('storagebackend', 'ceph', { spec: { config: { mountr: 'krbd' } } });
+      await soon(async () =>
+        expect((await lab.condition('storagebackends', 'ceph')).message).toContain('"mountr" is unknown'),
+      );
+      expect(await nodePods()).toEqual(before);
+
+      await patch('storagebackend', 'ceph', { spec: { config: null } });
+      await patch('-n', 'hawser', 'configmap', 'hawser-operator', { data: { nodeResources: 'requests: {cpu: 20m}' } });
+      await soon(async () => expect((await nodePods()).filter((uid) => before.includes(uid))).toEqual([]));
+      await Promise.all([lab.ready('local'), lab.ready('ceph')]);
+
+      const beats = (await sh('io', 'sleep 1; cat /tmp/beats; date +%s')).split('\n').map(Number);
+      expect(beats.length).toBeGreaterThan(10);
+      expect(Math.max(...beats.slice(1).map((time, index) => time - beats[index]))).toBeLessThan(10);
+      const volumes = await Promise.all(claims.map(volumeOf));
+      await remove('pod/io', ...claims.map((name) => `pvc/${name}`));
+      for (const { metadata } of volumes) await gone(metadata.name);
+    }),
+  );
+
+  it(
+    'leaves nothing in the storage',
+    noted(async () => {
+      await soon(async () => {
+        expect(await images('rbd')).toEqual([]);
+        expect((await lab.ceph.run(['rbd', 'trash', 'ls', 'rbd'])).stdout).toBe('');
+        for (const node of ['node1', 'node2'])
+          expect((await lab.kube.on(node, ['find', '/var/lib/hawser/backends/local', '-name', 'data'])).stdout).toBe(
+            '',
+          );
+        expect(await kubectl('get', 'volumeholds', '-o', 'name')).toBe('');
+      }, 30_000);
+    }),
+  );
+
+  it(
+    'makes 200 claims into exactly 200 volumes, though killed midway, and none for claims deleted meanwhile',
+    noted(async () => {
+      const spec = { backend: 'ceph', parameters: { placementGroups: '8' } };
+      await lab.kube.apply({
+        apiVersion: 'hawser.dev/v1alpha1',
+        kind: 'StoragePool',
+        metadata: { name: 'many' },
+        spec,
+      });
+      await kubectl('wait', '--for=condition=Ready', 'storagepool/many', '--timeout=60s');
+      const [{ spec: where, status }] = await podsOf('hawser.dev/backend=ceph,app.kubernetes.io/component=controller');
+      const task = ['ctr', '-n', 'k8s.io', 'tasks', 'kill', '-s'];
+      const signal = (name: string) =>
+        lab.kube.on(where.nodeName, [...task, name, status.containerStatuses[0].containerID.split('/').at(-1)]);
+      const orders = async () =>
+        (await lab.read('/api/v1/namespaces/hawser-work/configmaps?labelSelector=hawser.dev/order')).items;
+      const many = (from: number, count: number) =>
+        Array.from({ length: count }, (_, index) => claim(`many-${from + index}`, 'many'));
+
+      await lab.kube.apply(storageClass('many', 'ceph.hawser.dev', { pool: 'many' }), ...many(0, 60));
+      await soon(async () => expect((await images('many')).length).toBeGreaterThan(20));
+      // Holding up the OSD makes sure that the kill finds creations under way.
+      await lab.ceph.run(['ceph', 'osd', 'pause']);
+      await lab.kube.apply(...many(60, 145));
+      await soon(async () => expect((await orders()).length).toBeGreaterThanOrEqual(10));
+      await signal('SIGKILL');
+      const doomed = (await orders()).slice(0, 5).map(({ data }) => `pvc/${JSON.parse(data.order).claim.name}`);
+      await remove(...doomed);
+      await lab.ceph.run(['ceph', 'osd', 'unpause']);
+
+      await soon(async () => {
+        expect(await orders()).toEqual([]);
+        const ofClass = async (path: string) =>
+          (await lab.read(path)).items.filter(({ spec }) => spec.storageClassName === 'many');
+        const claims = await ofClass(`${CORE}/persistentvolumeclaims`);
+        expect(claims.filter(({ status }) => status.phase === 'Bound').length).toBe(200);
+        expect((await ofClass('/api/v1/persistentvolumes')).length).toBe(200);
+        expect((await images('many')).length).toBe(200);
+      }, 120_000);
+    }),
+  );
+
+  it(
+    'is repaired, stays while it has volumes, and goes when it has none',
+    noted(async () => {
+      await remove('csidriver/local.hawser.dev');
+      await soon(async () =>
+        expect((await lab.kube.get('csidriver/local.hawser.dev')).spec.attachRequired).toBe(false),
+      );
+      await kubectl('delete', 'storagebackend/ceph', 'storagebackend/local', 'storagepool/many', '--wait=false');
+      await soon(async () => expect((await lab.condition('storagebackends', 'ceph')).reason).toBe('VolumesRemain'));
+      await soon(async () => {
+        const left = await kubectl('-n', 'hawser', 'get', 'daemonsets,csidrivers', '-o', 'name');
+        expect(left).toBe('daemonset.apps/hawser-ceph-node\ncsidriver.storage.k8s.io/ceph.hawser.dev');
+      });
+      expect((await images('many')).length).toBe(200);
+    }),
+  );
+});
