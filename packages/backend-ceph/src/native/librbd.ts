@@ -44,12 +44,11 @@ export function cloneImage(
 
 /** Deletes an image's data, which takes as long as the image is large. */
 export async function removeImage(pool: Pool, name: string, call: Call): Promise<void> {
-  const remove = (progress: Pointer): Promise<number> =>
-    pool.connection.run(`removing ${pool.path(name)}`, call, 'rbd_remove_with_progress', pool.io, name, progress, null);
-  if ((await slowly(call, remove).catch(ignore('EDQUOT', 'ENOSPC'))) !== undefined) return;
-  // librbd removes by way of the trash, whose index a full pool does not let it create.
-  await pool.write('rbd_trash', [change.createNew], call).catch(ignore('EEXIST'));
-  await slowly(call, remove);
+  // librbd removes by way of the trash. A full pool does not let it create the trash's index, and it then says ENOENT.
+  await pool.write('rbd_trash', [change.create], call);
+  await slowly(call, (progress) =>
+    pool.connection.run(`removing ${pool.path(name)}`, call, 'rbd_remove_with_progress', pool.io, name, progress, null),
+  );
 }
 
 /** Opens an image for the length of `work`. Opened to `read`, it does not show among the image's watchers. */

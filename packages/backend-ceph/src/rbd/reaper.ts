@@ -107,6 +107,6 @@ async function remove(image: ImageId, thorough: boolean, call: Call): Promise<bo
         if (name.startsWith(CLONE_SNAPSHOT)) await open.removeSnapshot(name);
     });
   }
-  const removal = removeImage(image.pool, image.name, call).catch(ignore('ENOENT'));
-  return (await removal.then(() => true).catch(ignore('ENOTEMPTY', 'ECHILD', 'EBUSY'))) ?? false;
+  await removeImage(image.pool, image.name, call).catch(ignore('ENOENT', 'ENOTEMPTY', 'ECHILD', 'EBUSY'));
+  return (await readImage(image, call)) === undefined;
 }
