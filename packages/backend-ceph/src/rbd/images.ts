@@ -13,7 +13,7 @@ import { type RbdAddress, formatRef } from '../address.js';
 import { type Cluster, Clusters } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';
 import { listPools, mayHoldImages } from '../cluster/maps.js';
-import { ignore } from '../native/ceph-error.js';
+import { failedWith, ignore } from '../native/ceph-error.js';
 import { createImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 import { type Parameters, clusterOf, poolOf } from '../parameters.js';
@@ -56,7 +56,13 @@ export class Images {
 
   async create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const pool = await this.poolFor(spec.parameters, call);
-    return makeImage(pool, spec, { begin: (name, layout) => createImage(pool, name, spec.size, layout, call) }, call);
+    return makeImage(
+      this.reaper,
+      pool,
+      spec,
+      { begin: (name, layout) => createImage(pool, name, spec.size, layout, call) },
+      call,
+    );
   }
 
   async find(address: RbdAddress, call: Call): Promise<Image | undefined> {
@@ -96,7 +102,11 @@ export class Images {
     const image = (await this.find(address, call)) ?? missing(address);
     const { mark } = image;
     if (!mark) throw new Refused(`${image.pool.path(image.name)} was not made by Hawser, and gets no labels.`);
-    await replaceMark(image, { ...mark, labels: { ...mark.labels, ...labels } }, call);
+    await replaceMark(image, { ...mark, labels: { ...mark.labels, ...labels } }, call).catch((error: unknown) => {
+      // Nodes that share a new volume all label it at once.
+      if (error instanceof Error && failedWith(error.cause, 'ECANCELED')) return this.label(address, labels, call);
+      throw error;
+    });
   }
 
   async delete(address: RbdAddress, call: Call): Promise<void> {

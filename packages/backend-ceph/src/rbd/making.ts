@@ -15,6 +15,7 @@ import type { Pool } from '../native/pool.js';
 import { type Parameters, attributesOf, layoutOf } from '../parameters.js';
 import { idOf, link, listedName, relist, unlink } from './directory.js';
 import { type ImageId, findImage, volumeIdOf, volumeOf, writeMark } from './header.js';
+import type { Reaper } from './reaper.js';
 
 /** Where a new image's data comes from. */
 export interface Recipe {
@@ -28,7 +29,13 @@ export interface Recipe {
  * Ceph cannot make an image and its metadata in one step. So the image is made under a draft's name, which only Hawser
  * uses, and gets its real one when it is complete: whatever has the real name is finished, or is somebody else's.
  */
-export async function makeImage(pool: Pool, spec: VolumeSpec<Parameters>, recipe: Recipe, call: Call): Promise<Volume> {
+export async function makeImage(
+  reaper: Reaper,
+  pool: Pool,
+  spec: VolumeSpec<Parameters>,
+  recipe: Recipe,
+  call: Call,
+): Promise<Volume> {
   const name = `${spec.parameters.volumeNamePrefix ?? ''}${spec.name}`;
   const draft = `hawser-draft.${name}`;
   const { cluster } = pool.connection.login;
@@ -37,7 +44,7 @@ export async function makeImage(pool: Pool, spec: VolumeSpec<Parameters>, recipe
 
   const existing = async (): Promise<Volume | undefined> => {
     const image = await findImage(pool, name, call);
-    if (image?.mark) await settleDraft(pool, draft, name, call);
+    if (image?.mark) await settleDraft(reaper, pool, draft, name, call);
     return image && volumeOf(ref, image);
   };
   const found = await existing();
@@ -48,7 +55,7 @@ export async function makeImage(pool: Pool, spec: VolumeSpec<Parameters>, recipe
       await recipe.begin(draft, layout);
     } catch (error) {
       if (!failedWith(error, 'EEXIST')) throw error;
-      await settleDraft(pool, draft, name, call);
+      await settleDraft(reaper, pool, draft, name, call);
       const finished = await existing();
       if (finished) return finished;
       await recipe.begin(draft, layout);
@@ -64,7 +71,8 @@ export async function makeImage(pool: Pool, spec: VolumeSpec<Parameters>, recipe
     return volumeOf(ref, { ...image, size: spec.size, features: layout.features, mark });
   } catch (error) {
     // With no answer or no rights there is nothing to gain, and the next attempt clears up.
-    if (!failedWith(error, 'ETIMEDOUT', 'EPERM')) await cleanUp(call, (late) => settleDraft(pool, draft, name, late));
+    if (!failedWith(error, 'ETIMEDOUT', 'EPERM'))
+      await cleanUp(call, (late) => settleDraft(reaper, pool, draft, name, late));
     throw await explain(error, pool, name, layout, call);
   }
 }
@@ -81,7 +89,7 @@ async function publish({ pool, id, name: draft }: ImageId, name: string, layout:
 }
 
 /** Finishes the renaming of a draft if that had begun, and otherwise removes it. */
-async function settleDraft(pool: Pool, draft: string, name: string, call: Call): Promise<void> {
+async function settleDraft(reaper: Reaper, pool: Pool, draft: string, name: string, call: Call): Promise<void> {
   const id = await idOf(pool, draft, call);
   const listed = id === undefined ? undefined : await listedName(pool, id, call);
   if (id !== undefined && listed !== draft) {
@@ -90,6 +98,9 @@ async function settleDraft(pool: Pool, draft: string, name: string, call: Call):
   } else if (id !== undefined && (await idOf(pool, name, call)) === id) {
     await relist(pool, id, draft, name, call);
     await unlink(pool, id, draft, call);
+  } else if (id !== undefined) {
+    // This and `publish` both rename the draft in the directory, so of two controllers only one can succeed.
+    await reaper.retire({ pool, id, name: draft }, call);
   } else {
     await removeImage(pool, draft, call).catch(ignore('ENOENT'));
   }

@@ -116,6 +116,7 @@ export class ImageSnapshots {
     const { image: id, size, depth } = found.record.value;
     const pool = await this.destination(found.records.pool, spec, call);
     return makeImage(
+      this.reaper,
       pool,
       spec,
       {
@@ -147,7 +148,13 @@ export class ImageSnapshots {
       depth,
       flatten: depth >= MAX_DEPTH || source.snapshots >= SNAPSHOTS_FOR_CLONES,
     };
-    return makeImage(pool, spec, { begin, finish: (copy) => finishCopy(copy, origin, spec.size, call) }, call);
+    return makeImage(
+      this.reaper,
+      pool,
+      spec,
+      { begin, finish: (copy) => finishCopy(copy, origin, spec.size, call) },
+      call,
+    );
   }
 
   private async find(
