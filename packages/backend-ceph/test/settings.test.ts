@@ -6,6 +6,7 @@ import { afterAll, describe, expect, it } from '@jest/globals';
 import { formatRef, parseRef } from '../src/address.js';
 import { Clusters } from '../src/cluster/clusters.js';
 import { credentialsFor } from '../src/cluster/credentials.js';
+import { CephFencer } from '../src/fencing/fencer.js';
 import { mapOptions } from '../src/node/options.js';
 import { attachSettingsOf, attributesOf, layoutOf, parametersSchema, planOf } from '../src/parameters.js';
 
@@ -64,6 +65,13 @@ describe('parameters', () => {
   ])('refuses %j', (given, message) => {
     expect(() => planOf(read({ pool: 'p', ...given }))).toThrow(message);
   });
+
+  it.each([{}, { mounter: 'kernel' }, { mounter: 'fuse', tryOtherMounters: 'true' }])(
+    'refuses to fail CephFS over with %j',
+    async (given) => {
+      await expect(new CephFencer().verify(read({ fsName: 'f', ...given }))).rejects.toThrow('mounter: fuse');
+    },
+  );
 
   it('gives each mounter its own options', () => {
     expect(mapOptions('krbd:notrim,read_from_replica=localize;nbd:timeout=9')).toEqual({

@@ -66,6 +66,12 @@ export class CephFencer implements Fencer<Parameters> {
   }
 
   async verify(parameters: Parameters, call: Call): Promise<void> {
+    if (parameters.fsName !== undefined && (parameters.mounter !== 'fuse' || parameters.tryOtherMounters)) {
+      throw new InvalidArgument(
+        'A fence of the kernel\'s CephFS client can lose the last append that it acknowledged. Set "mounter: fuse" in ' +
+          'the class, without "tryOtherMounters".',
+      );
+    }
     await checkRightToFence(await this.connections.to(this.clusters.forClass(clusterOf(parameters)), call), call);
     if (parameters.fsName === undefined) await idOf(await this.images.poolFor(parameters, call), 'hawser.fence', call);
     else await sessionsOf(await this.sites.named(clusterOf(parameters), parameters.fsName, call), this.executor, call);
