@@ -1,0 +1,44 @@
+import { readFileSync } from 'node:fs';
+import { afterAll, beforeAll, it } from '@jest/globals';
+import { execa } from 'execa';
+import { BOTH, addUser } from '../ceph-users.js';
+import { type CephLab, type GuestLab, LAB_START_MS, install, scratch, startCeph, startGuest } from '../labs.js';
+import { FENCE_TRIAL, expectSafeFences } from './ceph/rig.js';
+
+let ceph: CephLab;
+let guest: GuestLab;
+
+/** Holds the network namespace in which Ceph and the guest meet, until its input ends. */
+const network = execa('unshare', ['--net', 'sh', '-c', 'echo; exec cat']);
+
+beforeAll(async () => {
+  await new Promise((resolve) => network.stdout.once('data', resolve));
+  await install('ceph', 'guest');
+  const prefix = ['nsenter', `--target=${network.pid}`, '--net'];
+  const link = 'link set lo up\ntuntap add tap0 mode tap\naddress add 10.78.0.1/24 dev tap0\nlink set tap0 up\n';
+  await execa(prefix[0], [...prefix.slice(1), 'ip', '-batch', '-'], { input: link });
+  [ceph, guest] = await Promise.all([
+    startCeph({ prefix, address: '10.78.0.1' }),
+    startGuest({ prefix, env: { VM_NIC: 'tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci' } }),
+  ]);
+  const { secrets, config } = await addUser(ceph, 'both', BOTH, scratch());
+  const setUp = `modprobe virtio_net && udevadm settle && link=$(ls /sys/class/net | grep ^e) &&
+    ip address add 10.78.0.2/24 dev $link && ip link set $link up && mkdir -p /etc/ceph && cat >/etc/ceph/ceph.conf`;
+  await guest.run(['sh', '-c', setUp], { input: readFileSync(config.configFile) });
+  await guest.run(['sh', '-c', 'cat >/etc/ceph/keyring'], { input: `[client.both]\nkey = ${secrets.userKey}\n` });
+}, LAB_START_MS);
+
+afterAll(async () => {
+  await guest?.stop();
+  await ceph?.stop();
+  network.stdin.end();
+  await network;
+});
+
+it.each([['kernel rbd', { pool: 'rbd', fstype: 'ext4', imageFeatures: 'exclusive-lock' }]])(
+  'fences a writer on %s and no other, and grows a mounted volume',
+  async (name, parameters) => {
+    const request = { config: { user: 'both' }, dir: `/tmp/${name.replace(' ', '-')}`, classes: [parameters] };
+    expectSafeFences((await guest.run(['node', FENCE_TRIAL, JSON.stringify(request)], { timeout: 240_000 })).stdout, 1);
+  },
+);

@@ -1,0 +1,52 @@
+import backend from '@hawser/backend-ceph';
+import { describeConformance } from '@hawser/sdk/testing';
+import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { CSI_SANITY, runCsiSanity } from '../csi-sanity.js';
+import { startDriver } from '../driver.js';
+import { LAB_START_MS, scratch } from '../labs.js';
+import { badInputTests } from './ceph/bad-input.js';
+import { interruptionTests } from './ceph/interruption.js';
+import { type Rig, startRig } from './ceph/rig.js';
+import { volumeTests } from './ceph/volumes.js';
+
+let rig: Rig;
+
+beforeAll(async () => void (rig = await startRig()), LAB_START_MS);
+afterAll(() => rig?.stop());
+
+describe('volumes', () => volumeTests(() => rig));
+describe('interruption', () => interruptionTests(() => rig));
+describe('bad input', () => badInputTests(() => rig));
+
+(CSI_SANITY ? describe : describe.skip)('csi-sanity', () => {
+  it.each([
+    ['mount', { pool: 'rbd' }],
+    ['block', { pool: 'rbd' }],
+    ['mount', { fsName: 'cephfs' }],
+  ] as const)('passes for %s access with %j', async (accessType, parameters) => {
+    const dir = scratch();
+    const settings = Object.entries(rig.users.both.config).flatMap(([key, value]) => ['--set', `${key}=${value}`]);
+    const driver = await startDriver(dir, ['--backend', 'ceph', '--store', 'embedded', ...settings]);
+    try {
+      const { passed, failures } = await runCsiSanity({ endpoint: driver.endpoint, accessType, parameters, dir });
+      process.stderr.write(`csi-sanity, ${accessType} access with ${JSON.stringify(parameters)}: ${passed} passed\n`);
+      expect(failures.slice(-6000)).toBe('');
+      expect(passed).toBeGreaterThanOrEqual(70);
+    } finally {
+      await driver.stop();
+    }
+  });
+});
+
+const CHECKS = {
+  RBD: { skip: ['interrupt', 'pool', 'order/restore-snapshot-volume', 'order/origin-clone', 'order/clone-origin'] },
+  CephFS: { only: ['volume', 'attach', 'mount', 'snapshot', 'clone/create'] },
+};
+
+for (const [kind, parameters] of [
+  ['CephFS', { fsName: 'cephfs' }],
+  ['RBD', { pool: 'rbd' }],
+] as const) {
+  const options = () => ({ backend, ...rig.users.both, parameters, tempDir: scratch(), settleMs: 45_000 });
+  describeConformance({ describe, it, beforeAll, afterAll }, `conformance of ${kind}`, options, CHECKS[kind]);
+}

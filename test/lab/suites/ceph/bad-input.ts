@@ -1,0 +1,125 @@
+import { once } from 'node:events';
+import { readFile } from 'node:fs/promises';
+import { type AddressInfo, createServer } from 'node:net';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import backend from '@hawser/backend-ceph';
+import { createLogger, diagnoseBackend } from '@hawser/sdk';
+import { expect, it } from '@jest/globals';
+import { execa } from 'execa';
+import { C, PROTOTYPES } from '../../../../packages/backend-ceph/src/native/bindings.js';
+import { addUser } from '../../ceph-users.js';
+import { eventually, scratch } from '../../labs.js';
+import { RWO, type Rig } from './rig.js';
+
+export function badInputTests(rig: () => Rig) {
+  it("binds librados and librbd as Ceph's headers declare them", async () => {
+    const source = [
+      ...['stddef.h', 'sys/xattr.h', 'rados/librados.h', 'rbd/librbd.h'].map((header) => `#include <${header}>`),
+      ...Object.entries(PROTOTYPES).map(
+        ([name, [result, parameters]]) =>
+          `_Static_assert(__builtin_types_compatible_p(typeof(${name}), ${result} (${parameters})), "${name}");`,
+      ),
+      ...Object.entries(C).map(([expression, value]) => `_Static_assert(${expression} == ${value}, "${expression}");`),
+    ];
+    const { stderr } = await execa('gcc', ['-fsyntax-only', '-xc', '-'], { input: source.join('\n'), reject: false });
+    expect(stderr).toBe('');
+  });
+
+  it('names a wrong key, a missing pool, data pool or filesystem, and leaves no image', async () => {
+    const before = await rig().sh('rbd ls');
+    const secrets = { userID: 'controller', userKey: rig().users.node.secrets.userKey };
+    await expect(rig().create({ pool: 'rbd' }, {}, undefined, { secrets })).rejects.toThrow(
+      /refused the key of client/,
+    );
+    await expect(rig().create({ pool: 'nope' })).rejects.toThrow('has no pool "nope"');
+    await expect(rig().create({ pool: 'rbd', dataPool: 'nope' })).rejects.toThrow('no pool "nope"');
+    await expect(rig().create({ pool: 'cephfs.cephfs.data' })).rejects.toMatchObject({ code: 'PermissionDenied' });
+    await expect(rig().create({ fsName: 'nope' })).rejects.toThrow('has no filesystem "nope"');
+    await expect(rig().create({ fsName: 'cephfs', pool: 'rbd' })).rejects.toThrow('not a data pool');
+    await expect(rig().create({ pool: 'rbd', volumeNamePrefix: 'x'.repeat(90) })).rejects.toThrow('does not fit');
+    expect(before.split('\n')).toEqual(expect.arrayContaining((await rig().sh('rbd ls')).split('\n')));
+  });
+
+  it('refuses to create in a full pool, and still deletes from it', async () => {
+    const { controller } = await rig().start('filler', { configFile: rig().lab.configFile });
+    await controller!.createPool({ name: 'small' });
+    const { handle } = await rig().create({ pool: 'small' }, {}, controller);
+    await rig().sh('ceph osd pool set-quota small max_objects 1');
+    await eventually(async () => expect((await controller!.getVolume({ handle })).problem).toContain('full'), 30_000);
+    expect((await controller!.capacity({ parameters: { pool: 'small' } })).available).toBe(0);
+    await expect(rig().create({ pool: 'small' }, {}, controller)).rejects.toMatchObject({ code: 'NoSpace' });
+    await controller!.deleteVolume({ handle });
+    await eventually(async () => expect(await rig().sh('rados -p small ls')).not.toMatch(/rbd_(id|header)/), 30_000);
+    expect(await rig().sh('rbd ls small')).toBe('');
+  });
+
+  it('gives up on silent monitors at the deadline, and serves another cluster meanwhile', async () => {
+    const silent = createServer((socket) => socket.on('error', () => undefined).resume()).listen(0, '127.0.0.1');
+    await once(silent, 'listening');
+    const clustersFile = join(scratch(), 'clusters.json');
+    writeFileSync(
+      clustersFile,
+      JSON.stringify([{ clusterID: 'down', monitors: [`v2:127.0.0.1:${(silent.address() as AddressInfo).port}`] }]),
+    );
+    const engine = await rig().start(
+      'patient',
+      { ...rig().users.controller.config, clustersFile },
+      { role: 'controller' },
+    );
+    const create = (timeoutMs: number) =>
+      rig().create({ pool: 'rbd', clusterID: 'down' }, {}, engine.controller, { timeoutMs });
+    let settled = false;
+    const patient = Promise.allSettled(Array.from({ length: 8 }, () => create(30_000))).finally(() => (settled = true));
+    await expect(create(300)).rejects.toThrow('connecting to the monitors');
+    await engine.controller!.deleteVolume(await rig().create({ pool: 'rbd' }, {}, engine.controller));
+    await readFile(clustersFile);
+    expect(settled).toBe(false);
+    expect((await patient)[0]).toMatchObject({
+      reason: { code: 'Unavailable', message: expect.stringContaining('do not answer') },
+    });
+    await engine.stop();
+    silent.close();
+  });
+
+  it('tells a user who may not fence at start-up, in a class and in the doctor', async () => {
+    const { config } = await addUser(rig().lab, 'weak', { mon: 'allow r', osd: 'profile rbd pool=rbd' }, rig().dir);
+    const { controller } = await rig().start('weak', config);
+    await eventually(() => expect(rig().logged.join()).toContain('client.weak may not fence'), 30_000);
+    await expect(rig().create({ pool: 'rbd', failover: 'auto' }, {}, controller)).rejects.toThrow('may not fence');
+    const findings = await diagnoseBackend(
+      { backend, config, dataDir: scratch(), log: createLogger('silent') },
+      AbortSignal.timeout(30_000),
+    );
+    expect(findings).toContainEqual(expect.objectContaining({ check: 'Ceph cluster default', status: 'ok' }));
+    expect(findings).toContainEqual(
+      expect.objectContaining({ status: 'warning', remedy: expect.stringContaining('osd blocklist') }),
+    );
+  });
+
+  it('puts no key in a log, on a command line or in its data folder', async () => {
+    const volumes = [await rig().create(), await rig().create({ fsName: 'cephfs' })].map(({ handle }) => ({
+      handle,
+      path: rig().path(),
+    }));
+    for (const volume of volumes) await rig().one.mount({ ...volume, usage: RWO });
+    const { stdout: processes } = await execa('ps', ['-eww', '-o', 'args']);
+    const { stdout: files } = await execa('find', [
+      join(rig().dir, 'one'),
+      '-xdev',
+      '-type',
+      'f',
+      '-size',
+      '-1000k',
+      '-exec',
+      'cat',
+      '{}',
+      '+',
+    ]);
+    for (const volume of volumes) await rig().one.unmount(volume);
+    expect(processes).toContain('ceph-fuse');
+    for (const { secrets } of Object.values(rig().users)) {
+      expect([processes, files, ...rig().logged].filter((text) => text.includes(secrets.userKey))).toEqual([]);
+    }
+  });
+}

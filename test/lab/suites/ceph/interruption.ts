@@ -1,0 +1,96 @@
+import backend from '@hawser/backend-ceph';
+import { type Call, backgroundCall, createLogger, parseSettings } from '@hawser/sdk';
+import { expect, it } from '@jest/globals';
+import { eventually } from '../../labs.js';
+import { MIB, type Rig } from './rig.js';
+
+// The conformance kit kills an operation at its commands, and this back end's steps are calls into librados.
+
+const healthy = () => backgroundCall(createLogger('silent'), new AbortController().signal);
+
+/** Runs `work` as a process that dies before its `point`th call to Ceph. Says whether it got that far. */
+async function diesAt(point: number, work: (call: Call) => Promise<unknown>) {
+  let steps = 0;
+  const step: Call['step'] = (_description, inner) =>
+    ++steps >= point ? Promise.reject(new Error('killed')) : inner();
+  await work({ ...healthy(), step }).catch((error) => {
+    if (steps < point) throw error;
+  });
+  return steps >= point;
+}
+
+export function interruptionTests(rig: () => Rig) {
+  it.each([
+    ['RBD', { pool: 'rbd' }, 'rados -p rbd ls', 'rbd ls'],
+    [
+      'CephFS',
+      { fsName: 'cephfs' },
+      'ceph fs subvolume ls cephfs csi',
+      'rados -p cephfs.cephfs.meta -N hawser listomapkeys hawser.volumes',
+    ],
+  ])('finishes each %s operation after a death at any call, and leaks nothing', async (kind, given, ...listings) => {
+    const { leader, sh } = rig();
+    const [volumes, snapshots, cloning] = [
+      leader.resolve(backend.volumes),
+      leader.resolve(backend.snapshots!),
+      leader.resolve(backend.cloning!),
+    ];
+    const parameters = parseSettings(backend.parameters!, given, 'parameter');
+    const spec = (name: string, size = 8 * MIB) => ({
+      name,
+      size,
+      parameters,
+      topology: [],
+      labels: (id: string) => ({ own: Buffer.from(id).toString('hex') }),
+    });
+    const origin = await volumes.create(spec('killed-origin'), healthy());
+    const refOf = (name: string) => origin.ref.replace('killed-origin', name);
+    const names = async () =>
+      (await Promise.all(listings.map(sh)))
+        .join('\n')
+        .split('\n')
+        .filter((line) => /killed-|hawser-d|rbd_header/.test(line));
+    const before = await names();
+
+    const makers: Record<string, (name: string, call: Call) => ReturnType<typeof volumes.create>> = {
+      create: (name, call) => volumes.create(spec(name), call),
+      clone: (name, call) => cloning.clone(origin.ref, spec(name, 16 * MIB), call),
+    };
+    // The manager takes seconds over each copy, and polling it makes the number of calls unbounded.
+    if (kind === 'CephFS') delete makers.clone;
+    for (const [operation, make] of Object.entries(makers)) {
+      for (let point = 1, died = true; died; point++) {
+        const name = `killed-${operation}-${point}`;
+        died = await diesAt(point, (call) => make(name, call));
+        const shown = await volumes.get(refOf(name), healthy());
+        const volume = await make(name, healthy());
+        expect(volume.labels).toEqual(spec(name).labels(volume.id));
+        expect([undefined, volume]).toContainEqual(shown);
+        expect(await volumes.get(volume.ref, healthy())).toEqual(volume);
+
+        died = (await diesAt(point, (call) => volumes.delete(volume.ref, call))) || died;
+        expect([undefined, volume]).toContainEqual(await volumes.get(volume.ref, healthy()));
+        await volumes.delete(volume.ref, healthy());
+        expect(await volumes.get(volume.ref, healthy())).toBeUndefined();
+      }
+    }
+    for (let point = 1, died = true; died; point++) {
+      const request = { name: `killed-snapshot-${point}`, parameters: {}, labels: () => ({ own: 'yes' }) };
+      died = await diesAt(point, (call) => snapshots.createSnapshot(origin.ref, request, call));
+      const { ref, labels } = await snapshots.createSnapshot(origin.ref, request, healthy());
+      expect(labels).toEqual({ own: 'yes' });
+      died = (await diesAt(point, (call) => snapshots.deleteSnapshot(ref, call))) || died;
+      await snapshots.deleteSnapshot(ref, healthy());
+    }
+
+    // A snapshot that was left behind would keep the origin.
+    await volumes.delete(origin.ref, healthy());
+    await eventually(async () => {
+      expect(
+        (await names()).filter(
+          (name) => !before.includes(name) || name.includes('killed-') || name.includes(origin.id.split('/')[2]),
+        ),
+      ).toEqual([]);
+    }, 60_000);
+  });
+}
