@@ -1,0 +1,247 @@
+import { mkdirSync, readFileSync, readdirSync, readlinkSync, rmSync, writeFileSync } from 'node:fs';
+import { uptime } from 'node:os';
+import { join } from 'node:path';
+import { execa } from 'execa';
+import { Acknowledgements, WRITER, judge, uptimeAt } from './failover-history.js';
+import { installCrds } from './kube-access.js';
+import { eventually, scratch, startCeph, startKube } from './labs.js';
+import { serve } from './serve.js';
+
+export const TAINT = 'ceph.hawser.dev/fenced';
+export const otherThan = (node: string) => (node === 'node1' ? 'node2' : 'node1');
+
+const FLEX_DIR = '/usr/libexec/kubernetes/kubelet-plugins/volume/exec';
+
+/** Adds or deletes the rules. Both ways, or a node's watches would still bring it news. */
+const apiRules = (action: '-A' | '-D') =>
+  `iptables -w ${action} INPUT -p tcp --sport 443 -j DROP; iptables -w ${action} OUTPUT -p tcp --dport 443 -j DROP`;
+
+export type FailoverCluster = Awaited<ReturnType<typeof startFailoverCluster>>;
+
+/** Two kubelets and Ceph, with Hawser's controller on `cp` and its agent on each node. */
+export async function startFailoverCluster() {
+  const kube = await startKube();
+  const [ceph] = await Promise.all([
+    startCeph({ prefix: kube.prefix('cp'), address: '10.77.0.1', env: { CEPH_LAB_FS: '0' } }),
+    installCrds(kube),
+    kube.apply({
+      apiVersion: 'storage.k8s.io/v1',
+      kind: 'CSIDriver',
+      metadata: { name: 'ceph.hawser.dev' },
+      spec: { attachRequired: false, podInfoOnMount: true },
+    }),
+  ]);
+  const acknowledgements = new Acknowledgements(kube.dir);
+  const dirs = { cp: scratch(), node1: scratch(), node2: scratch() };
+  const [drivers, everyDriver, handles, repairs] = [{}, [], new Map(), new Set()];
+
+  const start = async (machine: string) => {
+    const role =
+      machine === 'cp' ? ['controller'] : ['node', '--kubelet-dir', '/var/lib/kubelet', '--flex-dir', FLEX_DIR];
+    const args = [
+      '--backend',
+      'ceph',
+      '--set',
+      `configFile=${ceph.configFile}`,
+      '--store',
+      'kubernetes',
+      '--node-id',
+      machine,
+    ];
+    const env = { PATH: `${join(dirs[machine], 'bin')}:${process.env.PATH}` };
+    drivers[machine] = await serve([...args, '--role', ...role], {
+      prefix: kube.prefix(machine),
+      dir: dirs[machine],
+      env,
+    });
+    everyDriver.push(drivers[machine]);
+  };
+  await Promise.all(Object.keys(dirs).map(start));
+
+  /** Returns a function that repairs the fault, once. */
+  const fault = (repair: () => unknown) => {
+    const once = async () => void (repairs.delete(once) && (await repair()));
+    repairs.add(once);
+    return once;
+  };
+  const stopped = (pids: number[]) => {
+    signal(pids, 'SIGSTOP');
+    return fault(() => signal(pids, 'SIGCONT'));
+  };
+  const holds = async () => (await drivers.cp.client.admin.listHolds({}, { timeoutMs: 10_000 })).holds;
+  const holders = async () => (await holds()).flatMap((hold) => hold.holders);
+  const logged = () =>
+    everyDriver.flatMap((driver) => [...driver.output().matchAll(/^\{.*\}$/gm)].map(([line]) => JSON.parse(line)));
+
+  /** Waits for `check`, and adds to its failure what Hawser and Kubernetes had to say. */
+  const soon = <T>(check: () => T | Promise<T>, limitMs = 60_000, pauseMs = 500) =>
+    eventually(check, limitMs, pauseMs).catch(async (error) => {
+      const said = Object.entries(drivers).map(([machine, driver]) => `${machine}: ${driver.output().slice(-3000)}`);
+      const events = await kube.kubectl('get', 'events', '--field-selector=type=Warning').catch(String);
+      throw new Error([error.message, ...said, events.slice(-3000)].join('\n'));
+    });
+
+  const cluster = {
+    kube,
+    ceph,
+    drivers,
+    holders,
+    logged,
+    soon,
+    acknowledged: (name: string) => acknowledgements.of(name),
+    nodeOf: (name: string) => acknowledgements.of(name).at(-1).node,
+    handleOf: (name: string) => handles.get(name),
+    repairAll: () => Promise.all([...repairs].map((repair) => repair())),
+
+    /** Makes a volume, and a StatefulSet that writes to it. */
+    async deploy(name: string, { failover = 'auto', flex = false } = {}) {
+      const parameters = ['--parameter', 'pool=rbd', '--parameter', `failover=${failover}`];
+      const made = await drivers.cp.hawser('volume', 'create', name, '--size', '32Mi', ...parameters, '-o', 'json');
+      handles.set(name, JSON.parse(made).handle);
+      await kube.apply(...workload(name, handles.get(name), failover, flex));
+    },
+
+    /** Runs `work` while only `node` takes pods. */
+    async onlyOn(node: string, work: () => Promise<unknown>) {
+      await kube.kubectl('cordon', otherThan(node));
+      await work().finally(() => kube.kubectl('uncordon', otherThan(node)));
+    },
+
+    /** The first acknowledged write on `node` that began after now, or after `since`. */
+    writesOn: (name: string, node: string, since = uptime()) =>
+      soon(() => {
+        const write = acknowledgements.of(name).find((it) => it.node === node && it.began > since);
+        if (!write) throw new Error(`${name} does not write on ${node}.`);
+        return write;
+      }),
+
+    /** Waits until the node has dropped what was fenced, and takes pods again. */
+    recovered: (node: string) =>
+      soon(async () => {
+        const fenced = (await holders()).filter((holder) => holder.node === node && holder.state !== 'held');
+        const taints = fenced.length > 0 ? fenced : (await kube.get('node', node)).spec.taints;
+        if (taints) throw new Error(`${node} has not recovered: ${JSON.stringify(taints)}`);
+      }, 90_000),
+
+    async cutLink(node: string) {
+      await kube.on('cp', ['ip', 'link', 'set', node, 'down']);
+      return fault(() => kube.on('cp', ['ip', 'link', 'set', node, 'up']));
+    },
+
+    async cutFromApi(node: string) {
+      await kube.on(node, ['sh', '-ec', apiRules('-A')]);
+      return fault(() => kube.on(node, ['sh', '-ec', apiRules('-D')]));
+    },
+
+    /** Cuts the node from the API server once it has next mapped an image, when it puts a loop device on that. */
+    async cutWhileMapping(node: string) {
+      const bin = join(dirs[node], 'bin');
+      const { stdout: real } = await execa('which', ['losetup']);
+      const script = `#!/bin/sh\ncase "$*" in *${dirs[node]}*) rm "$0"; ${apiRules('-A')} ;; esac\nexec ${real} "$@"\n`;
+      mkdirSync(bin, { recursive: true });
+      writeFileSync(join(bin, 'losetup'), script, { mode: 0o755 });
+      return fault(async () => {
+        rmSync(bin, { recursive: true });
+        await kube.on(node, ['sh', '-ec', apiRules('-D')], { reject: false });
+      });
+    },
+
+    /** Stops every process of one of the lab's machines, or those of them that run `program`. */
+    async freeze(machine: string, program = '') {
+      const { stdout: namespace } = await kube.on(machine, ['readlink', '/proc/self/ns/pid']);
+      const [cgroup] = readFileSync(join(kube.dir, machine, 'cgroups'), 'utf8').match(/kube-lab-\d+-\w+$/m);
+      // Pods have process namespaces of their own, and what `kube.on` started is outside the machine's cgroup.
+      const isOn = (pid) => readlinkSync(`/proc/${pid}/ns/pid`) === namespace || read(pid, 'cgroup').includes(cgroup);
+      return stopped(processes((pid) => isOn(pid) && (!program || read(pid, 'comm').trim() === program)));
+    },
+
+    async kill(machine: string) {
+      await drivers[machine].stop('SIGKILL');
+      return fault(() => start(machine));
+    },
+
+    /** Ends a workload, and judges its volume as Ceph has it. */
+    async retire(name: string) {
+      await kube.kubectl('delete', 'statefulset', name);
+      await soon(async () => {
+        if ((await holders()).some(({ handle }) => handle === handles.get(name))) throw new Error(`${name} is held.`);
+      });
+      const image = (await ceph.run(['rbd', 'ls'])).stdout.split('\n').find((candidate) => candidate.includes(name));
+      const copy = join(scratch(), 'image');
+      await ceph.run(['rbd', 'export', '--no-progress', image, copy]);
+      // A volume that was fenced and not mounted since has its latest writes in the journal.
+      await execa('e2fsck', ['-y', '-E', 'journal_only', copy], { reject: false });
+      const { exitCode } = await execa('e2fsck', ['-fn', copy], { reject: false });
+      const { stdout: log } = await execa('debugfs', ['-R', 'cat /log', copy]);
+      const fences = logged()
+        .filter(({ step, handle }) => step === 'fenced' && handle === handles.get(name))
+        .map(({ node, time }) => ({ node, at: uptimeAt(time) }));
+      handles.delete(name);
+      return { ...judge(acknowledgements.of(name), log, fences), clean: exitCode === 0, fences: fences.length };
+    },
+
+    async stop() {
+      await cluster.repairAll();
+      // Unmounted while Ceph still answers, so that no loop device outlives the lab.
+      await Promise.allSettled([...handles.keys()].map(cluster.retire));
+      acknowledgements.stop();
+      await Promise.all(Object.values(drivers).map((driver) => driver.stop('SIGKILL')));
+      await kube.stop();
+    },
+  };
+  return cluster;
+}
+
+const read = (pid: number, file: string) => readFileSync(`/proc/${pid}/${file}`, 'utf8');
+
+function processes(isMeant: (pid: number) => boolean) {
+  const found = readdirSync('/proc')
+    .map(Number)
+    .filter((pid) => pid > 1 && unlessGone(() => isMeant(pid)));
+  // nsenter stops itself when its child stops, and has to be woken with it.
+  const parents = found.map((pid) => unlessGone(() => Number(/PPid:\s+(\d+)/.exec(read(pid, 'status'))[1])));
+  return [...found, ...parents.filter((pid) => unlessGone(() => read(pid, 'comm') === 'nsenter\n'))];
+}
+
+function signal(pids: number[], name: NodeJS.Signals) {
+  for (const pid of pids) unlessGone(() => process.kill(pid, name));
+}
+
+function unlessGone<T>(look: () => T) {
+  try {
+    return look();
+  } catch {
+    return undefined;
+  }
+}
+
+function workload(name: string, handle: string, failover: string, flex: boolean) {
+  const shared = { accessModes: ['ReadWriteOnce'], storageClassName: '' };
+  const storage = { storage: '32Mi' };
+  const source = flex
+    ? { flexVolume: { driver: 'hawser.dev/ceph', options: { volumeId: handle, failover } } }
+    : { csi: { driver: 'ceph.hawser.dev', volumeHandle: handle, volumeAttributes: { failover } } };
+  const writer = {
+    name: 'writer',
+    image: 'localhost/busybox:lab',
+    command: ['sh', '-c', WRITER],
+    env: [{ name: 'NODE', valueFrom: { fieldRef: { fieldPath: 'spec.nodeName' } } }],
+    volumeMounts: [{ name: 'data', mountPath: '/data' }],
+  };
+  const volumes = [{ name: 'data', persistentVolumeClaim: { claimName: name } }];
+  const template = {
+    metadata: { labels: { name } },
+    spec: { terminationGracePeriodSeconds: 2, containers: [writer], volumes },
+  };
+  const object = (apiVersion, kind, spec) => ({ apiVersion, kind, metadata: { name }, spec });
+  return [
+    object('v1', 'PersistentVolume', {
+      ...shared,
+      ...source,
+      capacity: storage,
+      claimRef: { namespace: 'default', name },
+    }),
+    object('v1', 'PersistentVolumeClaim', { ...shared, volumeName: name, resources: { requests: storage } }),
+    object('apps/v1', 'StatefulSet', { selector: { matchLabels: { name } }, template }),
+  ];
+}

@@ -1,0 +1,74 @@
+import { existsSync, fstatSync, openSync, readSync, readdirSync } from 'node:fs';
+import { uptime } from 'node:os';
+import { join } from 'node:path';
+
+/**
+ * Appends a record to /data/log, calls fsync, and only then says so. Times are the kernel's uptime, which every machine
+ * of the lab shares. It goes on after an error, as a careless program would.
+ */
+export const WRITER = `
+  trap exit TERM; read writer </proc/sys/kernel/random/uuid; n=0
+  while :; do
+    n=$((n + 1)); read began _ </proc/uptime; record="$NODE $writer $n $began"
+    if echo "$record" | dd of=/data/log oflag=append conv=notrunc,fsync 2>/dev/null; then
+      read now _ </proc/uptime; echo "acknowledged $record $now"
+    fi
+    sleep 0.3
+  done`;
+
+/** A time of day as an uptime. */
+export const uptimeAt = (time: string) => uptime() - (Date.now() - Date.parse(time)) / 1000;
+
+function parse(line: string) {
+  const [node, writer, n, began, at] = line.split(' ');
+  return { node, writer, id: `${writer} ${n}`, began: Number(began), at: Number(at) };
+}
+
+/** What the writers were told. Their logs are kept open, since kubelet removes them with the pod. */
+export class Acknowledgements {
+  private readonly logs = new Map<string, number>();
+  private readonly timer = setInterval(() => this.discover(), 200).unref();
+
+  constructor(private readonly kubeDir: string) {}
+
+  /** Oldest first. */
+  of(workload: string) {
+    return [...this.logs]
+      .filter(([path]) => path.includes(`/default_${workload}-0_`))
+      .flatMap(([, file]) => {
+        const bytes = Buffer.alloc(fstatSync(file).size);
+        readSync(file, bytes, 0, bytes.length, 0);
+        return [...bytes.toString().matchAll(/acknowledged (.+)\n/g)].map(([, line]) => parse(line));
+      })
+      .sort((a, b) => a.at - b.at);
+  }
+
+  stop() {
+    clearInterval(this.timer);
+  }
+
+  private discover() {
+    for (const node of ['node1', 'node2']) {
+      const pods = join(this.kubeDir, node, 'log/pods');
+      for (const pod of existsSync(pods) ? readdirSync(pods) : []) {
+        const path = join(pods, pod, 'writer/0.log');
+        if (!this.logs.has(path) && existsSync(path)) this.logs.set(path, openSync(path, 'r'));
+      }
+    }
+  }
+}
+
+/** Holds one volume's history to the guarantee. `log` is the file as the storage system has it. */
+export function judge(acknowledged: ReturnType<typeof parse>[], log: string, fences: { node: string; at: number }[]) {
+  const stored = log.split('\n').filter(Boolean).map(parse);
+  const kept = new Set(stored.map(({ id }) => id));
+  const landed = [...new Map([...stored, ...acknowledged].map((write) => [write.id, write])).values()];
+  const startOf = new Map(landed.toSorted((a, b) => b.began - a.began).map(({ writer, began }) => [writer, began]));
+  // A writer that started on that node after the fence has a hold, and a client, of its own.
+  const isLate = ({ node, writer, began }) =>
+    fences.some((fence) => fence.node === node && startOf.get(writer) < fence.at && began > fence.at);
+  return {
+    lostWrites: acknowledged.filter(({ id }) => !kept.has(id)).length,
+    writesAfterFence: landed.filter(isLate).length,
+  };
+}
