@@ -35,10 +35,10 @@ afterAll(async () => {
   await network;
 });
 
-it.each([['kernel rbd', { pool: 'rbd', fstype: 'ext4', imageFeatures: 'exclusive-lock' }]])(
-  'fences a writer on %s and no other, and grows a mounted volume',
-  async (name, parameters) => {
-    const request = { config: { user: 'both' }, dir: `/tmp/${name.replace(' ', '-')}`, classes: [parameters] };
-    expectSafeFences((await guest.run(['node', FENCE_TRIAL, JSON.stringify(request)], { timeout: 240_000 })).stdout, 1);
-  },
-);
+it.each([
+  ['kernel rbd', { pool: 'rbd', fstype: 'ext4', imageFeatures: 'exclusive-lock' }],
+  ['rbd-nbd', { pool: 'rbd', fstype: 'ext4', mounter: 'rbd-nbd' }],
+])('fences a writer on %s and no other, and grows a mounted volume', async (name, parameters) => {
+  const request = { config: { user: 'both' }, dir: `/tmp/${name.replace(' ', '-')}`, classes: [parameters] };
+  expectSafeFences((await guest.run(['node', FENCE_TRIAL, JSON.stringify(request)], { timeout: 240_000 })).stdout, 1);
+});

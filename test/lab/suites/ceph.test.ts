@@ -39,8 +39,27 @@ describe('bad input', () => badInputTests(() => rig));
 });
 
 const CHECKS = {
-  RBD: { skip: ['interrupt', 'pool', 'order/restore-snapshot-volume', 'order/origin-clone', 'order/clone-origin'] },
-  CephFS: { only: ['volume', 'attach', 'mount', 'snapshot', 'clone/create'] },
+  // The kit interrupts commands, and only mapping an image runs any. The calls into librados are interrupted above.
+  RBD: {
+    skip: ['create', 'delete', 'expand', 'snapshot', 'delete-snapshot', 'restore', 'clone'].map(
+      (name) => `interrupt/${name}`,
+    ),
+  },
+  // The manager takes several seconds over each copy, so only two checks that make one are run.
+  CephFS: {
+    only: [
+      'volume',
+      'attach',
+      'mount',
+      'expand',
+      'fence',
+      'pool/report',
+      'snapshot/create',
+      'snapshot/repeat',
+      'snapshot/data',
+      'order/origin-clone',
+    ],
+  },
 };
 
 for (const [kind, parameters] of [

@@ -22,8 +22,8 @@ export class RbdNbd implements ImageClient {
   }
 
   async map({ pool, name }: Image, { slot, readOnly, settings }: Request, call: Call): Promise<{ device: string }> {
-    // netlink makes devices as they are needed. With a timeout, a slow cluster would cost the volume its device.
-    const own = ['try-netlink', 'io-timeout=0', ...(readOnly ? ['read-only'] : [])];
+    // With a timeout, a slow cluster would cost the volume its device. No `try-netlink`: Ceph 16 cannot grow such a one.
+    const own = ['io-timeout=0', ...(readOnly ? ['read-only'] : [])];
     const flags = [...own, ...mapOptions(settings.mapOptions).nbd].map((option) => `--${option}`);
     let device: string | undefined;
     const ready = async (): Promise<boolean> => (device = await this.deviceOf(slot)) !== undefined;
