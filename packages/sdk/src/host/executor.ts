@@ -86,8 +86,12 @@ export function environment(extra: RunOptions['env']): NodeJS.ProcessEnv {
 }
 
 export function explainSpawnError(program: string, cause: unknown): unknown {
-  return errnoOf(cause) === 'ENOENT'
-    ? new Refused(`The program ${program} is not installed on this node, or is not on Hawser's PATH.`, { cause })
+  // A search of PATH ends in EACCES if any folder on it is closed to this user.
+  return errnoOf(cause) === 'ENOENT' || errnoOf(cause) === 'EACCES'
+    ? new Refused(
+        `The program ${program} is not installed on this node, or is not on Hawser's PATH, or may not be run.`,
+        { cause },
+      )
     : cause;
 }
 
