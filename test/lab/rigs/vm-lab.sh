@@ -161,7 +161,9 @@ start() {
   )
   echo "exec ${qemu[*]@Q}" >"$state/qemu.sh"
   printf %s "$shared" >"$state/shared"
-  guest_ssh -MNf -o ConnectTimeout="${VM_BOOT_TIMEOUT:-300}" -o ProxyCommand="bash ${state@Q}/qemu.sh" \
+  # Now and then the guest does not see what was sent to its serial port until more arrives, so keep some arriving.
+  guest_ssh -MNf -o ServerAliveInterval=1 -o ServerAliveCountMax=600 \
+    -o ConnectTimeout="${VM_BOOT_TIMEOUT:-300}" -o ProxyCommand="bash ${state@Q}/qemu.sh" \
     root@lab </dev/null &>"$state/ssh.log" ||
     die "boot failed: $(tail -n 20 "$state"/*.log)"
   guest_ssh -n root@lab "mkdir -p ${shared@Q} &&
