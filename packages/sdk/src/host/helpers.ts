@@ -52,7 +52,8 @@ export class ProcessHelpers implements Helpers {
       await leaveCgroup(pid);
       await waitUntil(
         async () => {
-          if (await belongsTo(folder, pid)) return options.ready();
+          // Not by its command line, which is empty for a moment while the kernel loads the program.
+          if (!(await hasEnded(pid))) return options.ready();
           const said = (await readFile(join(folder, 'log'), 'utf8')).trim().split('\n').slice(-3).join(' ');
           throw new Unavailable(`${command[0]} exited before it was ready${said ? `: ${said}` : '.'}`);
         },
