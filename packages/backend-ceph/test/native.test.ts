@@ -1,29 +1,12 @@
 import { expect, it } from '@jest/globals';
 import { namesInEveryGroup, placementGroupOf } from '../src/fencing/placement.js';
 import { loadLibrary } from '../src/native/bindings.js';
-import { Gate } from '../src/native/threads.js';
 import { addressIn } from '../src/node/client.js';
 
 it('says what to install when a library is missing', () => {
   expect(() => loadLibrary('librbd.so.0.missing')).toThrow(
     /librbd.so.0.missing cannot be loaded.*Install librados2 and librbd1/,
   );
-});
-
-it('lets a waiter leave the line without taking or losing a turn', async () => {
-  const gate = new Gate(1);
-  const order: string[] = [];
-  let finish = () => {};
-  const first = gate.pass(undefined, () => new Promise<void>((resolve) => (finish = resolve)));
-  const impatient = new AbortController();
-  const second = gate.pass(impatient.signal, async () => order.push('second'));
-  const third = gate.pass(undefined, async () => order.push('third'));
-  impatient.abort(new Error('too late'));
-  await expect(second).rejects.toThrow('too late');
-  expect(order).toEqual([]);
-  finish();
-  await Promise.all([first, third]);
-  expect(order).toEqual(['third']);
 });
 
 it.each([1, 12, 1024])('finds an object in each of %d placement groups', (groups) => {

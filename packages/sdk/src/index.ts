@@ -15,6 +15,7 @@ export * from './errors.js';
 export { Logger, createLogger, type LogFields, type LogLevel } from './log.js';
 export { backOff } from './back-off.js';
 export { cleanUp } from './clean-up.js';
+export { Gate } from './gate.js';
 export { abortable, sleep, waitUntil, withTimeout } from './time.js';
 
 // The host, for injection.
