@@ -3,11 +3,12 @@ import { type ZfsGuest, startZfsGuest } from '../lab/zfs-guest.js';
 import { median, rounded, timed } from './csi-load.js';
 
 const WARM_UP = 3;
-const ROUNDS = 9;
+const ROUNDS = 21;
 const STEPS = ['create', 'snapshot', 'deleteSnapshot', 'delete'] as const;
+/** The flags make what Hawser makes, but for its labels. */
 const KINDS = {
   dataset: { fstype: 'zfs', flags: '-o mountpoint=legacy -o quota=32M' },
-  zvol: { fstype: 'ext4', flags: '-V 32M' },
+  zvol: { fstype: 'ext4', flags: '-V 32M -o volmode=dev' },
 };
 
 export default async function () {
@@ -52,11 +53,8 @@ async function measure(lab: ZfsGuest) {
     );
   }
 
-  // Where the rest goes: all but a create read the dataset first, and every call runs emulated gRPC and JavaScript.
-  const [reads, probes]: number[][] = [[], []];
-  for (let round = 0; round < ROUNDS; round++) {
-    reads.push(await bare('zfs get -H guid tank >/dev/null'));
-    probes.push(await timed(() => lab.identity.probe()));
-  }
-  return { ...figures, zfsGetMs: rounded(median(reads)), emptyCallMs: rounded(median(probes)) };
+  // What any call pays for emulated gRPC and JavaScript.
+  const probes: number[] = [];
+  while (probes.length < ROUNDS) probes.push(await timed(() => lab.identity.probe()));
+  return { ...figures, emptyCallMs: rounded(median(probes)) };
 }

@@ -1,15 +1,49 @@
 import { z } from '@hawser/sdk';
-import { LABELS } from './properties.js';
-import type { ChannelProgram } from './zfs.js';
+import { FENCE, LABELS, SIZE, TAKEN } from './properties.js';
 
-const PRELUDE = `
-local name = (...).argv[1]
-if not zfs.exists(name) then return { state = "gone" } end
-local hasSnapshots = zfs.list.snapshots(name)() ~= nil
-`;
+/** Lua that ZFS runs in the kernel on one dataset, with no other change to the pool in between. It returns text. */
+export interface ChannelProgram<Answer> {
+  readonly source: string;
+  /** Whether it runs as part of a commit, which it must to change anything, or to be exact about a dry run. */
+  readonly sync: boolean;
+  readonly answer: z.ZodType<Answer, string>;
+}
 
-function program<Shape extends z.ZodRawShape>(body: string, shape: Shape): ChannelProgram<z.infer<z.ZodObject<Shape>>> {
-  return { source: PRELUDE + body, answer: z.object({ return: z.object(shape) }) };
+/** Each program's answer for a dataset that does not exist. */
+export const GONE = 'gone';
+
+const PRELUDE = `local name = (...).name
+if not zfs.exists(name) then return "${GONE}" end`;
+
+/**
+ * Prints what an `Outline` needs, as `zfs get -Hp` would, and no more: ZFS opens the dataset anew for each property. Not
+ * everything is safe to ask here. `get_prop` seeks the `volsize` of a filesystem's snapshot in the wrong object, follows
+ * a mount that may be half made for `readonly`, and does not know `encryptionroot` in OpenZFS 2.1.
+ */
+export const OUTLINE: ChannelProgram<string> = {
+  source: `${PRELUDE}
+local rows = ""
+local function add(key)
+  local value, source = zfs.get_prop(name, key)
+  local own = source == name or source == "$recvd"
+  rows = rows .. table.concat({ name, key, value or "-", own and "local" or "-" }, "\\t") .. "\\n"
+  return value
+end
+add("${LABELS}")
+if name:find("@") then
+  add("${SIZE}") add("${TAKEN}") add("defer_destroy")
+  if assert(zfs.get_prop(name:match("[^@]+"), "type")) == "volume" then add("volsize") end
+else
+  add("${FENCE}")
+  if not add("volsize") and add("quota") + add("refquota") == 0 then add("used") add("available") end
+end
+return rows`,
+  sync: false,
+  answer: z.string(),
+};
+
+function committing<Answer>(body: string, answer: z.ZodType<Answer, string>): ChannelProgram<Answer> {
+  return { source: `${PRELUDE}\nlocal hasSnapshots = zfs.list.snapshots(name)() ~= nil${body}`, sync: true, answer };
 }
 
 /**
@@ -17,36 +51,40 @@ function program<Shape extends z.ZodRawShape>(body: string, shape: Shape): Chann
  * but the kernel's dry runs do: a destroy is busy with a user or with a snapshot, and a rollback only with a user. A
  * bookmark that is newer than every snapshot stops the rollback before it looks.
  */
-export const USE = program(
+export const USE = committing(
   `
 local errno
 if hasSnapshots then errno = zfs.check.rollback(name) else errno = zfs.check.destroy(name) end
-if errno == EBUSY or errno == EAGAIN then return { state = "open" } end
-return { state = hasSnapshots and errno == EEXIST and "bookmarked" or "idle" }
-`,
-  { state: z.enum(['gone', 'open', 'idle', 'bookmarked']) },
+if errno == EBUSY or errno == EAGAIN then return "open" end
+return hasSnapshots and errno == EEXIST and "bookmarked" or "idle"`,
+  z.enum(['open', 'idle', 'bookmarked']),
 );
 
 /** Destroys a dataset that is Hawser's and that nothing needs. `zfs destroy` would unmount a mounted one, and go on. */
-export const DESTROY = program(
+export const DESTROY = committing(
   `
 local _, source = zfs.get_prop(name, "${LABELS}")
-if source ~= name and source ~= "$recvd" then return { state = "foreign" } end
-if zfs.list.children(name)() then return { state = "has children" } end
-if hasSnapshots then return { state = "has snapshots" } end
-local origin = zfs.get_prop(name, "origin")
+if source ~= name and source ~= "$recvd" then return "foreign" end
+if zfs.list.children(name)() then return "has children" end
+if hasSnapshots then return "has snapshots" end
+local origin = zfs.get_prop(name, "origin") or ""
 local errno = zfs.sync.destroy(name)
-if errno == EBUSY then return { state = "open" } end
+if errno == EBUSY then return "open" end
 if errno ~= 0 then error("destroying " .. name .. " failed with errno " .. errno) end
-return { state = "destroyed", origin = origin }
-`,
-  {
-    state: z.enum(['gone', 'destroyed', 'open', 'foreign', 'has children', 'has snapshots']),
-    origin: z.string().optional(),
-  },
+return "destroyed\\t" .. origin`,
+  z
+    .string()
+    .transform((text) => ({ state: text.split('\t')[0], origin: text.split('\t')[1] }))
+    .pipe(
+      z.object({
+        state: z.enum(['destroyed', 'open', 'foreign', 'has children', 'has snapshots']),
+        origin: z.union([z.string(), z.undefined()]),
+      }),
+    ),
 );
 
 /** Frees what was written since the newest snapshot. If it cannot, that space comes back with the last snapshot. */
-export const ROLL_BACK = program('return { state = zfs.sync.rollback(name) == 0 and "rolled back" or "kept" }', {
-  state: z.enum(['gone', 'rolled back', 'kept']),
-});
+export const ROLL_BACK = committing(
+  '\nreturn zfs.sync.rollback(name) == 0 and "rolled back" or "kept"',
+  z.enum(['rolled back', 'kept']),
+);

@@ -42,7 +42,7 @@ export class Copies implements Cloning<Parameters> {
   }
 
   async madeEarlier(spec: Spec, call: Call): Promise<Volume | undefined> {
-    return (await this.zfs.peek(layOut(spec).name, call))?.toVolume();
+    return (await this.zfs.outline(layOut(spec).name, call))?.toVolume();
   }
 
   /** Copies a snapshot of the dataset `origin`. */
@@ -75,7 +75,7 @@ export class Copies implements Cloning<Parameters> {
       if (inherits) await this.keys.load(parent, call);
       await this.transfer(['--large-block', snapshot], layout, encryption, call);
     }
-    return (await this.zfs.volume(layout.name, call)).toVolume();
+    return (await this.zfs.volumeOutline(layout.name, call)).toVolume();
   }
 
   /** Destroys what is left of a transfer, unless it is under way. */
@@ -88,7 +88,7 @@ export class Copies implements Cloning<Parameters> {
     // A zvol's size is part of its encrypted data.
     if (isZvol) await this.keys.load(origin, call);
     const space = isZvol ? { volsize: size, refreservation: thick ? 'auto' : undefined } : {};
-    await this.zfs.change(['zfs', 'clone', ...options({ ...properties, ...space }), snapshot, name], call);
+    await this.zfs.run(['zfs', 'clone', ...options({ ...properties, ...space }), snapshot, name], call);
   }
 
   /** The copy gets its name last, so that it is never seen half made. */
@@ -99,7 +99,7 @@ export class Copies implements Cloning<Parameters> {
     try {
       await this.discard(partial, call);
       await this.scaffolds.reserve(partial, call, (snapshot) =>
-        this.zfs.change(['zfs', 'send', ...source], call, { pipeTo: ['zfs', 'receive', '-u', ...settings, snapshot] }),
+        this.zfs.run(['zfs', 'send', ...source], call, { pipeTo: ['zfs', 'receive', '-u', ...settings, snapshot] }),
       );
       if (layout.isZvol) {
         await this.expansion.growZvol(await this.zfs.read(partial, call), layout.size, layout.thick, call);
@@ -107,7 +107,7 @@ export class Copies implements Cloning<Parameters> {
         // `zfs receive` succeeds even if it could not set a property, such as a reservation that does not fit.
         await this.zfs.set(partial, layout.properties, call);
       }
-      await this.zfs.change(['zfs', 'rename', partial, layout.name], call);
+      await this.zfs.run(['zfs', 'rename', partial, layout.name], call);
     } catch (error) {
       await cleanUp(call, (late) => this.discard(partial, late));
       throw error;

@@ -2,20 +2,26 @@ import type { Volume } from '@hawser/sdk';
 import { PARTIAL, parentOf, tombstoneName } from './names.js';
 import { FENCE, LABELS, SIZE, TAKEN, parseLabels } from './properties.js';
 
-/** What is read of every dataset. */
-export const PROPERTIES = [
-  ...(['guid', 'used', 'available', 'quota', 'refquota', 'reservation', 'refreservation'] as const),
-  ...(['volsize', 'volblocksize', 'mountpoint', 'readonly', 'encryptionroot', 'keystatus', 'defer_destroy'] as const),
-  LABELS,
-  SIZE,
-  TAKEN,
-  FENCE,
+/** What it takes to describe a volume or a snapshot. */
+export const OUTLINED = [
+  ...(['guid', 'used', 'available', 'quota', 'refquota', 'volsize', 'defer_destroy'] as const),
+  ...([LABELS, SIZE, TAKEN, FENCE] as const),
 ] as const;
 
-export type Property = (typeof PROPERTIES)[number];
+/** What else it takes to attach, grow or copy one. */
+export const DETAILS = [
+  ...(['reservation', 'refreservation', 'volblocksize'] as const),
+  ...(['mountpoint', 'readonly', 'encryptionroot', 'keystatus'] as const),
+] as const;
+
+type Outlined = (typeof OUTLINED)[number];
+type Property = Outlined | (typeof DETAILS)[number];
+
+/** A dataset of which only enough was read for `toVolume`, `isHidden` and a snapshot's description. */
+export type Outline = Dataset<Outlined>;
 
 /** A filesystem, zvol or snapshot, as `zfs get` showed it. */
-export class Dataset {
+export class Dataset<in Known extends Property = Property> {
   private readonly values = new Map<string, { value: string; source: string }>();
 
   private constructor(readonly name: string) {}
@@ -32,17 +38,17 @@ export class Dataset {
     return [...datasets.values()];
   }
 
-  text(property: Property): string | undefined {
+  text(property: Known | Outlined): string | undefined {
     return this.values.get(property)?.value;
   }
 
   /** Zero for `none`, and where the property does not apply. */
-  number(property: Property): number {
+  number(property: Known | Outlined): number {
     return Number(this.text(property)) || 0;
   }
 
   /** The value, unless it is inherited. Children and snapshots inherit every user property. */
-  own(property: Property): string | undefined {
+  own(property: Known | Outlined): string | undefined {
     const { value, source } = this.values.get(property) ?? {};
     return source === 'local' || source === 'received' ? value : undefined;
   }

@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { type Call, type Diagnostics, type Finding, type PoolReport, inject, messageOf } from '@hawser/sdk';
 import { ZVOL_ID } from './attachments.js';
 import { ZfsInventory } from './inventory.js';
+import { loadLibrary } from './libzfs-core.js';
 import { Zfs } from './zfs.js';
 
 /** ZFS slows down markedly in a pool that is fuller than this. */
@@ -20,11 +21,12 @@ export class ZfsDiagnostics implements Diagnostics {
       return [{ check: 'ZFS module', status: 'failure', detail: 'The ZFS kernel module is not loaded.', remedy }];
     }
     try {
+      loadLibrary();
       const versions = (await this.zfs.rows(['zfs', 'version'], call)).flat();
       const { pools } = await this.inventory.describe(call);
       return [judgeVersions(versions), judgeZvolTool(), ...(pools.length > 0 ? pools.map(judgePool) : [NO_POOL])];
     } catch (error) {
-      const remedy = "Install the ZFS commands, and run Hawser as root with the node's /dev.";
+      const remedy = "Install ZFS's commands and libraries, and run Hawser as root with the node's /dev.";
       return [{ check: 'ZFS commands', status: 'failure', detail: messageOf(error), remedy }];
     }
   }

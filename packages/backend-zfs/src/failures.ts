@@ -1,3 +1,4 @@
+import { constants } from 'node:os';
 import { CommandFailed, type ErrorCode, HawserError } from '@hawser/sdk';
 
 // The ZFS commands exit with 1 or 255 whatever went wrong, so only their words tell one failure from another.
@@ -17,6 +18,7 @@ const MEANINGS: readonly (readonly [said: RegExp, code: ErrorCode, advice: strin
   ],
   [/is busy/, 'InUse', 'Stop whatever has it open, and try again.'],
   [/I\/O is currently suspended|pool is unavailable/, 'Unavailable', 'See "zpool status" on the node.'],
+  [/pool is read-only/, 'Refused', 'Import the pool writable.'],
   [/Incorrect key/, 'PermissionDenied', 'Give the key that the volume, or its origin, was made with.'],
   [/Failed to open key material|Couldn't GET|Failed to connect/, 'Refused', 'Make "keylocation" readable to Hawser.'],
   [
@@ -31,19 +33,46 @@ const MEANINGS: readonly (readonly [said: RegExp, code: ErrorCode, advice: strin
   ],
 ];
 
-/** Gives a failed command its type, and says what to do about it. */
+/** The commands' words for the kernel's error numbers, so that one table explains both. */
+const WORDS: Readonly<Record<number, string>> = {
+  [constants.errno.ENOENT]: 'dataset does not exist',
+  [constants.errno.EEXIST]: 'dataset already exists',
+  [constants.errno.EBUSY]: 'dataset is busy',
+  [constants.errno.ENOSPC]: 'out of space',
+  [constants.errno.EDQUOT]: 'quota exceeded',
+  [constants.errno.EPERM]: 'permission denied',
+  [constants.errno.EACCES]: 'permission denied',
+  [constants.errno.EAGAIN]: 'pool I/O is currently suspended',
+  [constants.errno.ENXIO]: 'pool is unavailable',
+  [constants.errno.EROFS]: 'pool is read-only',
+  [constants.errno.ENODEV]: 'the ZFS modules are not loaded',
+};
+
+/** A call through libzfs_core has failed. */
+export class KernelFailed extends HawserError {
+  constructor(doing: string, errno: number, complaint?: string) {
+    super('Internal', `${doing} failed: ${complaint ?? WORDS[errno] ?? `error ${errno}`}`);
+  }
+}
+
+/** Gives a failure its type, and says what to do about it. */
 export function explain(error: unknown): unknown {
   const meaning = MEANINGS.find(([pattern]) => said(error, pattern));
-  if (!meaning || !(error instanceof CommandFailed)) return error;
+  if (!meaning) return error;
   const [, code, advice] = meaning;
-  const words = error.result.stderr.trim().replace(/\s+/g, ' ').replace(/\.?$/, '.');
+  const words = wordsOf(error).trim().replace(/\s+/g, ' ').replace(/\.?$/, '.');
   return new HawserError(code, `ZFS says: ${words} ${advice}`, { cause: error });
 }
 
-/** Whether this is the failure of a command that printed these words, explained or not. */
+/** Whether ZFS failed with these words, explained or not. */
 export function said(error: unknown, words: RegExp): boolean {
-  if (error instanceof CommandFailed) return words.test(error.result.stderr);
-  return error instanceof HawserError && said(error.cause, words);
+  return words.test(wordsOf(error));
+}
+
+function wordsOf(error: unknown): string {
+  if (error instanceof CommandFailed) return error.result.stderr;
+  if (error instanceof KernelFailed) return error.message;
+  return error instanceof HawserError ? wordsOf(error.cause) : '';
 }
 
 /** A pool that is not imported reads the same as a dataset that is gone. */
@@ -55,8 +84,14 @@ export function isTaken(error: unknown): boolean {
   return said(error, /dataset already exists/);
 }
 
+/** A channel program names only a pool, so that is what is missing. */
 export function isPoolAbsent(error: unknown): boolean {
-  return said(error, /no such pool/) || said(error, NO_MODULE);
+  return isMissing(error) || said(error, NO_MODULE);
+}
+
+/** Such a pool runs no channel program, not even one that only reads. */
+export function isUnwritable(error: unknown): boolean {
+  return said(error, /currently suspended|pool is read-only/);
 }
 
 /** For `catch`, where it is as good that the dataset has gone. */

@@ -38,8 +38,8 @@ export class ZfsFencer implements Fencer {
     if (!dataset) return this.zfs.requirePool(ref, call);
     const before = dataset.own(FENCE);
     if (before === undefined) return;
-    if (before === INHERITED) await this.zfs.change(['zfs', 'inherit', 'readonly', ref], call);
+    if (before === INHERITED) await this.zfs.run(['zfs', 'inherit', 'readonly', ref], call);
     else await this.zfs.set(ref, { readonly: before }, call);
-    await this.zfs.change(['zfs', 'inherit', FENCE, ref], call);
+    await this.zfs.run(['zfs', 'inherit', FENCE, ref], call);
   }
 }

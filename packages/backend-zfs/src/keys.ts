@@ -47,7 +47,7 @@ export class Keys {
     const root = dataset?.text('encryptionroot');
     if (root === undefined || dataset?.text('keystatus') === 'available') return;
     const input = keyInput(root, await this.location(root, call), call);
-    await this.zfs.change(['zfs', 'load-key', root], call, { input }).catch((error: unknown) => {
+    await this.zfs.run(['zfs', 'load-key', root], call, { input }).catch((error: unknown) => {
       if (!said(error, /Key already loaded/)) throw error;
     });
   }

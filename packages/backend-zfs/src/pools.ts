@@ -46,7 +46,7 @@ export class ZfsPools implements Pools {
     const settings = ['-m', 'none', ...options({ ashift: given.ashift }), ...rootProperties];
     // Without -f, zpool also refuses a disk that is in use, named twice, or of another size than its mirror.
     const vdev = layout === 'stripe' ? devices : [layout, ...devices];
-    await this.zfs.change(['zpool', 'create', ...settings, name, ...vdev], call);
+    await this.zfs.run(['zpool', 'create', ...settings, name, ...vdev], call);
   }
 
   private async requireEmpty(device: string, call: Call): Promise<void> {

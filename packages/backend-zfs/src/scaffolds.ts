@@ -25,7 +25,7 @@ export class Scaffolds {
   /** Runs `work` with a new snapshot of the dataset. */
   with<T>(dataset: string, call: Call, work: (snapshot: string) => Promise<T>): Promise<T> {
     return this.reserve(dataset, call, async (snapshot) => {
-      await this.zfs.change(['zfs', 'snapshot', snapshot], call);
+      await this.zfs.snapshot(snapshot, {}, call);
       return work(snapshot);
     });
   }
@@ -39,7 +39,7 @@ export class Scaffolds {
     // With -d, a snapshot that has clones goes when the last of them does.
     for (let start = 0; start < spare.length; start += BATCH) {
       const batch = spare.slice(start, start + BATCH).join(',');
-      await this.zfs.change(['zfs', 'destroy', '-d', `${dataset}@${batch}`], call).catch(unlessMissing);
+      await this.zfs.run(['zfs', 'destroy', '-d', `${dataset}@${batch}`], call).catch(unlessMissing);
     }
   }
 }

@@ -1,5 +1,5 @@
 import { type Call, inject } from '@hawser/sdk';
-import type { Dataset } from './dataset.js';
+import type { Outline } from './dataset.js';
 import { isSnapshotName, poolOf, snapshotRef, splitSnapshot } from './names.js';
 import { Zfs } from './zfs.js';
 
@@ -18,8 +18,8 @@ export class SnapshotIndex {
 
   constructor(@inject(Zfs) private readonly zfs: Zfs) {}
 
-  async byRef(ref: string, call: Call): Promise<Dataset | undefined> {
-    const look = (): Promise<Dataset | undefined> =>
+  async byRef(ref: string, call: Call): Promise<Outline | undefined> {
+    const look = (): Promise<Outline | undefined> =>
       this.look(splitSnapshot(ref).snapshot, (name) => snapshotRef(name) === ref, call);
     for (let found = await look(); ;) {
       if (found) return found;
@@ -28,12 +28,12 @@ export class SnapshotIndex {
       await this.relist(call);
       found = await look();
       // A listing can miss a dataset that is renamed meanwhile.
-      if (!found && this.renames === before && this.changes.size === 0) return undefined;
+      if (!found && this.isQuietSince(before)) return undefined;
     }
   }
 
   /** Only this process takes Hawser's snapshots on this node, so a pool's listing stays good for this purpose. */
-  async byName(snapshot: string, pool: string, call: Call): Promise<Dataset | undefined> {
+  async byName(snapshot: string, pool: string, call: Call): Promise<Outline | undefined> {
     if (!this.listedPools.has(pool)) await this.relist(call);
     this.listedPools.add(pool);
     for (const name of [...(this.places.get(snapshot) ?? [])]) {
@@ -49,15 +49,22 @@ export class SnapshotIndex {
     for (const names of this.newcomers) names.push(name);
   }
 
-  remove(name: string): void {
+  /** Destroys the snapshot, or has ZFS do so with its last clone. Returns the name that it had, if it existed. */
+  async destroy(ref: string, call: Call): Promise<string | undefined> {
+    const before = this.renames;
+    const { name } = (await this.byRef(ref, call)) ?? {};
+    if (name === undefined) return undefined;
+    await this.zfs.destroySnapshot(name, call);
     const { snapshot } = splitSnapshot(name);
     this.places.get(snapshot)?.delete(name);
     if (this.places.get(snapshot)?.size === 0) this.places.delete(snapshot);
+    // ZFS also succeeds if it finds nothing under that name, as when the dataset has just been renamed.
+    return this.isQuietSince(before) ? name : ((await this.destroy(ref, call)) ?? name);
   }
 
   /** Renames a dataset, and with it its snapshots. */
   async rename(from: string, to: string, call: Call): Promise<void> {
-    const change = this.zfs.change(['zfs', 'rename', from, to], call);
+    const change = this.zfs.run(['zfs', 'rename', from, to], call);
     this.changes.add(change);
     await change.finally(() => {
       this.changes.delete(change);
@@ -65,9 +72,13 @@ export class SnapshotIndex {
     });
   }
 
-  private async look(snapshot: string, fits: (name: string) => boolean, call: Call): Promise<Dataset | undefined> {
+  private isQuietSince(renames: number): boolean {
+    return this.renames === renames && this.changes.size === 0;
+  }
+
+  private async look(snapshot: string, fits: (name: string) => boolean, call: Call): Promise<Outline | undefined> {
     for (const name of [...(this.places.get(snapshot) ?? [])].filter(fits)) {
-      const found = await this.zfs.recall(name, call);
+      const found = await this.zfs.outline(name, call);
       if (found && isLive(found)) return found;
     }
     return undefined;
@@ -86,6 +97,6 @@ export class SnapshotIndex {
 }
 
 /** A deleted snapshot stays, marked for deferred destruction, for as long as it has clones. */
-export function isLive(snapshot: Dataset): boolean {
+export function isLive(snapshot: Outline): boolean {
   return snapshot.isMarked && snapshot.text('defer_destroy') !== 'on';
 }

@@ -14,11 +14,11 @@ import {
   messageOf,
 } from '@hawser/sdk';
 import { Copies } from './copies.js';
-import type { Dataset } from './dataset.js';
+import type { Outline } from './dataset.js';
 import { isMissing, isTaken } from './failures.js';
 import { isDatasetName, isSnapshotName, poolOf, snapshotRef, splitSnapshot } from './names.js';
 import type { Parameters } from './parameters.js';
-import { LABELS, SIZE, TAKEN, formatLabels, options, parseLabels } from './properties.js';
+import { LABELS, SIZE, TAKEN, formatLabels, parseLabels } from './properties.js';
 import { SnapshotIndex, isLive } from './snapshot-index.js';
 import { Tombstones } from './tombstones.js';
 import { Zfs } from './zfs.js';
@@ -32,7 +32,7 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
   ) {}
 
   async createSnapshot(volume: Ref, spec: SnapshotSpec, call: Call): Promise<Snapshot> {
-    const dataset = await this.zfs.volume(volume, call);
+    const dataset = this.zfs.lastOutline(volume, call) ?? (await this.zfs.volumeOutline(volume, call));
     const name = `${volume}@${spec.name}`;
     const ref = snapshotRef(name);
     if (!fitsHandle(ref)) {
@@ -46,8 +46,8 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
 
     const { size, isZvol } = dataset;
     const [labels, createdAt] = [spec.labels(ref), new Date()];
-    const facts = options({ [LABELS]: formatLabels(labels), [SIZE]: size, [TAKEN]: createdAt.getTime() });
-    const take = (): Promise<string> => this.zfs.change(['zfs', 'snapshot', ...facts, name], call);
+    const facts = { [LABELS]: formatLabels(labels), [SIZE]: size, [TAKEN]: createdAt.getTime() };
+    const take = (): Promise<void> => this.zfs.snapshot(name, facts, call);
     try {
       await take();
     } catch (error) {
@@ -55,10 +55,10 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
       if (!namesake?.isMarked) throw error;
       if (isLive(namesake)) return toSnapshot(namesake);
       // It was deleted, and lingers for its clones.
-      await this.zfs.change(['zfs', 'rename', name, `${name}.${namesake.text('guid') ?? ''}`], call);
+      await this.zfs.run(['zfs', 'rename', name, `${name}.${namesake.text('guid') ?? ''}`], call);
       await take();
     } finally {
-      // Even a command that was killed may have taken it.
+      // Even a call that failed may have taken it.
       this.index.add(name);
     }
     return { ref, kind: isZvol ? 'block' : 'filesystem', size, createdAt, labels };
@@ -80,13 +80,10 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
   }
 
   async deleteSnapshot(ref: Ref, call: Call): Promise<void> {
-    const name = await this.use(ref, call, async ({ name }) => {
-      await this.zfs.change(['zfs', 'destroy', '-d', name], call);
-      this.index.remove(name);
-      return name;
-    });
-    if (name !== undefined) await this.tombstones.release(splitSnapshot(name).dataset, call);
-    else if (isSnapshotRef(ref)) await this.tombstones.releaseAll(ref, call);
+    if (!isSnapshotRef(ref)) return;
+    const name = await this.index.destroy(ref, call);
+    if (name === undefined) await this.tombstones.releaseAll(ref, call);
+    else await this.tombstones.release(splitSnapshot(name).dataset, call);
   }
 
   async restore(ref: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
@@ -100,7 +97,7 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
     return volume;
   }
 
-  private async find(ref: Ref, call: Call): Promise<Dataset | undefined> {
+  private async find(ref: Ref, call: Call): Promise<Outline | undefined> {
     if (!isSnapshotRef(ref)) return undefined;
     const found = await this.index.byRef(ref, call);
     if (!found) await this.zfs.requirePool(ref, call);
@@ -108,7 +105,7 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
   }
 
   /** Runs `work` on the snapshot, if it exists. Its name changes once, should its volume be deleted meanwhile. */
-  private async use<T>(ref: Ref, call: Call, work: (snapshot: Dataset) => Promise<T>): Promise<T | undefined> {
+  private async use<T>(ref: Ref, call: Call, work: (snapshot: Outline) => Promise<T>): Promise<T | undefined> {
     const attempt = async (): Promise<T | undefined> => {
       const found = await this.find(ref, call);
       return found && work(found);
@@ -125,7 +122,7 @@ function isSnapshotRef(ref: Ref): boolean {
   return isDatasetName(dataset) && isSnapshotName(snapshot);
 }
 
-function toSnapshot(snapshot: Dataset): Snapshot {
+function toSnapshot(snapshot: Outline): Snapshot {
   return {
     ref: snapshotRef(snapshot.name),
     kind: snapshot.isZvol ? 'block' : 'filesystem',

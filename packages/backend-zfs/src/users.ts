@@ -19,10 +19,10 @@ export class Users {
   }
 
   private async isOpen(name: string, call: Call): Promise<boolean> {
-    const ask = async (): Promise<string> => (await this.zfs.evaluate(USE, name, call))?.state ?? 'gone';
+    const ask = async (): Promise<string> => (await this.zfs.evaluate(USE, name, call)) ?? 'idle';
     const first = await ask();
     const state = first === 'bookmarked' ? await this.scaffolds.with(name, call, ask) : first;
-    return state !== 'idle' && state !== 'gone';
+    return state !== 'idle';
   }
 }
 

@@ -45,7 +45,7 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
     const input = keyInput(name, encryption.keylocation, call);
     const zvol = isZvol ? ['-V', String(size), ...(thick ? [] : ['-s']), ...options({ volblocksize })] : [];
     const create = (): Promise<string> =>
-      this.zfs.change(['zfs', 'create', ...zvol, ...options({ ...properties, ...encryption }), name], call, { input });
+      this.zfs.run(['zfs', 'create', ...zvol, ...options({ ...properties, ...encryption }), name], call, { input });
     try {
       await create().catch(async (error: unknown) => {
         if (!said(error, /key is not loaded/)) throw error;
@@ -63,11 +63,11 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
 
   async get(ref: Ref, call: Call): Promise<Volume | undefined> {
     if (!isVolumeRef(ref)) return undefined;
-    let dataset = await this.zfs.peek(ref, call);
+    let dataset = await this.zfs.outline(ref, call);
     if (!dataset) {
       await this.zfs.requirePool(ref, call);
       // The pool may have been imported just now, as it is while a node boots.
-      dataset = await this.zfs.peek(ref, call);
+      dataset = await this.zfs.outline(ref, call);
     }
     return dataset?.isHidden === false ? dataset.toVolume() : undefined;
   }
@@ -85,7 +85,7 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
 
   /** `zfs set` returns once its transaction group is on disk. */
   async label(ref: Ref, labels: Labels, call: Call): Promise<void> {
-    const volume = (await this.zfs.volume(ref, call)).toVolume();
+    const volume = (await this.zfs.volumeOutline(ref, call)).toVolume();
     await this.zfs.set(ref, { [LABELS]: formatLabels({ ...volume.labels, ...labels }) }, call);
   }
 
