@@ -24,18 +24,20 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
 
   async createSnapshot(volume: Ref, spec: SnapshotSpec, call: Call): Promise<Snapshot> {
     const { snapshots, volumes } = this.shelves;
-    const existing = await snapshots.find(spec.name);
+    const existing = snapshots.find(spec.name);
     if (existing) return toSnapshot(existing);
-    const origin = await volumes.get(volume);
-    const description = { type: origin.type, size: (await toVolume(origin)).size, labels: spec.labels(spec.name) };
+    const origin = volumes.get(volume);
+    const description = { type: origin.type, size: toVolume(origin).size, labels: spec.labels(spec.name) };
     return toSnapshot(
       await snapshots.add(spec.name, description, (data) => this.copier.copy(origin, data, call), call),
     );
   }
 
-  async getSnapshot(ref: Ref): Promise<Snapshot | undefined> {
-    const entry = await this.shelves.snapshots.find(ref);
-    return entry && toSnapshot(entry);
+  getSnapshot(ref: Ref): Promise<Snapshot | undefined> {
+    return Promise.resolve().then(() => {
+      const entry = this.shelves.snapshots.find(ref);
+      return entry && toSnapshot(entry);
+    });
   }
 
   async *listSnapshots(call: Call): AsyncIterable<Snapshot> {
@@ -56,7 +58,7 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
 
   private makeFrom(shelf: Shelf, ref: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     return this.volumes.make(spec, call, async (data) => {
-      const origin = await shelf.get(ref);
+      const origin = shelf.get(ref);
       await this.copier.copy(origin, data, call);
       if (origin.type !== 'image') return;
       await durably(data, 'r+', async (file) => {

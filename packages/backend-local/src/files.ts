@@ -1,7 +1,12 @@
+import { closeSync, fsync, openSync } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
+import { promisify } from 'node:util';
 import { errnoOf } from '@hawser/sdk';
 
-/** Opens a file or folder, lets `change` at it, and resolves once it would survive a power cut. */
+// This back end looks things up in the data folder synchronously, as the engine's database does: handing such a call to
+// a thread costs several times more than making it. A change can wait for the disk's journal, and so takes a thread.
+
+/** Opens a file or device, lets `change` at it, and resolves once it would survive a power cut. */
 export async function durably(path: string, flags = 'r', change?: (file: FileHandle) => Promise<void>): Promise<void> {
   const file = await open(path, flags, 0o600);
   try {
@@ -10,6 +15,12 @@ export async function durably(path: string, flags = 'r', change?: (file: FileHan
   } finally {
     await file.close();
   }
+}
+
+/** Resolves once the names in a folder would survive a power cut. */
+export async function flushFolder(path: string): Promise<void> {
+  const folder = openSync(path, 'r');
+  await promisify(fsync)(folder).finally(() => closeSync(folder));
 }
 
 /** For `catch`: a missing file is an answer, and any other failure is not. */

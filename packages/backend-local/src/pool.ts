@@ -1,3 +1,4 @@
+import { statfsSync } from 'node:fs';
 import { statfs } from 'node:fs/promises';
 import { Machine, NoSpace, type NodeInventory, type NodeReport, formatSize, inject } from '@hawser/sdk';
 
@@ -20,9 +21,9 @@ export class LocalPool implements NodeInventory {
   }
 
   /** Volumes take space as they are written, so together they may exceed the pool. One alone may not. */
-  async admit(name: string, size: number): Promise<void> {
+  admit(name: string, size: number): void {
     const { dataDir } = this.machine;
-    const { bsize, blocks } = await statfs(dataDir);
+    const { bsize, blocks } = statfsSync(dataDir);
     if (size <= blocks * bsize) return;
     throw new NoSpace(
       `Volume ${name} cannot have ${formatSize(size)}: the whole filesystem of ${dataDir} has ` +

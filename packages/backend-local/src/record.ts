@@ -1,7 +1,8 @@
-import { readFile, rename } from 'node:fs/promises';
+import { readFileSync } from 'node:fs';
+import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Refused, z } from '@hawser/sdk';
-import { durably, ifMissing } from './files.js';
+import { durably, flushFolder, ifMissing } from './files.js';
 
 export const RECORD_FILE = 'record.json';
 
@@ -19,10 +20,14 @@ const schema = z.object({
 /** What is known of a volume or snapshot besides its data. */
 export type EntryRecord = z.infer<typeof schema>;
 
-export async function readRecord(folder: string): Promise<EntryRecord | undefined> {
+export function readRecord(folder: string): EntryRecord | undefined {
   const path = join(folder, RECORD_FILE);
-  const text = await readFile(path, 'utf8').catch(ifMissing);
-  if (text === undefined) return undefined;
+  let text: string;
+  try {
+    text = readFileSync(path, 'utf8');
+  } catch (error) {
+    return ifMissing(error);
+  }
   try {
     return schema.parse(JSON.parse(text));
   } catch (cause) {
@@ -43,5 +48,5 @@ export async function replaceRecord(folder: string, record: EntryRecord): Promis
   const draft = `${RECORD_FILE}.new`;
   await writeRecord(folder, record, draft);
   await rename(join(folder, draft), join(folder, RECORD_FILE));
-  await durably(folder);
+  await flushFolder(folder);
 }

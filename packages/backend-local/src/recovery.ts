@@ -26,7 +26,7 @@ export class Recovery implements Lifecycle {
     if (this.machine.role === 'controller') return;
 
     await this.freezer.recover(async (name) => {
-      const entry = await volumes.find(name);
+      const entry = volumes.find(name);
       return entry ? (await this.users.of(entry, call)).mounts : [];
     }, call);
     for (const draft of await readdir(building)) await this.trash.put(join(building, draft), draft);

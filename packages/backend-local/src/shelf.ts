@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { mkdir, readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
 import { AlreadyExists, type Call, Machine, NotFound, cleanUp, errnoOf, inject, messageOf } from '@hawser/sdk';
-import { durably } from './files.js';
+import { flushFolder } from './files.js';
 import { type EntryRecord, readRecord, replaceRecord, writeRecord } from './record.js';
 import { Trash } from './trash.js';
 
@@ -44,26 +45,30 @@ export class Shelf {
     return NAME.test(name) ? join(this.path, name, 'data') : undefined;
   }
 
-  async find(name: string): Promise<Entry | undefined> {
+  find(name: string): Entry | undefined {
     const data = this.dataOf(name);
     if (data === undefined) return undefined;
-    const record = await readRecord(join(this.path, name));
+    const record = readRecord(join(this.path, name));
     return record && { ...record, name, data };
   }
 
-  async get(name: string): Promise<Entry> {
-    const entry = await this.find(name);
+  get(name: string): Entry {
+    const entry = this.find(name);
     if (!entry) throw new NotFound(`There is no ${this.noun} ${name} in ${this.path}.`);
     return entry;
   }
 
   async *list(call: Call): AsyncIterable<Entry> {
     for (const name of await readdir(this.path)) {
+      // Other calls must not wait for ten thousand look-ups.
+      await setImmediate();
       call.signal.throwIfAborted();
-      const entry = await this.find(name).catch((error: unknown) => {
+      try {
+        const entry = this.find(name);
+        if (entry) yield entry;
+      } catch (error) {
         call.log.warn(`A ${this.noun} was left out of a listing.`, { error: messageOf(error) });
-      });
-      if (entry) yield entry;
+      }
     }
   }
 
@@ -76,7 +81,7 @@ export class Shelf {
     try {
       await fill(join(draft, 'data'));
       await writeRecord(draft, record);
-      await durably(draft);
+      await flushFolder(draft);
       await rename(draft, join(this.path, name));
     } catch (cause) {
       await cleanUp(call, async (late) => {
@@ -84,12 +89,12 @@ export class Shelf {
         await this.trash.empty(late, name);
       });
       if (errnoOf(cause) !== 'ENOTEMPTY') throw cause;
-      if (!(await this.find(name))) {
+      if (!this.find(name)) {
         const folder = join(this.path, name);
         throw new AlreadyExists(`${folder} exists and was not made by Hawser. Choose another name.`, { cause });
       }
     }
-    await durably(this.path);
+    await flushFolder(this.path);
     return this.get(name);
   }
 
@@ -100,11 +105,11 @@ export class Shelf {
 
   /** Also finishes a removal that was cut short. `check` may refuse, by throwing. */
   async remove(name: string, call: Call, check?: (entry: Entry) => Promise<void>): Promise<void> {
-    const entry = await this.find(name);
+    const entry = this.find(name);
     if (entry) {
       await check?.(entry);
       await this.trash.put(join(this.path, name), name);
-      await durably(this.path);
+      await flushFolder(this.path);
     }
     await this.trash.empty(call, name);
   }

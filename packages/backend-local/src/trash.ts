@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { opendir, readdir, rename, rmdir, unlink } from 'node:fs/promises';
+import { opendirSync, readdirSync } from 'node:fs';
+import { rename, rmdir, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Call, Executor, InUse, Machine, Mounter, inject } from '@hawser/sdk';
 import { ifMissing, isWithin } from './files.js';
@@ -26,7 +27,7 @@ export class Trash {
 
   /** Removes what was put here under that name, or else everything. */
   async empty(call: Call, name?: string): Promise<void> {
-    const items = (await readdir(this.path)).filter((item) => name === undefined || item.startsWith(`${name}.`));
+    const items = readdirSync(this.path).filter((item) => name === undefined || item.startsWith(`${name}.`));
     const failures: unknown[] = [];
     for (const item of items)
       await this.remove(join(this.path, item), call).catch((error: unknown) => failures.push(error));
@@ -49,11 +50,16 @@ export class Trash {
 
 /** Returns `false` if the budget ran out first. */
 async function removeFew(folder: string, budget: { left: number }): Promise<boolean> {
-  for await (const item of await opendir(folder)) {
-    if ((budget.left -= 1) < 0) return false;
-    const path = join(folder, item.name);
-    if (!item.isDirectory()) await unlink(path);
-    else if (!(await removeFew(path, budget))) return false;
+  const items = opendirSync(folder);
+  try {
+    for (let item = items.readSync(); item; item = items.readSync()) {
+      if ((budget.left -= 1) < 0) return false;
+      const path = join(folder, item.name);
+      if (!item.isDirectory()) await unlink(path);
+      else if (!(await removeFew(path, budget))) return false;
+    }
+  } finally {
+    items.closeSync();
   }
   await rmdir(folder);
   return true;

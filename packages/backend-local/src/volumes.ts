@@ -1,4 +1,5 @@
-import { chmod, lstat, mkdir } from 'node:fs/promises';
+import { lstatSync } from 'node:fs';
+import { chmod, mkdir } from 'node:fs/promises';
 import {
   type Access,
   type Call,
@@ -16,7 +17,7 @@ import {
   inject,
   z,
 } from '@hawser/sdk';
-import { durably, ifMissing } from './files.js';
+import { durably } from './files.js';
 import { LocalPool, POOL } from './pool.js';
 import { type VolumeType, volumeType } from './record.js';
 import { type Entry, type Shelf, Shelves } from './shelf.js';
@@ -53,24 +54,26 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
   /** Returns the volume of that name, or makes it with the data that `fill` puts at a path. */
   async make(spec: VolumeSpec<Parameters>, call: Call, fill: (data: string) => Promise<void>): Promise<Volume> {
     const { name, size } = spec;
-    const existing = await this.shelf.find(name);
+    const existing = this.shelf.find(name);
     if (existing) return toVolume(existing);
-    await this.pool.admit(name, size);
+    this.pool.admit(name, size);
     const description = { type: spec.parameters.type, size, labels: spec.labels(name) };
     return toVolume(await this.shelf.add(name, description, fill, call));
   }
 
-  async get(ref: Ref): Promise<Volume | undefined> {
-    const entry = await this.shelf.find(ref);
-    return entry && toVolume(entry);
+  get(ref: Ref): Promise<Volume | undefined> {
+    return Promise.resolve().then(() => {
+      const entry = this.shelf.find(ref);
+      return entry && toVolume(entry);
+    });
   }
 
   async *list(call: Call): AsyncIterable<Volume> {
-    for await (const entry of this.shelf.list(call)) yield await toVolume(entry);
+    for await (const entry of this.shelf.list(call)) yield toVolume(entry);
   }
 
   async label(ref: Ref, labels: Labels): Promise<void> {
-    const entry = await this.shelf.get(ref);
+    const entry = this.shelf.get(ref);
     await this.shelf.update(entry, { labels: { ...entry.labels, ...labels } });
   }
 
@@ -84,7 +87,7 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
   }
 
   async attach(ref: Ref, { readOnly }: Access, call: Call): Promise<Source> {
-    const { type, data } = await this.shelf.get(ref);
+    const { type, data } = this.shelf.get(ref);
     if (type === 'directory') return { kind: 'directory', path: data };
     return { kind: 'block', device: await this.loops.attach(data, { readOnly }, call) };
   }
@@ -92,15 +95,15 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
   /** Reads no record, so that a volume with a damaged one can still be let go. */
   async detach(ref: Ref, call: Call): Promise<void> {
     const data = this.shelf.dataOf(ref);
-    if (data === undefined || !(await lstat(data).catch(ifMissing))?.isFile()) return;
+    if (data === undefined || !lstatSync(data, { throwIfNoEntry: false })?.isFile()) return;
     for (const device of await this.loops.find(data, call)) await this.loops.detach(device, call);
   }
 
   async expand(ref: Ref, size: number): Promise<number> {
-    const entry = await this.shelf.get(ref);
-    const now = (await toVolume(entry)).size;
+    const entry = this.shelf.get(ref);
+    const now = toVolume(entry).size;
     if (size <= now) return now;
-    await this.pool.admit(ref, size);
+    this.pool.admit(ref, size);
     if (entry.type === 'image') await durably(entry.data, 'r+', (file) => file.truncate(size));
     else await this.shelf.update(entry, { size });
     return size;
@@ -116,9 +119,9 @@ export function traitsOf(type: VolumeType): Traits {
 }
 
 /** An image's size is its file's, so that growing it is one step. A directory's is only a number in its record. */
-export async function toVolume({ name, type, size, labels, data }: Entry): Promise<Volume> {
+export function toVolume({ name, type, size, labels, data }: Entry): Volume {
   const volume = { ...traitsOf(type), ref: name, id: name, size, labels };
-  const found = await lstat(data).catch(ifMissing);
+  const found = lstatSync(data, { throwIfNoEntry: false });
   if (!found) return { ...volume, problem: `Its data, ${data}, is missing.` };
   return type === 'image' ? { ...volume, size: found.size } : volume;
 }
