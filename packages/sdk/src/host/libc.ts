@@ -12,25 +12,43 @@ const SIGNATURES = {
   umount2: 'int umount2(const char *target, int flags)',
   flock: 'int flock(int fd, int operation)',
   fallocate: 'int fallocate(int fd, int mode, int64_t offset, int64_t length)',
+  poll: 'int poll(void *fds, unsigned long count, int timeout)',
 } as const;
 
 type Name = keyof typeof SIGNATURES;
 
-let ffi: Koffi | undefined;
-const bound = new Map<Name, ReturnType<ReturnType<Koffi['load']>['func']>>();
+type Bound = ReturnType<ReturnType<Koffi['load']>['func']>;
+
+let loaded: Koffi | undefined;
+const bound = new Map<Name, Bound>();
+
+function ffi(): Koffi {
+  return (loaded ??= createRequire(import.meta.url)('koffi') as Koffi);
+}
+
+function bind(name: Name): Bound {
+  const func = bound.get(name) ?? ffi().load(null).func(SIGNATURES[name]);
+  bound.set(name, func);
+  return func;
+}
 
 /** Makes the call on a thread of libuv's pool, since it can block. It fails as Node's own calls do, with a `code`. */
 export function systemCall(name: Name, ...args: Argument[]): Promise<void> {
-  const loaded = (ffi ??= createRequire(import.meta.url)('koffi') as Koffi);
-  const func = bound.get(name) ?? loaded.load(null).func(SIGNATURES[name]);
-  bound.set(name, func);
   return new Promise((resolve, reject) => {
-    func.async(...args, (error: Error | null, result: number) => {
+    bind(name).async(...args, (error: Error | null, result: number) => {
       if (error) reject(error);
       else if (result === 0) resolve();
-      else reject(systemError(loaded.errno()));
+      else reject(systemError(ffi().errno()));
     });
   });
+}
+
+const POLLPRI = 2;
+
+/** Whether a file of /proc says that it has changed since this was last asked. A failure to ask counts as a yes. */
+export function hasChanged(fd: number): boolean {
+  // A `struct pollfd`: the descriptor, then two shorts, of which the first has the events.
+  return bind('poll')(new Int32Array([fd, POLLPRI]), 1, 0) !== 0;
 }
 
 /** Node builds this map anew each time that it is asked, and each unmount ends on an error. */

@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import { lstat, mkdir, open, realpath, rmdir, statfs, unlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import type { Call } from '../contracts/call.js';
@@ -6,7 +5,8 @@ import { HawserError, InUse, InvalidArgument, Refused, errnoOf, messageOf, toHaw
 import { waitUntil } from '../time.js';
 import { systemCall } from './libc.js';
 import { MS, toMountArguments } from './mount-flags.js';
-import { MountTable } from './mount-table.js';
+import type { MountTable } from './mount-table.js';
+import { currentMountTable } from './mountinfo.js';
 
 /** How much of something there is. */
 export interface Amount {
@@ -42,7 +42,7 @@ const BUSY_MS = 1000;
 
 export class KernelMounter implements Mounter {
   table(): MountTable {
-    return new MountTable(readFileSync('/proc/self/mountinfo', 'utf8'));
+    return currentMountTable();
   }
 
   async canonical(path: string): Promise<string> {
