@@ -76,6 +76,8 @@ it.each([
   ['volume create x --size 900Ti', 5, 'cannot have 900Ti'],
   ['volume create x --secret key=hunter2', 2, /^(?!.*hunter2).*"key" cannot be read/],
   ['volume show typos', 3, 'Did you mean "typo"?'],
+  ['volume delete --snapshot monday', 3, 'See "hawser volume list --snapshots".'],
+  ['volume clone monday x', 3, 'See "hawser volume list" and "hawser volume list --snapshots".'],
   ['volume lisst', 2, 'Did you mean list?'],
   ['node show there', 3, 'There is no node "there"'],
   [`volume list --endpoint ${dir}/none`, 7, 'No driver answers'],

@@ -13,6 +13,11 @@ export interface Meant {
 
 const HANDLE = /^h([vs])\d+:/;
 
+const LISTERS: Readonly<Record<Kind, string>> = {
+  volume: 'hawser volume list',
+  snapshot: 'hawser volume list --snapshots',
+};
+
 /** A handle is taken at its word, so that it works while listing does not. */
 export async function identify(driver: Driver, text: string, kinds: readonly Kind[]): Promise<Meant> {
   const letter = HANDLE.exec(text)?.[1];
@@ -26,7 +31,7 @@ export async function identify(driver: Driver, text: string, kinds: readonly Kin
   );
   const known = (await Promise.all(lists)).flat();
   const [found, ...others] = known.filter(({ name }) => name === text);
-  if (!found) throw unknownName(kinds.join(' or '), text, known, 'hawser volume list');
+  if (!found) throw unknownName(kinds.join(' or '), text, known, ...kinds.map((kind) => LISTERS[kind]));
   if (others.length === 0) return found;
   const handles = [found, ...others].map(({ kind, handle }) => `${kind} ${handle}`).join(', ');
   throw new InvalidArgument(`"${text}" names more than one thing (${handles}). Give the handle.`);
@@ -37,7 +42,12 @@ export async function findVolume(driver: Driver, text: string): Promise<VolumeIn
   return driver.admin.getVolume({ handle }, driver.limit);
 }
 
-export function unknownName(noun: string, name: string, known: readonly { name: string }[], lister: string): NotFound {
+export function unknownName(
+  noun: string,
+  name: string,
+  known: readonly { name: string }[],
+  ...listers: string[]
+): NotFound {
   const nearest =
     known.length > 0
       ? closest(
@@ -46,7 +56,8 @@ export function unknownName(noun: string, name: string, known: readonly { name: 
         )
       : undefined;
   const isNear = nearest !== undefined && distance(name, nearest) <= Math.max(2, name.length / 4);
-  return new NotFound(`There is no ${noun} "${name}". ${isNear ? `Did you mean "${nearest}"?` : `See "${lister}".`}`);
+  const hint = isNear ? `Did you mean "${nearest}"?` : `See "${listers.join('" and "')}".`;
+  return new NotFound(`There is no ${noun} "${name}". ${hint}`);
 }
 
 async function list({ admin, limit }: Driver, kind: Kind): Promise<readonly (VolumeInfo | SnapshotInfo)[]> {
