@@ -87,6 +87,13 @@ it.each([
   expect(await names()).not.toContain('x');
 });
 
+it('says how to write a relative path that was taken for a name', async () => {
+  expect(await hawser(['volume', 'unmount', 'backends/local'], { cwd: dir })).toMatchObject({
+    exitCode: 3,
+    stderr: expect.stringContaining('write it as "./backends/local"'),
+  });
+});
+
 it('keeps control characters in a name away from the terminal', async () => {
   await create('odd\x1b[2J\nname');
   expect((await run('volume list')).stdout).toContain('odd\\x1b[2J\\x0aname');

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { InvalidArgument, NotFound } from '@hawser/sdk';
 import type { Driver } from '../remote/driver.js';
@@ -31,7 +32,10 @@ export async function unmountVolume(driver: Driver, text: string): Promise<void>
 /** The ledger has the path of a mount that no pod asked for, in place of the pod's UID. */
 async function mountPointOf(driver: Driver, text: string): Promise<string> {
   const { admin, limit } = driver;
-  const { handle } = await identify(driver, text, ['volume']);
+  const { handle } = await identify(driver, text, ['volume']).catch((cause: unknown) => {
+    if (!(cause instanceof NotFound && existsSync(text))) throw cause;
+    throw new NotFound(`There is no volume "${text}". To unmount the path, write it as "./${text}".`, { cause });
+  });
   const [{ node }, { holds }] = await Promise.all([admin.describe({}, limit), admin.listHolds({ handle }, limit)]);
   const pods = holdersOf(holds).flatMap((holder) => (holder.node === node ? holder.pods : []));
   const [path, ...others] = pods.filter(({ byHand }) => byHand).map(({ uid }) => uid);
