@@ -107,6 +107,18 @@ it("shows a node's pools", async () => {
   });
 });
 
+it("shows the driver's own node, and asks a controller's user for a name", async () => {
+  expect(await json('node show')).toMatchObject({ name: 'here' });
+  // On a shared store, a controller has no record of its own.
+  const nodes = { ...engine.nodes, list: async () => [] };
+  const machine = { ...engine.machine, role: 'controller' } as const;
+  const other = `unix://${dir}/controller.sock`;
+  const served = await serveCsi({ ...engine, machine, mounts: undefined, nodes }, { endpoint: other });
+  const result = await run(`node show --endpoint ${other}`);
+  await served.stop();
+  expect(result).toMatchObject({ exitCode: 2, stderr: expect.stringContaining('Name a node') });
+});
+
 it('names the holders, and fences the one that is chosen', async () => {
   holds = [hold(await create('shared'), 'one', 'two')];
   expect((await run('volume show shared')).stdout).toMatch(

@@ -1,5 +1,5 @@
 import type { NodeInfo } from '@hawser/frontend-csi/client';
-import { formatSize } from '@hawser/sdk';
+import { InvalidArgument, formatSize } from '@hawser/sdk';
 import type { Command } from 'commander';
 import { examples } from '../options.js';
 import { type Driver, addDriverOptions, withDriver } from '../remote/driver.js';
@@ -32,8 +32,9 @@ async function listNodes({ admin, format, limit }: Driver): Promise<void> {
   });
 }
 
-async function showNode({ admin, format, limit }: Driver, given: string | undefined): Promise<void> {
-  const name = given ?? (await admin.describe({}, limit)).node;
+async function showNode(driver: Driver, given: string | undefined): Promise<void> {
+  const { admin, format, limit } = driver;
+  const name = given ?? (await ownNode(driver));
   const [{ nodes }, { holds }] = await Promise.all([
     admin.listNodes({}, limit),
     admin.listHolds({ node: name }, limit),
@@ -63,6 +64,13 @@ async function showNode({ admin, format, limit }: Driver, given: string | undefi
     ),
     holdersTable(holders, 'handle') || 'It holds no volume.',
   ]);
+}
+
+async function ownNode({ admin, limit }: Driver): Promise<string> {
+  const [{ node, role }, { nodes }] = await Promise.all([admin.describe({}, limit), admin.listNodes({}, limit)]);
+  // A controller may share its name with a node's own process.
+  if (role !== 'controller' || nodes.some(({ name }) => name === node)) return node;
+  throw new InvalidArgument('This Hawser runs as a controller only. Name a node from "hawser node list".');
 }
 
 function statusOf({ stale, pools }: NodeInfo): string {
