@@ -97,6 +97,16 @@ describe('hawser new-backend', () => {
     expect(await hawser('new-backend', 'My NAS')).toMatchObject({ exitCode: 2 });
     expect(readdirSync(cwd)).not.toContain('My NAS');
   });
+
+  it('exits with 6 in a folder that it may not write to', async () => {
+    mkdirSync(join(cwd, 'closed'), { mode: 0o555 });
+    const asUser = process.geteuid?.() === 0 ? ['setpriv', '--bounding-set=-dac_override'] : [];
+    const [program, ...args] = [...asUser, 'node', join(PACKAGES, 'cli/bin/hawser.cjs'), 'new-backend', 'closed/nas'];
+    expect(await execa(program, args, { cwd, reject: false })).toMatchObject({
+      exitCode: 6,
+      stderr: expect.stringMatching(/cannot be written to closed\/nas .*Choose another folder/),
+    });
+  });
 });
 
 it('hawser conformance explains a failure, exits with 1, and writes JUnit', async () => {

@@ -1,7 +1,7 @@
 import { mkdir, readFile, readdir, writeFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { basename, dirname, join, relative, resolve } from 'node:path';
-import { InvalidArgument, Refused, errnoOf, z } from '@hawser/sdk';
+import { HawserError, InvalidArgument, Refused, errnoOf, messageOf, toHawserError, z } from '@hawser/sdk';
 import type { Command } from 'commander';
 import { examples } from '../options.js';
 
@@ -20,7 +20,11 @@ export function define(command: Command): void {
     .addHelpText('after', examples('hawser new-backend acme', 'hawser new-backend ./driver --name acme'))
     .action(async (dir: string, flags: { name?: string }) => {
       const name = flags.name ?? basename(resolve(dir)).replace(/^(hawser-)?backend-/, '');
-      await scaffold(resolve(dir), name);
+      await scaffold(resolve(dir), name).catch((cause: unknown) => {
+        if (cause instanceof HawserError) throw cause;
+        const message = `The back end cannot be written to ${dir} (${messageOf(cause)}). Choose another folder.`;
+        throw new HawserError(toHawserError(cause).code, message, { cause });
+      });
       process.stdout.write(
         `The back end ${name} is in ${dir}. In that folder:\n\n  npm install\n  npm test\n  hawser serve --backend .\n`,
       );
