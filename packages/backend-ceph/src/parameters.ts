@@ -92,11 +92,15 @@ export function poolOf({ pool, blockPool }: Parameters): string {
   return named;
 }
 
+const MOUNTER_SCHEMAS = {
+  block: z.object({ mounter: rbdMounter.optional() }),
+  filesystem: z.object({ mounter: z.enum(CEPHFS_MOUNTERS).optional() }),
+};
+
 export function planOf(parameters: Parameters): Plan {
   const { fsName, mounter, mkfsOptions } = parameters;
   const kind = fsName === undefined ? 'block' : 'filesystem';
-  const mounters = kind === 'block' ? rbdMounter : z.enum(CEPHFS_MOUNTERS);
-  parseSettings(z.object({ mounter: mounters.optional() }), { mounter }, 'parameter');
+  parseSettings<unknown>(MOUNTER_SCHEMAS[kind], { mounter }, 'parameter');
   mapOptions(parameters.mapOptions);
   kernelMountOptions(parameters.kernelMountOptions);
   fuseMountOptions(parameters.fuseMountOptions);

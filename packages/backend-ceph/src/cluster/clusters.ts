@@ -79,8 +79,9 @@ export class Clusters {
       radosNamespace: rbd?.radosNamespace || radosNamespace || '',
       subvolumeGroup: cephFS?.subvolumeGroup || 'csi',
     }));
-    const fallback = listed.length === 0 && readIfPresent(SYSTEM_CONFIG) !== '' ? SYSTEM_CONFIG : undefined;
-    const configFile = this.config.configFile ?? fallback;
+    const configFile =
+      this.config.configFile ??
+      (listed.length === 0 && readIfPresent(SYSTEM_CONFIG) !== '' ? SYSTEM_CONFIG : undefined);
     if (configFile === undefined || listed.some(({ id }) => id === DEFAULT_ID)) return listed;
     return [{ id: DEFAULT_ID, configFile, radosNamespace: '', subvolumeGroup: 'csi' }, ...listed];
   }

@@ -1,13 +1,14 @@
 // Ceph's wire encoding, as the methods of its `rbd` object class take and give it. The kernel's client calls the same
 // methods, so they do not change.
 
-/** A string, a 64-bit number, or a map of strings. */
-export type Value = string | bigint | ReadonlyMap<string, string>;
+/** A string, a byte, a 64-bit number, or a map of strings. */
+export type Value = string | number | bigint | ReadonlyMap<string, string>;
 
 export function encode(...values: Value[]): Buffer {
   return Buffer.concat(
     values.flatMap((value) => {
       if (typeof value === 'string') return [count(Buffer.byteLength(value)), Buffer.from(value)];
+      if (typeof value === 'number') return [Buffer.of(value)];
       if (typeof value !== 'bigint') return [count(value.size), encode(...[...value].flat())];
       const bytes = Buffer.alloc(8);
       bytes.writeBigInt64LE(value);

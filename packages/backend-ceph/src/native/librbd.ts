@@ -76,7 +76,7 @@ export function withImage<T>(
 
 type Run = (doing: string, name: FunctionName, ...args: Argument[]) => Promise<number>;
 
-export class OpenImage {
+class OpenImage {
   constructor(
     private readonly run: Run,
     private readonly call: Call,

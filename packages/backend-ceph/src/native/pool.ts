@@ -91,12 +91,12 @@ export class Pool {
     return (index) => new Decoder(answers[index] ?? Buffer.alloc(0));
   }
 
-  /** Applies all the changes or none, even to a full pool: they are a few bytes, and deleting a volume needs them. */
-  async write(object: string, changes: readonly Change[], call: Call): Promise<void> {
+  /** Applies all the changes or none, by default even to a full pool: they are a few bytes, and deleting needs them. */
+  async write(object: string, changes: readonly Change[], call: Call, { ifFull } = { ifFull: true }): Promise<void> {
     const operation = allocate('rados_create_write_op');
     try {
       for (const add of changes) add(operation);
-      const args = [operation, this.io, object, null, C.LIBRADOS_OPERATION_FULL_FORCE];
+      const args = [operation, this.io, object, null, ifFull ? C.LIBRADOS_OPERATION_FULL_FORCE : 0];
       await this.connection.run(`writing ${this.path(object)}`, call, 'rados_write_op_operate', ...args);
     } finally {
       callNow('rados_release_write_op', operation);

@@ -28,6 +28,13 @@ export async function* listImages(pool: Pool, call: Call): AsyncIterable<[name: 
   }
 }
 
+/** Lists an image that was not. Fails with EEXIST if another one is listed under that name. */
+export async function enlist(pool: Pool, id: string, name: string, call: Call): Promise<void> {
+  await pool.write(DIRECTORY, [change.method(['dir_add_image', name, id])], call).catch(async (error: unknown) => {
+    if (!failedWith(error, 'EEXIST', 'EBADF') || (await listedName(pool, id, call)) !== name) throw error;
+  });
+}
+
 /** Fails with EEXIST if another image is listed under the new name. */
 export async function relist(pool: Pool, id: string, from: string, to: string, call: Call): Promise<void> {
   await pool
@@ -38,9 +45,9 @@ export async function relist(pool: Pool, id: string, from: string, to: string, c
 }
 
 /** Lets the image be opened by this name. Fails with EEXIST if another one is. */
-export async function link(pool: Pool, id: string, name: string, call: Call): Promise<void> {
+export async function link(pool: Pool, id: string, name: string, call: Call, room = { ifFull: true }): Promise<void> {
   await pool
-    .write(`rbd_id.${name}`, [change.createNew, change.method(['set_id', id])], call)
+    .write(`rbd_id.${name}`, [change.createNew, change.method(['set_id', id])], call, room)
     .catch(async (error: unknown) => {
       if (!failedWith(error, 'EEXIST') || (await idOf(pool, name, call)) !== id) throw error;
     });

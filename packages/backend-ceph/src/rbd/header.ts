@@ -40,6 +40,7 @@ const MARK = 'hawser.volume';
 const MARK_KEY = `metadata_${MARK}`;
 /** CEPH_NOSNAP, which stands for the image itself. */
 const HEAD = -2n;
+const NO_POOL = -1n;
 
 export function headerOf({ id }: Pick<ImageId, 'id'>): string {
   return `rbd_header.${id}`;
@@ -75,6 +76,16 @@ export async function readImage({ pool, id, name }: ImageId, call: Call): Promis
     mark: mark?.ref.endsWith(`/${name}`) ? mark : undefined,
     markText: text ?? '',
   };
+}
+
+/** Makes an image's header and its mark in one step. Fails with EEXIST if it has one. */
+export function createHeader(
+  image: ImageId & Pick<Image, 'size' | 'features'> & { readonly order: number; readonly mark: Mark },
+  call: Call,
+): Promise<void> {
+  const { pool, id, size, order, features, mark } = image;
+  const create = change.method(['create', BigInt(size), order, BigInt(features), `rbd_data.${id}`, NO_POOL]);
+  return pool.write(headerOf(image), [change.createNew, create, setMark(mark)], call);
 }
 
 export function writeMark(image: ImageId, mark: Mark, call: Call): Promise<void> {

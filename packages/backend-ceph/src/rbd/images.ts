@@ -17,9 +17,11 @@ import { failedWith, ignore } from '../native/ceph-error.js';
 import { createImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 import { type Parameters, clusterOf, poolOf } from '../parameters.js';
+import { blueprintOf } from './blueprint.js';
 import { listImages } from './directory.js';
 import { type Image, type ImageId, findImage, readImage, replaceMark, volumeOf } from './header.js';
-import { makeImage } from './making.js';
+import { type Recipe, makeImage } from './making.js';
+import { makePlainImage } from './plain.js';
 import { Reaper } from './reaper.js';
 
 /** A snapshot or an expansion has an image open for a moment, and so does a client that is just leaving. */
@@ -56,13 +58,9 @@ export class Images {
 
   async create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const pool = await this.poolFor(spec.parameters, call);
-    return makeImage(
-      this.reaper,
-      pool,
-      spec,
-      { begin: (name, layout) => createImage(pool, name, spec.size, layout, call) },
-      call,
-    );
+    const blueprint = blueprintOf(pool, spec);
+    const recipe: Recipe = { begin: (name, layout) => createImage(pool, name, spec.size, layout, call) };
+    return (await makePlainImage(blueprint, call)) ?? makeImage(this.reaper, blueprint, recipe, call);
   }
 
   async find(address: RbdAddress, call: Call): Promise<Image | undefined> {

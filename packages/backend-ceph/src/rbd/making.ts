@@ -1,20 +1,12 @@
-import {
-  AlreadyExists,
-  type Call,
-  InvalidArgument,
-  Unavailable,
-  type Volume,
-  type VolumeSpec,
-  cleanUp,
-} from '@hawser/sdk';
-import { newRef } from '../address.js';
+import { AlreadyExists, type Call, InvalidArgument, Unavailable, type Volume, cleanUp } from '@hawser/sdk';
 import { C } from '../native/bindings.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import { type Layout, removeImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
-import { type Parameters, attributesOf, layoutOf } from '../parameters.js';
+import type { Blueprint } from './blueprint.js';
 import { idOf, link, listedName, relist, unlink } from './directory.js';
-import { type ImageId, findImage, volumeIdOf, volumeOf, writeMark } from './header.js';
+import { type ImageId, readImage, volumeOf, writeMark } from './header.js';
+import { isPlainId } from './plain.js';
 import type { Reaper } from './reaper.js';
 
 /** Where a new image's data comes from. */
@@ -26,24 +18,19 @@ export interface Recipe {
 }
 
 /**
- * Ceph cannot make an image and its metadata in one step. So the image is made under a draft's name, which only Hawser
- * uses, and gets its real one when it is complete: whatever has the real name is finished, or is somebody else's.
+ * librbd cannot make an image and its metadata in one step. So the image is made under a draft's name, and gets its real
+ * one when it is complete: whatever opens by the real name is finished, or is somebody else's.
  */
-export async function makeImage(
-  reaper: Reaper,
-  pool: Pool,
-  spec: VolumeSpec<Parameters>,
-  recipe: Recipe,
-  call: Call,
-): Promise<Volume> {
-  const name = `${spec.parameters.volumeNamePrefix ?? ''}${spec.name}`;
-  const draft = `hawser-draft.${name}`;
-  const { cluster } = pool.connection.login;
-  const ref = newRef({ type: 'rbd', cluster, pool: pool.id, namespace: pool.namespace, name });
-  const layout = layoutOf(spec.parameters);
-
+export async function makeImage(reaper: Reaper, blueprint: Blueprint, recipe: Recipe, call: Call): Promise<Volume> {
+  const { pool, name, draft, ref, size, layout } = blueprint;
   const existing = async (): Promise<Volume | undefined> => {
-    const image = await findImage(pool, name, call);
+    const id = await idOf(pool, name, call);
+    const image = id === undefined ? undefined : await readImage({ pool, id, name }, call);
+    if (!image && isPlainId(id ?? '')) {
+      throw new AlreadyExists(
+        `${pool.path(name)} was begun with other parameters. Repeat that request, or run \`rbd rm ${pool.path(name)}\`.`,
+      );
+    }
     if (image?.mark) await settleDraft(reaper, pool, draft, name, call);
     return image && volumeOf(ref, image);
   };
@@ -64,11 +51,10 @@ export async function makeImage(
     if (id === undefined)
       throw new Unavailable(`Another Hawser is making ${pool.path(name)} at this moment. Try again.`);
     const image = { pool, id, name: draft };
-    const depth = (await recipe.finish?.(image)) ?? 0;
-    const mark = { ref, labels: spec.labels(volumeIdOf(image)), attributes: attributesOf(spec.parameters), depth };
+    const mark = blueprint.markOf(image, (await recipe.finish?.(image)) ?? 0);
     await writeMark(image, mark, call);
     await publish(image, name, layout, call);
-    return volumeOf(ref, { ...image, size: spec.size, features: layout.features, mark });
+    return volumeOf(ref, { ...image, size, features: layout.features, mark });
   } catch (error) {
     // With no answer or no rights there is nothing to gain, and the next attempt clears up.
     if (!failedWith(error, 'ETIMEDOUT', 'EPERM'))

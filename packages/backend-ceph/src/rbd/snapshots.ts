@@ -19,6 +19,7 @@ import { failedWith, ignore } from '../native/ceph-error.js';
 import { type Layout, cloneImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 import type { Parameters, SnapshotParameters } from '../parameters.js';
+import { blueprintOf } from './blueprint.js';
 import { listedName } from './directory.js';
 import type { Image, ImageId } from './header.js';
 import { Images } from './images.js';
@@ -117,8 +118,7 @@ export class ImageSnapshots {
     const pool = await this.destination(found.records.pool, spec, call);
     return makeImage(
       this.reaper,
-      pool,
-      spec,
+      blueprintOf(pool, spec),
       {
         begin: (name, layout) => cloneOf({ pool: found.records.pool, id }, address.name, { pool, name, layout }, call),
         finish: (copy) => finishCopy(copy, { size, depth, flatten: depth >= MAX_DEPTH }, spec.size, call),
@@ -150,8 +150,7 @@ export class ImageSnapshots {
     };
     return makeImage(
       this.reaper,
-      pool,
-      spec,
+      blueprintOf(pool, spec),
       { begin, finish: (copy) => finishCopy(copy, origin, spec.size, call) },
       call,
     );

@@ -58,6 +58,10 @@ export function interruptionTests(rig: () => Rig) {
     };
     // The manager takes seconds over each copy, and polling it makes the number of calls unbounded.
     if (kind === 'CephFS') delete makers.clone;
+    else {
+      const mapped = parseSettings(backend.parameters!, { ...given, imageFeatures: 'exclusive-lock,object-map' }, '');
+      makers.draft = (name, call) => volumes.create({ ...spec(name), parameters: mapped }, call);
+    }
     for (const [operation, make] of Object.entries(makers)) {
       for (let point = 1, died = true; died; point++) {
         const name = `killed-${operation}-${point}`;
