@@ -36,9 +36,11 @@ afterAll(async () => {
 });
 
 it.each([
-  ['kernel rbd', { pool: 'rbd', fstype: 'ext4', imageFeatures: 'exclusive-lock' }],
-  ['rbd-nbd', { pool: 'rbd', fstype: 'ext4', mounter: 'rbd-nbd' }],
-])('fences a writer on %s and no other, and grows a mounted volume', async (name, parameters) => {
-  const request = { config: { user: 'both' }, dir: `/tmp/${name.replace(' ', '-')}`, classes: [parameters] };
+  ['kernel rbd', { pool: 'rbd', fstype: 'ext4', imageFeatures: 'exclusive-lock' }, 'fsync'],
+  ['rbd-nbd', { pool: 'rbd', fstype: 'ext4', mounter: 'rbd-nbd' }, 'fsync'],
+  // Its fsync drops the first error of a write-back, which is why this client is refused for automatic failover.
+  ['kernel CephFS', { fsName: 'cephfs', mounter: 'kernel' }, 'fdatasync'],
+])('fences a writer on %s and no other, and grows a mounted volume', async (name, parameters, flush) => {
+  const request = { config: { user: 'both' }, dir: `/tmp/${name.replace(' ', '-')}`, classes: [parameters], flush };
   expectSafeFences((await guest.run(['node', FENCE_TRIAL, JSON.stringify(request)], { timeout: 240_000 })).stdout, 1);
 });

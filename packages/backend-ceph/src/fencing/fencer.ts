@@ -66,9 +66,10 @@ export class CephFencer implements Fencer<Parameters> {
   }
 
   async verify(parameters: Parameters, call: Call): Promise<void> {
+    // Linux's `ceph_fsync` overwrites the error of a failed write-back, so the first write after a fence seems to succeed.
     if (parameters.fsName !== undefined && (parameters.mounter !== 'fuse' || parameters.tryOtherMounters)) {
       throw new InvalidArgument(
-        'A fence of the kernel\'s CephFS client can lose the last append that it acknowledged. Set "mounter: fuse" in ' +
+        'Once fenced, the kernel\'s CephFS client acknowledges one fsync that Ceph has refused. Set "mounter: fuse" in ' +
           'the class, without "tryOtherMounters".',
       );
     }

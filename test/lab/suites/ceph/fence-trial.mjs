@@ -1,5 +1,5 @@
 // Fences a node while a writer on it logs each acknowledged fsync, and prints what the next holder finds. It is a
-// program of its own so that it runs in the guest too:  node fence-trial.mjs '{ config, dir, classes }'
+// program of its own so that it runs in the guest too:  node fence-trial.mjs '{ config, dir, classes, flush }'
 import console from 'node:console';
 import process from 'node:process';
 import { spawn, spawnSync } from 'node:child_process';
@@ -22,7 +22,7 @@ const WRITER = `
     let outcome = 'ack ';
     try {
       fs.writeSync(file, String(n).padEnd(4096), n * 4096);
-      fs.fsyncSync(file);
+      fs[process.argv[2] + 'Sync'](file);
     } catch {
       outcome = 'fail ';
     }
@@ -31,7 +31,7 @@ const WRITER = `
   }`;
 
 function startWriter(path) {
-  const child = spawn(process.execPath, ['-e', WRITER, path], { stdio: ['ignore', 'pipe', 'inherit'] });
+  const child = spawn(process.execPath, ['-e', WRITER, path, flush], { stdio: ['ignore', 'pipe', 'inherit'] });
   const log = { begin: new Map(), ack: new Map(), fail: new Map() };
   createInterface(child.stdout).on('line', (line) => {
     const [what, n, time = 0] = line.split(' ');
@@ -96,7 +96,7 @@ async function trial(one, two, parameters, dir) {
   };
 }
 
-const { config, dir, classes } = JSON.parse(process.argv[2]);
+const { config, dir, classes, flush = 'fsync' } = JSON.parse(process.argv[2]);
 const start = (node, store) =>
   startEngine({ backend, config, node, store, dataDir: join(dir, node), log: createLogger('warn') });
 const one = await start('one', 'embedded');
