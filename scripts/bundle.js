@@ -54,6 +54,8 @@ async function bundle(folder) {
     platform: 'node',
     target: 'node20.19',
     external: [...EXTERNAL, ...UNUSED],
+    // Its CommonJS build is three times the size of what Hawser uses of this one.
+    alias: { tsyringe: 'tsyringe/dist/esm2015/index.js' },
     plugins: [dropKubernetesModels, englishOnly],
     banner: { js: BANNER },
     // V8 keeps the source in memory. Names are left alone, because errors and stack traces show them.

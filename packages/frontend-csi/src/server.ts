@@ -1,5 +1,8 @@
 import { promisify } from 'node:util';
-import { Server, ServerCredentials, type ServerUnaryCall, type sendUnaryData } from '@grpc/grpc-js';
+import type { ServerUnaryCall, sendUnaryData } from '@grpc/grpc-js';
+// The package's index would load the client too, with its resolvers and load balancers: half of its code.
+import { ServerCredentials } from '@grpc/grpc-js/build/src/server-credentials.js';
+import { Server } from '@grpc/grpc-js/build/src/server.js';
 import { type Caller, HawserError, type Logger, abortable, messageOf, withTimeout } from '@hawser/sdk';
 import { type RequestOf, type ResponseOf, type Service, type Sparse, wireOf } from './service.js';
 import { keepSocket } from './socket.js';

@@ -1,4 +1,5 @@
-import { type StatusObject, status } from '@grpc/grpc-js';
+import type { StatusObject } from '@grpc/grpc-js';
+import { Status as status } from '@grpc/grpc-js/build/src/constants.js';
 import { type ErrorCode, InvalidArgument, toHawserError } from '@hawser/sdk';
 
 const CODES: Readonly<Record<ErrorCode, status>> = {
