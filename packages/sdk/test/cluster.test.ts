@@ -21,9 +21,10 @@ async function cluster() {
 
 describe('a node-scope back end on a cluster', () => {
   it("lives a volume's whole life on its node, and leaves no record behind", async () => {
-    const { world, b, boss, where } = await cluster();
+    const { world, a, b, boss, where } = await cluster();
     const { controller } = boss;
     const { handle, topology } = await controller.createVolume({ name: 'data', usages: [RWO], requisite: [on('b')] });
+    await expect(a.use(handle)).rejects.toMatchObject(refusal('NotFound', 'It was made on another'));
     await b.use(handle);
     await expect(controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('InUse', 'node b'));
     await b.leave(handle);

@@ -66,7 +66,13 @@ export class Catalog {
   }
 
   async volume(handle: string, call: Call): Promise<Owned> {
-    return (await this.findVolume(handle, call)) ?? notFound('Volume', handle);
+    const found = await this.findVolume(handle, call);
+    if (found) return found;
+    const home = this.address(handle, 'volume')?.home;
+    if (!home || !this.home || home === this.home) return notFound('Volume', handle);
+    throw new NotFound(
+      `Volume ${handle} does not exist on node ${this.node}. It was made on another, which \`hawser volume show\` names.`,
+    );
   }
 
   /** Like `volume`, and finds static volumes too. */
