@@ -4,7 +4,6 @@ import { startDriver } from '../lab/driver.js';
 import { scratch } from '../lab/labs.js';
 
 export const CYCLE = ['create', 'stage', 'publish', 'unpublish', 'unstage', 'delete'] as const;
-export type Step = (typeof CYCLE)[number];
 export type Load = Awaited<ReturnType<typeof startLoad>>;
 
 /** A `hawser serve` with the local back end, and the CSI calls that take one of its volumes through its life. */

@@ -1,7 +1,6 @@
 import { closeSync, fsync, openSync } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import { promisify } from 'node:util';
-import { errnoOf } from '@hawser/sdk';
 
 // This back end looks things up in the data folder synchronously, as the engine's database does: handing such a call to
 // a thread costs several times more than making it. A change can wait for the disk's journal, and so takes a thread.
@@ -21,12 +20,6 @@ export async function durably(path: string, flags = 'r', change?: (file: FileHan
 export async function flushFolder(path: string): Promise<void> {
   const folder = openSync(path, 'r');
   await promisify(fsync)(folder).finally(() => closeSync(folder));
-}
-
-/** For `catch`: a missing file is an answer, and any other failure is not. */
-export function ifMissing(error: unknown): undefined {
-  if (errnoOf(error) === 'ENOENT') return undefined;
-  throw error;
 }
 
 export function isWithin(path: string, folder: string): boolean {

@@ -12,8 +12,8 @@ import {
   cleanUp,
   inject,
   tryLock,
+  undefinedIfMissing,
 } from '@hawser/sdk';
-import { ifMissing } from './files.js';
 
 /**
  * Holds a mounted filesystem still. A freeze outlives the process that asked for it, so each one first gets a guard: a
@@ -58,7 +58,7 @@ export class Freezer {
 
   /** Thaws what was left frozen because Hawser and a guard were both killed. */
   async recover(mountsOf: (name: string) => Promise<readonly Mount[]>, call: Call): Promise<void> {
-    for (const name of (await readdir(this.path).catch(ifMissing)) ?? []) {
+    for (const name of (await readdir(this.path).catch(undefinedIfMissing)) ?? []) {
       const unlock = await tryLock(join(this.path, name, 'alive'));
       if (!unlock) continue;
       await cleanUp(call, async (late) => this.release(name, await mountsOf(name), late));

@@ -1,10 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Refused, z } from '@hawser/sdk';
-import { durably, flushFolder, ifMissing } from './files.js';
+import { Refused, undefinedIfMissing, z } from '@hawser/sdk';
+import { durably, flushFolder } from './files.js';
 
-export const RECORD_FILE = 'record.json';
+const RECORD_FILE = 'record.json';
 
 export const volumeType = z.enum(['image', 'directory']);
 export type VolumeType = z.infer<typeof volumeType>;
@@ -26,7 +26,7 @@ export function readRecord(folder: string): EntryRecord | undefined {
   try {
     text = readFileSync(path, 'utf8');
   } catch (error) {
-    return ifMissing(error);
+    return undefinedIfMissing(error);
   }
   try {
     return schema.parse(JSON.parse(text));

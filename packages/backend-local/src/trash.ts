@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { opendirSync, readdirSync } from 'node:fs';
 import { rename, rmdir, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Call, Executor, InUse, Machine, Mounter, inject } from '@hawser/sdk';
-import { ifMissing, isWithin } from './files.js';
+import { type Call, Executor, InUse, Machine, Mounter, inject, undefinedIfMissing } from '@hawser/sdk';
+import { isWithin } from './files.js';
 
 /** Up to this many files are quicker to remove than `rm` is to start. */
 const FEW = 64;
@@ -22,7 +22,7 @@ export class Trash {
 
   /** Moves the folder here in one step, if it exists. */
   async put(folder: string, name: string): Promise<void> {
-    await rename(folder, join(this.path, `${name}.${randomUUID()}`)).catch(ifMissing);
+    await rename(folder, join(this.path, `${name}.${randomUUID()}`)).catch(undefinedIfMissing);
   }
 
   /** Removes what was put here under that name, or else everything. */

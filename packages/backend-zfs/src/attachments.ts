@@ -8,8 +8,8 @@ import {
   Refused,
   type Source,
   Unavailable,
-  errnoOf,
   inject,
+  undefinedIfMissing,
   waitUntil,
 } from '@hawser/sdk';
 import type { Dataset } from './dataset.js';
@@ -90,14 +90,9 @@ export class Attachments {
 }
 
 export function linkedDevice(name: string): Promise<string | undefined> {
-  return realpath(`/dev/zvol/${name}`).catch(unlessAbsent);
+  return realpath(`/dev/zvol/${name}`).catch(undefinedIfMissing);
 }
 
 async function isReadOnly(device: string): Promise<boolean> {
-  return (await readFile(`/sys/block/${basename(device)}/ro`, 'utf8').catch(unlessAbsent))?.trim() === '1';
-}
-
-function unlessAbsent(error: unknown): undefined {
-  if (errnoOf(error) !== 'ENOENT') throw error;
-  return undefined;
+  return (await readFile(`/sys/block/${basename(device)}/ro`, 'utf8').catch(undefinedIfMissing))?.trim() === '1';
 }

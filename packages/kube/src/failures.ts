@@ -20,9 +20,6 @@ export class Conflict extends HawserError {
 /** The API server no longer has the version that a watch or a paged list wanted to go on from. */
 export class Expired extends Unavailable {}
 
-/** The kind itself is missing, which must never be taken for "there is no such object". */
-export class UnknownKind extends Refused {}
-
 const statusSchema = z.object({
   reason: z.string().optional(),
   message: z.string(),
@@ -40,8 +37,9 @@ export function failureOf(doing: string, code: number, body: unknown): HawserErr
     case 403:
       return new PermissionDenied(message);
     case 404:
+      // The kind itself may be missing, which must never be taken for "there is no such object".
       return status?.details?.name === undefined
-        ? new UnknownKind(`${message} If it is a custom resource, install its definition.`)
+        ? new Refused(`${message} If it is a custom resource, install its definition.`)
         : new NotFound(message);
     case 409:
       return status?.reason === 'AlreadyExists' ? new AlreadyExists(message) : new Conflict(message);

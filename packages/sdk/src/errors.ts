@@ -124,6 +124,12 @@ export function errnoOf(error: unknown): string | undefined {
     : undefined;
 }
 
+/** For `catch`: a missing file is an answer, and any other failure is not. */
+export function undefinedIfMissing(error: unknown): undefined {
+  if (errnoOf(error) === 'ENOENT') return undefined;
+  throw error;
+}
+
 /** Turns whatever was thrown into a typed error. */
 export function toHawserError(thrown: unknown): HawserError {
   if (thrown instanceof HawserError) return thrown;

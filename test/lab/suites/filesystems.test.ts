@@ -6,6 +6,7 @@ import local from '@hawser/backend-local';
 import { Executor, createLogger, startEngine } from '@hawser/sdk';
 import { afterAll, afterEach, beforeAll, describe, expect, it, jest } from '@jest/globals';
 import { execa } from 'execa';
+import { startDriver } from '../driver.js';
 import { LAB_START_MS, install, scratch } from '../labs.js';
 
 const MIB = 2 ** 20;
@@ -68,6 +69,21 @@ describe('growing', () => {
       expect(await engine.mounts.expand({ handle, path, size: 640 * MIB })).toEqual({ size: 640 * MIB });
       expect(sizeAt(path)).toBeGreaterThan(512 * MIB);
     });
+  });
+
+  it('says when a mounted ext4 will follow its volume, where the driver may not grow it', async () => {
+    const dir = scratch();
+    const driver = await startDriver(dir, [], ['setpriv', '--bounding-set=-sys_resource']);
+    const path = join(dir, 'mount');
+    try {
+      await driver.json('volume', 'create', 'capped', '--size=64Mi');
+      await driver.hawser('volume', 'mount', 'capped', path);
+      const { stderr } = await driver.hawser('volume', 'expand', 'capped', '--size=640Mi');
+      expect(stderr).toMatch(/has grown, but without CAP_SYS_RESOURCE .* at its next mount/);
+    } finally {
+      await driver.hawser('volume', 'unmount', path);
+      await driver.stop();
+    }
   });
 });
 

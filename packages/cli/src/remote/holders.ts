@@ -10,7 +10,7 @@ export function usersOf({ pods }: Holder): string {
   return users.join(', ');
 }
 
-export function stateOf({ state, problem }: Holder): string {
+function stateOf({ state, problem }: Holder): string {
   return problem === undefined ? state : `${state}: ${problem}`;
 }
 

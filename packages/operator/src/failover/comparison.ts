@@ -4,7 +4,7 @@ import type { Liveness } from './liveness.js';
 import { type Tenant, isOrphan, tenantsOf } from './plan.js';
 
 /** A healthy node may still be flushing a volume that its last pod has left. Kubernetes allows an unmount as long. */
-export const UNMOUNT_PATIENCE_MS = 6 * 60_000;
+const UNMOUNT_PATIENCE_MS = 6 * 60_000;
 
 const NODE_MS = 60_000;
 

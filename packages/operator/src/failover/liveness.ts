@@ -2,7 +2,7 @@
 export type Voice = 'kubelet' | 'agent';
 
 /** kubelet renews its Lease this often, so a shorter silence of its own means nothing. */
-export const KUBELET_RENEWAL_MS = 10_000;
+const KUBELET_RENEWAL_MS = 10_000;
 
 /** Two of the agent's heartbeats, and some slack. */
 const OVERDUE_MS = 7000;

@@ -10,7 +10,7 @@ import { readSecret } from './secrets.js';
 const AWAITS_NODE = 'FileSystemResizePending';
 
 /** Also true for an expansion that was cut short between the PV and the claim. */
-export function needsExpansion({ spec, status, metadata }: Claim, volume: PersistentVolume): boolean {
+function needsExpansion({ spec, status, metadata }: Claim, volume: PersistentVolume): boolean {
   if (status?.phase !== 'Bound' || volume.spec?.claimRef?.uid !== metadata?.uid) return false;
   const wanted = bytesOf(spec?.resources?.requests);
   const awaitsNode = status.conditions?.some(({ type }) => type === AWAITS_NODE);

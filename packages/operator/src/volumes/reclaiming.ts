@@ -7,7 +7,7 @@ import { DELETION_FINALIZER, PROVISIONED_BY, provisionerSecret } from './persist
 import { readSecret } from './secrets.js';
 
 /** `delete` the volume, `guard` a PV whose volume will be deleted some day, or `leave` the volume alone. */
-export function fateOf(backend: string, volume: PersistentVolume): 'delete' | 'guard' | 'leave' {
+function fateOf(backend: string, volume: PersistentVolume): 'delete' | 'guard' | 'leave' {
   const { metadata, spec, status } = volume;
   const ours = frontEndOf(backend, metadata?.annotations?.[PROVISIONED_BY]) !== undefined;
   if (!ours || spec?.persistentVolumeReclaimPolicy !== 'Delete') return 'leave';

@@ -96,7 +96,7 @@ export type Task = Work | Assignment | Placement;
 
 const addressed = { version, service: z.string(), node: z.string() };
 
-export const volumeInfoSchema: z.ZodType<VolumeInfo> = z.object({
+const volumeInfoSchema: z.ZodType<VolumeInfo> = z.object({
   handle: z.string(),
   name: z.string(),
   size: z.number(),

@@ -8,7 +8,7 @@ import { type ClusterContext, ROUND_MS } from './context.js';
 import { NODE_FORMAT, type NodeRecord, TASK_FORMAT, WORK_TAG } from './formats.js';
 import type { Membership } from './membership.js';
 
-export const SILENT = 'Its agent has gone silent, so these are its last figures.';
+const SILENT = 'Its agent has gone silent, so these are its last figures.';
 
 const SWEEP_MS = 30_000;
 

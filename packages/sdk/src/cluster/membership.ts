@@ -6,7 +6,7 @@ import { NODE_FORMAT, type NodeRecord } from './formats.js';
 import { HEARTBEAT_MS } from './presence.js';
 
 /** Three heartbeats missed, and a moment for the fourth to travel. */
-export const SILENT_MS = 3 * HEARTBEAT_MS + 1000;
+const SILENT_MS = 3 * HEARTBEAT_MS + 1000;
 
 const TICK_MS = 500;
 

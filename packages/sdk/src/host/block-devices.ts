@@ -1,5 +1,5 @@
 import { readFile, stat } from 'node:fs/promises';
-import { Refused, errnoOf } from '../errors.js';
+import { Refused, undefinedIfMissing } from '../errors.js';
 
 /** A block device as the kernel has it now. */
 export interface BlockDevice {
@@ -38,9 +38,4 @@ export class SysfsBlockDevices implements BlockDevices {
 /** Writes a `dev_t` as `major:minor`. */
 export function deviceNumber(device: bigint): string {
   return `${(device >> 8n) & 0xfffn}:${(device & 0xffn) | ((device >> 12n) & 0xfff00n)}`;
-}
-
-export function undefinedIfMissing(error: unknown): undefined {
-  if (errnoOf(error) === 'ENOENT') return undefined;
-  throw error;
 }

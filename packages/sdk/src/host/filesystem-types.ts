@@ -11,8 +11,6 @@ export interface FilesystemType {
   /** A new volume has nothing to discard, no old journal to wipe, and nobody to reserve blocks for. */
   readonly mkfsDefaults: readonly string[];
   readonly mountOptions: readonly string[];
-  /** A full check that changes nothing. */
-  readonly check: readonly [string, ...string[]];
 }
 
 const ext: FilesystemType = {
@@ -21,7 +19,6 @@ const ext: FilesystemType = {
   force: '-F',
   mkfsDefaults: ['-m0', '-Enodiscard,lazy_journal_init=1'],
   mountOptions: [],
-  check: ['e2fsck', '-f', '-n'],
 };
 
 const TYPES = new Map<string, FilesystemType>([
@@ -37,7 +34,6 @@ const TYPES = new Map<string, FilesystemType>([
       mkfsDefaults: ['-K'],
       // A copy has its origin's UUID, and XFS would refuse to mount the two on one node.
       mountOptions: ['nouuid'],
-      check: ['xfs_repair', '-n'],
     },
   ],
   [
@@ -49,7 +45,6 @@ const TYPES = new Map<string, FilesystemType>([
       force: '-f',
       mkfsDefaults: ['-K'],
       mountOptions: [],
-      check: ['btrfs', 'check', '--readonly'],
     },
   ],
 ]);

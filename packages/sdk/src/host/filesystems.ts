@@ -19,8 +19,6 @@ export abstract class Filesystems {
   abstract mount(device: string, path: string, type: string, options: readonly string[], call: Call): Promise<void>;
   /** Grows a mounted filesystem to fill its device. */
   abstract grow(device: string, path: string, type: string, call: Call): Promise<void>;
-  /** Checks an unmounted filesystem in full, changes nothing, and throws if it is damaged. */
-  abstract check(device: string, type: string, call: Call): Promise<void>;
 }
 
 /** ext leaves the end of a device unused if a block group would not fit there. */
@@ -90,11 +88,15 @@ export class FilesystemTools implements Filesystems {
       xfs: ['xfs_growfs', '-d', path],
       btrfs: ['btrfs', 'filesystem', 'resize', 'max', path],
     } as const;
-    await this.executor.run(commands[filesystemType(type).family], call);
-  }
-
-  async check(device: string, type: string, call: Call): Promise<void> {
-    await this.executor.run([...filesystemType(type).check, device], call);
+    const { family } = filesystemType(type);
+    await this.executor.run(commands[family], call).catch((cause: unknown) => {
+      if (family !== 'ext' || mayResizeMounted() || call.signal.aborted) throw cause;
+      throw new Refused(
+        `${device} has grown, but without CAP_SYS_RESOURCE its ${type} filesystem cannot follow while it is mounted. ` +
+          'It does at its next mount.',
+        { cause },
+      );
+    });
   }
 
   private async extHasRoom(device: string, call: Call): Promise<boolean> {

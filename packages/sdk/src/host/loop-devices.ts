@@ -3,9 +3,9 @@ import { readFile, realpath, stat } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
-import { InUse, errnoOf } from '../errors.js';
+import { InUse, errnoOf, undefinedIfMissing } from '../errors.js';
 import { waitUntil } from '../time.js';
-import { deviceNumber, undefinedIfMissing } from './block-devices.js';
+import { deviceNumber } from './block-devices.js';
 import { Executor } from './executor.js';
 
 /** How to set up a loop device. */

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { constants } from 'node:fs';
 import { type FileHandle, open, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { undefinedIfMissing } from '../host/block-devices.js';
+import { undefinedIfMissing } from '../errors.js';
 import { ensure } from './check.js';
 
 /** Data that nothing can compress, and that no earlier check wrote. */

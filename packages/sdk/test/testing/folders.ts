@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { Executor, Machine, defineBackend, inject } from '@hawser/sdk';
 
 /** A sound back end that needs no root: `REF/data` is the volume, and `REF/record` says what it is. */
-export class Folders {
+class Folders {
   constructor(
     @inject(Machine) readonly machine: Machine,
     @inject(Executor) readonly executor: Executor,
