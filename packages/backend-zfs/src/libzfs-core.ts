@@ -87,8 +87,8 @@ async function invoke(name: Name, args: Argument[]): Promise<{ errno: number; re
   const library = loadLibrary();
   // The library counts its users, so /dev/zfs is open only during calls, and the module can still be unloaded.
   const opened = Number(library.libzfs_core_init());
-  if (opened === constants.errno.EACCES) return { errno: opened };
-  if (opened !== 0) return { errno: constants.errno.ENODEV };
+  const { ENODEV, ENOENT, ENXIO } = constants.errno;
+  if (opened !== 0) return { errno: opened === ENOENT || opened === ENXIO ? ENODEV : opened };
 
   const lists: unknown[] = [];
   const listOf = (values: Properties): unknown => {

@@ -44,8 +44,7 @@ export class SnapshotIndex {
   }
 
   add(name: string): void {
-    const { snapshot } = splitSnapshot(name);
-    if (isSnapshotName(snapshot)) this.places.set(snapshot, (this.places.get(snapshot) ?? new Set<string>()).add(name));
+    this.place(name);
     for (const names of this.newcomers) names.push(name);
   }
 
@@ -72,6 +71,11 @@ export class SnapshotIndex {
     });
   }
 
+  private place(name: string): void {
+    const { snapshot } = splitSnapshot(name);
+    if (isSnapshotName(snapshot)) this.places.set(snapshot, (this.places.get(snapshot) ?? new Set<string>()).add(name));
+  }
+
   private isQuietSince(renames: number): boolean {
     return this.renames === renames && this.changes.size === 0;
   }
@@ -90,7 +94,7 @@ export class SnapshotIndex {
     const names = await this.zfs.names(['-t', 'snapshot'], call).finally(() => this.newcomers.delete(meanwhile));
     this.places = new Map();
     for (const name of [...names, ...meanwhile]) {
-      this.add(name);
+      this.place(name);
       this.listedPools.add(poolOf(name));
     }
   }
