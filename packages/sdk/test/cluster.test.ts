@@ -1,6 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { rankNodes } from '../src/cluster/placement.js';
-import { NoSpace, abortable, sleep } from '../src/index.js';
+import { NoSpace, Unavailable, abortable, sleep } from '../src/index.js';
 import { GIB } from './rig/memory-backend.js';
 import { RWO, World, forever, pass, refusal, settled, useVirtualClock } from './rig/world.js';
 
@@ -129,6 +129,33 @@ describe('a node-scope back end on a cluster', () => {
     await b.use(handle).then(() => b.leave(handle));
     await boss.controller.deleteVolume({ handle });
     expect(where('data')).toEqual([]);
+  });
+
+  it('finds a moved volume although its old node lacks the pool, and finishes its deletion after a crash', async () => {
+    const { world, a, b, boss, where } = await cluster();
+    const handle = await boss.create('data', { requisite: [on('a')] });
+    b.host.storage.disks.set('data', a.host.storage.disks.get('data'));
+    a.host.storage.disks.clear();
+    a.faults.get = () => Promise.reject(new Unavailable('The pool is not imported.'));
+    b.faults.delete = (effect) => boss.kill() && effect();
+    boss.controller.deleteVolume({ handle }).catch(() => undefined);
+    await pass(0);
+    expect(where('data')).toEqual([]);
+    await (await world.start('hq2', 'controller')).controller.deleteVolume({ handle });
+    expect(world.records.values('tasks').filter(({ kind }) => kind === 'placement')).toEqual([]);
+  });
+
+  it('places a name anew once the node of an unfinished attempt has left the cluster', async () => {
+    const { world, a, boss, where } = await cluster();
+    a.faults.create = () => a.kill();
+    const request = { name: 'data', usages: [RWO], preferred: [on('a')] };
+    await expect(settled(boss.controller.createVolume(request, { timeoutMs: 3000 }))).rejects.toMatchObject(
+      refusal('Timeout'),
+    );
+    world.records.force('nodes', 'a', undefined);
+    await pass(0);
+    await boss.controller.createVolume(request);
+    expect(where('data')).toEqual(['b']);
   });
 
   it('answers for capacity from what the nodes published', async () => {

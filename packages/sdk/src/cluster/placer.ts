@@ -42,6 +42,11 @@ export class Placer {
 
     for (;;) {
       const earlier = await readRecord(store, TASK_FORMAT, key, call.signal);
+      if (earlier?.kind === 'placement' && !earlier.volume && !this.membership.record(earlier.node)) {
+        // The node left the cluster before it had answered.
+        await this.unplace(key, earlier.node, call);
+        continue;
+      }
       const chosen = earlier?.node ?? (await pinned?.()) ?? this.rank(request, pool).find((node) => !tried.has(node));
       if (chosen === undefined || tried.has(chosen)) throw refusal ?? this.nowhere(request, pool);
       const promise = { node: chosen, size, until: Infinity };
@@ -67,7 +72,7 @@ export class Placer {
         this.promises.delete(promise);
         const { code } = toHawserError(error);
         // An earlier request with other parameters may have made the volume, unless the node says that it is full.
-        if (code === 'NoSpace' || (!earlier && REFUSALS.includes(code))) await this.unplace(key, call);
+        if (code === 'NoSpace' || (!earlier && REFUSALS.includes(code))) await this.unplace(key, node, call);
         if (code !== 'NoSpace') throw error;
         tried.add(node);
         refusal = toHawserError(error);
@@ -82,6 +87,15 @@ export class Placer {
     }
   }
 
+  /** Notes the node that a volume was found on, if any, and returns the one that was last known to have it. */
+  async follow(handle: string, found: string | undefined, call: Call): Promise<string | undefined> {
+    const { store } = this.context;
+    const [entry] = await store.list({ collection: 'tasks', tag: handleTag(handle) }, call.signal);
+    const move = (task: Task | undefined): Task | undefined =>
+      task && found !== undefined && task.node !== found ? { ...task, node: found } : task;
+    return entry && (await updateRecord(store, TASK_FORMAT, entry.key, move, call.signal))?.node;
+  }
+
   /** The volumes that were made on a node, as they were then. */
   async placedOn(node: string, call: Call): Promise<VolumeInfo[]> {
     const entries = await this.context.store.list({ collection: 'tasks', tag: placedTag(node) }, call.signal);
@@ -91,9 +105,10 @@ export class Placer {
     });
   }
 
-  private async unplace(key: string, call: Call): Promise<void> {
+  /** Another controller may have placed the name elsewhere meanwhile. */
+  private async unplace(key: string, node: string, call: Call): Promise<void> {
     const unlessMade = (task: Task | undefined): Task | undefined =>
-      task?.kind === 'placement' && !task.volume ? undefined : task;
+      task?.kind === 'placement' && task.node === node && !task.volume ? undefined : task;
     await updateRecord(this.context.store, TASK_FORMAT, key, unlessMade, call.signal);
   }
 

@@ -44,7 +44,7 @@ export class RoutedController implements Controller {
   createVolume(request: CreateVolumeRequest, caller?: Caller): Promise<VolumeInfo> {
     const { name, origin } = request;
     return this.run('createVolume', name, caller, (send, call) =>
-      this.placer.create(request, origin && (() => this.ownerOf(origin.handle, origin.kind, send)), send, call),
+      this.placer.create(request, origin && (() => this.ownerOf(origin.handle, origin.kind, send, call)), send, call),
     );
   }
 
@@ -67,7 +67,7 @@ export class RoutedController implements Controller {
     const { handle } = request;
     return this.run('deleteVolume', handle, caller, async (send, call) => {
       if (!this.context.catalog.address(handle, 'volume')) return;
-      await send(await this.ownerOf(handle, 'volume', send), 'deleteVolume', request);
+      await send(await this.ownerOf(handle, 'volume', send, call), 'deleteVolume', request);
       await this.placer.forget(handle, call);
     });
   }
@@ -93,8 +93,8 @@ export class RoutedController implements Controller {
   }
 
   createSnapshot(request: RequestOf<'createSnapshot'>, caller?: Caller): Promise<SnapshotInfo> {
-    return this.run('createSnapshot', request.name, caller, async (send) =>
-      send(await this.ownerOf(request.volume, 'volume', send), 'createSnapshot', request),
+    return this.run('createSnapshot', request.name, caller, async (send, call) =>
+      send(await this.ownerOf(request.volume, 'volume', send, call), 'createSnapshot', request),
     );
   }
 
@@ -113,9 +113,9 @@ export class RoutedController implements Controller {
 
   deleteSnapshot(request: HandleRequest, caller?: Caller): Promise<void> {
     const { handle } = request;
-    return this.run('deleteSnapshot', handle, caller, async (send) => {
+    return this.run('deleteSnapshot', handle, caller, async (send, call) => {
       if (!this.context.catalog.address(handle, 'snapshot')) return;
-      await send(await this.ownerOf(handle, 'snapshot', send), 'deleteSnapshot', request);
+      await send(await this.ownerOf(handle, 'snapshot', send, call), 'deleteSnapshot', request);
     });
   }
 
@@ -124,9 +124,9 @@ export class RoutedController implements Controller {
   }
 
   withdraw(request: RequestOf<'withdraw'>, caller?: Caller): Promise<void> {
-    return this.run('withdraw', request.handle, caller, async (send) => {
+    return this.run('withdraw', request.handle, caller, async (send, call) => {
       if (!this.context.backend.grants) return;
-      await send(request.node ?? (await this.ownerOf(request.handle, 'volume', send)), 'withdraw', request);
+      await send(request.node ?? (await this.ownerOf(request.handle, 'volume', send, call)), 'withdraw', request);
     });
   }
 
@@ -144,22 +144,25 @@ export class RoutedController implements Controller {
     request: RemoteRequest<Method> & HandleRequest,
     caller: Caller | undefined,
   ): Promise<RemoteResult<Method>> {
-    return this.run(method, request.handle, caller, async (send): Promise<RemoteResult<Method>> =>
-      send(await this.ownerOf(request.handle, kind, send), method, request),
+    return this.run(method, request.handle, caller, async (send, call): Promise<RemoteResult<Method>> =>
+      send(await this.ownerOf(request.handle, kind, send, call), method, request),
     );
   }
 
   /** The node that it was made on, unless its pool has since been carried to another. */
-  private async ownerOf(handle: string, kind: Address['kind'], send: Send): Promise<string> {
+  private async ownerOf(handle: string, kind: Address['kind'], send: Send, call: Call): Promise<string> {
     const { home } =
       this.context.catalog.address(handle, kind) ?? notFound(kind === 'volume' ? 'Volume' : 'Snapshot', handle);
     const live = this.membership.live().map(({ name }) => name);
     const maker = this.membership.members().find(({ node }) => homeOf(node) === home)?.node;
-    if (maker !== undefined && live.includes(maker) && (await send(maker, 'has', { handle }))) return maker;
+    // A node that lacks the pool cannot say. If nobody has the volume, the operation itself brings that error back.
+    const has = (node: string): Promise<boolean> => send(node, 'has', { handle }).catch(() => false);
+    if (maker !== undefined && live.includes(maker) && (await has(maker))) return maker;
 
     const others = live.filter((node) => node !== maker);
-    const answers = await Promise.all(others.map((node) => send(node, 'has', { handle }).catch(() => false)));
-    const owner = others[answers.indexOf(true)] ?? maker;
+    const found = others[(await Promise.all(others.map(has))).indexOf(true)];
+    const last = await this.placer.follow(handle, found, call);
+    const owner = found ?? (last !== undefined && this.membership.record(last) ? last : maker);
     // Not NotFound: a deletion would then count as done, and its node may only be away.
     if (owner === undefined)
       throw new Unavailable(`The node of ${handle} is not in the cluster, and no other one has it.`);
