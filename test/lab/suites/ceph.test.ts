@@ -45,7 +45,7 @@ const CHECKS = {
       (name) => `interrupt/${name}`,
     ),
   },
-  // The manager takes several seconds over each copy, so only two checks that make one are run.
+  // The manager takes several seconds over each copy, so only two checks that make one are run, unless `CEPH_CHECKS=all`.
   CephFS: {
     only: [
       'volume',
@@ -67,5 +67,10 @@ for (const [kind, parameters] of [
   ['RBD', { pool: 'rbd' }],
 ] as const) {
   const options = () => ({ backend, ...rig.users.both, parameters, tempDir: scratch(), settleMs: 45_000 });
-  describeConformance({ describe, it, beforeAll, afterAll }, `conformance of ${kind}`, options, CHECKS[kind]);
+  describeConformance(
+    { describe, it, beforeAll, afterAll },
+    `conformance of ${kind}`,
+    options,
+    process.env.CEPH_CHECKS === 'all' ? {} : CHECKS[kind],
+  );
 }

@@ -1,11 +1,14 @@
-import { type Call, Helpers, Mounter, Refused, inject, waitUntil, z } from '@hawser/sdk';
+import { type Call, Helpers, InUse, Mounter, Refused, inject, waitUntil, withTimeout, z } from '@hawser/sdk';
 import { configOf } from '../cluster/credentials.js';
 import { type Folder, type FolderClient, type Request, addressIn, lacksFuse, lacksProgram } from './client.js';
 import { fuseMountOptions } from './options.js';
 import type { Note, Slot } from './slot.js';
 import { askCeph, checkSocketPath } from './sockets.js';
 
-const FLUSH_MS = 20_000;
+const FLUSH_MS = 10_000;
+const ASK_MS = 2000;
+
+const fencedStatus = z.object({ blocklisted: z.literal(true) });
 
 /** ceph-fuse. */
 export class CephFuse implements FolderClient {
@@ -57,10 +60,22 @@ export class CephFuse implements FolderClient {
     return mounted !== undefined && (await this.helpers.find(slot.name)) !== undefined;
   }
 
-  async detach(slot: Slot, _note: Note, call: Call): Promise<void> {
+  async detach(slot: Slot, { client }: Note, call: Call): Promise<void> {
     await this.mounter.unmount(await this.mounter.canonical(slot.mountPoint), call);
-    // Unmounted, it writes back what it has cached and ends. It is killed only if it takes too long over that.
-    await waitUntil(async () => (await this.helpers.find(slot.name)) === undefined, FLUSH_MS, call.signal);
+    // Unmounted, it writes back what it has cached, and ends. It is cut short only if it has nothing that could land.
+    let pid: number | undefined;
+    const ended = async (): Promise<boolean> => (pid = await this.helpers.find(slot.name)) === undefined;
+    if (client !== undefined && !(await waitUntil(ended, FLUSH_MS, call.signal)) && !(await isFenced(slot, call))) {
+      throw new InUse(
+        `ceph-fuse (process ${String(pid)}) is still writing back, or still mounted in a container. Check \`ceph status\`, ` +
+          'and try again. Killing it would lose what it has cached.',
+      );
+    }
     await this.helpers.stop(slot.name, call);
   }
+}
+
+async function isFenced(slot: Slot, call: Call): Promise<boolean> {
+  const status = withTimeout(ASK_MS, call.signal, (signal) => askCeph(slot.socket, 'status', { ...call, signal }));
+  return fencedStatus.safeParse(await status.catch(() => undefined)).success;
 }

@@ -50,6 +50,65 @@ export function volumeTests(rig: () => Rig) {
     await rig().controller.deleteVolume({ handle });
   });
 
+  it('makes a plain image just as librbd would, and leaves one with pool defaults to it', async () => {
+    const { create, json, sh, controller } = rig();
+    const describe = async (name: string) => {
+      const {
+        id,
+        size,
+        order,
+        features,
+        flags,
+        op_features,
+        block_name_prefix: prefix,
+      } = await json(`rbd info ${name}`);
+      const keys = (await sh(`rados -p rbd listomapkeys rbd_header.${id}`)).replace(/metadata_hawser.volume\n/, '');
+      return { size, order, features, flags, op_features, prefix: prefix.replace(id, 'ID'), keys };
+    };
+    await sh('rbd create by-librbd --size 32M --image-feature layering,exclusive-lock,deep-flatten');
+    const plain = await create({ pool: 'rbd', imageFeatures: 'exclusive-lock,deep-flatten' });
+    expect((await json(`rbd info ${plain.name}`)).id).toMatch(/^h/);
+    expect(await describe(plain.name)).toEqual(await describe('by-librbd'));
+
+    await sh('rbd config pool set rbd rbd_default_order 20');
+    const tuned = await create().finally(() => sh('rbd config pool remove rbd rbd_default_order'));
+    expect(await describe(tuned.name)).toMatchObject({ order: 20 });
+    await sh('rbd rm by-librbd');
+    for (const { handle } of [plain, tuned]) await controller.deleteVolume({ handle });
+  });
+
+  it('makes one image of a name that two controllers are asked for at once', async () => {
+    const { create, start, users, controller } = rig();
+    const rival = (await start('rival', users.controller.config, { role: 'controller' })).controller;
+    for (let round = 0; round < 20; round++) {
+      const name = `twice-${round}`;
+      const [first, second] = await Promise.all([controller, rival].map((by) => create(undefined, { name }, by)));
+      expect(second).toEqual(first);
+      await controller.deleteVolume(first);
+    }
+    await imagesLeft(/twice-|hawser-draft/);
+  });
+
+  it('lets ceph-fuse write back for as long as the cluster takes', async () => {
+    const { create, lab, one, two, controller } = rig();
+    const [{ handle }, path] = [await create({ fsName: 'cephfs' }), rig().path()];
+    await one.mount({ handle, path, usage: RWO });
+    const file = await open(join(path, 'file'), 'w');
+    await file.write('synced');
+    await file.sync();
+    const osd = Number(readFileSync(join(lab.dir, 'run/osd.pid'), 'utf8'));
+    process.kill(osd, 'SIGSTOP');
+    try {
+      await file.write(', and cached');
+      await file.close();
+      await expect(one.unmount({ path })).rejects.toThrow(/is still writing back/);
+    } finally {
+      process.kill(osd, 'SIGCONT');
+    }
+    expect(await eventually(() => using(handle, read, {}, two))).toBe('synced, and cached');
+    await controller.deleteVolume({ handle });
+  });
+
   it('fences a writer, and no other', async () => {
     const classes = [{ pool: 'rbd', fstype: 'xfs', imageFeatures: 'exclusive-lock,object-map' }, { fsName: 'cephfs' }];
     const request = JSON.stringify({ config: rig().users.both.config, dir: scratch(), classes });
