@@ -1,15 +1,18 @@
-import { mkdirSync, readFileSync, readdirSync, readlinkSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { uptime } from 'node:os';
 import { join } from 'node:path';
 import { execa } from 'execa';
-import { Acknowledgements, WRITER, judge, uptimeAt } from './failover-history.js';
-import { installCrds } from './kube-access.js';
-import { eventually, scratch, startCeph, startKube } from './labs.js';
+import { Acknowledgements, judge, uptimeAt } from './failover-history.js';
+import { workload } from './failover-workload.js';
+import { installAccounts, installCrds } from './kube-access.js';
+import { HAWSER, REPO, eventually, scratch, startCeph, startKube } from './labs.js';
+import { freeze } from './processes.js';
 import { serve } from './serve.js';
 
 export const TAINT = 'ceph.hawser.dev/fenced';
 export const otherThan = (node: string) => (node === 'node1' ? 'node2' : 'node1');
 
+const ONE_STEP = join(REPO, 'test/lab/fixtures/one-step.js');
 const FLEX_DIR = '/usr/libexec/kubernetes/kubelet-plugins/volume/exec';
 
 /** Adds or deletes the rules. Both ways, or a node's watches would still bring it news. */
@@ -18,11 +21,12 @@ const apiRules = (action: '-A' | '-D') =>
 
 export type FailoverCluster = Awaited<ReturnType<typeof startFailoverCluster>>;
 
-/** Two kubelets and Ceph, with Hawser's controller on `cp` and its agent on each node. */
+/** Two kubelets and Ceph, with Hawser's controller on `cp` and its agent on each node, under the chart's accounts. */
 export async function startFailoverCluster() {
   const kube = await startKube();
-  const [ceph] = await Promise.all([
+  const [ceph, accounts] = await Promise.all([
     startCeph({ prefix: kube.prefix('cp'), address: '10.77.0.1', env: { CEPH_LAB_FS: '0' } }),
+    installAccounts(kube),
     installCrds(kube),
     kube.apply({
       apiVersion: 'storage.k8s.io/v1',
@@ -33,27 +37,22 @@ export async function startFailoverCluster() {
   ]);
   const acknowledgements = new Acknowledgements(kube.dir);
   const dirs = { cp: scratch(), node1: scratch(), node2: scratch() };
-  const [drivers, everyDriver, handles, repairs] = [{}, [], new Map(), new Set()];
+  const [drivers, everyDriver, handles, repairs, unlogged] = [{}, [], new Map(), new Set(), []];
 
+  const flagsOf = (machine: string) => [
+    ...['--backend=ceph', `--set=configFile=${ceph.configFile}`, `--node-id=${machine}`],
+    ...['--store=kubernetes', '--namespace=hawser'],
+    ...(machine === 'cp'
+      ? ['--role=controller', '--work-namespace=hawser-work']
+      : ['--role=node', '--kubelet-dir=/var/lib/kubelet', `--flex-dir=${FLEX_DIR}`]),
+  ];
+  const variablesOf = (machine: string) => ({
+    PATH: `${join(dirs[machine], 'bin')}:${process.env.PATH}`,
+    KUBECONFIG: machine === 'cp' ? accounts.controller : accounts.node,
+  });
   const start = async (machine: string) => {
-    const role =
-      machine === 'cp' ? ['controller'] : ['node', '--kubelet-dir', '/var/lib/kubelet', '--flex-dir', FLEX_DIR];
-    const args = [
-      '--backend',
-      'ceph',
-      '--set',
-      `configFile=${ceph.configFile}`,
-      '--store',
-      'kubernetes',
-      '--node-id',
-      machine,
-    ];
-    const env = { PATH: `${join(dirs[machine], 'bin')}:${process.env.PATH}` };
-    drivers[machine] = await serve([...args, '--role', ...role], {
-      prefix: kube.prefix(machine),
-      dir: dirs[machine],
-      env,
-    });
+    const place = { prefix: kube.prefix(machine), dir: dirs[machine], env: variablesOf(machine) };
+    drivers[machine] = await serve(flagsOf(machine), place);
     everyDriver.push(drivers[machine]);
   };
   await Promise.all(Object.keys(dirs).map(start));
@@ -64,12 +63,8 @@ export async function startFailoverCluster() {
     repairs.add(once);
     return once;
   };
-  const stopped = (pids: number[]) => {
-    signal(pids, 'SIGSTOP');
-    return fault(() => signal(pids, 'SIGCONT'));
-  };
-  const holds = async () => (await drivers.cp.client.admin.listHolds({}, { timeoutMs: 10_000 })).holds;
-  const holders = async () => (await holds()).flatMap((hold) => hold.holders);
+  const holders = async (asking = 'cp') =>
+    (await drivers[asking].client.admin.listHolds({}, { timeoutMs: 10_000 })).holds.flatMap((hold) => hold.holders);
   const logged = () =>
     everyDriver.flatMap((driver) => [...driver.output().matchAll(/^\{.*\}$/gm)].map(([line]) => JSON.parse(line)));
 
@@ -146,14 +141,31 @@ export async function startFailoverCluster() {
       });
     },
 
-    /** Stops every process of one of the lab's machines, or those of them that run `program`. */
-    async freeze(machine: string, program = '') {
-      const { stdout: namespace } = await kube.on(machine, ['readlink', '/proc/self/ns/pid']);
-      const [cgroup] = readFileSync(join(kube.dir, machine, 'cgroups'), 'utf8').match(/kube-lab-\d+-\w+$/m);
-      // Pods have process namespaces of their own, and what `kube.on` started is outside the machine's cgroup.
-      const isOn = (pid) => readlinkSync(`/proc/${pid}/ns/pid`) === namespace || read(pid, 'cgroup').includes(cgroup);
-      return stopped(processes((pid) => isOn(pid) && (!program || read(pid, 'comm').trim() === program)));
+    freeze: async (machine: string, program?: string) => fault(await freeze(kube, machine, program)),
+
+    /** Cuts a node's power. Its repair boots it. */
+    async halt(node: string) {
+      const loops = (await execa('losetup', ['-nO', 'NAME,BACK-FILE'])).stdout.split('\n');
+      await kube.halt(node);
+      await drivers[node].stop('SIGKILL');
+      // The nodes share the host's devices, which a real power cut would have cleared.
+      for (const loop of loops.filter((line) => line.includes(dirs[node])))
+        await execa('losetup', ['-d', loop.split(' ')[0]]);
+      return fault(() => kube.boot(node).then(() => start(node)));
     },
+
+    /** Runs a controller until it dies just before or just after its first change, and says which change that was. */
+    async takeOneStep(when: 'before' | 'after') {
+      const env = Object.entries({ ...variablesOf('cp'), DIE: when }).map((pair) => pair.join('='));
+      const place = ['--endpoint', drivers.cp.endpoint, '--data-dir', join(dirs.cp, 'data')];
+      const command = [process.execPath, '--import', ONE_STEP, HAWSER, 'serve', ...place, ...flagsOf('cp')];
+      const { all } = await kube.on('cp', ['env', ...env, 'timeout', '90', ...command], { reject: false, all: true });
+      return /^died (.+)/m.exec(all)?.[1] ?? `no step: ${all}`;
+    },
+
+    /** For a fence that no controller lived to log. */
+    noteFence: (name: string, node: string) =>
+      unlogged.push({ step: 'fenced', handle: handles.get(name), node, time: new Date().toISOString() }),
 
     async kill(machine: string) {
       await drivers[machine].stop('SIGKILL');
@@ -173,7 +185,7 @@ export async function startFailoverCluster() {
       await execa('e2fsck', ['-y', '-E', 'journal_only', copy], { reject: false });
       const { exitCode } = await execa('e2fsck', ['-fn', copy], { reject: false });
       const { stdout: log } = await execa('debugfs', ['-R', 'cat /log', copy]);
-      const fences = logged()
+      const fences = [...logged(), ...unlogged]
         .filter(({ step, handle }) => step === 'fenced' && handle === handles.get(name))
         .map(({ node, time }) => ({ node, at: uptimeAt(time) }));
       handles.delete(name);
@@ -190,58 +202,4 @@ export async function startFailoverCluster() {
     },
   };
   return cluster;
-}
-
-const read = (pid: number, file: string) => readFileSync(`/proc/${pid}/${file}`, 'utf8');
-
-function processes(isMeant: (pid: number) => boolean) {
-  const found = readdirSync('/proc')
-    .map(Number)
-    .filter((pid) => pid > 1 && unlessGone(() => isMeant(pid)));
-  // nsenter stops itself when its child stops, and has to be woken with it.
-  const parents = found.map((pid) => unlessGone(() => Number(/PPid:\s+(\d+)/.exec(read(pid, 'status'))[1])));
-  return [...found, ...parents.filter((pid) => unlessGone(() => read(pid, 'comm') === 'nsenter\n'))];
-}
-
-function signal(pids: number[], name: NodeJS.Signals) {
-  for (const pid of pids) unlessGone(() => process.kill(pid, name));
-}
-
-function unlessGone<T>(look: () => T) {
-  try {
-    return look();
-  } catch {
-    return undefined;
-  }
-}
-
-function workload(name: string, handle: string, failover: string, flex: boolean) {
-  const shared = { accessModes: ['ReadWriteOnce'], storageClassName: '' };
-  const storage = { storage: '32Mi' };
-  const source = flex
-    ? { flexVolume: { driver: 'hawser.dev/ceph', options: { volumeId: handle, failover } } }
-    : { csi: { driver: 'ceph.hawser.dev', volumeHandle: handle, volumeAttributes: { failover } } };
-  const writer = {
-    name: 'writer',
-    image: 'localhost/busybox:lab',
-    command: ['sh', '-c', WRITER],
-    env: [{ name: 'NODE', valueFrom: { fieldRef: { fieldPath: 'spec.nodeName' } } }],
-    volumeMounts: [{ name: 'data', mountPath: '/data' }],
-  };
-  const volumes = [{ name: 'data', persistentVolumeClaim: { claimName: name } }];
-  const template = {
-    metadata: { labels: { name } },
-    spec: { terminationGracePeriodSeconds: 2, containers: [writer], volumes },
-  };
-  const object = (apiVersion, kind, spec) => ({ apiVersion, kind, metadata: { name }, spec });
-  return [
-    object('v1', 'PersistentVolume', {
-      ...shared,
-      ...source,
-      capacity: storage,
-      claimRef: { namespace: 'default', name },
-    }),
-    object('v1', 'PersistentVolumeClaim', { ...shared, volumeName: name, resources: { requests: storage } }),
-    object('apps/v1', 'StatefulSet', { selector: { matchLabels: { name } }, template }),
-  ];
 }

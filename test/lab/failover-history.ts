@@ -51,8 +51,10 @@ export class Acknowledgements {
     for (const node of ['node1', 'node2']) {
       const pods = join(this.kubeDir, node, 'log/pods');
       for (const pod of existsSync(pods) ? readdirSync(pods) : []) {
-        const path = join(pods, pod, 'writer/0.log');
-        if (!this.logs.has(path) && existsSync(path)) this.logs.set(path, openSync(path, 'r'));
+        // After a reboot, the pod's container starts a second time.
+        for (const path of ['0.log', '1.log'].map((log) => join(pods, pod, 'writer', log))) {
+          if (!this.logs.has(path) && existsSync(path)) this.logs.set(path, openSync(path, 'r'));
+        }
       }
     }
   }

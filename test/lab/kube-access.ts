@@ -1,5 +1,6 @@
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { execa } from 'execa';
 import { type KubeLab, REPO, eventually, scratch } from './labs.js';
 import { startRelay } from './relay.js';
 import { serve } from './serve.js';
@@ -20,6 +21,37 @@ export async function installCrds(kube: KubeLab) {
   await eventually(() => kube.kubectl('wait', '--for=condition=Established', 'crd', '--all'));
 }
 
+/** Installs the chart's service accounts in the namespace `hawser`. Returns each one's kubeconfig, for the lab's machines. */
+export async function installAccounts(kube: KubeLab) {
+  const parts = ['namespaces', 'controller-rights', 'node-rights'].map((name) => `--show-only=templates/${name}.yaml`);
+  const chart = ['template', 'hawser', join(REPO, 'deploy/chart'), '--namespace=hawser', '--set=createNamespace=true'];
+  await kube.on('cp', ['kubectl', 'apply', '-f', '-'], { input: (await execa('helm', [...chart, ...parts])).stdout });
+  const configOf = async (account: string) => {
+    const token = await kube.kubectl('create', 'token', `hawser-${account}`, '--namespace=hawser', '--duration=6h');
+    return writeKubeconfig(kube, 'https://10.77.0.1', { token });
+  };
+  return { controller: await configOf('controller'), node: await configOf('node') };
+}
+
+function writeKubeconfig(kube: KubeLab, server: string, user: object) {
+  const cluster = {
+    server,
+    'tls-server-name': 'kubernetes.default.svc',
+    'certificate-authority': join(kube.dir, 'pki/ca.crt'),
+  };
+  const path = join(scratch(), 'kubeconfig');
+  writeFileSync(
+    path,
+    JSON.stringify({
+      'current-context': 'lab',
+      clusters: [{ name: 'lab', cluster }],
+      users: [{ name: 'lab', user }],
+      contexts: [{ name: 'lab', context: { cluster: 'lab', user: 'lab' } }],
+    }),
+  );
+  return path;
+}
+
 /**
  * Lets this process reach the lab's API server as its administrator: pass `kubeconfig` to `connectKube` or
  * `openKubeStore`. `link` breaks this one path, and no other.
@@ -34,21 +66,8 @@ export async function reachKube(kube: KubeLab) {
   }
   const link = await startRelay({ path });
   const pki = (file: string) => join(kube.dir, 'pki', file);
-  const cluster = {
-    server: `https://127.0.0.1:${link.port}`,
-    'tls-server-name': 'kubernetes.default.svc',
-    'certificate-authority': pki('ca.crt'),
-  };
-  const kubeconfig = join(scratch(), 'kubeconfig');
-  writeFileSync(
-    kubeconfig,
-    JSON.stringify({
-      'current-context': 'lab',
-      clusters: [{ name: 'lab', cluster }],
-      users: [{ name: 'lab', user: { 'client-certificate': pki('admin.crt'), 'client-key': pki('admin.key') } }],
-      contexts: [{ name: 'lab', context: { cluster: 'lab', user: 'lab' } }],
-    }),
-  );
+  const admin = { 'client-certificate': pki('admin.crt'), 'client-key': pki('admin.key') };
+  const kubeconfig = writeKubeconfig(kube, `https://127.0.0.1:${link.port}`, admin);
   return { kubeconfig, link, close: link.close };
 }
 

@@ -53,6 +53,8 @@ export async function startKube(controllerFlags = '--pvclaimbinder-sync-period=1
     apply: (...items: object[]) =>
       on('cp', ['kubectl', 'apply', '-f', '-'], { input: JSON.stringify({ apiVersion: 'v1', kind: 'List', items }) }),
     get: async (...args: string[]) => JSON.parse(await kubectl('get', ...args, '-o', 'json')),
+    halt: (node: string) => execa(rig('kube'), ['halt', dir, node]),
+    boot: (node: string) => execa(rig('kube'), ['boot', dir, node]),
     stop: () => execa(rig('kube'), ['down', dir]),
   };
 }

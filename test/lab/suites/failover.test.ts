@@ -17,8 +17,8 @@ afterAll(() => cluster?.stop());
 
 const allWriteOn = (node: string, ...names: string[]) => Promise.all(names.map((name) => cluster.writesOn(name, node)));
 const reasons = async () => (await cluster.kube.get('events')).items.map(({ reason }) => reason);
-const holdersOf = async (name: string) =>
-  (await cluster.holders()).filter(({ handle }) => handle === cluster.handleOf(name));
+const holdersOf = async (name: string, asking?: string) =>
+  (await cluster.holders(asking)).filter(({ handle }) => handle === cluster.handleOf(name));
 const blocklist = async () => (await cluster.ceph.run(['ceph', 'osd', 'blocklist', 'ls'])).stdout;
 
 function deployOn(node: string, workloads: Record<string, object>) {
@@ -108,6 +108,57 @@ describe('a stalled node', () => {
     await mend();
     await cluster.recovered('node1');
     expect(await Promise.all(['frozen', 'mapping'].map(cluster.retire))).toMatchObject([SOUND, SOUND]);
+  });
+});
+
+describe('a node that loses its power', () => {
+  it('recovers its own holds after a reboot, and loses them all when its Node is deleted', async () => {
+    await deployOn('node1', { moving: {}, staying: { failover: 'manual' } });
+    const reboot = await cluster.halt('node1');
+    await allWriteOn('node2', 'moving');
+    await reboot();
+    await cluster.recovered('node1');
+    await allWriteOn('node1', 'staying');
+
+    const rejoin = await cluster.halt('node1');
+    await cluster.kube.kubectl('delete', 'node', 'node1');
+    await allWriteOn('node2', 'staying');
+    await rejoin();
+    await cluster.recovered('node1');
+    expect(await blocklist()).not.toContain('10.77.0.11');
+    expect(await Promise.all(['moving', 'staying'].map(cluster.retire))).toEqual(
+      Array(2).fill({ ...SOUND, fences: 1 }),
+    );
+  });
+});
+
+describe('a controller that is killed between any two steps', () => {
+  it('is followed by one that takes the next, while the lost node writes on for as long as it can', async () => {
+    await deployOn('node1', { stepwise: {} });
+    const [{ client }] = await holdersOf('stepwise');
+    const restartController = await cluster.kill('cp');
+    const mend = await cluster.cutFromApi('node1');
+    const step = async (when: 'before' | 'after') => {
+      const change = await cluster.takeOneStep(when);
+      const states = (await holdersOf('stepwise', 'node2')).map(({ node, state }) => `${node} ${state}`);
+      return [change, states[0], (await blocklist()).includes(client) ? 'blocklisted' : 'free to write'];
+    };
+
+    expect(await step('after')).toEqual(['after PATCH nodes', 'node1 held', 'free to write']);
+    expect(await step('after')).toEqual(['after DELETE pods', 'node1 held', 'free to write']);
+    expect(await step('after')).toEqual(['after PUT volumeholds', 'node1 revoking', 'free to write']);
+    await allWriteOn('node1', 'stepwise');
+    expect(await step('before')).toEqual(['before PUT volumeholds', 'node1 revoking', 'blocklisted']);
+    cluster.noteFence('stepwise', 'node1');
+    expect(await step('after')).toEqual(['after PUT volumeholds', 'node1 fenced', 'blocklisted']);
+    expect(await step('after')).toEqual(['after DELETE pods', 'node1 fenced', 'blocklisted']);
+    await allWriteOn('node2', 'stepwise');
+    await mend();
+    expect(await step('after')).toEqual(['after PATCH nodes', 'node2 held', 'free to write']);
+
+    await restartController();
+    await cluster.recovered('node1');
+    expect(await cluster.retire('stepwise')).toEqual({ ...SOUND, fences: 1 });
   });
 });
 

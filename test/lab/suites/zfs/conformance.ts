@@ -5,7 +5,7 @@ import { HAWSER } from '../../labs.js';
 import { GUEST_ENDPOINT, type ZfsGuest } from '../../zfs-guest.js';
 
 /** Under emulation, the whole kit and csi-sanity take longer than CI has. `ZFS_CHECKS` names other checks, or `all`. */
-const CHECKS = process.env.ZFS_CHECKS ?? 'attach/repeat,fence/writer';
+const CHECKS = process.env.ZFS_CHECKS ?? 'attach/repeat,snapshot/create,fence/writer';
 const LIMIT_MS = 60 * 60_000;
 
 export function conformanceTests(lab: ZfsGuest) {

@@ -1,6 +1,6 @@
 import { Status } from '@hawser/frontend-csi/client';
 import { expect, it } from '@jest/globals';
-import type { ZfsGuest } from '../../zfs-guest.js';
+import { MIB, type ZfsGuest } from '../../zfs-guest.js';
 
 /** For what no front end on a socket reaches. Prints the outcome of each request, and then the doctor's findings. */
 const EMBEDDED = `
@@ -61,7 +61,10 @@ export function machineTests(lab: ZfsGuest) {
     await lab.sh('udevadm settle; zpool export tank');
     await lab.serve('elsewhere');
     await expect(lab.remove(zvol)).rejects.toMatchObject({ code: Status.UNAVAILABLE });
-    await lab.sh('zpool import -d /dev/vdb1 tank');
+    await lab.sh('zpool import -o readonly=on -d /dev/vdb1 tank');
+    expect(await lab.admin.getVolume({ handle: zvol })).toMatchObject({ size: 32 * MIB });
+    await expect(lab.remove(locked)).rejects.toThrow(/Import the pool writable/);
+    await lab.sh('udevadm settle; zpool export tank; zpool import -d /dev/vdb1 tank');
 
     await lab.remove(locked);
     expect(await lab.below('tank')).not.toContain('tank/moved-locked');

@@ -1,0 +1,37 @@
+import { readFileSync, readdirSync, readlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import type { KubeLab } from './labs.js';
+
+/** Stops every process of one of the lab's machines, or those of them that run `program`. Returns what wakes them. */
+export async function freeze(kube: KubeLab, machine: string, program = '') {
+  const { stdout: namespace } = await kube.on(machine, ['readlink', '/proc/self/ns/pid']);
+  const [cgroup] = readFileSync(join(kube.dir, machine, 'cgroups'), 'utf8').match(/kube-lab-\d+-\w+$/m);
+  // Pods have process namespaces of their own, and what `kube.on` started is outside the machine's cgroup.
+  const isOn = (pid) => readlinkSync(`/proc/${pid}/ns/pid`) === namespace || read(pid, 'cgroup').includes(cgroup);
+  const pids = processes((pid) => isOn(pid) && (!program || read(pid, 'comm').trim() === program));
+  signal(pids, 'SIGSTOP');
+  return () => signal(pids, 'SIGCONT');
+}
+
+const read = (pid: number, file: string) => readFileSync(`/proc/${pid}/${file}`, 'utf8');
+
+function processes(isMeant: (pid: number) => boolean) {
+  const found = readdirSync('/proc')
+    .map(Number)
+    .filter((pid) => pid > 1 && unlessGone(() => isMeant(pid)));
+  // nsenter stops itself when its child stops, and has to be woken with it.
+  const parents = found.map((pid) => unlessGone(() => Number(/PPid:\s+(\d+)/.exec(read(pid, 'status'))[1])));
+  return [...found, ...parents.filter((pid) => unlessGone(() => read(pid, 'comm') === 'nsenter\n'))];
+}
+
+function signal(pids: number[], name: NodeJS.Signals) {
+  for (const pid of pids) unlessGone(() => process.kill(pid, name));
+}
+
+function unlessGone<T>(look: () => T) {
+  try {
+    return look();
+  } catch {
+    return undefined;
+  }
+}
