@@ -5,6 +5,8 @@ import { promisify } from 'node:util';
 // This back end looks things up in the data folder synchronously, as the engine's database does: handing such a call to
 // a thread costs several times more than making it. A change can wait for the disk's journal, and so takes a thread.
 
+const flush = promisify(fsync);
+
 /** Opens a file or device, lets `change` at it, and resolves once it would survive a power cut. */
 export async function durably(path: string, flags = 'r', change?: (file: FileHandle) => Promise<void>): Promise<void> {
   const file = await open(path, flags, 0o600);
@@ -19,7 +21,7 @@ export async function durably(path: string, flags = 'r', change?: (file: FileHan
 /** Resolves once the names in a folder would survive a power cut. */
 export async function flushFolder(path: string): Promise<void> {
   const folder = openSync(path, 'r');
-  await promisify(fsync)(folder).finally(() => closeSync(folder));
+  await flush(folder).finally(() => closeSync(folder));
 }
 
 export function isWithin(path: string, folder: string): boolean {

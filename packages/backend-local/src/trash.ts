@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { opendirSync, readdirSync } from 'node:fs';
+import { opendirSync, readdirSync, realpathSync } from 'node:fs';
 import { rename, rmdir, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Call, Executor, InUse, Machine, Mounter, inject, undefinedIfMissing } from '@hawser/sdk';
@@ -30,12 +30,12 @@ export class Trash {
     const items = readdirSync(this.path).filter((item) => name === undefined || item.startsWith(`${name}.`));
     const failures: unknown[] = [];
     for (const item of items)
-      await this.remove(join(this.path, item), call).catch((error: unknown) => failures.push(error));
+      await this.remove(item, call).catch((error: unknown) => failures.push(error));
     if (failures.length > 0) throw failures[0];
   }
 
   private async remove(item: string, call: Call): Promise<void> {
-    const folder = await this.mounter.canonical(item);
+    const folder = join(realpathSync.native(this.path), item);
     // `rm --one-file-system` would walk into a bind mount from the same filesystem.
     const inside = this.mounter
       .table()

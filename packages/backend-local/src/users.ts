@@ -1,3 +1,4 @@
+import { realpathSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { type Call, LoopDevices, type Mount, type MountTable, Mounter, inject } from '@hawser/sdk';
 import { isWithin } from './files.js';
@@ -22,7 +23,7 @@ export class Users {
 
   async of({ type, data }: Entry, call: Call): Promise<Use> {
     const devices = type === 'image' ? await this.loops.find(data, call) : [];
-    const folder = dirname(await this.mounter.canonical(data));
+    const folder = realpathSync.native(dirname(data));
     const table = this.mounter.table();
     return {
       devices,

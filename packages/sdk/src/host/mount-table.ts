@@ -28,6 +28,7 @@ export class MountTable {
   /** Every mount, oldest first. On a busy node it is much quicker to ask for those whose line mentions some text. */
   all(mentioning = ''): Mount[] {
     const needle = mentioning.replace(/[ \t\n\\]/g, escape);
+    if (!this.mountinfo.includes(needle)) return [];
     return this.mountinfo
       .split('\n')
       .filter((line) => line !== '' && line.includes(needle))

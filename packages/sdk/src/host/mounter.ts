@@ -55,24 +55,29 @@ export class KernelMounter implements Mounter {
   }
 
   async makeMountPoint(path: string, type: 'folder' | 'file'): Promise<void> {
-    await mkdir(dirname(path), { recursive: true, mode: 0o750 });
+    const makeFolder = (folder: string): Promise<string | undefined> => mkdir(folder, { recursive: true, mode: 0o750 });
     try {
-      if (type === 'folder') await mkdir(path, 0o750);
-      else await (await open(path, 'wx', 0o600)).close();
+      if (type === 'file') {
+        await makeFolder(dirname(path));
+        return await (await open(path, 'wx', 0o600)).close();
+      }
+      if (await makeFolder(path)) return;
     } catch (error) {
       if (errnoOf(error) !== 'EEXIST') throw error;
-      const found = await lstat(path);
-      if (type === 'folder' ? !found.isDirectory() : !found.isFile()) {
-        throw new InvalidArgument(`${path} exists and is not a plain ${type}, so nothing can be mounted on it.`);
-      }
+    }
+    const found = await lstat(path);
+    if (type === 'folder' ? !found.isDirectory() : !found.isFile()) {
+      throw new InvalidArgument(`${path} exists and is not a plain ${type}, so nothing can be mounted on it.`);
     }
   }
 
   async removeMountPoint(path: string): Promise<void> {
     try {
-      const found = await lstat(path);
-      if (found.isFile() && found.size === 0) await unlink(path);
-      else await rmdir(path);
+      await rmdir(path).catch(async (error: unknown) => {
+        const found = errnoOf(error) === 'ENOTDIR' ? await lstat(path) : undefined;
+        if (!found?.isFile() || found.size > 0) throw error;
+        await unlink(path);
+      });
     } catch (cause) {
       if (errnoOf(cause) === 'ENOENT') return;
       if (errnoOf(cause) !== 'ENOTEMPTY' && errnoOf(cause) !== 'ENOTDIR') throw cause;
