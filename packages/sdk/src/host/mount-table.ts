@@ -27,24 +27,26 @@ export class MountTable {
 
   /** Every mount, oldest first. On a busy node it is much quicker to ask for those whose line mentions some text. */
   all(mentioning = ''): Mount[] {
-    const needle = mentioning.replace(/[ \t\n\\]/g, escape);
-    if (!this.mountinfo.includes(needle)) return [];
-    return this.mountinfo
-      .split('\n')
-      .filter((line) => line !== '' && line.includes(needle))
-      .map(parseLine);
+    return this.linesWith(mentioning.replace(/[ \t\n\\]/g, escape)).map(parseLine);
   }
 
   /** The mount that shows at exactly this path. */
   at(path: string): Mount | undefined {
-    // A busy node has thousands of mounts, so only the lines that mention the path are parsed.
-    const needle = ` ${path.replace(/[ \t\n\\]/g, escape)} `;
-    for (let hit = this.mountinfo.lastIndexOf(needle); hit > 0; hit = this.mountinfo.lastIndexOf(needle, hit - 1)) {
-      const start = this.mountinfo.lastIndexOf('\n', hit) + 1;
-      const mount = parseLine(this.mountinfo.slice(start, this.mountinfo.indexOf('\n', hit)));
-      if (mount.path === path) return mount;
+    return this.linesWith(` ${path.replace(/[ \t\n\\]/g, escape)} `)
+      .map(parseLine)
+      .findLast((mount) => mount.path === path);
+  }
+
+  /** A busy node has thousands of mounts, so the text is searched, and forwards, which V8 does many times faster. */
+  private linesWith(needle: string): string[] {
+    const { mountinfo } = this;
+    const lines = [];
+    for (let hit = mountinfo.indexOf(needle); hit >= 0 && hit < mountinfo.length;) {
+      const end = mountinfo.indexOf('\n', hit) + 1 || mountinfo.length;
+      lines.push(mountinfo.slice(mountinfo.lastIndexOf('\n', hit) + 1, end).trimEnd());
+      hit = mountinfo.indexOf(needle, end);
     }
-    return undefined;
+    return lines.filter(Boolean);
   }
 }
 
