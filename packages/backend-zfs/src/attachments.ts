@@ -1,5 +1,3 @@
-import { readFile, realpath } from 'node:fs/promises';
-import { basename } from 'node:path';
 import {
   type Access,
   type Call,
@@ -9,10 +7,10 @@ import {
   type Source,
   Unavailable,
   inject,
-  undefinedIfMissing,
   waitUntil,
 } from '@hawser/sdk';
 import type { Dataset } from './dataset.js';
+import { isReadOnly, linkedDevice } from './devices.js';
 import { clientOf } from './fencer.js';
 import { Keys } from './keys.js';
 import { FENCE } from './properties.js';
@@ -87,12 +85,4 @@ export class Attachments {
     if (!readOnly && !(await isReadOnly(device))) return;
     await this.executor.run(['blockdev', readOnly ? '--setro' : '--setrw', device], call);
   }
-}
-
-export function linkedDevice(name: string): Promise<string | undefined> {
-  return realpath(`/dev/zvol/${name}`).catch(undefinedIfMissing);
-}
-
-async function isReadOnly(device: string): Promise<boolean> {
-  return (await readFile(`/sys/block/${basename(device)}/ro`, 'utf8').catch(undefinedIfMissing))?.trim() === '1';
 }

@@ -11,6 +11,7 @@ import {
 } from '@hawser/sdk';
 import type { Dataset } from './dataset.js';
 import { ZfsExpansion } from './expansion.js';
+import { said } from './failures.js';
 import { Keys, PROMPT, asksForEncryption, encryptionOf } from './keys.js';
 import { PARTIAL, poolOf } from './names.js';
 import type { Parameters } from './parameters.js';
@@ -20,6 +21,8 @@ import { Tombstones } from './tombstones.js';
 import { Zfs } from './zfs.js';
 
 type Spec = VolumeSpec<Parameters>;
+
+const CLONE_ATTEMPTS = 10;
 
 /** Makes volumes that start with another's data: by `zfs clone` where that will do, and else by send and receive. */
 export class Copies implements Cloning<Parameters> {
@@ -88,7 +91,22 @@ export class Copies implements Cloning<Parameters> {
     // A zvol's size is part of its encrypted data.
     if (isZvol) await this.keys.load(origin, call);
     const space = isZvol ? { volsize: size, refreservation: thick ? 'auto' : undefined } : {};
-    await this.zfs.run(['zfs', 'clone', ...options({ ...properties, ...space }), snapshot, name], call);
+    const command = ['zfs', 'clone', ...options({ ...properties, ...space }), snapshot, name] as const;
+    // ZFS sets a clone's size while it is still making its device, which OpenZFS 2.1 can find busy. It then destroys the
+    // clone, unless udev has that open.
+    for (let attempt = 1; ; attempt += 1) {
+      try {
+        await this.zfs.run(command, call);
+        return;
+      } catch (error) {
+        if (attempt === CLONE_ATTEMPTS || !said(error, /is busy/)) throw error;
+        const left = await this.zfs.peek(name, call);
+        if (left?.isMarked) {
+          await this.expansion.growZvol(left, size, thick, call);
+          return;
+        }
+      }
+    }
   }
 
   /** The copy gets its name last, so that it is never seen half made. */

@@ -3,7 +3,7 @@ import { CommandFailed, type ErrorCode, HawserError } from '@hawser/sdk';
 
 // The ZFS commands exit with 1 or 255 whatever went wrong, so only their words tell one failure from another.
 
-const NO_MODULE = /ZFS modules (are not|cannot be auto-)loaded|\/dev\/zfs and \S+ are required/;
+const NO_MODULE = /ZFS modules (are not |cannot be auto-)loaded|\/dev\/zfs and \S+ are required/;
 
 const MEANINGS: readonly (readonly [said: RegExp, code: ErrorCode, advice: string])[] = [
   [NO_MODULE, 'Unavailable', 'The ZFS kernel module is not loaded. Run "modprobe zfs" on the node.'],

@@ -1,6 +1,8 @@
-import { type Call, type ClientId, type Fencer, Machine, type Ref, inject } from '@hawser/sdk';
+import { type Call, type ClientId, type Fencer, Machine, type Ref, Unsupported, inject } from '@hawser/sdk';
+import { isReadOnly, linkedDevice } from './devices.js';
 import { isVolumeRef } from './names.js';
 import { FENCE } from './properties.js';
+import { Users } from './users.js';
 import { Zfs } from './zfs.js';
 
 const INHERITED = 'inherited';
@@ -17,6 +19,7 @@ export class ZfsFencer implements Fencer {
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
     @inject(Machine) private readonly machine: Machine,
+    @inject(Users) private readonly users: Users,
   ) {}
 
   identify(): Promise<ClientId> {
@@ -30,6 +33,12 @@ export class ZfsFencer implements Fencer {
       await this.zfs.set(ref, { [FENCE]: dataset.own('readonly') ?? INHERITED }, call);
     }
     await this.zfs.set(ref, { readonly: 'on' }, call);
+    const device = dataset.isZvol ? await linkedDevice(ref) : undefined;
+    if (!dataset.isZvol || (device !== undefined && (await isReadOnly(device)))) return;
+    if (!(await this.users.isOpen(ref, call))) return;
+    throw new Unsupported(
+      `${ref} still takes writes: before OpenZFS 2.3, readonly=on does not reach a zvol that is open. Stop what uses it.`,
+    );
   }
 
   async unfence(ref: Ref, _client: ClientId, call: Call): Promise<void> {

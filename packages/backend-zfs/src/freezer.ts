@@ -1,5 +1,5 @@
 import { BlockDevices, type Call, Executor, Mounter, cleanUp, inject } from '@hawser/sdk';
-import { linkedDevice } from './attachments.js';
+import { linkedDevice } from './devices.js';
 import { said } from './failures.js';
 
 /**

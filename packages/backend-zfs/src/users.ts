@@ -18,7 +18,7 @@ export class Users {
     if (!(await waitUntil(idle, UDEV_MS, call.signal))) throw busy(name);
   }
 
-  private async isOpen(name: string, call: Call): Promise<boolean> {
+  async isOpen(name: string, call: Call): Promise<boolean> {
     const ask = async (): Promise<string> => (await this.zfs.evaluate(USE, name, call)) ?? 'idle';
     const first = await ask();
     const state = first === 'bookmarked' ? await this.scaffolds.with(name, call, ask) : first;

@@ -72,6 +72,21 @@ export function volumeTests(lab: ZfsGuest) {
     expect(await lab.get('tank/fenced', 'readonly,dev.hawser:fence')).toEqual(['off', '-']);
   });
 
+  it('says that it has fenced an open zvol only if its writes fail, which before OpenZFS 2.3 they do not', async () => {
+    const handle = await lab.create('fenced-raw', { poolname: 'tank' }, { block: true });
+    await lab.mounted({ handle, block: true }, async (path) => {
+      const opener = await lab.sh(`sleep 300 1<>${path} 2>/dev/null </dev/null & echo $!`);
+      const [{ key, holders }] = (await lab.admin.listHolds({ handle })).holds;
+      const said = await lab.admin
+        .fence({ key, token: holders[0].token, reason: 'a test' })
+        .then(() => 'fenced', String);
+      const write = `dd if=/dev/zero of=${path} bs=4k count=1 oflag=direct 2>/dev/null && echo lands || echo fails`;
+      const outcome = await lab.sh(`${write}; kill ${opener}`);
+      expect(said).toMatch(outcome === 'fails' ? /^fenced$/ : /still takes writes/);
+    });
+    expect(await lab.get('tank/fenced-raw', 'readonly,dev.hawser:fence')).toEqual(['off', '-']);
+  });
+
   it("mounts somebody else's dataset as a static volume, and never destroys it", async () => {
     const handle = await lab.create('owner', { poolname: 'tank', fstype: 'zfs' });
     // It inherits its parent's labels.
