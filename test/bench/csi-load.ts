@@ -7,9 +7,9 @@ export const CYCLE = ['create', 'stage', 'publish', 'unpublish', 'unstage', 'del
 export type Load = Awaited<ReturnType<typeof startLoad>>;
 
 /** A `hawser serve` with the local back end, and the CSI calls that take one of its volumes through its life. */
-export async function startLoad(type: 'directory' | 'image', size = 64 * 2 ** 20) {
+export async function startLoad(type: 'directory' | 'image', size = 64 * 2 ** 20, prefix?: string[]) {
   const dir = scratch();
-  const driver = await startDriver(dir);
+  const driver = await startDriver(dir, [], prefix);
   const client = connect(driver.endpoint);
   const { controller, node } = client;
   const volumeCapability = { mount: {}, accessMode: { mode: Mode.SINGLE_NODE_MULTI_WRITER } };

@@ -1,48 +1,39 @@
-// What each call costs with 10,000 volumes of which 250 are mounted, beside a tenth as many.
-import { CYCLE, type Load, median, repeat, rounded, startLoad, timed } from './csi-load.js';
+// What each call costs with 10,000 volumes of which 250 are mounted, beside a tenth as many. The two drivers have a mount
+// namespace each, and take turns, so that a machine whose speed drifts slows both alike.
+import { CYCLE, median, repeat, rounded, startLoad, timed } from './csi-load.js';
 
 const CALLS = ['create', 'stage', 'publish', 'stats', 'get', ...CYCLE.slice(3)] as const;
 const ROUNDS = 200;
 
-/** The median of each call, made one at a time. */
-async function measure(load: Load) {
-  const times = CALLS.map((): number[] => []);
-  await repeat(ROUNDS, 1, async () => {
+/** Each driver makes as many calls, or the compiler would have warmed the larger one up further. */
+async function startWith(volumes: number) {
+  console.error(`Adding ${volumes} volumes.`);
+  const load = await startLoad('directory', 2 ** 20, ['unshare', '--mount']);
+  await repeat(10_000, 32, async (index) => {
     const volume = load.volume();
-    for (const [index, call] of CALLS.entries()) times[index].push(await timed(volume[call]));
+    await volume.create();
+    if (index >= volumes) return volume.delete();
+    if (index % 40 === 0) await volume.stage().then(volume.publish);
   });
-  return times.map(median);
+  await repeat(500, 16, load.cycle);
+  return { load, times: CALLS.map((): number[] => []) };
 }
 
 export default async function () {
-  const load = await startLoad('directory', 2 ** 20);
-  const mounted: ReturnType<Load['volume']>[] = [];
-  const add = async (volumes: number) => {
-    console.error(`Adding ${volumes} volumes.`);
-    await repeat(volumes, 32, async (index) => {
-      const volume = load.volume();
-      await volume.create();
-      if (index % 40 !== 0) return;
-      mounted.push(volume);
-      await volume.stage();
-      await volume.publish();
-    });
-  };
+  const drivers = [await startWith(1000), await startWith(10_000)];
   try {
-    await add(1000);
-    // Or the first figures would include the compiler's warming up, and flatter the ratio.
-    await repeat(500, 16, load.cycle);
-    const few = await measure(load);
-    await add(9000);
-    const many = await measure(load);
-    const figures = (index: number) => ({
-      with1000Ms: rounded(few[index]),
-      with10000Ms: rounded(many[index]),
-      ratio: rounded(many[index] / few[index]),
-    });
+    for (let round = 0; round < ROUNDS; round += 1) {
+      for (const { load, times } of drivers) {
+        const volume = load.volume();
+        for (const [index, call] of CALLS.entries()) times[index].push(await timed(volume[call]));
+      }
+    }
+    const figures = (index: number) => {
+      const [few, many] = drivers.map(({ times }) => median(times[index]));
+      return { with1000Ms: rounded(few), with10000Ms: rounded(many), ratio: rounded(many / few) };
+    };
     return Object.fromEntries(CALLS.map((call, index) => [call, figures(index)]));
   } finally {
-    await repeat(mounted.length, 16, (index) => mounted[index].unpublish().then(mounted[index].unstage));
-    await load.stop();
+    await Promise.all(drivers.map(({ load }) => load.stop()));
   }
 }
