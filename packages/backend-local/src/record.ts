@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Refused, undefinedIfMissing, z } from '@hawser/sdk';
+import { Refused, errnoOf, z } from '@hawser/sdk';
 import { durably, flushFolder } from './files.js';
 
 const RECORD_FILE = 'record.json';
@@ -26,7 +26,8 @@ export function readRecord(folder: string): EntryRecord | undefined {
   try {
     text = readFileSync(path, 'utf8');
   } catch (error) {
-    return undefinedIfMissing(error);
+    if (errnoOf(error) === 'ENOENT') return undefined;
+    throw error;
   }
   try {
     return schema.parse(JSON.parse(text));

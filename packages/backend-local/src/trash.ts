@@ -29,8 +29,7 @@ export class Trash {
   async empty(call: Call, name?: string): Promise<void> {
     const items = readdirSync(this.path).filter((item) => name === undefined || item.startsWith(`${name}.`));
     const failures: unknown[] = [];
-    for (const item of items)
-      await this.remove(item, call).catch((error: unknown) => failures.push(error));
+    for (const item of items) await this.remove(item, call).catch((error: unknown) => failures.push(error));
     if (failures.length > 0) throw failures[0];
   }
 

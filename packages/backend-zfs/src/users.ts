@@ -1,5 +1,6 @@
 import { type Call, InUse, inject, waitUntil } from '@hawser/sdk';
 import { USE } from './channel-programs.js';
+import { said } from './failures.js';
 import { Scaffolds } from './scaffolds.js';
 import { Zfs } from './zfs.js';
 
@@ -14,7 +15,7 @@ export class Users {
   ) {}
 
   async requireNone(name: string, call: Call): Promise<void> {
-    const idle = async (): Promise<boolean> => !(await this.isOpen(name, call));
+    const idle = async (): Promise<boolean> => !(await this.isOpen(name, call).catch(unlessReadOnly));
     if (!(await waitUntil(idle, UDEV_MS, call.signal))) throw busy(name);
   }
 
@@ -24,6 +25,12 @@ export class Users {
     const state = first === 'bookmarked' ? await this.scaffolds.with(name, call, ask) : first;
     return state !== 'idle';
   }
+}
+
+/** A pool that was imported read-only cannot be asked, and its users cannot write. */
+function unlessReadOnly(error: unknown): false {
+  if (!said(error, /pool is read-only/)) throw error;
+  return false;
 }
 
 export function busy(name: string): InUse {

@@ -59,7 +59,8 @@ export class KernelMounter implements Mounter {
     try {
       if (type === 'file') {
         await makeFolder(dirname(path));
-        return await (await open(path, 'wx', 0o600)).close();
+        await (await open(path, 'wx', 0o600)).close();
+        return;
       }
       if (await makeFolder(path)) return;
     } catch (error) {

@@ -62,14 +62,16 @@ export function machineTests(lab: ZfsGuest) {
     await lab.serve('elsewhere');
     await expect(lab.remove(zvol)).rejects.toMatchObject({ code: Status.UNAVAILABLE });
     await lab.sh('zpool import -o readonly=on -d /dev/vdb1 tank');
+    const read = (path: string) => lab.sh(`cat ${path}/f`);
+    expect(await lab.mounted({ handle: zvol, readOnly: true }, read)).toBe('kept');
     expect(await lab.admin.getVolume({ handle: zvol })).toMatchObject({ size: 32 * MIB });
+    expect((await lab.admin.listHolds({ handle: zvol })).holds).toEqual([]);
     await expect(lab.remove(locked)).rejects.toThrow(/Import the pool writable/);
     await lab.sh('udevadm settle; zpool export tank; zpool import -d /dev/vdb1 tank');
 
     await lab.remove(locked);
     expect(await lab.below('tank')).not.toContain('tank/moved-locked');
 
-    const read = (path: string) => lab.sh(`cat ${path}/f`);
     expect(await lab.mounted({ handle: zvol }, read)).toBe('kept');
     for (const poolname of ['tank', 'other']) {
       const handle = await lab.create(`restored-${poolname}`, { ...bySecret, poolname }, { snapshot });
