@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
 import { HawserError, Refused, errnoOf, toHawserError } from '../errors.js';
@@ -6,6 +5,7 @@ import { BlockDevices } from './block-devices.js';
 import { Executor } from './executor.js';
 import { filesystemType } from './filesystem-types.js';
 import { Mounter } from './mounter.js';
+import { hasPrivilege } from './privileges.js';
 
 /** ext2, ext3, ext4, XFS and btrfs on block devices. The engine decides when; this knows how. */
 export abstract class Filesystems {
@@ -47,7 +47,7 @@ export class FilesystemTools implements Filesystems {
     if (filesystemType(type).family !== 'ext') return true;
     const hasRoom = await this.extHasRoom(device, call);
     // Growing while mounted goes through the journal, and so survives a crash. Unmounted, it takes a full check.
-    const growNow = hasRoom && !(type === 'ext4' && mayResizeMounted());
+    const growNow = hasRoom && !(type === 'ext4' && hasPrivilege('CAP_SYS_RESOURCE'));
     const checked = await this.executor.run(['e2fsck', '-p', ...(growNow ? ['-f'] : []), device], call, {
       accept: [1, 2, 3, 4],
     });
@@ -90,7 +90,7 @@ export class FilesystemTools implements Filesystems {
     } as const;
     const { family } = filesystemType(type);
     await this.executor.run(commands[family], call).catch((cause: unknown) => {
-      if (family !== 'ext' || mayResizeMounted() || call.signal.aborted) throw cause;
+      if (family !== 'ext' || hasPrivilege('CAP_SYS_RESOURCE') || call.signal.aborted) throw cause;
       throw new Refused(
         `${device} has grown, but without CAP_SYS_RESOURCE its ${type} filesystem cannot follow while it is mounted. ` +
           'It does at its next mount.',
@@ -106,12 +106,4 @@ export class FilesystemTools implements Filesystems {
     const size = (await this.devices.inspect(device))?.size ?? 0;
     return size - field('Block count') * field('Block size') >= EXT_SLACK;
   }
-}
-
-const CAP_SYS_RESOURCE = 24n;
-
-/** Some hosts withhold the capability that this takes, even from root. */
-function mayResizeMounted(): boolean {
-  const effective = /^CapEff:\s+(\w+)$/m.exec(readFileSync('/proc/self/status', 'utf8'))?.[1] ?? '0';
-  return ((BigInt(`0x${effective}`) >> CAP_SYS_RESOURCE) & 1n) === 1n;
 }

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { mkdir, readFile, realpath, rm } from 'node:fs/promises';
+import { mkdir, realpath, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { replace } from '../backend/container.js';
@@ -12,6 +12,7 @@ import { DEFAULT_TIMEOUT_MS } from '../engine/operation.js';
 import { Refused } from '../errors.js';
 import { Executor } from '../host/executor.js';
 import { Mounter } from '../host/mounter.js';
+import { hasPrivilege } from '../host/privileges.js';
 import { createLogger } from '../log.js';
 import { abortable, withTimeout } from '../time.js';
 import { ensure } from './check.js';
@@ -19,7 +20,6 @@ import { Killer } from './killer.js';
 import type { ConformanceOptions } from './options.js';
 
 export const MIB = 2 ** 20;
-const CAP_SYS_ADMIN = 1n << 21n;
 
 /** A real engine on the back end, with a store and a data folder of its own. */
 export class Rig {
@@ -56,7 +56,7 @@ export class Rig {
     let engine: Engine | undefined;
     try {
       engine = await boot(options, folder, killer);
-      return new Rig(options, prefix, folder, options.privileged ?? (await mayMount()), killer, engine);
+      return new Rig(options, prefix, folder, options.privileged ?? mayMount(), killer, engine);
     } catch (error) {
       await engine?.stop();
       await rm(folder, { recursive: true });
@@ -138,7 +138,6 @@ function boot(options: ConformanceOptions, folder: string, killer: Killer): Prom
 }
 
 /** Root in a container often may not. */
-async function mayMount(): Promise<boolean> {
-  const effective = /^CapEff:\s*(\w+)$/m.exec(await readFile('/proc/self/status', 'utf8'))?.[1] ?? '0';
-  return process.geteuid?.() === 0 && (BigInt(`0x${effective}`) & CAP_SYS_ADMIN) !== 0n;
+function mayMount(): boolean {
+  return process.geteuid?.() === 0 && hasPrivilege('CAP_SYS_ADMIN');
 }
