@@ -78,11 +78,9 @@ export function serveOn(kube: KubeLab, machine: string, args: string[], dir = sc
 
 /** Kills the lab's API server, starts it again, and waits until it is ready. */
 export async function restartApiServer(kube: KubeLab) {
-  // `cp` has its own process namespace, so this finds the lab's server alone.
-  const script = `
-    pid=$(pidof -s kube-apiserver); mapfile -d '' command </proc/$pid/cmdline; cd /proc/$pid/cwd; cd -P .
-    kill -KILL $pid; while [[ -e /proc/$pid/fd/0 ]]; do sleep 0.1; done
-    setsid -f "\${command[@]}" </dev/null &>>/var/log/kube-apiserver.log`;
-  await kube.on('cp', ['bash', '-ec', script]);
-  await eventually(() => kube.kubectl('get', '--raw', '/readyz'), 90_000);
+  await kube.restart('cp', 'kube-apiserver');
+  await eventually(() => kube.kubectl('get', '--raw', '/readyz'), 90_000).catch(async (cause) => {
+    const { stdout } = await kube.on('cp', ['tail', '/var/log/kube-apiserver.log']);
+    throw new Error(`The API server did not come back:\n${stdout}`, { cause });
+  });
 }

@@ -55,6 +55,7 @@ export async function startKube(controllerFlags = '--pvclaimbinder-sync-period=1
     get: async (...args: string[]) => JSON.parse(await kubectl('get', ...args, '-o', 'json')),
     halt: (node: string) => execa(rig('kube'), ['halt', dir, node]),
     boot: (node: string) => execa(rig('kube'), ['boot', dir, node]),
+    restart: (machine: string, daemon: string) => execa(rig('kube'), ['restart', dir, machine, daemon]),
     stop: () => execa(rig('kube'), ['down', dir]),
   };
 }

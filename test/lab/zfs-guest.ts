@@ -47,7 +47,7 @@ export async function startZfsGuest() {
     },
     /** Stops the driver, and wipes all that it keeps outside ZFS. */
     forget: () =>
-      sh(`pid=$(</run/hawser.pid); kill $pid; while [[ -e /proc/$pid/fd/0 ]]; do sleep 0.2; done
+      sh(`pid=$(</run/hawser.pid); kill $pid; while [[ -e /proc/$pid ]]; do sleep 0.2; done
         rm -rf --one-file-system ${DATA} /run/hawser`),
 
     /** Returns the volume's handle. */

@@ -109,11 +109,7 @@ it("keeps a pod's filesystem and raw device working through kill -9, and hands t
 
 it('is registered again by a kubelet that restarted, which can then unmount', async () => {
   const before = registrations();
-  const { stdout: pid } = await kube.on('node1', ['pidof', 'kubelet']);
-  const { stdout: command } = await kube.on('node1', ['cat', `/proc/${pid}/cmdline`]);
-  const restart =
-    'kill "$0"; while grep -qs "^State:.[^Z]" "/proc/$0/status"; do sleep 0.1; done; "$@" >>/var/log/kubelet.log 2>&1 &';
-  await kube.on('node1', ['sh', '-c', restart, pid, ...command.split('\0').slice(0, -1)]);
+  await kube.restart('node1', 'kubelet');
   await soon(() => expect(registrations()).toBeGreaterThan(before));
 
   await removePod('reader');
