@@ -37,7 +37,7 @@ const dropKubernetesModels = {
 };
 
 async function bundle(folder) {
-  const { exports } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
+  const { exports, dependencies = {} } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
   const entryPoints = Object.values(exports)
     .map((entry) => entry.default)
     .filter(Boolean)
@@ -53,7 +53,8 @@ async function bundle(folder) {
     format: 'esm',
     platform: 'node',
     target: 'node20.19',
-    external: [...EXTERNAL, ...UNUSED],
+    // A channel that is handed to etcd3 comes from the grpc-js that etcd3 loads.
+    external: [...EXTERNAL, ...UNUSED, ...(dependencies.etcd3 ? ['@grpc/grpc-js'] : [])],
     // Its CommonJS build is three times the size of what Hawser uses of this one.
     alias: { tsyringe: 'tsyringe/dist/esm2015/index.js' },
     plugins: [dropKubernetesModels, englishOnly],

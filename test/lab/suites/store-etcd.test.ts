@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { createServer } from 'node:tls';
 import { type EtcdStoreOptions, openEtcdStore } from '@hawser/store-etcd';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { describeStore, mirror, overwrite } from '../../store-contract.js';
@@ -89,6 +91,28 @@ describe('etcd itself', () => {
       await expect(store.get('holds', 'a', soon())).rejects.toThrow(message);
       await store.close();
     }
+  });
+
+  it("holds the certificate to the address that was given, which it does not send as TLS's server name", async () => {
+    const { port } = etcd.members[0];
+    const open = (host: string) =>
+      openEtcdStore({ backend: 'none', endpoints: [`${host}:${port}`], tls: etcd.tls, log });
+    // Both lead to the same server, whose certificate is for 127.0.0.1.
+    for (const host of ['localhost', '[::ffff:127.0.0.1]']) {
+      const store = await open(host);
+      await expect(store.get('holds', 'a', soon())).rejects.toThrow(/does not match certificate/);
+      await store.close();
+    }
+
+    const names: string[] = [];
+    const listener = createServer({ SNICallback: (name, answer) => (names.push(name), answer(new Error('Heard.'))) });
+    await once(listener.listen(0, '127.0.0.1'), 'listening');
+    const endpoints = [`https://127.0.0.1:${listener.address().port}`];
+    const store = await openEtcdStore({ backend: 'none', endpoints, log });
+    await expect(store.get('holds', 'a', soon())).rejects.toThrow('cannot be reached');
+    await store.close();
+    listener.close();
+    expect(names[0]).toBe('etcd.invalid');
   });
 
   it("needs only its own prefix under etcd's access control, and says so when it lacks that", async () => {
