@@ -33,7 +33,7 @@ export class Lvm {
 
   async run(args: readonly string[], call: Call): Promise<string> {
     try {
-      return (await this.executor.run(['lvm', ...args], call, { env: { LVM_SUPPRESS_FD_WARNINGS: '1' } })).stdout;
+      return (await this.executor.run(['lvm', ...args], call)).stdout;
     } catch (cause) {
       if (!(cause instanceof CommandFailed)) throw cause;
       if (/ in use|open logical volume/.test(cause.result.stderr)) throw new InUse(cause.message, { cause });

@@ -8,6 +8,7 @@ import { tryLock } from '../src/host/file-lock.js';
 import { ProcessHelpers } from '../src/host/helpers.js';
 import { MS, splitMountFlags, toMountArguments } from '../src/host/mount-flags.js';
 import { MountTable, Timeout, backgroundCall, createLogger, waitUntil } from '../src/index.js';
+import { Database } from '../src/store/database.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'hawser-host-'));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -24,6 +25,15 @@ describe('the executor', () => {
     const text = '$(touch x); `y` * "z"\n';
     expect((await executor.run(['printf', '%s', text], call)).stdout).toBe(text);
     expect((await executor.run(['printenv', 'LC_ALL', 'KEY'], call, { env: { KEY: 'k' } })).stdout).toBe('C\nk\n');
+  });
+
+  it("gives a program none of Hawser's files", async () => {
+    const database = new Database({ path: folder });
+    await database.transaction((writer) => writer.put(['key'], 'value'));
+    const { stdout } = await executor.run(['ls', '-l', '/proc/self/fd'], call);
+    await database.close();
+    expect(stdout).toContain(' 0 -> ');
+    expect(stdout).not.toContain(folder);
   });
 
   it('says what a program said, and not its arguments', async () => {

@@ -1,6 +1,8 @@
+import { readdirSync, readlinkSync, realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { getSystemErrorMap } from 'node:util';
 import type koffi from 'koffi';
+import { errnoOf } from '../errors.js';
 
 // The system calls that Node lacks. A bind mount and its unmount take 0.1 ms this way, and 6.7 ms by spawning `mount`.
 
@@ -12,6 +14,7 @@ const SIGNATURES = {
   umount2: 'int umount2(const char *target, int flags)',
   flock: 'int flock(int fd, int operation)',
   fallocate: 'int fallocate(int fd, int mode, int64_t offset, int64_t length)',
+  fcntl: 'int fcntl(int fd, int command, long argument)',
   poll: 'int poll(void *fds, unsigned long count, int timeout)',
 } as const;
 
@@ -49,6 +52,21 @@ const POLLPRI = 2;
 export function hasChanged(fd: number): boolean {
   // A `struct pollfd`: the descriptor, then two shorts, of which the first has the events.
   return bind('poll')(new Int32Array([fd, POLLPRI]), 1, 0) !== 0;
+}
+
+const [F_SETFD, FD_CLOEXEC] = [2, 1];
+
+/** Keeps child processes from inheriting a file that native code has opened. Node's own files never are. */
+export function keepFromChildren(path: string): void {
+  const file = realpathSync(path);
+  for (const fd of readdirSync('/proc/self/fd')) {
+    try {
+      if (readlinkSync(`/proc/self/fd/${fd}`) === file) bind('fcntl')(Number(fd), F_SETFD, FD_CLOEXEC);
+    } catch (error) {
+      // Some have been closed since, the listing's own among them.
+      if (errnoOf(error) !== 'ENOENT') throw error;
+    }
+  }
 }
 
 /** Node builds this map anew each time that it is asked, and each unmount ends on an error. */

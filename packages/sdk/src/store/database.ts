@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type * as Lmdb from 'lmdb';
 import { inject } from '../backend/inject.js';
 import { NoSpace, Unavailable, messageOf } from '../errors.js';
-import { systemCall } from '../host/libc.js';
+import { keepFromChildren, systemCall } from '../host/libc.js';
 import { StateDir } from '../host/state-dir.js';
 
 export type Key = string[];
@@ -23,12 +23,13 @@ export class Database {
   }
 
   private get lmdb(): Lmdb.RootDatabase<unknown, Key> {
+    if (this.opened) return this.opened;
+    const { open } = createRequire(import.meta.url)('lmdb') as typeof Lmdb;
     // With `overlappingSync`, a commit would resolve before it is on the disk.
-    return (this.opened ??= (createRequire(import.meta.url)('lmdb') as typeof Lmdb).open<unknown, Key>({
-      path: this.path,
-      encoding: 'json',
-      overlappingSync: false,
-    }));
+    this.opened = open<unknown, Key>({ path: this.path, encoding: 'json', overlappingSync: false });
+    // LMDB lets every command and helper inherit the file, open for writing.
+    keepFromChildren(this.path);
+    return this.opened;
   }
 
   /** Sets space aside, where the filesystem can and has any. */
