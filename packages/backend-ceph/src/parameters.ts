@@ -34,6 +34,8 @@ const attachShape = {
   fuseMountOptions: text,
 };
 
+const attachSchema = z.object(attachShape);
+
 export const parametersSchema = z.object({
   clusterID: name,
   clusterName: name,
@@ -110,6 +112,15 @@ export function planOf(parameters: Parameters): Plan {
   return { kind, shared, mkfsOptions: mkfsOptions?.split(/\s+/).filter(Boolean) };
 }
 
+/** Linux's `ceph_fsync` overwrites the error of a failed write-back, so the first write after a fence seems to succeed. */
+export function requireFuseForFailover({ mounter, tryOtherMounters }: AttachSettings): void {
+  if (mounter === 'fuse' && !tryOtherMounters) return;
+  throw new InvalidArgument(
+    'Once fenced, the kernel\'s CephFS client acknowledges one fsync that Ceph has refused. Set "mounter: fuse" beside ' +
+      '"failover: auto", without "tryOtherMounters".',
+  );
+}
+
 /** Writers can pass an exclusive lock back and forth, but a journal has just one. */
 export function canShare(features: number): boolean {
   return (features & C.RBD_FEATURE_JOURNALING) === 0;
@@ -156,9 +167,5 @@ export function attributesOf(parameters: Parameters): Attributes {
 export function attachSettingsOf(attributes: Attributes): AttachSettings {
   const known = new Set(Object.keys(attachShape).map((key) => key.toLowerCase()));
   const entries = Object.entries(attributes).map(([key, value]) => [key.toLowerCase(), value] as const);
-  return parseSettings(
-    z.object(attachShape),
-    Object.fromEntries(entries.filter(([key]) => known.has(key))),
-    'volume attribute',
-  );
+  return parseSettings(attachSchema, Object.fromEntries(entries.filter(([key]) => known.has(key))), 'volume attribute');
 }

@@ -16,7 +16,7 @@ import { listPools } from '../cluster/maps.js';
 import type { Connection } from '../native/connection.js';
 import { Attachments } from '../node/attachments.js';
 import { addressIn } from '../node/client.js';
-import { type Parameters, clusterOf } from '../parameters.js';
+import { type Parameters, clusterOf, requireFuseForFailover } from '../parameters.js';
 import { idOf } from '../rbd/directory.js';
 import { headerOf } from '../rbd/header.js';
 import { Images } from '../rbd/images.js';
@@ -66,13 +66,7 @@ export class CephFencer implements Fencer<Parameters> {
   }
 
   async verify(parameters: Parameters, call: Call): Promise<void> {
-    // Linux's `ceph_fsync` overwrites the error of a failed write-back, so the first write after a fence seems to succeed.
-    if (parameters.fsName !== undefined && (parameters.mounter !== 'fuse' || parameters.tryOtherMounters)) {
-      throw new InvalidArgument(
-        'Once fenced, the kernel\'s CephFS client acknowledges one fsync that Ceph has refused. Set "mounter: fuse" in ' +
-          'the class, without "tryOtherMounters".',
-      );
-    }
+    if (parameters.fsName !== undefined) requireFuseForFailover(parameters);
     await checkRightToFence(await this.connections.to(this.clusters.forClass(clusterOf(parameters)), call), call);
     if (parameters.fsName === undefined) await idOf(await this.images.poolFor(parameters, call), 'hawser.fence', call);
     else await sessionsOf(await this.sites.named(clusterOf(parameters), parameters.fsName, call), this.executor, call);

@@ -13,7 +13,7 @@ import {
   inject,
   waitUntil,
 } from '@hawser/sdk';
-import { attachSettingsOf } from '../parameters.js';
+import { attachSettingsOf, requireFuseForFailover } from '../parameters.js';
 import { type Image, headerOf, volumeIdOf } from '../rbd/header.js';
 import { PASSING_CLIENT_MS, openElsewhere, watchersOf } from '../rbd/images.js';
 import { type Folder, addressIn } from './client.js';
@@ -61,6 +61,8 @@ export class Attachments {
     const slot = new Slot(this.machine, ref);
     if (!(await this.completeOrCleared(slot, call))) {
       const settings = attachSettingsOf(access.attributes);
+      // A static volume has no class that was checked, and a PersistentVolume's attributes beat its class's.
+      if (access.failover === 'auto') requireFuseForFailover(settings);
       const mounter = await this.clients.chooseForFolder(settings, call);
       await slot.write({ mounter });
       await this.mounter.makeMountPoint(slot.mountPoint, 'folder');

@@ -84,6 +84,8 @@ export interface Access {
   readonly readOnly: boolean;
   /** Other nodes may have the volume attached at the same time. */
   readonly shared: boolean;
+  /** With `auto`, this attachment may be fenced while its writer still runs. Refuse a client that would hide that. */
+  readonly failover: 'auto' | 'manual';
   /** The volume's own attributes, overlaid with those of the request and of a grant. */
   readonly attributes: Attributes;
   /** Whether the ledger accounts for a client that has the volume open. Refuse to attach beside one that it does not. */

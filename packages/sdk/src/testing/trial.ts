@@ -4,7 +4,7 @@ import type { Class } from '../backend/inject.js';
 import type { Parts } from '../backend/parts.js';
 import type { Snapshot, SnapshotSpec } from '../contracts/abilities.js';
 import type { Call } from '../contracts/call.js';
-import type { Ref, Source, Volume, VolumeSpec } from '../contracts/volume-manager.js';
+import type { Access, Ref, Source, Volume, VolumeSpec } from '../contracts/volume-manager.js';
 import type { PublishRequest, SnapshotInfo, Usage, VolumeInfo, VolumeOrigin } from '../engine/api.js';
 import { readSnapshotClass } from '../engine/class-parameters.js';
 import { parseHandle } from '../engine/handle.js';
@@ -190,7 +190,13 @@ export class Trial {
     const { rig } = this;
     if (volume.kind === 'block') this.needRoot();
     const attributes = { ...volume.attributes, ...(await this.grant(volume)) };
-    const access = { readOnly, shared: false, attributes, knows: () => Promise.resolve(false) };
+    const access: Access = {
+      readOnly,
+      shared: false,
+      failover: 'manual',
+      attributes,
+      knows: () => Promise.resolve(false),
+    };
     const detach = this.defer(() => this.detach(volume));
     const source = await rig
       .direct((call) => rig.volumes.attach(volume.ref, access, call))

@@ -210,6 +210,17 @@ export function volumeTests(rig: () => Rig) {
     }
   });
 
+  it('mounts CephFS for automatic failover by FUSE alone, whatever the class said', async () => {
+    const { handle } = await rig().create({ fsName: 'cephfs' });
+    const asking = (attributes: object) =>
+      using(handle, write('kept'), { attributes: { failover: 'auto', ...attributes } });
+    await expect(asking({})).rejects.toThrow('Set "mounter: fuse"');
+    await expect(asking({ mounter: 'fuse', tryOtherMounters: 'true' })).rejects.toThrow('Set "mounter: fuse"');
+    await asking({ mounter: 'fuse' });
+    expect(await using(handle, read, {}, rig().two)).toBe('kept');
+    await rig().controller.deleteVolume({ handle });
+  });
+
   it('refuses an image that a client unknown to the ledger has open', async () => {
     const { handle, name } = await rig().create();
     const stranger = rig().lab.run(['rbd', 'watch', name]);

@@ -70,6 +70,7 @@ export async function attach(node: NodeCore, wanted: Attachment, operation: Oper
     const access: Access = {
       readOnly: !MODES[usage.mode].writes,
       shared: MODES[usage.mode].manyNodes,
+      failover: holder.failover,
       attributes: { ...volume.attributes, ...attributes },
       knows: async (client) => accountsFor((await ledger.get(key, operation))?.holders ?? [], holder, client),
     };
