@@ -64,6 +64,7 @@ describe.each(Object.keys(SOURCES))('installed from %s', (source) => {
     await run(project, 'npm', NPM_INSTALL);
     const { stdout, stderr } = await run(project, 'npm', ['test']);
     expect(stdout).toMatch(/✔ interrupt\/mount.*fail 0/s);
+    expect(stdout).toMatch(/﹣ grant\/repeat.*# The back end has no "grants"/);
     expect(stdout + stderr).not.toContain('It needs root');
   });
 

@@ -6,7 +6,7 @@ import { explainFailure, runCheck, selectChecks } from './run.js';
 /** The functions of jest, or of a runner like it. */
 export interface TestRunner {
   readonly describe: (name: string, body: () => void) => unknown;
-  readonly it: (name: string, test: () => Promise<void>, timeoutMs: number) => unknown;
+  readonly it: (name: string, test: (context?: unknown) => Promise<void>, timeoutMs: number) => unknown;
   readonly beforeAll: (hook: () => Promise<void>, timeoutMs: number) => unknown;
   readonly afterAll: (hook: () => Promise<void>, timeoutMs: number) => unknown;
 }
@@ -15,8 +15,8 @@ export interface TestRunner {
 const RUNNER_LIMIT_MS = 3600_000;
 
 /**
- * Declares a test for each check. `options` may be a function, which is called once earlier hooks have run. A runner
- * cannot skip a test that has begun, so the checks that did not apply are printed at the end, with their reasons.
+ * Declares a test for each check. `options` may be a function, which is called once earlier hooks have run. A check
+ * that does not apply is skipped. Jest cannot skip a test that has begun, so there such checks are printed at the end.
  */
 export function describeConformance(
   { describe, it, beforeAll, afterAll }: TestRunner,
@@ -38,14 +38,21 @@ export function describeConformance(
     }, RUNNER_LIMIT_MS);
 
     for (const check of selectChecks(selection)) {
-      const test = async (): Promise<void> => {
+      // With a parameter of its own, Jest would take the test for one that ends by calling back.
+      const test = async (...[context]: unknown[]): Promise<void> => {
         ensure(rig, 'The back end did not start.');
         const result = await runCheck(rig, check);
         const { status, detail = '', id } = result;
         ensure(status !== 'failed', explainFailure(result));
-        if (status === 'skipped') skipped.set(detail, [...(skipped.get(detail) ?? []), id]);
+        if (status !== 'skipped') return;
+        if (canSkip(context)) context.skip(detail);
+        else skipped.set(detail, [...(skipped.get(detail) ?? []), id]);
       };
       it(`${check.id}: ${check.promise}`, test, RUNNER_LIMIT_MS);
     }
   });
+}
+
+function canSkip(context: unknown): context is { skip(reason: string): unknown } {
+  return typeof context === 'object' && context !== null && 'skip' in context && typeof context.skip === 'function';
 }
