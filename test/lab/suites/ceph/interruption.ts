@@ -10,9 +10,13 @@ const healthy = () => backgroundCall(createLogger('silent'), new AbortController
 
 /** Runs `work` as a process that dies before its `point`th call to Ceph. Says whether it got that far. */
 async function diesAt(point: number, work: (call: Call) => Promise<unknown>) {
-  let steps = 0;
-  const step: Call['step'] = (_description, inner) =>
-    ++steps >= point ? Promise.reject(new Error('killed')) : inner();
+  let [steps, last] = [0, ''];
+  const step: Call['step'] = (description, inner) => {
+    // However often it asks how a copy is getting on, that is one point.
+    if (description !== last || !description.includes('clone status')) steps++;
+    last = description;
+    return steps >= point ? Promise.reject(new Error('killed')) : inner();
+  };
   await work({ ...healthy(), step }).catch((error) => {
     if (steps < point) throw error;
   });
@@ -52,13 +56,17 @@ export function interruptionTests(rig: () => Rig) {
         .filter((line) => /killed-|hawser-d|rbd_header/.test(line));
     const before = await names();
 
+    const request = (name: string) => ({ name, parameters: {}, labels: () => ({ own: 'yes' }) });
+    const source = await snapshots.createSnapshot(origin.ref, request('killed-source'), healthy());
     const makers: Record<string, (name: string, call: Call) => ReturnType<typeof volumes.create>> = {
       create: (name, call) => volumes.create(spec(name), call),
-      clone: (name, call) => cloning.clone(origin.ref, spec(name, 16 * MIB), call),
     };
-    // The manager takes seconds over each copy, and polling it makes the number of calls unbounded.
-    if (kind === 'CephFS') delete makers.clone;
-    else {
+    // The manager takes seconds over each copy of a subvolume.
+    if (kind === 'RBD' || process.env.CEPH_CHECKS === 'all') {
+      makers.clone = (name, call) => cloning.clone(origin.ref, spec(name, 16 * MIB), call);
+      makers.restore = (name, call) => snapshots.restore(source.ref, spec(name, 16 * MIB), call);
+    }
+    if (kind === 'RBD') {
       const mapped = parseSettings(backend.parameters!, { ...given, imageFeatures: 'exclusive-lock,object-map' }, '');
       makers.draft = (name, call) => volumes.create({ ...spec(name), parameters: mapped }, call);
     }
@@ -79,14 +87,15 @@ export function interruptionTests(rig: () => Rig) {
       }
     }
     for (let point = 1, died = true; died; point++) {
-      const request = { name: `killed-snapshot-${point}`, parameters: {}, labels: () => ({ own: 'yes' }) };
-      died = await diesAt(point, (call) => snapshots.createSnapshot(origin.ref, request, call));
-      const { ref, labels } = await snapshots.createSnapshot(origin.ref, request, healthy());
+      const take = (call: Call) => snapshots.createSnapshot(origin.ref, request(`killed-snapshot-${point}`), call);
+      died = await diesAt(point, take);
+      const { ref, labels } = await take(healthy());
       expect(labels).toEqual({ own: 'yes' });
       died = (await diesAt(point, (call) => snapshots.deleteSnapshot(ref, call))) || died;
       await snapshots.deleteSnapshot(ref, healthy());
     }
 
+    await snapshots.deleteSnapshot(source.ref, healthy());
     // A snapshot that was left behind would keep the origin.
     await volumes.delete(origin.ref, healthy());
     await eventually(async () => {
