@@ -7,6 +7,16 @@ export function workload(name: string, handle: string, failover: string, flex: b
   const source = flex
     ? { flexVolume: { driver: 'hawser.dev/ceph', options: { volumeId: handle, failover } } }
     : { csi: { driver: 'ceph.hawser.dev', volumeHandle: handle, volumeAttributes: { failover } } };
+  const object = (kind, spec) => ({ apiVersion: 'v1', kind, metadata: { name }, spec });
+  return [
+    object('PersistentVolume', { ...shared, ...source, capacity: storage, claimRef: { namespace: 'default', name } }),
+    object('PersistentVolumeClaim', { ...shared, volumeName: name, resources: { requests: storage } }),
+    writerOf(name),
+  ];
+}
+
+/** A StatefulSet that writes to the claim of its name. */
+export function writerOf(name: string) {
   const writer = {
     name: 'writer',
     image: 'localhost/busybox:lab',
@@ -19,15 +29,6 @@ export function workload(name: string, handle: string, failover: string, flex: b
     metadata: { labels: { name } },
     spec: { terminationGracePeriodSeconds: 2, containers: [writer], volumes },
   };
-  const object = (apiVersion, kind, spec) => ({ apiVersion, kind, metadata: { name }, spec });
-  return [
-    object('v1', 'PersistentVolume', {
-      ...shared,
-      ...source,
-      capacity: storage,
-      claimRef: { namespace: 'default', name },
-    }),
-    object('v1', 'PersistentVolumeClaim', { ...shared, volumeName: name, resources: { requests: storage } }),
-    object('apps/v1', 'StatefulSet', { selector: { matchLabels: { name } }, template }),
-  ];
+  const spec = { selector: { matchLabels: { name } }, template };
+  return { apiVersion: 'apps/v1', kind: 'StatefulSet', metadata: { name }, spec };
 }

@@ -1,13 +1,18 @@
 import { join } from 'node:path';
 import { execa } from 'execa';
-import { REPO, eventually, install, startCeph, startKube } from './labs.js';
+import { BOTH, addUser } from './ceph-users.js';
+import { REPO, eventually, install, scratch, startCeph, startKube } from './labs.js';
 
-const IMAGE = 'localhost/hawser:lab';
+export const CHART = join(REPO, 'deploy/chart');
+export const IMAGE = 'localhost/hawser:lab';
 
 export type Installed = Awaited<ReturnType<typeof startInstalled>>;
 
-/** The cluster, with Ceph beside it, and Hawser's image and chart in it. No back end is deployed yet. */
-export async function startInstalled({ controllerFlags = '', settings = {} }) {
+/**
+ * The cluster, with Ceph beside it, and Hawser's image and chart in it. No back end is deployed yet. With `cephFs`,
+ * Hawser's Ceph user has the least rights for the lab's pool and filesystem. Otherwise it is the administrator.
+ */
+export async function startInstalled({ controllerFlags = '', settings = {}, cephFs = false }) {
   await install('image', 'kube', 'ceph');
   const rig = join(REPO, 'test/lab/rigs/image-lab.sh');
   const cache = join(process.env.HAWSER_LAB_CACHE!, 'image');
@@ -17,25 +22,19 @@ export async function startInstalled({ controllerFlags = '', settings = {} }) {
   const load = (node: string) => kube.on(node, ['ctr', '-n', 'k8s.io', 'images', 'import', archive]);
   // The lab's machines have no kernel modules.
   const values = { image: IMAGE, settings: { modulesDir: 'none', controllerReplicas: 1, ...settings } };
-  const helm = [
-    'helm',
-    'install',
-    'hawser',
-    join(REPO, 'deploy/chart'),
-    '-n',
-    'hawser',
-    '--create-namespace',
-    '-f',
-    '-',
-  ];
+  const helm = ['helm', 'install', 'hawser', CHART, '-n', 'hawser', '--create-namespace', '-f', '-'];
   const [ceph] = await Promise.all([
-    startCeph({ prefix: kube.prefix('cp'), address: '10.77.0.1', env: { CEPH_LAB_FS: '0' } }),
+    startCeph({ prefix: kube.prefix('cp'), address: '10.77.0.1', env: { CEPH_LAB_FS: cephFs ? '1' : '0' } }),
     load('node1'),
     load('node2'),
   ]);
   await kube.on('cp', helm, { input: JSON.stringify(values) });
 
-  const userKey = (await ceph.run(['ceph', 'auth', 'get-key', 'client.admin'])).stdout;
+  await kube.kubectl('label', 'namespace', 'hawser', 'pod-security.kubernetes.io/enforce=privileged');
+
+  const { userID, userKey } = cephFs
+    ? (await addUser(ceph, 'hawser', BOTH, scratch())).secrets
+    : { userID: 'admin', userKey: (await ceph.run(['ceph', 'auth', 'get-key', 'client.admin'])).stdout };
   const clusters = JSON.stringify([{ clusterID: 'main', monitors: ['10.77.0.1:3300'] }]);
   const inHawser = (name: string) => ({ name, namespace: 'hawser' });
   await kube.apply(
@@ -45,7 +44,7 @@ export async function startInstalled({ controllerFlags = '', settings = {} }) {
       metadata: inHawser('hawser-ceph-clusters'),
       data: { 'config.json': clusters },
     },
-    { apiVersion: 'v1', kind: 'Secret', metadata: inHawser('ceph'), stringData: { userID: 'admin', userKey } },
+    { apiVersion: 'v1', kind: 'Secret', metadata: inHawser('ceph'), stringData: { userID, userKey } },
   );
 
   // kubectl takes longer to start than most requests take.
@@ -85,6 +84,18 @@ export async function startInstalled({ controllerFlags = '', settings = {} }) {
       await kube.stop();
     },
   };
+}
+
+/** Wraps tests, to print the cluster's state at the first failure, before later tests change it. */
+export function reporting(lab: () => Installed | undefined) {
+  let failed = false;
+  return (test: () => Promise<void>) => () =>
+    test().catch(async (error) => {
+      const first = !failed;
+      failed = true;
+      process.stderr.write(`${error.stack}\n${first ? await lab()?.report() : ''}\n`);
+      throw error;
+    });
 }
 
 export function claim(name: string, storageClassName: string, spec = {}, storage = '320Mi') {

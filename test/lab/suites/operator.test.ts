@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
-import { type Installed, claim, pod, startInstalled, storageClass } from '../installed.js';
+import { type Installed, claim, pod, reporting, startInstalled, storageClass } from '../installed.js';
 import { LAB_START_MS, REPO, eventually } from '../labs.js';
 import { SNAPSHOT_CRDS, deleteSnapshot, requestSnapshot } from '../snapshot-api.js';
 
@@ -10,8 +10,8 @@ const CORE = '/api/v1/namespaces/default';
 const WAITING = { volumeBindingMode: 'WaitForFirstConsumer' };
 
 let lab: Installed;
-let failed = false;
 
+const noted = reporting(() => lab);
 const kubectl = (...args: string[]) => lab.kube.kubectl(...args);
 const soon = <T>(check: () => Promise<T>, limitMs = 90_000) => eventually(check, limitMs, 1500);
 const patch = (...args: [...string[], object]) =>
@@ -28,15 +28,6 @@ const images = async (pool: string) => JSON.parse((await lab.ceph.run(['rbd', 'l
 const podsOf = async (selector: string) =>
   (await lab.read(`/api/v1/namespaces/hawser/pods?labelSelector=${selector}`)).items;
 const nodePods = async () => (await podsOf('app.kubernetes.io/component=node')).map(({ metadata }) => metadata.uid);
-
-/** Prints the cluster's state at the first failure, before later tests change it. */
-const noted = (test: () => Promise<void>) => () =>
-  test().catch(async (error) => {
-    const first = !failed;
-    failed = true;
-    process.stderr.write(`${error.stack}\n${first ? await lab?.report() : ''}\n`);
-    throw error;
-  });
 
 beforeAll(async () => {
   await noted(async () => {
