@@ -41,8 +41,8 @@ export default async function () {
     await sleep(2000);
     const cephSeconds = await secondsToBind('ceph');
 
-    const { stdout } = await kube.on('node1', ['ps', '-eo', 'rss=,args=']);
-    const kib = Number.parseInt(stdout.split('\n').find((line) => line.includes('--role=node')) ?? '');
+    const { stdout } = await kube.on('node1', ['ps', 'axeww', '-o', 'rss=,args=']);
+    const kib = Number.parseInt(stdout.split('\n').find((line) => line.includes('HAWSER_ROLE=node')) ?? '');
     const ratio = Number((cephSeconds / existingSeconds).toFixed(2));
     return { claims: COUNT, existingSeconds, cephSeconds, ratio, idleNodeMiB: Math.round(kib / 1024) };
   } finally {

@@ -46,7 +46,7 @@ spec:
                   type: string
                   pattern: '^\S+$'
                 config:
-                  description: The back end's own settings. They show in the pods' arguments, so keep secrets out.
+                  description: The back end's own settings. They show in the pods' variables, so keep secrets out.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 secretName:

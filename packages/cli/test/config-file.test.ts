@@ -18,7 +18,9 @@ jest.unstable_mockModule('@hawser/sdk', () => ({ ...sdk, loadBackend: async (nam
 const folder = mkdtempSync(join(tmpdir(), 'hawser-config-'));
 const file = join(folder, 'hawser.yaml');
 afterAll(() => rmSync(folder, { recursive: true }));
-afterEach(() => void delete process.env.HAWSER_NODE_ID);
+afterEach(() => {
+  for (const name of ['NODE_ID', 'SET_USER', 'SET_port']) delete process.env[`HAWSER_${name}`];
+});
 
 /** What `hawser serve` would go by, with the back end's settings as the engine would read them. */
 async function read(text, ...flags) {
@@ -50,11 +52,11 @@ it.each([
 });
 
 it('lets flags beat the environment, and that the file', async () => {
-  process.env.HAWSER_NODE_ID = 'variable';
+  Object.assign(process.env, { HAWSER_NODE_ID: 'variable', HAWSER_SET_USER: 'a=b', HAWSER_SET_port: '2' });
   expect(await read(CLEAN, '--role', 'all', '--set', 'PORT=1')).toMatchObject({
     nodeId: 'variable',
     role: 'all',
-    set: { ...MEANT.set, port: 1 },
+    set: { ...MEANT.set, user: 'a=b', port: 1 },
   });
   expect(await read(CLEAN, '--node-id', 'flag')).toMatchObject({ nodeId: 'flag' });
 });

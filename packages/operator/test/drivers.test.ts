@@ -65,9 +65,9 @@ describe('deploying', () => {
     await rollOut();
     edit({ spec: { config: { user: '$(HOME)' } } });
     await run();
-    expect(nodes()[0].args.join()).not.toContain('HOME');
+    expect(JSON.stringify(nodes()[0])).not.toContain('HOME');
     await rollOut();
-    expect(nodes()[0].args).toContain('--set=user=$$(HOME)');
+    expect(nodes()[0].env).toContainEqual({ name: 'HAWSER_SET_user', value: '$$(HOME)' });
   });
 
   it('explains a wrong setting, and touches nothing', async () => {

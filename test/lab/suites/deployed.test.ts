@@ -93,6 +93,19 @@ describe('Ceph under the operator', () => {
   );
 
   it(
+    'is found healthy by a doctor that is given no options, in both kinds of pod',
+    noted(async () => {
+      const examine = async (pods: string) =>
+        JSON.parse(await kubectl('-n', 'hawser', 'exec', pods, '--', 'hawser', 'doctor', '-o', 'json'));
+      for (const pods of ['deploy/hawser-ceph-controller', 'ds/hawser-ceph-node']) {
+        const findings = await examine(pods);
+        expect(findings.filter(({ status }) => status !== 'ok')).toEqual([]);
+        expect(JSON.stringify(findings)).toContain('client.hawser');
+      }
+    }),
+  );
+
+  it(
     'is upgraded to another image under its writers, and keeps its controllers apart',
     noted(async () => {
       const began = uptime();

@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { InvalidArgument, InvalidSetting, loadBackend, messageOf, parseSettings, z } from '@hawser/sdk';
 import type { Command, Option } from 'commander';
 import { type Document, LineCounter, type YAMLMap, isAlias, isMap, isNode, isScalar, parseDocument, visit } from 'yaml';
+import { overlay } from './backend-settings.js';
 import type { Settings } from './settings.js';
 
 /** One mapping of the file. */
@@ -25,12 +26,10 @@ export async function applyConfigFile(command: Command, path: string): Promise<v
   }
 
   const { backend: specifier, set: given = {} } = command.opts<Settings>();
-  const overridden = Object.keys(given).map((key) => key.toLowerCase());
-  const kept = (key: string): boolean => !overridden.includes(key.toLowerCase());
-  const merged = { ...Object.fromEntries(Object.entries(set.values).filter(([key]) => kept(key))), ...given };
+  const merged = overlay(set.values, given);
   // The engine checks these too, but knows no line numbers.
   const { name, config = z.object({}) } = await loadBackend(specifier, import.meta.url);
-  const lines = new Map([...set.lines].filter(([key]) => kept(key)));
+  const lines = new Map([...set.lines].filter(([key]) => !(key in given)));
   located(path, { values: merged, lines }, () => parseSettings(config, merged, `${name} setting`));
   command.setOptionValueWithSource('set', merged, 'config');
 }

@@ -1,13 +1,13 @@
 import type { LogLevel, Role } from '@hawser/sdk';
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import { DEFAULT_DATA_DIR, endpointOption, keyValue, seconds, setting } from '../options.js';
+import { type BackendSettings, fromEnvironment, overlay } from './backend-settings.js';
 import { type ClusterSettings, clusterOptions } from './cluster-settings.js';
 
 /** How a driver is to be served. */
 export interface Settings extends ClusterSettings {
   readonly backend: string;
-  /** The back end's own settings. */
-  readonly set?: Readonly<Record<string, unknown>>;
+  readonly set?: BackendSettings;
   readonly role: Role;
   readonly endpoint: string;
   readonly nodeId?: string;
@@ -30,7 +30,9 @@ export interface Settings extends ClusterSettings {
 export function addSettings(command: Command): Command {
   const options = [
     setting('--backend <name>', 'local, ceph, zfs, a package or a path').default('local'),
-    setting('--set <key=value>', 'a setting of the back end; may be repeated').argParser(keyValue),
+    new Option('--set <key=value>', 'a setting of the back end; may be repeated (env: HAWSER_SET_KEY)').argParser(
+      keyValue,
+    ),
     setting('--config <file>', 'a YAML or JSON file of these options; flags and variables beat it'),
     setting('--role <role>', 'the halves to run').choices(['all', 'controller', 'node']).default('all'),
     endpointOption(),
@@ -61,7 +63,8 @@ export function addSettings(command: Command): Command {
   ];
   for (const option of options) command.addOption(option);
   return command.hook('preAction', async () => {
-    const { config } = command.opts<{ config?: string }>();
+    const { config, set } = command.opts<Settings & { config?: string }>();
+    command.setOptionValue('set', overlay(fromEnvironment(process.env), set));
     if (config) await (await import('./config-file.js')).applyConfigFile(command, config);
   });
 }

@@ -19,6 +19,7 @@ export interface Driver {
 }
 
 type Flags = Readonly<Record<string, string | number | undefined>>;
+type Config = readonly (readonly [key: string, value: string])[];
 type Folder = readonly [Plain<V1Volume>, Omit<Plain<V1VolumeMount>, 'name'>];
 
 interface Particulars {
@@ -126,23 +127,18 @@ function podOf({ backend, settings }: Driver, half: Half, own: Particulars): Pod
   const flags: Flags = {
     backend: spec.package ?? metadata.name,
     role: half,
+    endpoint: `unix://${own.endpoint}`,
     store: 'kubernetes',
     'front-ends': (['csi', 'flex'] as const).filter((frontEnd) => spec[frontEnd]).join(),
     'metrics-address': `:${own.port}`,
     'log-level': settings.logLevel,
     ...own.flags,
   };
-  const args = [
-    'serve',
-    ...Object.entries(flags).flatMap(([flag, value]) => (value === undefined ? [] : `--${flag}=${value}`)),
-    ...configOf(backend).map((pair) => `--set=${pair}`),
-  ];
   const container: Plain<V1Container> = {
     name: 'hawser',
     image: spec.image ?? settings.image,
     imagePullPolicy: settings.imagePullPolicy,
-    // kubelet would replace $(NAME) with a variable's value.
-    args: args.map((arg) => arg.replaceAll('$', () => '$$')),
+    args: ['serve'],
     ports: [{ name: 'metrics', containerPort: own.port }],
     startupProbe: { httpGet: { path: '/livez', port: 'metrics' }, periodSeconds: 1, failureThreshold: 120 },
     livenessProbe: { httpGet: { path: '/livez', port: 'metrics' }, timeoutSeconds: 10, failureThreshold: 6 },
@@ -151,8 +147,7 @@ function podOf({ backend, settings }: Driver, half: Half, own: Particulars): Pod
     terminationMessagePolicy: 'FallbackToLogsOnError',
     volumeMounts: folders.map(([{ name }, mount]) => ({ name, ...mount })),
     ...own.container,
-    // As a variable, so that `kubectl exec … -- hawser volume list` finds the socket.
-    env: [{ name: 'HAWSER_ENDPOINT', value: `unix://${own.endpoint}` }, ...(own.container.env ?? [])],
+    env: [...variablesOf(flags, configOf(backend)), ...(own.container.env ?? [])],
   };
   return {
     metadata: { labels: labelsOf(metadata.name, half), annotations: own.annotations },
@@ -170,6 +165,18 @@ function podOf({ backend, settings }: Driver, half: Half, own: Particulars): Pod
       volumes: folders.map(([volume]) => volume),
     },
   };
+}
+
+/** Variables, not arguments, so that `kubectl exec … -- hawser doctor` has the driver's options too. */
+function variablesOf(flags: Flags, config: Config): { name: string; value: string }[] {
+  const named = [
+    ...Object.entries(flags).map(([flag, value]) => [flag.toUpperCase().replaceAll('-', '_'), value] as const),
+    ...config.map(([key, value]) => [`SET_${key}`, value] as const),
+  ];
+  return named.flatMap(([name, value]) =>
+    // kubelet would replace $(NAME) with a variable's value.
+    value === undefined ? [] : { name: `HAWSER_${name}`, value: String(value).replaceAll('$', () => '$$') },
+  );
 }
 
 /** An older API server may count applying an empty list as a change each time, and each change wakes the operator. */
@@ -191,11 +198,11 @@ function configFolders({ metadata, spec: { secretName } }: Stored<StorageBackend
   return [...(metadata.name === 'ceph' ? [ceph] : []), ...(secretName === undefined ? [] : [secret])];
 }
 
-/** `KEY=VALUE` for each of the back end's settings. Ceph's are pointed at the mounted files, unless they are given. */
-function configOf({ metadata, spec }: Stored<StorageBackend>): string[] {
+/** The back end's settings. Ceph's are pointed at the mounted files, unless they are given. */
+function configOf({ metadata, spec }: Stored<StorageBackend>): Config {
   const given = Object.entries(spec.config ?? {}).map(([key, value]) => {
     if (/^[\w.-]+$/.test(key) && (typeof value === 'string' || typeof value === 'number' || typeof value === 'boolean'))
-      return `${key}=${String(value)}`;
+      return [key, String(value)] as const;
     throw new InvalidArgument(`The config entry "${key}" must have a plain name, and text, a number or a boolean.`);
   });
   if (metadata.name !== 'ceph') return given;
@@ -203,7 +210,6 @@ function configOf({ metadata, spec }: Stored<StorageBackend>): string[] {
     ...CEPH_FILES.map(({ setting, file }) => [setting, `${CEPH_DIR}/${file}`] as const),
     ...(spec.secretName === undefined ? [] : [['secretDir', SECRET_DIR] as const]),
   ];
-  const isGiven = (key: string): boolean =>
-    given.some((pair) => pair.toLowerCase().startsWith(`${key.toLowerCase()}=`));
-  return [...files.filter(([key]) => !isGiven(key)).map((pair) => pair.join('=')), ...given];
+  const isGiven = (key: string): boolean => given.some(([other]) => other.toLowerCase() === key.toLowerCase());
+  return [...files.filter(([key]) => !isGiven(key)), ...given];
 }
