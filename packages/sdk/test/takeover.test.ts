@@ -43,3 +43,20 @@ it('refuses "failover: auto" in the attributes of a volume whose fence would sto
   const staging = a.mounts.stage({ handle, usage: RWO, path: '/staging', attributes: { failover: 'auto' } });
   await expect(staging).rejects.toMatchObject(refusal('InvalidArgument', 'single client'));
 });
+
+it('says "failover: auto" in the attributes of a volume that was made with it, and of no other', async () => {
+  const { a } = await twoNodes();
+  const make = (failover) => a.controller.createVolume({ name: failover, usages: [RWO], parameters: { failover } });
+  expect((await make('auto')).attributes).toHaveProperty('failover', 'auto');
+  expect((await make('manual')).attributes).not.toHaveProperty('failover');
+});
+
+it('does not let "failover: auto" join an attachment that was made without it', async () => {
+  const { world, a, handle } = await twoNodes();
+  const join = () => a.mounts.stage({ handle, usage: RWO, path: '/second', attributes: { failover: 'auto' } });
+  await a.stage(handle);
+  await expect(join()).rejects.toMatchObject(refusal('InUse', 'without "failover: auto"'));
+  await a.unstage(handle);
+  await join().then(join);
+  expect(world.holders()).toMatchObject([{ failover: 'auto' }]);
+});

@@ -13,7 +13,7 @@ export interface PodVolume {
   /** This back end, another one of Hawser's, or something that Hawser cannot fence. */
   readonly driver: 'own' | 'sibling' | 'foreign';
   readonly handle?: string;
-  /** Whether its PersistentVolume or its class says `failover: auto`. */
+  /** Whether its PersistentVolume says `failover: auto`. */
   readonly auto: boolean;
 }
 

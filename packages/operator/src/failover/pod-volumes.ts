@@ -1,11 +1,5 @@
 import type { KubeClient, Plain, Resource } from '@hawser/kube';
-import type {
-  V1PersistentVolume,
-  V1PersistentVolumeClaim,
-  V1Pod,
-  V1StorageClass,
-  V1Volume,
-} from '@kubernetes/client-node';
+import type { V1PersistentVolume, V1PersistentVolumeClaim, V1Pod, V1Volume } from '@kubernetes/client-node';
 import type { PodVolume } from './orchestrator.js';
 
 const CLAIMS: Resource<Plain<V1PersistentVolumeClaim>> = {
@@ -18,11 +12,6 @@ const VOLUMES: Resource<Plain<V1PersistentVolume>> = {
   kind: 'PersistentVolume',
   plural: 'persistentvolumes',
 };
-const CLASSES: Resource<Plain<V1StorageClass>> = {
-  apiVersion: 'storage.k8s.io/v1',
-  kind: 'StorageClass',
-  plural: 'storageclasses',
-};
 
 /** Kinds of volume that die with the pod, or that it cannot write to. Any kind that is not known here may hold data. */
 const STATELESS = ['emptyDir', 'configMap', 'secret', 'projected', 'downwardAPI', 'image', 'gitRepo'] as const;
@@ -34,7 +23,7 @@ interface Source {
   readonly flexVolume?: { readonly driver: string; readonly options?: Options };
 }
 
-/** Follows a pod's claims to their volumes and classes. */
+/** Follows a pod's claims to their volumes. A class says nothing: it may have changed, and no node has checked it. */
 export async function volumesOf(
   client: Pick<KubeClient, 'get'>,
   backend: string,
@@ -48,9 +37,7 @@ export async function volumesOf(
     if (claimName === undefined) return describe(name, volume, backend);
     const bound = (await client.get(CLAIMS, { name: claimName, namespace }, signal))?.spec?.volumeName;
     const spec = bound ? (await client.get(VOLUMES, { name: bound }, signal))?.spec : undefined;
-    const className = spec?.storageClassName;
-    const ofClass = className ? await client.get(CLASSES, { name: className }, signal) : undefined;
-    return describe(name, spec ?? {}, backend, ofClass?.parameters);
+    return describe(name, spec ?? {}, backend);
   };
   return Promise.all((pod.spec?.volumes ?? []).filter((volume) => mayHoldData(volume, pod)).map(resolve));
 }
@@ -64,7 +51,7 @@ function mayHoldData(volume: Plain<V1Volume>, { spec }: Plain<V1Pod>): boolean {
     .some(({ name, readOnly }) => name === volume.name && !readOnly);
 }
 
-function describe(name: string, { csi, flexVolume }: Source, backend: string, parameters: Options = {}): PodVolume {
+function describe(name: string, { csi, flexVolume }: Source, backend: string): PodVolume {
   const owner = (/^(.+)\.hawser\.dev$/.exec(csi?.driver ?? '') ??
     /^hawser\.dev\/(.+)$/.exec(flexVolume?.driver ?? ''))?.[1];
   if (owner === undefined) return { name, driver: 'foreign', auto: false };
@@ -72,8 +59,8 @@ function describe(name: string, { csi, flexVolume }: Source, backend: string, pa
     name,
     driver: owner === backend ? 'own' : 'sibling',
     handle: csi?.volumeHandle ?? flexVolume?.options?.volumeId,
-    auto: [csi?.volumeAttributes ?? flexVolume?.options ?? {}, parameters]
-      .flatMap((options) => Object.entries(options))
-      .some(([key, value]) => key.toLowerCase() === 'failover' && value.toLowerCase() === 'auto'),
+    auto: Object.entries(csi?.volumeAttributes ?? flexVolume?.options ?? {}).some(
+      ([key, value]) => key.toLowerCase() === 'failover' && value.toLowerCase() === 'auto',
+    ),
   };
 }

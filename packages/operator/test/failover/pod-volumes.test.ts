@@ -8,18 +8,18 @@ const OBJECTS = {
   'persistentvolumeclaims/zfs': bound('zfs'),
   'persistentvolumeclaims/ebs': bound('ebs'),
   'persistentvolumes/csi': {
-    spec: { storageClassName: 'safe', csi: { driver: 'ceph.hawser.dev', volumeHandle: 'one' } },
+    spec: { csi: { driver: 'ceph.hawser.dev', volumeHandle: 'one', volumeAttributes: { Failover: 'Auto' } } },
   },
   'persistentvolumes/flex': {
     spec: { flexVolume: { driver: 'hawser.dev/ceph', options: { volumeId: 'two', failover: 'auto' } } },
   },
   'persistentvolumes/zfs': {
-    spec: { storageClassName: 'gone', csi: { driver: 'zfs.hawser.dev', volumeHandle: 'three' } },
+    spec: { storageClassName: 'safe', csi: { driver: 'zfs.hawser.dev', volumeHandle: 'three' } },
   },
   'persistentvolumes/ebs': {
     spec: { storageClassName: 'safe', csi: { driver: 'ebs.csi.aws.com', volumeHandle: 'four' } },
   },
-  'storageclasses/safe': { parameters: { Failover: 'Auto' } },
+  'storageclasses/safe': { parameters: { failover: 'auto' } },
 };
 
 it("tells whose each of a pod's lasting volumes is, and whether it opted in", async () => {

@@ -135,7 +135,8 @@ export class Catalog {
       name: facts.name,
       size: volume.size,
       kind: volume.kind,
-      attributes: volume.attributes ?? {},
+      // Another back end's failover sees only the PersistentVolume, which these become part of.
+      attributes: { ...volume.attributes, ...(facts.failover === 'auto' && { failover: 'auto' }) },
       node: local ? this.node : undefined,
       topology: local ? nodeTopology(this.node) : volume.topology,
       origin: origin && { kind: origin.kind, handle: formatHandle(origin) },

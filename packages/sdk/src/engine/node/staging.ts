@@ -1,9 +1,11 @@
 import type { Call } from '../../contracts/call.js';
+import type { Attributes } from '../../contracts/volume-manager.js';
 import { AlreadyExists, InUse, PermissionDenied, Refused } from '../../errors.js';
 import type { MountTable } from '../../host/mount-table.js';
 import { describePod } from '../../ledger/hold.js';
 import { MODES } from '../../ledger/modes.js';
 import type { Usage } from '../api.js';
+import { split } from '../class-parameters.js';
 import type { Operation } from '../operation.js';
 import { whyUnusable } from '../usage.js';
 import { type Attachment, attach } from './attaching.js';
@@ -36,6 +38,7 @@ export async function stage(node: NodeCore, wanted: Attachment, operation: Opera
     throw new AlreadyExists(`Volume ${found.handle} is staged at ${place.path} in another way. Unstage it first.`);
   }
   refuseOtherUsage(note, usage);
+  refuseLateFailover(note, wanted.attributes);
   const saved = existing ? note : await notebook.save({ ...note, stages: [...note.stages, place] });
   const from = soundRoot(note, table);
   if (from !== undefined && !isMountedAt(note, rootOf(note, place.path), table)) {
@@ -60,6 +63,14 @@ export function refuseOtherUsage({ holder, raw, targets }: Note, usage: Usage): 
   const how = [holder.mode, raw ? 'raw' : 'mounted', ...targets.map(({ pod }) => describePod(pod))].join(', ');
   throw new InUse(
     `Volume ${holder.handle} is held by node ${holder.node} in another way (${how}). Stop that use first.`,
+  );
+}
+
+/** The back end has not agreed to it for this attachment, and the pods that have it already did not ask for it. */
+function refuseLateFailover({ holder }: Note, attributes: Attributes): void {
+  if (holder.failover === 'auto' || split(attributes).own.failover !== 'auto') return;
+  throw new InUse(
+    `Volume ${holder.handle} is held by node ${holder.node} without "failover: auto". Stop that use first.`,
   );
 }
 
