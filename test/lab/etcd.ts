@@ -6,12 +6,13 @@ import { eventually, install, scratch } from './labs.js';
 
 export type EtcdLab = Awaited<ReturnType<typeof startEtcd>>;
 
-async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), 'close');
-  return port;
+/** All are held until the last is chosen, so that none comes up twice. */
+async function freePorts(count: number) {
+  const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
+  await Promise.all(servers.map((server) => once(server, 'listening')));
+  const ports = servers.map((server) => (server.address() as AddressInfo).port);
+  await Promise.all(servers.map((server) => once(server.close(), 'close')));
+  return ports;
 }
 
 /** A new authority, and one certificate from it that serves both etcd and its clients. */
@@ -22,7 +23,7 @@ export async function makeCertificates() {
   await openssl('-subj /CN=lab -keyout ca.key -out ca.crt');
   await openssl(
     '-subj /CN=hawser -CA ca.crt -CAkey ca.key -keyout own.key -out own.crt ' +
-      '-addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1',
+      '-addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,DNS:localhost',
   );
   return { caFile: join(dir, 'ca.crt'), certFile: join(dir, 'own.crt'), keyFile: join(dir, 'own.key') };
 }
@@ -31,10 +32,10 @@ export async function makeCertificates() {
 export async function startEtcd(size = 1) {
   await install('etcd');
   const tls = await makeCertificates();
-  const plan = [];
-  for (let n = 0; n < size; n++) {
-    plan.push({ name: `etcd${n}`, port: await freePort(), peer: `http://127.0.0.1:${await freePort()}` });
-  }
+  const ports = await freePorts(2 * size);
+  const plan = ports
+    .slice(0, size)
+    .map((port, n) => ({ name: `etcd${n}`, port, peer: `http://127.0.0.1:${ports[size + n]}` }));
   const cluster = plan.map(({ name, peer }) => `${name}=${peer}`).join();
   const members = plan.map(({ name, port, peer }) => {
     const url = `https://127.0.0.1:${port}`;

@@ -67,6 +67,19 @@ afterAll(async () => {
 
 describe('Ceph under the operator', () => {
   it(
+    'is found healthy by a doctor that is given no options, in both kinds of pod',
+    noted(async () => {
+      const examine = async (pods: string) =>
+        JSON.parse(await kubectl('-n', 'hawser', 'exec', pods, '--', 'hawser', 'doctor', '-o', 'json'));
+      for (const pods of ['deploy/hawser-ceph-controller', 'ds/hawser-ceph-node']) {
+        const findings = await examine(pods);
+        expect(findings.filter(({ status }) => status !== 'ok')).toEqual([]);
+        expect(JSON.stringify(findings)).toContain('client.hawser');
+      }
+    }),
+  );
+
+  it(
     'shares a CephFS claim and a raw block claim between two nodes',
     noted(async () => {
       const many = { accessModes: ['ReadWriteMany'] };
@@ -89,19 +102,6 @@ describe('Ceph under the operator', () => {
       const read = "cat /files/note && dd if=/disk bs=4096 count=1 iflag=direct | tr -d '\\0'";
       expect(await sh('node2', read)).toBe('file\nblock');
       await kubectl('delete', 'pod/node1', 'pod/node2', 'pvc/files', 'pvc/disk', '--wait=false');
-    }),
-  );
-
-  it(
-    'is found healthy by a doctor that is given no options, in both kinds of pod',
-    noted(async () => {
-      const examine = async (pods: string) =>
-        JSON.parse(await kubectl('-n', 'hawser', 'exec', pods, '--', 'hawser', 'doctor', '-o', 'json'));
-      for (const pods of ['deploy/hawser-ceph-controller', 'ds/hawser-ceph-node']) {
-        const findings = await examine(pods);
-        expect(findings.filter(({ status }) => status !== 'ok')).toEqual([]);
-        expect(JSON.stringify(findings)).toContain('client.hawser');
-      }
     }),
   );
 
@@ -153,6 +153,7 @@ describe('Ceph under the operator', () => {
         .map((line) => JSON.parse(line));
       for (const name of Object.keys(WRITERS)) {
         const volume = await lab.kube.get('pv', (await lab.kube.get('pvc', name)).spec.volumeName);
+        expect(volume.spec.csi.volumeAttributes.failover).toBe('auto');
         const fences = logged
           .filter(({ step, handle }) => step === 'fenced' && handle === volume.spec.csi.volumeHandle)
           .map(({ node, time }) => ({ node, at: uptimeAt(time) }));

@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { createServer } from 'node:tls';
 import { type EtcdStoreOptions, openEtcdStore } from '@hawser/store-etcd';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
@@ -93,25 +94,20 @@ describe('etcd itself', () => {
     }
   });
 
-  it("holds the certificate to the address that was given, which it does not send as TLS's server name", async () => {
-    const { port } = etcd.members[0];
-    const open = (host: string) =>
-      openEtcdStore({ backend: 'none', endpoints: [`${host}:${port}`], tls: etcd.tls, log });
-    // Both lead to the same server, whose certificate is for 127.0.0.1.
-    for (const host of ['localhost', '[::ffff:127.0.0.1]']) {
-      const store = await open(host);
-      await expect(store.get('holds', 'a', soon())).rejects.toThrow(/does not match certificate/);
-      await store.close();
-    }
+  it("holds the certificate to the name or address that was given, and sends no address as TLS's server name", async () => {
+    const get = async (endpoint: string) => {
+      const store = await openEtcdStore({ backend: 'none', endpoints: [endpoint], tls: etcd.tls, log });
+      return store.get('holds', 'a', soon()).finally(() => store.close());
+    };
+    expect(await get(`localhost:${etcd.members[0].port}`)).toBeUndefined();
 
+    // It has etcd's certificate, at an address that the certificate is not for.
+    const [cert, key] = [etcd.tls.certFile, etcd.tls.keyFile].map((file) => readFileSync(file));
     const names: string[] = [];
-    const listener = createServer({ SNICallback: (name, answer) => (names.push(name), answer(new Error('Heard.'))) });
-    await once(listener.listen(0, '127.0.0.1'), 'listening');
-    const endpoints = [`https://127.0.0.1:${listener.address().port}`];
-    const store = await openEtcdStore({ backend: 'none', endpoints, log });
-    await expect(store.get('holds', 'a', soon())).rejects.toThrow('cannot be reached');
-    await store.close();
-    listener.close();
+    const impostor = createServer({ cert, key, SNICallback: (name, answer) => (names.push(name), answer(null)) });
+    await once(impostor.listen(0, '127.0.0.2'), 'listening');
+    await expect(get(`127.0.0.2:${impostor.address().port}`)).rejects.toThrow(/does not match certificate/);
+    impostor.close();
     expect(names[0]).toBe('etcd.invalid');
   });
 
