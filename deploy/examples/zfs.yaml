@@ -1,4 +1,4 @@
-# The nodes need the ZFS kernel module. Name your own node and disks below, or drop the StoragePool if the zpool exists.
+# The nodes need OpenZFS installed. Name your own node and disks below, or drop the StoragePool if the zpool exists.
 apiVersion: hawser.dev/v1alpha1
 kind: StorageBackend
 metadata:

@@ -8,6 +8,7 @@ export const MIB = 2 ** 20;
 /** On the guest's own disk. */
 export const GUEST_ENDPOINT = 'unix:///run/hawser/csi.sock';
 export const GUEST_FLEX_DIR = '/run/flex';
+export const AS_POD = join(REPO, 'test/lab/fixtures/as-pod.sh');
 const DATA = '/var/lib/hawser';
 
 export type ZfsGuest = Awaited<ReturnType<typeof startZfsGuest>>;
@@ -38,10 +39,10 @@ export async function startZfsGuest() {
     run: guest.run,
     prefix: [join(REPO, 'test/lab/rigs/vm-lab.sh'), 'exec', guest.dir, '--'],
 
-    async serve(node = 'lab') {
+    async serve(node = 'lab', launcher = 'env') {
       const flags = ['--backend', 'zfs', '--endpoint', GUEST_ENDPOINT, '--data-dir', DATA, '--node-id', node];
-      const script = 'node "$@" </dev/null &>>/run/hawser.log & echo $! >/run/hawser.pid';
-      await guest.run(['bash', '-c', script, 'bash', HAWSER, 'serve', '--flex-dir', GUEST_FLEX_DIR, ...flags]);
+      const script = '"$0" node "$@" </dev/null &>>/run/hawser.log & echo $! >/run/hawser.pid';
+      await guest.run(['bash', '-c', script, launcher, HAWSER, 'serve', '--flex-dir', GUEST_FLEX_DIR, ...flags]);
       await eventually(() => sh('test -S /run/hawser/csi.sock || { cat /run/hawser.log; exit 1; }'), 120_000, 1000);
       await eventually(() => client.identity.probe());
     },

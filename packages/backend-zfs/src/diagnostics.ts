@@ -53,7 +53,7 @@ export function judgeVersions(lines: readonly string[]): Finding {
   return {
     ...finding,
     status: 'warning',
-    remedy: "Give Hawser ZFS commands of the same release as the node's module.",
+    remedy: "Make ZFS's commands and its module the same release. After an upgrade, that takes a reboot.",
   };
 }
 

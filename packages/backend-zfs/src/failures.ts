@@ -7,6 +7,7 @@ const NO_MODULE = /ZFS modules (are not |cannot be auto-)loaded|\/dev\/zfs and \
 
 const MEANINGS: readonly (readonly [said: RegExp, code: ErrorCode, advice: string])[] = [
   [NO_MODULE, 'Unavailable', 'The ZFS kernel module is not loaded. Run "modprobe zfs" on the node.'],
+  [/nsenter: failed to execute/, 'Refused', "Install OpenZFS's commands on the node."],
   [/permission denied/i, 'PermissionDenied', 'Run Hawser as root, or in a privileged container.'],
   [/no such pool/, 'InvalidArgument', 'Import or create the pool on this node, or correct "poolname".'],
   [/parent does not exist/, 'InvalidArgument', 'Create the parent with "zfs create -p", or correct "poolname".'],
@@ -20,7 +21,7 @@ const MEANINGS: readonly (readonly [said: RegExp, code: ErrorCode, advice: strin
   [/I\/O is currently suspended|pool is unavailable/, 'Unavailable', 'See "zpool status" on the node.'],
   [/pool is read-only/, 'Refused', 'Import the pool writable.'],
   [/Incorrect key/, 'PermissionDenied', 'Give the key that the volume, or its origin, was made with.'],
-  [/Failed to open key material|Couldn't GET|Failed to connect/, 'Refused', 'Make "keylocation" readable to Hawser.'],
+  [/Failed to open key material|Couldn't GET|Failed to connect/, 'Refused', 'Make "keylocation" readable on the node.'],
   [
     /(Passphrase|key) too (short|long)|Invalid hex|Keyformat required|Encryption must be turned on/i,
     'InvalidArgument',

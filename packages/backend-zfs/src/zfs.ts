@@ -4,6 +4,7 @@ import { DETAILS, Dataset, OUTLINED, type Outline } from './dataset.js';
 import { explain, isPoolAbsent, isUnwritable, unlessMissing } from './failures.js';
 import { destroySnapshot, runProgram, snapshot } from './libzfs-core.js';
 import { isVolumeRef, looksLikeTombstone, poolOf } from './names.js';
+import { onNode } from './node-files.js';
 import { type Properties, assignments } from './properties.js';
 
 /** Asks ZFS, by its commands or its library. Names must have passed the checks in names.ts, so that none is an option. */
@@ -84,8 +85,9 @@ export class Zfs {
     return (await this.rows(['zpool', 'list', '-H', '-o', 'name'], call)).flat().includes(pool);
   }
 
-  async run(command: Command, call: Call, options?: RunOptions): Promise<string> {
-    return (await explained(this.executor.run(command, call, options))).stdout;
+  async run(command: Command, call: Call, options: RunOptions = {}): Promise<string> {
+    const pipeTo = options.pipeTo && onNode(options.pipeTo);
+    return (await explained(this.executor.run(onNode(command), call, { ...options, pipeTo }))).stdout;
   }
 
   /** ZFS sets them one by one, in no promised order, and keeps those that it could set. */

@@ -1,6 +1,6 @@
 import { Status } from '@hawser/frontend-csi/client';
 import { expect, it } from '@jest/globals';
-import { MIB, type ZfsGuest } from '../../zfs-guest.js';
+import { AS_POD, MIB, type ZfsGuest } from '../../zfs-guest.js';
 
 /** For what no front end on a socket reaches. Prints the outcome of each request, and then the doctor's findings. */
 const EMBEDDED = `
@@ -18,7 +18,7 @@ const EMBEDDED = `
   await engine.stop();`;
 
 export function machineTests(lab: ZfsGuest) {
-  it('makes a pool from empty disks alone, sweeps what was left, and reports a degraded pool', async () => {
+  it('makes the node a pool from a pod, from empty disks alone, sweeps what was left, and reports a degraded pool', async () => {
     const [a, b, used] = (
       await lab.sh(`for n in 1 2 3; do truncate -s 128M /disk$n; losetup -f --show /disk$n; done; mkswap -q /disk3`)
     ).split('\n');
@@ -32,9 +32,13 @@ export function machineTests(lab: ZfsGuest) {
 
     const mirror = { name: 'made', parameters: { layout: 'mirror' }, devices: [a, b] };
     const requests = [{ ...mirror, devices: [a, used] }, { ...mirror, parameters: {} }, mirror, mirror];
-    const { stdout } = await lab.run(['node', '--input-type=module', '-e', EMBEDDED, JSON.stringify(requests)]);
+    const { stdout } = await lab.run([AS_POD, 'node', '--input-type=module', '-e', EMBEDDED, JSON.stringify(requests)]);
     const { outcomes, findings } = JSON.parse(stdout);
     expect(outcomes).toEqual([expect.stringMatching(/holds swap/), expect.stringMatching(/"layout"/), 'made', 'made']);
+    // What the node imports when it boots.
+    const cached = await lab.sh('zdb -C made');
+    expect(cached).toContain(`hostid: ${parseInt(await lab.sh('hostid'), 16)}\n`);
+    expect(await lab.sh('zdb -U /etc/zfs/zpool.cache')).toMatch(/^made:/m);
     expect(findings).toContainEqual(expect.objectContaining({ check: 'ZFS version', status: 'ok' }));
     expect(findings).toContainEqual(expect.objectContaining({ check: 'pool made', status: 'ok' }));
     expect(await lab.below('tank/swept')).toEqual(['tank/swept/foreign.deleted-1', 'tank/swept/foreign.partial']);
@@ -45,7 +49,7 @@ export function machineTests(lab: ZfsGuest) {
     expect((await lab.admin.getVolume({ handle })).problem).toMatch(/Pool made is degraded/);
   });
 
-  it('finds its volumes, snapshots and keys in a pool that has moved to another node', async () => {
+  it('finds its volumes, snapshots and keys in a pool that has moved to another node, from a pod', async () => {
     await lab.sh('head -c 32 /dev/urandom >/run/moved.key');
     const secrets = { encryptionKey: 'correct horse battery' };
     const bySecret = { poolname: 'tank', fstype: 'zfs', encryption: 'on' };
@@ -59,7 +63,7 @@ export function machineTests(lab: ZfsGuest) {
 
     await lab.forget();
     await lab.sh('udevadm settle; zpool export tank');
-    await lab.serve('elsewhere');
+    await lab.serve('elsewhere', AS_POD);
     await expect(lab.remove(zvol)).rejects.toMatchObject({ code: Status.UNAVAILABLE });
     await lab.sh('zpool import -o readonly=on -d /dev/vdb1 tank');
     const read = (path: string) => lab.sh(`cat ${path}/f`);
