@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { type Call, type Diagnostics, type Finding, type PoolReport, inject, messageOf } from '@hawser/sdk';
 import { ZVOL_ID } from './attachments.js';
 import { ZfsInventory } from './inventory.js';
-import { loadLibrary } from './libzfs-core.js';
+import { checkLibrary, isModuleLoaded } from './libzfs-core.js';
 import { Zfs } from './zfs.js';
 
 /** ZFS slows down markedly in a pool that is fuller than this. */
@@ -16,17 +16,17 @@ export class ZfsDiagnostics implements Diagnostics {
 
   async diagnose(call: Call): Promise<readonly Finding[]> {
     // Any ZFS command would load the module, and this must change nothing.
-    if (!existsSync('/sys/module/zfs')) {
+    if (!isModuleLoaded()) {
       const remedy = 'Install OpenZFS 2.1 or later on the node, and run "modprobe zfs".';
       return [{ check: 'ZFS module', status: 'failure', detail: 'The ZFS kernel module is not loaded.', remedy }];
     }
     try {
-      loadLibrary();
+      checkLibrary();
       const versions = (await this.zfs.rows(['zfs', 'version'], call)).flat();
       const { pools } = await this.inventory.describe(call);
       return [judgeVersions(versions), judgeZvolTool(), ...(pools.length > 0 ? pools.map(judgePool) : [NO_POOL])];
     } catch (error) {
-      const remedy = "Install ZFS's commands and libraries, and run Hawser as root with the node's /dev.";
+      const remedy = "Install ZFS's commands and libraries, and run Hawser as root with the node's /dev and processes.";
       return [{ check: 'ZFS commands', status: 'failure', detail: messageOf(error), remedy }];
     }
   }

@@ -7,7 +7,11 @@ const NO_MODULE = /ZFS modules (are not |cannot be auto-)loaded|\/dev\/zfs and \
 
 const MEANINGS: readonly (readonly [said: RegExp, code: ErrorCode, advice: string])[] = [
   [NO_MODULE, 'Unavailable', 'The ZFS kernel module is not loaded. Run "modprobe zfs" on the node.'],
-  [/nsenter: failed to execute/, 'Refused', "Install OpenZFS's commands on the node."],
+  [
+    /^nsenter: /,
+    'Unavailable',
+    "Hawser runs the node's own commands. Install OpenZFS there, and run Hawser privileged, with hostPID.",
+  ],
   [/permission denied/i, 'PermissionDenied', 'Run Hawser as root, or in a privileged container.'],
   [/no such pool/, 'InvalidArgument', 'Import or create the pool on this node, or correct "poolname".'],
   [/parent does not exist/, 'InvalidArgument', 'Create the parent with "zfs create -p", or correct "poolname".'],

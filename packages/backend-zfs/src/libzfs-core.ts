@@ -1,6 +1,7 @@
+import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { constants } from 'node:os';
-import { type Call, Gate, Refused, messageOf } from '@hawser/sdk';
+import { type Call, Gate, Refused, Unavailable, messageOf } from '@hawser/sdk';
 import type koffi from 'koffi';
 import { KernelFailed } from './failures.js';
 import { poolOf } from './names.js';
@@ -40,7 +41,19 @@ const THREADS_PER_POOL = Math.ceil((Number(process.env.UV_THREADPOOL_SIZE) || 4)
 const gates = new Map<string, Gate>();
 let loaded: Library | undefined;
 
-export function loadLibrary(): Library {
+export function isModuleLoaded(): boolean {
+  return existsSync('/sys/module/zfs');
+}
+
+/** Throws unless the library loads and reaches the kernel. */
+export function checkLibrary(): void {
+  const library = loadLibrary();
+  const errno = openDevice(library);
+  if (errno !== 0) throw new KernelFailed('opening /dev/zfs', errno);
+  library.libzfs_core_fini();
+}
+
+function loadLibrary(): Library {
   try {
     if (loaded) return loaded;
     const library = (createRequire(import.meta.url)('koffi') as typeof koffi).load(LIBRARY);
@@ -83,12 +96,20 @@ function request(doing: string, dataset: string, call: Call, name: Name, ...args
   });
 }
 
+/** Returns an error number. ENODEV says that no dataset can exist, which a missing device alone does not show. */
+function openDevice(library: Library): number {
+  const errno = Number(library.libzfs_core_init());
+  const { ENODEV, ENOENT, ENXIO } = constants.errno;
+  if (![ENODEV, ENOENT, ENXIO].includes(errno)) return errno;
+  if (!isModuleLoaded()) return ENODEV;
+  throw new Unavailable("The ZFS module is loaded, but Hawser cannot open /dev/zfs. Give it the node's /dev.");
+}
+
 async function invoke(name: Name, args: Argument[]): Promise<{ errno: number; returned?: string; complaint?: string }> {
   const library = loadLibrary();
   // The library counts its users, so /dev/zfs is open only during calls, and the module can still be unloaded.
-  const opened = Number(library.libzfs_core_init());
-  const { ENODEV, ENOENT, ENXIO } = constants.errno;
-  if (opened !== 0) return { errno: opened === ENOENT || opened === ENXIO ? ENODEV : opened };
+  const opened = openDevice(library);
+  if (opened !== 0) return { errno: opened };
 
   const lists: unknown[] = [];
   const listOf = (values: Properties): unknown => {

@@ -12,6 +12,15 @@ it.each([
 });
 
 it.each([
+  'nsenter: failed to execute zfs: No such file or directory',
+  "nsenter: reassociate to namespace 'ns/mnt' failed: Operation not permitted",
+  'nsenter: cannot open /proc/1/ns/mnt: Permission denied',
+])('says what the node and the pod need after "%s"', (stderr) => {
+  const failure = new CommandFailed('nsenter', { stdout: '', stderr, exitCode: 1 });
+  expect(explain(failure)).toMatchObject({ code: 'Unavailable', message: expect.stringContaining('Install OpenZFS') });
+});
+
+it.each([
   ['ENODEV', 'Unavailable'],
   ['EAGAIN', 'Unavailable'],
   ['ENXIO', 'Unavailable'],

@@ -86,6 +86,18 @@ export function machineTests(lab: ZfsGuest) {
     expect(await lab.sh('cat /run/hawser.log; zpool history')).not.toContain(secrets.encryptionKey);
   });
 
+  it('takes no volume for deleted while its pod cannot open /dev/zfs', async () => {
+    const handle = await lab.create('unseen', { poolname: 'tank', fstype: 'zfs' });
+    const inPod = (script: string) =>
+      lab.sh(`nsenter --target "$(</run/hawser.pid)" --mount --root sh -ec '${script}'`);
+    await inPod('mount --make-rprivate /dev; mount -t tmpfs empty /dev');
+    const outcome = await lab.remove(handle).catch((error: unknown) => error);
+    await inPod('umount /dev');
+    expect(outcome).toMatchObject({ code: Status.UNAVAILABLE, details: expect.stringContaining('/dev/zfs') });
+    await lab.remove(handle);
+    expect(await lab.below('tank')).not.toContain('tank/unseen');
+  });
+
   it('says so when the module is not loaded', async () => {
     await lab.sh(
       'udevadm settle; zpool export -a; rmmod zfs; mkdir -p /etc/modprobe.d; echo "install zfs /bin/false" >/etc/modprobe.d/off.conf',
