@@ -52,6 +52,16 @@ export function volumeTests(lab: ZfsGuest) {
     });
   });
 
+  it("keeps a raw volume's partitions from the host", async () => {
+    const handle = await lab.create('partitioned', { poolname: 'tank', fstype: 'ext4' }, { block: true });
+    await lab.mounted({ handle, block: true }, (path) =>
+      lab.sh(`printf 'n\\np\\n1\\n\\n\\nw\\n' | busybox fdisk ${path} || true`),
+    );
+    const device = await lab.sh('udevadm settle; realpath /dev/zvol/tank/partitioned');
+    expect(await lab.sh(`blkid -p -o value -s PTTYPE ${device}`)).toBe('dos');
+    expect(await lab.sh(`lsblk -rno TYPE ${device}`)).toBe('disk');
+  });
+
   it('fences a live writer, until the volume is unmounted', async () => {
     const handle = await lab.create('fenced', { poolname: 'tank', fstype: 'zfs' });
     await lab.mounted({ handle }, async (path) => {
