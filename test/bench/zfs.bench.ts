@@ -5,10 +5,11 @@ import { median, rounded, timed } from './csi-load.js';
 const WARM_UP = 3;
 const ROUNDS = 21;
 const STEPS = ['create', 'snapshot', 'deleteSnapshot', 'delete'] as const;
-/** The flags make what Hawser makes, but for its labels. */
+/** The flags make what Hawser makes, but for its labels. A plain zvol takes one commit less, for `volmode`. */
 const KINDS = {
   dataset: { fstype: 'zfs', flags: '-o mountpoint=legacy -o quota=32M' },
   zvol: { fstype: 'ext4', flags: '-V 32M -o volmode=dev' },
+  plainZvol: { fstype: 'ext4', flags: '-V 32M' },
 };
 
 export default async function () {
@@ -27,11 +28,15 @@ async function measure(lab: ZfsGuest) {
     return ms;
   };
 
-  const figures: Record<string, unknown> = {};
-  for (const [kind, { fstype, flags }] of Object.entries(KINDS)) {
-    const samples = STEPS.map(() => ({ zfs: [] as number[], csi: [] as number[] }));
-    for (let round = 0; round < WARM_UP + ROUNDS; round++) {
-      console.error(`${kind}, round ${round + 1}`);
+  const kinds = Object.entries(KINDS).map(([kind, how]) => ({
+    kind,
+    ...how,
+    samples: STEPS.map(() => ({ zfs: [] as number[], csi: [] as number[] })),
+  }));
+  // The kinds take turns, since the guest and the driver both speed up as they run.
+  for (let round = 0; round < WARM_UP + ROUNDS; round++) {
+    console.error(`round ${round + 1}`);
+    for (const { kind, fstype, flags, samples } of kinds) {
       const name = `${kind}-${round}`;
       let [volume, snapshot] = ['', ''];
       const pairs = [
@@ -45,6 +50,10 @@ async function measure(lab: ZfsGuest) {
         samples[step].csi.push(await throughCsi(call));
       }
     }
+  }
+
+  const figures: Record<string, unknown> = {};
+  for (const { kind, samples } of kinds) {
     figures[kind] = Object.fromEntries(
       STEPS.map((step, index) => {
         const [zfs, csi] = [samples[index].zfs, samples[index].csi].map((all) => median(all.slice(WARM_UP)));
