@@ -7,7 +7,8 @@ import type { Command } from '@hawser/sdk';
  * whoever makes it, and with a container's the node would not import that pool after a reboot.
  */
 export function onNode(command: Command): Command {
-  return (contained ??= initHasAnotherRoot()) ? ['nsenter', '--target=1', '--mount', '--', ...command] : command;
+  contained ??= initHasAnotherRoot();
+  return contained ? ['nsenter', '--target=1', '--mount', '--', ...command] : command;
 }
 
 let contained: boolean | undefined;
