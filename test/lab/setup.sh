@@ -12,7 +12,11 @@ KUBERNETES=1.34.3
 
 die() { echo "lab setup: $*" >&2; exit 1; }
 
-debian() {
+# Two of these scripts may run at once, so each step that shares something takes its turn, until its subshell ends.
+take_turn() { exec 9>"$CACHE/$1.lock"; flock 9; }
+
+debian() (
+  take_turn apt
   local name missing=()
   for name; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
@@ -25,7 +29,7 @@ debian() {
   fi
   apt-get update -qq || true # one unreachable source must not hide the others
   DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
-}
+)
 
 host() { debian e2fsprogs xfsprogs btrfs-progs util-linux curl procps; }
 
@@ -46,14 +50,15 @@ ceph() {
     qemu-utils qemu-system-common qemu-block-extra fuse3 iproute2
 }
 
-guest() {
+guest() (
   debian qemu-system-x86 mmdebstrap openssh-client e2fsprogs iproute2
+  take_turn guest
   # Rebuilt when its recipe changes. The kernel, which is the slow part, is kept.
   local build_half='/^guest_ssh()/q'
   cmp -s <(sed "$build_half" "$RIGS/vm-lab.sh") <(sed "$build_half" "$CACHE/guest/recipe" 2>/dev/null) && return
   "$RIGS/vm-lab.sh" build "$CACHE/guest"
   cp "$RIGS/vm-lab.sh" "$CACHE/guest/recipe"
-}
+)
 
 image() { debian buildah mmdebstrap; }
 
