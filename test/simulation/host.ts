@@ -1,4 +1,14 @@
-import { BlockDevices, Executor, Filesystems, Machine, Mounter, Unavailable, replace, startEngine } from '@hawser/sdk';
+import {
+  BlockDevices,
+  Executor,
+  Filesystems,
+  Machine,
+  MountTable,
+  Mounter,
+  Unavailable,
+  replace,
+  startEngine,
+} from '@hawser/sdk';
 import { FailoverController } from '../../packages/operator/src/failover/controller.js';
 import { NoteStorage } from '../../packages/sdk/src/engine/node/notebook.js';
 import { DataFolder } from '../../packages/sdk/src/host/data-folder.js';
@@ -63,11 +73,12 @@ export class Host {
   private replacements(process, role) {
     const { node, notes, mounts, attached } = this;
     const local = (name, effect) => process.step(name, 'host', effect);
-    const write = (name, ref, change) =>
+    const clientOf = (device) => attached.get(device.replace('/dev/', ''));
+    const write = (name, device, change) =>
       process.step(name, 'storage', () => {
-        if (!this.world.storage.write(attached.get(ref), change)) throw new Unavailable('Input/output error.');
+        if (!this.world.storage.write(clientOf(device), change)) throw new Unavailable('Input/output error.');
       });
-    const at = (path) => mounts.has(path) && { path, device: mounts.get(path).client.id, root: '/', options: ['rw'] };
+    const line = ([path, { client }], index) => `${index + 2} 1 ${client.id} / ${path} rw - ext4 ${client.id} rw\n`;
     return [
       replace(Process, process),
       replace(Machine, { node, role, bootId: `boot-${this.boots}`, dataDir: '/data', privileged: true }),
@@ -85,7 +96,8 @@ export class Host {
           ),
       }),
       replace(Mounter, {
-        table: () => ({ at: (path) => at(path) || undefined }),
+        table: () => new MountTable([...mounts].map(line).join('')),
+        usage: async () => ({ bytes: {}, inodes: {} }),
         canonical: async (path) => path,
         makeMountPoint: nothing,
         removeMountPoint: nothing,
@@ -93,16 +105,16 @@ export class Host {
         unmount: (path) => local(`unmount ${path}`, () => mounts.delete(path)),
       }),
       replace(Filesystems, {
-        probe: (ref) => local('probe', () => (attached.get(ref).disk.filesystem === 'clean' ? 'ext4' : undefined)),
-        format: async (ref) => {
-          await write('mkfs begins', ref, (disk) => Object.assign(disk, { filesystem: 'half made', blocks: [] }));
-          await write('mkfs ends', ref, (disk) => Object.assign(disk, { filesystem: 'clean', wasFormatted: true }));
+        probe: (device) => local('probe', () => (clientOf(device).disk.filesystem === 'clean' ? 'ext4' : undefined)),
+        format: async (device) => {
+          await write('mkfs begins', device, (disk) => Object.assign(disk, { filesystem: 'half made', blocks: [] }));
+          await write('mkfs ends', device, (disk) => Object.assign(disk, { filesystem: 'clean', wasFormatted: true }));
         },
-        prepare: (ref) => write('fsck', ref, () => undefined),
+        prepare: (device) => write('fsck', device, () => undefined),
         // Like a real filesystem, it keeps in memory where the free space begins.
-        mount: (ref, path) =>
-          write(`mount ${path}`, ref, (disk) =>
-            mounts.set(path, { client: attached.get(ref), free: disk.blocks.length }),
+        mount: (device, path) =>
+          write(`mount ${path}`, device, (disk) =>
+            mounts.set(path, { client: clientOf(device), free: disk.blocks.length }),
           ),
       }),
     ];

@@ -54,7 +54,7 @@ class Volumes {
       if (!host.attached.has(ref)) {
         host.attached.set(ref, { id: `${host.node}#${++storage.clients}`, host, disk: storage.disks.get(ref) });
       }
-      return { kind: 'block', device: ref };
+      return { kind: 'block', device: `/dev/${ref}` };
     });
   }
 

@@ -1,5 +1,6 @@
 import { createInterface } from 'node:readline';
-import { InvalidArgument, NotFound } from '@hawser/sdk';
+import { InvalidArgument, NotFound, type z } from '@hawser/sdk';
+import { DELETION, OBJECT, PAGE, VERSION, checkAnswer } from './answers.js';
 import { Connection, type Request } from './connection.js';
 import { Expired } from './failures.js';
 import { type Cluster, findCluster } from './kubeconfig.js';
@@ -136,14 +137,14 @@ export class KubeClient {
   ): Promise<boolean> {
     const preconditions = { uid: name.uid, resourceVersion: name.resourceVersion };
     const body = { ...options, preconditions, propagationPolicy: 'Background' };
-    const sent = this.send<object>({ method: 'DELETE', ...target('delete', resource, name), body }, signal);
+    const sent = this.send<object>({ method: 'DELETE', ...target('delete', resource, name), body }, signal, DELETION);
     return (await sent.catch(unlessMissing)) !== undefined;
   }
 
   /** The API server's release, such as `v1.34.3`. */
   async version(signal: AbortSignal): Promise<string> {
     const call = { method: 'GET', doing: 'tell its version', path: '/version' } as const;
-    return (await this.send<{ gitVersion: string }>(call, signal)).gitVersion;
+    return (await this.send<{ gitVersion: string }>(call, signal, VERSION)).gitVersion;
   }
 
   /** Ends its connections. */
@@ -161,7 +162,7 @@ export class KubeClient {
     let next: string | undefined;
     do {
       const query = { labelSelector, fieldSelector, limit: PAGE_SIZE, continue: next };
-      const page: Page<T> = await this.send({ ...call, query }, signal);
+      const page: Page<T> = await this.send({ ...call, query }, signal, PAGE);
       // Built-in kinds leave these out of a list's items.
       for (const item of page.items) Object.assign(item, { apiVersion: resource.apiVersion, kind: resource.kind });
       yield page;
@@ -201,9 +202,11 @@ export class KubeClient {
     });
   }
 
-  /** The API server checks objects against their kind's schema, so its answers are taken as typed. */
-  private async send<T>(call: Request, signal: AbortSignal): Promise<T> {
-    return (await this.connection.send(call, signal)) as T;
+  /** The API server checks objects against their kind's schema, so an answer of the right shape is taken as typed. */
+  private async send<T>(call: Request, signal: AbortSignal, shape: z.ZodType = OBJECT): Promise<T> {
+    const answer = await this.connection.send(call, signal);
+    checkAnswer(call.doing, shape, answer);
+    return answer as T;
   }
 }
 

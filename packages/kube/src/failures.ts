@@ -20,6 +20,9 @@ export class Conflict extends HawserError {
 /** The API server no longer has the version that a watch or a paged list wanted to go on from. */
 export class Expired extends Unavailable {}
 
+/** The statuses with which the API server says that the request itself is wrong. */
+const REJECTIONS = [400, 405, 406, 413, 415, 422];
+
 const statusSchema = z.object({
   reason: z.string().optional(),
   message: z.string(),
@@ -46,6 +49,7 @@ export function failureOf(doing: string, code: number, body: unknown): HawserErr
     case 410:
       return new Expired(message);
     default:
-      return code === 429 || code >= 500 ? new Unavailable(message) : new InvalidArgument(message);
+      // A proxy's time-out or redirect is no verdict on the request, which may even have been carried out.
+      return REJECTIONS.includes(code) ? new InvalidArgument(message) : new Unavailable(message);
   }
 }

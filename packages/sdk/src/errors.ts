@@ -115,6 +115,8 @@ const SYSTEM_ERRORS: Readonly<Record<string, ErrorCode>> = {
   EACCES: 'PermissionDenied',
   EPERM: 'PermissionDenied',
   EBUSY: 'InUse',
+  EROFS: 'Unavailable',
+  EIO: 'Unavailable',
 };
 
 /** The `code` of a system error, such as `ENOENT`. */

@@ -21,13 +21,16 @@ export { abortable, sleep, waitUntil, withTimeout } from './time.js';
 // The host, for injection.
 export { BlockDevices, type BlockDevice } from './host/block-devices.js';
 export { CommandFailed, Executor, type Command, type RunOptions, type RunResult } from './host/executor.js';
+export type { GrowthContext } from './host/ext.js';
 export { tryLock } from './host/file-lock.js';
 export { Filesystems } from './host/filesystems.js';
+export { Freezer } from './host/freezer.js';
 export { Helpers, type HelperOptions } from './host/helpers.js';
 export { LoopDevices, type LoopOptions } from './host/loop-devices.js';
 export { Machine, type Role } from './host/machine.js';
-export { MountTable, type Mount } from './host/mount-table.js';
-export { Mounter, type Amount } from './host/mounter.js';
+export { MountTable, type Mount, type MountEntry } from './host/mount-table.js';
+export { Mounter } from './host/mounter.js';
+export type { Amount } from './host/usage.js';
 
 // Embedding the engine, and writing a front end or a store.
 export { replace, type Replacement } from './backend/container.js';

@@ -8,8 +8,9 @@ useVirtualClock();
 
 const on = (node) => ({ 'hawser.dev/node': node });
 
-async function cluster() {
-  const world = new World({ scope: 'node' });
+async function cluster(options = {}, poolIds = {}) {
+  const world = new World({ scope: 'node', ...options });
+  for (const [node, id] of Object.entries(poolIds)) world.host(node).storage.poolId = id;
   const [a, b, boss] = [
     await world.start('a', 'node'),
     await world.start('b', 'node'),
@@ -132,10 +133,12 @@ describe('a node-scope back end on a cluster', () => {
   });
 
   it('finds a moved volume although its old node lacks the pool, and finishes its deletion after a crash', async () => {
-    const { world, a, b, boss, where } = await cluster();
+    const { world, a, b, boss, where } = await cluster({}, { a: 'one' });
     const handle = await boss.create('data', { requisite: [on('a')] });
     b.host.storage.disks.set('data', a.host.storage.disks.get('data'));
     a.host.storage.disks.clear();
+    b.host.storage.poolId = 'one';
+    await pass(62_000);
     a.faults.get = () => Promise.reject(new Unavailable('The pool is not imported.'));
     b.faults.delete = (effect) => boss.kill() && effect();
     boss.controller.deleteVolume({ handle }).catch(() => undefined);
@@ -143,6 +146,142 @@ describe('a node-scope back end on a cluster', () => {
     expect(where('data')).toEqual([]);
     await (await world.start('hq2', 'controller')).controller.deleteVolume({ handle });
     expect(world.records.values('tasks').filter(({ kind }) => kind === 'placement')).toEqual([]);
+  });
+
+  describe.each([
+    ['ids', { a: 'one', b: 'two' }],
+    ['no ids', {}],
+  ])('with a replica on another node, and pools that have %s', (_ids, poolIds) => {
+    async function replicated() {
+      const nodes = await cluster({}, poolIds);
+      const handle = await nodes.boss.create('data', { requisite: [on('a')] });
+      nodes.b.host.storage.plant('data', { labels: nodes.a.host.storage.disks.get('data').labels });
+      return { ...nodes, remove: (boss = nodes.boss) => boss.controller.deleteVolume({ handle }) };
+    }
+
+    it('deletes the original alone, however often it is asked', async () => {
+      const { remove, where } = await replicated();
+      await remove().then(() => remove());
+      expect(where('data')).toEqual(['b']);
+    });
+
+    it('deletes the original alone when the first attempt is cut short', async () => {
+      const { world, a, boss, remove, where } = await replicated();
+      a.faults.delete = (effect) => boss.kill() && effect();
+      remove().catch(() => undefined);
+      await pass(0);
+      await remove(await world.start('hq2', 'controller'));
+      expect(where('data')).toEqual(['b']);
+    });
+
+    it.each([
+      ['is silent', (a) => a.kill()],
+      ['cannot read its pool', (a) => (a.faults.get = () => Promise.reject(new Unavailable('Suspended.')))],
+    ])('deletes nothing while the owner %s', async (_how, harm) => {
+      const { a, remove, where } = await replicated();
+      harm(a);
+      await pass(12_000);
+      await expect(remove()).rejects.toMatchObject(refusal('Unavailable'));
+      expect(where('data')).toEqual(['a', 'b']);
+    });
+  });
+
+  it('keeps the replica of a volume that its owner has lost', async () => {
+    const { a, b, boss, where } = await cluster({}, { a: 'one', b: 'two' });
+    const handle = await boss.create('data', { requisite: [on('a')] });
+    b.host.storage.disks.set('data', a.host.storage.disks.get('data'));
+    a.host.storage.disks.clear();
+    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('Unavailable', 'replica'));
+    expect(where('data')).toEqual(['b']);
+  });
+
+  it('follows a moved volume whose deletion was once refused, and a snapshot of it that has no record', async () => {
+    const { world, a, b, boss } = await cluster();
+    const handle = await boss.create('data', { requisite: [on('a')] });
+    const snapshot = await boss.controller.createSnapshot({ name: 'nightly', volume: handle });
+    world.records.force('tasks', `placement/${snapshot.handle.split(':').at(-1)}`, undefined);
+    await a.use(handle);
+    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('InUse'));
+    await a.leave(handle);
+    for (const shelf of ['disks', 'snapshots']) {
+      for (const [ref, thing] of a.host.storage[shelf]) b.host.storage[shelf].set(ref, thing);
+      a.host.storage[shelf].clear();
+    }
+    expect(await boss.controller.getSnapshot(snapshot)).toEqual(snapshot);
+    expect(await boss.controller.getVolume({ handle })).toMatchObject({ node: 'b' });
+  });
+
+  it('does not take an empty pool in the place of the old one for a deletion that is done', async () => {
+    const { a, boss } = await cluster({}, { a: 'one' });
+    const handle = await boss.create('data', { requisite: [on('a')] });
+    Object.assign(a.host.storage, { poolId: 'bare' }).disks.clear();
+    await pass(62_000);
+    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(
+      refusal('Unavailable', 'the pool that'),
+    );
+  });
+
+  it('follows the pool of a dead node by its id', async () => {
+    const { a, b, boss } = await cluster({}, { a: 'one' });
+    const handle = await boss.create('data', { requisite: [on('a')] });
+    a.kill();
+    Object.assign(b.host.storage, { poolId: 'one' }).disks.set('data', a.host.storage.disks.get('data'));
+    await pass(62_000);
+    expect(await boss.controller.getVolume({ handle })).toMatchObject({ node: 'b' });
+  });
+
+  it("sets and lifts a fence on the volume's own node, and does not call it fenced while that is silent", async () => {
+    const { world, a, b, boss } = await cluster({ reach: 'volume' });
+    const [one, two] = [
+      await boss.create('one', { requisite: [on('a')] }),
+      await boss.create('two', { requisite: [on('b')] }),
+    ];
+    await Promise.all([a.use(one), b.use(two)]);
+    await boss.fence('a');
+    expect([a, boss].map(({ host }) => host.storage.fenced.size)).toEqual([1, 0]);
+    a.faults.unfence = () => Promise.reject(new Unavailable('Not now.'));
+    await a.leave(one);
+    await pass(1000);
+    a.faults = {};
+    await pass(31_000);
+    expect([a.host.storage.fenced.size, boss.steps.includes('unfence')]).toEqual([0, false]);
+
+    b.kill();
+    await pass(12_000);
+    await expect(boss.fence('b')).rejects.toMatchObject(refusal('Unavailable', 'Node b is silent'));
+    expect(world.holders()).toMatchObject([{ node: 'b', state: 'revoking' }]);
+  });
+
+  it('answers as one machine would for static volumes, capacity and the names of snapshots', async () => {
+    const { b, boss } = await cluster({ without: [] });
+    const { controller } = boss;
+    b.host.storage.plant('theirs');
+    expect(await controller.validateVolume({ handle: 'theirs', usages: [RWO] })).toEqual({});
+    await expect(controller.validateVolume({ handle: 'none', usages: [RWO] })).rejects.toMatchObject(
+      refusal('NotFound'),
+    );
+    expect(await controller.capacity({ parameters: { maxSize: '1Gi' } })).toEqual({
+      available: 100 * GIB,
+      largest: GIB,
+    });
+
+    const [one, two] = [
+      await boss.create('one', { requisite: [on('a')] }),
+      await boss.create('two', { requisite: [on('b')] }),
+    ];
+    await controller.createSnapshot({ name: 'nightly', volume: one });
+    await expect(controller.createSnapshot({ name: 'nightly', volume: two })).rejects.toMatchObject(
+      refusal('AlreadyExists'),
+    );
+  });
+
+  it('lists the snapshots of a silent node as they were taken', async () => {
+    const { a, boss } = await cluster();
+    const volume = await boss.create('data', { requisite: [on('a')] });
+    const snapshot = await boss.controller.createSnapshot({ name: 'nightly', volume });
+    a.kill();
+    await pass(12_000);
+    expect(await boss.controller.listSnapshots()).toEqual([snapshot]);
   });
 
   it('places a name anew once the node of an unfinished attempt has left the cluster', async () => {

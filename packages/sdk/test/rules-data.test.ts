@@ -138,6 +138,7 @@ describe('rule 5: never write to the wrong disk', () => {
     const { a, b, handle } = await twoNodes();
     await a.use(handle);
     await b.fence('a');
+    a.steps.length = 0;
     await pass(60_000);
     await expect(a.unstage(handle)).rejects.toMatchObject(refusal('InUse', 'pod shop/web'));
     await expect(a.stage(handle)).rejects.toMatchObject(refusal('InUse', 'pod shop/web'));
@@ -228,7 +229,13 @@ describe('rule 6: delete only what is ours and idle', () => {
 
   it('leaves alone a snapshot that is not its own, and a volume labelled by a newer Hawser', async () => {
     const { world, a, handle, disk } = await twoNodes();
-    world.storage.snapshots.set('theirs', { ref: 'theirs', labels: {} });
+    world.storage.snapshots.set('theirs', {
+      ref: 'theirs',
+      kind: 'block',
+      size: GIB,
+      createdAt: new Date(),
+      labels: {},
+    });
     await a.controller.deleteSnapshot({ handle: 'hs1:memory::theirs' });
     disk.labels.hawser = '2';
     await expect(a.controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('Refused', 'newer Hawser'));

@@ -1,4 +1,14 @@
-import { type HawserError, NoSpace, PermissionDenied, Refused, Unavailable, abortable, messageOf } from '@hawser/sdk';
+import {
+  type HawserError,
+  NoSpace,
+  PermissionDenied,
+  Refused,
+  Timeout,
+  Unavailable,
+  abortable,
+  messageOf,
+  withTimeout,
+} from '@hawser/sdk';
 import {
   EtcdLeaseInvalidError,
   EtcdPermissionDeniedError,
@@ -36,22 +46,25 @@ export class Etcd {
   }
 
   range(request: IRangeRequest, signal: AbortSignal): Promise<IRangeResponse> {
-    return this.repeatable((member, options) => new KVClient(member).range(request, options), signal);
+    return this.repeatable((member, options) => new KVClient(member).range(request, options).then(whole), signal);
   }
 
   /** A transaction that only reads. */
   read(request: ITxnRequest, signal: AbortSignal): Promise<ITxnResponse> {
-    return this.repeatable((member, options) => new KVClient(member).txn(request, options), signal);
+    return this.repeatable((member, options) => transact(member, request, options), signal);
   }
 
   write(request: ITxnRequest, signal: AbortSignal): Promise<ITxnResponse> {
-    return this.once((member, options) => new KVClient(member).txn(request, options), signal);
+    return this.once((member, options) => transact(member, request, options), signal);
   }
 
-  async grant(seconds: number, signal: AbortSignal): Promise<string> {
-    const call: Call<{ ID: string }> = (member, options) =>
-      new LeaseClient(member).leaseGrant({ TTL: seconds }, options);
-    return (await this.repeatable(call, signal)).ID;
+  grant(seconds: number, signal: AbortSignal): Promise<string> {
+    return this.repeatable(async (member, options) => {
+      const { ID, error } = await new LeaseClient(member).leaseGrant({ TTL: seconds }, options);
+      // A key that is put with the lease 0 never expires.
+      if (!Number(ID)) throw new Error(error || 'It granted no lease.');
+      return ID;
+    }, signal);
   }
 
   /** Returns `false` if the lease has run out. */
@@ -132,6 +145,25 @@ export class Etcd {
   }
 }
 
+/** An empty message decodes as "no keys" or "the comparison failed". Every answer of etcd's has a revision. */
+function requireHeader({ header }: { readonly header?: { readonly revision: string } | null }): void {
+  if (!Number(header?.revision)) throw new Error('Its answer is empty.');
+}
+
+function whole(page: IRangeResponse): IRangeResponse {
+  requireHeader(page);
+  if (page.more && page.kvs.length === 0) throw new Error('Its answer lacks the keys that it announces.');
+  return page;
+}
+
+async function transact(member: Member, request: ITxnRequest, options: { deadline: number }): Promise<ITxnResponse> {
+  const answer = await new KVClient(member).txn(request, options);
+  requireHeader(answer);
+  const expected = (answer.succeeded || !request.compare ? request.success : request.failure) ?? [];
+  if (answer.responses.length !== expected.length) throw new Error('Its answer lacks part of the transaction.');
+  return answer;
+}
+
 /** Sends one request, and yields what comes back until the stream ends or the signal aborts. */
 async function* answers<Request, Answer>(
   stream: IDuplexStream<Request, Answer>,
@@ -149,11 +181,17 @@ async function* answers<Request, Answer>(
     },
   }).getReader();
   stream.write(request);
+  let silent = false;
   try {
-    for (let next; !(next = await abortable(received.read(), signal)).done;) yield next.value;
+    // gRPC has no time limit for a handshake, and only pings a connection that has had one.
+    let next = await withTimeout(REQUEST_MS, signal, (soon) => abortable(received.read(), soon));
+    for (; !next.done; next = await abortable(received.read(), signal)) yield next.value;
+  } catch (error) {
+    silent = error instanceof Timeout && !signal.aborted;
+    throw error;
   } finally {
-    // Ended first, or etcd3 would take the cancellation for a failure and drop the whole connection.
-    stream.end();
+    // etcd3 takes the cancellation of a stream that was not ended for a failure, and connects anew.
+    if (!silent) stream.end();
     stream.cancel();
   }
 }

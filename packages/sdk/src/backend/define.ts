@@ -27,7 +27,7 @@ export interface BackendDefinition<Parameters = unknown, SnapshotParameters = un
   readonly scope: 'cluster' | 'node';
   /** What `--set` and the config file may say. Injected as `CONFIG`. */
   readonly config?: Schema<unknown>;
-  /** What a StorageClass may say, besides `fstype`, `failover` and `recycle`, which the engine reads. */
+  /** What a StorageClass may say, besides `fstype`, `failover`, `recycle`, `mkfsOptions` and `maxSize`. */
   readonly parameters?: Schema<Parameters>;
   /** What a VolumeSnapshotClass may say. */
   readonly snapshotParameters?: Schema<SnapshotParameters>;

@@ -1,5 +1,6 @@
 import { closest } from 'fastest-levenshtein';
 import { InvalidArgument, messageOf } from '../errors.js';
+import { withCheckedAnswers } from './answers.js';
 import type { Container } from './container.js';
 import type { Backend, BackendDefinition } from './define.js';
 import type { Class } from './inject.js';
@@ -60,7 +61,7 @@ export function buildParts(backend: Backend, container: Container): Parts {
     const instance = container.get(type);
     const missing = METHODS[part].find((method) => typeof Reflect.get(instance, method) !== 'function');
     if (missing) throw new InvalidArgument(`${type.name}, its "${part}", lacks the method ${missing}(). Add it.`);
-    return instance;
+    return withCheckedAnswers(instance, part, backend.name);
   };
   const optional = <T extends object>(part: PartName, type: Class<T> | undefined): T | undefined =>
     type && build(part, type);

@@ -53,9 +53,9 @@ export class Agent {
       });
     const configuring = new Loop(`configuring this node for ${service}`, configure, log);
     this.services.set(service, { half, initialised, configuring });
-    background.run((signal) => configuring.run(signal));
+    background.run(`the agent of ${service}`, (signal) => configuring.run(signal));
     if (this.signal) this.startPending();
-    else background.run((signal) => this.watch(signal));
+    else background.run('watching for tasks', (signal) => this.watch(signal));
   }
 
   private watch(signal: AbortSignal): Promise<void> {

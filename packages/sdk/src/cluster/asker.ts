@@ -3,7 +3,7 @@ import { cleanUp } from '../clean-up.js';
 import type { Call } from '../contracts/call.js';
 import type { Json } from '../contracts/store.js';
 import { canonicalJson } from '../digest.js';
-import { HawserError, NotFound } from '../errors.js';
+import { HawserError, Unavailable } from '../errors.js';
 import { FORMAT_VERSION, readRecord, updateRecord } from '../store/records.js';
 import { abortable } from '../time.js';
 import type { ClusterContext } from './context.js';
@@ -71,7 +71,7 @@ export class Asker {
     if (this.listening) return;
     this.listening = true;
     const { background, store } = this.context;
-    background.run((signal) =>
+    background.run('watching for answers', (signal) =>
       store.watch(
         { collection: 'tasks', tag: askerTag(this.id) },
         (key, entry) => {
@@ -86,7 +86,7 @@ export class Asker {
   private async keyOf(node: string, call: Call): Promise<string> {
     const { store } = this.context;
     const key = (await (store.shared ? readRecord(store, NODE_FORMAT, node, call.signal) : this.ownKey()))?.publicKey;
-    if (key === undefined) throw new NotFound(`Node ${node} has no agent that secrets could be sent to.`);
+    if (key === undefined) throw new Unavailable(`Node ${node} has no agent that secrets could be sent to.`);
     return key;
   }
 }

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { Json } from '../contracts/store.js';
 import { digest } from '../digest.js';
-import type { NodeInfo, VolumeInfo } from '../engine/api.js';
+import type { NodeInfo, SnapshotInfo, VolumeInfo } from '../engine/api.js';
 import { ERROR_CODES, type ErrorCode } from '../errors.js';
 import { FORMAT_VERSION, type RecordFormat, handleTag } from '../store/records.js';
 
@@ -45,6 +45,8 @@ export const NODE_FORMAT: RecordFormat<NodeRecord> = {
         used: z.number().optional(),
         health: z.enum(['healthy', 'degraded', 'failed']),
         problem: z.string().optional(),
+        sharesSpace: z.string().optional(),
+        freeing: z.looseObject({ count: z.number(), bytes: z.number().optional() }).optional(),
       }),
     ),
     disks: z.array(z.looseObject({ path: z.string(), size: z.number(), rotational: z.boolean(), empty: z.boolean() })),
@@ -84,19 +86,33 @@ export interface Assignment extends Addressed {
   readonly wanted: string;
 }
 
-/** Which node a volume's name was given to, so that a retry goes to the same one. It lasts as long as the volume. */
+/** Which node a volume's or a snapshot's name was given to, so that a retry goes there too. It lasts as long as they do. */
 export interface Placement extends Addressed {
   readonly kind: 'placement';
   readonly summary: string;
   /** As it was made. It stands in for the volume in a listing while its node is silent. */
   readonly volume?: VolumeInfo;
+  /** Likewise. */
+  readonly snapshot?: SnapshotInfo;
+  /** The id of its pool, which tells a pool that was moved from a replica. */
+  readonly poolId?: string;
+  /** A deletion has begun, which explains why its node may lack it. */
+  readonly deleting?: boolean;
 }
 
 export type Task = Work | Assignment | Placement;
 
 const addressed = { version, service: z.string(), node: z.string() };
 
-const volumeInfoSchema: z.ZodType<VolumeInfo> = z.object({
+export const snapshotInfoSchema: z.ZodType<SnapshotInfo> = z.object({
+  handle: z.string(),
+  name: z.string(),
+  volume: z.string(),
+  size: z.number(),
+  createdAt: z.string(),
+});
+
+export const volumeInfoSchema: z.ZodType<VolumeInfo> = z.object({
   handle: z.string(),
   name: z.string(),
   size: z.number(),
@@ -133,12 +149,17 @@ export const TASK_FORMAT: RecordFormat<Task> = {
       kind: z.literal('placement'),
       summary: z.string(),
       volume: volumeInfoSchema.optional(),
+      snapshot: snapshotInfoSchema.optional(),
+      poolId: z.string().optional(),
+      deleting: z.boolean().optional(),
     }),
   ]),
   tags: (task) => {
     if (task.kind === 'assignment') return [agentTag(task.node)];
-    if (task.kind === 'placement')
-      return [placedTag(task.node), ...(task.volume ? [handleTag(task.volume.handle)] : [])];
+    if (task.kind === 'placement') {
+      const made = task.volume ?? task.snapshot;
+      return [placedTag(task.node), ...(made ? [handleTag(made.handle)] : [])];
+    }
     return [WORK_TAG, task.state === 'pending' ? agentTag(task.node) : askerTag(task.asker)];
   },
 };

@@ -5,13 +5,15 @@ import { LocalController } from '../engine/controller/local-controller.js';
 import type { NoteStorage } from '../engine/node/notebook.js';
 import { InvalidArgument } from '../errors.js';
 import { parseRecord, unlessUnreadable } from '../store/records.js';
+import { abortable } from '../time.js';
 import { Agent } from './agent.js';
 import { Asker } from './asker.js';
-import type { ClusterContext } from './context.js';
+import { type ClusterContext, ROUND_MS } from './context.js';
 import { NODE_FORMAT } from './formats.js';
 import { Housekeeping } from './housekeeping.js';
 import { lead } from './leader.js';
 import { Membership } from './membership.js';
+import { senderOf } from './node-calls.js';
 import { beat, describeNode, publishNode } from './presence.js';
 import { ENGINE_SERVICE, answerControllers } from './remote.js';
 import { RoutedController } from './routed-controller.js';
@@ -27,7 +29,11 @@ export interface Joined {
 export function joinCluster(context: ClusterContext, notes: NoteStorage): Joined {
   const { backend, background, machine, operations, store } = context;
   let opening: Promise<NodeKey> | undefined;
-  const key = (): Promise<NodeKey> => (opening ??= NodeKey.open(notes));
+  const key = (): Promise<NodeKey> =>
+    (opening ??= NodeKey.open(notes).catch((error: unknown) => {
+      opening = undefined;
+      throw error;
+    }));
   const membership = new Membership(context);
   const asker = new Asker(context, key);
   const agent = new Agent(context, key);
@@ -46,20 +52,36 @@ export function joinCluster(context: ClusterContext, notes: NoteStorage): Joined
     if (half && machine.role !== 'controller') agent.register(name, half);
     if (leader && machine.role !== 'node') {
       // Followed before it leads, so that a new leader already knows how long each node has been silent.
-      background.run(() => membership.ready());
-      background.run((signal) => lead(context, name, leader, { membership, asker }, signal));
+      void membership.ready();
+      background.run(`the leader of ${name}`, (signal) => lead(context, name, leader, { membership, asker }, signal));
     }
   };
 
   const routed = store.shared && backend.scope === 'node';
+  if (routed) {
+    const { fencing } = context;
+    const here = fencing.route;
+    fencing.route = async (action, holder, client, call) => {
+      const { node, ref, handle } = holder;
+      if (node === machine.node && machine.role !== 'controller') return here(action, holder, client, call);
+      await abortable(membership.ready(), call.signal);
+      const deadline = performance.now() + ROUND_MS;
+      await senderOf(
+        { asker, membership },
+        { name: action, subject: handle },
+        deadline,
+        call,
+      )(node, action, { ref, client });
+    };
+  }
   register({
     name: ENGINE_SERVICE,
     leader: store.shared ? new Housekeeping(context, membership) : undefined,
     agent: routed ? answerControllers(context, local) : undefined,
   });
   if (store.shared && machine.role !== 'controller') {
-    background.run((signal) => beat(context, signal));
-    background.run(async (signal) => publishNode(context, (await key()).publicKey, signal));
+    background.run('the heartbeat', (signal) => beat(context, signal));
+    background.run('publishing this node', async (signal) => publishNode(context, (await key()).publicKey, signal));
   }
 
   return {

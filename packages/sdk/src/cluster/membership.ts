@@ -23,14 +23,13 @@ export class Membership {
   async ready(): Promise<void> {
     const { background, store } = this.context;
     if (!store.shared) return;
-    this.following ??= new Promise((resolve) => {
-      background.run(async (signal) => {
-        resolve(
-          Promise.all([
-            store.watch({ collection: 'nodes' }, (node, entry) => this.onRecord(node, entry), signal),
-            store.watch({ collection: 'heartbeats' }, (node, entry) => this.onBeat(node, entry), signal),
-          ]),
-        );
+    this.following ??= new Promise<void>((resolve) => {
+      background.run('watching the nodes', async (signal) => {
+        await Promise.all([
+          store.watch({ collection: 'nodes' }, (node, entry) => this.onRecord(node, entry), signal),
+          store.watch({ collection: 'heartbeats' }, (node, entry) => this.onBeat(node, entry), signal),
+        ]);
+        resolve();
         await this.announceSilences(signal);
       });
     });

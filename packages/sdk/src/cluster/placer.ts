@@ -1,9 +1,11 @@
 import type { Call } from '../contracts/call.js';
-import type { CreateVolumeRequest, VolumeInfo } from '../engine/api.js';
+import type { CreateVolumeRequest, SnapshotInfo, VolumeInfo } from '../engine/api.js';
 import { design } from '../engine/controller/creation.js';
-import { volumeName } from '../engine/names.js';
+import type { RequestOf } from '../engine/controller/local-controller.js';
+import { findPool } from '../engine/inventory.js';
+import { snapshotName, volumeName } from '../engine/names.js';
 import { DEFAULT_SIZE, chooseSize } from '../engine/sizing.js';
-import { type ErrorCode, type HawserError, NoSpace, Unavailable, toHawserError } from '../errors.js';
+import { AlreadyExists, type ErrorCode, type HawserError, NoSpace, Unavailable, toHawserError } from '../errors.js';
 import { FORMAT_VERSION, handleTag, readRecord, updateRecord } from '../store/records.js';
 import type { ClusterContext } from './context.js';
 import { type Placement, TASK_FORMAT, type Task, placedTag } from './formats.js';
@@ -65,7 +67,8 @@ export class Placer {
           (earlier ?? (await updateRecord(store, TASK_FORMAT, key, (task) => task ?? fresh, call.signal)))?.node ??
           node;
         const volume = await send(node, 'createVolume', request);
-        await updateRecord(store, TASK_FORMAT, key, () => ({ ...fresh, node, volume }), call.signal);
+        const poolId = this.poolIdOn(node, pool);
+        await updateRecord(store, TASK_FORMAT, key, () => ({ ...fresh, node, volume, poolId }), call.signal);
         promise.until = performance.now() + LINGER_MS;
         return volume;
       } catch (error) {
@@ -87,22 +90,61 @@ export class Placer {
     }
   }
 
-  /** Notes the node that a volume was found on, if any, and returns the one that was last known to have it. */
-  async follow(handle: string, found: string | undefined, call: Call): Promise<string | undefined> {
+  /** Takes a snapshot on its volume's node. A name that was used before goes to that node, which knows if it is a retry. */
+  async snapshot(
+    request: RequestOf<'createSnapshot'>,
+    owner: () => Promise<string>,
+    send: Send,
+    call: Call,
+  ): Promise<SnapshotInfo> {
     const { store } = this.context;
-    const [entry] = await store.list({ collection: 'tasks', tag: handleTag(handle) }, call.signal);
-    const move = (task: Task | undefined): Task | undefined =>
-      task && found !== undefined && task.node !== found ? { ...task, node: found } : task;
-    return entry && (await updateRecord(store, TASK_FORMAT, entry.key, move, call.signal))?.node;
+    const key = `placement/${snapshotName(request.name)}`;
+    const earlier = await readRecord(store, TASK_FORMAT, key, call.signal);
+    const taken = earlier?.kind === 'placement' ? earlier.snapshot : undefined;
+    if (taken && taken.volume !== request.volume) {
+      throw new AlreadyExists(`Snapshot ${request.name} exists, of another volume. Choose another name.`);
+    }
+    const node = earlier && this.membership.record(earlier.node) ? earlier.node : await owner();
+    const snapshot = await send(node, 'createSnapshot', request);
+    const poolId = (await this.find(request.volume, call))?.poolId;
+    const placed = {
+      version: FORMAT_VERSION,
+      kind: 'placement',
+      service: ENGINE_SERVICE,
+      node,
+      summary: request.name,
+    } as const;
+    await updateRecord(store, TASK_FORMAT, key, (task) => task ?? { ...placed, snapshot, poolId }, call.signal);
+    return snapshot;
   }
 
-  /** The volumes that were made on a node, as they were then. */
-  async placedOn(node: string, call: Call): Promise<VolumeInfo[]> {
-    const entries = await this.context.store.list({ collection: 'tasks', tag: placedTag(node) }, call.signal);
-    return entries.flatMap(({ value }) => {
-      const task = TASK_FORMAT.schema.safeParse(value).data;
-      return (task?.kind === 'placement' && task.volume) || [];
+  /** Where a volume or a snapshot was last known to be. */
+  async find(handle: string, call: Call): Promise<Placement | undefined> {
+    return (await this.tagged(handleTag(handle), call))[0]?.placement;
+  }
+
+  /** Notes that a volume or a snapshot has moved, or is about to be deleted. */
+  async amend(handle: string, change: Partial<Pick<Placement, 'node' | 'deleting'>>, call: Call): Promise<void> {
+    for (const { key } of await this.tagged(handleTag(handle), call)) {
+      await updateRecord(this.context.store, TASK_FORMAT, key, (task) => task && { ...task, ...change }, call.signal);
+    }
+  }
+
+  /** What was made on a node, as it was then. */
+  async placedOn(node: string, call: Call): Promise<Placement[]> {
+    return (await this.tagged(placedTag(node), call)).map(({ placement }) => placement);
+  }
+
+  private async tagged(tag: string, call: Call): Promise<{ key: string; placement: Placement }[]> {
+    const entries = await this.context.store.list({ collection: 'tasks', tag }, call.signal);
+    return entries.flatMap(({ key, value }) => {
+      const placement = TASK_FORMAT.schema.safeParse(value).data;
+      return placement?.kind === 'placement' ? { key, placement } : [];
     });
+  }
+
+  private poolIdOn(node: string, pool: string | undefined): string | undefined {
+    return pool === undefined ? undefined : findPool(this.membership.record(node)?.pools ?? [], pool)?.id;
   }
 
   /** Another controller may have placed the name elsewhere meanwhile. */

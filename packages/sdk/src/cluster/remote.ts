@@ -4,7 +4,8 @@ import type { AgentHalf } from '../contracts/service.js';
 import type { Json } from '../contracts/store.js';
 import type { Caller, Controller, HandleRequest, SnapshotInfo, VolumeInfo } from '../engine/api.js';
 import type { Core } from '../engine/core.js';
-import { Unsupported } from '../errors.js';
+import { HawserError, Unsupported } from '../errors.js';
+import { snapshotInfoSchema, volumeInfoSchema } from './formats.js';
 
 /** The service that carries the engine's own work. */
 export const ENGINE_SERVICE = 'engine';
@@ -17,8 +18,15 @@ interface Page {
   readonly after: string;
 }
 
+interface FenceRequest {
+  readonly ref: string;
+  readonly client: string;
+}
+
 /** What a controller can ask of the node that has a volume. The names and shapes are a stored format. */
-export interface Remote extends Omit<Controller, 'listVolumes' | 'listSnapshots' | 'capacity'> {
+export interface Remote extends Omit<Controller, 'listVolumes' | 'listSnapshots'> {
+  fence(request: FenceRequest, caller?: Caller): Promise<void>;
+  unfence(request: FenceRequest, caller?: Caller): Promise<void>;
   has(request: HandleRequest, caller?: Caller): Promise<boolean>;
   listVolumes(request: Page, caller?: Caller): Promise<VolumeInfo[]>;
   listSnapshots(request: Page, caller?: Caller): Promise<SnapshotInfo[]>;
@@ -34,6 +42,37 @@ export type Send = <Method extends keyof Remote>(
   request: RemoteRequest<Method>,
 ) => Promise<RemoteResult<Method>>;
 
+/** That the work has ended is the whole answer. */
+const nothing = z.unknown();
+
+const ANSWERS: Readonly<Record<keyof Remote, z.ZodType>> = {
+  has: z.boolean(),
+  fence: nothing,
+  unfence: nothing,
+  createVolume: volumeInfoSchema,
+  getVolume: volumeInfoSchema,
+  listVolumes: z.array(volumeInfoSchema),
+  deleteVolume: nothing,
+  expandVolume: z.object({ size: z.number(), onNode: z.boolean() }),
+  validateVolume: z.object({ refusal: z.string().optional() }),
+  capacity: z.object({ available: z.number(), largest: z.number() }),
+  createSnapshot: snapshotInfoSchema,
+  getSnapshot: snapshotInfoSchema,
+  listSnapshots: z.array(snapshotInfoSchema),
+  deleteSnapshot: nothing,
+  grant: z.record(z.string(), z.string()),
+  withdraw: nothing,
+  createPool: nothing,
+};
+
+export function checkAnswer(node: string, method: keyof Remote, answer: Json): Json {
+  const { error } = ANSWERS[method].safeParse(answer);
+  if (!error) return answer;
+  throw new HawserError('Internal', `Node ${node} gave an answer to ${method} that cannot be understood.`, {
+    cause: error,
+  });
+}
+
 const workSchema = z.object({ method: z.string(), request: z.looseObject({}), timeoutMs: z.number() });
 
 /** The agent half that answers a controller, with this node's own back end. */
@@ -42,7 +81,16 @@ export function answerControllers({ catalog, operations }: Core, local: Controll
     all.filter(({ handle }) => handle > after).slice(0, PAGE_SIZE);
   const find = async (handle: string, call: Call): Promise<unknown> =>
     catalog.address(handle, 'snapshot') ? catalog.findSnapshot(handle, call) : catalog.findVolume(handle, call);
+  const fencing =
+    (name: 'fence' | 'unfence'): Remote['fence'] =>
+    ({ ref, client }, caller) =>
+      operations.run({ name, subject: ref }, caller, (call) =>
+        catalog.ability('fencer', 'fence')[name](ref, client, call),
+      );
   const remote: Remote = {
+    fence: fencing('fence'),
+    unfence: fencing('unfence'),
+    capacity: local.capacity.bind(local),
     has: ({ handle }, caller) =>
       operations.run(
         { name: 'getOwner', subject: handle },

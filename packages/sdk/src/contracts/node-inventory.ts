@@ -15,6 +15,10 @@ export interface PoolReport {
   readonly health: 'healthy' | 'degraded' | 'failed';
   /** Why it is not healthy. */
   readonly problem?: string;
+  /** Pools with the same value here draw on the same free space, which is then counted once. */
+  readonly sharesSpace?: string;
+  /** Deleted volumes and snapshots whose space has not come back yet. `bytes` is the sum of their sizes, if known. */
+  readonly freeing?: { readonly count: number; readonly bytes?: number };
 }
 
 /** What a back end offers as seen from one node. */

@@ -40,6 +40,8 @@ export interface Plan extends Traits {
   readonly pods?: 'one' | 'many';
   /** Replaces the engine's default options for mkfs. */
   readonly mkfsOptions?: readonly string[];
+  /** It is a plain folder, so a mount option that belongs to a filesystem could not take effect, and is refused. */
+  readonly folder?: boolean;
 }
 
 /** A volume to be made. */
@@ -88,6 +90,16 @@ export interface Access {
   readonly failover: 'auto' | 'manual';
   /** The volume's own attributes, overlaid with those of the request and of a grant. */
   readonly attributes: Attributes;
+  /**
+   * The user's mount options that belong to the filesystem, such as `max_read=65536`. Only a back end that mounts the
+   * volume itself needs them. The engine applies those of a single mount, such as `noexec`.
+   */
+  readonly mountOptions?: readonly string[];
+  /**
+   * The engine has lost its state file, and asks where the volume is. Return an attachment that this node still has even if
+   * it is dead, so that the mounts on it can be found and undone.
+   */
+  readonly recovering?: boolean;
   /** Whether the ledger accounts for a client that has the volume open. Refuse to attach beside one that it does not. */
   knows(client: ClientId): Promise<boolean>;
 }
@@ -97,14 +109,23 @@ export type Source =
   | { readonly kind: 'block'; readonly device: string }
   /** The engine runs `mount -t TYPE -o OPTIONS FROM`, so the options must hold no secret. */
   | { readonly kind: 'filesystem'; readonly type: string; readonly from: string; readonly options?: readonly string[] }
-  /** A plain folder, or a filesystem that the back end has mounted itself. */
-  | { readonly kind: 'directory'; readonly path: string };
+  /** A plain folder, or a filesystem that the back end has mounted itself, with `applied` of `Access.mountOptions`. */
+  | { readonly kind: 'directory'; readonly path: string; readonly applied?: readonly string[] };
+
+/** Why a write to an attached volume would not work. */
+export interface AttachmentFault {
+  /** A `stuck` attachment may recover by itself. A `dead` one never will, and has to be attached afresh. */
+  readonly state: 'stuck' | 'dead';
+  /** A sentence, such as "The process that maps the image has ended." */
+  readonly problem: string;
+}
 
 /**
  * Makes, finds, attaches and deletes the volumes of one storage system.
  *
  * Any method may be killed at any point and called again, and must then finish the work and leak nothing. The engine
- * runs one operation per volume at a time, and takes care of holds, ownership, filesystems and mounts.
+ * runs one operation per volume at a time, except that `detach` does not wait for a copy or a snapshot. It takes care
+ * of holds, ownership, filesystems and mounts.
  */
 export interface VolumeManager<Parameters = unknown> {
   /** Says what these parameters would make, with no I/O. Throws `InvalidArgument` if they do not go together. */
@@ -140,4 +161,11 @@ export interface VolumeManager<Parameters = unknown> {
    * must work with no secrets, after a restart or a reboot, and when this node is fenced.
    */
   detach(ref: Ref, call: Call): Promise<void>;
+
+  /**
+   * Says what is wrong with this node's attachment, where the kernel would not show it: a helper that has died, or a
+   * lost session. It is asked every few seconds, with no secrets, and beside any other method. It must not open or
+   * touch the volume, which could hang. An attachment counts as stuck if this takes more than five seconds.
+   */
+  check?(ref: Ref, source: Source, call: Call): Promise<AttachmentFault | undefined>;
 }

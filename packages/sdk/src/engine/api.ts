@@ -1,7 +1,7 @@
 import type { Secrets } from '../contracts/call.js';
 import type { NodeReport } from '../contracts/node-inventory.js';
 import type { Attributes, Topology, Traits } from '../contracts/volume-manager.js';
-import type { Amount } from '../host/mounter.js';
+import type { Amount } from '../host/usage.js';
 import type { Hold, Pod } from '../ledger/hold.js';
 import type { HoldFilter } from '../ledger/ledger.js';
 import type { AccessMode } from '../ledger/modes.js';
@@ -72,7 +72,7 @@ export interface VolumeInfo {
   readonly fsType?: string;
   readonly failover: 'auto' | 'manual';
   readonly recycle: boolean;
-  /** What is wrong with it or its pool. Only `getVolume` and `listVolumes` look at the pool. */
+  /** What is wrong with it, with its pool, or on a node that has it. Only `getVolume` and `listVolumes` look that far. */
   readonly problem?: string;
 }
 
@@ -154,6 +154,11 @@ export interface StageRequest extends HandleRequest {
   readonly path: string;
   readonly usage: Usage;
   readonly attributes?: Attributes;
+  /**
+   * The caller may be in another mount namespace, as kubelet is, and has made the path's parent. The path is refused
+   * unless the caller would see a mount there.
+   */
+  readonly external?: boolean;
 }
 
 /** Asks for a staged volume to be bound at `path`. */
@@ -175,12 +180,15 @@ export interface MountRequest {
   readonly readOnly?: boolean;
   readonly attributes?: Attributes;
   readonly pod?: Pod;
+  /** As in {@link StageRequest}. */
+  readonly external?: boolean;
 }
 
 /** How a volume is doing on this node. */
 export interface VolumeStats {
   /** Absent if the mount is broken. A raw block volume has only a `total`, and the rest is zero. */
   readonly bytes?: Amount;
+  /** Absent if the filesystem has no limit on them. */
   readonly inodes?: Amount;
   readonly problem?: string;
 }
@@ -253,4 +261,14 @@ export interface OperationStatus {
   readonly ageMs: number;
   /** What it is doing now, or what it waits for. */
   readonly step: string;
+}
+
+/** What is wrong in this process, as last seen. */
+export interface Health {
+  /** Background tasks that have failed, and have not run since. Each is being restarted. */
+  readonly tasks: readonly { readonly name: string; readonly problem: string }[];
+  /** Why this process cannot write its state file, if it cannot. */
+  readonly state?: string;
+  /** Each volume that is attached on this node, and why a write to it would not work, if it would not. */
+  readonly volumes: readonly { readonly handle: string; readonly problem?: string }[];
 }

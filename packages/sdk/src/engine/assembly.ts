@@ -11,6 +11,7 @@ import { BlockDevices, SysfsBlockDevices } from '../host/block-devices.js';
 import { DataFolder, LockedDataFolder } from '../host/data-folder.js';
 import { Executor, ProcessExecutor } from '../host/executor.js';
 import { FilesystemTools, Filesystems } from '../host/filesystems.js';
+import { Freezer, GuardedFreezer } from '../host/freezer.js';
 import { Helpers, ProcessHelpers } from '../host/helpers.js';
 import { LoopDevices, Losetup } from '../host/loop-devices.js';
 import { Machine, type Role } from '../host/machine.js';
@@ -66,6 +67,7 @@ export function assemble(options: BackendOptions): Assembly {
   container.implement(LoopDevices, Losetup);
   container.implement(Filesystems, FilesystemTools);
   container.implement(Helpers, ProcessHelpers);
+  container.implement(Freezer, GuardedFreezer);
   container.implement(DataFolder, LockedDataFolder);
   container.implement(NoteStorage, DatabaseNoteStorage);
   return { container, parts: buildParts(backend, container) };

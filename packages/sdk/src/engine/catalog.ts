@@ -127,7 +127,7 @@ export class Catalog {
     return facts && { handle: this.handleOf('snapshot', facts, snapshot.ref), snapshot, facts };
   }
 
-  describe({ handle, volume, facts }: Owned, poolProblem?: string): VolumeInfo {
+  describe({ handle, volume, facts }: Owned, problem?: string): VolumeInfo {
     const local = this.backend.scope === 'node';
     const origin = facts.origin === undefined ? undefined : parseHandle(facts.origin);
     return {
@@ -143,7 +143,7 @@ export class Catalog {
       fsType: facts.fsType,
       failover: facts.failover,
       recycle: facts.recycle,
-      problem: volume.problem ?? poolProblem,
+      problem: volume.problem ?? problem,
     };
   }
 

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { type Schema, parseSettings } from '../backend/settings.js';
+import { parseSize } from '../backend/size.js';
 import type { Attributes } from '../contracts/volume-manager.js';
 import { InvalidArgument } from '../errors.js';
 import type { ClassParameters } from './api.js';
@@ -22,6 +23,19 @@ const ownSchema = z.object({
     .default('manual'),
   recycle: z.boolean().default(false),
 });
+
+/** The engine reads these too, unless the back end has a parameter of that name. */
+const sharedSchema = z.object({
+  mkfsOptions: z
+    .string()
+    .transform((options) => options.split(/\s+/).filter(Boolean))
+    .optional(),
+  maxSize: z
+    .string()
+    .transform((size) => parseSize(size))
+    .refine((bytes) => bytes >= 2 ** 20, 'no volume is smaller than 1Mi. Give a unit, as in 100Gi')
+    .optional(),
+});
 const OWN_KEYS = Object.keys(ownSchema.shape);
 const NO_PARAMETERS = z.object({});
 
@@ -32,14 +46,24 @@ interface OwnParameters {
   readonly recycle: boolean;
 }
 
-export interface VolumeClass extends OwnParameters {
+export interface VolumeClass extends OwnParameters, z.infer<typeof sharedSchema> {
   /** The rest, as the back end's schema gave them. */
   readonly parameters: unknown;
 }
 
 export function readClass(given: ClassParameters, schema: Schema<unknown> | undefined): VolumeClass {
   const { own, rest } = split(given);
-  return { ...own, parameters: parseSettings(schema ?? NO_PARAMETERS, rest, 'parameter', OWN_KEYS) };
+  const names = (keys: object): string[] => Object.keys(keys).map((key) => key.toLowerCase());
+  const isShared = ([key]: [string, string]): boolean =>
+    names(sharedSchema.shape).includes(key.toLowerCase()) && !names(schema?.shape ?? {}).includes(key.toLowerCase());
+  const entries = Object.entries(rest);
+  const [shared, theirs] = [entries.filter(isShared), entries.filter((entry) => !isShared(entry))];
+  const known = [...OWN_KEYS, ...Object.keys(sharedSchema.shape)];
+  return {
+    ...own,
+    ...parseSettings(sharedSchema, Object.fromEntries(shared), 'parameter'),
+    parameters: parseSettings(schema ?? NO_PARAMETERS, Object.fromEntries(theirs), 'parameter', known),
+  };
 }
 
 export function readSnapshotClass(given: ClassParameters, schema: Schema<unknown> | undefined): unknown {

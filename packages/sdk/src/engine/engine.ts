@@ -1,4 +1,4 @@
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import type { Container } from '../backend/container.js';
 import type { Token } from '../backend/inject.js';
 import type { Parts } from '../backend/parts.js';
@@ -13,6 +13,7 @@ import { BlockDevices } from '../host/block-devices.js';
 import { DataFolder } from '../host/data-folder.js';
 import { Executor } from '../host/executor.js';
 import { Filesystems } from '../host/filesystems.js';
+import { Freezer } from '../host/freezer.js';
 import { LoopDevices } from '../host/loop-devices.js';
 import { Machine } from '../host/machine.js';
 import { Mounter } from '../host/mounter.js';
@@ -22,7 +23,7 @@ import { Ledger } from '../ledger/ledger.js';
 import { Logger } from '../log.js';
 import { EmbeddedStore } from '../store/embedded-store.js';
 import { abortable, withTimeout } from '../time.js';
-import type { Controller, Holds, Mounts, Nodes, OperationStatus } from './api.js';
+import type { Controller, Health, Holds, Mounts, Nodes, OperationStatus } from './api.js';
 import { type BackendOptions, assemble } from './assembly.js';
 import { Background } from './background.js';
 import { Catalog } from './catalog.js';
@@ -30,7 +31,9 @@ import type { Core } from './core.js';
 import { logEvents } from './event-log.js';
 import { holdsOf } from './holds.js';
 import { Inventory } from './inventory.js';
+import { VolumeHealth } from './node/health.js';
 import { Janitor } from './node/janitor.js';
+import { Monitor } from './node/monitor.js';
 import { NodeMounts } from './node/node-mounts.js';
 import { NoteStorage, Notebook } from './node/notebook.js';
 import { Operations } from './operations.js';
@@ -76,6 +79,10 @@ export interface Engine {
   register(service: Service): void;
   /** The operations under way. */
   operations(): OperationStatus[];
+  /** Answers at once, from memory. */
+  health(): Health;
+  /** Runs `work` until the engine stops. If it throws, it is restarted after a back-off, and shows in `health`. */
+  supervise(name: string, work: (signal: AbortSignal) => Promise<void>): void;
   /** The instance that the back end's container has for a token. */
   resolve<T>(token: Token<T>): T;
   /** Lets operations under way finish, for up to `graceMs`, and then lets go. Mounted volumes are not disturbed. */
@@ -115,12 +122,15 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
   };
 
   try {
-    await folder.open(machine.role !== 'controller' || typeof options.store !== 'object');
+    const embedded = typeof options.store !== 'object';
+    const unused = machine.role === 'controller' && !embedded;
+    await folder.open(unused ? 'unused' : embedded && machine.role !== 'all' ? 'shared' : 'alone');
+    background.run('watching the state file', async (signal) => folder.watch?.(signal));
     await withTimeout(START_MS, undefined, (signal) =>
       abortable(Promise.resolve(parts.lifecycle?.start?.(backgroundCall(log, signal))), signal),
     );
     started = true;
-    const mounts = machine.role === 'controller' ? undefined : await startNode(core, container, background);
+    const node = machine.role === 'controller' ? undefined : await startNode(core, container, background);
     const context = { ...core, store, events, background, executor: container.get(Executor) };
     const { controller, nodes, register } = joinCluster(context, container.get(NoteStorage));
     parts.services.forEach(register);
@@ -131,7 +141,7 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
       abilities: abilitiesOf(parts),
       machine,
       controller: machine.role === 'node' ? undefined : controller,
-      mounts,
+      mounts: node?.mounts,
       holds: holdsOf(core),
       nodes,
       store,
@@ -139,6 +149,8 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
       log,
       register,
       operations: () => core.operations.statuses(),
+      health: () => ({ tasks: background.failing(), state: folder.problem, volumes: node?.monitor.volumes() ?? [] }),
+      supervise: (name, work) => background.run(name, work),
       resolve: (token) => container.get(token),
       stop: (graceMs = GRACE_MS) => (stopped ??= shutDown(graceMs)),
     };
@@ -154,7 +166,7 @@ function coreOf(backend: Parts, machine: Machine, store: Store, events: Events, 
     backend,
     machine,
     catalog: new Catalog(backend, machine.node),
-    inventory: new Inventory(backend.inventory, machine.node),
+    inventory: new Inventory(backend.inventory, machine.node, backend.scope),
     ledger,
     fencing: new Fencing(ledger, backend.fencer),
     operations: new Operations(events, log),
@@ -162,20 +174,37 @@ function coreOf(backend: Parts, machine: Machine, store: Store, events: Events, 
   };
 }
 
-async function startNode(core: Core, container: Container, background: Background): Promise<Mounts> {
-  const node = {
+async function startNode(
+  core: Core,
+  container: Container,
+  background: Background,
+): Promise<{ mounts: Mounts; monitor: Monitor }> {
+  const { machine, log } = core;
+  const [mounter, state] = [container.get(Mounter), container.get(StateDir)];
+  const reused = container.get(DataFolder).reused === true;
+  const host = {
     ...core,
-    notebook: await Notebook.open(container.get(NoteStorage)),
-    mounter: container.get(Mounter),
-    filesystems: container.get(Filesystems),
+    notebook: await Notebook.open(container.get(NoteStorage), machine.bootId, reused, log),
+    mounter,
     devices: container.get(BlockDevices),
+  };
+  const resolved = async (folder: string): Promise<string> => dirname(await mounter.canonical(join(folder, 'x')));
+  const node = {
+    ...host,
+    filesystems: container.get(Filesystems),
     loops: container.get(LoopDevices),
     executor: container.get(Executor),
-    stagingDir: join(container.get(StateDir).path, 'mounts'),
+    freezer: container.get(Freezer),
+    health: new VolumeHealth(host),
+    ownFolders: [await resolved(state.path), await resolved(machine.dataDir)],
+    stagingDir: await resolved(join(state.path, 'mounts')),
   };
+  await withTimeout(START_MS, undefined, (signal) => node.freezer.recover(backgroundCall(log, signal)));
   const janitor = new Janitor(node);
-  background.run((signal) => janitor.run(signal));
-  return new NodeMounts(node, janitor);
+  const monitor = new Monitor(node, janitor);
+  background.run('the janitor', (signal) => janitor.run(signal));
+  background.run("the volumes' monitor", (signal) => monitor.run(signal));
+  return { mounts: new NodeMounts(node, janitor, monitor), monitor };
 }
 
 function abilitiesOf(parts: Parts): Abilities {

@@ -21,6 +21,8 @@ export interface Facts {
   readonly contents: Contents;
   readonly fsType?: string;
   readonly mkfsOptions?: readonly string[];
+  /** The size past which it is not expanded, in bytes. */
+  readonly maxSize?: number;
   readonly pods?: Plan['pods'];
   readonly failover: 'auto' | 'manual';
   readonly recycle: boolean;
@@ -40,6 +42,7 @@ export function writeFacts(facts: Facts, id: string): Labels {
     ...(facts.contents === 'formatting' ? contentsLabel('formatting', id) : {}),
     fs: facts.fsType,
     mkfs: facts.mkfsOptions && encode(JSON.stringify(facts.mkfsOptions)),
+    max: facts.maxSize?.toString(),
     pods: facts.pods,
     failover: facts.failover === 'auto' && 'auto',
     recycle: facts.recycle && 'yes',
@@ -76,6 +79,7 @@ export function readFacts(labels: Labels, id: string): Facts | undefined {
     contents: isBlank ? (mkfsBegan ? 'formatting' : 'blank') : 'used',
     fsType: labels.fs,
     mkfsOptions: labels.mkfs === undefined ? undefined : z.array(z.string()).parse(JSON.parse(decode(labels.mkfs))),
+    maxSize: labels.max === undefined ? undefined : z.coerce.number().parse(labels.max),
     pods: (['one', 'many'] as const).find((pods) => pods === labels.pods),
     failover: labels.failover === 'auto' ? 'auto' : 'manual',
     recycle: labels.recycle === 'yes',

@@ -5,7 +5,7 @@ import { type LogFields, type Logger, loggerOf } from '../log.js';
 export type Redactor = (text: string) => string;
 
 /** Secrets also carry names, such as `userID: admin`. Blanking those would garble the messages that must name them. */
-const NAME = /(id|user|name)$/i;
+const NAME = /^(user|admin|login|cluster)[_.-]?(id|name)?$/i;
 
 export function redactorOf(secrets: Secrets): Redactor | undefined {
   const forms = Object.entries(secrets)

@@ -2,7 +2,7 @@ import { formatSize } from '../backend/size.js';
 import { InvalidArgument, OutOfRange } from '../errors.js';
 import type { SizeRange } from './api.js';
 
-const MIB = 2 ** 20;
+export const MIB = 2 ** 20;
 export const DEFAULT_SIZE = 2 ** 30;
 export const MAX_SIZE = 2 ** 50;
 
@@ -34,4 +34,12 @@ export function inRange(size: number, range: SizeRange): boolean {
 /** As in CSI, a limit of zero is none. */
 export function limitOf({ limit }: SizeRange): number {
   return limit === undefined || limit === 0 ? Infinity : limit;
+}
+
+/** A request for just `maxSize` is granted, although that rounds up to a whole MiB. */
+export function refuseOverMax(volume: string, size: number, maxSize: number | undefined): void {
+  if (maxSize === undefined || size <= Math.ceil(maxSize / MIB) * MIB) return;
+  throw new OutOfRange(
+    `Volume ${volume} cannot have ${formatSize(size)}: the "maxSize" of its class is ${formatSize(maxSize)}.`,
+  );
 }

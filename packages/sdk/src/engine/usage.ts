@@ -1,7 +1,7 @@
-import type { Traits } from '../contracts/volume-manager.js';
+import type { Plan, Traits } from '../contracts/volume-manager.js';
 import { messageOf } from '../errors.js';
 import { filesystemType } from '../host/filesystem-types.js';
-import { splitMountFlags } from '../host/mount-flags.js';
+import { beyondBind, optionNames, splitMountFlags } from '../host/mount-flags.js';
 import { type AccessMode, MODES } from '../ledger/modes.js';
 import type { Usage } from './api.js';
 import { readFsType } from './class-parameters.js';
@@ -30,6 +30,13 @@ export function whyUnusable(traits: Traits, usage: Usage): string | undefined {
 
 export function firstUnusable(traits: Traits, usages: readonly Usage[]): string | undefined {
   return usages.map((usage) => whyUnusable(traits, usage)).find(Boolean);
+}
+
+/** Asked only of a new volume, so that nobody is locked out of one that they have. */
+export function whyNotOnFolder({ folder }: Plan, usages: readonly Usage[]): string | undefined {
+  const unused = folder ? beyondBind(usages.flatMap(({ mountFlags = [] }) => splitMountFlags(mountFlags))) : [];
+  if (unused.length === 0) return undefined;
+  return `It is a plain folder, on which the mount options ${optionNames(unused)} would have no effect. Remove them.`;
 }
 
 /** The mode for a caller who names none: any number of readers, or one writing pod unless the volume allows more. */

@@ -1,4 +1,4 @@
-import { readFile, stat } from 'node:fs/promises';
+import { readFile, realpath, stat } from 'node:fs/promises';
 import { Refused, undefinedIfMissing } from '../errors.js';
 
 /** A block device as the kernel has it now. */
@@ -9,6 +9,10 @@ export interface BlockDevice {
   readonly size: number;
   /** Differs once the same number has come to mean another disk. Empty before Linux 5.15. */
   readonly sequence: string;
+  /** Its node, with symbolic links resolved. */
+  readonly path?: string;
+  /** The requests that it is working on, and those that it has ever finished. */
+  readonly requests?: { readonly inFlight: number; readonly done: number };
 }
 
 /** Facts about block devices, from sysfs, so that a dead device cannot hang the reader. Inject it. */
@@ -25,13 +29,23 @@ export class SysfsBlockDevices implements BlockDevices {
     if (!node) return undefined;
     if (!node.isBlockDevice()) throw new Refused(`${path} is not a block device.`);
     const number = deviceNumber(node.rdev);
-    const [sectors, sequence = ''] = await Promise.all(
-      ['size', 'diskseq'].map((name) => readFile(`/sys/dev/block/${number}/${name}`, 'utf8').catch(undefinedIfMissing)),
+    const [sectors, sequence = '', counters = ''] = await Promise.all(
+      ['size', 'diskseq', 'stat'].map((name) =>
+        readFile(`/sys/dev/block/${number}/${name}`, 'utf8').catch(undefinedIfMissing),
+      ),
     );
     if (sectors === undefined) return undefined;
     // A zvol gets a new diskseq whenever it grows. Its folder in sysfs gets a new inode only when it is made anew.
     const folder = number.startsWith(ZVOL_MAJOR) ? await stat(`/sys/dev/block/${number}`, { bigint: true }) : undefined;
-    return { number, size: Number(sectors) * 512, sequence: folder?.ino.toString() ?? sequence.trim() };
+    const counter = (column: number): number => Number(counters.trim().split(/\s+/)[column] ?? 0);
+    return {
+      number,
+      size: Number(sectors) * 512,
+      sequence: folder?.ino.toString() ?? sequence.trim(),
+      path: await realpath(path),
+      // Reads, writes, discards and flushes, in the columns of the kernel's Documentation/block/stat.rst.
+      requests: { inFlight: counter(8), done: counter(0) + counter(4) + counter(11) + counter(15) },
+    };
   }
 }
 

@@ -1,21 +1,31 @@
-import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { inject } from '../backend/inject.js';
 import { HawserError, InUse, messageOf, toHawserError } from '../errors.js';
 import { Database } from '../store/database.js';
+import { sleep } from '../time.js';
 import { tryLock } from './file-lock.js';
+import { makeFolders } from './folders.js';
 import { Machine } from './machine.js';
 import { StateDir } from './state-dir.js';
 
 /** This process's claim on the data folder. Replace it only to simulate a node that has no disk. */
 export abstract class DataFolder {
-  /** Makes the folders, and keeps other processes with the same role out. `stateful` also opens the database. */
-  abstract open(stateful: boolean): Promise<void>;
+  /** Whether a Hawser had used it before `open`. */
+  abstract readonly reused?: boolean;
+  /** Why the database cannot be written, as last seen. */
+  abstract readonly problem?: string;
+  /** Makes the folders, and keeps other processes with the same role out. Opens the database, unless it goes unused. */
+  abstract open(database: 'unused' | 'alone' | 'shared'): Promise<void>;
+  /** Keeps `problem` up to date until the signal aborts. */
+  abstract watch?(signal: AbortSignal): Promise<void>;
   abstract close(): Promise<void>;
 }
 
+const WATCH_MS = 5000;
+
 export class LockedDataFolder implements DataFolder {
   private readonly unlocks: (() => Promise<void>)[] = [];
+  reused = false;
 
   constructor(
     @inject(StateDir) private readonly state: StateDir,
@@ -23,22 +33,35 @@ export class LockedDataFolder implements DataFolder {
     @inject(Database) private readonly database: Database,
   ) {}
 
-  async open(stateful: boolean): Promise<void> {
+  get problem(): string | undefined {
+    return this.database.problem;
+  }
+
+  async open(database: 'unused' | 'alone' | 'shared'): Promise<void> {
     const { path } = this.state;
     const { role, dataDir } = this.machine;
     try {
-      for (const folder of [path, dataDir]) await mkdir(folder, { recursive: true, mode: 0o700 });
-      if (!stateful) return;
+      for (const folder of [path, dataDir]) if (!(await makeFolders(folder, 0o700))) this.reused = true;
+      if (database === 'unused') return;
       for (const half of role === 'all' ? ['node', 'controller'] : [role]) {
         const unlock = await tryLock(join(path, `${half}.lock`));
         if (!unlock) throw new InUse(`Another Hawser is using ${path}. Stop it, or choose another data folder.`);
         this.unlocks.push(unlock);
       }
-      await this.database.reserve();
+      await this.database.open(database === 'alone');
     } catch (cause) {
       if (cause instanceof HawserError) throw cause;
-      const message = `Hawser cannot keep its state in ${path} (${messageOf(cause)}). Choose another data folder.`;
+      // Another data folder would leave the volumes in this one behind.
+      const remedy = this.reused ? 'Check that disk, and the rights on the folder.' : 'Choose another data folder.';
+      const message = `Hawser cannot keep its state in ${path} (${messageOf(cause)}). ${remedy}`;
       throw new HawserError(toHawserError(cause).code, message, { cause });
+    }
+  }
+
+  async watch(signal: AbortSignal): Promise<void> {
+    while (this.unlocks.length > 0) {
+      await sleep(WATCH_MS, signal);
+      await this.database.probe();
     }
   }
 

@@ -23,7 +23,8 @@ const ext: FilesystemType = {
 
 const TYPES = new Map<string, FilesystemType>([
   ['ext2', ext],
-  ['ext3', ext],
+  // mkfs leaves out the journal of a smaller one, and the kernel then does not mount it as ext3.
+  ['ext3', { ...ext, minimumSize: 4 * MIB }],
   ['ext4', ext],
   [
     'xfs',

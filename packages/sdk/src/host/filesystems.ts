@@ -1,9 +1,10 @@
 import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
-import { HawserError, Refused, errnoOf, toHawserError } from '../errors.js';
-import { BlockDevices } from './block-devices.js';
-import { Executor } from './executor.js';
+import { HawserError, InvalidArgument, Refused, errnoOf, toHawserError } from '../errors.js';
+import { CommandFailed, Executor } from './executor.js';
+import { ExtTools, type GrowthContext, deviceFailed } from './ext.js';
 import { filesystemType } from './filesystem-types.js';
+import { filesystemOptions, optionNames } from './mount-flags.js';
 import { Mounter } from './mounter.js';
 import { hasPrivilege } from './privileges.js';
 
@@ -13,53 +14,71 @@ export abstract class Filesystems {
   abstract probe(device: string, call: Call): Promise<string | undefined>;
   /** Overwrites the device. `options` replace the defaults. */
   abstract format(device: string, type: string, options: readonly string[] | undefined, call: Call): Promise<void>;
-  /** Before a writable mount: mends what is safe to mend. Returns whether `grow` should follow the mount. */
-  abstract prepare(device: string, type: string, call: Call): Promise<boolean>;
+  /**
+   * Before a writable mount: mends what is safe to mend. Returns whether `grow` should follow the mount. Nothing is
+   * grown unless `volume` says that the storage under the device can take the bytes that growing would write.
+   */
+  abstract prepare(device: string, type: string, call: Call, volume?: GrowthContext): Promise<boolean>;
   /** Mounts it, beside its origin if it is a copy. */
   abstract mount(device: string, path: string, type: string, options: readonly string[], call: Call): Promise<void>;
   /** Grows a mounted filesystem to fill its device. */
   abstract grow(device: string, path: string, type: string, call: Call): Promise<void>;
 }
 
-/** ext leaves the end of a device unused if a block group would not fit there. */
-const EXT_SLACK = 4 * 2 ** 20;
+/** A filesystem on a read-only device cannot be mounted until it has been mounted writable once. */
+export class NeedsRecovery extends Refused {}
 
 export class FilesystemTools implements Filesystems {
   constructor(
     @inject(Executor) private readonly executor: Executor,
     @inject(Mounter) private readonly mounter: Mounter,
-    @inject(BlockDevices) private readonly devices: BlockDevices,
+    @inject(ExtTools) private readonly ext: ExtTools,
   ) {}
 
   async probe(device: string, call: Call): Promise<string | undefined> {
-    const { stdout } = await this.executor.run(['blkid', '--probe', '--output=export', device], call, { accept: [2] });
-    return /^TYPE=(.+)$/m.exec(stdout)?.[1] ?? (/^PTTYPE=/m.test(stdout) ? 'a partition table' : undefined);
+    const probing = ['blkid', '--probe', '--output=export', device] as const;
+    const { stdout, exitCode } = await this.executor.run(probing, call, { accept: [2, 8] });
+    if (exitCode === 8) return 'the signatures of several filesystems';
+    const found = /^TYPE=(.+)$/m.exec(stdout)?.[1] ?? (/^PTTYPE=/m.test(stdout) ? 'a partition table' : undefined);
+    if (found !== undefined) return found;
+    // blkid also finds nothing on a device that it cannot read. This read covers the superblock of each filesystem.
+    const reading = [
+      'dd',
+      `if=${device}`,
+      'of=/dev/null',
+      'bs=128k',
+      'count=1',
+      'iflag=direct',
+      'status=none',
+    ] as const;
+    await this.executor.run(reading, call).catch((cause: unknown) => {
+      throw call.signal.aborted ? cause : deviceFailed(device, cause);
+    });
+    return undefined;
   }
 
   async format(device: string, type: string, options: readonly string[] | undefined, call: Call): Promise<void> {
     const { force, mkfsDefaults } = filesystemType(type);
     const chosen = (options ?? mkfsDefaults).filter((option) => option !== force);
-    await this.executor.run([`mkfs.${type}`, force, ...chosen, device], call);
+    await this.executor.run([`mkfs.${type}`, force, ...chosen, device], call).catch((cause: unknown) => {
+      const isMisuse = cause instanceof CommandFailed && /usage:|invalid|unknown|bad /i.test(cause.result.stderr);
+      if (!options || !isMisuse) throw cause;
+      throw new InvalidArgument(
+        `mkfs.${type} does not take the "mkfsOptions" ${chosen.join(' ')} (${cause.result.stderr.split('\n')[0] ?? ''}). ` +
+          'The volume is still empty: correct its class, and make it anew.',
+        { cause },
+      );
+    });
   }
 
-  async prepare(device: string, type: string, call: Call): Promise<boolean> {
+  prepare(
+    device: string,
+    type: string,
+    call: Call,
+    volume: GrowthContext = { id: device, hasRoom: () => Promise.resolve(true) },
+  ): Promise<boolean> {
     // XFS and btrfs replay their logs and check themselves as they mount, and grow only while mounted.
-    if (filesystemType(type).family !== 'ext') return true;
-    const hasRoom = await this.extHasRoom(device, call);
-    // Growing while mounted goes through the journal, and so survives a crash. Unmounted, it takes a full check.
-    const growNow = hasRoom && !(type === 'ext4' && hasPrivilege('CAP_SYS_RESOURCE'));
-    const checked = await this.executor.run(['e2fsck', '-p', ...(growNow ? ['-f'] : []), device], call, {
-      accept: [1, 2, 3, 4],
-    });
-    if (checked.exitCode === 4) {
-      throw new Refused(
-        `The ${type} filesystem on ${device} has damage that is not safe to mend unattended, so it was not mounted. ` +
-          'Take a snapshot, then use the volume as a raw block device and run e2fsck on it.',
-      );
-    }
-    // It must not be killed halfway, whatever becomes of the call.
-    if (growNow) await this.executor.run(['resize2fs', device], { ...call, signal: new AbortController().signal });
-    return hasRoom && !growNow;
+    return filesystemType(type).family === 'ext' ? this.ext.prepare(device, type, volume, call) : volume.hasRoom(0);
   }
 
   async mount(device: string, path: string, type: string, options: readonly string[], call: Call): Promise<void> {
@@ -69,16 +88,22 @@ export class FilesystemTools implements Filesystems {
       await mount();
     } catch (cause) {
       const { code, message, cause: systemError } = toHawserError(cause);
-      const readOnly = options.includes('ro');
-      if (family === 'btrfs' && errnoOf(systemError) === 'EEXIST' && !readOnly) {
+      const errno = errnoOf(systemError);
+      const isTwin = family === 'btrfs' && errno === 'EEXIST';
+      // btrfs says EIO where the others say EROFS.
+      if (options.includes('ro') && (isTwin || errno === 'EROFS' || (family === 'btrfs' && errno === 'EIO'))) {
+        const reason = 'Its journal needs replaying, as after a crash or in a copy of a live volume.';
+        throw new NeedsRecovery(`${message} ${reason} Mount it writable once, as ReadWriteOnce.`, { cause });
+      }
+      if (isTwin) {
         // Before Linux 6.7, btrfs does not mount a copy beside its origin until the copy has an id of its own.
         await this.executor.run(['btrfstune', '-f', '-m', device], call);
         return mount();
       }
-      const hint = readOnly
-        ? 'If its journal needs replaying, as after a crash or in a copy of a live volume, mount it writable once.'
-        : "Check the mount options, and the node's kernel log.";
-      throw new HawserError(code, `${message} ${hint}`, { cause });
+      if (errno === 'EIO') throw deviceFailed(device, cause);
+      const own = errno === 'EINVAL' ? optionNames(filesystemOptions(options)) : '';
+      const hint = own ? `Check the mount options ${own}, which ${type} may not take, and` : 'Check';
+      throw new HawserError(code, `${message} ${hint} the node's kernel log.`, { cause });
     }
   }
 
@@ -97,13 +122,5 @@ export class FilesystemTools implements Filesystems {
         { cause },
       );
     });
-  }
-
-  private async extHasRoom(device: string, call: Call): Promise<boolean> {
-    // A superblock that cannot be read is for e2fsck to report.
-    const { stdout } = await this.executor.run(['dumpe2fs', '-h', device], call, { accept: [1] });
-    const field = (name: string): number => Number(new RegExp(`^${name}:\\s+(\\d+)$`, 'm').exec(stdout)?.[1]);
-    const size = (await this.devices.inspect(device))?.size ?? 0;
-    return size - field('Block count') * field('Block size') >= EXT_SLACK;
   }
 }

@@ -1,7 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync } from 'node:fs';
-import { mkdir, open, readFile, readdir, rm } from 'node:fs/promises';
+import { open, readFile, readdir, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
@@ -10,6 +9,7 @@ import { InUse, Unavailable, errnoOf } from '../errors.js';
 import { waitUntil } from '../time.js';
 import { leaveCgroup } from './cgroups.js';
 import { type Command, environment, explainSpawnError, signalIfAlive } from './executor.js';
+import { makeFolders } from './folders.js';
 import { StateDir } from './state-dir.js';
 
 /** How to start a helper. */
@@ -43,6 +43,9 @@ const GRACE_MS = 5000;
  * first instant, and cannot come to mean another process.
  */
 export class ProcessHelpers implements Helpers {
+  /** Where each helper was last found, since looking through all processes is slow. */
+  private readonly pids = new Map<string, number>();
+
   constructor(@inject(StateDir) private readonly state: StateDir) {}
 
   start(name: string, command: Command, options: HelperOptions, call: Call): Promise<number> {
@@ -65,7 +68,12 @@ export class ProcessHelpers implements Helpers {
   }
 
   async find(name: string): Promise<number | undefined> {
-    return (await processesOf(this.folderOf(name)))[0];
+    const folder = this.folderOf(name);
+    const last = this.pids.get(name);
+    const pid = last !== undefined && (await belongsTo(folder, last)) ? last : (await processesOf(folder))[0];
+    if (pid === undefined) this.pids.delete(name);
+    else this.pids.set(name, pid);
+    return pid;
   }
 
   stop(name: string, call: Call): Promise<void> {
@@ -73,15 +81,18 @@ export class ProcessHelpers implements Helpers {
       const folder = this.folderOf(name);
       const pids = await processesOf(folder);
       const gone = async (): Promise<boolean> => (await Promise.all(pids.map(hasEnded))).every(Boolean);
-      pids.forEach((pid) => {
+      for (const pid of pids) {
         signalIfAlive(pid, 'SIGTERM');
-      });
+        // A stopped helper would never get to write back what it has.
+        signalIfAlive(pid, 'SIGCONT');
+      }
       if (!(await waitUntil(gone, GRACE_MS, call.signal))) {
         for (const pid of await processesOf(folder)) signalIfAlive(pid, 'SIGKILL');
         if (!(await waitUntil(gone, GRACE_MS, call.signal))) {
           throw new InUse(`The helper ${name} (process ${pids.join(', ')}) is stuck in the kernel and has not ended.`);
         }
       }
+      this.pids.delete(name);
       await rm(folder, { recursive: true, force: true });
     });
   }
@@ -92,7 +103,7 @@ export class ProcessHelpers implements Helpers {
 }
 
 async function launch(folder: string, [program, ...args]: Command, options: HelperOptions): Promise<number> {
-  await mkdir(folder, { recursive: true, mode: 0o700 });
+  await makeFolders(folder, 0o700);
   // A file, not a pipe: a pipe would break when Hawser exits.
   const log = await open(join(folder, 'log'), 'w', 0o600);
   try {
@@ -114,7 +125,6 @@ async function launch(folder: string, [program, ...args]: Command, options: Help
 }
 
 async function processesOf(folder: string): Promise<number[]> {
-  if (!existsSync(folder)) return [];
   const found = [];
   for (const pid of (await readdir('/proc')).map(Number).filter(Number.isInteger)) {
     if (await belongsTo(folder, pid)) found.push(pid);

@@ -7,7 +7,7 @@ import { errnoOf } from '../errors.js';
 // The system calls that Node lacks. A bind mount and its unmount take 0.1 ms this way, and 6.7 ms by spawning `mount`.
 
 type Koffi = typeof koffi;
-type Argument = string | number | null;
+type Argument = string | number | Int32Array | null;
 
 const SIGNATURES = {
   mount: 'int mount(const char *source, const char *target, const char *type, unsigned long flags, const char *data)',
@@ -15,6 +15,8 @@ const SIGNATURES = {
   flock: 'int flock(int fd, int operation)',
   fallocate: 'int fallocate(int fd, int mode, int64_t offset, int64_t length)',
   fcntl: 'int fcntl(int fd, int command, long argument)',
+  ioctl: 'int ioctl(int fd, unsigned long request, void *argument)',
+  removexattr: 'int removexattr(const char *path, const char *name)',
   poll: 'int poll(void *fds, unsigned long count, int timeout)',
 } as const;
 

@@ -3,10 +3,11 @@ import { readFile, realpath, stat } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
-import { InUse, errnoOf, undefinedIfMissing } from '../errors.js';
+import { InUse, Unavailable, errnoOf, undefinedIfMissing } from '../errors.js';
 import { waitUntil } from '../time.js';
 import { deviceNumber } from './block-devices.js';
 import { Executor } from './executor.js';
+import { Mounter } from './mounter.js';
 
 /** How to set up a loop device. */
 export interface LoopOptions {
@@ -31,13 +32,22 @@ export abstract class LoopDevices {
 const SETTLE_MS = 3000;
 
 export class Losetup implements LoopDevices {
-  constructor(@inject(Executor) private readonly executor: Executor) {}
+  constructor(
+    @inject(Executor) private readonly executor: Executor,
+    @inject(Mounter) private readonly mounter: Mounter,
+  ) {}
 
   async attach(file: string, options: LoopOptions, call: Call): Promise<string> {
     const [existing] = await this.find(file, call);
     if (existing !== undefined) return existing;
     const flags = [...(options.readOnly ? ['--read-only'] : []), ...(options.direct ? ['--direct-io=on'] : [])];
-    return (await this.executor.run(['losetup', '--find', '--show', ...flags, '--', file], call)).stdout.trim();
+    const { stdout } = await this.executor.run(['losetup', '--show', ...flags, ...this.chooseDevice(), file], call);
+    const device = stdout.trim();
+    if (!/^\/dev\/loop\d+$/.test(device)) throw new Unavailable(`losetup named no device for ${file}. Try again.`);
+    if (options.readOnly || (await readFile(`/sys/block/${basename(device)}/ro`, 'utf8')).trim() === '0') return device;
+    // losetup makes a read-only device, without a word, when it cannot open the file for writing.
+    await this.detach(device, call);
+    throw new Unavailable(`${file} cannot be opened for writing. Check that its disk has not gone read-only.`);
   }
 
   // `losetup --associated` and `--nooverlap` ask every loop device's file for its inode, and so hang on one whose FUSE
@@ -63,9 +73,27 @@ export class Losetup implements LoopDevices {
     const before = await bindingOf(device);
     if (before === undefined) return;
     // On an open device this succeeds, and only arranges for the detach to happen at the last close.
-    await this.executor.run(['losetup', '--detach', device], call);
+    await this.executor.run(['losetup', '--detach', device], call).catch(async (error: unknown) => {
+      // An earlier attempt may have arranged just that.
+      if ((await bindingOf(device)) === before) throw error;
+    });
     if (await waitUntil(async () => (await bindingOf(device)) !== before, SETTLE_MS, call.signal)) return;
     throw new InUse(`${device} is still open or mounted, perhaps in a container. Stop what uses it, and try again.`);
+  }
+
+  /** A bind of a device's node does not keep the device. Whoever has such a bind would reach the next file on it. */
+  private chooseDevice(): string[] {
+    const bound = new Set(
+      this.mounter
+        .table()
+        .all('/loop')
+        .map(({ root }) => root),
+    );
+    const isFree = (name: string): boolean => backingFileOf(name) === '';
+    if (![...bound].some((root) => /^\/loop\d+$/.test(root) && isFree(root.slice(1)))) return ['--find', '--'];
+    let number = 0;
+    while (bound.has(`/loop${number}`) || !isFree(`loop${number}`)) number += 1;
+    return ['--', `/dev/loop${number}`];
   }
 }
 

@@ -54,6 +54,8 @@ export function splitMountFlags(flags: readonly string[]): string[] {
   if (forbidden !== undefined) {
     throw new InvalidArgument(`The mount option "${forbidden.split('=')[0] ?? ''}" is not allowed on a volume.`);
   }
+  // The kernel reads one page of options, and drops the rest without a word.
+  if (Buffer.byteLength(options.join()) > 4000) throw new InvalidArgument('The mount options are over 4,000 bytes.');
   return options.filter((option) => option !== '' && !WITHOUT_EFFECT.has(option));
 }
 
@@ -61,6 +63,22 @@ export function splitMountFlags(flags: readonly string[]): string[] {
 export function toMountArguments(options: readonly string[]): { bits: number; data: string } {
   return {
     bits: options.reduce((bits, option) => bits | (BITS.get(option) ?? 0), 0),
-    data: options.filter((option) => !BITS.has(option)).join(','),
+    data: filesystemOptions(options).join(','),
   };
+}
+
+/** The options that only a filesystem can make sense of. */
+export function filesystemOptions(options: readonly string[]): string[] {
+  return options.filter((option) => !BITS.has(option));
+}
+
+/** The options that a bind mount cannot apply: a filesystem's own, and the kernel's for a whole filesystem. */
+export function beyondBind(options: readonly string[]): string[] {
+  const whole = MS.SYNCHRONOUS | MS.DIRSYNC | MS.I_VERSION | MS.LAZYTIME;
+  return options.filter((option) => ((BITS.get(option) ?? whole) & whole) !== 0);
+}
+
+/** For a message. Values are left out, since CSI counts them as sensitive. */
+export function optionNames(options: readonly string[]): string {
+  return options.map((option) => `"${option.split('=')[0] ?? ''}"`).join(', ');
 }

@@ -1,38 +1,39 @@
-import { lstat, mkdir, open, realpath, rmdir, statfs, unlink } from 'node:fs/promises';
+import { chmod, chown, lstat, open, realpath, rmdir, unlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
 import { HawserError, InUse, InvalidArgument, Refused, errnoOf, messageOf, toHawserError } from '../errors.js';
 import { waitUntil } from '../time.js';
+import { Executor } from './executor.js';
+import { makeFolders } from './folders.js';
 import { systemCall } from './libc.js';
 import { MS, toMountArguments } from './mount-flags.js';
 import type { MountTable } from './mount-table.js';
 import { currentMountTable } from './mountinfo.js';
-
-/** How much of something there is. */
-export interface Amount {
-  readonly total: number;
-  readonly used: number;
-  readonly available: number;
-}
+import { type Amount, answersAtOnce, usageByCommand, usageOf } from './usage.js';
 
 /** Mounts, and the folders that they sit on. Inject it. */
 export abstract class Mounter {
-  /** Reads the kernel's mount table. */
-  abstract table(): MountTable;
+  /** Reads the kernel's mount table. A filesystem's own options may be a second old, unless `maxAgeMs` is less. */
+  abstract table(maxAgeMs?: number): MountTable;
   /** The path as the mount table would give it. Only its parent is touched. */
   abstract canonical(path: string): Promise<string>;
   /** Makes a folder to mount on, or an empty file for a device, unless it exists. */
   abstract makeMountPoint(path: string, type: 'folder' | 'file'): Promise<void>;
   /** Removes an empty folder or file. Anything that holds data stays, and is an error. */
   abstract removeMountPoint(path: string): Promise<void>;
+  /** Replaces an empty folder or file with one like it, which detaches what other mount namespaces still have mounted on it. */
+  renewMountPoint?(path: string): Promise<void>;
   /** Mounts by system call: no `mount.TYPE` program runs, and the options appear on no command line. */
   abstract mount(from: string, path: string, type: string, options: readonly string[], call: Call): Promise<void>;
   /** Shows `from` at `path` too. Of the options, those of a single mount apply, such as `ro` and `noexec`. */
   abstract bind(from: string, path: string, options: readonly string[], call: Call): Promise<void>;
   /** Unmounts whatever is at `path`, never lazily. Throws `InUse` if it stays busy. */
   abstract unmount(path: string, call: Call): Promise<void>;
-  /** Asks the filesystem at `path`, which can hang if it is broken. */
-  abstract usage(path: string): Promise<{ bytes: Amount; inodes: Amount }>;
+  /** Asks the filesystem at `path`, which can hang if it is broken, until the call aborts. No limit on inodes reads 0. */
+  abstract usage(path: string, call?: Call): Promise<{ bytes: Amount; inodes: Amount }>;
+  /** Has an ext filesystem begin a change that changes nothing. It throws if that fails, and waits while it is frozen. */
+  tryJournal?(path: string): Promise<void>;
 }
 
 const UMOUNT_NOFOLLOW = 8;
@@ -41,30 +42,34 @@ const UMOUNT_NOFOLLOW = 8;
 const BUSY_MS = 1000;
 
 export class KernelMounter implements Mounter {
-  table(): MountTable {
-    return currentMountTable();
+  constructor(@inject(Executor) private readonly executor: Executor) {}
+
+  table(maxAgeMs?: number): MountTable {
+    return currentMountTable(maxAgeMs);
   }
 
   async canonical(path: string): Promise<string> {
     try {
       return join(await realpath(dirname(path)), basename(path));
     } catch (error) {
-      if (errnoOf(error) !== 'ENOENT') throw error;
+      if (!isAbsent(error)) throw error;
       return join(await this.canonical(dirname(path)), basename(path));
     }
   }
 
   async makeMountPoint(path: string, type: 'folder' | 'file'): Promise<void> {
-    const makeFolder = (folder: string): Promise<string | undefined> => mkdir(folder, { recursive: true, mode: 0o750 });
     try {
       if (type === 'file') {
-        await makeFolder(dirname(path));
+        await makeFolders(dirname(path), 0o750);
         await (await open(path, 'wx', 0o600)).close();
         return;
       }
-      if (await makeFolder(path)) return;
-    } catch (error) {
-      if (errnoOf(error) !== 'EEXIST') throw error;
+      if (await makeFolders(path, 0o750)) return;
+    } catch (cause) {
+      if (errnoOf(cause) !== 'EEXIST') {
+        const code = isAbsent(cause) ? 'InvalidArgument' : toHawserError(cause).code;
+        throw new HawserError(code, `The mount point ${path} cannot be made: ${messageOf(cause)}`, { cause });
+      }
     }
     const found = await lstat(path);
     if (type === 'folder' ? !found.isDirectory() : !found.isFile()) {
@@ -74,18 +79,26 @@ export class KernelMounter implements Mounter {
 
   async removeMountPoint(path: string): Promise<void> {
     try {
-      await rmdir(path).catch(async (error: unknown) => {
-        const found = errnoOf(error) === 'ENOTDIR' ? await lstat(path) : undefined;
-        if (!found?.isFile() || found.size > 0) throw error;
-        await unlink(path);
-      });
+      await rmdir(path);
     } catch (cause) {
-      if (errnoOf(cause) === 'ENOENT') return;
-      if (errnoOf(cause) !== 'ENOTEMPTY' && errnoOf(cause) !== 'ENOTDIR') throw cause;
+      if (errnoOf(cause) !== 'ENOTEMPTY' && !isAbsent(cause)) throw cause;
+      const found = await lstat(path).catch((error: unknown) => {
+        if (!isAbsent(error)) throw error;
+      });
+      if (!found) return;
+      if (found.isFile() && found.size === 0) return unlink(path);
       throw new Refused(`${path} holds data that is on no volume, so it was not removed. Move the data away.`, {
         cause,
       });
     }
+  }
+
+  async renewMountPoint(path: string): Promise<void> {
+    const found = await lstat(path);
+    await this.removeMountPoint(path);
+    await this.makeMountPoint(path, found.isFile() ? 'file' : 'folder');
+    await chown(path, found.uid, found.gid);
+    await chmod(path, found.mode);
   }
 
   mount(from: string, path: string, type: string, options: readonly string[], call: Call): Promise<void> {
@@ -116,15 +129,21 @@ export class KernelMounter implements Mounter {
     });
   }
 
-  async usage(path: string): Promise<{ bytes: Amount; inodes: Amount }> {
-    const { bsize, blocks, bfree, bavail, files, ffree } = await statfs(path);
-    // CephFS does not count free inodes, and says so with the largest number.
-    const freeInodes = ffree > files ? 0 : ffree;
-    return {
-      bytes: { total: blocks * bsize, used: (blocks - bfree) * bsize, available: bavail * bsize },
-      inodes: { total: files, used: files - freeInodes, available: freeInodes },
-    };
+  usage(path: string, call?: Call): Promise<{ bytes: Amount; inodes: Amount }> {
+    const mayHang = call && !answersAtOnce(this.table().containing(path)?.type ?? '');
+    return mayHang ? usageByCommand(this.executor, path, call) : usageOf(path);
   }
+
+  async tryJournal(path: string): Promise<void> {
+    await systemCall('removexattr', path, 'trusted.hawser.absent').catch((error: unknown) => {
+      if (errnoOf(error) === 'EROFS' || errnoOf(error) === 'EIO') throw error;
+    });
+  }
+}
+
+/** Whether an error says that nothing is at a path, or that nothing could be. */
+function isAbsent(error: unknown): boolean {
+  return ['ENOENT', 'ENOTDIR', 'ENAMETOOLONG', 'ELOOP'].includes(errnoOf(error) ?? '');
 }
 
 /** Takes off every mount that is stacked at `path`. Returns `false` if one is busy. */
@@ -133,7 +152,7 @@ async function unmountAll(path: string): Promise<boolean> {
     for (;;) await systemCall('umount2', path, UMOUNT_NOFOLLOW);
   } catch (error) {
     const code = errnoOf(error);
-    if (code === 'EINVAL' || code === 'ENOENT') return true;
+    if (code === 'EINVAL' || isAbsent(error)) return true;
     if (code === 'EBUSY') return false;
     throw error;
   }

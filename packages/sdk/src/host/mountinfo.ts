@@ -11,9 +11,9 @@ let watched: number | undefined;
 let last: { table: MountTable; at: number } | undefined;
 
 /** Reading the table takes time in proportion to the node's mounts, so it is read again only if they have changed. */
-export function currentMountTable(): MountTable {
+export function currentMountTable(maxAgeMs: number = MAX_AGE_MS): MountTable {
   watched ??= openSync(PATH, 'r');
-  if (hasChanged(watched) || !last || performance.now() - last.at > MAX_AGE_MS) {
+  if (hasChanged(watched) || !last || performance.now() - last.at >= maxAgeMs) {
     // The news has been used up, so a read that fails must not leave the old table standing.
     last = undefined;
     last = { at: performance.now(), table: new MountTable(readFileSync(PATH, 'utf8')) };

@@ -5,8 +5,14 @@ import { cleanUp } from '../clean-up.js';
 import type { Hold, Holder } from './hold.js';
 import type { Ledger } from './ledger.js';
 
+/** Has the back end set or lift a fence for one holder, on whichever machine can. */
+export type FenceRoute = (action: 'fence' | 'unfence', holder: Holder, client: string, call: Call) => Promise<void>;
+
 /** Takes volumes from their holders, and lifts fences. Any process may run any of it, twice, or die halfway. */
 export class Fencing {
+  /** Replaced on a cluster where each volume can be reached only from its own node. */
+  route: FenceRoute = async (action, { ref }, client, call) => this.fencer?.[action](ref, client, call);
+
   constructor(
     private readonly ledger: Ledger,
     private readonly fencer: Fencer | undefined,
@@ -25,10 +31,10 @@ export class Fencing {
     if (holder?.state !== 'revoking') return;
     if (before !== holder) ledger.announce('revoking', holder, marking);
 
-    const { client, node, ref } = holder;
+    const { client, node } = holder;
     if (client !== undefined) {
       await call
-        .step(`fencing ${client}`, () => fencer.fence(ref, client, call))
+        .step(`fencing ${client}`, () => this.route('fence', holder, client, call))
         .catch((error: unknown) => this.fail(key, holder, error, call));
     }
 
@@ -63,7 +69,8 @@ export class Fencing {
   }
 
   /** Leaves the fence up while another holder, which has not detached, is behind the same one. */
-  private async unfence({ ref, client }: Holder, hold: Hold | undefined, call: Call): Promise<void> {
+  private async unfence(holder: Holder, hold: Hold | undefined, call: Call): Promise<void> {
+    const { client } = holder;
     const { fencer } = this;
     if (!fencer || client === undefined) return;
     const needed = hold?.holders.some(
@@ -73,7 +80,7 @@ export class Fencing {
         other.client !== undefined &&
         (fencer.reach === 'volume' || other.client === client),
     );
-    if (!needed) await call.step(`unfencing ${client}`, () => fencer.unfence(ref, client, call));
+    if (!needed) await call.step(`unfencing ${client}`, () => this.route('unfence', holder, client, call));
   }
 
   private async fail(key: string, holder: Holder, cause: unknown, call: Call): Promise<never> {

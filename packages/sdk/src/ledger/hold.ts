@@ -35,6 +35,8 @@ export interface Holder {
   readonly detached?: boolean;
   /** Why the last attempt to fence it failed. */
   readonly problem?: string;
+  /** Why a write to the volume would not work on that node, as the node last saw it. */
+  readonly condition?: string;
   readonly pods: readonly HoldingPod[];
   /** When it was taken, by its node's clock. For people only. */
   readonly since: string;
@@ -70,6 +72,7 @@ export const holderSchema = z.looseObject({
   client: z.string().optional(),
   detached: z.boolean().optional(),
   problem: z.string().optional(),
+  condition: z.string().optional(),
   pods: z.array(podSchema),
   since: z.string(),
 });
@@ -98,4 +101,10 @@ export const HOLD_FORMAT: RecordFormat<Hold> = {
 export function describePod(pod: Pod): string {
   if (pod.name === undefined) return pod.uid.startsWith('/') ? `the mount at ${pod.uid}` : `pod ${pod.uid}`;
   return `pod ${pod.namespace === undefined ? '' : `${pod.namespace}/`}${pod.name}`;
+}
+
+/** What a volume's holders have found wrong with it. */
+export function conditionOf(hold: Hold | undefined): string | undefined {
+  const holder = hold?.holders.find(({ state, condition }) => state === 'held' && condition !== undefined);
+  return holder && `On node ${holder.node}: ${holder.condition ?? ''}`;
 }

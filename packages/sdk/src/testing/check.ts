@@ -3,12 +3,17 @@ import type { CheckInfo } from './options.js';
 import type { Trial } from './trial.js';
 
 export interface Check extends CheckInfo {
+  /** Whether it applies can differ from run to run, so it may run although it is among the expected skips. */
+  readonly skipVaries?: boolean;
   /** Throws if the promise is broken. What it makes through the trial is removed afterwards. */
   run(trial: Trial): Promise<void>;
 }
 
 /** Ends a check that cannot be made here. */
 export class Skip extends Error {}
+
+/** Ends a check that this user has no right to make. It says nothing about the back end. */
+export class NeedsRoot extends Skip {}
 
 export function skip(reason: string): never {
   throw new Skip(reason);

@@ -1,4 +1,5 @@
 import { ensure } from './check.js';
+import { skipRunningJestTest } from './jest-skip.js';
 import type { ConformanceOptions, Selection } from './options.js';
 import { Rig } from './rig.js';
 import { explainFailure, runCheck, selectChecks } from './run.js';
@@ -16,7 +17,7 @@ const RUNNER_LIMIT_MS = 3600_000;
 
 /**
  * Declares a test for each check. `options` may be a function, which is called once earlier hooks have run. A check
- * that does not apply is skipped. Jest cannot skip a test that has begun, so there such checks are printed at the end.
+ * that does not apply shows as skipped. Jest shows no reason, so there the reasons are printed at the end.
  */
 export function describeConformance(
   { describe, it, beforeAll, afterAll }: TestRunner,
@@ -41,12 +42,16 @@ export function describeConformance(
       // With a parameter of its own, Jest would take the test for one that ends by calling back.
       const test = async (...[context]: unknown[]): Promise<void> => {
         ensure(rig, 'The back end did not start.');
-        const result = await runCheck(rig, check);
+        const result = await runCheck(rig, check, selection);
         const { status, detail = '', id } = result;
         ensure(status !== 'failed', explainFailure(result));
         if (status !== 'skipped') return;
-        if (canSkip(context)) context.skip(detail);
-        else skipped.set(detail, [...(skipped.get(detail) ?? []), id]);
+        if (canSkip(context)) {
+          context.skip(detail);
+        } else {
+          skipRunningJestTest();
+          skipped.set(detail, [...(skipped.get(detail) ?? []), id]);
+        }
       };
       it(`${check.id}: ${check.promise}`, test, RUNNER_LIMIT_MS);
     }

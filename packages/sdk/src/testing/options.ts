@@ -37,6 +37,11 @@ export interface Selection {
   /** All of them by default. */
   readonly only?: readonly string[];
   readonly skip?: readonly string[];
+  /**
+   * The checks that do not apply to this back end. With this list, any other check fails if it is skipped, unless for
+   * want of root, and a listed one fails if it runs, unless it is `pool/space` or in the group `interrupt`.
+   */
+  readonly expectedSkips?: readonly string[];
 }
 
 /** One promise that a back end makes. */

@@ -1,6 +1,6 @@
 import { closest } from 'fastest-levenshtein';
 import { InvalidArgument, messageOf } from '../errors.js';
-import { type Check, Skip } from './check.js';
+import { type Check, NeedsRoot, Skip } from './check.js';
 import { attachChecks } from './checks/attaching.js';
 import { copyChecks } from './checks/copies.js';
 import { expansionChecks } from './checks/expansion.js';
@@ -23,14 +23,20 @@ const CHECKS: readonly Check[] = [
   ...interruptionChecks,
 ];
 
-export function selectChecks({ only = [], skip = [] }: Selection): Check[] {
-  const words = ({ id }: Check): string[] => [id, id.slice(0, id.indexOf('/'))];
-  const known = CHECKS.flatMap(words);
-  const unknown = [...only, ...skip].find((word) => !known.includes(word));
+function wordsFor({ id }: Check): string[] {
+  return [id, id.slice(0, id.indexOf('/'))];
+}
+
+function isIn(list: readonly string[], check: Check): boolean {
+  return wordsFor(check).some((word) => list.includes(word));
+}
+
+export function selectChecks({ only = [], skip = [], expectedSkips = [] }: Selection): Check[] {
+  const known = CHECKS.flatMap(wordsFor);
+  const unknown = [...only, ...skip, ...expectedSkips].find((word) => !known.includes(word));
   if (unknown !== undefined) {
     throw new InvalidArgument(`"${unknown}" is no check or group. The nearest is "${closest(unknown, known)}".`);
   }
-  const isIn = (list: readonly string[], check: Check): boolean => words(check).some((word) => list.includes(word));
   const chosen = CHECKS.filter((check) => (only.length === 0 || isIn(only, check)) && !isIn(skip, check));
   if (chosen.length === 0) throw new InvalidArgument('Every check that was chosen is also skipped. Skip fewer.');
   return chosen;
@@ -52,21 +58,21 @@ export async function* runConformance(
   const checks = selectChecks(selection);
   const rig = await Rig.start(options);
   try {
-    for (const check of checks) yield await runCheck(rig, check);
+    for (const check of checks) yield await runCheck(rig, check, selection);
   } finally {
     await rig.stop();
   }
 }
 
-export async function runCheck(rig: Rig, check: Check): Promise<CheckResult> {
+export async function runCheck(rig: Rig, check: Check, { expectedSkips }: Selection): Promise<CheckResult> {
   const startedAt = performance.now();
   const trial = new Trial(rig);
   const problems: string[] = [];
-  let skipped: string | undefined;
+  let skipped: Skip | undefined;
   try {
     await check.run(trial);
   } catch (error) {
-    if (error instanceof Skip) skipped = error.message;
+    if (error instanceof Skip) skipped = error;
     else problems.push(messageOf(error));
   }
   problems.push(...(await trial.end()), ...(await sweep(rig)));
@@ -74,7 +80,27 @@ export async function runCheck(rig: Rig, check: Check): Promise<CheckResult> {
   const { id, promise, remedy } = check;
   const result = { id, promise, remedy, durationMs: performance.now() - startedAt };
   if (problems.length > 0) return { ...result, status: 'failed', detail: [...new Set(problems)].join('\n') };
-  return skipped === undefined ? { ...result, status: 'passed' } : { ...result, status: 'skipped', detail: skipped };
+  const surprise = expectedSkips && surpriseOf(check, skipped, isIn(expectedSkips, check));
+  if (surprise) return { ...result, status: 'failed', ...surprise };
+  return skipped ? { ...result, status: 'skipped', detail: skipped.message } : { ...result, status: 'passed' };
+}
+
+function surpriseOf(
+  check: Check,
+  skipped: Skip | undefined,
+  expected: boolean,
+): { detail: string; remedy: string } | undefined {
+  if (skipped instanceof NeedsRoot || (skipped !== undefined) === expected) return undefined;
+  if (!skipped && check.skipVaries) return undefined;
+  return skipped
+    ? {
+        detail: `It was skipped, and is not among the expected skips. ${skipped.message}`,
+        remedy: 'Give the check what it needs, or add it to the expected skips if it does not apply to this back end.',
+      }
+    : {
+        detail: 'It ran and passed, but is among the expected skips.',
+        remedy: 'Remove it from the expected skips, so that it cannot stop running unnoticed.',
+      };
 }
 
 /** A failure for people: the promise, what happened instead, and how to mend it. */

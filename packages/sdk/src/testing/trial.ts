@@ -9,14 +9,16 @@ import type { PublishRequest, SnapshotInfo, Usage, VolumeInfo, VolumeOrigin } fr
 import { readSnapshotClass } from '../engine/class-parameters.js';
 import { parseHandle } from '../engine/handle.js';
 import { snapshotName } from '../engine/names.js';
-import { messageOf } from '../errors.js';
+import { messageOf, toHawserError } from '../errors.js';
 import { Mounter } from '../host/mounter.js';
-import { ensure, skip } from './check.js';
+import { NeedsRoot, ensure, skip } from './check.js';
 import { Medium } from './medium.js';
 import type { Rig } from './rig.js';
 
 type Ability = 'snapshots' | 'cloning' | 'expansion' | 'fencer' | 'grants';
 type Undo = () => Promise<void>;
+
+const NO_RIGHTS = /permission denied|not permitted|superuser|(only|must be|needs?|requires?|(run|running) as) root/i;
 
 /** How to use a volume. A `block` volume is used raw, which is quicker, unless a filesystem is asked for. */
 export interface Use {
@@ -38,7 +40,7 @@ export class Trial {
   }
 
   needRoot(): void {
-    if (!this.rig.privileged) skip('It needs root.');
+    if (!this.rig.privileged) throw new NeedsRoot('It needs root.');
   }
 
   newName(): string {
@@ -201,8 +203,8 @@ export class Trial {
     const source = await rig
       .direct((call) => rig.volumes.attach(volume.ref, access, call))
       .catch((error: unknown) => {
-        if (!rig.privileged) skip(`It needs root, without which attach() said: ${messageOf(error)}`);
-        throw error;
+        if (rig.privileged || !lacksRights(error)) throw error;
+        throw new NeedsRoot(`It needs root, without which attach() said: ${messageOf(error)}`);
       });
     return { source, detach };
   }
@@ -237,4 +239,10 @@ export class Trial {
     const mode = readOnly ? 'ReadOnlyOnce' : 'ReadWriteOnce';
     return this.rig.plan.kind === 'block' && !filesystem ? { mode, block: true } : { mode, fsType: this.rig.fsType };
   }
+}
+
+/** Programs say so only in words, which the executor has them print in English. */
+function lacksRights(error: unknown): boolean {
+  const { code, message } = toHawserError(error);
+  return code === 'PermissionDenied' || NO_RIGHTS.test(message);
 }

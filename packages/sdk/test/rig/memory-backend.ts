@@ -9,6 +9,9 @@ export class MemoryStorage {
   readonly fenced = new Set();
   free = 100 * GIB;
   health = 'healthy';
+  poolId;
+  /** What `check` says of every attachment. */
+  fault;
   private clients = 0;
 
   /** A disk that Hawser did not make. */
@@ -19,7 +22,7 @@ export class MemoryStorage {
   }
 
   /** The back end as one node's process has it. Every method goes through `around(name, effect, call)`. */
-  backend(node, around, { scope = 'cluster', reach = 'client', without = [] } = {}) {
+  backend(node, around, { scope = 'cluster', reach = 'client', without = ['capacity'] } = {}) {
     const { disks, snapshots, fenced } = this;
     const view = (thing) => thing && { ...thing, labels: { ...thing.labels } };
     const plan = ({ kind, shared, pods, pool }) => ({ kind, shared, pods, pool });
@@ -48,7 +51,11 @@ export class MemoryStorage {
       fence: (_ref, client) => fenced.add(client),
       unfence: (_ref, client) => fenced.delete(client),
       verify: () => undefined,
-      describe: () => ({ pools: [{ name: 'main', size: 100 * GIB, free: this.free, health: this.health }] }),
+      describe: () => ({
+        pools: [{ name: 'main', id: this.poolId, size: 100 * GIB, free: this.free, health: this.health }],
+      }),
+      check: () => this.fault,
+      available: () => this.free / 2,
       createSnapshot: (ref, { name, labels }) => {
         const { kind, size, fs } = disks.get(ref);
         if (!snapshots.has(name))
@@ -75,7 +82,7 @@ export class MemoryStorage {
     for (const [name, method] of Object.entries(methods)) {
       Part.prototype[name] = (...args) => around(name, () => method(...args), args.at(-1));
     }
-    const parts = ['volumes', 'inventory', 'fencer', 'snapshots', 'cloning', 'expansion', 'statics'];
+    const parts = ['volumes', 'inventory', 'fencer', 'snapshots', 'cloning', 'expansion', 'statics', 'capacity'];
     return defineBackend({
       name: 'memory',
       scope,

@@ -8,6 +8,8 @@ export class MemoryHost {
   readonly mounts = new Map();
   readonly notes = new Map();
   boots = 1;
+  /** Whether the data folder looks used, so that notes which are missing must have been lost. */
+  reused = false;
 
   constructor(
     readonly node,
@@ -31,12 +33,13 @@ export class MemoryHost {
         ]),
       );
     const show = (path, what, options) => mounts.set(path, { what, options: options.includes('ro') ? 'ro' : 'rw' });
-    const line = ([path, { what, options }]) => `1 1 0:1 ${what} ${path} ${options} - ext4 ${what} rw\n`;
+    const line = ([path, { what, options, state = 'rw' }], index) =>
+      `${index + 2} 1 0:1 ${what} ${path} ${options} - ext4 ${what} ${state}\n`;
     const nothing = async () => undefined;
 
     return [
       replace(Machine, { node, role, bootId: `boot-${this.boots}`, dataDir: '/data', privileged: true }),
-      replace(DataFolder, { open: nothing, close: nothing }),
+      replace(DataFolder, { open: nothing, close: nothing, reused: this.reused }),
       replace(Executor, { run: async () => ({ stdout: '{"blockdevices":[]}', stderr: '', exitCode: 0 }) }),
       replace(NoteStorage, {
         load: () => [...notes].map(([key, text]) => [key, JSON.parse(text)]),
@@ -50,7 +53,7 @@ export class MemoryHost {
         },
       }),
       replace(Mounter, {
-        table: () => new MountTable([...mounts].map(line).join('')),
+        table: () => new MountTable(`1 0 0:1 / / rw - ext4 /dev/root rw\n${[...mounts].map(line).join('')}`),
         canonical: async (path) => path,
         makeMountPoint: nothing,
         removeMountPoint: nothing,

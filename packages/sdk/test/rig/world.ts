@@ -43,13 +43,13 @@ export class World {
    * Starts a process. `steps` lists its effects on the outside, and `faults[step] = (effect, call) => …` stands in for
    * one. After `kill`, nothing that it does has an effect, or an answer.
    */
-  async start(node, role = 'all') {
+  async start(node, role = 'all', { offline = false } = {}) {
     const host = this.host(node);
-    const process = { host, steps: [], faults: {}, offline: false, dead: false };
+    const process = { host, steps: [], faults: {}, offline, dead: false };
     const around = async (step, effect, call) => {
       if (process.dead) return forever();
       if (process.offline && step.includes(' ')) throw new Unavailable('The store cannot be reached.');
-      const routine = /heartbeats|nodes|describe/.test(step);
+      const routine = /heartbeats|nodes|describe|check/.test(step);
       if (!routine) process.steps.push(step);
       const fault = process.faults[step] ?? (routine ? undefined : process.faults.any);
       const result = await (fault ? fault(effect, call) : effect());

@@ -6,22 +6,30 @@ import { join } from 'node:path';
 import { Machine, replace } from '@hawser/sdk';
 import { describeConformance, listChecks, runConformance } from '@hawser/sdk/testing';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { execa } from 'execa';
 import { folders } from './folders.js';
 
 const tempDir = mkdtempSync(join(tmpdir(), 'kit-test-'));
 afterAll(() => rmSync(tempDir, { recursive: true }));
 
-async function run(backend, only, options = {}) {
+async function run(backend, only, options = {}, expectedSkips?) {
   const results = [];
   const all = { backend, tempDir, privileged: false, settleMs: 50, ...options };
-  for await (const result of runConformance(all, { only })) results.push(result);
+  for await (const result of runConformance(all, { only, expectedSkips })) results.push(result);
   return results;
 }
 
-describeConformance({ describe, it, beforeAll, afterAll }, 'a sound back end', {
-  backend: folders(),
-  privileged: false,
-});
+describeConformance(
+  { describe, it, beforeAll, afterAll },
+  'a sound back end',
+  { backend: folders(), privileged: false },
+  {
+    expectedSkips: [
+      ...['attach/read-only', 'attach/busy', 'grant', 'fence'],
+      ...['interrupt/delete', 'interrupt/expand', 'interrupt/delete-snapshot'],
+    ],
+  },
+);
 
 const sharedCopies = {
   async make(spec, call, origin) {
@@ -141,6 +149,37 @@ describe('the kit', () => {
       ['skipped', 'The back end has no "fencer".'],
     ]);
   });
+
+  it('fails a skip that is not expected, and an expected one that runs, but not one for want of root', async () => {
+    const only = ['volume/create', 'mount/restart', 'grant', 'fence/writer'];
+    const results = await run(folders(), only, {}, ['volume', 'grant']);
+    expect(results.map(({ status, detail }) => [status, detail])).toEqual([
+      ['failed', 'It ran and passed, but is among the expected skips.'],
+      ['skipped', 'It needs root.'],
+      ['skipped', 'The back end has no "grants".'],
+      ['failed', 'It was skipped, and is not among the expected skips. The back end has no "fencer".'],
+    ]);
+    expect(await run(folders(), ['interrupt/create'], {}, ['interrupt'])).toMatchObject([{ status: 'passed' }]);
+    expect(() => listChecks({ expectedSkips: ['fense'] })).toThrow('The nearest is "fence"');
+  });
+
+  it.each([
+    ['skipped', Object.assign(new Error('EACCES'), { code: 'EACCES' })],
+    ['skipped', new Error('mount: /x: must be superuser to use mount.')],
+    ['failed', new TypeError('path is not a function')],
+    ['failed', new Error('The appliance does not answer.')],
+  ])('without root, has %s a check whose attach() throws %s', async (status, error) => {
+    expect(await run(folders({ attach: () => Promise.reject(error) }), ['volume/data'])).toMatchObject([{ status }]);
+  });
+
+  it('has Jest report a skipped check as skipped, though the suite lists none', async () => {
+    const root = join(import.meta.dirname, '../../../..');
+    const { default: config } = await import('../../../../jest.config.js');
+    const suite = { ...config.projects[0], rootDir: root, testMatch: [join(import.meta.dirname, 'unlisted.suite.ts')] };
+    const jest = ['--experimental-vm-modules', join(root, 'node_modules/jest/bin/jest.js')];
+    const { stdout } = await execa('node', [...jest, '--json', '--config', JSON.stringify(suite)]);
+    expect(JSON.parse(stdout)).toMatchObject({ success: true, numPassedTests: 1, numPendingTests: 2 });
+  }, 120_000);
 
   it("leaves others' volumes alone, another run's included", async () => {
     const dataDir = mkdtempSync(join(tmpdir(), 'kit-pool-'));

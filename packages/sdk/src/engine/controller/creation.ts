@@ -14,9 +14,9 @@ import { type Contents, type Facts, writeFacts } from '../labels.js';
 import { volumeName } from '../names.js';
 import { cleanUp } from '../../clean-up.js';
 import type { Operation } from '../operation.js';
-import { DEFAULT_SIZE, chooseSize, inRange } from '../sizing.js';
+import { DEFAULT_SIZE, MIB, chooseSize, inRange, refuseOverMax } from '../sizing.js';
 import { NODE_KEY, liesIn, nodeTopology } from '../topology.js';
-import { firstUnusable } from '../usage.js';
+import { firstUnusable, whyNotOnFolder } from '../usage.js';
 
 /** A class, and what the back end would make of it. */
 export interface Design extends VolumeClass {
@@ -27,6 +27,7 @@ interface Origin {
   readonly kind: Traits['kind'];
   readonly size: number;
   readonly contents: Contents;
+  readonly fsType: string | undefined;
   copy(spec: VolumeSpec): Promise<Volume>;
 }
 
@@ -34,14 +35,20 @@ export function design(backend: Parts, parameters: ClassParameters = {}, usages:
   const volumeClass = readClass(parameters, backend.parameters);
   // A provisioner may fill in a default filesystem, so the class's own word goes first.
   const fsType = volumeClass.fsType ?? usages.map((usage) => readFsType(usage.fsType)).find(Boolean);
-  return { ...volumeClass, fsType, plan: backend.volumes.plan(volumeClass.parameters, fsType) };
+  const plan = backend.volumes.plan(volumeClass.parameters, fsType);
+  if (volumeClass.mkfsOptions?.length && plan.kind !== 'block') {
+    throw new InvalidArgument(
+      'The parameter "mkfsOptions" is for block volumes, and this class makes none. Remove it.',
+    );
+  }
+  return { ...volumeClass, fsType, plan };
 }
 
 /** Makes the volume, or finds the one that an earlier attempt made. */
 export async function createVolume(core: Core, request: CreateVolumeRequest, operation: Operation): Promise<Owned> {
   const { name, usages, size: range = {} } = request;
   const wanted = design(core.backend, request.parameters, usages);
-  const refusal = firstUnusable(wanted.plan, usages);
+  const refusal = firstUnusable(wanted.plan, usages) ?? whyNotOnFolder(wanted.plan, usages);
   if (refusal !== undefined) throw new InvalidArgument(`Volume ${name} cannot be made as asked. ${refusal}`);
   await checkPlace(core, request, operation);
   if (wanted.failover === 'auto') await checkFailover(core, wanted, operation);
@@ -53,7 +60,8 @@ export async function createVolume(core: Core, request: CreateVolumeRequest, ope
     home: core.catalog.home,
     origin: request.origin?.handle,
     fsType,
-    mkfsOptions: plan.mkfsOptions,
+    mkfsOptions: wanted.mkfsOptions?.length ? wanted.mkfsOptions : plan.mkfsOptions,
+    maxSize: wanted.maxSize,
     pods: plan.pods,
     failover,
     recycle,
@@ -61,7 +69,9 @@ export async function createVolume(core: Core, request: CreateVolumeRequest, ope
   const make = async (): Promise<Volume> => {
     const origin = request.origin && (await findOrigin(core, request.origin, operation));
     const contents = origin?.contents ?? (plan.kind === 'block' ? 'blank' : 'used');
-    const labels = (id: string): Labels => writeFacts({ ...facts, contents }, id);
+    // A copy has its origin's filesystem, whichever its own class would have made.
+    const holds = contents === 'used' ? origin?.fsType : undefined;
+    const labels = (id: string): Labels => writeFacts({ ...facts, contents, fsType: holds ?? fsType }, id);
     labels(name); // Whatever is wrong with them must show before the back end has made anything.
     const topology = [...(request.preferred ?? []), ...(request.requisite ?? [])];
     const spec = {
@@ -103,7 +113,8 @@ export async function madeEarlier<T extends { readonly facts: Facts }>(
   { name, request }: Pick<Facts, 'name' | 'request'>,
 ): Promise<T | undefined> {
   if (!['NotFound', 'OutOfRange'].includes(toHawserError(error).code)) return undefined;
-  return (await list().catch(() => [])).find(({ facts }) => facts.name === name && facts.request === request);
+  // A listing that fails is thrown on: "not found" would tell the caller that nothing was made.
+  return (await list()).find(({ facts }) => facts.name === name && facts.request === request);
 }
 
 /** Keys that only Kubernetes reads may differ between a call and its retry. */
@@ -120,14 +131,25 @@ async function findOrigin({ catalog }: Core, { kind, handle }: VolumeOrigin, cal
   if (kind === 'snapshot') {
     const snapshots = catalog.ability('snapshots', 'restore snapshots');
     const { snapshot, facts } = await catalog.snapshot(handle, call);
-    return { ...snapshot, contents: facts.contents, copy: (spec) => snapshots.restore(snapshot.ref, spec, call) };
+    return {
+      ...snapshot,
+      contents: facts.contents,
+      fsType: facts.fsType,
+      copy: (spec) => snapshots.restore(snapshot.ref, spec, call),
+    };
   }
   const cloning = catalog.ability('cloning', 'clone volumes');
   const { volume, facts } = await catalog.volume(handle, call);
-  return { ...volume, contents: facts.contents, copy: (spec) => cloning.clone(volume.ref, spec, call) };
+  return {
+    ...volume,
+    contents: facts.contents,
+    fsType: facts.fsType,
+    copy: (spec) => cloning.clone(volume.ref, spec, call),
+  };
 }
 
-function sizeOf({ name, size = {}, usages }: CreateVolumeRequest, { plan, fsType }: Design, origin?: Origin): number {
+function sizeOf({ name, size = {}, usages }: CreateVolumeRequest, wanted: Design, origin?: Origin): number {
+  const { plan, fsType, maxSize } = wanted;
   if (origin && origin.kind !== plan.kind) {
     throw new InvalidArgument(
       `Volume ${name} would be a ${plan.kind} volume, and its origin is not. Use the origin's class.`,
@@ -136,12 +158,13 @@ function sizeOf({ name, size = {}, usages }: CreateVolumeRequest, { plan, fsType
   const formatted = plan.kind === 'block' && fsType !== undefined && usages.some((usage) => !usage.block);
   const chosen = chooseSize(
     size,
-    origin?.size ?? DEFAULT_SIZE,
+    origin?.size ?? Math.min(DEFAULT_SIZE, Math.floor((maxSize ?? Infinity) / MIB) * MIB),
     formatted ? filesystemType(fsType).minimumSize : undefined,
   );
   if (origin && chosen < origin.size) {
     throw new OutOfRange(`Volume ${name} must be at least as large as its origin, ${formatSize(origin.size)}.`);
   }
+  refuseOverMax(name, chosen, maxSize);
   return chosen;
 }
 

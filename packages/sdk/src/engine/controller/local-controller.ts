@@ -1,14 +1,15 @@
 import { formatSize } from '../../backend/size.js';
 import type { Call } from '../../contracts/call.js';
 import type { Attributes } from '../../contracts/volume-manager.js';
-import { InUse, InvalidArgument, NotFound, OutOfRange, toHawserError } from '../../errors.js';
+import { HawserError, InUse, InvalidArgument, NotFound, OutOfRange, toHawserError } from '../../errors.js';
 import { refusalOf } from '../../ledger/admission.js';
+import { conditionOf } from '../../ledger/hold.js';
 import type { Caller, Controller, CreateVolumeRequest, HandleRequest, SnapshotInfo, VolumeInfo } from '../api.js';
 import type { Core } from '../core.js';
 import { freeSpace } from '../inventory.js';
 import { snapshotName, volumeName } from '../names.js';
 import type { Operation } from '../operation.js';
-import { MAX_SIZE, chooseSize, limitOf } from '../sizing.js';
+import { MAX_SIZE, chooseSize, limitOf, refuseOverMax } from '../sizing.js';
 import { liesIn } from '../topology.js';
 import { firstUnusable, whyUnusable } from '../usage.js';
 import { type Design, createVolume, design } from './creation.js';
@@ -40,15 +41,24 @@ export class LocalController implements Controller {
   getVolume({ handle }: HandleRequest, caller?: Caller): Promise<VolumeInfo> {
     return this.read('getVolume', handle, caller, async (call) => {
       const owned = await this.core.catalog.volume(handle, call);
-      return this.core.catalog.describe(owned, (await this.core.inventory.problems(call, 0))(owned.volume.pool));
+      const [problemOf, hold] = await Promise.all([
+        this.core.inventory.problems(call, 0),
+        this.core.ledger.get(owned.key, call),
+      ]);
+      return this.core.catalog.describe(owned, conditionOf(hold) ?? problemOf(owned.volume.pool));
     });
   }
 
   listVolumes(caller?: Caller): Promise<VolumeInfo[]> {
-    const { catalog, inventory } = this.core;
+    const { backend, catalog, inventory, ledger, machine } = this.core;
     return this.read('listVolumes', 'all volumes', caller, async (call) => {
-      const [volumes, problemOf] = await Promise.all([catalog.volumes(call), inventory.problems(call)]);
-      return volumes.map((owned) => catalog.describe(owned, problemOf(owned.volume.pool)));
+      const [volumes, problemOf, holds] = await Promise.all([
+        catalog.volumes(call),
+        inventory.problems(call, 0),
+        ledger.list(backend.scope === 'node' ? { node: machine.node } : undefined, call),
+      ]);
+      const conditions = new Map(holds.map((hold) => [hold.key, conditionOf(hold)]));
+      return volumes.map((owned) => catalog.describe(owned, conditions.get(owned.key) ?? problemOf(owned.volume.pool)));
     });
   }
 
@@ -61,17 +71,18 @@ export class LocalController implements Controller {
   expandVolume(request: RequestOf<'expandVolume'>, caller?: Caller): Promise<{ size: number; onNode: boolean }> {
     return this.change('expandVolume', request, caller, async (call) => {
       const expansion = this.core.catalog.ability('expansion', 'expand volumes');
-      const { volume } = await this.core.catalog.volume(request.handle, call);
+      const { volume, facts } = await this.core.catalog.volume(request.handle, call);
       const wanted = chooseSize(request.size, volume.size);
       if (volume.size > limitOf(request.size)) {
         throw new OutOfRange(`Volume ${request.handle} has ${formatSize(volume.size)}, and volumes never shrink.`);
       }
+      if (wanted > volume.size) refuseOverMax(request.handle, wanted, facts.maxSize);
       // Also at the same size, which finishes an expansion that was cut short.
       const grow = (): Promise<number> => expansion.expand(volume.ref, wanted, call);
-      return {
-        size: wanted < volume.size ? volume.size : await call.step('expanding', grow),
-        onNode: volume.kind === 'block',
-      };
+      const size = wanted < volume.size ? volume.size : await call.step('expanding', grow);
+      if (size >= wanted) return { size, onNode: volume.kind === 'block' };
+      const sizes = `${formatSize(size)}, not ${formatSize(wanted)}`;
+      throw new HawserError('Internal', `The back end left volume ${request.handle} at ${sizes}.`);
     });
   }
 
@@ -88,14 +99,14 @@ export class LocalController implements Controller {
     const { backend, inventory } = this.core;
     return this.read('capacity', 'a class', caller, async (call) => {
       const { topology, usages = [] } = request;
-      const { plan, parameters } = designForCapacity(this.core, request);
+      const { plan, parameters, maxSize = MAX_SIZE } = designForCapacity(this.core, request);
       const elsewhere = backend.scope === 'node' && topology && !liesIn(await inventory.topology(call), topology);
       if (elsewhere || (plan && firstUnusable(plan, usages) !== undefined)) return { available: 0, largest: 0 };
       const available =
         plan && backend.capacity
           ? await backend.capacity.available(parameters, call)
           : freeSpace((await inventory.report(call)).pools, plan?.pool);
-      return { available, largest: Math.min(available, MAX_SIZE) };
+      return { available, largest: Math.min(available, maxSize) };
     });
   }
 

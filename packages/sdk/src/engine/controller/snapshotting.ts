@@ -26,9 +26,9 @@ export async function createSnapshot(
 
   const take = async (): Promise<Snapshot> => {
     const { volume, facts } = await catalog.volume(origin, operation);
-    const { home, contents } = facts;
+    const { home, contents, fsType } = facts;
     const labels = (ref: string): Labels =>
-      writeFacts({ ...identity, home, origin, contents, failover: 'manual', recycle: false }, ref);
+      writeFacts({ ...identity, home, origin, contents, fsType, failover: 'manual', recycle: false }, ref);
     const spec = { name: snapshotName(name), parameters, labels };
     return operation.patiently('taking the snapshot', () => snapshots.createSnapshot(volume.ref, spec, operation));
   };

@@ -1,10 +1,7 @@
-import type { Call } from '../../contracts/call.js';
-import type { Access, Attributes, Source } from '../../contracts/volume-manager.js';
-import { HawserError, InvalidArgument, Refused, messageOf } from '../../errors.js';
-import { splitMountFlags } from '../../host/mount-flags.js';
-import type { Holder } from '../../ledger/hold.js';
+import type { Attributes, Source } from '../../contracts/volume-manager.js';
+import { InUse, InvalidArgument, Refused, messageOf } from '../../errors.js';
+import { beyondBind, filesystemOptions, optionNames, splitMountFlags } from '../../host/mount-flags.js';
 import { MODES } from '../../ledger/modes.js';
-import { FORMAT_VERSION } from '../../store/records.js';
 import type { Usage } from '../api.js';
 import type { Found } from '../catalog.js';
 import { split } from '../class-parameters.js';
@@ -12,8 +9,10 @@ import { cleanUp } from '../../clean-up.js';
 import type { Operation } from '../operation.js';
 import { detach, release } from './detaching.js';
 import { prepareFilesystem, prepareRaw } from './formatting.js';
+import { connect, identify, newNote, takeHold, withoutOptions } from './holding.js';
 import { type NodeCore, STORE_PATIENCE_MS } from './node-core.js';
 import type { Note, Stage } from './note.js';
+import { noteUsers, survey } from './recovery.js';
 
 export interface Attachment {
   readonly found: Found;
@@ -24,9 +23,8 @@ export interface Attachment {
 
 /** Note, hold, attach, record the client, and only then write. A failure at any step undoes the ones before it. */
 export async function attach(node: NodeCore, wanted: Attachment, operation: Operation): Promise<Note> {
-  const { backend, ledger, machine, notebook } = node;
+  const { backend, ledger, notebook } = node;
   const { found, stage, usage } = wanted;
-  const { key, volume } = found;
   const { own, rest: attributes } = split(wanted.attributes);
   if (own.failover === 'auto' && (backend.scope !== 'cluster' || backend.fencer?.reach !== 'client')) {
     throw new InvalidArgument(
@@ -34,122 +32,74 @@ export async function attach(node: NodeCore, wanted: Attachment, operation: Oper
         'volume by fencing a single client. Remove it from the attributes.',
     );
   }
-  const holder: Note['holder'] = {
-    token: notebook.newToken(),
-    node: machine.node,
-    bootId: machine.bootId,
-    handle: found.handle,
-    ref: volume.ref,
-    mode: usage.mode,
-    failover: found.facts?.failover === 'auto' ? 'auto' : own.failover,
-    state: 'held',
-    pods: [],
-    since: new Date().toISOString(),
-  };
   const note = await notebook.save({
-    version: FORMAT_VERSION,
-    key,
-    holder,
-    phase: 'attaching',
+    ...newNote(node, found, usage.mode, own.failover),
     raw: usage.block === true,
-    onePod: found.facts?.pods === 'one',
-    pool: volume.pool,
     stages: [stage],
-    targets: [],
   });
 
   try {
-    await takeHold(node, key, holder, operation);
+    await takeHold(node, note, operation);
   } catch (error) {
     // Nothing was attached, but a write that got no answer may have taken the hold.
     await cleanUp(operation, (call) => release(node, note, call), STORE_PATIENCE_MS);
     throw error;
   }
 
+  let inUse = false;
   try {
-    const access: Access = {
-      readOnly: !MODES[usage.mode].writes,
-      shared: MODES[usage.mode].manyNodes,
-      failover: holder.failover,
-      attributes: { ...volume.attributes, ...attributes },
-      knows: async (client) => accountsFor((await ledger.get(key, operation))?.holders ?? [], holder, client),
-    };
-    const source = await operation.step('attaching', () => backend.volumes.attach(volume.ref, access, operation));
-    if ((source.kind === 'block') !== (volume.kind === 'block')) {
-      throw new HawserError(
-        'Internal',
-        `The back end attached the ${volume.kind} volume ${volume.ref} as ${source.kind}.`,
+    const mountOptions = filesystemOptions(splitMountFlags(usage.mountFlags ?? []));
+    const source = await connect(node, found, note, { attributes, mountOptions }, operation);
+    const seen = await survey(node, source, operation);
+    // Somebody else's folder or export has uses that are none of Hawser's business.
+    const [user] = found.isStatic && source.kind !== 'block' ? [] : seen.users;
+    inUse = user !== undefined;
+    const kept = user ? await noteUsers(node, note, source, seen) : note;
+    const client = await identify(node, note, source, operation);
+    if (client !== undefined) await ledger.recordClient(note.key, note.holder, client, operation);
+    const holder = { ...note.holder, client };
+    if (user) {
+      await notebook.save({ ...kept, holder });
+      throw new InUse(
+        `Volume ${found.handle} is mounted at ${user.path}, which this node has no record of. Stop what uses it there.`,
       );
     }
-    const client = await operation.step('identifying the client', async () =>
-      backend.fencer?.identify(volume.ref, source, operation),
-    );
-    if (backend.fencer) {
-      if (!client)
-        throw new HawserError('Internal', `The back end named no client of ${volume.ref} that it could fence.`);
-      await ledger.recordClient(key, holder, client, operation);
-    }
     operation.signal.throwIfAborted();
-    const opened = await open(node, wanted, source, operation);
-    return await notebook.save({
-      ...note,
-      ...opened,
-      holder: { ...holder, client },
-      source: withoutOptions(source),
-      phase: 'ready',
-    });
+    const opened = await open(node, wanted, source, seen, operation);
+    return await notebook.save({ ...note, ...opened, holder, source: withoutOptions(source), phase: 'ready' });
   } catch (error) {
-    await cleanUp(operation, async (call) => release(node, await detach(node, note, call), call));
+    if (!inUse) await cleanUp(operation, async (call) => release(node, await detach(node, note, call), call));
     throw error;
   }
 }
 
-/** A hold from before this node's last boot has no attachment left, and gives way. */
-async function takeHold({ ledger, fencing }: NodeCore, key: string, holder: Holder, call: Call): Promise<void> {
-  try {
-    await ledger.take(key, holder, call);
-  } catch (error) {
-    if (!(error instanceof HawserError) || error.code !== 'InUse') throw error;
-    const stale = (await ledger.get(key, call))?.holders.find((other) => isFromEarlierBoot(other, holder));
-    if (!stale) throw error;
-    await fencing.release(key, stale, call);
-    await ledger.take(key, holder, call);
-  }
-}
-
-export function isFromEarlierBoot(holder: Holder, { node, bootId }: Pick<Holder, 'node' | 'bootId'>): boolean {
-  return holder.node === node && holder.bootId !== bootId && holder.mode !== 'Delete';
-}
-
-/** Another holder that has no client on record yet may be this one, and cannot write before it has. */
-function accountsFor(holders: readonly Holder[], own: Holder, client: string): boolean {
-  return holders.some((other) => (other.client === undefined ? other.token !== own.token : other.client === client));
-}
-
-/** Options are needed only to mount, and may be sensitive. */
-function withoutOptions(source: Source): Source {
-  return source.kind === 'filesystem' ? { ...source, options: undefined } : source;
-}
-
-async function open(node: NodeCore, wanted: Attachment, source: Source, operation: Operation): Promise<Partial<Note>> {
+async function open(
+  node: NodeCore,
+  wanted: Attachment,
+  source: Source,
+  { device, mount, mountedByBackend }: Pick<Note, 'device' | 'mount' | 'mountedByBackend'>,
+  operation: Operation,
+): Promise<Partial<Note>> {
   const { found, stage, usage } = wanted;
   const { mounter } = node;
   if (source.kind === 'block' && usage.block) {
-    const device = await node.devices.inspect(source.device);
     if (!device) throw new Refused(`The device ${source.device} of volume ${found.handle} has not appeared.`);
     await prepareRaw(node, found, operation);
-    return { device: { number: device.number, sequence: device.sequence } };
+    return { device, mount };
   }
-
-  // kubelet refuses to unstage a mount that also shows somewhere else, so the back end's own is not repeated.
-  const own = source.kind === 'directory' ? mounter.table().at(await mounter.canonical(source.path)) : undefined;
-  if (own) return { mount: { device: own.device, root: own.root }, mountedByBackend: own.path };
+  if (source.kind === 'directory') {
+    const unused = beyondBind(splitMountFlags(usage.mountFlags ?? [])).filter((one) => !source.applied?.includes(one));
+    // Refusing now would lock people out of volumes that they have been using.
+    if (unused.length > 0)
+      operation.log.warn(`The mount options ${optionNames(unused)} have no effect on this volume.`);
+    if (mountedByBackend !== undefined) return { mount, mountedByBackend };
+  }
 
   await mounter.makeMountPoint(stage.path, 'folder');
   const fsType = await mountSource(node, wanted, source, operation);
-  const mount = mounter.table().at(stage.path);
-  if (!mount) throw new Refused(`Volume ${found.handle} does not show at ${stage.path} after it was mounted there.`);
-  return { mount: { device: mount.device, root: mount.root }, fsType };
+  const made = mounter.table().at(stage.path);
+  if (!made) throw new Refused(`Volume ${found.handle} does not show at ${stage.path} after it was mounted there.`);
+  return { device, mount: { device: made.device, root: made.root }, fsType };
 }
 
 /** Returns the filesystem's type, if it is on a block device. */
@@ -167,10 +117,12 @@ async function mountSource(
   if (source.kind === 'filesystem') {
     // By program, since a network filesystem needs its `mount.TYPE` to resolve names and negotiate.
     const all = ['defaults', ...(source.options ?? []), ...options].join(',');
-    await node.executor.run(
-      ['mount', '-t', source.type, '-o', all, '--source', source.from, '--target', path],
-      operation,
-    );
+    const command = ['mount', '-t', source.type, '-o', all, '--source', source.from, '--target', path] as const;
+    await node.executor.run(command, operation).catch((cause: unknown) => {
+      const own = optionNames(filesystemOptions(options));
+      if (!own || !/option|invalid/i.test(messageOf(cause))) throw cause;
+      throw new InvalidArgument(`${messageOf(cause)} Check the mount options ${own}.`, { cause });
+    });
     return undefined;
   }
 

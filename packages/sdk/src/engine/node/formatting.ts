@@ -1,3 +1,4 @@
+import { formatSize } from '../../backend/size.js';
 import { Refused } from '../../errors.js';
 import { DEFAULT_FS_TYPE, filesystemType, findFilesystemType } from '../../host/filesystem-types.js';
 import { MODES } from '../../ledger/modes.js';
@@ -37,7 +38,12 @@ export async function prepareFilesystem(
       throw new Refused(`Volume ${handle} has no filesystem yet. Mount it ${how} once, and it gets one.`);
     }
     const fsType = facts?.fsType ?? asked ?? DEFAULT_FS_TYPE;
-    filesystemType(fsType);
+    const { minimumSize } = filesystemType(fsType);
+    if (found.volume.size < minimumSize) {
+      throw new Refused(
+        `Volume ${handle} is too small for ${fsType}. Expand it to ${formatSize(minimumSize)} or more.`,
+      );
+    }
     if (contents === 'blank') await mark(node, found, 'formatting', operation);
     await operation.step('formatting', () => filesystems.format(device, fsType, facts?.mkfsOptions, operation));
     await mark(node, found, 'used', operation);
@@ -45,10 +51,14 @@ export async function prepareFilesystem(
   }
 
   if (contents !== 'used') await mark(node, found, 'used', operation);
-  const fsType = mountable(handle, detected, asked, facts?.fsType);
+  // A copy has its origin's filesystem, whichever its own class would have made.
+  const fsType = mountable(handle, detected, facts?.origin === undefined ? asked : undefined, facts?.fsType);
+  const hasRoom = (bytes: number): Promise<boolean> => node.inventory.hasRoom(found.volume.pool, bytes, operation);
   const mayGrow =
     writes &&
-    (await operation.patiently('checking the filesystem', () => filesystems.prepare(device, fsType, operation)));
+    (await operation.patiently('checking the filesystem', () =>
+      filesystems.prepare(device, fsType, operation, { id: found.key, hasRoom }),
+    ));
   return { fsType, mayGrow };
 }
 

@@ -1,11 +1,12 @@
 import { formatSize } from '../../backend/size.js';
-import { OutOfRange, Refused } from '../../errors.js';
+import { NoSpace, OutOfRange, Refused } from '../../errors.js';
 import { MODES } from '../../ledger/modes.js';
 import { waitUntil } from '../../time.js';
 import type { Operation } from '../operation.js';
 import type { NodeCore } from './node-core.js';
 import type { Note } from './note.js';
-import { isIntact, soundRoot } from './staging.js';
+import { visibleRoot } from './staging.js';
+import { Witness } from './witness.js';
 
 /** A kernel client hears of a new size a moment after the controller set it. */
 const RESIZE_MS = 5000;
@@ -17,13 +18,12 @@ export async function grow(
   size: number,
   operation: Operation,
 ): Promise<number | undefined> {
-  const { catalog, devices, filesystems, ledger, loops, mounter } = node;
+  const { catalog, devices, filesystems, inventory, ledger, loops } = node;
   const { source, holder, fsType } = note;
   const expansion = catalog.ability('expansion', 'expand volumes');
   if (source?.kind !== 'block') return undefined;
-  const table = mounter.table();
   if (
-    !(await isIntact(node, note, table)) ||
+    !(await new Witness(node, note).isIntact()) ||
     (await ledger.holder(note.key, holder.token, operation))?.state !== 'held'
   ) {
     throw new Refused(`Volume ${holder.handle} is no longer attached and held here, so it was not grown.`);
@@ -38,8 +38,13 @@ export async function grow(
   if (note.readOnlyView)
     for (const view of await loops.find(source.device, operation)) await loops.refresh(view, operation);
 
-  const root = soundRoot(note, table);
-  if (root !== undefined && fsType !== undefined && MODES[holder.mode].writes) {
+  if (fsType !== undefined && MODES[holder.mode].writes) {
+    const root = visibleRoot(new Witness(node, note), note);
+    if (!(await inventory.hasRoom(note.pool, 0, operation))) {
+      throw new NoSpace(
+        `The filesystem of volume ${holder.handle} was not grown, since its pool is full. Free some space.`,
+      );
+    }
     await operation.patiently('growing the filesystem', () => filesystems.grow(source.device, root, fsType, operation));
   }
   return deviceSize();

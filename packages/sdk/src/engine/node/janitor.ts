@@ -5,11 +5,12 @@ import type { Holder } from '../../ledger/hold.js';
 import { samePods } from '../../ledger/ledger.js';
 import { withTimeout } from '../../time.js';
 import type { Operation } from '../operation.js';
-import { isFromEarlierBoot } from './attaching.js';
 import { detach, dropStage, release } from './detaching.js';
+import { isFromEarlierBoot } from './holding.js';
 import { type NodeCore, STORE_PATIENCE_MS, claimOn } from './node-core.js';
-import { type Note, idleStage, liveTargets, podsOf } from './note.js';
-import { isIntact } from './staging.js';
+import { type Note, idleStage, podsOf } from './note.js';
+import { recoverAll } from './recovery.js';
+import { Witness } from './witness.js';
 
 const SWEEP_MS = 5000;
 const TIDY_MS = 60_000;
@@ -41,7 +42,7 @@ export class Janitor {
       },
       backgroundCall(log, signal),
     );
-    await Promise.all([watching, this.loop.run(signal)]);
+    await Promise.all([watching, this.loop.run(signal), recoverAll(this.node, signal)]);
   }
 
   lastHeard({ key, holder }: Note): Holder | undefined {
@@ -73,10 +74,13 @@ export class Janitor {
     const note = this.node.notebook.get(key);
     if (this.heard.get(key)?.some((holder) => this.isAbandoned(holder, note))) return true;
     if (!note) return false;
-    const live = liveTargets(note, table);
+    const witness = new Witness(this.node, note, table);
+    const live = witness.liveTargets();
     const holder = this.lastHeard(note);
-    if (!holder || !samePods(holder.pods, podsOf(live)) || idleStage(note, live)) return true;
-    return live.length === 0 && (holder.state !== 'held' || !(await isIntact(this.node, note, table)));
+    if (!holder || !samePods(holder.pods, podsOf(live))) return true;
+    const idle = idleStage(note, live) !== undefined;
+    if (live.length > 0) return idle;
+    return (idle || holder.state !== 'held' || !(await witness.isIntact())) && (await witness.strays()).length === 0;
   }
 
   private async tidy(key: string, operation: Operation): Promise<void> {
@@ -90,19 +94,23 @@ export class Janitor {
 
   private async tidyNote(note: Note, operation: Operation): Promise<void> {
     const { node } = this;
-    const table = node.mounter.table();
-    const live = liveTargets(note, table);
+    const witness = new Witness(node, note);
+    const live = witness.liveTargets();
     const retire = async (): Promise<void> => {
       const detached = await detach(node, note, operation);
       await briefly(operation, (call) => release(node, detached, call));
     };
-    if (live.length === 0 && !(await isIntact(node, note, table))) return retire();
+    // A mount that was moved or copied keeps the volume, and its hold.
+    const hasStrays = (await witness.strays()).length > 0;
+    const unused = live.length === 0 && !hasStrays;
+    if (unused && !(await witness.isIntact())) return retire();
     const idle = idleStage(note, live);
-    if (idle) return dropStage(node, note, idle, operation);
+    if (idle && (unused || note.stages.length > 1)) return dropStage(node, note, idle, operation);
 
     const holder = await briefly(operation, (call) => node.ledger.holder(note.key, note.holder.token, call));
-    if (live.length === 0 && holder?.state !== 'held') return retire();
-    if (live.length < note.targets.length) await node.notebook.save({ ...note, targets: live });
+    if (unused && holder?.state !== 'held') return retire();
+    // A target whose folder was renamed may get its name back.
+    if (live.length < note.targets.length && !hasStrays) await node.notebook.saveUndone({ ...note, targets: live });
     // Somebody removed the record from under running pods. Putting it back keeps a second writer out.
     if (!holder) await node.ledger.take(note.key, { ...note.holder, pods: podsOf(live) }, operation);
     else await node.ledger.recordPods(note.key, holder.token, podsOf(live), operation);

@@ -1,10 +1,14 @@
+import { join } from 'node:path';
+import { digest } from '../../digest.js';
 import type { BlockDevices } from '../../host/block-devices.js';
 import type { Executor } from '../../host/executor.js';
 import type { Filesystems } from '../../host/filesystems.js';
+import type { Freezer } from '../../host/freezer.js';
 import type { LoopDevices } from '../../host/loop-devices.js';
 import type { Mounter } from '../../host/mounter.js';
 import type { Core } from '../core.js';
 import type { Claim } from '../turns.js';
+import type { VolumeHealth } from './health.js';
 import type { Notebook } from './notebook.js';
 
 /** What the node's half of the engine works with. */
@@ -15,6 +19,10 @@ export interface NodeCore extends Core {
   readonly devices: BlockDevices;
   readonly loops: LoopDevices;
   readonly executor: Executor;
+  readonly freezer: Freezer;
+  readonly health: VolumeHealth;
+  /** Where the engine and the back end keep their files. */
+  readonly ownFolders: readonly string[];
   /** The folder of the implicit stages. */
   readonly stagingDir: string;
 }
@@ -22,6 +30,10 @@ export interface NodeCore extends Core {
 /** A volume can have several handles, so whatever changes its note takes its turn on its key. */
 export function claimOn(key: string): Claim[] {
   return [{ subject: `key ${key}` }];
+}
+
+export function implicitStagePath({ stagingDir }: NodeCore, key: string): string {
+  return join(stagingDir, digest(key, 24));
 }
 
 /** How long unmounting waits for the store before it leaves the ledger to the janitor. */

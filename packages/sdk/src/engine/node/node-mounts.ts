@@ -1,8 +1,8 @@
-import { isAbsolute, join, resolve } from 'node:path';
+import { isAbsolute, resolve } from 'node:path';
 import type { Call } from '../../contracts/call.js';
 import type { Topology } from '../../contracts/volume-manager.js';
 import { canonicalJson, digest } from '../../digest.js';
-import { InvalidArgument, NotFound, Refused, Unsupported } from '../../errors.js';
+import { InUse, InvalidArgument, Refused, Unsupported } from '../../errors.js';
 import { MODES } from '../../ledger/modes.js';
 import type {
   Caller,
@@ -18,14 +18,19 @@ import { notFound } from '../catalog.js';
 import { cleanUp } from '../../clean-up.js';
 import type { Operation } from '../operation.js';
 import { defaultMode } from '../usage.js';
-import { dropStage } from './detaching.js';
+import { detachCopies, dropStage } from './detaching.js';
 import { grow } from './growing.js';
 import type { Janitor } from './janitor.js';
-import { type NodeCore, claimOn } from './node-core.js';
-import { type Note, type Place, type Target, idleStage, liveTargets } from './note.js';
+import { canonicalPath, noteOf, placeIn } from './lookup.js';
+import type { Monitor } from './monitor.js';
+import { foreignMount, refuseUnshared } from './mount-points.js';
+import { type NodeCore, claimOn, implicitStagePath } from './node-core.js';
+import { type Note, type Target, idleStage } from './note.js';
 import { publish, unpublish } from './publishing.js';
-import { foreignMount, stage } from './staging.js';
+import { isRetry, recoverAt } from './recovery.js';
+import { notWorking, stage } from './staging.js';
 import { statsOf } from './stats.js';
+import { Witness } from './witness.js';
 
 type PathRequest = HandleRequest & { readonly path: string };
 
@@ -34,27 +39,36 @@ export class NodeMounts implements Mounts {
   constructor(
     private readonly node: NodeCore,
     private readonly janitor: Janitor,
+    private readonly monitor: Monitor,
   ) {}
 
   stage(request: StageRequest, caller?: Caller): Promise<void> {
-    return this.run('stage', request, caller, (path, operation) => this.stageAt(path, request, operation));
+    return this.run('stage', request, caller, async (path, operation) => {
+      await this.stageUnlessRetry(path, request, { path, isStage: true }, operation);
+    });
   }
 
   unstage(request: PathRequest, caller?: Caller): Promise<void> {
-    return this.run('unstage', request, caller, (path, operation) =>
-      this.withNote(path, operation, async (note) => {
+    return this.run('unstage', request, caller, async (path, operation) => {
+      await this.recoverAt(path, request.handle, operation);
+      await this.withNote(path, operation, async (note) => {
         const staged = placeIn(note?.stages, path, request.handle);
-        if (note && staged) await dropStage(this.node, note, staged, operation);
-        else if (!note) this.checkVacant(path, request.handle);
-      }),
-    );
+        if (!note) this.checkVacant(path, request.handle);
+        else if (staged) await dropStage(this.node, note, staged, operation);
+        else if (note.recovered && placeIn(note.targets, path, request.handle)) await this.leave(note, path, operation);
+      });
+    });
   }
 
   publish(request: PublishRequest, caller?: Caller): Promise<void> {
     const { handle, usage } = request;
     return this.run('publish', request, caller, async (path, operation) => {
-      const stagingPath = await this.canonical(request.stagingPath);
-      if (request.restage && !this.node.notebook.at(stagingPath)) await this.stageAt(stagingPath, request, operation);
+      const stagingPath = await canonicalPath(this.node, request.stagingPath);
+      if (await this.needsStaging(stagingPath, request, operation)) {
+        const wanted = { path, isStage: false, readOnly: request.readOnly };
+        if (!(await this.stageUnlessRetry(stagingPath, request, wanted, operation))) return;
+        await this.refuseUnhealthy(this.node.notebook.at(stagingPath), operation);
+      }
       await this.withNote(stagingPath, operation, async (note) => {
         if (note && placeIn(note.stages, stagingPath, handle)) {
           return publish(this.node, note, targetOf({ ...request, path, stagingPath }), usage, operation);
@@ -66,19 +80,21 @@ export class NodeMounts implements Mounts {
   }
 
   unpublish(request: PathRequest, caller?: Caller): Promise<void> {
-    return this.run('unpublish', request, caller, (path, operation) =>
-      this.withNote(path, operation, async (note) => {
-        if (!note) this.checkVacant(path, request.handle);
-        else if (placeIn(note.targets, path, request.handle)) await this.leave(note, path, operation);
-        else return;
+    return this.run('unpublish', request, caller, async (path, operation) => {
+      await this.recoverAt(path, request.handle, operation);
+      await this.withNote(path, operation, async (note) => {
+        if (note && !placeIn(note.targets, path, request.handle)) return;
+        const left = note && (await unpublish(this.node, note, path, operation));
+        this.checkVacant(path, note ? undefined : request.handle);
         await this.node.mounter.removeMountPoint(path);
-      }),
-    );
+        if (left) await this.dropIfIdle(left, operation);
+      });
+    });
   }
 
   mount(request: MountRequest, caller?: Caller): Promise<void> {
     const { attributes = {}, readOnly = false } = request;
-    const { backend, catalog, notebook, stagingDir } = this.node;
+    const { backend, catalog, notebook } = this.node;
     return this.run('mount', request, caller, async (path, operation) => {
       if (backend.grants) {
         throw new Unsupported(
@@ -92,26 +108,32 @@ export class NodeMounts implements Mounts {
         ...request.usage,
         mode: request.usage?.mode ?? defaultMode(found.volume, found.facts?.pods, readOnly),
       };
-      const stagingPath = await this.canonical(join(stagingDir, digest(key, 24)));
+      const stagingPath = implicitStagePath(this.node, key);
       const place = { path: stagingPath, handle, request: '', implicit: true };
       await operation.inTurn(claimOn(key), async () => {
+        const before = notebook.get(key);
         const note = await stage(this.node, { found, stage: place, usage, attributes }, operation);
         const target = targetOf({ ...request, handle, usage, path, stagingPath });
-        await publish(this.node, note, target, usage, operation).catch(async (error: unknown) => {
-          await cleanUp(operation, (call) => this.dropIdleStage(notebook.get(key), call));
+        try {
+          // An attachment that was there already has just been examined.
+          if (note.holder.token !== before?.holder.token) await this.refuseUnhealthy(note, operation);
+          await publish(this.node, note, target, usage, operation);
+        } catch (error) {
+          await cleanUp(operation, (call) => this.dropIfIdle(notebook.get(key), call));
           throw error;
-        });
+        }
       });
     });
   }
 
   unmount(request: { readonly path: string }, caller?: Caller): Promise<void> {
-    return this.run('unmount', request, caller, (path, operation) =>
-      this.withNote(path, operation, async (note) => {
+    return this.run('unmount', request, caller, async (path, operation) => {
+      await this.recoverAt(path, undefined, operation);
+      await this.withNote(path, operation, async (note) => {
         if (note && placeIn(note.targets, path)) await this.leave(note, path, operation);
         else this.checkVacant(path);
-      }),
-    );
+      });
+    });
   }
 
   expand(request: Parameters<Mounts['expand']>[0], caller?: Caller): Promise<{ size?: number }> {
@@ -121,9 +143,9 @@ export class NodeMounts implements Mounts {
       { name: 'expand', subject, claims: [{ subject }], request },
       caller,
       async (operation) => {
-        const { key } = await this.noteOf(handle, path);
+        const { key } = await noteOf(this.node, handle, path);
         return operation.inTurn(claimOn(key), async () => ({
-          size: await grow(this.node, await this.noteOf(handle, path), size, operation),
+          size: await grow(this.node, await noteOf(this.node, handle, path), size, operation),
         }));
       },
     );
@@ -134,8 +156,17 @@ export class NodeMounts implements Mounts {
     // It has a queue of its own: a hung filesystem must neither hold up its own unmount, nor take a thread per call.
     const job = { name: 'stats', subject: handle, claims: [{ subject: `stats ${path}` }], request };
     return this.node.operations.run(job, caller, async (call) => {
-      const note = await this.noteOf(handle, path);
-      return statsOf(this.node, note, await this.canonical(path), this.janitor.lastHeard(note), call);
+      if (isAbsolute(path)) await this.recoverAt(await canonicalPath(this.node, path), handle, call);
+      const note = await noteOf(this.node, handle, path);
+      const stats = await statsOf(
+        this.node,
+        note,
+        await canonicalPath(this.node, path),
+        this.janitor.lastHeard(note),
+        call,
+      );
+      await cleanUp(call, (late) => this.monitor.report(note, late));
+      return stats;
     });
   }
 
@@ -145,25 +176,62 @@ export class NodeMounts implements Mounts {
   }
 
   private run(
-    name: string,
-    request: { readonly handle?: string; readonly path: string },
+    name: 'stage' | 'publish' | 'mount' | 'unstage' | 'unpublish' | 'unmount',
+    request: { readonly handle?: string; readonly path: string; readonly external?: boolean },
     caller: Caller | undefined,
     work: (path: string, operation: Operation) => Promise<void>,
   ): Promise<void> {
-    const { handle, path } = request;
-    const claims = [{ subject: `path ${resolve(path)}` }, ...(handle ? [{ subject: handle }] : [])];
-    return this.node.operations.run({ name, subject: handle ?? path, claims, request }, caller, async (operation) =>
-      work(await this.canonical(path), operation),
-    );
+    const { handle, path, external } = request;
+    // Undoing does not queue behind the controller's work on the handle, since a copy can take a day.
+    const queues = handle && !name.startsWith('un');
+    const claims = [{ subject: `path ${resolve(path)}` }, ...(queues ? [{ subject: handle }] : [])];
+    return this.node.operations.run({ name, subject: handle ?? path, claims, request }, caller, async (operation) => {
+      const canonical = await canonicalPath(this.node, path);
+      if (external) refuseUnshared(this.node, canonical);
+      await work(canonical, operation);
+    });
   }
 
-  private async stageAt(path: string, request: StageRequest, operation: Operation): Promise<void> {
+  /** A dead attachment is staged again, which makes it afresh or names the pods that stand in the way. */
+  private async needsStaging(path: string, { handle, restage }: PublishRequest, call: Call): Promise<boolean> {
+    const note = this.node.notebook.at(path);
+    if (!note || note.recovered) return restage === true;
+    if (!placeIn(note.stages, path, handle) || (this.janitor.lastHeard(note)?.state ?? 'held') !== 'held') return false;
+    if (!(await new Witness(this.node, note).isIntact())) return restage === true;
+    const { fault } = await this.node.health.examine(note, call);
+    if (fault?.state === 'stuck') throw notWorking(note, fault.problem);
+    return fault !== undefined;
+  }
+
+  private async refuseUnhealthy(note: Note | undefined, call: Call): Promise<void> {
+    const fault = note && (await this.node.health.examine(note, call)).fault;
+    if (fault) throw notWorking(note, fault.problem);
+  }
+
+  private recoverAt(path: string, handle: string | undefined, operation: Operation): Promise<void> {
+    return recoverAt(this.node, path, handle, operation, (note) => this.dropIfIdle(note, operation));
+  }
+
+  /** Returns `false` if an attachment that was recovered, and cannot be staged again, has the wanted mount already. */
+  private async stageUnlessRetry(
+    path: string,
+    request: StageRequest,
+    wanted: { path: string; isStage: boolean; readOnly?: boolean },
+    operation: Operation,
+  ): Promise<boolean> {
     const { handle, usage, attributes = {} } = request;
     const found = await this.node.catalog.locate(handle, attributes, operation);
     const place = { path, handle, request: fingerprint(usage), implicit: false };
-    await operation.inTurn(claimOn(found.key), () =>
-      stage(this.node, { found, stage: place, usage, attributes }, operation),
-    );
+    return operation.inTurn(claimOn(found.key), async () => {
+      try {
+        await stage(this.node, { found, stage: place, usage, attributes }, operation);
+        return true;
+      } catch (error) {
+        if (error instanceof InUse && (await isRetry(this.node, found.key, { ...wanted, usage }, operation)))
+          return false;
+        throw error;
+      }
+    });
   }
 
   /** Runs `work` in the turn of the volume at `path`, with its note as it is by then. */
@@ -175,13 +243,17 @@ export class NodeMounts implements Mounts {
   }
 
   private async leave(note: Note, path: string, operation: Operation): Promise<void> {
-    await this.dropIdleStage(await unpublish(this.node, note, path, operation), operation);
-    this.janitor.nudge(note);
+    const left = await unpublish(this.node, note, path, operation);
+    await detachCopies(this.node, note, path, operation);
+    await this.dropIfIdle(left, operation);
   }
 
-  private async dropIdleStage(note: Note | undefined, call: Call): Promise<void> {
-    if (!note?.stages.some(({ implicit }) => implicit)) return;
-    const idle = idleStage(note, liveTargets(note, this.node.mounter.table()));
+  /** Takes an implicit stage away once its last pod has left. */
+  private async dropIfIdle(note: Note | undefined, call: Call): Promise<void> {
+    if (!note) return;
+    this.janitor.nudge(note);
+    if (!note.stages.some(({ implicit }) => implicit)) return;
+    const idle = idleStage(note, new Witness(this.node, note).liveTargets());
     if (idle) await dropStage(this.node, note, idle, call);
   }
 
@@ -192,30 +264,6 @@ export class NodeMounts implements Mounts {
     if (handle !== undefined && !backend.statics && !catalog.address(handle, 'volume')) notFound('Volume', handle);
     if (mounter.table().at(path)) throw foreignMount(path);
   }
-
-  private async noteOf(handle: string | undefined, path: string | undefined): Promise<Note> {
-    const { notebook } = this.node;
-    const isMeant = (note: Note): boolean => note.stages.some((staged) => staged.handle === handle);
-    let note: Note | undefined;
-    if (path === undefined) note = notebook.all().find(isMeant);
-    else if (isAbsolute(path)) note = notebook.at(await this.canonical(path));
-    if (!note || (handle !== undefined && !isMeant(note)))
-      throw new NotFound(
-        `Volume ${handle ?? ''} is not mounted ${path === undefined ? 'on this node' : `at ${path}`}.`,
-      );
-    return note;
-  }
-
-  private async canonical(path: string): Promise<string> {
-    if (!isAbsolute(path) || resolve(path) === '/' || path.includes('\0')) {
-      throw new InvalidArgument(`"${path}" cannot be a mount point. Give an absolute path.`);
-    }
-    return this.node.mounter.canonical(resolve(path));
-  }
-}
-
-function placeIn<T extends Place>(places: readonly T[] | undefined, path: string, handle?: string): T | undefined {
-  return places?.find((place) => place.path === path && place.handle === (handle ?? place.handle));
 }
 
 function targetOf({ handle, path, stagingPath, usage, pod, readOnly: asked }: PublishRequest): Target {

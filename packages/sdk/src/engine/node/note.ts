@@ -1,7 +1,6 @@
 import { z } from 'zod';
 import type { Source } from '../../contracts/volume-manager.js';
 import type { BlockDevice } from '../../host/block-devices.js';
-import type { MountTable } from '../../host/mount-table.js';
 import { type Holder, type HoldingPod, holderSchema, podSchema } from '../../ledger/hold.js';
 import { ACCESS_MODES, type AccessMode } from '../../ledger/modes.js';
 import { FORMAT_VERSION } from '../../store/records.js';
@@ -42,14 +41,16 @@ export interface Note {
   readonly source?: Source;
   /** The filesystem on a block volume. */
   readonly fsType?: string;
-  /** What tells the volume's mounts from any other in the mount table. */
+  /** What tells the volume's mounts from any other in the mount table. For a raw volume, it is its node in /dev. */
   readonly mount?: { readonly device: string; readonly root: string };
   /** The back end has mounted it there itself, and the stages are only names. */
   readonly mountedByBackend?: string;
-  /** What tells a raw volume's device from a later one with the same name. */
+  /** What tells a block volume's device from a later one with the same name. */
   readonly device?: Pick<BlockDevice, 'number' | 'sequence'>;
   /** A read-only loop device may have been put over the raw device. */
   readonly readOnlyView?: boolean;
+  /** It was found mounted with no note. Its targets are what the kernel showed, and it can only be unmounted. */
+  readonly recovered?: boolean;
   readonly stages: readonly Stage[];
   readonly targets: readonly Target[];
 }
@@ -76,6 +77,7 @@ export const noteSchema: z.ZodType<Note> = z.looseObject({
   mountedByBackend: z.string().optional(),
   device: z.object({ number: z.string(), sequence: z.string() }).optional(),
   readOnlyView: z.boolean().optional(),
+  recovered: z.boolean().optional(),
   stages: z.array(z.looseObject({ ...place, implicit: z.boolean() })),
   targets: z.array(z.looseObject({ ...place, stagingPath: z.string(), pod: podSchema, alone: z.boolean() })),
 });
@@ -83,17 +85,6 @@ export const noteSchema: z.ZodType<Note> = z.looseObject({
 /** Where a stage's filesystem is to be found. */
 export function rootOf(note: Note, stagingPath: string): string {
   return note.mountedByBackend ?? stagingPath;
-}
-
-/** Whether the volume itself, and nothing else, is mounted at `path`. */
-export function isMountedAt(note: Note, path: string, table: MountTable): boolean {
-  const mount = table.at(path);
-  return mount !== undefined && (note.raw || (mount.device === note.mount?.device && mount.root === note.mount.root));
-}
-
-/** The targets through which a pod can still reach the volume. */
-export function liveTargets(note: Note, table: MountTable): Target[] {
-  return note.targets.filter(({ path }) => table.at(path));
 }
 
 export function podsOf(targets: readonly Target[]): HoldingPod[] {

@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { z } from 'zod';
 import { inject } from '../../backend/inject.js';
+import { messageOf } from '../../errors.js';
+import type { Logger } from '../../log.js';
 import { Database } from '../../store/database.js';
 import { parseRecord } from '../../store/records.js';
 import { type Note, noteSchema } from './note.js';
@@ -16,6 +18,7 @@ export class DatabaseNoteStorage implements NoteStorage {
   constructor(@inject(Database) private readonly database: Database) {}
 
   load(): [string, unknown][] {
+    this.database.refresh();
     return Array.from(this.database.range(['note']), ({ key, value }) => [key[1] ?? '', value]);
   }
 
@@ -28,6 +31,7 @@ export class DatabaseNoteStorage implements NoteStorage {
 }
 
 const ID_KEY = 'id';
+const LOST_KEY = 'lost';
 const NOTE_PREFIX = 'volume ';
 
 /** This node's notes, by volume and by path. One process has them at a time, so reads come from memory. */
@@ -38,13 +42,19 @@ export class Notebook {
   private constructor(
     private readonly storage: NoteStorage,
     private readonly id: string,
+    /** The notes were lost since the machine booted, so a volume that has none may be attached all the same. */
+    readonly incomplete: boolean,
+    private readonly log: Logger,
   ) {}
 
-  static async open(storage: NoteStorage): Promise<Notebook> {
+  /** `reused` says that the data folder has been used before, so that an empty storage must have been lost. */
+  static async open(storage: NoteStorage, bootId: string, reused: boolean, log: Logger): Promise<Notebook> {
     const stored = new Map(storage.load());
+    const lost = reused && !stored.has(ID_KEY);
+    if (lost) await storage.write(LOST_KEY, bootId);
     const id = z.string().optional().parse(stored.get(ID_KEY)) ?? randomUUID().slice(0, 8);
     if (!stored.has(ID_KEY)) await storage.write(ID_KEY, id);
-    const notebook = new Notebook(storage, id);
+    const notebook = new Notebook(storage, id, lost || stored.get(LOST_KEY) === bootId, log);
     for (const [key, value] of stored) {
       if (!key.startsWith(NOTE_PREFIX)) continue;
       const note = parseRecord(noteSchema, value, `This node's note on ${key}`);
@@ -82,9 +92,22 @@ export class Notebook {
     return note;
   }
 
-  async remove(key: string): Promise<void> {
-    await this.storage.write(NOTE_PREFIX + key, undefined);
-    this.index(key, undefined);
+  /** For a step that undoes something. */
+  async saveUndone(note: Note): Promise<Note> {
+    await this.undo(note.key, note);
+    return note;
+  }
+
+  remove(key: string): Promise<void> {
+    return this.undo(key, undefined);
+  }
+
+  /** A failed disk must not keep volumes mounted. A note that claims too much is harmless: the janitor corrects it. */
+  private async undo(key: string, note: Note | undefined): Promise<void> {
+    await this.storage.write(NOTE_PREFIX + key, note).catch((error: unknown) => {
+      this.log.warn('An unmount goes on without being recorded.', { key, error: messageOf(error) });
+    });
+    this.index(key, note);
   }
 
   private index(key: string, note: Note | undefined): void {

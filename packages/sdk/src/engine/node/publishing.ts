@@ -6,9 +6,12 @@ import { MODES } from '../../ledger/modes.js';
 import type { Usage } from '../api.js';
 import { cleanUp } from '../../clean-up.js';
 import type { Operation } from '../operation.js';
+import { refuseStrays, unmountOwn } from './detaching.js';
+import { foreignMount, refuseCovering, refuseOtherVolume } from './mount-points.js';
 import { type NodeCore, STORE_PATIENCE_MS } from './node-core.js';
-import { type Note, type Target, isMountedAt, liveTargets, podsOf, rootOf } from './note.js';
-import { foreignMount, isIntact, refuseOtherUsage, refuseOtherVolume } from './staging.js';
+import { type Note, type Target, podsOf, rootOf } from './note.js';
+import { notWorking, refuseOtherUsage } from './staging.js';
+import { Witness } from './witness.js';
 
 /** Binds a staged volume at the target, once it is sure of the hold and of the source. Runs in the volume's turn. */
 export async function publish(
@@ -21,24 +24,29 @@ export async function publish(
   const { ledger, mounter, notebook } = node;
   const { handle, path, pod } = target;
   refuseOtherVolume(node, path, staged.key);
-  const table = mounter.table();
-  const live = liveTargets(staged, table);
+  const witness = new Witness(node, staged);
+  const live = witness.liveTargets();
   const existing = live.find((other) => other.path === path);
   if (existing && existing.request !== target.request) {
     throw new AlreadyExists(`Volume ${handle} is published at ${path} in another way. Unpublish it first.`);
   }
-  const bound = table.at(path);
-  if (bound && !(existing && isMountedAt(staged, path, table))) throw foreignMount(path);
+  const bound = existing && witness.showing(path);
+  if (!existing) refuseCovering(node, path);
+  else if (!bound) throw foreignMount(witness.table.containing(path)?.path ?? path);
   refuseOtherUsage(staged, usage);
   const others = live.filter((other) => other !== existing);
   refuseSecondPod(staged, target, others);
+  if (live.length === 0 && takesOnePod(staged, target)) await refuseStrays(witness, staged);
 
   const root = rootOf(staged, target.stagingPath);
-  if (!(await isIntact(node, staged, table)) || !(staged.raw || isMountedAt(staged, root, table))) {
+  if (!(await witness.isIntact()) || !(staged.raw || witness.showing(root))) {
     throw new Refused(
       `Volume ${handle} is no longer attached where it was staged, so it was not bound. Stage it again.`,
     );
   }
+
+  const failure = pod.readOnly ? undefined : await node.inventory.failure(staged.pool, operation);
+  if (failure !== undefined) throw notWorking(staged, failure);
 
   const readOnlyView = staged.readOnlyView === true || (staged.raw && pod.readOnly);
   const note = existing ? staged : await notebook.save({ ...staged, readOnlyView, targets: [...others, target] });
@@ -64,14 +72,14 @@ export async function publish(
 
 /** Unmounts the target. Returns the note without it. */
 export async function unpublish(node: NodeCore, note: Note, path: string, operation: Operation): Promise<Note> {
-  await node.mounter.unmount(path, operation);
+  await unmountOwn(node, note, path, operation);
   return forget(node, note, path, operation);
 }
 
 async function forget({ ledger, notebook }: NodeCore, note: Note, path: string, operation: Operation): Promise<Note> {
   const targets = note.targets.filter((target) => target.path !== path);
   const [saved] = await Promise.all([
-    notebook.save({ ...note, targets }),
+    notebook.saveUndone({ ...note, targets }),
     cleanUp(
       operation,
       (call) => ledger.recordPods(note.key, note.holder.token, podsOf(targets), call),
@@ -82,12 +90,16 @@ async function forget({ ledger, notebook }: NodeCore, note: Note, path: string, 
 }
 
 /** Whichever side limits the volume to one pod, the limit holds. */
-function refuseSecondPod({ holder, onePod }: Note, target: Target, others: readonly Target[]): void {
-  const limited = target.alone || (onePod && MODES[holder.mode].writes);
+function takesOnePod({ holder, onePod }: Note, target: Target): boolean {
+  return target.alone || (onePod && MODES[holder.mode].writes);
+}
+
+function refuseSecondPod(note: Note, target: Target, others: readonly Target[]): void {
+  const limited = takesOnePod(note, target);
   const rival = others.find((other) => other.pod.uid !== target.pod.uid && (limited || other.alone));
   if (!rival) return;
   throw new InUse(
-    `Volume ${target.handle} is held by node ${holder.node} for ${describePod(rival.pod)}, and takes one pod at a ` +
+    `Volume ${target.handle} is held by node ${note.holder.node} for ${describePod(rival.pod)}, and takes one pod at a ` +
       'time. Stop that one first.',
   );
 }
@@ -95,5 +107,6 @@ function refuseSecondPod({ holder, onePod }: Note, target: Target, others: reado
 /** A read-only bind does not stop writes to a device, so a reader gets a read-only loop device over it. */
 async function rawDevice({ loops }: NodeCore, { source, key }: Note, readOnly: boolean, call: Call): Promise<string> {
   if (source?.kind !== 'block') throw new Refused(`Volume ${key} is not a block device.`);
-  return readOnly ? loops.attach(source.device, { readOnly }, call) : source.device;
+  // Through the device's page cache, the view would not see what other nodes write.
+  return readOnly ? loops.attach(source.device, { readOnly, direct: true }, call) : source.device;
 }

@@ -20,6 +20,8 @@ function interrupted(name: string, doing: string, scene: Scene): Check {
     promise: `${doing} can be killed at any command. A retry finishes it, and nothing leaks.`,
     remedy:
       'Make each step safe to repeat, name temporary things after the request, and show the result only in the last step.',
+    // An operation may run a command only for what else is on the machine, such as another's loop device.
+    skipVaries: true,
     async run({ rig }) {
       const ensureSpaceBack = await watchSpace(rig);
       let point = 1;

@@ -30,6 +30,7 @@ export const poolChecks: readonly Check[] = [
     promise: 'The space comes back once a volume and all its copies are deleted.',
     remedy:
       'Remove what was hidden for the sake of a copy when that copy goes. Check on a pool that is otherwise idle.',
+    skipVaries: true,
     async run(trial) {
       const { rig } = trial;
       const { snapshots, cloning } = rig.engine.abilities;
@@ -37,7 +38,7 @@ export const poolChecks: readonly Check[] = [
       const before = await spaceInUse(rig);
       const volume = await trial.filled(sample(2 * MEASURABLE));
       const shows = async (): Promise<boolean> => (await spaceInUse(rig)) - before >= MEASURABLE;
-      if (!(await waitUntil(shows, Math.min(rig.options.settleMs ?? Infinity, 10_000), new AbortController().signal))) {
+      if (!(await waitUntil(shows, rig.options.settleMs ?? 10_000, new AbortController().signal))) {
         skip("What is written to a volume does not show in its pool's figures.");
       }
       const snapshot = snapshots ? await trial.snapshot(volume) : undefined;

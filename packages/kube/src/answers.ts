@@ -1,0 +1,22 @@
+import { Unavailable, z } from '@hawser/sdk';
+
+// The API server checks an object against its kind's schema. These tell its answer from an empty one, or a proxy's page.
+
+const version = z.string().min(1);
+
+export const OBJECT: z.ZodType = z.object({ metadata: z.object({ name: z.string(), resourceVersion: version }) });
+
+export const PAGE: z.ZodType = z.object({ items: z.array(OBJECT), metadata: z.object({ resourceVersion: version }) });
+
+export const DELETION: z.ZodType = OBJECT.or(z.object({ kind: z.literal('Status'), status: z.literal('Success') }));
+
+export const VERSION: z.ZodType = z.object({ gitVersion: version });
+
+export function checkAnswer(doing: string, shape: z.ZodType, answer: unknown): void {
+  const { error } = shape.safeParse(answer);
+  if (!error) return;
+  throw new Unavailable(
+    `Kubernetes was asked to ${doing}, and the answer is empty or is not an API server's. Check any proxy in between.`,
+    { cause: error },
+  );
+}
