@@ -1,11 +1,18 @@
-import { CONFIG, type Call, type Diagnostics, type Finding, Machine, inject, messageOf } from '@hawser/sdk';
+import { CONFIG, type Call, type Diagnostics, type Finding, Machine, formatSize, inject, messageOf } from '@hawser/sdk';
+import { pendingPurges } from './cephfs/purges.js';
+import { volumeRecords } from './cephfs/volume-records.js';
 import { type Cluster, Clusters } from './cluster/clusters.js';
 import { Connections } from './cluster/connections.js';
+import { listFilesystems } from './cluster/maps.js';
 import type { Config } from './config.js';
 import { checkRightToFence } from './fencing/blocklist.js';
 import { healthOf } from './inventory.js';
 import { loadLibraries } from './native/bindings.js';
+import { ignore } from './native/ceph-error.js';
+import type { Connection } from './native/connection.js';
 import { Clients } from './node/clients.js';
+import { imagePools } from './rbd/images.js';
+import { awaitingRemoval } from './rbd/reaper.js';
 
 /** This back end's errors end with their remedy. */
 async function check(
@@ -43,6 +50,11 @@ export class CephDiagnostics implements Diagnostics {
         return `Configured: ${clusters.map(({ id }) => id).join(', ')}.`;
       }),
     ];
+    if (findings.at(-1)?.status === 'ok') {
+      for (const { id, problem } of this.clusters.unusable()) {
+        findings.push(await check(`Ceph cluster ${id}`, 'failure', () => Promise.reject(new Error(problem))));
+      }
+    }
     if (this.machine.role !== 'controller') {
       findings.push(
         await check(
@@ -82,6 +94,30 @@ export class CephDiagnostics implements Diagnostics {
         if (problems.length === 0) return 'HEALTH_OK.';
         throw new Error(`${problems.map(({ message }) => message).join('; ')}. Run \`ceph health detail\`.`);
       }),
+      await check(`Deleted volumes in ${cluster.id}`, 'warning', async () => {
+        const places = await this.stillFreeing(cluster, await connecting, call);
+        if (places.length === 0) return 'None is known to take space.';
+        throw new Error(
+          `Space is still to be freed: ${places.join('; ')}. Wait, or delete the snapshots and clones that need it.`,
+        );
+      }),
     ];
+  }
+
+  private async stillFreeing(cluster: Cluster, connection: Connection, call: Call): Promise<string[]> {
+    const places: string[] = [];
+    for (const pool of await imagePools(connection, cluster.radosNamespace, call)) {
+      const { count, bytes } = (await awaitingRemoval(pool, call)) ?? {};
+      const size = bytes === undefined ? '' : ` (${formatSize(bytes)})`;
+      if (count) places.push(`${count}${size} in pool ${pool.path('')}`);
+    }
+    if (this.machine.role === 'node') return places;
+    for (const filesystem of (await listFilesystems(connection, call).catch(ignore('EACCES'))) ?? []) {
+      const site = { cluster, connection, filesystem };
+      if (!(await (await volumeRecords(site, call)).wereEverUsed(call))) continue;
+      const count = await pendingPurges(site, call).catch(ignore('EACCES'));
+      if (count) places.push(`${count} in CephFS ${filesystem.name}`);
+    }
+    return places;
   }
 }

@@ -1,16 +1,22 @@
 import { type Call, type Lifecycle, Logger, Machine, backgroundCall, inject, messageOf, sleep } from '@hawser/sdk';
+import { Sites } from './cephfs/filesystems.js';
+import { volumeRecords } from './cephfs/volume-records.js';
 import { type Cluster, Clusters } from './cluster/clusters.js';
 import { Connections } from './cluster/connections.js';
 import { checkRightToFence } from './fencing/blocklist.js';
+import { Freeing } from './freeing.js';
+import { Leftovers } from './leftovers.js';
 import { loadLibraries } from './native/bindings.js';
+import { ignore } from './native/ceph-error.js';
 import { Images } from './rbd/images.js';
 import { Reaper } from './rbd/reaper.js';
 
 const ROUND_MS = 5 * 60_000;
 
-/** Warns of what would fail later, and finishes the deletions of earlier processes. */
+/** Warns of what would fail later, and finishes what earlier processes began. */
 export class Housekeeping implements Lifecycle {
   private readonly stopping = new AbortController();
+  private readonly visited = new Set<string>();
   private readonly checked = new Set<string>();
 
   constructor(
@@ -20,6 +26,9 @@ export class Housekeeping implements Lifecycle {
     @inject(Connections) private readonly connections: Connections,
     @inject(Images) private readonly images: Images,
     @inject(Reaper) private readonly reaper: Reaper,
+    @inject(Leftovers) private readonly leftovers: Leftovers,
+    @inject(Sites) private readonly sites: Sites,
+    @inject(Freeing) private readonly freeing: Freeing,
   ) {}
 
   /** Waits for no cluster: a node must be able to unmount while Ceph is down. */
@@ -41,6 +50,7 @@ export class Housekeeping implements Lifecycle {
     };
     const round = async (): Promise<void> => {
       this.reaper.resume();
+      for (const { id, problem } of this.clusters.unusable()) this.log.warn(problem, { cluster: id });
       await Promise.all(this.clusters.all().map((cluster) => this.visit(cluster, call).catch(warn)));
     };
     while (!call.signal.aborted) {
@@ -52,9 +62,18 @@ export class Housekeeping implements Lifecycle {
   private async visit(cluster: Cluster, call: Call): Promise<void> {
     if (this.machine.role !== 'node') {
       for (const pool of await this.images.poolsOf(cluster, call)) this.reaper.sweep(pool, true);
+      await this.leftovers.sweep(cluster, call);
+      if (!this.visited.has(cluster.id)) await this.expectEarlierPurges(cluster, call);
+      this.visited.add(cluster.id);
     }
     if (this.checked.has(cluster.id)) return;
     await checkRightToFence(await this.connections.to(cluster, call), call);
     this.checked.add(cluster.id);
+  }
+
+  private async expectEarlierPurges(cluster: Cluster, call: Call): Promise<void> {
+    for (const site of (await this.sites.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
+      if (await (await volumeRecords(site, call)).wereEverUsed(call)) this.freeing.expectPurge(site);
+    }
   }
 }

@@ -10,14 +10,20 @@ import {
 } from '@hawser/sdk';
 import { type Cluster, Clusters, reportedName } from './cluster/clusters.js';
 import { Connections } from './cluster/connections.js';
-import { type PoolEntry, listFilesystems, listPools, mayHoldImages } from './cluster/maps.js';
+import {
+  ERASURE_CODED,
+  type PoolEntry,
+  fullness,
+  listFilesystems,
+  listPools,
+  mayHoldImages,
+  rootsOfRules,
+  usageOfPools,
+} from './cluster/maps.js';
+import { Freeing } from './freeing.js';
 import { ignore } from './native/ceph-error.js';
 import type { Connection } from './native/connection.js';
 import { type Parameters, clusterOf, poolOf } from './parameters.js';
-
-const usageSchema = z.object({
-  pools: z.array(z.object({ id: z.number(), stats: z.object({ stored: z.number(), max_avail: z.number() }) })),
-});
 
 const healthSchema = z.object({
   checks: z.record(
@@ -41,29 +47,45 @@ export async function healthOf(
     .map(([code, { severity, summary }]) => ({ code, grave: severity === 'HEALTH_ERR', message: summary.message }));
 }
 
+/** The classes of device under a bucket share no space, unless some pool takes from the whole bucket. */
+export function sharedRoot(root: string, inUse: readonly string[]): string {
+  const bucket = root.replace(/~.*/, '');
+  return inUse.includes(bucket) ? bucket : root;
+}
+
+interface Entry {
+  readonly report: PoolReport;
+  readonly offered: boolean;
+  freeing(): Promise<PoolReport['freeing']>;
+}
+
 /** Reports RBD pools and CephFS filesystems. */
 export class CephInventory implements NodeInventory, Capacity<Parameters> {
   constructor(
     @inject(Clusters) private readonly clusters: Clusters,
     @inject(Connections) private readonly connections: Connections,
+    @inject(Freeing) private readonly freeing: Freeing,
   ) {}
 
   async describe(call: Call): Promise<NodeReport> {
-    const clusters = this.clusters.all();
+    const [clusters, unusable] = [this.clusters.all(), this.clusters.unusable()];
+    const failed = (name: string, problem: string): PoolReport => ({
+      name,
+      size: 0,
+      free: 0,
+      health: 'failed',
+      problem,
+    });
     const reports = clusters.map((cluster) =>
-      this.report(cluster, call).then(
-        (pools) =>
-          pools
-            .filter(({ offered }) => offered)
-            .map(({ report }) => ({ ...report, name: reportedName(cluster.id, report.name) })),
-        (error: unknown): PoolReport[] => {
-          // One cluster that is down must not hide the others.
-          if (clusters.length === 1) throw error;
-          return [{ name: cluster.id, size: 0, free: 0, health: 'failed', problem: messageOf(error) }];
-        },
-      ),
+      this.offeredIn(cluster, call).catch((error: unknown) => {
+        // One cluster that is down must not hide the others.
+        if (clusters.length === 1) throw error;
+        return [failed(cluster.id, messageOf(error))];
+      }),
     );
-    return { pools: (await Promise.all(reports)).flat() };
+    return {
+      pools: [...(await Promise.all(reports)).flat(), ...unusable.map(({ id, problem }) => failed(id, problem))],
+    };
   }
 
   async available(parameters: Parameters, call: Call): Promise<number> {
@@ -73,30 +95,62 @@ export class CephInventory implements NodeInventory, Capacity<Parameters> {
     return pools.findLast(({ report }) => report.name === name)?.report.free ?? 0;
   }
 
-  private async report(cluster: Cluster, call: Call): Promise<{ report: PoolReport; offered: boolean }[]> {
+  private async offeredIn(cluster: Cluster, call: Call): Promise<PoolReport[]> {
+    const offered = (await this.report(cluster, call)).filter((entry) => entry.offered);
+    return Promise.all(
+      offered.map(async (entry) => ({
+        ...entry.report,
+        name: reportedName(cluster.id, entry.report.name),
+        freeing: await entry.freeing(),
+      })),
+    );
+  }
+
+  private async report(cluster: Cluster, call: Call): Promise<Entry[]> {
     const connection = await this.connections.to(cluster, call);
-    const [pools, filesystems = [], usage, health] = await Promise.all([
+    const [pools, filesystems = [], usage, health, roots] = await Promise.all([
       listPools(connection, call),
       listFilesystems(connection, call).catch(ignore('EACCES')),
-      connection.query('mon', { prefix: 'df' }, usageSchema, call),
+      usageOfPools(connection, call),
       healthOf(connection, call),
+      rootsOfRules(connection, call).catch(ignore('EACCES')),
     ]);
-    const reportOf = (pool: PoolEntry, name: string, isFilesystem: boolean): PoolReport => {
-      const { stored = 0, max_avail: room = 0 } = usage.pools.find(({ id }) => id === pool.pool)?.stats ?? {};
-      const full = /\bfull\b/.test(pool.flags_names);
+    const rootOf = (pool: PoolEntry): string => roots?.get(pool.crush_rule) ?? '';
+    /** Only a filesystem has a metadata pool. */
+    const reportOf = (pool: PoolEntry, name: string, metadata?: PoolEntry): PoolReport => {
+      const { stored = 0, max_avail: room = 0 } = usage.get(pool.pool) ?? {};
+      const full = fullness(pool) ?? (metadata && fullness(metadata));
       const free = full ? 0 : Math.max(0, Math.min(room, (pool.quota_max_bytes || Infinity) - stored));
       const problems = health.filter(({ code, grave }) =>
-        ABOUT_CEPHFS.test(code) ? isFilesystem && grave : grave || ABOUT_DATA.test(code),
+        ABOUT_CEPHFS.test(code) ? metadata !== undefined && grave : grave || ABOUT_DATA.test(code),
       );
-      const problem = full ? 'It is full.' : problems.map(({ message }) => `${message}.`).join(' ') || undefined;
+      const problem = full ?? (problems.map(({ message }) => `${message}.`).join(' ') || undefined);
       const state = full ? 'failed' : problem === undefined ? 'healthy' : 'degraded';
-      return { name, id: `${connection.fsid}/${pool.pool}`, size: stored + free, free, health: state, problem };
+      const id = `${connection.fsid}/${pool.pool}`;
+      const sharesSpace = `${connection.fsid}/${sharedRoot(rootOf(pool), pools.map(rootOf))}`;
+      return { name, id, size: stored + free, free, health: state, problem, sharesSpace };
     };
-    return pools.flatMap((pool) => [
-      { report: reportOf(pool, pool.pool_name, false), offered: mayHoldImages(pool) },
+    return pools.flatMap((pool): Entry[] => [
+      {
+        report: reportOf(pool, pool.pool_name),
+        offered: mayHoldImages(pool),
+        freeing: async () => {
+          const open =
+            pool.type === ERASURE_CODED ? undefined : await connection.pool(pool.pool, cluster.radosNamespace, call);
+          return open && this.freeing.inPool(open, call);
+        },
+      },
       ...filesystems
         .filter(({ dataPools }) => dataPools[0] === pool.pool)
-        .map(({ name }) => ({ report: reportOf(pool, name, true), offered: true })),
+        .map((filesystem) => ({
+          report: reportOf(
+            pool,
+            filesystem.name,
+            pools.find((other) => other.pool === filesystem.metadataPool),
+          ),
+          offered: true,
+          freeing: () => this.freeing.inFilesystem({ cluster, connection, filesystem }, call),
+        })),
     ]);
   }
 }

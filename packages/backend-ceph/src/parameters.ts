@@ -4,6 +4,9 @@ import { C } from './native/bindings.js';
 import type { Layout } from './native/librbd.js';
 import { kernelMountOptions, fuseMountOptions, mapOptions } from './node/options.js';
 
+/** Starts the name of a snapshot that exists only while a clone is being made. */
+export const CLONE_SNAPSHOT = 'hawser-clone.';
+
 const FEATURES = new Map<string, { bit: number; needs?: string }>([
   ['layering', { bit: C.RBD_FEATURE_LAYERING }],
   ['exclusive-lock', { bit: C.RBD_FEATURE_EXCLUSIVE_LOCK }],
@@ -64,7 +67,13 @@ export const parametersSchema = z.object({
   topologyConstrainedPools: unsupported('Hawser does not choose pools by topology. Make a class for each pool'),
 });
 
-export const snapshotParametersSchema = z.object({ clusterID: name, snapshotNamePrefix: name });
+export const snapshotParametersSchema = z.object({
+  clusterID: name,
+  snapshotNamePrefix: name.refine(
+    (prefix) => !prefix?.startsWith(CLONE_SNAPSHOT),
+    `Hawser removes snapshots named ${CLONE_SNAPSHOT}* after a clone`,
+  ),
+});
 
 /** A static volume's attributes are a class's parameters and a few more. */
 const staticSchema = parametersSchema.extend({

@@ -1,7 +1,7 @@
 import { type Call, InvalidArgument, type PoolSpec, type Pools, inject, parseSettings, z } from '@hawser/sdk';
 import { Clusters } from './cluster/clusters.js';
 import { Connections } from './cluster/connections.js';
-import { listPools } from './cluster/maps.js';
+import { ERASURE_CODED, listPools } from './cluster/maps.js';
 
 const poolSchema = z.object({
   clusterID: z.string().optional(),
@@ -29,6 +29,11 @@ export class CephPools implements Pools {
     const existing = (await listPools(connection, call)).find((pool) => pool.pool_name === name);
     // A pool that belongs to no application yet may be one whose making was cut short.
     if (Object.keys(existing?.application_metadata ?? {}).length > 0) return;
+    if (existing?.type === ERASURE_CODED) {
+      throw new InvalidArgument(
+        `Pool ${name} exists and is erasure-coded, so it cannot hold images. Choose another name.`,
+      );
+    }
     if (!existing) {
       const settings = { pool_type: 'replicated', size: replicas, pg_num: placementGroups, rule: crushRule };
       await connection.command('mon', { prefix: 'osd pool create', pool: name, ...settings }, call);

@@ -1,5 +1,6 @@
 import {
   type Access,
+  type AttachmentFault,
   type Attributes,
   type Call,
   type Expansion,
@@ -22,6 +23,7 @@ import { Subvolumes, folderVolume } from './cephfs/subvolumes.js';
 import { Clusters } from './cluster/clusters.js';
 import { Connections } from './cluster/connections.js';
 import { Attachments } from './node/attachments.js';
+import { AttachmentHealth } from './node/health.js';
 import { type Parameters, clusterOf, planOf, poolOf, readStatic } from './parameters.js';
 import { Images } from './rbd/images.js';
 
@@ -53,6 +55,7 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
     @inject(Sites) private readonly sites: Sites,
     @inject(Subvolumes) private readonly subvolumes: Subvolumes,
     @inject(Attachments) private readonly attachments: Attachments,
+    @inject(AttachmentHealth) private readonly health: AttachmentHealth,
   ) {}
 
   plan(parameters: Parameters): Plan {
@@ -94,13 +97,16 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
   async attach(ref: Ref, access: Access, call: Call): Promise<Source> {
     const address = parseRef(ref);
     if (address?.type === 'rbd')
-      return this.attachments.mapImage(ref, await this.images.recall(address, call), access, call);
+      return this.attachments.mapImage(ref, await this.images.forMapping(address, call), access, call);
     const found = address?.type === 'subvolume' ? await this.subvolumes.ready(address, call) : undefined;
     const [site, path] =
       address?.type === 'path'
         ? [await this.sites.at(address, call), address.path]
         : [found?.site, found?.record.value.path];
     if (!site || path === undefined) throw new NotFound(`${ref} does not exist.`);
+    if (address?.type === 'subvolume' && !/^\/.*[^/.]/.test(path)) {
+      throw new Refused(`Volume ${ref} has no folder on record, so mounting it would show all of the filesystem.`);
+    }
     return this.attachments.mountFolder(
       ref,
       { connection: site.connection, filesystem: site.filesystem.name, path },
@@ -113,15 +119,19 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
     return this.attachments.detach(ref, call);
   }
 
+  check(ref: Ref, _source: Source, call: Call): Promise<AttachmentFault | undefined> {
+    return this.health.check(ref, call);
+  }
+
   async expand(ref: Ref, size: number, call: Call): Promise<number> {
     const address = managed(ref);
-    return address.type === 'rbd'
-      ? this.images.expand(address, size, call)
-      : this.subvolumes.expand(address, size, call);
+    if (address.type === 'rbd') return this.images.expand(address, size, call);
+    return this.subvolumes.expand(address, size, call);
   }
 
   async refresh(ref: Ref, _source: Source, call: Call): Promise<void> {
-    await this.attachments.resize(ref, async () => (await this.get(ref, call))?.size ?? 0, call);
+    const address = parseRef(ref);
+    if (address?.type === 'rbd') await this.attachments.resize(ref, () => this.images.find(address, call), call);
   }
 
   /** Takes ceph-csi's static volumes, whose handle is the image's name, and the options of Rook's Flex volumes. */

@@ -1,6 +1,10 @@
+import { z } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
 import { namesInEveryGroup, placementGroupOf } from '../src/fencing/placement.js';
+import { sharedRoot } from '../src/inventory.js';
 import { loadLibrary } from '../src/native/bindings.js';
+import { Decoder, encode } from '../src/native/encoding.js';
+import { parseReply } from '../src/native/replies.js';
 import { addressIn } from '../src/node/client.js';
 
 it('says what to install when a library is missing', () => {
@@ -21,4 +25,27 @@ it.each([
   ['10.0.0.1', undefined],
 ])('reads the client in %s, and never a whole host', (text, address) => {
   expect(addressIn(text)).toBe(address);
+});
+
+it('reads the numbers that Ceph 18 prints as C does, and leaves strings alone', () => {
+  const printed = '{"score":inf,"scores":[-nan, nan,-inf],"name":"inf \\" nan","info":1}';
+  expect(parseReply(printed, z.unknown(), 'osd dump')).toEqual({
+    score: null,
+    scores: [null, null, null],
+    name: 'inf " nan',
+    info: 1,
+  });
+});
+
+it.each(['', '{}', '{"size":inf}', '{"size":1'])('does not take the reply %j for an answer', (printed) => {
+  expect(() => parseReply(printed, z.object({ size: z.number() }), 'df')).toThrow('`ceph df` cannot be understood');
+});
+
+it("does not take an OSD's short answer for a shorter name", () => {
+  expect(() => new Decoder(encode('10ab').subarray(0, 6)).string()).toThrow('shorter than it must be');
+});
+
+it('counts classes of device apart, unless a pool spans them', () => {
+  expect(sharedRoot('default~ssd', ['default~ssd', 'default~hdd'])).toBe('default~ssd');
+  expect(sharedRoot('default~ssd', ['default~ssd', 'default'])).toBe('default');
 });

@@ -48,14 +48,14 @@ it('does not clean up a subvolume that another controller has finished', async (
   const sent = [];
   const command = async (_target, { prefix }) => {
     sent.push(prefix);
-    if (prefix !== 'fs subvolume create') return '';
+    if (prefix !== 'fs subvolume create') return { printed: '' };
     keys.set('data', serialize({ ...JSON.parse(keys.get('data')), state: 'ready' }));
     throw new Error('The manager failed.');
   };
   const site = {
     cluster: { id: 'ceph', subvolumeGroup: 'csi' },
     filesystem: { id: 1, name: 'files' },
-    connection: { pool: async () => poolOf(keys), command },
+    connection: { pool: async () => poolOf(keys), command, query: async () => ({ pools: [] }) },
   };
   const spec = { name: 'data', size: 2 ** 20, parameters: { fsName: 'files' }, labels: () => ({}) };
 

@@ -8,7 +8,14 @@ import { Clusters } from '../src/cluster/clusters.js';
 import { credentialsFor } from '../src/cluster/credentials.js';
 import { CephFencer } from '../src/fencing/fencer.js';
 import { mapOptions } from '../src/node/options.js';
-import { attachSettingsOf, attributesOf, layoutOf, parametersSchema, planOf } from '../src/parameters.js';
+import {
+  attachSettingsOf,
+  attributesOf,
+  layoutOf,
+  parametersSchema,
+  planOf,
+  snapshotParametersSchema,
+} from '../src/parameters.js';
 
 const dir = mkdtempSync(join(tmpdir(), 'hawser-ceph-'));
 afterAll(() => rmSync(dir, { recursive: true }));
@@ -40,6 +47,11 @@ describe('parameters', () => {
       mounter: 'rbd-nbd',
       tryOtherMounters: true,
     });
+  });
+
+  it("keeps users' snapshots out of the names that are removed after a clone", () => {
+    const given = { snapshotNamePrefix: 'hawser-clone.x' };
+    expect(() => parseSettings(snapshotParametersSchema, given, 'parameter')).toThrow('after a clone');
   });
 
   it.each([
@@ -104,7 +116,37 @@ describe('clusters', () => {
     expect(clusters.forClass('east')).toMatchObject({ id: 'east', subvolumeGroup: 'g' });
     expect(() => clusters.forClass('rook-ceph')).toThrow('"default", "east"');
     file('live', [{ clusterID: 'east' }]);
-    expect(() => clusters.all()).toThrow(/cannot be understood.*monitors/);
+    expect(() => clusters.forClass('east')).toThrow(/cannot be understood.*monitors/);
+  });
+
+  it.each([[[]], [null], [['']], [['a\nb = "c"']]])(
+    'serves the others beside an entry whose monitors are %j',
+    (monitors) => {
+      const clustersFile = file('mixed', [entry('east'), { clusterID: 'west', monitors }, 7]);
+      const clusters = new Clusters({ user: 'a', clustersFile });
+      expect(clusters.all().map(({ id }) => id)).toEqual(['east']);
+      expect(clusters.forClass('east').id).toBe('east');
+      expect(() => clusters.forClass('west')).toThrow(/west cannot be used. Entry 2 of .*monitors/);
+      expect(() => clusters.locate(parseRef('west/1/image')!)).toThrow('west cannot be used');
+      expect(() => clusters.forClass(undefined)).toThrow('"clusterID" is required');
+    },
+  );
+
+  it("sends a bad entry's classes to no other cluster", () => {
+    const listing = (clusterID: string) =>
+      new Clusters({ user: 'a', configFile: 'ceph.conf', clustersFile: file('bad', [{ clusterID }]) });
+    expect(() => listing('west').forClass('west')).toThrow('cannot be used');
+    expect(() => listing('default').forClass(undefined)).toThrow('cannot be used');
+  });
+
+  it.each([
+    [['[v2:10.0.0.1:3300/0,v1:10.0.0.1:6789/0]'], '[v2:10.0.0.1:3300/0,v1:10.0.0.1:6789/0]'],
+    [['[v2:10.0.0.1:3300, v1:10.0.0.1:6789]'], '[v2:10.0.0.1:3300,v1:10.0.0.1:6789]'],
+    [[' [fd00::1]:3300 ', 'mon.example:6789', ''], '[fd00::1]:3300,mon.example:6789'],
+    ['10.0.0.1; 10.0.0.2 10.0.0.3,', '10.0.0.1,10.0.0.2,10.0.0.3'],
+  ])('takes the monitors %j', (monitors, host) => {
+    const clustersFile = file('addresses', `\ufeff${JSON.stringify([{ clusterID: 'a', monitors, rbd: null }])}\r\n`);
+    expect(new Clusters({ user: 'a', clustersFile }).forClass('a').monitors!.join()).toBe(host);
   });
 
   it('asks which of several is meant', () => {
@@ -142,6 +184,23 @@ describe('credentials', () => {
     file('userKey', `${keyOf(2)}\n`);
     expect(credentialsFor({}, config)).toEqual({ user: 'mounted', key: keyOf(2) });
     expect(credentialsFor({ adminID: 'call', adminKey: keyOf(3) }, config)).toEqual({ user: 'call', key: keyOf(3) });
+  });
+
+  it.each([
+    '# Made by hand\n[client.a]\nkey = KEY\n',
+    '\ufeff[client.a]\r\n\tkey = KEY\r\n\tcaps mon = "allow *"\r\n',
+    '[ client.a ] ; the driver\nkey="KEY" # rotated',
+    "[client.a]\n#key = old\nkey = \\\n 'KEY'\n[client.ab]\nkey = other",
+    '[client.a]\ncaps mon = "allow r"\n[client.a]\nkey = KEY',
+    'KEY\r\n',
+  ])('reads the key file %j', (text) => {
+    const keyFile = file('written', text.replace('KEY', keyOf(255)));
+    expect(credentialsFor({}, { user: 'a', keyFile }).key).toBe(keyOf(255));
+  });
+
+  it('reads a key that is wrapped, or in the alphabet for URLs', () => {
+    const userKey = keyOf(255).replaceAll('/', '_').replace(/.{20}/, '$&\n');
+    expect(credentialsFor({ userID: 'a', userKey }, { user: 'a' }).key).toBe(keyOf(255));
   });
 
   it.each(['', 'hunter2', keyOf(1).slice(4), `${keyOf(1)}\nlog_file = x`])(

@@ -3,6 +3,7 @@ import {
   NotFound,
   type Snapshot,
   type SnapshotSpec,
+  Unavailable,
   type Volume,
   type VolumeSpec,
   cleanUp,
@@ -11,9 +12,9 @@ import {
 } from '@hawser/sdk';
 import { type SubvolumeAddress, formatRef, newRef } from '../address.js';
 import type { Cluster } from '../cluster/clusters.js';
-import { Records, type Stored, strings } from '../cluster/records.js';
+import { type Leftover, Records, type Stored, strings } from '../cluster/records.js';
 import { ignore } from '../native/ceph-error.js';
-import type { Parameters, SnapshotParameters } from '../parameters.js';
+import { CLONE_SNAPSHOT, type Parameters, type SnapshotParameters } from '../parameters.js';
 import { type Site, Sites, recordsPool } from './filesystems.js';
 import { Subvolume, placeSchema } from './subvolume.js';
 import { Subvolumes } from './subvolumes.js';
@@ -63,7 +64,8 @@ export class SubvolumeSnapshots {
     const value = { ref, place, size, createdAt: Date.now(), labels: spec.labels(ref) };
     const record = await records.add(name, { ...value, state: 'taking' }, call);
     await new Subvolume(site, place).takeSnapshot(name, call).catch(async (error: unknown) => {
-      await cleanUp(call, (late) => discard({ site, records, record }, late));
+      // A manager that did not answer will not answer this either, and the retry starts by doing it.
+      if (!(error instanceof Unavailable)) await cleanUp(call, (late) => discard({ site, records, record }, late));
       throw error;
     });
     return snapshotOf((await records.replace(record, { ...value, state: 'ready' }, call)).value);
@@ -81,6 +83,17 @@ export class SubvolumeSnapshots {
     }
   }
 
+  async *leftovers(cluster: Cluster, call: Call): AsyncIterable<Leftover> {
+    for (const site of (await this.sites.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
+      const records = await recordsOf(site, call);
+      for await (const record of records.permitted(call)) {
+        const { state, ref } = record.value;
+        if (state !== 'ready')
+          yield { name: ref, state: record.text, discard: () => discard({ site, records, record }, call) };
+      }
+    }
+  }
+
   async delete(address: SubvolumeAddress, call: Call): Promise<void> {
     const found = await this.find(address, call);
     if (found) await discard(found, call);
@@ -95,7 +108,7 @@ export class SubvolumeSnapshots {
 
   async clone(address: SubvolumeAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const { site, record } = await this.subvolumes.ready(address, call);
-    const origin = { place: record.value.place, snapshot: `hawser-clone.${spec.name}`, temporary: true };
+    const origin = { place: record.value.place, snapshot: `${CLONE_SNAPSHOT}${spec.name}`, temporary: true };
     return this.subvolumes.create(spec, call, { site, origin });
   }
 

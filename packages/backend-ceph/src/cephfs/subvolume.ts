@@ -1,6 +1,6 @@
-import { type Call, HawserError, sleep, z } from '@hawser/sdk';
-import { ignore } from '../native/ceph-error.js';
-import type { CephCommand } from '../native/connection.js';
+import { type Call, HawserError, NotFound, Unavailable, sleep, waitUntil, z } from '@hawser/sdk';
+import { failedWith, ignore } from '../native/ceph-error.js';
+import type { CephCommand } from '../native/commands.js';
 import type { Site } from './filesystems.js';
 
 /** Where a subvolume is in its filesystem. */
@@ -11,6 +11,22 @@ const statusSchema = z.object({
   status: z.object({ state: z.string(), failure: z.object({ error_msg: z.string() }).partial().optional() }),
 });
 
+/** CephFS gives `statfs` a quota in whole blocks of this size, rounded down, so a smaller one would show no space at all. */
+const BLOCK = 4 * 2 ** 20;
+const CANCEL_MS = 20_000;
+
+const NO_COPY = 'no copy';
+
+/**
+ * A manager that is cut off while it makes a subvolume leaves a folder with no metadata, and from then on takes that for a
+ * subvolume of its oldest format, which cannot be removed while it has snapshots. It has to go, and be made anew.
+ */
+export class HalfMade extends Unavailable {
+  constructor({ subvolume }: Place) {
+    super(`Ceph's manager was interrupted while it made the subvolume ${subvolume}. Try again.`);
+  }
+}
+
 /** The manager's commands for one subvolume. Each can be repeated. */
 export class Subvolume {
   constructor(
@@ -18,26 +34,44 @@ export class Subvolume {
     private readonly place: Place,
   ) {}
 
-  async create(size: number, pool: string | undefined, call: Call): Promise<void> {
+  /** It gets no quota here, since a late repeat of this command would put that one back. */
+  async create(pool: string | undefined, call: Call): Promise<void> {
     // Pods run as any user, and only those that the volume is bound into can see it.
-    await this.inGroup(call, () => this.send('create', { size, mode: '777', pool_layout: pool }, call));
+    await this.inGroup(call, () => this.send('create', { mode: '777', pool_layout: pool }, call));
   }
 
-  async path(call: Call): Promise<string> {
-    return (await this.send('getpath', {}, call)).trim();
+  /** Gives a new subvolume its quota, and returns its path. */
+  async finish(size: number, call: Call): Promise<string> {
+    const path = (await this.raiseQuota(size, call).catch(ignore('ENODATA')))?.path;
+    if (path === undefined || path.endsWith(`/${this.place.subvolume}`)) throw new HalfMade(this.place);
+    return path;
   }
 
-  async setQuota(size: number, call: Call): Promise<void> {
-    await this.send('resize', { new_size: String(size) }, call);
+  /** Sets a quota of at least `size`, unless it has one. Only `growSubvolume` is safe beside another controller. */
+  async raiseQuota(size: number, call: Call): Promise<{ path: string }> {
+    const wanted = Math.ceil(size / BLOCK) * BLOCK;
+    const info = (): ReturnType<Subvolume['info']> => this.info(call).catch(this.explainMissing());
+    const before = await info();
+    if (before.quota >= wanted) return before;
+    await this.send('resize', { new_size: String(wanted) }, call).catch(this.explainMissing());
+    const after = await info();
+    if (after.quota >= wanted) return after;
+    throw new Unavailable(`The quota of subvolume ${this.place.subvolume} was changed by somebody else. Try again.`);
   }
 
   /** Ceph frees the space in the background, and keeps what the snapshots need until the last of them is removed. */
   async remove(call: Call): Promise<void> {
-    await this.send('rm', { force: true, retain_snapshots: true }, call).catch(ignore('ENOENT'));
+    const remove = (retain: boolean): Promise<unknown> =>
+      this.send('rm', { force: true, retain_snapshots: retain || undefined }, call).catch(ignore('ENOENT'));
+    await remove(true).catch((error: unknown) => {
+      // One that is half made cannot keep snapshots. Asked the plain way, Ceph refuses if it has any.
+      if (!failedWith(error, 'EINVAL')) throw error;
+      return remove(false);
+    });
   }
 
   async takeSnapshot(name: string, call: Call): Promise<void> {
-    await this.send('snapshot create', { snap_name: name }, call).catch(ignore('EEXIST'));
+    await this.send('snapshot create', { snap_name: name }, call).catch(ignore('EEXIST')).catch(this.explainMissing());
   }
 
   /** Fails with EAGAIN while a copy is being made from it. */
@@ -54,13 +88,19 @@ export class Subvolume {
       target_group_name: groupName(group),
       pool_layout: pool,
     };
-    if (!(await this.copyStatus(call))) {
-      await this.inGroup(call, () => new Subvolume(this.site, from).send('snapshot clone', target, call));
+    const source = new Subvolume(this.site, from);
+    if (!(await this.hasBegunAsCopy(call))) {
+      await this.inGroup(call, () => source.send('snapshot clone', target, call))
+        .catch(ignore('EEXIST'))
+        .catch(source.explainMissing(`Snapshot ${snapshot} of subvolume`));
     }
     for (let pause = 20; ; pause = Math.min(pause * 1.5, 5000)) {
       const { state = 'removed', failure } = (await this.copyStatus(call)) ?? {};
       if (state === 'complete') return;
-      if (state !== 'pending' && state !== 'in-progress') {
+      if (state === NO_COPY) throw new HalfMade(this.place);
+      if (pause > 1000 && state === 'pending' && (await this.seemsLost(from, snapshot, call)))
+        throw new HalfMade(this.place);
+      if (!isUnderWay(state)) {
         throw new HawserError(
           'Internal',
           `Ceph's copy of ${from.subvolume} is ${state}: ${failure?.error_msg ?? "see the manager's log"}.`,
@@ -70,16 +110,67 @@ export class Subvolume {
     }
   }
 
-  async cancelCopy(call: Call): Promise<void> {
-    await this.site.connection
-      .command('mgr', this.aboutCopy('cancel'), call)
-      .catch(ignore('ENOENT', 'EINVAL', 'EOPNOTSUPP'));
+  /** Returns `false` for a lost copy. The manager's refusal is the proof, since only cancelling consults its queue. */
+  async cancelCopy(from: Place, snapshot: string, call: Call): Promise<boolean> {
+    try {
+      await this.site.connection.command('mgr', this.aboutCopy('cancel'), call);
+    } catch (error) {
+      if (!failedWith(error, 'ENOENT', 'EINVAL', 'EOPNOTSUPP')) throw error;
+      if (failedWith(error, 'EINVAL') && (await this.seemsLost(from, snapshot, call))) return false;
+    }
+    await waitUntil(async () => !(await this.isBeingCopied(call)), CANCEL_MS, call.signal);
+    return true;
+  }
+
+  async hasBegunAsCopy(call: Call): Promise<boolean> {
+    return (await this.copyStatus(call)) !== undefined;
+  }
+
+  async isBeingCopied(call: Call): Promise<boolean> {
+    return isUnderWay((await this.copyStatus(call))?.state);
+  }
+
+  /**
+   * The manager records a copy as pending, and then queues it. If it dies in between, it never makes, cancels or removes
+   * that copy. One that was queued leaves `pending` before it leaves the queue, so its state is asked for again last.
+   */
+  async seemsLost(from: Place, snapshot: string, call: Call): Promise<boolean> {
+    const isPending = async (): Promise<boolean> => (await this.copyStatus(call))?.state === 'pending';
+    if (!(await isPending())) return false;
+    const command = { ...new Subvolume(this.site, from).about('snapshot info'), snap_name: snapshot };
+    const schema = z.object({ has_pending_clones: z.enum(['yes', 'no']) });
+    const info = await this.site.connection.query('mgr', command, schema, call).catch(ignore('ENOENT'));
+    return info?.has_pending_clones !== 'yes' && isPending();
+  }
+
+  private async info(call: Call): Promise<{ path: string; quota: number }> {
+    const schema = z.object({
+      // Any other path would show a pod other volumes' files.
+      path: z.string().refine((path) => path.startsWith('/') && path.split('/').includes(this.place.subvolume)),
+      bytes_quota: z.union([z.number(), z.literal('infinite').transform(() => 0)]),
+    });
+    const { path, bytes_quota: quota } = await this.site.connection.query('mgr', this.about('info'), schema, call);
+    return { path, quota };
+  }
+
+  private explainMissing(what = 'Subvolume'): (cause: unknown) => never {
+    return (cause) => {
+      if (!failedWith(cause, 'ENOENT')) throw cause;
+      const { group, subvolume } = this.place;
+      throw new NotFound(`${what} ${group}/${subvolume} does not exist in CephFS ${this.site.filesystem.name}.`, {
+        cause,
+      });
+    };
   }
 
   private async copyStatus(call: Call): Promise<z.infer<typeof statusSchema>['status'] | undefined> {
-    return (
-      await this.site.connection.query('mgr', this.aboutCopy('status'), statusSchema, call).catch(ignore('ENOENT'))
-    )?.status;
+    try {
+      return (await this.site.connection.query('mgr', this.aboutCopy('status'), statusSchema, call)).status;
+    } catch (error) {
+      if (failedWith(error, 'EOPNOTSUPP')) return { state: NO_COPY };
+      if (failedWith(error, 'ENOENT')) return undefined;
+      throw error;
+    }
   }
 
   private aboutCopy(verb: string): CephCommand {
@@ -92,7 +183,7 @@ export class Subvolume {
     };
   }
 
-  private async inGroup(call: Call, work: () => Promise<string>): Promise<void> {
+  private async inGroup(call: Call, work: () => Promise<object>): Promise<void> {
     if ((await work().catch(ignore('ENOENT'))) !== undefined) return;
     const group = {
       prefix: 'fs subvolumegroup create',
@@ -103,11 +194,23 @@ export class Subvolume {
     await work();
   }
 
-  private send(verb: string, args: object, call: Call): Promise<string> {
-    const { group, subvolume } = this.place;
-    const which = { vol_name: this.site.filesystem.name, sub_name: subvolume, group_name: groupName(group) };
-    return this.site.connection.command('mgr', { prefix: `fs subvolume ${verb}`, ...which, ...args }, call);
+  private send(verb: string, args: object, call: Call): Promise<object> {
+    return this.site.connection.command('mgr', { ...this.about(verb), ...args }, call);
   }
+
+  private about(verb: string): CephCommand {
+    const { group, subvolume } = this.place;
+    return {
+      prefix: `fs subvolume ${verb}`,
+      vol_name: this.site.filesystem.name,
+      sub_name: subvolume,
+      group_name: groupName(group),
+    };
+  }
+}
+
+function isUnderWay(state: string | undefined): boolean {
+  return state === 'pending' || state === 'in-progress';
 }
 
 /** The manager refuses to be told the name of its default group. */

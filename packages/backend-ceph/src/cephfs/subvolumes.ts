@@ -3,60 +3,41 @@ import {
   type Call,
   InvalidArgument,
   type Labels,
+  Machine,
   NotFound,
   type Ref,
+  Refused,
   type Volume,
   type VolumeSpec,
   cleanUp,
   inject,
+  messageOf,
   toHawserError,
-  z,
 } from '@hawser/sdk';
 import { type SubvolumeAddress, formatRef, newRef } from '../address.js';
 import { type Cluster, reportedName } from '../cluster/clusters.js';
-import { Records, type Stored, strings } from '../cluster/records.js';
+import { listPools, refuseIfFull } from '../cluster/maps.js';
+import type { Leftover } from '../cluster/records.js';
+import { Freeing } from '../freeing.js';
 import { ignore } from '../native/ceph-error.js';
 import { type Parameters, attributesOf, clusterOf } from '../parameters.js';
-import { type Site, Sites, recordsPool } from './filesystems.js';
-import { type Place, Subvolume, placeSchema } from './subvolume.js';
+import { type Site, Sites } from './filesystems.js';
+import { growSubvolume } from './quota.js';
+import { HalfMade, type Place, Subvolume } from './subvolume.js';
+import {
+  type Found,
+  type Origin,
+  type VolumeRecord,
+  discardVolume,
+  lacksPath,
+  removeSubvolume,
+  repairPath,
+  volumeRecords,
+} from './volume-records.js';
 
-const originSchema = z.object({
-  place: placeSchema,
-  snapshot: z.string(),
-  /** The snapshot is taken for this copy, and removed after it. */
-  temporary: z.boolean(),
-});
-
-/**
- * Ceph cannot make a subvolume and its metadata in one step. So a record is written first, and names a subvolume with a
- * random ending, which nobody else can have made. Only a `ready` record is a volume.
- */
-const recordSchema = z.object({
-  ref: z.string(),
-  state: z.enum(['making', 'ready', 'deleting']),
-  place: placeSchema,
-  /** Of a copy that is being made. */
-  origin: originSchema.optional(),
-  /** Tells a retry from another request, while the volume is being made. */
-  wanted: z.string().optional(),
-  path: z.string(),
-  size: z.number(),
-  labels: strings,
-  attributes: strings,
-});
-
-type VolumeRecord = z.infer<typeof recordSchema>;
-type Origin = z.infer<typeof originSchema>;
-
-export interface Found {
-  readonly site: Site;
-  readonly records: Records<VolumeRecord>;
-  readonly record: Stored<VolumeRecord>;
-}
-
-async function recordsOf(site: Site, call: Call): Promise<Records<VolumeRecord>> {
-  return new Records(await recordsPool(site, call), 'hawser.volumes', recordSchema);
-}
+const NO_PATH =
+  "It was made while Ceph's manager did not answer, and has no path. A controller repairs that if its subvolume " +
+  "exists. Otherwise delete it, and look in the filesystem's root for what its pods wrote.";
 
 /** A folder as a volume. A static volume that names a subvolume's path gets the subvolume's id. */
 export function folderVolume(ref: Ref, { cluster, connection, filesystem }: Site, path: string): Volume {
@@ -72,13 +53,19 @@ export function folderVolume(ref: Ref, { cluster, connection, filesystem }: Site
   };
 }
 
-function volumeOf(ref: Ref, site: Site, { path, size, labels, attributes }: VolumeRecord): Volume {
-  return { ...folderVolume(ref, site, path), size, labels, attributes };
+function volumeOf(ref: Ref, site: Site, record: VolumeRecord): Volume {
+  const { path, size, labels, attributes } = record;
+  const volume = { ...folderVolume(ref, site, path), size, labels, attributes };
+  return lacksPath(record) ? { ...volume, problem: NO_PATH } : volume;
 }
 
 /** Volumes that are CephFS subvolumes. */
 export class Subvolumes {
-  constructor(@inject(Sites) private readonly sites: Sites) {}
+  constructor(
+    @inject(Sites) private readonly sites: Sites,
+    @inject(Machine) private readonly machine: Machine,
+    @inject(Freeing) private readonly freeing: Freeing,
+  ) {}
 
   async create(spec: VolumeSpec<Parameters>, call: Call, from?: { site: Site; origin: Origin }): Promise<Volume> {
     const { parameters, size } = spec;
@@ -94,15 +81,21 @@ export class Subvolumes {
     await checkDataPool(site, parameters.pool, call);
     const name = `${parameters.volumeNamePrefix ?? ''}${spec.name}`;
     const ref = newRef({ type: 'subvolume', cluster: site.cluster.id, filesystem: site.filesystem.id, name });
-    const records = await recordsOf(site, call);
+    const records = await volumeRecords(site, call);
     let record = await records.get(name, call);
+    if (record && lacksPath(record.value)) {
+      // The request that made it may never have reached the manager.
+      if (!from) await new Subvolume(site, record.value.place).create(parameters.pool, call);
+      ({ record } = await repairPath({ site, records, record }, call));
+    }
     if (record?.value.state === 'ready') return volumeOf(ref, site, record.value);
 
     const wanted = JSON.stringify([spec.labels(ref), size, from?.origin]);
     if (record && (record.value.state === 'deleting' || record.value.wanted !== wanted)) {
-      await discard({ site, records, record }, call);
+      await discardVolume({ site, records, record }, call);
       record = undefined;
     }
+    if (!record) await checkRoom(site, parameters.pool, call);
     const fresh = { group: site.cluster.subvolumeGroup, subvolume: `${name}-${randomBytes(4).toString('hex')}` };
     const blank = { ref, size, path: '', labels: {}, attributes: attributesOf(parameters) };
     const making =
@@ -112,31 +105,52 @@ export class Subvolumes {
     const path = await fill(site, place, origin, spec, call).catch(async (error: unknown) => {
       // The manager goes on without Hawser, and the retry picks that up.
       const passing = call.signal.aborted || toHawserError(error).code === 'Unavailable';
-      if (!passing) await cleanUp(call, (late) => discard({ site, records, record: making }, late));
+      if (!passing || error instanceof HalfMade)
+        await cleanUp(call, (late) => discardVolume({ site, records, record: making }, late));
       throw error;
     });
     const labels = spec.labels(folderVolume(ref, site, path).id);
-    const ready = await records.replace(making, { ...blank, state: 'ready', place, path, labels }, call);
+    const ready = await records
+      .replace(making, { ...blank, state: 'ready', place, path, labels }, call)
+      .catch(async (error: unknown) => {
+        await cleanUp(call, (late) => undoLateWork({ site, records, record: making }, late));
+        throw error;
+      });
     return volumeOf(ref, site, ready.value);
   }
 
   async get(address: SubvolumeAddress, call: Call): Promise<Volume | undefined> {
-    const found = await this.find(address, call);
+    const found = await this.repaired(await this.find(address, call), call);
     return found?.record.value.state === 'ready'
       ? volumeOf(formatRef(address), found.site, found.record.value)
       : undefined;
   }
 
   async ready(address: SubvolumeAddress, call: Call): Promise<Found> {
-    const found = await this.find(address, call);
-    if (found?.record.value.state === 'ready') return found;
-    throw new NotFound(`Subvolume ${formatRef(address)} does not exist.`);
+    const found = await this.repaired(await this.find(address, call), call);
+    if (found?.record.value.state !== 'ready') throw new NotFound(`Subvolume ${formatRef(address)} does not exist.`);
+    if (lacksPath(found.record.value)) throw new Refused(`Volume ${formatRef(address)} cannot be used. ${NO_PATH}`);
+    return found;
   }
 
   async *list(cluster: Cluster, call: Call): AsyncIterable<Volume> {
     for (const site of (await this.sites.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
-      for await (const { value } of (await recordsOf(site, call)).permitted(call)) {
+      for await (const { value } of (await volumeRecords(site, call)).permitted(call)) {
         if (value.state === 'ready') yield volumeOf(value.ref, site, value);
+      }
+    }
+  }
+
+  /** Unfinished volumes that the manager is not copying. On the way, repairs those with no path. */
+  async *leftovers(cluster: Cluster, call: Call): AsyncIterable<Leftover> {
+    for (const site of (await this.sites.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
+      const records = await volumeRecords(site, call);
+      for await (const record of records.permitted(call)) {
+        const [found, { state, ref, place, origin }] = [{ site, records, record }, record.value];
+        if (state === 'ready') await this.repaired(found, call);
+        else if (state === 'deleting' || !origin || !(await willBeCopied(new Subvolume(site, place), origin, call))) {
+          yield { name: ref, state: record.text, discard: () => this.discard(found, call) };
+        }
       }
     }
   }
@@ -148,24 +162,38 @@ export class Subvolumes {
 
   async delete(address: SubvolumeAddress, call: Call): Promise<void> {
     const found = await this.find(address, call);
-    if (found) await discard(found, call);
+    if (found) await this.discard(found, call);
   }
 
   async expand(address: SubvolumeAddress, wanted: number, call: Call): Promise<number> {
-    const { site, records, record } = await this.ready(address, call);
-    const size = Math.max(wanted, record.value.size);
-    await new Subvolume(site, record.value.place).setQuota(size, call);
-    await records.replace(record, { ...record.value, size }, call);
-    return size;
+    return growSubvolume(await this.ready(address, call), wanted, call);
+  }
+
+  private async discard(found: Found, call: Call): Promise<void> {
+    await discardVolume(found, call);
+    this.freeing.expectPurge(found.site);
+  }
+
+  /** A node has no right to ask the manager. */
+  private async repaired(found: Found | undefined, call: Call): Promise<Found | undefined> {
+    if (!found || !lacksPath(found.record.value) || this.machine.role === 'node') return found;
+    return repairPath(found, call).catch((error: unknown) => {
+      call.log.warn('A CephFS volume has no path, and was not repaired.', { error: messageOf(error) });
+      return found;
+    });
   }
 
   private async find(address: SubvolumeAddress, call: Call): Promise<Found | undefined> {
     const site = await this.sites.at(address, call);
     if (!site) return undefined;
-    const records = await recordsOf(site, call);
+    const records = await volumeRecords(site, call);
     const record = await records.get(address.name, call);
     return record && { site, records, record };
   }
+}
+
+async function willBeCopied(copy: Subvolume, { place, snapshot }: Origin, call: Call): Promise<boolean> {
+  return (await copy.isBeingCopied(call)) && !(await copy.seemsLost(place, snapshot, call));
 }
 
 /** Makes the subvolume, and returns its path. */
@@ -179,25 +207,21 @@ async function fill(
   const subvolume = new Subvolume(site, place);
   if (origin) {
     const source = new Subvolume(site, origin.place);
-    if (origin.temporary) await source.takeSnapshot(origin.snapshot, call);
+    // A retry needs no snapshot once the copy has begun, and its source may be gone by then.
+    if (origin.temporary && !(await subvolume.hasBegunAsCopy(call))) await source.takeSnapshot(origin.snapshot, call);
     await subvolume.copy(origin.place, origin.snapshot, spec.parameters.pool, call);
-    await subvolume.setQuota(spec.size, call);
     if (origin.temporary) await source.removeSnapshot(origin.snapshot, call);
   } else {
-    await subvolume.create(spec.size, spec.parameters.pool, call);
+    await subvolume.create(spec.parameters.pool, call);
   }
-  return subvolume.path(call);
+  return subvolume.finish(spec.size, call);
 }
 
-/** Claims the record first, so that a volume which another controller has finished meanwhile is left alone. */
-async function discard({ site, records, record: seen }: Found, call: Call): Promise<void> {
-  const record = await records.replace(seen, { ...seen.value, state: 'deleting' }, call);
-  const { place, origin } = record.value;
-  const subvolume = new Subvolume(site, place);
-  if (origin) await subvolume.cancelCopy(call);
-  await subvolume.remove(call);
-  if (origin?.temporary) await new Subvolume(site, origin.place).removeSnapshot(origin.snapshot, call);
-  await records.remove(record, call);
+/** Another controller has finished or discarded the volume, perhaps before this one's commands reached the manager. */
+async function undoLateWork({ site, records, record: making }: Found, call: Call): Promise<void> {
+  const record = await records.get(making.name, call);
+  if (record?.value.place.subvolume !== making.value.place.subvolume) await removeSubvolume(site, making.value, call);
+  else if (record.value.state === 'ready') await growSubvolume({ site, records, record }, 0, call);
 }
 
 async function checkDataPool({ connection, filesystem }: Site, pool: string | undefined, call: Call): Promise<void> {
@@ -205,4 +229,12 @@ async function checkDataPool({ connection, filesystem }: Site, pool: string | un
   throw new InvalidArgument(
     `"${pool}" is not a data pool of CephFS ${filesystem.name}. Name one that \`ceph fs ls\` shows, or remove "pool".`,
   );
+}
+
+/** The manager would make the subvolume all the same, or wait for room with every other command behind it. */
+async function checkRoom({ connection, filesystem }: Site, named: string | undefined, call: Call): Promise<void> {
+  for (const entry of await listPools(connection, call)) {
+    const holdsData = named === undefined ? entry.pool === filesystem.dataPools[0] : entry.pool_name === named;
+    if (holdsData || entry.pool === filesystem.metadataPool) refuseIfFull(entry);
+  }
 }

@@ -1,7 +1,8 @@
-import { CONFIG, InvalidArgument, Unavailable, inject, messageOf, z } from '@hawser/sdk';
+import { CONFIG, InvalidArgument, Unavailable, inject, z } from '@hawser/sdk';
 import type { Address } from '../address.js';
 import type { Config } from '../config.js';
 import { readIfPresent } from './files.js';
+import { LiveList } from './live-list.js';
 
 /** A Ceph cluster, and Hawser's place in it. */
 export interface Cluster {
@@ -13,53 +14,40 @@ export interface Cluster {
 }
 
 const DEFAULT_ID = 'default';
+const UNNAMED = '(unnamed)';
 const SYSTEM_CONFIG = '/etc/ceph/ceph.conf';
 
 const plain = z.string().regex(/^(\w[\w.-]*)?$/);
 
-const clustersSchema = z.array(
-  z.object({
-    clusterID: plain.min(1),
-    monitors: z.array(z.string().regex(/^[\w.:,/[\]-]+$/)).min(1),
-    radosNamespace: plain.optional(),
-    rbd: z.object({ radosNamespace: plain.optional() }).optional(),
-    cephFS: z.object({ subvolumeGroup: plain.optional() }).optional(),
-  }),
-);
+/** As in `mon_host`, commas, semicolons and spaces all separate addresses. Ceph itself judges what is between them. */
+const monitorsSchema = z
+  .union([z.array(z.string()), z.string()])
+  .transform((given) =>
+    [given]
+      .flat()
+      .flatMap((text) => text.replace(/\s*,\s*/g, ',').split(/[\s;]+|^,+|,+$/))
+      .filter(Boolean),
+  )
+  .pipe(z.array(z.string().regex(/^[\w.:,/%[\]-]+$/, 'it is not an address')).min(1, 'it names no monitor'));
 
-const pairs = z.record(z.string(), z.string());
-const mappingSchema = z.array(
-  z.object({
-    clusterIDMapping: pairs.nullish(),
-    RBDPoolIDMapping: z.array(pairs).nullish(),
-    CephFSFscIDMapping: z.array(pairs).nullish(),
-  }),
-);
+const clusterSchema = z.object({
+  clusterID: plain.min(1),
+  monitors: monitorsSchema,
+  radosNamespace: plain.nullish(),
+  rbd: z.object({ radosNamespace: plain.nullish() }).nullish(),
+  cephFS: z.object({ subvolumeGroup: plain.nullish() }).nullish(),
+});
+
+const pairs = z.record(z.string(), z.union([z.string(), z.number()]).transform(String));
+const mappingSchema = z.object({
+  clusterIDMapping: pairs.nullish(),
+  RBDPoolIDMapping: z.array(pairs).nullish(),
+  CephFSFscIDMapping: z.array(pairs).nullish(),
+});
 
 /** What the inventory calls a pool or a filesystem. Two clusters may each have one of a name. */
 export function reportedName(cluster: string, name: string): string {
   return cluster === DEFAULT_ID ? name : `${cluster}/${name}`;
-}
-
-/** A JSON list in a file that may change, be empty or be missing. */
-class LiveList<T> {
-  private last: { text: string; items: T[] } = { text: '', items: [] };
-
-  constructor(
-    private readonly path: string | undefined,
-    private readonly schema: z.ZodType<T[]>,
-  ) {}
-
-  read(): T[] {
-    const text = readIfPresent(this.path);
-    try {
-      if (text !== this.last.text) this.last = { text, items: text === '' ? [] : this.schema.parse(JSON.parse(text)) };
-      return this.last.items;
-    } catch (cause) {
-      const reason = cause instanceof z.ZodError ? z.prettifyError(cause).replace(/\s+/g, ' ') : messageOf(cause);
-      throw new Unavailable(`${String(this.path)} cannot be understood (${reason}). Correct it.`, { cause });
-    }
-  }
 }
 
 /** The clusters that are configured now. */
@@ -68,12 +56,24 @@ export class Clusters {
   private readonly mappings;
 
   constructor(@inject(CONFIG) private readonly config: Config) {
-    this.listed = new LiveList(config.clustersFile, clustersSchema);
+    this.listed = new LiveList(config.clustersFile, clusterSchema);
     this.mappings = new LiveList(config.clusterMappingFile, mappingSchema);
   }
 
+  /** Listed clusters whose entry is wrong. What is meant for one of them fails, and goes to no other. */
+  unusable(): { id: string; problem: string }[] {
+    const { good, bad } = this.listed.read();
+    return bad
+      .map(({ entry, problem }) => ({
+        id: clusterSchema.pick({ clusterID: true }).safeParse(entry).data?.clusterID ?? UNNAMED,
+        problem,
+      }))
+      .filter(({ id }) => !good.some(({ clusterID }) => clusterID === id));
+  }
+
   all(): Cluster[] {
-    const listed = this.listed.read().map(({ clusterID, monitors, radosNamespace, rbd, cephFS }) => ({
+    const unusable = this.unusable();
+    const listed = this.listed.read().good.map(({ clusterID, monitors, radosNamespace, rbd, cephFS }) => ({
       id: clusterID,
       monitors,
       radosNamespace: rbd?.radosNamespace || radosNamespace || '',
@@ -81,22 +81,24 @@ export class Clusters {
     }));
     const configFile =
       this.config.configFile ??
-      (listed.length === 0 && readIfPresent(SYSTEM_CONFIG) !== '' ? SYSTEM_CONFIG : undefined);
-    if (configFile === undefined || listed.some(({ id }) => id === DEFAULT_ID)) return listed;
+      (listed.length + unusable.length === 0 && readIfPresent(SYSTEM_CONFIG) !== '' ? SYSTEM_CONFIG : undefined);
+    if (configFile === undefined || [...listed, ...unusable].some(({ id }) => id === DEFAULT_ID)) return listed;
     return [{ id: DEFAULT_ID, configFile, radosNamespace: '', subvolumeGroup: 'csi' }, ...listed];
   }
 
   /** The cluster that a class means. Where a ceph.conf is all there is, any `clusterID` means that one. */
   forClass(id: string | undefined): Cluster {
-    const all = this.all();
-    const only = all.length === 1 ? all[0] : undefined;
+    const [all, unusable] = [this.all(), this.unusable()];
+    this.refuseUnusable(id ?? (all.length === 0 ? unusable[0]?.id : undefined) ?? DEFAULT_ID);
+    // A class that names no cluster may have meant the one whose entry has gone bad.
+    const only = all.length + unusable.length === 1 ? all[0] : undefined;
     const found =
       id === undefined
         ? (all.find((cluster) => cluster.id === DEFAULT_ID) ?? only)
         : (all.find((cluster) => cluster.id === id) ?? (only?.configFile === undefined ? undefined : only));
     if (found) return found;
     if (id !== undefined || all.length === 0) throw new InvalidArgument(unknown(id, all));
-    throw new InvalidArgument(`The parameter "clusterID" is required. Choose from ${names(all)}.`);
+    throw new InvalidArgument(`The parameter "clusterID" is required. Choose from ${names([...all, ...unusable])}.`);
   }
 
   /** Where a handle's address is here: itself, or the mirror of a peer's. */
@@ -104,7 +106,9 @@ export class Clusters {
     const all = this.all();
     const own = all.find(({ id }) => id === address.cluster);
     if (own) return { cluster: own, address };
-    for (const mapping of this.mappings.read()) {
+    this.refuseUnusable(address.cluster);
+    const mappings = this.mappings.read();
+    for (const mapping of mappings.good) {
       for (const pair of Object.entries(mapping.clusterIDMapping ?? {})) {
         // Both sites may share one file, so a pair counts in either direction.
         const [from, to] = pair[0] === address.cluster ? ([0, 1] as const) : ([1, 0] as const);
@@ -120,9 +124,13 @@ export class Clusters {
       }
     }
     // Not "no such volume": that would let a deletion succeed while the cluster's entry is missing.
-    throw new Unavailable(
-      `${unknown(address.cluster, all)} For a mirrored peer, map its pools in "clusterMappingFile".`,
-    );
+    const remedy = mappings.bad[0]?.problem ?? 'For a mirrored peer, map its pools in "clusterMappingFile".';
+    throw new Unavailable(`${unknown(address.cluster, all)} ${remedy}`);
+  }
+
+  private refuseUnusable(wanted: string): void {
+    const { problem } = this.unusable().find(({ id }) => id === wanted) ?? {};
+    if (problem !== undefined) throw new Unavailable(`Ceph cluster ${wanted} cannot be used. ${problem}`);
   }
 }
 
@@ -131,6 +139,6 @@ function unknown(id: string | undefined, all: readonly Cluster[]): string {
   return `The Ceph cluster "${String(id)}" is not configured. Add it to "clustersFile", which has ${names(all)}.`;
 }
 
-function names(all: readonly Cluster[]): string {
+function names(all: readonly Pick<Cluster, 'id'>[]): string {
   return all.map(({ id }) => `"${id}"`).join(', ');
 }

@@ -3,6 +3,7 @@ import { InvalidArgument, PermissionDenied, type Secrets } from '@hawser/sdk';
 import { type Config, USER } from '../config.js';
 import type { Connection, Login } from '../native/connection.js';
 import { readIfPresent } from './files.js';
+import { isKeyring, keyInKeyring, normalKey } from './keyring.js';
 
 type Credentials = Pick<Login, 'user' | 'key'>;
 
@@ -16,7 +17,7 @@ export function credentialsFor(secrets: Secrets, { secretDir, keyFile, user }: C
   const text = readIfPresent(keyFile);
   return {
     user,
-    key: checked(text.startsWith('[') ? keyInKeyring(text, user) : text, `The key of client.${user} in ${keyFile}`),
+    key: checked(isKeyring(text) ? keyInKeyring(text, user) : text, `The key of client.${user} in ${keyFile}`),
   };
 }
 
@@ -30,16 +31,10 @@ function fromSecret(read: (name: string) => string, where: string): Credentials 
   return undefined;
 }
 
-/** A key is base64 of its type, its time, and its length-prefixed secret. Ceph's tools would print a malformed one. */
-function checked(key: string | undefined, what: string): string {
-  const bytes = Buffer.from(key ?? '', 'base64');
-  if (bytes.toString('base64') === key && bytes.length > 12 && bytes.readUInt16LE(10) === bytes.length - 12) return key;
+function checked(given: string | undefined, what: string): string {
+  const key = normalKey(given ?? '');
+  if (key !== undefined) return key;
   throw new PermissionDenied(`${what} is missing or is not a Ceph key. Use what \`ceph auth get-key\` prints.`);
-}
-
-function keyInKeyring(keyring: string, user: string): string | undefined {
-  const section = keyring.split(/^\s*\[/m).find((text) => text.startsWith(`client.${user}]`));
-  return /^\s*key\s*=\s*(\S+)/m.exec(section ?? '')?.[1];
 }
 
 /** The key that a connection logged in with, wherever librados found it. There is none without cephx. */

@@ -9,8 +9,8 @@ export function readIfPresent(path: string | undefined): string {
   try {
     return path === undefined ? '' : readFileSync(path, 'utf8').trim();
   } catch (error) {
-    // sysfs says ENODEV or ENXIO of a device that is going away.
-    if (['ENOENT', 'ENODEV', 'ENXIO'].includes(errnoOf(error) ?? '')) return '';
+    // sysfs says ENODEV or ENXIO of a device that is going away, and /proc says ESRCH of such a process.
+    if (['ENOENT', 'ENODEV', 'ENXIO', 'ESRCH'].includes(errnoOf(error) ?? '')) return '';
     throw error;
   }
 }

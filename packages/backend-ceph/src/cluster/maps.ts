@@ -1,4 +1,4 @@
-import { type Call, z } from '@hawser/sdk';
+import { type Call, NoSpace, z } from '@hawser/sdk';
 import type { Connection } from '../native/connection.js';
 
 // What Hawser reads of the monitors' maps.
@@ -6,6 +6,8 @@ import type { Connection } from '../native/connection.js';
 const poolSchema = z.object({
   pool: z.number(),
   pool_name: z.string(),
+  type: z.number(),
+  crush_rule: z.number(),
   pg_num: z.number(),
   flags_names: z.string(),
   quota_max_bytes: z.number(),
@@ -17,6 +19,51 @@ export type PoolEntry = z.infer<typeof poolSchema>;
 
 export async function listPools(connection: Connection, call: Call): Promise<PoolEntry[]> {
   return (await connection.query('mon', { prefix: 'osd dump' }, osdMapSchema, call)).pools;
+}
+
+export const ERASURE_CODED = 3;
+
+export function hasFlag({ flags_names: flags }: PoolEntry, flag: string): boolean {
+  return flags.split(',').includes(flag);
+}
+
+export function poolIsFull(name: string, byQuota: boolean, cause?: unknown): NoSpace {
+  const why = byQuota
+    ? ': it has reached its quota. Delete something, or raise the quota'
+    : '. Delete something, or add OSDs';
+  return new NoSpace(`Pool ${name} is full${why}.`, { cause });
+}
+
+/** The monitors flag a pool that has reached its quota, and every pool that has a full OSD. */
+export function refuseIfFull(entry: PoolEntry): void {
+  if (hasFlag(entry, 'full')) throw poolIsFull(entry.pool_name, hasFlag(entry, 'full_quota'));
+}
+
+/** Says that the pool is full, if it is. */
+export function fullness(entry: PoolEntry): string | undefined {
+  return hasFlag(entry, 'full') ? poolIsFull(entry.pool_name, hasFlag(entry, 'full_quota')).message : undefined;
+}
+
+const statsSchema = z.object({ stored: z.number(), max_avail: z.number(), objects: z.number() });
+const usageSchema = z.object({ pools: z.array(z.object({ id: z.number(), stats: statsSchema })) });
+
+/** By the pool's number, as the manager last told the monitors. */
+export async function usageOfPools(
+  connection: Connection,
+  call: Call,
+): Promise<Map<number, z.infer<typeof statsSchema>>> {
+  const { pools } = await connection.query('mon', { prefix: 'df' }, usageSchema, call);
+  return new Map(pools.map(({ id, stats }) => [id, stats]));
+}
+
+const rulesSchema = z.array(
+  z.object({ rule_id: z.number(), steps: z.array(z.object({ item_name: z.string().optional() })) }),
+);
+
+/** By the number of a CRUSH rule, where it takes its OSDs from: a bucket such as `default`, or its class `default~ssd`. */
+export async function rootsOfRules(connection: Connection, call: Call): Promise<Map<number, string>> {
+  const rules = await connection.query('mon', { prefix: 'osd crush rule dump' }, rulesSchema, call);
+  return new Map(rules.map(({ rule_id: id, steps }) => [id, steps.find((step) => step.item_name)?.item_name ?? '']));
 }
 
 /** RBD works in a pool that nobody has initialised for it, too. */

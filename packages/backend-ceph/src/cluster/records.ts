@@ -27,6 +27,14 @@ export interface Stored<T> {
   readonly text: string;
 }
 
+/** What a call has left unfinished. */
+export interface Leftover {
+  readonly name: string;
+  /** Differs between leftovers, and changes when somebody gets further with this one. */
+  readonly state: string;
+  discard(): Promise<void>;
+}
+
 /** Named records in the keys of one RADOS object, for what Ceph has no place for. */
 export class Records<T extends object> {
   constructor(
@@ -55,6 +63,11 @@ export class Records<T extends object> {
     } catch (error) {
       if (!failedWith(error, 'EPERM')) throw error;
     }
+  }
+
+  /** The object stays when its last record goes. */
+  wereEverUsed(call: Call): Promise<boolean> {
+    return this.pool.touch(this.object, call);
   }
 
   add(name: string, value: T, call: Call): Promise<Stored<T>> {

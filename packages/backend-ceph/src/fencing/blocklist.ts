@@ -1,18 +1,23 @@
-import { type Call, InvalidArgument, PermissionDenied } from '@hawser/sdk';
+import { type Call, InvalidArgument, PermissionDenied, Unavailable } from '@hawser/sdk';
 import { listPools } from '../cluster/maps.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
+import type { Reply } from '../native/commands.js';
 import type { Connection } from '../native/connection.js';
 import { addressIn } from '../node/client.js';
 import { namesInEveryGroup } from './placement.js';
 
-/**
- * Ceph's default is an hour, after which the old writer carries on. This is 31 years, since Ceph's clock ends in 2106.
- * The monitors want a fraction.
- */
-const EXPIRY_SECONDS = 1e9 + 0.5;
+/** Ceph's default is an hour, after which the old writer carries on. This is 31 years, since Ceph's clock ends in 2106. */
+const FENCE_SECONDS = 1e9;
 
-function send(connection: Connection, blocklistop: 'add' | 'rm', addr: string, call: Call): Promise<string> {
-  const expire = blocklistop === 'add' ? EXPIRY_SECONDS : undefined;
+function send(
+  connection: Connection,
+  blocklistop: 'add' | 'rm',
+  addr: string,
+  call: Call,
+  seconds = FENCE_SECONDS,
+): Promise<Reply> {
+  // The monitors want a fraction.
+  const expire = blocklistop === 'add' ? seconds + 0.5 : undefined;
   return connection.command('mon', { prefix: 'osd blocklist', blocklistop, addr, expire }, call);
 }
 
@@ -22,8 +27,11 @@ function checked(client: string): string {
   throw new InvalidArgument(`"${client}" is not the address and nonce of a Ceph client, so it was not fenced.`);
 }
 
-export async function blocklist(connection: Connection, client: string, call: Call): Promise<void> {
-  await send(connection, 'add', checked(client), call);
+export async function blocklist(connection: Connection, client: string, call: Call, seconds?: number): Promise<void> {
+  const { said } = await send(connection, 'add', checked(client), call, seconds);
+  if (!said.includes('blocklisting ')) {
+    throw new Unavailable(`The monitors did not confirm that ${client} is blocklisted (${said.trim()}). Try again.`);
+  }
 }
 
 export async function unblocklist(connection: Connection, client: string, call: Call): Promise<void> {
@@ -51,7 +59,7 @@ export async function awaitOsds(
 export async function checkRightToFence(connection: Connection, call: Call): Promise<void> {
   const { user, cluster } = connection.login;
   for (const operation of ['add', 'rm'] as const) {
-    await send(connection, operation, '-/1', call)
+    await send(connection, operation, 'x/1', call)
       .catch(ignore('EINVAL'))
       .catch((cause: unknown) => {
         if (!failedWith(cause, 'EACCES', 'EPERM')) throw cause;

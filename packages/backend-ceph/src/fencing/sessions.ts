@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { type Call, CommandFailed, type Executor, PermissionDenied, z } from '@hawser/sdk';
 import type { Site } from '../cephfs/filesystems.js';
 import { configOf } from '../cluster/credentials.js';
+import { parseReply } from '../native/replies.js';
 import { addressIn } from '../node/client.js';
 
 const sessionsSchema = z.array(z.object({ inst: z.string() }));
@@ -16,7 +17,7 @@ export async function sessionsOf({ connection, filesystem }: Site, executor: Exe
   const ask = async (rank: number): Promise<string[]> => {
     const tell = ['tell', `mds.${filesystem.name}:${rank}`, 'session', 'ls'];
     const { stdout } = await executor.run(['ceph', '--conf', config, '--id', user, '--format=json', ...tell], call);
-    return sessionsSchema.parse(JSON.parse(stdout)).flatMap(({ inst }) => addressIn(inst) ?? []);
+    return parseReply(stdout, sessionsSchema, tell.join(' ')).flatMap(({ inst }) => addressIn(inst) ?? []);
   };
   try {
     await writeFile(config, configOf(connection), { mode: 0o600 });

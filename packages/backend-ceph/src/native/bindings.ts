@@ -24,6 +24,7 @@ export const PROTOTYPES = {
   rados_pool_lookup: ['int64_t', 'rados_t, const char *'],
   rados_pool_reverse_lookup: ['int', 'rados_t, int64_t, char *, size_t'],
   rados_ioctx_create2: ['int', 'rados_t, int64_t, rados_ioctx_t *'],
+  rados_ioctx_get_pool_name: ['int', 'rados_ioctx_t, char *, unsigned int'],
   rados_ioctx_destroy: ['void', 'rados_ioctx_t'],
   rados_ioctx_set_namespace: ['void', 'rados_ioctx_t, const char *'],
   rados_set_pool_full_try: ['void', 'rados_ioctx_t'],
@@ -38,6 +39,15 @@ export const PROTOTYPES = {
     'rados_ioctx_t, const char *, const char *, int *, char *, size_t *, char *, size_t *, char *, size_t *, char *, size_t *',
   ],
   rados_break_lock: ['int', 'rados_ioctx_t, const char *, const char *, const char *, const char *'],
+  rados_object_list_begin: ['rados_object_list_cursor', 'rados_ioctx_t'],
+  rados_object_list_end: ['rados_object_list_cursor', 'rados_ioctx_t'],
+  rados_object_list_is_end: ['int', 'rados_ioctx_t, rados_object_list_cursor'],
+  rados_object_list_cursor_free: ['void', 'rados_ioctx_t, rados_object_list_cursor'],
+  rados_object_list: [
+    'int',
+    'rados_ioctx_t, const rados_object_list_cursor, const rados_object_list_cursor, const size_t, const char *, const size_t, rados_object_list_item *, rados_object_list_cursor *',
+  ],
+  rados_object_list_free: ['void', 'const size_t, rados_object_list_item *'],
   rados_create_read_op: ['rados_read_op_t', 'void'],
   rados_read_op_exec: [
     'void',
@@ -80,6 +90,9 @@ export const PROTOTYPES = {
   rbd_close: ['int', 'rbd_image_t'],
   rbd_resize2: ['int', 'rbd_image_t, uint64_t, bool, librbd_progress_fn_t, void *'],
   rbd_flatten_with_progress: ['int', 'rbd_image_t, librbd_progress_fn_t, void *'],
+  rbd_metadata_set: ['int', 'rbd_image_t, const char *, const char *'],
+  rbd_mirror_image_get_info: ['int', 'rbd_image_t, rbd_mirror_image_info_t *, size_t'],
+  rbd_mirror_image_get_info_cleanup: ['void', 'rbd_mirror_image_info_t *'],
   rbd_snap_create: ['int', 'rbd_image_t, const char *'],
   rbd_snap_remove: ['int', 'rbd_image_t, const char *'],
   rbd_snap_list: ['int', 'rbd_image_t, rbd_snap_info_t *, int *'],
@@ -109,9 +122,14 @@ export const C = {
   RBD_FEATURE_FAST_DIFF: 16,
   RBD_FEATURE_DEEP_FLATTEN: 32,
   RBD_FEATURE_JOURNALING: 64,
+  'sizeof(rados_object_list_item)': 48,
+  'offsetof(rados_object_list_item, oid_length)': 0,
+  'offsetof(rados_object_list_item, oid)': 8,
   'sizeof(rbd_snap_info_t)': 24,
   'offsetof(rbd_snap_info_t, size)': 8,
   'offsetof(rbd_snap_info_t, name)': 16,
+  'sizeof(rbd_mirror_image_info_t)': 16,
+  'offsetof(rbd_mirror_image_info_t, primary)': 12,
   'sizeof(rbd_image_watcher_t)': 24,
   'offsetof(rbd_image_watcher_t, addr)': 0,
 } as const;
@@ -151,12 +169,15 @@ export function loadLibraries(): void {
   Object.values(LIBRARIES).forEach(loadLibrary);
 }
 
-function bind(name: FunctionName): Bound {
+export function bind(name: FunctionName): Bound {
   let bound = functions.get(name);
   if (!bound) {
     const [result, parameters] = PROTOTYPES[name];
     const plain = `${result} ${name}(${parameters})`
-      .replace(/\b(rados\w*_t|rbd_\w+_t|librbd_progress_fn_t|time_t|struct timeval)\b( \*(?=[,)]))?/g, 'void *')
+      .replace(
+        /\b(rados\w*_t|rados_object_list_(?:cursor|item)|rbd_\w+_t|librbd_progress_fn_t|time_t|struct timeval)\b( \*(?=[,)]))?/g,
+        'void *',
+      )
       .replace(/\bconst /g, '')
       .replace(/\bssize_t/g, 'int64_t');
     bound = loadLibrary(LIBRARIES[name.split('_')[0] ?? ''] ?? null).func(plain);
@@ -171,8 +192,8 @@ export function callNow(name: FunctionName, ...args: Argument[]): number {
 }
 
 /** Calls a function that allocates something, and returns it. */
-export function allocate(name: FunctionName): Pointer {
-  const pointer: unknown = bind(name)();
+export function allocate(name: FunctionName, ...args: Argument[]): Pointer {
+  const pointer: unknown = bind(name)(...args);
   if (typeof pointer !== 'bigint') throw new Error(`${name} ran out of memory.`);
   return pointer;
 }
@@ -202,7 +223,7 @@ export async function withProgress<T>(signal: AbortSignal, work: (callback: Poin
 export class Cell {
   readonly memory = Buffer.alloc(8);
 
-  constructor(initial = 0) {
+  constructor(initial: number | Pointer = 0) {
     this.memory.writeBigUInt64LE(BigInt(initial));
   }
 
@@ -213,6 +234,14 @@ export class Cell {
   get size(): number {
     return Number(this.pointer);
   }
+}
+
+/** Copies the bytes that a struct points to at `offset`, and whose length it has at `lengthOffset`. */
+export function bytesIn(struct: Buffer, offset: number, lengthOffset: number): Buffer {
+  const [address, length] = [new Cell(), new Cell()];
+  struct.copy(address.memory, 0, offset);
+  struct.copy(length.memory, 0, lengthOffset);
+  return bytesAt(address, length);
 }
 
 /** Copies native memory. */

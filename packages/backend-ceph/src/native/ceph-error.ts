@@ -24,6 +24,7 @@ const MEANINGS: Readonly<Record<string, Meaning>> = {
   EROFS: ['Refused', 'It is read-only: a mirror that is not primary, or locked by a client that will not yield.'],
   EAGAIN: ['Unavailable', 'Try again shortly.'],
   EBLOCKLISTED: ['Unavailable', 'This connection is blocklisted. The next attempt makes a new one.'],
+  EINTR: ['Unavailable', 'Try again shortly.'],
   EINVAL: ['InvalidArgument', ''],
 };
 
@@ -34,7 +35,7 @@ export class CephError extends HawserError {
 
   constructor(result: number, context: string, said = '') {
     // A failed comparison of bytes is reported as -4095 less the offset of the first difference.
-    const errno = result <= -4095 ? 'ECANCELED' : (NAMES.get(-result) ?? `error ${-result}`);
+    const errno = result <= -4095 ? 'ECANCELED' : (NAMES.get(-result) ?? `unexpected result ${result}`);
     const [code, explanation] = MEANINGS[errno] ?? ['Internal', ''];
     super(code, `${context} (${[errno, said.trim()].filter(Boolean).join(': ')}). ${explanation}`.trim());
     this.errno = errno;

@@ -1,16 +1,20 @@
-import { type Call, InvalidArgument, PermissionDenied, Unavailable, type z } from '@hawser/sdk';
 import {
-  type Argument,
-  Cell,
-  type FunctionName,
-  type Pointer,
-  callNow,
-  callOnThread,
-  takeBytes,
-  textIn,
-} from './bindings.js';
+  type Call,
+  Gate,
+  InvalidArgument,
+  PermissionDenied,
+  Refused,
+  Unavailable,
+  abortable,
+  withTimeout,
+  type z,
+} from '@hawser/sdk';
+import { type Argument, Cell, type FunctionName, type Pointer, callNow, callOnThread, textIn } from './bindings.js';
 import { CephError, failedWith, ignore } from './ceph-error.js';
+import { type CephCommand, type Reply, sendCommand } from './commands.js';
+import { ManagerClient } from './manager-client.js';
 import { Pool } from './pool.js';
+import { parseReply } from './replies.js';
 import { onThreadOf } from './threads.js';
 
 /** All that a Ceph client needs to connect. */
@@ -23,9 +27,6 @@ export interface Login {
   /** Without one, Ceph looks for a keyring. */
   readonly key?: string;
 }
-
-/** A command for the monitors or the manager, as `ceph` would send it. */
-export type CephCommand = { readonly prefix: string } & Readonly<Record<string, unknown>>;
 
 const SETTINGS = {
   // A native call cannot be interrupted, and Node does not exit while one runs, so each must end by itself.
@@ -42,20 +43,47 @@ const SETTINGS = {
   rbd_blocklist_expire_seconds: '1000000000',
 };
 
+/** The calls for which a positive result is an answer, such as a length. From any other it is an unknown code. */
+const COUNTING = new Set<FunctionName>([
+  'rados_pool_lookup',
+  'rados_pool_reverse_lookup',
+  'rados_list_lockers',
+  'rados_object_list',
+  'rados_read_op_operate',
+  'rbd_snap_list',
+]);
+
+/** These may ask the monitors for their latest map, and librados's time-outs do not cover that. */
+const UNTIMED = new Set<FunctionName>([
+  'rados_wait_for_latest_osdmap',
+  'rados_pool_lookup',
+  'rados_pool_reverse_lookup',
+]);
+const UNTIMED_MS = 15_000;
+const UNTIMED_AT_ONCE = 4;
+
+const EAGAIN = -11;
+const ETIMEDOUT = -110;
+
 /** A librados client, connected to one cluster as one user. */
 export class Connection {
   fsid = '';
   /** It was blocklisted, and will never work again. */
   broken = false;
+  closed = false;
   private lastUsed = performance.now();
   private running = 0;
-  private closed = false;
+  private readonly untimed = new Gate(UNTIMED_AT_ONCE);
+  private readonly manager: ManagerClient;
   private readonly pools = new Map<string, Pool>();
 
   private constructor(
     readonly login: Login,
     private readonly handle: Pointer,
-  ) {}
+  ) {
+    const { cluster, user, configFile } = login;
+    this.manager = new ManagerClient(cluster, { name: `client.${user}`, configFile, settings: settingsOf(login) });
+  }
 
   static async open(login: Login): Promise<Connection> {
     const handle = new Cell();
@@ -77,31 +105,35 @@ export class Connection {
 
   /** Makes a blocking call. Without a `call` it runs even after the deadline, as closing something must. */
   async run(doing: string, call: Call | undefined, name: FunctionName, ...args: Argument[]): Promise<number> {
-    const result = await this.invoke(doing, call, name, args);
-    if (result < 0) throw this.errorOf(result, doing);
+    const native = (): Promise<number> => this.onThread(call, () => callOnThread(name, ...args));
+    const work = (): Promise<number> => (UNTIMED.has(name) ? this.withinLimit(call, native) : native());
+    const result = await (call ? call.step(doing, work) : work());
+    if (result < 0 || (result > 0 && !COUNTING.has(name))) throw this.errorOf(result, doing);
     return result;
   }
 
-  /** Sends a command, and returns what it printed. */
-  async command(to: 'mon' | 'mgr', command: CephCommand, call: Call): Promise<string> {
+  async command(to: 'mon' | 'mgr', command: CephCommand, call: Call): Promise<Reply> {
     const doing = `running \`ceph ${command.prefix}\``;
-    const [output, outputLength, status, statusLength] = [new Cell(), new Cell(), new Cell(), new Cell()];
-    const cells = [output, outputLength, status, statusLength].map(({ memory }) => memory);
-    const request = [JSON.stringify({ format: 'json', ...command })];
-    const result = await this.invoke(doing, call, `rados_${to}_command`, [this.handle, request, 1, null, 0, ...cells]);
-    const [printed, said] = [takeBytes(output, outputLength), takeBytes(status, statusLength)];
-    if (result < 0) throw this.errorOf(result, doing, said.toString());
-    return printed.toString();
+    const reply = await call.step(doing, () =>
+      to === 'mgr'
+        ? this.pinned(() => this.manager.send(command, call.signal))
+        : this.onThread(call, () => sendCommand(this.handle, to, command)),
+    );
+    if (reply.result === 0) return reply;
+    // That is how a manager which has only just started says that it cannot run the command yet. A warning may come first.
+    const starting = to === 'mgr' && /^Module '/m.test(reply.said);
+    throw this.errorOf(starting ? EAGAIN : reply.result, doing, reply.said);
   }
 
   async query<T>(to: 'mon' | 'mgr', command: CephCommand, schema: z.ZodType<T>, call: Call): Promise<T> {
-    return schema.parse(JSON.parse(await this.command(to, command, call)));
+    return parseReply((await this.command(to, command, call)).printed, schema, command.prefix);
   }
 
   /** Reads one of the client's settings. */
   setting(name: string): string {
     const value = Buffer.alloc(4096);
-    callNow('rados_conf_get', this.handle, name, value, value.length);
+    const result = callNow('rados_conf_get', this.handle, name, value, value.length);
+    if (result !== 0) throw this.errorOf(result, `reading the setting ${name}`);
     return textIn(value);
   }
 
@@ -140,7 +172,7 @@ export class Connection {
     callNow('rados_ioctx_set_namespace', io.pointer, namespace);
     // Otherwise a write to a full pool waits for room, even a write that would make some.
     callNow('rados_set_pool_full_try', io.pointer);
-    const pool = this.pools.get(key) ?? new Pool(this, io.pointer, id, name, namespace);
+    const pool = this.pools.get(key) ?? new Pool(this, io.pointer, id, namespace);
     if (pool.io !== io.pointer) callNow('rados_ioctx_destroy', io.pointer);
     this.pools.set(key, pool);
     return pool;
@@ -148,6 +180,7 @@ export class Connection {
 
   /** A client with calls under way is left for the process's exit to free. */
   async close(): Promise<void> {
+    this.manager.stop();
     if (this.closed || this.running > 0) return;
     this.closed = true;
     for (const { io } of this.pools.values()) callNow('rados_ioctx_destroy', io);
@@ -168,25 +201,36 @@ export class Connection {
   }
 
   private async connect(): Promise<void> {
-    const { configFile, monitors, key } = this.login;
+    const { configFile } = this.login;
     if (configFile !== undefined && callNow('rados_conf_read_file', this.handle, configFile) < 0) {
       throw new InvalidArgument(
         `${configFile} is missing or is no Ceph config file. Correct the setting "configFile".`,
       );
     }
-    for (const [name, value] of Object.entries({ ...SETTINGS, mon_host: monitors?.join(','), key })) {
-      if (value !== undefined) callNow('rados_conf_set', this.handle, name, value);
+    for (const [name, value] of Object.entries(settingsOf(this.login))) {
+      const result = callNow('rados_conf_set', this.handle, name, value);
+      if (result !== 0)
+        throw new Refused(`librados refused its setting ${name} (error ${-result}). Use release 16 or later.`);
     }
     await this.run('connecting', undefined, 'rados_connect', this.handle);
     const fsid = Buffer.alloc(64);
-    callNow('rados_cluster_fsid', this.handle, fsid, fsid.length);
+    const length = callNow('rados_cluster_fsid', this.handle, fsid, fsid.length);
+    if (length <= 0) throw this.errorOf(length, "reading the cluster's id");
     this.fsid = textIn(fsid);
   }
 
-  private invoke(doing: string, call: Call | undefined, name: FunctionName, args: Argument[]): Promise<number> {
-    const work = (): Promise<number> =>
-      this.pinned(() => onThreadOf(this.login.cluster, call?.signal, () => callOnThread(name, ...args)));
-    return call ? call.step(doing, work) : work();
+  private onThread<T>(call: Call | undefined, job: () => Promise<T>): Promise<T> {
+    return this.pinned(() => onThreadOf(this.login.cluster, call?.signal, job));
+  }
+
+  /** Stops waiting for a call that does not end by itself. It keeps its thread, its buffers and the client until it does. */
+  private withinLimit(call: Call | undefined, native: () => Promise<number>): Promise<number> {
+    return withTimeout(UNTIMED_MS, call?.signal, (signal) =>
+      abortable(this.untimed.pass(signal, native), signal).catch((error: unknown) => {
+        if (!signal.aborted || call?.signal.aborted) throw error;
+        return ETIMEDOUT;
+      }),
+    );
   }
 
   private errorOf(result: number, doing: string, said?: string): CephError {
@@ -195,6 +239,10 @@ export class Connection {
     this.broken ||= error.errno === 'EBLOCKLISTED';
     return error;
   }
+}
+
+function settingsOf({ monitors, key }: Login): Record<string, string> {
+  return { ...SETTINGS, ...(monitors && { mon_host: monitors.join(',') }), ...(key !== undefined && { key }) };
 }
 
 function explainLogin({ cluster, configFile, monitors, user, key }: Login, cause: unknown): unknown {

@@ -30,7 +30,12 @@ export class Decoder {
 
   skip(length: number): this {
     this.offset += length;
+    if (this.offset > this.bytes.length) throw new Error("An OSD's answer about an image is shorter than it must be.");
     return this;
+  }
+
+  byte(): number {
+    return this.bytes.readUInt8(this.skip(1).offset - 1);
   }
 
   count(): number {

@@ -9,7 +9,7 @@ import {
   stringAt,
   withProgress,
 } from './bindings.js';
-import { ignore } from './ceph-error.js';
+import { CephError, ignore } from './ceph-error.js';
 import { type Pool, change } from './pool.js';
 import { slowWork } from './threads.js';
 
@@ -82,9 +82,13 @@ class OpenImage {
     private readonly call: Call,
   ) {}
 
-  /** librbd refuses to shrink it. */
+  /** Use `growImage`: on its own, this can undo another client's expansion. */
   async grow(size: number): Promise<void> {
     await withProgress(this.call.signal, (progress) => this.run('growing', 'rbd_resize2', size, false, progress, null));
+  }
+
+  async setMetadata(key: string, value: string): Promise<void> {
+    await this.run(`setting ${key} on`, 'rbd_metadata_set', key, value);
   }
 
   async flatten(): Promise<void> {
@@ -99,6 +103,14 @@ class OpenImage {
   /** Ceph keeps a snapshot that has clones out of sight, until the last of them is gone. */
   async removeSnapshot(name: string): Promise<void> {
     await this.run('removing a snapshot of', 'rbd_snap_remove', name).catch(ignore('ENOENT'));
+  }
+
+  /** Only for an image that is mirrored. */
+  async isPrimary(): Promise<boolean> {
+    const info = Buffer.alloc(C['sizeof(rbd_mirror_image_info_t)']);
+    await this.run('reading the mirror state of', 'rbd_mirror_image_get_info', info, info.length);
+    callNow('rbd_mirror_image_get_info_cleanup', info);
+    return info[C['offsetof(rbd_mirror_image_info_t, primary)']] === 1;
   }
 
   /** The size of each snapshot, by name. */
@@ -159,7 +171,8 @@ async function withOptions(
   try {
     for (const [option, value] of settings) {
       const type = typeof value === 'string' ? 'string' : 'uint64';
-      if (value !== undefined) callNow(`rbd_image_options_set_${type}`, options.pointer, option, value);
+      const result = value === undefined ? 0 : callNow(`rbd_image_options_set_${type}`, options.pointer, option, value);
+      if (result !== 0) throw new CephError(result, `librbd refused ${String(value)} as image option ${option}`);
     }
     return await work(options.pointer);
   } finally {

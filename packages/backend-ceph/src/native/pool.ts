@@ -9,6 +9,7 @@ import {
   bytesAt,
   callNow,
   takeBytes,
+  textIn,
 } from './bindings.js';
 import { ignore } from './ceph-error.js';
 import type { Connection } from './connection.js';
@@ -52,13 +53,25 @@ export interface Locker {
 
 /** One namespace of a RADOS pool. */
 export class Pool {
+  private lastName: string;
+
   constructor(
     readonly connection: Connection,
     readonly io: Pointer,
     readonly id: number,
-    readonly name: string,
     readonly namespace: string,
-  ) {}
+  ) {
+    this.lastName = `#${id}`;
+  }
+
+  /** As the connection's OSD map has it, since a pool can be renamed. After `catchUp`, that map is the latest. */
+  get name(): string {
+    const name = Buffer.alloc(1024);
+    if (!this.connection.closed && callNow('rados_ioctx_get_pool_name', this.io, name, name.length) > 0) {
+      this.lastName = textIn(name);
+    }
+    return this.lastName;
+  }
 
   /** As `rbd` writes it: `pool/name` or `pool/namespace/name`. */
   path(name: string): string {
@@ -91,12 +104,12 @@ export class Pool {
     return (index) => new Decoder(answers[index] ?? Buffer.alloc(0));
   }
 
-  /** Applies all the changes or none, by default even to a full pool: they are a few bytes, and deleting needs them. */
-  async write(object: string, changes: readonly Change[], call: Call, { ifFull } = { ifFull: true }): Promise<void> {
+  /** Applies all the changes or none, even to a full pool: they are a few bytes, and deleting needs them. */
+  async write(object: string, changes: readonly Change[], call: Call): Promise<void> {
     const operation = allocate('rados_create_write_op');
     try {
       for (const add of changes) add(operation);
-      const args = [operation, this.io, object, null, ifFull ? C.LIBRADOS_OPERATION_FULL_FORCE : 0];
+      const args = [operation, this.io, object, null, C.LIBRADOS_OPERATION_FULL_FORCE];
       await this.connection.run(`writing ${this.path(object)}`, call, 'rados_write_op_operate', ...args);
     } finally {
       callNow('rados_release_write_op', operation);
@@ -145,16 +158,17 @@ export class Pool {
     }
   }
 
-  /** Resolves once the OSD in charge of the object has answered, whatever it said. */
-  async touch(object: string, call: Call): Promise<void> {
-    await this.connection
+  /** Resolves once the OSD in charge of the object has answered, and says whether the user can see such an object. */
+  async touch(object: string, call: Call): Promise<boolean> {
+    const result = await this.connection
       .run(`waiting for the OSDs of pool ${this.name}`, call, 'rados_stat', this.io, object, null, null)
       .catch(ignore('ENOENT', 'EPERM'));
+    return result !== undefined;
   }
 
-  /** Takes a lock that lapses by itself. Returns `false` if somebody has it. */
-  async lock(object: string, lock: string, cookie: string, seconds: number, call: Call): Promise<boolean> {
-    const duration = encode(BigInt(seconds), 0n);
+  /** Takes a lock, which lapses after `seconds` if they are given. Returns `false` if somebody has it. */
+  async lock(object: string, lock: string, cookie: string, seconds: number | undefined, call: Call): Promise<boolean> {
+    const duration = seconds === undefined ? null : encode(BigInt(seconds), 0n);
     const args = [this.io, object, lock, cookie, '', duration, 0];
     return (
       (await this.connection.run(`locking ${object}`, call, 'rados_lock_exclusive', ...args).catch(ignore('EBUSY'))) ===

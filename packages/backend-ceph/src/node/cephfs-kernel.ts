@@ -1,11 +1,32 @@
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { type Call, Executor, InUse, Mounter, Refused, inject, waitUntil } from '@hawser/sdk';
+import {
+  type AttachmentFault,
+  type Call,
+  Executor,
+  InUse,
+  Mounter,
+  Refused,
+  inject,
+  errnoOf,
+  HawserError,
+  InvalidArgument,
+  waitUntil,
+} from '@hawser/sdk';
 import { keyOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import { monitorsForKernel } from '../cluster/maps.js';
 import { callOnThread, textIn } from '../native/bindings.js';
-import { type Folder, type FolderClient, type Request, addressIn, lacksModule } from './client.js';
+import {
+  type Attached,
+  type Folder,
+  type FolderClient,
+  type FolderRequest,
+  SHOWS_ROOT,
+  addressIn,
+  lacksModule,
+} from './client.js';
+import { nameOf } from './mount-options.js';
 import { kernelMountOptions } from './options.js';
 import type { Note, Slot } from './slot.js';
 
@@ -24,14 +45,16 @@ export class KernelCephFs implements FolderClient {
 
   async mount(
     { connection, filesystem, path }: Folder,
-    { slot, readOnly, settings }: Request,
+    { slot, readOnly, settings, mountOptions }: FolderRequest,
     call: Call,
   ): Promise<string> {
-    const { addresses, options } = await monitorsForKernel(
-      connection,
-      kernelMountOptions(settings.kernelMountOptions),
-      call,
-    );
+    const wanted = [...kernelMountOptions(settings.kernelMountOptions), ...mountOptions];
+    const { addresses, options } = await monitorsForKernel(connection, wanted, call);
+    if (addresses.length === 0) {
+      throw new Refused(
+        `No monitor of Ceph cluster ${connection.login.cluster} speaks the protocol that "ms_mode" asks for. Change it.`,
+      );
+    }
     const key = keyOf(connection);
     const login = [`name=${connection.login.user}`, ...(key === undefined ? [] : [`secret=${key}`])];
     const all = [
@@ -42,7 +65,15 @@ export class KernelCephFs implements FolderClient {
       'noshare',
       ...(readOnly ? ['ro'] : []),
     ];
-    await this.mounter.mount(`${addresses.join(',')}:${path}`, slot.mountPoint, 'ceph', all, call);
+    await this.mounter
+      .mount(`${addresses.join(',')}:${path}`, slot.mountPoint, 'ceph', all, call)
+      .catch((cause: unknown) => {
+        if (wanted.length === 0 || !(cause instanceof HawserError) || errnoOf(cause.cause) !== 'EINVAL') throw cause;
+        const names = wanted.map((option) => `"${nameOf(option)}"`).join(', ');
+        throw new InvalidArgument(`${cause.message} Check the options ${names}: \`dmesg\` says which it refused.`, {
+          cause,
+        });
+      });
 
     const id = Buffer.alloc(64);
     await callOnThread('getxattr', slot.mountPoint, 'ceph.client_id', id, id.length - 1);
@@ -57,10 +88,17 @@ export class KernelCephFs implements FolderClient {
     return this.mounter.table().at(await this.mounter.canonical(slot.mountPoint)) !== undefined;
   }
 
+  async check({ slot, isSubvolume }: Attached): Promise<AttachmentFault | undefined> {
+    const mount = this.mounter.table().at(await this.mounter.canonical(slot.mountPoint));
+    if (!mount) return { state: 'dead', problem: 'Its CephFS mount is gone.' };
+    return isSubvolume && /:\/?$/.test(mount.from) ? SHOWS_ROOT : undefined;
+  }
+
   async detach(slot: Slot, { client }: Note, call: Call): Promise<void> {
     await this.mounter.unmount(slot.mountPoint, call);
     if (client === undefined) return this.mounter.unmount(join(slot.folder, 'debug'), call);
-    // The client lives on while any mount namespace still has the filesystem.
+    // The client lives on while any mount namespace has the filesystem. Removing the mount point detaches its copies.
+    await this.mounter.removeMountPoint(slot.mountPoint);
     const gone = async (): Promise<boolean> => ![...(await this.clients(slot, call)).values()].includes(client);
     if (await waitUntil(gone, SETTLE_MS, call.signal)) return;
     throw new InUse(

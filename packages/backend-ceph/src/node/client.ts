@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { type Call, type Command, type Executor, messageOf } from '@hawser/sdk';
+import { type AttachmentFault, type Call, type Command, type Executor, messageOf } from '@hawser/sdk';
 import type { Connection } from '../native/connection.js';
 import type { AttachSettings } from '../parameters.js';
 import type { Image } from '../rbd/header.js';
@@ -11,8 +11,28 @@ export interface Client {
   lacks(call: Call, options?: { loadModules: boolean }): Promise<string | undefined>;
   /** Whether the attachment that the note describes is still there. */
   isAlive(slot: Slot, note: Note): boolean | Promise<boolean>;
+  /** What is wrong with a complete attachment, as far as this node can tell by itself. */
+  check(attached: Attached, call: Call): Promise<AttachmentFault | undefined>;
   /** Undoes as much as was done. */
   detach(slot: Slot, note: Note, call: Call): Promise<void>;
+}
+
+export interface Attached {
+  readonly slot: Slot;
+  readonly note: Note;
+  readonly isSubvolume: boolean;
+}
+
+/** The first release mounted the root when the manager had not told a subvolume's path. */
+export const SHOWS_ROOT: AttachmentFault = {
+  state: 'dead',
+  problem: 'It shows the root of the whole filesystem, with the files of other volumes.',
+};
+
+export interface Mapping {
+  readonly slot: Slot;
+  readonly device: string;
+  readonly client: string;
 }
 
 export interface Request {
@@ -21,11 +41,16 @@ export interface Request {
   readonly settings: AttachSettings;
 }
 
+export interface Mapped extends Pick<Note, 'server'> {
+  readonly device: string;
+  /** The Ceph client's address, if it can be told. */
+  readonly address?: string;
+}
+
 export interface ImageClient extends Client {
-  /** Returns the device, and the client's address if it can tell. */
-  map(image: Image, request: Request, call: Call): Promise<{ device: string; address?: string }>;
-  /** Has the device take a new size, if it does not by itself. */
-  resize?(slot: Slot, device: string, size: number, call: Call): Promise<void>;
+  map(image: Image, request: Request, call: Call): Promise<Mapped>;
+  /** Has the device take the image's new size, if it does not by itself. */
+  resize?(image: Image, mapping: Mapping, call: Call): Promise<void>;
 }
 
 export interface Folder {
@@ -34,9 +59,14 @@ export interface Folder {
   readonly path: string;
 }
 
+export interface FolderRequest extends Request {
+  /** Those of the user's mount options that this client takes. */
+  readonly mountOptions: readonly string[];
+}
+
 export interface FolderClient extends Client {
   /** Mounts at the slot's mount point, and returns the client's address. */
-  mount(folder: Folder, request: Request, call: Call): Promise<string>;
+  mount(folder: Folder, request: FolderRequest, call: Call): Promise<string>;
 }
 
 /** Ceph writes an address in several ways, such as `v1:10.0.0.1:0/123`, and takes it as `10.0.0.1:0/123`. */

@@ -1,11 +1,20 @@
 import { existsSync, readdirSync } from 'node:fs';
-import { type Call, CommandFailed, Executor, InUse, Refused, inject, waitUntil } from '@hawser/sdk';
+import {
+  type AttachmentFault,
+  type Call,
+  CommandFailed,
+  Executor,
+  InUse,
+  Refused,
+  inject,
+  waitUntil,
+} from '@hawser/sdk';
 import { configOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import { monitorsForKernel } from '../cluster/maps.js';
 import { type Image, volumeIdOf } from '../rbd/header.js';
 import { openElsewhere } from '../rbd/images.js';
-import { type ImageClient, type Request, addressIn, lacksModule, lacksProgram } from './client.js';
+import { type Attached, type ImageClient, type Request, addressIn, lacksModule, lacksProgram } from './client.js';
 import { mapOptions } from './options.js';
 import type { Note, Slot } from './slot.js';
 
@@ -64,6 +73,11 @@ export class KernelRbd implements ImageClient {
     return mappingsOf(image).some((id) => `/dev/rbd${id}` === device?.path);
   }
 
+  check({ note: { image, device } }: Attached): Promise<AttachmentFault | undefined> {
+    const mapped = shows(device?.path.replace('/dev/rbd', '') ?? '', image);
+    return Promise.resolve(mapped ? undefined : { state: 'dead', problem: 'The kernel no longer maps its image.' });
+  }
+
   async detach(_slot: Slot, { image, device }: Note, call: Call): Promise<void> {
     const control = [`${BUS}/remove_single_major`].find(existsSync) ?? `${BUS}/remove`;
     for (const id of mappingsOf(image).filter((found) => !device || device.path === `/dev/rbd${found}`)) {
@@ -88,9 +102,12 @@ export class KernelRbd implements ImageClient {
 /** The numbers of the devices that show the image itself, and not one of its snapshots. */
 function mappingsOf(image: string | undefined): string[] {
   const all = existsSync(`${BUS}/devices`) ? readdirSync(`${BUS}/devices`) : [];
-  const imageOf = (id: string): string =>
-    ['cluster_fsid', 'pool_id', 'image_id'].map((name) => attribute(id, name)).join('/');
-  return all.filter((id) => imageOf(id) === image && attribute(id, 'current_snap') === '-');
+  return all.filter((id) => shows(id, image));
+}
+
+function shows(id: string, image: string | undefined): boolean {
+  const shown = ['cluster_fsid', 'pool_id', 'image_id'].map((name) => attribute(id, name)).join('/');
+  return shown === image && attribute(id, 'current_snap') === '-';
 }
 
 function attribute(id: string, name: string): string {

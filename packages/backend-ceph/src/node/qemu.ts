@@ -1,22 +1,29 @@
 import { readdirSync } from 'node:fs';
-import { stat } from 'node:fs/promises';
 import {
+  type AttachmentFault,
   BlockDevices,
+  Executor,
   type Call,
   Helpers,
   LoopDevices,
   Mounter,
   abortable,
   inject,
-  waitUntil,
   withTimeout,
 } from '@hawser/sdk';
 import { configOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import type { Image } from '../rbd/header.js';
-import { type ImageClient, type Request, lacksFuse, lacksProgram } from './client.js';
+import { type Attached, type ImageClient, type Mapping, type Request, lacksFuse, lacksProgram } from './client.js';
+import { drain, inFlight } from './device-queue.js';
+import { HelperWatch } from './helper-watch.js';
+import { QemuGrowth } from './qemu-growth.js';
+import { withQmp } from './qmp.js';
 import type { Note, Slot } from './slot.js';
-import { checkSocketPath, tellQemu } from './sockets.js';
+import { checkSocketPath } from './sockets.js';
+import { EXACT_DISCARDS } from './zeroing.js';
+
+const PROGRAM = 'qemu-storage-daemon';
 
 /** Longer than it takes to learn that a loop device is in use. */
 const STUCK_MS = 6000;
@@ -28,16 +35,19 @@ export class QemuExport implements ImageClient {
     @inject(LoopDevices) private readonly loops: LoopDevices,
     @inject(BlockDevices) private readonly devices: BlockDevices,
     @inject(Mounter) private readonly mounter: Mounter,
+    @inject(Executor) private readonly executor: Executor,
+    @inject(HelperWatch) private readonly watch: HelperWatch,
+    @inject(QemuGrowth) private readonly growth: QemuGrowth,
   ) {}
 
   lacks(): Promise<string | undefined> {
-    return Promise.resolve(lacksProgram('qemu-storage-daemon') ?? lacksFuse());
+    return Promise.resolve(lacksProgram(PROGRAM) ?? lacksFuse());
   }
 
   async map({ pool, name }: Image, { slot, readOnly }: Request, call: Call): Promise<{ device: string }> {
     const file = await this.mounter.canonical(slot.mountPoint);
     await this.mounter.makeMountPoint(file, 'file');
-    await slot.withConfig(configOf(pool.connection), (conf) => {
+    await slot.withConfig(configOf(pool.connection, EXACT_DISCARDS), (conf) => {
       const place = {
         pool: pool.name,
         namespace: pool.namespace || undefined,
@@ -73,7 +83,7 @@ export class QemuExport implements ImageClient {
         'qmp',
       ];
       const ready = (): boolean => this.mounter.table().at(file) !== undefined;
-      return this.helpers.start(slot.name, ['qemu-storage-daemon', ...args], { ready }, call);
+      return this.helpers.start(slot.name, [PROGRAM, ...args], { ready }, call);
     });
     // The file's page cache would hide what other nodes write.
     return { device: await this.loops.attach(file, { readOnly, direct: true }, call) };
@@ -83,25 +93,34 @@ export class QemuExport implements ImageClient {
     return (await this.helpers.find(slot.name)) !== undefined && (await this.loopsOf(slot, note)).length > 0;
   }
 
-  async resize(slot: Slot, device: string, size: number, call: Call): Promise<void> {
-    if (((await this.devices.inspect(device))?.size ?? 0) >= size) return;
-    await tellQemu(slot.socket, 'block_resize', { 'node-name': 'disk', size }, call);
-    // The kernel believes the file's old size for another second.
-    await waitUntil(async () => (await stat(slot.mountPoint)).size >= size, STUCK_MS, call.signal);
-    await this.loops.refresh(device, call);
+  check({ slot, note: { device } }: Attached, call: Call): Promise<AttachmentFault | undefined> {
+    return this.watch.check(slot, PROGRAM, call, async (brief) => {
+      const now = device && (await this.devices.inspect(device.path));
+      if (!now?.size || now.sequence !== device?.sequence)
+        return { state: 'dead', problem: 'Its loop device is gone.' };
+      // The loop that answers is the one that serves the file, so it is silent too while it waits for Ceph.
+      return withQmp(slot.socket, brief, () => Promise.resolve(undefined));
+    });
+  }
+
+  resize(image: Image, mapping: Mapping, call: Call): Promise<void> {
+    return this.growth.follow(image, mapping, call);
   }
 
   async detach(slot: Slot, note: Note, call: Call): Promise<void> {
     for (const device of await this.loopsOf(slot, note)) {
+      await drain(device, PROGRAM, this.executor, call);
       const detaching = this.loops.detach(device, call);
-      // A loop device waits for its last requests, which a stuck daemon never answers. Ending the daemon fails them.
+      // A loop device waits for its last reads, such as udev's, which a stuck daemon never answers. Its end fails them.
       const settled = detaching.catch(() => undefined);
-      await withTimeout(STUCK_MS, call.signal, (signal) => abortable(settled, signal)).catch(() =>
-        this.helpers.stop(slot.name, call),
-      );
-      await detaching;
+      await withTimeout(STUCK_MS, call.signal, (signal) => abortable(settled, signal)).catch(async () => {
+        const { reads, writes } = inFlight(device);
+        if (!call.signal.aborted && reads > 0 && writes === 0) await this.helpers.stop(slot.name, call);
+      });
+      await abortable(detaching, call.signal);
     }
     await this.helpers.stop(slot.name, call);
+    this.watch.forget(slot);
     await this.mounter.unmount(await this.mounter.canonical(slot.mountPoint), call);
   }
 

@@ -13,8 +13,12 @@ const noteSchema = z.object({
   /** The `Volume.id` of an image. */
   image: z.string().optional(),
   device: z.object({ path: z.string(), sequence: z.string() }).optional(),
+  /** The process that the kernel names as an NBD device's server. */
+  server: z.number().optional(),
   /** Set once the attachment is complete. */
   client: z.string().optional(),
+  /** Missing if the first release attached it, whose helpers lack some settings and all mount options. */
+  revision: z.number().optional(),
 });
 
 /** What this node knows of an attachment, so that it can detach with no cluster to ask. */

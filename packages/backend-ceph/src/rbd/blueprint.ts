@@ -9,8 +9,6 @@ import { type ImageId, type Mark, volumeIdOf } from './header.js';
 export interface Blueprint {
   readonly pool: Pool;
   readonly name: string;
-  /** Its name until it is complete, if librbd makes it. Only Hawser uses such names. */
-  readonly draft: string;
   readonly ref: Ref;
   readonly size: number;
   readonly layout: Layout;
@@ -25,7 +23,6 @@ export function blueprintOf(pool: Pool, spec: VolumeSpec<Parameters>): Blueprint
   return {
     pool,
     name,
-    draft: `hawser-draft.${name}`,
     ref,
     size,
     layout: layoutOf(parameters),

@@ -18,21 +18,27 @@ export async function listedName(pool: Pool, id: string, call: Call): Promise<st
   return (await pool.read(DIRECTORY, [['dir_get_name', id]], call).catch(ignore('ENOENT')))?.(0).string();
 }
 
+export async function listedId(pool: Pool, name: string, call: Call): Promise<string | undefined> {
+  return (await pool.read(DIRECTORY, [['dir_get_id', name]], call).catch(ignore('ENOENT')))?.(0).string();
+}
+
 /** Yields the names and ids of the pool's images, a page at a time. */
-export async function* listImages(pool: Pool, call: Call): AsyncIterable<[name: string, id: string][]> {
-  for (let after: string | undefined = ''; after !== undefined;) {
-    const answer = await pool.read(DIRECTORY, [['dir_list', after, PAGE]], call).catch(ignore('ENOENT'));
+export async function* listImages(
+  pool: Pool,
+  call: Call,
+  from = { after: '', pageSize: PAGE },
+): AsyncIterable<[name: string, id: string][]> {
+  for (let after: string | undefined = from.after; after !== undefined;) {
+    const answer = await pool.read(DIRECTORY, [['dir_list', after, from.pageSize]], call).catch(ignore('ENOENT'));
     const page: [string, string][] = [...(answer?.(0).map() ?? [])];
-    after = page.length < PAGE ? undefined : page.at(-1)?.[0];
+    after = page.length < from.pageSize ? undefined : page.at(-1)?.[0];
     yield page;
   }
 }
 
-/** Lists an image that was not. Fails with EEXIST if another one is listed under that name. */
-export async function enlist(pool: Pool, id: string, name: string, call: Call): Promise<void> {
-  await pool.write(DIRECTORY, [change.method(['dir_add_image', name, id])], call).catch(async (error: unknown) => {
-    if (!failedWith(error, 'EEXIST', 'EBADF') || (await listedName(pool, id, call)) !== name) throw error;
-  });
+/** Leaves a name that has come to mean another image. */
+export async function unlist(pool: Pool, id: string, name: string, call: Call): Promise<void> {
+  await pool.write(DIRECTORY, [change.method(['dir_remove_image', name, id])], call).catch(ignore('ENOENT', 'ESTALE'));
 }
 
 /** Fails with EEXIST if another image is listed under the new name. */
@@ -45,9 +51,9 @@ export async function relist(pool: Pool, id: string, from: string, to: string, c
 }
 
 /** Lets the image be opened by this name. Fails with EEXIST if another one is. */
-export async function link(pool: Pool, id: string, name: string, call: Call, room = { ifFull: true }): Promise<void> {
+export async function link(pool: Pool, id: string, name: string, call: Call): Promise<void> {
   await pool
-    .write(`rbd_id.${name}`, [change.createNew, change.method(['set_id', id])], call, room)
+    .write(`rbd_id.${name}`, [change.createNew, change.method(['set_id', id])], call)
     .catch(async (error: unknown) => {
       if (!failedWith(error, 'EEXIST') || (await idOf(pool, name, call)) !== id) throw error;
     });

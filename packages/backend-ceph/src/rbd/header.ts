@@ -13,6 +13,8 @@ const markSchema = z.object({
   attributes: strings,
   /** How many parents the image has. */
   depth: z.number(),
+  /** The name that librbd renamed it from, which a death may have left behind. */
+  draft: z.string().optional(),
 });
 
 export type Mark = z.infer<typeof markSchema>;
@@ -26,6 +28,8 @@ export interface ImageId {
 /** An image at one instant. */
 export interface Image extends ImageId {
   readonly size: number;
+  /** Its objects have 2 to this power bytes. */
+  readonly order: number;
   readonly features: number;
   readonly dataPool: number | undefined;
   /** Those that are kept only for their clones count too. */
@@ -40,7 +44,6 @@ const MARK = 'hawser.volume';
 const MARK_KEY = `metadata_${MARK}`;
 /** CEPH_NOSNAP, which stands for the image itself. */
 const HEAD = -2n;
-const NO_POOL = -1n;
 
 export function headerOf({ id }: Pick<ImageId, 'id'>): string {
   return `rbd_header.${id}`;
@@ -68,6 +71,7 @@ export async function readImage({ pool, id, name }: ImageId, call: Call): Promis
     pool,
     id,
     name,
+    order: answer(0).byte(),
     size: answer(0).skip(1).number(),
     features: answer(1).number(),
     dataPool: dataPool < 0 ? undefined : dataPool,
@@ -78,16 +82,7 @@ export async function readImage({ pool, id, name }: ImageId, call: Call): Promis
   };
 }
 
-/** Makes an image's header and its mark in one step. Fails with EEXIST if it has one. */
-export function createHeader(
-  image: ImageId & Pick<Image, 'size' | 'features'> & { readonly order: number; readonly mark: Mark },
-  call: Call,
-): Promise<void> {
-  const { pool, id, size, order, features, mark } = image;
-  const create = change.method(['create', BigInt(size), order, BigInt(features), `rbd_data.${id}`, NO_POOL]);
-  return pool.write(headerOf(image), [change.createNew, create, setMark(mark)], call);
-}
-
+/** Only for a draft, which nobody else writes to. */
 export function writeMark(image: ImageId, mark: Mark, call: Call): Promise<void> {
   return image.pool.write(headerOf(image), [change.mustExist, setMark(mark)], call);
 }

@@ -12,16 +12,20 @@ import {
 import { type RbdAddress, formatRef } from '../address.js';
 import { type Cluster, Clusters } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';
-import { listPools, mayHoldImages } from '../cluster/maps.js';
+import { ERASURE_CODED, fullness, listPools, mayHoldImages } from '../cluster/maps.js';
+import type { Leftover } from '../cluster/records.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
+import type { Connection } from '../native/connection.js';
 import { createImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 import { type Parameters, clusterOf, poolOf } from '../parameters.js';
 import { blueprintOf } from './blueprint.js';
-import { listImages } from './directory.js';
-import { type Image, type ImageId, findImage, readImage, replaceMark, volumeOf } from './header.js';
+import { idOf, listImages } from './directory.js';
+import { clearHalfMade, listDrafts, volumeNameOf } from './drafts.js';
+import { growImage } from './growth.js';
+import { type Image, type ImageId, findImage, readImage, replaceMark, volumeIdOf, volumeOf } from './header.js';
 import { type Recipe, makeImage } from './making.js';
-import { makePlainImage } from './plain.js';
+import { refuseReplica } from './mirroring.js';
 import { Reaper } from './reaper.js';
 
 /** A snapshot or an expansion has an image open for a moment, and so does a client that is just leaving. */
@@ -31,6 +35,15 @@ const READS_AT_ONCE = 32;
 
 export function watchersOf(image: ImageId, call: Call): Promise<string[]> {
   return withImage(image, 'read', call, (open) => open.watchers());
+}
+
+/** An erasure-coded pool holds only images' data, and cannot even be asked for a list of them. */
+export async function imagePools(connection: Connection, namespace: string, call: Call): Promise<Pool[]> {
+  const entries = (await listPools(connection, call)).filter(
+    (entry) => mayHoldImages(entry) && entry.type !== ERASURE_CODED,
+  );
+  const pools = await Promise.all(entries.map(({ pool }) => connection.pool(pool, namespace, call)));
+  return pools.filter((pool) => pool !== undefined);
 }
 
 /** Volumes that are RBD images. */
@@ -50,17 +63,13 @@ export class Images {
 
   /** The pools in which this cluster's images may be. */
   async poolsOf(cluster: Cluster, call: Call): Promise<Pool[]> {
-    const connection = await this.connections.to(cluster, call);
-    const entries = (await listPools(connection, call)).filter(mayHoldImages);
-    const pools = await Promise.all(entries.map(({ pool }) => connection.pool(pool, cluster.radosNamespace, call)));
-    return pools.filter((pool) => pool !== undefined);
+    return imagePools(await this.connections.to(cluster, call), cluster.radosNamespace, call);
   }
 
   async create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const pool = await this.poolFor(spec.parameters, call);
-    const blueprint = blueprintOf(pool, spec);
     const recipe: Recipe = { begin: (name, layout) => createImage(pool, name, spec.size, layout, call) };
-    return (await makePlainImage(blueprint, call)) ?? makeImage(this.reaper, blueprint, recipe, call);
+    return makeImage(this.reaper, blueprintOf(pool, spec), recipe, call);
   }
 
   async find(address: RbdAddress, call: Call): Promise<Image | undefined> {
@@ -76,9 +85,22 @@ export class Images {
     return this.lastSeen(address, call) ?? (await this.find(address, call)) ?? missing(address);
   }
 
+  /** Mounters find an image by the name of its pool, which may have just changed. */
+  async forMapping(address: RbdAddress, call: Call): Promise<Image> {
+    const image = await this.recall(address, call);
+    await image.pool.connection.catchUp(call);
+    return image;
+  }
+
   async get(address: RbdAddress, call: Call): Promise<Volume | undefined> {
     const image = await this.find(address, call);
-    return image && volumeOf(formatRef(address), image);
+    if (!image) return undefined;
+    const volume = volumeOf(formatRef(address), image);
+    if (image.dataPool === undefined) return volume;
+    // The engine adds the health of one pool only.
+    const data = (await listPools(image.pool.connection, call)).find(({ pool }) => pool === image.dataPool);
+    const problem = data && fullness(data);
+    return problem === undefined ? volume : { ...volume, problem };
   }
 
   async *list(cluster: Cluster, call: Call): AsyncIterable<Volume> {
@@ -92,6 +114,23 @@ export class Images {
         }
       } catch (error) {
         ignore('EPERM')(error); // The user's rights may cover only some pools.
+      }
+    }
+  }
+
+  /** Drafts that nobody is working on. */
+  async *leftovers(cluster: Cluster, call: Call): AsyncIterable<Leftover> {
+    for (const pool of await this.poolsOf(cluster, call)) {
+      for (const draft of (await listDrafts(pool, undefined, call).catch(ignore('EPERM'))) ?? []) {
+        if ((await watchersOf(draft, call).catch(ignore('ENOENT')))?.length) continue;
+        // librbd may have been cut short in renaming it, and then it is a volume.
+        if ((await idOf(pool, volumeNameOf(draft.name), call)) === draft.id) continue;
+        const discard = async (): Promise<void> => {
+          await this.reaper.retireDraft(draft, call);
+          // Its origin may be deleted, and kept by the snapshot that was taken for this copy.
+          this.reaper.sweep(pool, true);
+        };
+        yield { name: pool.path(draft.name), state: volumeIdOf(draft), discard };
       }
     }
   }
@@ -110,7 +149,12 @@ export class Images {
   async delete(address: RbdAddress, call: Call): Promise<void> {
     const image = this.lastSeen(address, call) ?? (await this.find(address, call));
     this.seen.delete(call);
-    if (!image) return;
+    if (!image) {
+      const pool = await this.connections.poolAt(address, call);
+      if (pool) await clearHalfMade(pool, address.name, call);
+      return;
+    }
+    await refuseReplica(image, call);
     let watchers: string[] = [];
     const idle = async (): Promise<boolean> => (watchers = await watchersOf(image, call)).length === 0;
     if (!(await waitUntil(idle, PASSING_CLIENT_MS, call.signal))) throw openElsewhere(image, watchers);
@@ -119,8 +163,7 @@ export class Images {
 
   async expand(address: RbdAddress, size: number, call: Call): Promise<number> {
     const image = (await this.find(address, call)) ?? missing(address);
-    if (image.size < size) await withImage(image, 'change', call, (open) => open.grow(size));
-    return Math.max(image.size, size);
+    return image.size < size ? growImage(image, size, call) : image.size;
   }
 
   private lastSeen(address: RbdAddress, call: Call): Image | undefined {

@@ -1,13 +1,12 @@
-import { type Call, Logger, backgroundCall, inject, messageOf, z } from '@hawser/sdk';
+import { type Call, Logger, type PoolReport, backgroundCall, inject, messageOf, z } from '@hawser/sdk';
 import { Records } from '../cluster/records.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import { removeImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
+import { CLONE_SNAPSHOT } from '../parameters.js';
 import { idOf, link, listedName, relist, unlink } from './directory.js';
+import { emptyIfThin } from './emptying.js';
 import { type ImageId, readImage } from './header.js';
-
-/** Starts the name of a snapshot that exists only while a clone is being made. */
-export const CLONE_SNAPSHOT = 'hawser-clone.';
 
 const entrySchema = z.object({ name: z.string() });
 
@@ -18,6 +17,23 @@ function queueOf(pool: Pool): Records<z.infer<typeof entrySchema>> {
 
 function retiredName(id: string): string {
   return `hawser-deleted.${id}`;
+}
+
+/** Adding up more sizes than this would slow the inventory down. */
+const SIZES_READ = 64;
+
+/** The pool's deleted images, with those that snapshots or clones still need. */
+export async function awaitingRemoval(pool: Pool, call: Call): Promise<PoolReport['freeing']> {
+  const ids: string[] = [];
+  for await (const { name } of queueOf(pool).permitted(call)) ids.push(name);
+  if (ids.length > SIZES_READ) return { count: ids.length };
+  let [count, bytes] = [0, 0];
+  for (const id of ids) {
+    const image = { pool, id, name: retiredName(id) };
+    const size = (await isRetired(image, call)) ? (await readImage(image, call))?.size : undefined;
+    if (size !== undefined) [count, bytes] = [count + 1, bytes + size];
+  }
+  return count === 0 ? undefined : { count, bytes };
 }
 
 /**
@@ -40,6 +56,14 @@ export class Reaper {
     await link(pool, id, retiredName(id), call);
     await relist(pool, id, name, retiredName(id), call);
     await unlink(pool, id, name, call);
+    this.sweep(pool);
+  }
+
+  /** Leaves a draft that has been published meanwhile. */
+  async retireDraft({ pool, id, name }: ImageId, call: Call): Promise<void> {
+    await unlink(pool, id, name, call);
+    await queueOf(pool).set(id, { name }, call);
+    await relist(pool, id, name, retiredName(id), call).catch(ignore('ENOENT', 'ESTALE'));
     this.sweep(pool);
   }
 
@@ -75,6 +99,10 @@ export class Reaper {
     const queue = queueOf(pool);
     for await (const entry of queue.all(call)) {
       const image = { pool, id: entry.name, name: retiredName(entry.name) };
+      if (await wasRenamed(image, entry.value.name, call)) {
+        await queue.remove(entry, call);
+        continue;
+      }
       const removed =
         (await idOf(pool, entry.value.name, call)) !== image.id &&
         (await remove(image, thorough, call).catch((error: unknown) => {
@@ -96,17 +124,36 @@ export class Reaper {
   }
 }
 
+/** Somebody who renames the image has taken it back. One that is half removed, or in Ceph's trash, is not listed at all. */
+async function isRetired(image: ImageId, call: Call): Promise<boolean> {
+  return ((await listedName(image.pool, image.id, call)) ?? image.name) === image.name;
+}
+
+/** A draft that was published, or an image that was taken back. */
+async function wasRenamed({ pool, id, name: retired }: ImageId, formerName: string, call: Call): Promise<boolean> {
+  return ![undefined, formerName, retired].includes(await listedName(pool, id, call));
+}
+
+/** Only for an image that is listed as deleted. One in the trash may be waiting to be restored. */
+async function mayEmpty(image: ImageId, call: Call): Promise<boolean> {
+  return (
+    (await listedName(image.pool, image.id, call)) === image.name && (await readImage(image, call))?.snapshots === 0
+  );
+}
+
 /** Returns `false` while snapshots or clones need the image. */
 async function remove(image: ImageId, thorough: boolean, call: Call): Promise<boolean> {
-  // Somebody who renames the image has taken it back. One that is half removed is not listed at all.
-  if (((await listedName(image.pool, image.id, call)) ?? image.name) !== image.name) return false;
-  if ((await readImage(image, call))?.snapshots) {
+  if (!(await isRetired(image, call))) return false;
+  let found = await readImage(image, call);
+  if (found?.snapshots) {
     if (!thorough) return false;
     await withImage(image, 'change', call, async (open) => {
       for (const name of (await open.snapshots()).keys())
         if (name.startsWith(CLONE_SNAPSHOT)) await open.removeSnapshot(name);
     });
+    found = await readImage(image, call);
   }
+  if (found) await emptyIfThin(found, () => mayEmpty(image, call), call);
   await removeImage(image.pool, image.name, call).catch(ignore('ENOENT', 'ENOTEMPTY', 'ECHILD', 'EBUSY'));
   return (await readImage(image, call)) === undefined;
 }

@@ -1,4 +1,5 @@
 import {
+  AlreadyExists,
   type Call,
   InvalidArgument,
   NoSpace,
@@ -14,17 +15,18 @@ import {
 import { type RbdAddress, formatRef, newRef } from '../address.js';
 import type { Cluster } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';
-import { Records, type Stored, strings } from '../cluster/records.js';
+import { type Leftover, Records, type Stored, strings } from '../cluster/records.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import { type Layout, cloneImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
-import type { Parameters, SnapshotParameters } from '../parameters.js';
+import { CLONE_SNAPSHOT, type Parameters, type SnapshotParameters } from '../parameters.js';
 import { blueprintOf } from './blueprint.js';
-import { listedName } from './directory.js';
+import { idOf, listedName } from './directory.js';
+import { growImage } from './growth.js';
 import type { Image, ImageId } from './header.js';
 import { Images } from './images.js';
 import { makeImage } from './making.js';
-import { CLONE_SNAPSHOT, Reaper } from './reaper.js';
+import { Reaper } from './reaper.js';
 
 /** Each parent slows a read down, and the kernel maps no image with more than 16. */
 const MAX_DEPTH = 8;
@@ -86,9 +88,10 @@ export class ImageSnapshots {
     const taking = await records.add(name, { ...value, state: 'taking' }, call);
     try {
       await withImage(image, 'change', call, (open) => open.takeSnapshot(name));
+      await requireUndeleted(image, call);
     } catch (error) {
       await cleanUp(call, (late) => this.discard(records, taking, late));
-      throw error;
+      throw failedWith(error, 'ENOENT') ? deleted(`Image ${formatRef(volume)}`, error) : error;
     }
     return snapshotOf((await records.replace(taking, { ...value, state: 'ready' }, call)).value);
   }
@@ -105,6 +108,15 @@ export class ImageSnapshots {
     }
   }
 
+  async *leftovers(cluster: Cluster, call: Call): AsyncIterable<Leftover> {
+    for (const records of (await this.images.poolsOf(cluster, call)).map(recordsOf)) {
+      for await (const record of records.permitted(call)) {
+        const discard = (): Promise<void> => this.discard(records, record, call);
+        if (record.value.state !== 'ready') yield { name: record.value.ref, state: record.text, discard };
+      }
+    }
+  }
+
   async delete(address: RbdAddress, call: Call): Promise<void> {
     const { records, record } = (await this.find(address, call)) ?? {};
     if (!records || !record) return;
@@ -116,11 +128,16 @@ export class ImageSnapshots {
     if (found?.record.value.state !== 'ready') throw new NotFound(`Snapshot ${formatRef(address)} does not exist.`);
     const { image: id, size, depth } = found.record.value;
     const pool = await this.destination(found.records.pool, spec, call);
+    const parent = { pool: found.records.pool, id, name: `the image of ${address.name}` };
     return makeImage(
       this.reaper,
       blueprintOf(pool, spec),
       {
-        begin: (name, layout) => cloneOf({ pool: found.records.pool, id }, address.name, { pool, name, layout }, call),
+        begin: (name, layout) =>
+          cloneOf(parent, address.name, { pool, name, layout }, call).catch(async (error: unknown) => {
+            const gone = failedWith(error, 'ENOENT', 'EINVAL') && !(await hasSnapshot(parent, address.name, call));
+            throw gone ? deleted(`Snapshot ${formatRef(address)}`, error) : error;
+          }),
         finish: (copy) => finishCopy(copy, { size, depth, flatten: depth >= MAX_DEPTH }, spec.size, call),
       },
       call,
@@ -132,16 +149,14 @@ export class ImageSnapshots {
     const pool = await this.destination(source.pool, spec, call);
     const snapshot = `${CLONE_SNAPSHOT}${spec.name}`;
     const begin = (name: string, layout: Layout): Promise<void> =>
-      withImage(source, 'change', call, async (open) => {
-        refuseAtLimit(source);
-        await open.removeSnapshot(snapshot);
-        await open.takeSnapshot(snapshot);
-        try {
-          await cloneOf(source, snapshot, { pool, name, layout }, call);
-        } finally {
-          await cleanUp(call, (late) => withImage(source, 'change', late, (again) => again.removeSnapshot(snapshot)));
-        }
-      });
+      this.withTemporary(source, snapshot, call, () => cloneOf(source, snapshot, { pool, name, layout }, call)).catch(
+        async (error: unknown) => {
+          const gone =
+            failedWith(error, 'ENOENT', 'EINVAL', 'EROFS') &&
+            (await idOf(source.pool, source.name, call)) !== source.id;
+          throw gone ? deleted(`Image ${formatRef(address)}`, error) : error;
+        },
+      );
     const depth = source.mark?.depth ?? 0;
     const origin = {
       size: source.size,
@@ -154,6 +169,38 @@ export class ImageSnapshots {
       { begin, finish: (copy) => finishCopy(copy, origin, spec.size, call) },
       call,
     );
+  }
+
+  /** The snapshot's record never becomes `ready`, so the sweep of leftovers removes it if this process dies. */
+  private async withTemporary(image: Image, name: string, call: Call, use: () => Promise<void>): Promise<void> {
+    refuseAtLimit(image);
+    const records = recordsOf(image.pool);
+    const earlier = await records.get(name, call);
+    if (earlier?.value.state === 'ready')
+      throw new AlreadyExists(`Snapshot ${earlier.value.ref} has a name that a clone needs.`);
+    if (earlier) await this.discard(records, earlier, call);
+    const value = {
+      ref: image.pool.path(`${image.name}@${name}`),
+      image: image.id,
+      size: image.size,
+      depth: 0,
+      createdAt: Date.now(),
+      labels: {},
+    };
+    const record = await records.add(name, { ...value, state: 'taking' }, call);
+    try {
+      await withImage(image, 'change', call, async (open) => {
+        await open.removeSnapshot(name);
+        await open.takeSnapshot(name);
+        await requireUndeleted(image, call);
+        await use();
+      });
+    } finally {
+      await cleanUp(call, async (late) => {
+        await removeSnapshot(image, name, late);
+        await records.remove(record, late);
+      });
+    }
   }
 
   private async find(
@@ -177,10 +224,34 @@ export class ImageSnapshots {
   private async discard(records: Records<SnapshotRecord>, seen: Stored<SnapshotRecord>, call: Call): Promise<void> {
     const record = await records.replace(seen, { ...seen.value, state: 'deleting' }, call);
     const image = { pool: records.pool, id: record.value.image, name: `the image of ${record.name}` };
-    await withImage(image, 'change', call, (open) => open.removeSnapshot(record.name)).catch(ignore('ENOENT'));
+    await removeSnapshot(image, record.name, call);
     await records.remove(record, call);
     this.reaper.sweep(records.pool);
   }
+}
+
+async function hasSnapshot(image: ImageId, name: string, call: Call): Promise<boolean> {
+  const names = await withImage(image, 'read', call, (open) => open.snapshots()).catch(ignore('ENOENT'));
+  return names?.has(name) === true;
+}
+
+/** A mirror's replica refuses every change, even the removal of a snapshot that it does not have. */
+async function removeSnapshot(image: ImageId, name: string, call: Call): Promise<void> {
+  try {
+    await withImage(image, 'change', call, (open) => open.removeSnapshot(name));
+  } catch (error) {
+    if (failedWith(error, 'ENOENT')) return;
+    if (!failedWith(error, 'EROFS') || (await hasSnapshot(image, name, call))) throw error;
+  }
+}
+
+/** A snapshot that was taken after the delete may have caught the image half emptied. */
+async function requireUndeleted({ pool, id, name }: ImageId, call: Call): Promise<void> {
+  if ((await idOf(pool, name, call)) !== id) throw deleted(`Image ${pool.path(name)}`);
+}
+
+function deleted(what: string, cause?: unknown): NotFound {
+  return new NotFound(`${what} has been deleted.`, { cause });
 }
 
 function refuseAtLimit({ pool, name, snapshots }: Image): void {
@@ -199,7 +270,7 @@ async function cloneOf(
 ): Promise<void> {
   for (let tried: string | undefined, failure: unknown; ;) {
     const image = await listedName(parent.pool, parent.id, call);
-    if (image === undefined) throw new NotFound(`The image of snapshot ${snapshot} was removed behind Hawser's back.`);
+    if (image === undefined) throw deleted(`The image of snapshot ${snapshot}`, failure);
     if (image === tried) throw failure;
     try {
       await cloneImage({ pool: parent.pool, image, snapshot }, copy.pool, copy.name, copy.layout, call);
@@ -218,11 +289,7 @@ async function finishCopy(
   size: number,
   call: Call,
 ): Promise<number> {
-  if (origin.flatten || size > origin.size) {
-    await withImage(copy, 'change', call, async (open) => {
-      if (origin.flatten) await open.flatten();
-      if (size > origin.size) await open.grow(size);
-    });
-  }
+  if (origin.flatten) await withImage(copy, 'change', call, (open) => open.flatten());
+  if (size > origin.size) await growImage(copy, size, call);
   return origin.flatten ? 0 : origin.depth + 1;
 }

@@ -1,0 +1,68 @@
+import {
+  type Call,
+  Machine,
+  type PoolReport,
+  abortable,
+  backgroundCall,
+  inject,
+  messageOf,
+  withTimeout,
+} from '@hawser/sdk';
+import type { Site } from './cephfs/filesystems.js';
+import { pendingPurges } from './cephfs/purges.js';
+import type { Pool } from './native/pool.js';
+import { awaitingRemoval } from './rbd/reaper.js';
+
+type Amount = PoolReport['freeing'];
+
+const WAIT_MS = 2000;
+const LIMIT_MS = 60_000;
+
+/** Tells the inventory what space is still being freed. A stalled OSD or manager must not hold up a report of health. */
+export class Freeing {
+  private readonly asking = new Map<string, Promise<void>>();
+  private readonly known = new Map<string, Amount>();
+  /** The filesystems that may have purges. Asking about the others would keep a process running for nothing. */
+  private readonly purging = new Map<string, symbol>();
+
+  constructor(@inject(Machine) private readonly machine: Machine) {}
+
+  inPool(pool: Pool, call: Call): Promise<Amount> {
+    return this.ask(`${pool.connection.fsid}/${pool.id}/${pool.namespace}`, call, (own) => awaitingRemoval(pool, own));
+  }
+
+  expectPurge(site: Site): void {
+    if (this.machine.role !== 'node') this.purging.set(keyOf(site), Symbol());
+  }
+
+  async inFilesystem(site: Site, call: Call): Promise<Amount> {
+    const key = keyOf(site);
+    const expected = this.purging.get(key);
+    if (!expected) return undefined;
+    return this.ask(key, call, async (own) => {
+      const count = await pendingPurges(site, own);
+      if (count > 0) return { count };
+      if (this.purging.get(key) === expected) this.purging.delete(key);
+      return undefined;
+    });
+  }
+
+  /** Gives the last answer if a new one takes long. */
+  private async ask(key: string, { log, signal }: Call, read: (call: Call) => Promise<Amount>): Promise<Amount> {
+    const asking =
+      this.asking.get(key) ??
+      withTimeout(LIMIT_MS, undefined, (limit) => read(backgroundCall(log, limit)))
+        .then((amount) => void this.known.set(key, amount))
+        .catch((error: unknown) => {
+          log.debug('The space that is being freed is not known.', { place: key, error: messageOf(error) });
+        })
+        .finally(() => this.asking.delete(key));
+    this.asking.set(key, asking);
+    await withTimeout(WAIT_MS, signal, (limit) => abortable(asking, limit)).catch(() => undefined);
+    return this.known.get(key);
+  }
+}
+
+function keyOf({ connection, filesystem }: Site): string {
+  return `${connection.fsid}/fs${filesystem.id}`;
+}

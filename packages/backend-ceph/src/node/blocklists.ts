@@ -1,0 +1,56 @@
+import { type Call, Logger, Unavailable, abortable, backgroundCall, inject, messageOf, withTimeout } from '@hawser/sdk';
+import type { Cluster } from '../cluster/clusters.js';
+import { Connections } from '../cluster/connections.js';
+import type { Connection } from '../native/connection.js';
+
+const FRESH_MS = 10_000;
+const READ_MS = 20_000;
+const WAIT_MS = 1000;
+
+type Blocklist = (client: string) => boolean;
+
+/** Reads which clients the cluster refuses. The reply is two JSON arrays back to back, so it is searched as text. */
+export async function blocklistOf(connection: Connection, call: Call): Promise<Blocklist> {
+  const { printed: text } = await connection.command('mon', { prefix: 'osd blocklist ls' }, call);
+  if (!text.trim().startsWith('[')) {
+    throw new Unavailable(`Ceph cluster ${connection.login.cluster} did not list its blocklist. Try again.`);
+  }
+  const entries = new Set(text.match(/(?:\d+(?:\.\d+){3}|\[[\da-f:.]+\]):\d+\/\d+/gi));
+  // An entry with no port and no nonce stands for the whole host.
+  return (client) => entries.has(client) || entries.has(client.replace(/:\d+\/\d+$/, ':0/0'));
+}
+
+/** Each cluster's blocklist as lately read, with one request for all of the node's volumes. */
+export class Blocklists {
+  private readonly latest = new Map<string, { list?: Blocklist; reading: Promise<void>; freshUntil: number }>();
+
+  constructor(
+    @inject(Connections) private readonly connections: Connections,
+    @inject(Logger) private readonly log: Logger,
+  ) {}
+
+  /** Monitors that cannot be asked say nothing about an attachment, so the last answer stands. */
+  async has(cluster: Cluster, client: string, call: Call): Promise<boolean> {
+    const known = this.latest.get(cluster.id) ?? { reading: Promise.resolve(), freshUntil: 0 };
+    this.latest.set(cluster.id, known);
+    if (performance.now() >= known.freshUntil) {
+      known.freshUntil = Infinity;
+      known.reading = this.read(cluster).then((list) => {
+        known.list = list ?? known.list;
+        known.freshUntil = performance.now() + FRESH_MS;
+      });
+    }
+    await withTimeout(WAIT_MS, call.signal, (signal) => abortable(known.reading, signal)).catch(() => undefined);
+    return known.list?.(client) ?? false;
+  }
+
+  private read(cluster: Cluster): Promise<Blocklist | undefined> {
+    return withTimeout(READ_MS, undefined, async (signal) => {
+      const call = backgroundCall(this.log, signal);
+      return blocklistOf(await this.connections.to(cluster, call), call);
+    }).catch((error: unknown) => {
+      this.log.debug('The blocklist cannot be read.', { cluster: cluster.id, error: messageOf(error) });
+      return undefined;
+    });
+  }
+}

@@ -1,0 +1,121 @@
+import {
+  type Call,
+  PermissionDenied,
+  type Ref,
+  inject,
+  messageOf,
+  waitUntil,
+  withTimeout,
+  abortable,
+} from '@hawser/sdk';
+import { parseRef } from '../address.js';
+import { Clusters } from '../cluster/clusters.js';
+import { Connections } from '../cluster/connections.js';
+import { blocklist } from '../fencing/blocklist.js';
+import { C } from '../native/bindings.js';
+import { failedWith, ignore } from '../native/ceph-error.js';
+import type { Connection } from '../native/connection.js';
+import { type Image, headerOf } from '../rbd/header.js';
+import { Images, watchersOf } from '../rbd/images.js';
+import { releaseSize } from '../rbd/size-lock.js';
+import { addressIn } from './client.js';
+
+const IMAGE_LOCK = 'rbd_lock';
+
+/** The client has ended, so the entry only has to outlast what it had sent. */
+const BLOCKLIST_SECONDS = 300;
+
+const EVICT_MS = 3000;
+const REMEMBERED = 1000;
+
+/** Clears away what Ceph keeps of a client that ended without a word: its watch, its locks and its session. */
+export class EndedClients {
+  /** The client that last served each volume on this node, which is known to have ended. */
+  private readonly last = new Map<Ref, string>();
+
+  constructor(
+    @inject(Clusters) private readonly clusters: Clusters,
+    @inject(Connections) private readonly connections: Connections,
+    @inject(Images) private readonly images: Images,
+  ) {}
+
+  remember(ref: Ref, client: string): void {
+    this.last.delete(ref);
+    this.last.set(ref, client);
+    const [oldest] = this.last.keys();
+    if (this.last.size > REMEMBERED && oldest !== undefined) this.last.delete(oldest);
+  }
+
+  /** Spares the next node, or a delete, the wait. A detach must work with no cluster, so this never fails. */
+  async tryToEvict(ref: Ref, client: string, call: Call): Promise<void> {
+    const evict = async (brief: Call): Promise<void> => {
+      const address = parseRef(ref);
+      if (!address) return;
+      const connection = await this.connections.to(this.clusters.locate(address).cluster, brief);
+      const image = address.type === 'rbd' ? await this.images.find(address, brief) : undefined;
+      if ((await tryToBlocklist(connection, client, brief)) && image) await breakLocks(image, client, brief);
+    };
+    await withTimeout(EVICT_MS, call.signal, (signal) => abortable(evict({ ...call, signal }), signal)).catch(
+      (error: unknown) => {
+        call.log.info('Ceph will take a while to forget a client that has ended.', { client, error: messageOf(error) });
+      },
+    );
+  }
+
+  /** Resolves once this node's last client of the image is out of the next one's way. */
+  async clearAway(ref: Ref, image: Image, call: Call): Promise<void> {
+    const client = this.last.get(ref);
+    if (client === undefined) return;
+    const forgotten = async (): Promise<boolean> => !(await watchersOf(image, call)).map(addressIn).includes(client);
+    if (!(await forgotten())) {
+      // That ends its watch at once, and keeps out any write that is still on its way. Otherwise it takes 30 seconds.
+      await tryToBlocklist(image.pool.connection, client, call);
+      await call.step(`waiting for Ceph to forget this node's ended client ${client}`, () =>
+        waitUntil(forgotten, Infinity, call.signal),
+      );
+    }
+    await breakLocks(image, client, call);
+    this.last.delete(ref);
+  }
+}
+
+/** A client breaks a dead owner's exclusive lock by blocklisting it. Without that right, its every request fails. */
+export async function requireBreakableLock(image: Image, watchers: readonly string[], call: Call): Promise<void> {
+  if (!(image.features & C.RBD_FEATURE_EXCLUSIVE_LOCK)) return;
+  const { pool, name } = image;
+  const owners = (await pool.lockers(headerOf(image), IMAGE_LOCK, call)).map(({ address }) => addressIn(address));
+  const dead = owners.find((owner) => !watchers.map(addressIn).includes(owner));
+  if (dead === undefined || (await mayBlocklist(pool.connection, call))) return;
+  throw new PermissionDenied(
+    `The exclusive lock of ${pool.path(name)} is held by the Ceph client ${dead}, which no longer answers, and ` +
+      `client.${pool.connection.login.user} lacks the right to blocklist that client and break the lock. Add ` +
+      '`profile rbd` to its mon caps.',
+  );
+}
+
+function tryToBlocklist(connection: Connection, client: string, call: Call): Promise<boolean> {
+  return wasAllowed(blocklist(connection, client, call, BLOCKLIST_SECONDS));
+}
+
+/** The monitors check a user's rights before they read the address, so one that is no address changes nothing. */
+function mayBlocklist(connection: Connection, call: Call): Promise<boolean> {
+  const command = { prefix: 'osd blocklist', blocklistop: 'add', addr: 'x/1' };
+  return wasAllowed(connection.command('mon', command, call).catch(ignore('EINVAL')));
+}
+
+async function wasAllowed(request: Promise<unknown>): Promise<boolean> {
+  try {
+    await request;
+    return true;
+  } catch (error) {
+    if (failedWith(error, 'EACCES', 'EPERM')) return false;
+    throw error;
+  }
+}
+
+async function breakLocks(image: Image, client: string, call: Call): Promise<void> {
+  await releaseSize(image, (owner) => owner === client, call);
+  for (const locker of await image.pool.lockers(headerOf(image), IMAGE_LOCK, call)) {
+    if (addressIn(locker.address) === client) await image.pool.breakLock(headerOf(image), IMAGE_LOCK, locker, call);
+  }
+}

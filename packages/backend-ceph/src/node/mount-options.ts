@@ -1,0 +1,50 @@
+import { InvalidArgument } from '@hawser/sdk';
+import { readIfPresent } from '../cluster/files.js';
+import type { CEPHFS_MOUNTERS } from '../config.js';
+
+function named(...lists: string[]): RegExp {
+  return new RegExp(`^(${lists.join(' ').replaceAll(' ', '|')})(=[\\w.:|/+-]+)?$`);
+}
+
+const BOTH = named('sync dirsync');
+
+const TAKEN_BY = {
+  kernel: named(
+    '(no)?(acl asyncreaddir copyfrom crc dcache dirstat fsc ino32 pagecache poolperm quotadf rbytes require_active_mds',
+    'sparseread tcp_nodelay wsync cephx_require_signatures cephx_sign_messages) abort_on_full caps_max',
+    'caps_wanted_delay_(min max) crush_location ip iversion lazytime mount_timeout ms_mode osd_idle_ttl',
+    'osd_request_timeout osdkeepalive rasize read_from_replica readdir_max_(bytes entries) rsize rxbounce snapdirname',
+    'write_congestion_kb wsize',
+  ),
+  // ceph-fuse has a setting for the one option of the kernel's that promises protection.
+  fuse: named('allow_other big_writes default_permissions max_(read readahead write background) ms_mode=secure'),
+};
+
+const SELINUX = /^(fs|def|root)?context=("[\w:.,-]+"|[\w:.-]+)$/;
+
+/** Hawser decides these itself, or they mean nothing to CephFS, and classes that were written for others have them. */
+const LEFT_OUT = named(
+  'recover_session (no)?share name fs fsid mds_namespace mon_addr conf (no)?discard debug nonempty',
+);
+
+/** The mount options that take effect with this mounter. One that only the other mounter takes is left out. */
+export function appliedOptions(
+  mounter: (typeof CEPHFS_MOUNTERS)[number],
+  options: readonly string[] = [],
+  hasSelinux = (): boolean => readIfPresent('/proc/filesystems').includes('selinuxfs'),
+): string[] {
+  return options.filter((option) => {
+    if (SELINUX.test(option)) return hasSelinux();
+    if (BOTH.test(option) || TAKEN_BY[mounter].test(option)) return true;
+    if ([LEFT_OUT, ...Object.values(TAKEN_BY)].some((known) => known.test(option))) return false;
+    throw new InvalidArgument(
+      `CephFS does not take the mount option "${nameOf(option)}" as it is written. Correct or remove it. An option that ` +
+        'Hawser does not know can go in the parameter "kernelMountOptions" or "fuseMountOptions".',
+    );
+  });
+}
+
+/** A value may be a secret. */
+export function nameOf(option: string): string {
+  return option.replace(/=.*/s, '');
+}

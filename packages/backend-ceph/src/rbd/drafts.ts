@@ -1,0 +1,42 @@
+import { randomBytes } from 'node:crypto';
+import type { Call } from '@hawser/sdk';
+import type { Pool } from '../native/pool.js';
+import { idOf, listImages, unlink, unlist } from './directory.js';
+import { type ImageId, readImage } from './header.js';
+
+/** Starts the name of an image that is not complete. Only Hawser uses such names. */
+export const DRAFT = 'hawser-draft.';
+
+/** Each attempt has a draft of its own, so that none finishes another's half-made image. No volume's name has a `+`. */
+export function newDraftName(name: string): string {
+  return `${DRAFT}${name}+${randomBytes(4).toString('hex')}`;
+}
+
+export function volumeNameOf(draft: string): string {
+  return draft.slice(DRAFT.length).replace(/\+.*/, '');
+}
+
+/** The drafts of the volume `name`, or of any volume. Those of Hawser 0.1.0 have no ending. */
+export async function listDrafts(pool: Pool, name: string | undefined, call: Call): Promise<ImageId[]> {
+  const start = `${DRAFT}${name ?? ''}`;
+  const justBefore = `${start.slice(0, -1)}${String.fromCharCode(start.charCodeAt(start.length - 1) - 1)}\x7f`;
+  const drafts: ImageId[] = [];
+  for await (const page of listImages(pool, call, { after: justBefore, pageSize: 4n })) {
+    for (const [listed, id] of page) {
+      if (listed !== start && !listed.startsWith(name === undefined ? start : `${start}+`)) return drafts;
+      drafts.push({ pool, id, name: listed });
+    }
+  }
+  return drafts;
+}
+
+/**
+ * Hawser 0.1.0 made most images by hand: first the name, and the header last. Their ids start with `h`, where librbd's
+ * are hexadecimal. This frees a name that never got its header.
+ */
+export async function clearHalfMade(pool: Pool, name: string, call: Call): Promise<void> {
+  const id = await idOf(pool, name, call);
+  if (!id?.startsWith('h') || (await readImage({ pool, id, name }, call))) return;
+  await unlist(pool, id, name, call);
+  await unlink(pool, id, name, call);
+}
