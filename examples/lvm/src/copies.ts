@@ -37,7 +37,8 @@ export class Copies implements Snapshots<Parameters>, Cloning<Parameters> {
   async clone(from: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const { pool } = spec.parameters;
     const ref = `${groupOf(pool)}/${spec.name}`;
-    const thins = await this.lvm.thins(call);
+    // Asked for all groups, LVM would leave out one whose disks are offline, and the origin would seem to be gone.
+    const thins = await this.lvm.thins(call, groupOf(from));
     const find = (wanted: Ref): Volume | undefined => thins.find((thin) => thin.ref === wanted);
     const [existing, origin] = [find(ref), find(from)];
     if (existing) return existing;
@@ -48,7 +49,7 @@ export class Copies implements Snapshots<Parameters>, Cloning<Parameters> {
     // A larger copy takes two commands, so until it has grown it goes by a name that is no volume's.
     const grows = spec.size > origin.size;
     const draft = grows ? `${ref}.draft` : ref;
-    if (find(draft)) await this.lvm.remove(draft, call);
+    if (Object.keys(find(draft)?.labels ?? {}).length > 0) await this.lvm.remove(draft, call);
     const labels = tags('--addtag', spec.labels(ref));
     await this.lvm.run(['lvcreate', '--snapshot', `--name=${draft}`, ...DORMANT, ...labels, from], call);
     if (grows) {

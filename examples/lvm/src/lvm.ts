@@ -1,4 +1,14 @@
-import { CommandFailed, Executor, InUse, NotFound, Unavailable, inject, z } from '@hawser/sdk';
+import {
+  CommandFailed,
+  Executor,
+  InUse,
+  NotFound,
+  Unavailable,
+  backgroundCall,
+  inject,
+  withTimeout,
+  z,
+} from '@hawser/sdk';
 import type { Call, Labels, Ref, Volume } from '@hawser/sdk';
 
 /** A ref is `GROUP/NAME`. The engine starts the names of snapshots, and of nothing else, with `snap-`. */
@@ -10,17 +20,22 @@ export const DORMANT = ['--setactivationskip=y', '--activate=n'];
 
 const TAG = /^hawser\.([a-z]+)=(.+)$/;
 
+/** How long a command that changes something may take, whatever its call's deadline. */
+const CHANGE_MS = 10 * 60_000;
+
 const row = z.object({
   vg_name: z.string(),
+  vg_uuid: z.string(),
   lv_name: z.string(),
   pool_lv: z.string(),
   segtype: z.string(),
-  lv_size: z.coerce.number(),
+  lv_size: z.coerce.number().positive(),
   lv_tags: z.string(),
   lv_time: z.coerce.number(),
   lv_active_locally: z.string(),
   lv_health_status: z.string(),
-  data_percent: z.coerce.number(),
+  /** Empty for a pool that is not active. */
+  data_percent: z.string().regex(/^[\d.]*$/),
 });
 const report = z.object({ report: z.tuple([z.object({ lv: z.array(row) })]) });
 
@@ -31,12 +46,21 @@ export type Thin = Volume & { readonly createdAt: Date; readonly active: boolean
 export class Lvm {
   constructor(@inject(Executor) private readonly executor: Executor) {}
 
+  /** LVM suspends a device while it changes it. Killed just then, it would leave the device's writers waiting for good. */
   async run(args: readonly string[], call: Call): Promise<string> {
+    call.signal.throwIfAborted();
+    return call.step(`running ${args[0]}`, () =>
+      withTimeout(CHANGE_MS, undefined, (signal) => this.execute(args, backgroundCall(call.log, signal))),
+    );
+  }
+
+  private async execute(args: readonly string[], call: Call): Promise<string> {
     try {
       return (await this.executor.run(['lvm', ...args], call)).stdout;
     } catch (cause) {
       if (!(cause instanceof CommandFailed)) throw cause;
-      if (/ in use|open logical volume/.test(cause.result.stderr)) throw new InUse(cause.message, { cause });
+      if (/ in use|open logical volume|used by another device/.test(cause.result.stderr))
+        throw new InUse(cause.message, { cause });
       // Its disks may be offline, so this does not mean that the volume is gone.
       if (/Volume group ".*" not found/.test(cause.result.stderr)) throw new Unavailable(cause.message, { cause });
       throw cause;
@@ -45,7 +69,7 @@ export class Lvm {
 
   async rows(selection: readonly string[], call: Call): Promise<Row[]> {
     const format = ['--reportformat=json', '--units=b', '--nosuffix', '--config=report/time_format="%s"'];
-    const text = await this.run(
+    const text = await this.execute(
       ['lvs', ...format, `--options=${Object.keys(row.shape).join(',')}`, ...selection],
       call,
     );
@@ -91,6 +115,7 @@ function toThin(lv: Row): Thin {
     pool: `${lv.vg_name}/${lv.pool_lv}`,
     size: lv.lv_size,
     labels: Object.fromEntries(matches.flatMap((match) => (match ? [match.slice(1)] : []))),
+    problem: lv.lv_health_status ? `LVM says "${lv.lv_health_status}".` : undefined,
     createdAt: new Date(lv.lv_time * 1000),
     active: lv.lv_active_locally !== '',
   };

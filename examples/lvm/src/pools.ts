@@ -9,11 +9,10 @@ export class Pools implements NodeInventory {
   }
 }
 
-function toPool({ vg_name, lv_name, lv_size, data_percent, lv_health_status }: Row): PoolReport {
-  return {
-    name: `${vg_name}/${lv_name}`,
-    size: lv_size,
-    free: Math.floor(lv_size * (1 - data_percent / 100)),
-    ...(lv_health_status ? { health: 'failed', problem: `LVM says "${lv_health_status}".` } : { health: 'healthy' }),
-  };
+function toPool({ vg_name, vg_uuid, lv_name, lv_size, data_percent, lv_health_status }: Row): PoolReport {
+  const free = Math.floor(lv_size * (1 - Number(data_percent) / 100));
+  const pool = { name: `${vg_name}/${lv_name}`, id: `${vg_uuid}/${lv_name}`, size: lv_size, free };
+  if (lv_health_status) return { ...pool, health: 'failed', problem: `LVM says "${lv_health_status}".` };
+  if (data_percent === '') return { ...pool, health: 'degraded', problem: 'It is not active, so its use is unknown.' };
+  return { ...pool, health: 'healthy' };
 }

@@ -70,7 +70,10 @@ export class Volumes implements VolumeManager<Parameters>, Expansion {
   async expand(ref: Ref, size: number, call: Call): Promise<number> {
     const volume = await this.lvm.require(ref, call);
     if (volume.size >= size) return volume.size;
-    await this.lvm.run(['lvextend', `--size=${size}b`, ref], call);
-    return (await this.lvm.require(ref, call)).size;
+    // lvextend never shrinks a volume. It fails if somebody else has grown it that far meanwhile.
+    const [outcome] = await Promise.allSettled([this.lvm.run(['lvextend', `--size=${size}b`, ref], call)]);
+    const grown = (await this.lvm.require(ref, call)).size;
+    if (grown < size && outcome.status === 'rejected') throw outcome.reason;
+    return grown;
   }
 }

@@ -1,12 +1,32 @@
-import { unlink, writeFile } from 'node:fs/promises';
-import { type Call, Executor, InUse, Refused, inject, sleep } from '@hawser/sdk';
+import { constants } from 'node:fs';
+import { copyFile, rm, stat, unlink, writeFile } from 'node:fs/promises';
+import {
+  type Call,
+  Executor,
+  Freezer,
+  InUse,
+  NoSpace,
+  Refused,
+  Unavailable,
+  inject,
+  sleep,
+  undefinedIfMissing,
+  waitUntil,
+} from '@hawser/sdk';
+import { Attachments } from './attachments.js';
+import { CopySpace } from './copy-space.js';
 import { durably } from './files.js';
-import { Freezer } from './freezer.js';
 import type { Entry } from './shelf.js';
 import { type Use, Users } from './users.js';
 
 /** File times advance with the kernel's tick, which is at most 10 ms. */
 const TICK_MS = 20;
+
+/** A filesystem may stay frozen for five minutes, and as long as its data takes to copy at 10 MB/s. At most a day. */
+const FREEZE = { baseMs: 300_000, bytesPerMs: 10_000, maxMs: 86_400_000 };
+
+/** How long an unmount that has ended a freeze may take to detach the image. */
+const DETACH_MS = 5000;
 
 /** Copies an entry's data as it was at one instant, or fails. It never gives a torn copy. */
 export class Copier {
@@ -14,37 +34,72 @@ export class Copier {
     @inject(Executor) private readonly executor: Executor,
     @inject(Users) private readonly users: Users,
     @inject(Freezer) private readonly freezer: Freezer,
+    @inject(CopySpace) private readonly space: CopySpace,
+    @inject(Attachments) private readonly attachments: Attachments,
   ) {}
 
   async copy(origin: Entry, to: string, call: Call): Promise<void> {
+    if (!(await stat(origin.data).catch(undefinedIfMissing))) {
+      throw new Refused(`${origin.name} was not copied, since its data, ${origin.data}, is missing.`);
+    }
     const use = await this.users.of(origin, call);
     if (use.nested[0]) {
       throw new Refused(`${origin.name} was not copied, since ${use.nested[0].path} is mounted inside it. Unmount it.`);
     }
-    await (origin.type === 'image' ? this.copyImage(origin, use, to, call) : this.copyDirectory(origin, use, to, call));
+    if (origin.type === 'directory') return this.copyDirectory(origin, use, to, call);
+    try {
+      await this.copyImage(origin, use, to, call);
+    } catch (error) {
+      // An unmount does not wait for a copy, and spoils it. The image is then idle, so a second attempt will work.
+      if (use.devices.length === 0 || error instanceof NoSpace || call.signal.aborted) throw error;
+      const isIdle = async (): Promise<boolean> => (await this.users.of(origin, call)).devices.length === 0;
+      if (!(await waitUntil(isIdle, error instanceof Unavailable ? DETACH_MS : 0, call.signal))) throw error;
+      await rm(to, { force: true });
+      await this.copyImage(origin, { devices: [], mounts: [], nested: [] }, to, call);
+    }
+    await call.step('flushing the copy', () => durably(to));
   }
 
   private async copyImage(origin: Entry, { devices, mounts }: Use, to: string, call: Call): Promise<void> {
-    await this.freezer.during(origin.name, mounts, call, async () => {
+    const allocated = async (): Promise<number> => (await stat(origin.data)).blocks * 512;
+    const limitMs = Math.min(FREEZE.baseMs + (await allocated()) / FREEZE.bytesPerMs, FREEZE.maxMs);
+    await this.freezer.during(mounts, limitMs, call, async (frozen) => {
       // What was written to a raw device may still be in the device's cache, and not in the file.
-      for (const device of devices) await call.step(`flushing ${device}`, () => durably(device));
+      for (const device of devices) await this.attachments.flush(device, frozen);
       // The kernel keeps writers out while it makes a reflink. Only some filesystems have them.
-      const reflink = await this.executor.run(['cp', '--reflink=always', '--', origin.data, to], call, { accept: [1] });
+      const reflink = await this.space.within({ origin: origin.name, bytes: 0 }, frozen, (watched) =>
+        this.executor.run(['cp', '--reflink=always', '--', origin.data, to], watched, { accept: [1] }),
+      );
       if (reflink.exitCode === 0) return;
-      await this.unlessChanged(origin, to, call, () => this.executor.run(['cp', '--', origin.data, to], call));
+      // Only now is the size known: the freeze has written out what was in memory.
+      await this.space.within({ origin: origin.name, bytes: await allocated(), file: to }, frozen, (watched) =>
+        this.unlessChanged(origin, to, watched, () => this.executor.run(['cp', '--', origin.data, to], watched)),
+      );
     });
-    await call.step('flushing the copy', () => durably(to));
   }
 
   private async copyDirectory(origin: Entry, { mounts }: Use, to: string, call: Call): Promise<void> {
     const flush = (path: string): Promise<unknown> => this.executor.run(['sync', '--file-system', '--', path], call);
-    await this.unlessChanged(origin, to, call, async () => {
-      // A write through a memory map touches the file's times only if its page was clean.
-      if (mounts.length > 0) await flush(origin.data);
-      // With `--archive` alone, cp drops an extended attribute that it cannot set, and says nothing.
-      await this.executor.run(['cp', '--archive', '--preserve=xattr', '--reflink=auto', '--', origin.data, to], call);
-    });
+    const bytes = (await hasReflinks(to)) ? 0 : await this.measure(origin.data, call);
+    await this.space.within({ origin: origin.name, bytes }, call, (watched) =>
+      this.unlessChanged(origin, to, watched, async () => {
+        // A write through a memory map touches the file's times only if its page was clean.
+        if (mounts.length > 0) await flush(origin.data);
+        // With `--archive` alone, cp drops an extended attribute that it cannot set, and says nothing.
+        const options = ['--archive', '--preserve=xattr', '--reflink=auto'];
+        await this.executor.run(['cp', ...options, '--', origin.data, to], watched);
+      }),
+    );
     await flush(to);
+  }
+
+  private async measure(directory: string, call: Call): Promise<number> {
+    // du exits with 1 when a file vanishes under it, and still prints a total.
+    const du = ['du', '--summarize', '--block-size=1', '--', directory] as const;
+    const { stdout, stderr } = await this.executor.run(du, call, { accept: [1] });
+    const total = /^(\d+)\t/.exec(stdout)?.[1];
+    if (total === undefined) throw new Refused(`${directory} was not copied, since its size is unknown: ${stderr}`);
+    return Number(total);
   }
 
   /** Whatever changes a file, or adds, moves or removes one, sets a change time that no program can set back. */
@@ -54,6 +109,7 @@ export class Copier {
     await sleep(TICK_MS, call.signal);
     // cp also fails when a file vanishes under it, and then the change is the better explanation.
     const [outcome] = await Promise.allSettled([copy()]);
+    call.signal.throwIfAborted();
     const changed = await this.executor.run(
       ['find', origin.data, '-ignore_readdir_race', '-cnewer', mark, '-print', '-quit'],
       call,
@@ -67,4 +123,13 @@ export class Copier {
     if (outcome.status === 'rejected') throw outcome.reason;
     await unlink(mark);
   }
+}
+
+/** Tries one beside `path`. Whether XFS has them was chosen when it was made. */
+async function hasReflinks(path: string): Promise<boolean> {
+  const [from, to] = [`${path}.from`, `${path}.to`];
+  await writeFile(from, 'x');
+  const [outcome] = await Promise.allSettled([copyFile(from, to, constants.COPYFILE_FICLONE_FORCE)]);
+  await Promise.all([unlink(from), rm(to, { force: true })]);
+  return outcome.status === 'fulfilled';
 }

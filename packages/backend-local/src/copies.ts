@@ -10,7 +10,7 @@ import {
   inject,
 } from '@hawser/sdk';
 import { Copier } from './copier.js';
-import { durably } from './files.js';
+import { durably, growTo } from './files.js';
 import { type Entry, type Shelf, Shelves } from './shelf.js';
 import { LocalVolumes, type Parameters, toVolume, traitsOf } from './volumes.js';
 
@@ -24,7 +24,7 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
 
   async createSnapshot(volume: Ref, spec: SnapshotSpec, call: Call): Promise<Snapshot> {
     const { snapshots, volumes } = this.shelves;
-    const existing = snapshots.find(spec.name);
+    const existing = await snapshots.added(spec.name);
     if (existing) return toSnapshot(existing);
     const origin = volumes.get(volume);
     const description = { type: origin.type, size: toVolume(origin).size, labels: spec.labels(spec.name) };
@@ -60,10 +60,7 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
     return this.volumes.make(spec, call, async (data) => {
       const origin = shelf.get(ref);
       await this.copier.copy(origin, data, call);
-      if (origin.type !== 'image') return;
-      await durably(data, 'r+', async (file) => {
-        if ((await file.stat()).size < spec.size) await file.truncate(spec.size);
-      });
+      if (origin.type === 'image') await durably(data, 'r+', (file) => growTo(file, spec.size));
     });
   }
 }

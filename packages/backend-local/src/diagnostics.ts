@@ -1,16 +1,19 @@
 import { constants, existsSync } from 'node:fs';
-import { access, readdir, statfs } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { access, open, readdir, stat, statfs } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import {
   type Call,
   type Diagnostics,
   Executor,
   type Finding,
   Machine,
+  errnoOf,
   formatSize,
   inject,
-  messageOf,
+  undefinedIfMissing,
 } from '@hawser/sdk';
+import { MOUNT_IT, PROBE, REPAIR_IT, describeFailure, unmountedDisk } from './data-disk.js';
+import { shortage } from './pool.js';
 import { Trash } from './trash.js';
 
 /** Each tool, and the package that has it. BusyBox's namesakes lack options that are needed, and `--version` too. */
@@ -19,6 +22,9 @@ const TOOLS = {
   fsfreeze: 'util-linux',
   flock: 'util-linux',
   cp: 'coreutils',
+  dd: 'coreutils',
+  du: 'coreutils',
+  timeout: 'coreutils',
   rm: 'coreutils',
   sync: 'coreutils',
   find: 'findutils',
@@ -41,18 +47,23 @@ export class LocalDiagnostics implements Diagnostics {
   private async folder(): Promise<Finding> {
     const check = 'folder for volumes';
     let path = this.machine.dataDir;
-    while (!existsSync(path)) path = dirname(path);
+    const absence = await unmountedDisk(path);
+    if (absence !== undefined) return { check, status: 'failure', detail: absence, remedy: MOUNT_IT };
     try {
+      while (!(await stat(path).catch(undefinedIfMissing))) path = dirname(path);
       await access(path, constants.W_OK);
+      await (await open(join(this.machine.dataDir, PROBE), 'r+').catch(undefinedIfMissing))?.close();
     } catch (error) {
-      return {
-        check,
-        status: 'failure',
-        detail: messageOf(error),
-        remedy: 'Run as root, or choose another --data-dir.',
-      };
+      const isDenied = errnoOf(error) === 'EACCES' || errnoOf(error) === 'EPERM';
+      const remedy = isDenied ? 'Run as root, or choose another --data-dir.' : REPAIR_IT;
+      return { check, status: 'failure', detail: describeFailure(path, error), remedy };
     }
-    const { type, bsize, bavail } = await statfs(path);
+    const space = await statfs(path);
+    const lack = shortage(path, space);
+    if (lack !== undefined) {
+      return { check, status: 'warning', detail: lack, remedy: 'Delete volumes or snapshots, or grow the disk.' };
+    }
+    const { type, bsize, bavail } = space;
     const detail = `${this.machine.dataDir} has ${formatSize(bavail * bsize)} free`;
     if (!FLEETING.includes(type)) return { check, status: 'ok', detail: `${detail}.` };
     const remedy = 'Choose a --data-dir on a disk.';
@@ -79,7 +90,7 @@ export class LocalDiagnostics implements Diagnostics {
     // An unreadable folder is the first check's to report.
     const items = await readdir(this.trash.path).catch(() => []);
     if (items.length === 0) return { check, status: 'ok', detail: 'None.' };
-    const remedy = 'If they stay, unmount whatever is mounted in them, and restart Hawser.';
+    const remedy = 'If they stay, unmount whatever is mounted in them.';
     return { check, status: 'warning', detail: `${items.length} in ${this.trash.path} still take space.`, remedy };
   }
 }

@@ -18,6 +18,11 @@ export async function durably(path: string, flags = 'r', change?: (file: FileHan
   }
 }
 
+/** Never shrinks the file. */
+export async function growTo(file: FileHandle, size: number): Promise<void> {
+  if ((await file.stat()).size < size) await file.truncate(size);
+}
+
 /** Resolves once the names in a folder would survive a power cut. */
 export async function flushFolder(path: string): Promise<void> {
   const folder = openSync(path, 'r');

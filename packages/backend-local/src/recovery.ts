@@ -1,10 +1,12 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Call, type Lifecycle, Machine, backgroundCall, inject, messageOf } from '@hawser/sdk';
-import { Freezer } from './freezer.js';
+import { type Call, type Lifecycle, Machine, backgroundCall, cleanUp, inject, messageOf, sleep } from '@hawser/sdk';
+import { DataDisk } from './data-disk.js';
+import { OldFreezes } from './old-freezes.js';
 import { Shelves } from './shelf.js';
 import { Trash } from './trash.js';
-import { Users } from './users.js';
+
+const EMPTY_EVERY_MS = 60_000;
 
 /** Makes the folders at start-up, and clears away what a crash left. */
 export class Recovery implements Lifecycle {
@@ -15,30 +17,38 @@ export class Recovery implements Lifecycle {
     @inject(Machine) private readonly machine: Machine,
     @inject(Shelves) private readonly shelves: Shelves,
     @inject(Trash) private readonly trash: Trash,
-    @inject(Freezer) private readonly freezer: Freezer,
-    @inject(Users) private readonly users: Users,
+    @inject(DataDisk) private readonly disk: DataDisk,
+    @inject(OldFreezes) private readonly oldFreezes: OldFreezes,
   ) {}
 
   async start(call: Call): Promise<void> {
     const { volumes, snapshots, building } = this.shelves;
+    await this.disk.open();
     await Promise.all([volumes.prepare(), snapshots.prepare()]);
     // A controller may share the folder with a node that is at work in it.
     if (this.machine.role === 'controller') return;
 
-    await this.freezer.recover(async (name) => {
-      const entry = volumes.find(name);
-      return entry ? (await this.users.of(entry, call)).mounts : [];
-    }, call);
-    for (const draft of await readdir(building)) await this.trash.put(join(building, draft), draft);
+    await this.oldFreezes.recover(call);
+    // A failed or full disk must not keep Hawser from starting, or nothing could be unmounted or deleted.
+    for (const draft of await readdir(building))
+      await cleanUp(call, () => this.trash.put(join(building, draft), draft));
     // A large tree takes minutes to remove, and nobody needs to wait for it.
-    const { signal } = this.stopping;
-    this.emptying = this.trash.empty(backgroundCall(call.log, signal)).catch((error: unknown) => {
-      if (!signal.aborted) call.log.warn('The trash could not be emptied.', { error: messageOf(error) });
-    });
+    this.emptying = this.keepEmptying(backgroundCall(call.log, this.stopping.signal));
   }
 
   async stop(): Promise<void> {
     this.stopping.abort();
     await this.emptying;
+  }
+
+  /** Nobody retries the removal of a discarded copy, or of a volume whose caller has given up. */
+  private async keepEmptying(call: Call): Promise<void> {
+    const { signal } = call;
+    do {
+      await this.trash.empty(call).catch((error: unknown) => {
+        if (!signal.aborted) call.log.warn('The trash could not be emptied.', { error: messageOf(error) });
+      });
+      await sleep(EMPTY_EVERY_MS, signal).catch(() => undefined);
+    } while (!signal.aborted);
   }
 }

@@ -1,13 +1,30 @@
 import { randomUUID } from 'node:crypto';
+import { statSync } from 'node:fs';
 import { mkdir, readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import { AlreadyExists, type Call, Machine, NotFound, cleanUp, errnoOf, inject, messageOf } from '@hawser/sdk';
+import {
+  AlreadyExists,
+  type Call,
+  HawserError,
+  Machine,
+  NotFound,
+  Refused,
+  cleanUp,
+  errnoOf,
+  inject,
+  sleep,
+  toHawserError,
+  tryLock,
+} from '@hawser/sdk';
+import { DataDisk } from './data-disk.js';
 import { flushFolder } from './files.js';
 import { type EntryRecord, readRecord, replaceRecord, writeRecord } from './record.js';
 import { Trash } from './trash.js';
 
 const NAME = /^[a-z][a-z0-9-]{0,39}$/;
+
+const LOCK_RETRY_MS = 5;
 
 /** A volume or a snapshot. */
 export interface Entry extends EntryRecord {
@@ -30,6 +47,7 @@ export class Shelf {
     private readonly noun: 'volume' | 'snapshot',
     private readonly building: string,
     private readonly trash: Trash,
+    private readonly disk: DataDisk,
   ) {
     this.path = join(root, `${noun}s`);
   }
@@ -49,7 +67,9 @@ export class Shelf {
     const data = this.dataOf(name);
     if (data === undefined) return undefined;
     const record = readRecord(join(this.path, name));
-    return record && { ...record, name, data };
+    if (record) return { ...record, name, data };
+    this.requirePresent();
+    return undefined;
   }
 
   get(name: string): Entry {
@@ -59,6 +79,7 @@ export class Shelf {
   }
 
   async *list(call: Call): AsyncIterable<Entry> {
+    this.requirePresent();
     for (const name of await readdir(this.path)) {
       // Other calls must not wait for ten thousand look-ups.
       await setImmediate();
@@ -67,7 +88,9 @@ export class Shelf {
         const entry = this.find(name);
         if (entry) yield entry;
       } catch (error) {
-        call.log.warn(`A ${this.noun} was left out of a listing.`, { error: messageOf(error) });
+        // One damaged record must not hide the others, but a failing disk must not look like an empty one.
+        if (!(error instanceof Refused)) throw error;
+        call.log.warn(`A ${this.noun} was left out of a listing.`, { error: error.message });
       }
     }
   }
@@ -77,18 +100,26 @@ export class Shelf {
     // The name is new each time, since a `cp` that outlived a killed Hawser may still be writing to the last one.
     const draft = join(this.building, `${name}.${randomUUID()}`);
     const record = { version: 1, ...what, createdAt: new Date().toISOString() } as const;
-    await mkdir(draft, 0o700);
+    await mkdir(draft, 0o700).catch((cause: unknown) => {
+      const { code, message } = toHawserError(cause);
+      const advice = code === 'NoSpace' ? 'Free space on its disk.' : 'See "hawser doctor".';
+      throw new HawserError(code, `The ${this.noun} ${name} cannot be made in ${this.path} (${message}). ${advice}`, {
+        cause,
+      });
+    });
     try {
       await fill(join(draft, 'data'));
       await writeRecord(draft, record);
       await flushFolder(draft);
+      call.signal.throwIfAborted();
       await rename(draft, join(this.path, name));
     } catch (cause) {
       await cleanUp(call, async (late) => {
         await this.trash.put(draft, name);
         await this.trash.empty(late, name);
       });
-      if (errnoOf(cause) !== 'ENOTEMPTY') throw cause;
+      // XFS says EEXIST when the name is taken, and the others ENOTEMPTY.
+      if (errnoOf(cause) !== 'ENOTEMPTY' && errnoOf(cause) !== 'EEXIST') throw cause;
       if (!this.find(name)) {
         const folder = join(this.path, name);
         throw new AlreadyExists(`${folder} exists and was not made by Hawser. Choose another name.`, { cause });
@@ -98,6 +129,32 @@ export class Shelf {
     return this.get(name);
   }
 
+  /** The entry that an earlier attempt added. That attempt may have been killed before it flushed the folder. */
+  async added(name: string): Promise<Entry | undefined> {
+    const entry = this.find(name);
+    if (entry) await flushFolder(this.path);
+    return entry;
+  }
+
+  /** Gives `change` the entry as it is now, and keeps every other change out meanwhile, in any process. */
+  async locked<T>(name: string, call: Call, change: (entry: Entry) => Promise<T>): Promise<T> {
+    for (;;) {
+      this.get(name);
+      const unlock = await tryLock(join(this.path, name, 'lock'));
+      if (!unlock) {
+        await call.step(`waiting for another change to ${name}`, () => sleep(LOCK_RETRY_MS, call.signal));
+        continue;
+      }
+      try {
+        call.signal.throwIfAborted();
+        return await change(this.get(name));
+      } finally {
+        await unlock();
+      }
+    }
+  }
+
+  /** Only within `locked`. */
   update(entry: Entry, change: Partial<Description>): Promise<void> {
     const { version, type, size, createdAt, labels } = entry;
     return replaceRecord(join(this.path, entry.name), { version, type, size, createdAt, labels, ...change });
@@ -113,6 +170,12 @@ export class Shelf {
     }
     await this.trash.empty(call, name);
   }
+
+  /** Throws unless an entry that is not here surely does not exist. */
+  private requirePresent(): void {
+    this.disk.requirePresent();
+    statSync(this.path);
+  }
 }
 
 /** Everything that the back end keeps. Volumes of both types share one shelf, and so one set of names. */
@@ -122,9 +185,9 @@ export class Shelves {
   /** Where entries are built. */
   readonly building: string;
 
-  constructor(@inject(Machine) { dataDir }: Machine, @inject(Trash) trash: Trash) {
+  constructor(@inject(Machine) { dataDir }: Machine, @inject(Trash) trash: Trash, @inject(DataDisk) disk: DataDisk) {
     this.building = join(dataDir, 'building');
-    this.volumes = new Shelf(dataDir, 'volume', this.building, trash);
-    this.snapshots = new Shelf(dataDir, 'snapshot', this.building, trash);
+    this.volumes = new Shelf(dataDir, 'volume', this.building, trash, disk);
+    this.snapshots = new Shelf(dataDir, 'snapshot', this.building, trash, disk);
   }
 }

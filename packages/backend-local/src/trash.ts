@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import { opendirSync, readdirSync, realpathSync } from 'node:fs';
-import { rename, rmdir, unlink } from 'node:fs/promises';
+import { existsSync, opendirSync, readdirSync, realpathSync } from 'node:fs';
+import { lstat, readdir, rename, rmdir, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Call, Executor, InUse, Machine, Mounter, inject, undefinedIfMissing } from '@hawser/sdk';
+import { type Call, Executor, InUse, Machine, Mounter, type PoolReport, errnoOf, inject } from '@hawser/sdk';
 import { isWithin } from './files.js';
+import { readRecord } from './record.js';
 
 /** Up to this many files are quicker to remove than `rm` is to start. */
 const FEW = 64;
@@ -11,6 +12,7 @@ const FEW = 64;
 /** Where a folder goes to be removed, so that nobody ever sees it half gone. */
 export class Trash {
   readonly path: string;
+  private readonly removing = new Set<string>();
 
   constructor(
     @inject(Machine) machine: Machine,
@@ -22,15 +24,40 @@ export class Trash {
 
   /** Moves the folder here in one step, if it exists. */
   async put(folder: string, name: string): Promise<void> {
-    await rename(folder, join(this.path, `${name}.${randomUUID()}`)).catch(undefinedIfMissing);
+    await rename(folder, join(this.path, `${name}.${randomUUID()}`)).catch((error: unknown) => {
+      // ENOENT also means that the trash itself is missing.
+      if (errnoOf(error) !== 'ENOENT' || existsSync(folder)) throw error;
+    });
   }
 
-  /** Removes what was put here under that name, or else everything. */
+  /** What still takes space. */
+  async contents(): Promise<PoolReport['freeing']> {
+    const items = await readdir(this.path);
+    const count = items.length;
+    if (count === 0) return undefined;
+    // An item that is half removed no longer tells its size.
+    const sizes = count > FEW ? [NaN] : await Promise.all(items.map((item) => this.sizeOf(item).catch(() => NaN)));
+    const bytes = sizes.reduce((sum, size) => sum + size);
+    return Number.isNaN(bytes) ? { count } : { count, bytes };
+  }
+
+  /** Removes what was put here under that name, or else everything that no other call is removing. */
   async empty(call: Call, name?: string): Promise<void> {
-    const items = readdirSync(this.path).filter((item) => name === undefined || item.startsWith(`${name}.`));
+    const items = readdirSync(this.path).filter((item) =>
+      name === undefined ? !this.removing.has(item) : item.startsWith(`${name}.`),
+    );
     const failures: unknown[] = [];
-    for (const item of items) await this.remove(item, call).catch((error: unknown) => failures.push(error));
+    for (const item of items) {
+      this.removing.add(item);
+      await this.remove(item, call).catch((error: unknown) => failures.push(error));
+      this.removing.delete(item);
+    }
     if (failures.length > 0) throw failures[0];
+  }
+
+  private async sizeOf(item: string): Promise<number> {
+    const data = await lstat(join(this.path, item, 'data'));
+    return data.isFile() ? data.size : (readRecord(join(this.path, item))?.size ?? NaN);
   }
 
   private async remove(item: string, call: Call): Promise<void> {

@@ -2,6 +2,7 @@ import { lstatSync } from 'node:fs';
 import { chmod, mkdir } from 'node:fs/promises';
 import {
   type Access,
+  type AttachmentFault,
   type Call,
   type Expansion,
   InUse,
@@ -17,7 +18,8 @@ import {
   inject,
   z,
 } from '@hawser/sdk';
-import { durably } from './files.js';
+import { Attachments } from './attachments.js';
+import { durably, growTo } from './files.js';
 import { LocalPool, POOL } from './pool.js';
 import { type VolumeType, volumeType } from './record.js';
 import { type Entry, type Shelf, Shelves } from './shelf.js';
@@ -33,13 +35,14 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
     @inject(Shelves) shelves: Shelves,
     @inject(LocalPool) private readonly pool: LocalPool,
     @inject(Users) private readonly users: Users,
+    @inject(Attachments) private readonly attachments: Attachments,
     @inject(LoopDevices) private readonly loops: LoopDevices,
   ) {
     this.shelf = shelves.volumes;
   }
 
   plan({ type }: Parameters): Plan {
-    return traitsOf(type);
+    return { ...traitsOf(type), folder: type === 'directory' };
   }
 
   create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
@@ -54,7 +57,7 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
   /** Returns the volume of that name, or makes it with the data that `fill` puts at a path. */
   async make(spec: VolumeSpec<Parameters>, call: Call, fill: (data: string) => Promise<void>): Promise<Volume> {
     const { name, size } = spec;
-    const existing = this.shelf.find(name);
+    const existing = await this.shelf.added(name);
     if (existing) return toVolume(existing);
     this.pool.admit(name, size);
     const description = { type: spec.parameters.type, size, labels: spec.labels(name) };
@@ -72,9 +75,10 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
     for await (const entry of this.shelf.list(call)) yield toVolume(entry);
   }
 
-  async label(ref: Ref, labels: Labels): Promise<void> {
-    const entry = this.shelf.get(ref);
-    await this.shelf.update(entry, { labels: { ...entry.labels, ...labels } });
+  label(ref: Ref, labels: Labels, call: Call): Promise<void> {
+    return this.shelf.locked(ref, call, (entry) =>
+      this.shelf.update(entry, { labels: { ...entry.labels, ...labels } }),
+    );
   }
 
   delete(ref: Ref, call: Call): Promise<void> {
@@ -87,26 +91,30 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
   }
 
   async attach(ref: Ref, { readOnly }: Access, call: Call): Promise<Source> {
-    const { type, data } = this.shelf.get(ref);
-    if (type === 'directory') return { kind: 'directory', path: data };
-    return { kind: 'block', device: await this.loops.attach(data, { readOnly }, call) };
+    return this.attachments.attach(this.shelf.get(ref), readOnly, call);
   }
 
   /** Reads no record, so that a volume with a damaged one can still be let go. */
   async detach(ref: Ref, call: Call): Promise<void> {
     const data = this.shelf.dataOf(ref);
-    if (data === undefined || !lstatSync(data, { throwIfNoEntry: false })?.isFile()) return;
-    for (const device of await this.loops.find(data, call)) await this.loops.detach(device, call);
+    if (data !== undefined) await this.attachments.detach(data, call);
   }
 
-  async expand(ref: Ref, size: number): Promise<number> {
-    const entry = this.shelf.get(ref);
-    const now = toVolume(entry).size;
-    if (size <= now) return now;
-    this.pool.admit(ref, size);
-    if (entry.type === 'image') await durably(entry.data, 'r+', (file) => file.truncate(size));
-    else await this.shelf.update(entry, { size });
-    return size;
+  async check(ref: Ref, source: Source): Promise<AttachmentFault | undefined> {
+    const data = this.shelf.dataOf(ref);
+    return data === undefined ? undefined : this.attachments.check(data, source);
+  }
+
+  expand(ref: Ref, wanted: number, call: Call): Promise<number> {
+    return this.shelf.locked(ref, call, async (entry) => {
+      const now = toVolume(entry).size;
+      const size = Math.max(now, wanted);
+      if (size > now) this.pool.admit(ref, size);
+      // Also when it has the size already: the attempt that grew it may have been killed before it flushed.
+      if (entry.type === 'directory') await this.shelf.update(entry, { size });
+      else await durably(entry.data, 'r+', (file) => growTo(file, size));
+      return size;
+    });
   }
 
   async refresh(_ref: Ref, source: Source, call: Call): Promise<void> {

@@ -2,7 +2,9 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeEach, describe, expect, it, jest } from '@jest/globals';
 import { Executor, MountTable, backgroundCall, createLogger, waitUntil } from '@hawser/sdk';
+import { unmountedAbove } from '../src/data-disk.js';
 import { LocalDiagnostics } from '../src/diagnostics.js';
+import { LocalPool } from '../src/pool.js';
 import { bindsOf } from '../src/users.js';
 import { LocalVolumes } from '../src/volumes.js';
 import { MIB, startLocal } from './engine.js';
@@ -33,10 +35,22 @@ describe.each(['image', 'directory'])('a volume of type %s', (type) => {
   it('keeps its size and labels over a restart, and never shrinks', async () => {
     const { handle } = await local.create('a', type);
     await local.controller.expandVolume({ handle, size: { required: 32 * MIB } });
-    expect(await local.engine.resolve(LocalVolumes).expand('a', MIB)).toBe(32 * MIB);
+    expect(await local.engine.resolve(LocalVolumes).expand('a', MIB, call)).toBe(32 * MIB);
     await local.engine.stop();
     local = await startLocal(local.dataDir);
     expect(await local.controller.listVolumes()).toMatchObject([{ handle, name: 'a', size: 32 * MIB }]);
+  });
+
+  it('loses no growth and no label when changes race, as those of two processes can', async () => {
+    await local.create('a', type);
+    const volumes = local.engine.resolve(LocalVolumes);
+    const keys = ['one', 'two', 'three', 'four'];
+    await Promise.all([
+      ...[64, 48, 32, 24].map((mib) => volumes.expand('a', mib * MIB, call)),
+      ...keys.map((key) => volumes.label('a', { [key]: 'x' }, call)),
+    ]);
+    const { size, labels } = await volumes.get('a');
+    expect([size, keys.map((key) => labels[key])]).toEqual([64 * MIB, ['x', 'x', 'x', 'x']]);
   });
 
   it('is restored, larger, from a snapshot that outlived it', async () => {
@@ -63,7 +77,7 @@ describe.each(['image', 'directory'])('a volume of type %s', (type) => {
     const volume = await local.create('a', type);
     fs.rmSync(local.data('a'), { recursive: true });
     expect((await local.controller.getVolume(volume)).problem).toMatch(/is missing/);
-    await expect(local.create('b', type, cloneOf(volume))).rejects.toThrow(/No such file/);
+    await expect(local.create('b', type, cloneOf(volume))).rejects.toThrow(/is missing/);
     expect(leftovers()).toEqual([]);
   });
 });
@@ -136,7 +150,10 @@ it('finishes a deletion that was cut short', async () => {
   });
   await expect(local.controller.deleteVolume(volume)).rejects.toThrow('killed');
   expect(await local.controller.listVolumes()).toEqual([]);
+  const freeing = async () => (await local.engine.resolve(LocalPool).describe()).pools[0].freeing;
+  expect(await freeing()).toMatchObject({ count: 1 });
   await local.controller.deleteVolume(volume);
+  expect(await freeing()).toBeUndefined();
   expect(leftovers()).toEqual([]);
 });
 
@@ -178,6 +195,25 @@ it('finds the binds of a folder when its filesystem is itself a bind, as in a co
       .join(''),
   );
   expect(bindsOf('/data/volumes/a', mounts).map(({ path }) => path)).toEqual(['/pod1']);
+});
+
+it.each([
+  ['/srv/data/hawser', '/srv/data'],
+  ['/my disk/hawser', '/my disk'],
+  ['/srv/database', undefined],
+  ['/var/lib/hawser', undefined],
+  ['/old/hawser', undefined],
+])('finds in fstab that %s lacks the filesystem of %s', (path, point) => {
+  const fstab = [
+    'UUID=1 / ext4 defaults 0 1',
+    'UUID=2 none swap sw 0 0',
+    '/dev/sdb\t/var\txfs defaults 0 0',
+    '  LABEL=data /srv/data/ xfs nofail 0 0',
+    '/dev/sdc /my\\040disk ext4 noauto 0 0',
+    '#/dev/sdd /old ext4 defaults 0 0',
+  ];
+  const table = new MountTable('1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 8:16 / /var rw - xfs /dev/sdb rw\n');
+  expect(unmountedAbove(path, fstab.join('\n'), table)).toBe(point);
 });
 
 it('names a missing tool and its package', async () => {

@@ -1,5 +1,6 @@
 import {
   type Access,
+  type AttachmentFault,
   type Call,
   Executor,
   Machine,
@@ -13,21 +14,29 @@ import type { Dataset } from './dataset.js';
 import { isReadOnly, linkedDevice } from './devices.js';
 import { clientOf } from './fencer.js';
 import { Keys } from './keys.js';
+import { isUsable, stateOf } from './kstat.js';
+import { poolOf } from './names.js';
 import { FENCE } from './properties.js';
 import { Users } from './users.js';
+import { Zfs } from './zfs.js';
 
 /** Prints the name of the zvol behind a device. It comes with the ZFS commands. */
 export const ZVOL_ID = '/lib/udev/zvol_id';
 
+const USUAL_MS = 2000;
 const APPEAR_MS = 20_000;
 
 /** A volume is always within reach of its node. What is left to do is to check it, unlock it and find its device. */
 export class Attachments {
+  /** The zvols that this process has attached for writing. */
+  private readonly writable = new Set<string>();
+
   constructor(
     @inject(Executor) private readonly executor: Executor,
     @inject(Machine) private readonly machine: Machine,
     @inject(Keys) private readonly keys: Keys,
     @inject(Users) private readonly users: Users,
+    @inject(Zfs) private readonly zfs: Zfs,
   ) {}
 
   async attach(dataset: Dataset, access: Access, call: Call): Promise<Source> {
@@ -51,15 +60,28 @@ export class Attachments {
     if (!(await access.knows(clientOf(this.machine)))) await this.users.requireNone(name, call);
     const device = await call.step('waiting for the device', () => this.awaitDevice(name, call));
     await this.setReadOnly(device, readOnly, call);
+    if (!readOnly) this.writable.add(name);
     return { kind: 'block', device };
   }
 
   async detach(name: string, call: Call): Promise<void> {
     await this.users.requireNone(name, call);
+    this.writable.delete(name);
     const linked = await linkedDevice(name);
     if (linked !== undefined && (await isReadOnly(linked)) && (await this.isDeviceOf(name, linked, call))) {
       await this.setReadOnly(linked, false, call);
     }
+  }
+
+  /** The mount table shows a dataset that has become read-only, and sysfs a zvol that is gone. */
+  async check(name: string, source: Source): Promise<AttachmentFault | undefined> {
+    const pool = poolOf(name);
+    const state = stateOf(pool);
+    if (state === undefined) return { state: 'dead', problem: `The pool ${pool} is no longer imported.` };
+    if (!isUsable(state))
+      return { state: 'stuck', problem: `The pool ${pool} is ${state}. See "zpool status ${pool}".` };
+    if (source.kind !== 'block' || !this.writable.has(name) || !(await isReadOnly(source.device))) return undefined;
+    return { state: 'stuck', problem: `${name} has been made read-only. See "zfs get readonly ${name}".` };
   }
 
   private async awaitDevice(name: string, call: Call): Promise<string> {
@@ -68,11 +90,22 @@ export class Attachments {
       device = await linkedDevice(name);
       return device !== undefined && this.isDeviceOf(name, device, call);
     };
+    if ((await waitUntil(appeared, USUAL_MS, call.signal)) && device !== undefined) return device;
+    await this.askForDevice(name, call);
     if ((await waitUntil(appeared, APPEAR_MS, call.signal)) && device !== undefined) return device;
     throw new Unavailable(
       `/dev/zvol/${name} has not appeared. Check that udev runs on the node with ZFS's rules, that Hawser sees the ` +
         "node's /dev, and that the zvol's volmode is not none.",
     );
+  }
+
+  /**
+   * ZFS can make a clone that is given both `volmode` and `volsize`, and never its device. Setting `volmode` to what it
+   * is makes the device, and leaves one that exists alone. A pool that is read-only or full may refuse.
+   */
+  private async askForDevice(name: string, call: Call): Promise<void> {
+    const mode = await this.zfs.run(['zfs', 'get', '-H', '-o', 'value', '-s', 'local', 'volmode', name], call);
+    if (mode.trim() === 'dev') await this.zfs.run(['zfs', 'set', 'volmode=dev', name], call, { accept: [1] });
   }
 
   /** udev keeps the links a moment behind the kernel, so one may lead to a device that is now another zvol's. */

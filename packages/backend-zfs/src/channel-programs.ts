@@ -1,5 +1,5 @@
 import { z } from '@hawser/sdk';
-import { FENCE, LABELS, SIZE, TAKEN } from './properties.js';
+import { FENCE, LABELS, POOL, SIZE, TAKEN } from './properties.js';
 
 /** Lua that ZFS runs in the kernel on one dataset, with no other change to the pool in between. It returns text. */
 export interface ChannelProgram<Answer> {
@@ -12,7 +12,8 @@ export interface ChannelProgram<Answer> {
 /** Each program's answer for a dataset that does not exist. */
 export const GONE = 'gone';
 
-const PRELUDE = `local name = (...).name
+const PRELUDE = `local args = ...
+local name = args.name
 if not zfs.exists(name) then return "${GONE}" end`;
 
 /**
@@ -25,8 +26,8 @@ export const OUTLINE: ChannelProgram<string> = {
 local rows = ""
 local function add(key)
   local value, source = zfs.get_prop(name, key)
-  local own = source == name or source == "$recvd"
-  rows = rows .. table.concat({ name, key, value or "-", own and "local" or "-" }, "\\t") .. "\\n"
+  local origin = source == name and "local" or source == "$recvd" and "received" or "-"
+  rows = rows .. table.concat({ name, key, value or "-", origin }, "\\t") .. "\\n"
   return value
 end
 add("${LABELS}")
@@ -34,12 +35,12 @@ if name:find("@") then
   add("${SIZE}") add("${TAKEN}") add("defer_destroy")
   if assert(zfs.get_prop(name:match("[^@]+"), "type")) == "volume" then add("volsize") end
 else
-  add("${FENCE}")
+  add("${POOL}") add("${FENCE}")
   if not add("volsize") and add("quota") + add("refquota") == 0 then add("used") add("available") end
 end
 return rows`,
   sync: false,
-  answer: z.string(),
+  answer: z.string().min(1),
 };
 
 function committing<Answer>(body: string, answer: z.ZodType<Answer, string>): ChannelProgram<Answer> {
@@ -60,11 +61,27 @@ return hasSnapshots and errno == EEXIST and "bookmarked" or "idle"`,
   z.enum(['open', 'idle', 'bookmarked']),
 );
 
-/** Destroys a dataset that is Hawser's and that nothing needs. `zfs destroy` would unmount a mounted one, and go on. */
+/** Sets the labels to `after`, if they are still `before`. */
+export const RELABEL = committing(
+  `
+local labels, source = zfs.get_prop(name, "${LABELS}")
+if (source == name and labels or "") ~= args.before then return "changed" end
+local errno = zfs.sync.set_prop(name, "${LABELS}", args.after)
+if errno ~= 0 then error("labelling " .. name .. " failed with errno " .. errno) end
+return "labelled"`,
+  z.enum(['labelled', 'changed']),
+);
+
+/**
+ * Destroys a dataset that is Hawser's and that nothing needs. `zfs destroy` would unmount a mounted one, and go on.
+ * `guid` is the pool's, or empty if that is not known.
+ */
 export const DESTROY = committing(
   `
 local _, source = zfs.get_prop(name, "${LABELS}")
-if source ~= name and source ~= "$recvd" then return "foreign" end
+if source ~= name then return "foreign" end
+local madeIn, setOn = zfs.get_prop(name, "${POOL}")
+if setOn == name and args.guid ~= "" and madeIn ~= args.guid then return "foreign" end
 if zfs.list.children(name)() then return "has children" end
 if hasSnapshots then return "has snapshots" end
 local origin = zfs.get_prop(name, "origin") or ""

@@ -83,11 +83,14 @@ export class Copies implements Cloning<Parameters> {
 
   /** Destroys what is left of a transfer, unless it is under way. */
   async discardAbandoned(partial: string, call: Call): Promise<void> {
-    if (!this.receiving.has(partial)) await this.discard(partial, call);
+    const isOurs = (await this.zfs.peek(partial, call))?.isPartial;
+    if (isOurs && !this.receiving.has(partial)) await this.tombstones.bury(partial, call);
   }
 
   private async share(snapshot: string, origin: Dataset, layout: Layout, call: Call): Promise<void> {
-    const { name, isZvol, thick, size, properties } = layout;
+    const { name, isZvol, thick, properties } = layout;
+    // The origin may have grown since its size was checked, and a smaller `volsize` would cut the clone short.
+    const size = isZvol ? Math.max(layout.size, (await this.zfs.outline(snapshot, call))?.size ?? 0) : layout.size;
     // A zvol's size is part of its encrypted data.
     if (isZvol) await this.keys.load(origin, call);
     const space = isZvol ? { volsize: size, refreservation: thick ? 'auto' : undefined } : {};

@@ -1,11 +1,12 @@
 import type { Volume } from '@hawser/sdk';
-import { PARTIAL, parentOf, tombstoneName } from './names.js';
-import { FENCE, LABELS, SIZE, TAKEN, parseLabels } from './properties.js';
+import { guidOf } from './kstat.js';
+import { PARTIAL, parentOf, poolOf, tombstoneName } from './names.js';
+import { FENCE, LABELS, POOL, SIZE, TAKEN, parseLabels } from './properties.js';
 
 /** What it takes to describe a volume or a snapshot. */
 export const OUTLINED = [
   ...(['guid', 'used', 'available', 'quota', 'refquota', 'volsize', 'defer_destroy'] as const),
-  ...([LABELS, SIZE, TAKEN, FENCE] as const),
+  ...([LABELS, POOL, SIZE, TAKEN, FENCE] as const),
 ] as const;
 
 /** What else it takes to attach, grow or copy one. */
@@ -47,10 +48,16 @@ export class Dataset<in Known extends Property = Property> {
     return Number(this.text(property)) || 0;
   }
 
-  /** The value, unless it is inherited. Children and snapshots inherit every user property. */
+  /** The value, if it was set on this very dataset. Children and snapshots inherit every user property. */
   own(property: Known | Outlined): string | undefined {
     const { value, source } = this.values.get(property) ?? {};
-    return source === 'local' || source === 'received' ? value : undefined;
+    return source === 'local' ? value : undefined;
+  }
+
+  /** The value, if it came with the dataset in a stream of `zfs send -p` or `-R`. */
+  received(property: Known | Outlined): string | undefined {
+    const { value, source } = this.values.get(property) ?? {};
+    return source === 'received' ? value : undefined;
   }
 
   get isZvol(): boolean {
@@ -58,7 +65,14 @@ export class Dataset<in Known extends Property = Property> {
   }
 
   get isMarked(): boolean {
-    return this.own(LABELS) !== undefined;
+    return this.own(LABELS) !== undefined && !this.isReplica;
+  }
+
+  /** It has the labels of something that Hawser made, but is a copy that somebody else has made of that. */
+  get isReplica(): boolean {
+    if (this.own(LABELS) === undefined) return this.received(LABELS) !== undefined;
+    const madeIn = this.own(POOL);
+    return madeIn !== undefined && madeIn !== (guidOf(poolOf(this.name)) ?? madeIn);
   }
 
   /** The guid tells it from a replica that somebody has received, which has the same name and properties. */
@@ -86,10 +100,18 @@ export class Dataset<in Known extends Property = Property> {
     return {
       ...identityOf(name, this.isZvol),
       size,
-      labels: parseLabels(this.own(LABELS), name),
+      labels: this.isMarked ? parseLabels(this.own(LABELS), name) : {},
       problem: this.own(FENCE) === undefined ? undefined : 'It is fenced, and refuses writes until it is unmounted.',
     };
   }
+}
+
+/** What to tell somebody who takes a replica for a volume. */
+export function describeReplica(name: string): string {
+  return (
+    `${name} has Hawser's labels, but was received from elsewhere, or its pool has a new guid. It is left alone ` +
+    'unless you adopt it: see "Replicas and backups" in the manual for ZFS.'
+  );
 }
 
 export function identityOf(name: string, isZvol: boolean): Pick<Volume, 'ref' | 'id' | 'kind' | 'pool'> {

@@ -1,12 +1,19 @@
 import { existsSync } from 'node:fs';
 import { type Call, type Diagnostics, type Finding, type PoolReport, inject, messageOf } from '@hawser/sdk';
 import { ZVOL_ID } from './attachments.js';
-import { ZfsInventory } from './inventory.js';
+import { type Outline, describeReplica } from './dataset.js';
+import { FULL, READ_ONLY, ZfsInventory } from './inventory.js';
 import { checkLibrary, isModuleLoaded } from './libzfs-core.js';
 import { Zfs } from './zfs.js';
 
 /** ZFS slows down markedly in a pool that is fuller than this. */
 const NEARLY_FULL = 0.9;
+
+const MAKE_ROOM = 'Delete volumes or snapshots, add disks, or raise its quota.';
+const REMEDIES: Readonly<Record<string, string>> = {
+  [FULL]: MAKE_ROOM,
+  [READ_ONLY]: 'Export it, and import it writable.',
+};
 
 export class ZfsDiagnostics implements Diagnostics {
   constructor(
@@ -24,7 +31,14 @@ export class ZfsDiagnostics implements Diagnostics {
       checkLibrary();
       const versions = (await this.zfs.rows(['zfs', 'version'], call)).flat();
       const { pools } = await this.inventory.describe(call);
-      return [judgeVersions(versions), judgeZvolTool(), ...(pools.length > 0 ? pools.map(judgePool) : [NO_POOL])];
+      const isReadable = pools.every(({ health }) => health !== 'failed');
+      const replicas = isReadable ? (await this.zfs.all('filesystem,volume', call)).filter((one) => one.isReplica) : [];
+      return [
+        judgeVersions(versions),
+        judgeZvolTool(),
+        ...(pools.length > 0 ? pools.map(judgePool) : [NO_POOL]),
+        ...judgeReplicas(replicas),
+      ];
     } catch (error) {
       const remedy = "Install ZFS's commands and libraries, and run Hawser as root with the node's /dev and processes.";
       return [{ check: 'ZFS commands', status: 'failure', detail: messageOf(error), remedy }];
@@ -57,6 +71,13 @@ export function judgeVersions(lines: readonly string[]): Finding {
   };
 }
 
+/** Having some is normal on a node that takes backups. They are named for whoever misses a volume. */
+function judgeReplicas([first, ...others]: readonly Outline[]): Finding[] {
+  if (!first) return [];
+  const more = others.length > 0 ? ` The same goes for ${others.length} more.` : '';
+  return [{ check: 'replicas', status: 'ok', detail: describeReplica(first.name) + more }];
+}
+
 function judgeZvolTool(): Finding {
   const check = 'zvol devices';
   if (existsSync(ZVOL_ID)) return { check, status: 'ok', detail: `${ZVOL_ID} is installed.` };
@@ -72,11 +93,11 @@ export function judgePool({ name, size, free, health, problem }: PoolReport): Fi
       check,
       status,
       detail: problem ?? health,
-      remedy: 'Replace or reconnect its disks, then run "zpool clear".',
+      remedy: REMEDIES[problem ?? ''] ?? 'Replace or reconnect its disks, then run "zpool clear".',
     };
   }
   const share = 1 - free / size;
   const detail = `It is healthy, and ${Math.round(share * 100)}% is used or reserved.`;
   if (share < NEARLY_FULL) return { check, status: 'ok', detail };
-  return { check, status: 'warning', detail, remedy: 'Delete volumes or snapshots, add disks, or raise its quota.' };
+  return { check, status: 'warning', detail, remedy: MAKE_ROOM };
 }

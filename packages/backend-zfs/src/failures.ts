@@ -94,9 +94,9 @@ export function isPoolAbsent(error: unknown): boolean {
   return isMissing(error) || said(error, NO_MODULE);
 }
 
-/** Such a pool runs no channel program, not even one that only reads. */
+/** A read-only pool runs no channel program, not even one that only reads. */
 export function isUnwritable(error: unknown): boolean {
-  return said(error, /currently suspended|pool is read-only/);
+  return said(error, /pool is read-only/);
 }
 
 /** For `catch`, where it is as good that the dataset has gone. */

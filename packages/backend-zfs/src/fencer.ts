@@ -30,7 +30,7 @@ export class ZfsFencer implements Fencer {
     const dataset = await this.zfs.volume(ref, call);
     // The note goes first and leaves last, so that a fence is never taken for the administrator's own setting.
     if (dataset.own(FENCE) === undefined) {
-      await this.zfs.set(ref, { [FENCE]: dataset.own('readonly') ?? INHERITED }, call);
+      await this.zfs.set(ref, { [FENCE]: dataset.own('readonly') ?? dataset.received('readonly') ?? INHERITED }, call);
     }
     await this.zfs.set(ref, { readonly: 'on' }, call);
     const device = dataset.isZvol ? await linkedDevice(ref) : undefined;
@@ -43,9 +43,7 @@ export class ZfsFencer implements Fencer {
 
   async unfence(ref: Ref, _client: ClientId, call: Call): Promise<void> {
     if (!isVolumeRef(ref)) return;
-    const dataset = await this.zfs.peek(ref, call);
-    if (!dataset) return this.zfs.requirePool(ref, call);
-    const before = dataset.own(FENCE);
+    const before = (await this.zfs.surely(ref, call, () => this.zfs.peek(ref, call)))?.own(FENCE);
     if (before === undefined) return;
     if (before === INHERITED) await this.zfs.run(['zfs', 'inherit', 'readonly', ref], call);
     else await this.zfs.set(ref, { readonly: before }, call);

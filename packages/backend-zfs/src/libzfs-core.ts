@@ -77,10 +77,16 @@ export async function destroySnapshot(name: string, call: Call): Promise<void> {
   await request(`destroying ${name}`, name, call, 'lzc_destroy_snaps', { [name]: '' }, 1);
 }
 
-/** Runs Lua that is given `{ name }` and returns text. Only with `sync` does it wait for the pool's next commit. */
-export function runProgram(source: string, sync: boolean, name: string, call: Call): Promise<string> {
+/** Runs Lua that is given `args` and returns text. Only with `sync` does it wait for the pool's next commit. */
+export function runProgram(
+  source: string,
+  sync: boolean,
+  args: Properties & { name: string },
+  call: Call,
+): Promise<string> {
+  const { name } = args;
   const entry = sync ? 'lzc_channel_program' : 'lzc_channel_program_nosync';
-  return request(`running a channel program on ${name}`, name, call, entry, poolOf(name), source, ...LIMITS, { name });
+  return request(`running a channel program on ${name}`, name, call, entry, poolOf(name), source, ...LIMITS, args);
 }
 
 function request(doing: string, dataset: string, call: Call, name: Name, ...args: Argument[]): Promise<string> {

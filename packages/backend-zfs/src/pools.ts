@@ -31,7 +31,7 @@ export class ZfsPools implements Pools {
 
   async createPool({ name, parameters, devices }: PoolSpec, call: Call): Promise<void> {
     const given = parseSettings(poolParameters, parameters, 'pool parameter');
-    if (await this.zfs.hasPool(name, call)) return;
+    if ((await this.zfs.states(call)).has(name)) return;
     // A stripe is lost with any one of its disks, and ZFS cannot make it a raidz later.
     if (given.layout === undefined && devices.length > 1) {
       throw new InvalidArgument(`Pool ${name} has several disks, so it needs a "layout": mirror, raidz or stripe.`);

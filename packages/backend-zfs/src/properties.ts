@@ -1,8 +1,14 @@
 import { InvalidArgument, type Labels, MAX_REF_LENGTH, Refused, type VolumeSpec, fitsHandle } from '@hawser/sdk';
+import { guidOf } from './kstat.js';
+import { poolOf } from './names.js';
 import { type Parameters, plan } from './parameters.js';
 
-/** The engine's labels. Having it, and not by inheritance, is what makes a dataset or snapshot Hawser's. */
+/** The engine's labels. Having it set locally, not inherited or received, is what makes a dataset or snapshot Hawser's. */
 export const LABELS = 'dev.hawser:labels';
+/** On a volume: the guid of the pool that it was made in. It gives away a replica whose labels were set with `receive -o`. */
+export const POOL = 'dev.hawser:pool';
+/** On a scaffold. It tells Hawser's own from one that was received, on a dataset that is not Hawser's. */
+export const SCAFFOLDING = 'dev.hawser:scaffold';
 /** On a snapshot: its volume's size, which ZFS does not keep for a filesystem. */
 export const SIZE = 'dev.hawser:size';
 /** On a snapshot: when it was taken, in milliseconds. ZFS's own `creation` would take one more command to read. */
@@ -62,7 +68,13 @@ export function layOut(spec: VolumeSpec<Parameters>, blockSize = spec.parameters
     ? // The host must not take the partitions on a user's raw volume for its own.
       { volmode: 'dev' }
     : { mountpoint: 'legacy', recordsize, [quotatype]: size, [RESERVATION[quotatype]]: thick ? size : undefined };
-  const properties = { [LABELS]: formatLabels(spec.labels(name)), compression, dedup, ...own };
+  const properties = {
+    [LABELS]: formatLabels(spec.labels(name)),
+    [POOL]: guidOf(poolOf(name)),
+    compression,
+    dedup,
+    ...own,
+  };
   return { name, isZvol, thick, size, properties };
 }
 

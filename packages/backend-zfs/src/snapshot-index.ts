@@ -93,6 +93,8 @@ export class SnapshotIndex {
     this.newcomers.add(meanwhile);
     const names = await this.zfs.names(['-t', 'snapshot'], call).finally(() => this.newcomers.delete(meanwhile));
     this.places = new Map();
+    // A pool that was exported or suspended is missing from this listing, and has to be listed again when it is back.
+    this.listedPools.clear();
     for (const name of [...names, ...meanwhile]) {
       this.place(name);
       this.listedPools.add(poolOf(name));

@@ -81,7 +81,7 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
 
   async deleteSnapshot(ref: Ref, call: Call): Promise<void> {
     if (!isSnapshotRef(ref)) return;
-    const name = await this.index.destroy(ref, call);
+    const name = await this.zfs.surely(ref, call, () => this.index.destroy(ref, call));
     if (name === undefined) await this.tombstones.releaseAll(ref, call);
     else await this.tombstones.release(splitSnapshot(name).dataset, call);
   }
@@ -98,10 +98,7 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
   }
 
   private async find(ref: Ref, call: Call): Promise<Outline | undefined> {
-    if (!isSnapshotRef(ref)) return undefined;
-    const found = await this.index.byRef(ref, call);
-    if (!found) await this.zfs.requirePool(ref, call);
-    return found;
+    return isSnapshotRef(ref) ? this.zfs.surely(ref, call, () => this.index.byRef(ref, call)) : undefined;
   }
 
   /** Runs `work` on the snapshot, if it exists. Its name changes once, should its volume be deleted meanwhile. */
@@ -126,7 +123,8 @@ function toSnapshot(snapshot: Outline): Snapshot {
   return {
     ref: snapshotRef(snapshot.name),
     kind: snapshot.isZvol ? 'block' : 'filesystem',
-    size: snapshot.number(SIZE),
+    // A zvol may have grown between the look at its size and the snapshot.
+    size: Math.max(snapshot.number(SIZE), snapshot.number('volsize')),
     createdAt: new Date(snapshot.number(TAKEN)),
     labels: parseLabels(snapshot.own(LABELS), snapshot.name),
   };

@@ -1,6 +1,7 @@
 import { type Call, Refused, inject } from '@hawser/sdk';
 import { DESTROY, ROLL_BACK } from './channel-programs.js';
 import { unlessMissing } from './failures.js';
+import { guidOf } from './kstat.js';
 import { looksLikeTombstone, poolOf, splitSnapshot, tombstoneName } from './names.js';
 import { Scaffolds } from './scaffolds.js';
 import { SnapshotIndex } from './snapshot-index.js';
@@ -52,10 +53,11 @@ export class Tombstones {
   }
 
   private async destroy(name: string, call: Call): Promise<'destroyed' | 'absent' | 'has snapshots'> {
-    let answer = await this.zfs.evaluate(DESTROY, name, call);
+    const args = { guid: guidOf(poolOf(name)) ?? '' };
+    let answer = await this.zfs.evaluate(DESTROY, name, call, args);
     if (answer?.state === 'open') {
       await this.users.requireNone(name, call);
-      answer = await this.zfs.evaluate(DESTROY, name, call);
+      answer = await this.zfs.evaluate(DESTROY, name, call, args);
     }
     switch (answer?.state) {
       case 'open':

@@ -1,12 +1,14 @@
 import {
   type Access,
   AlreadyExists,
+  type AttachmentFault,
   type Attributes,
   type Call,
   InvalidArgument,
   type Labels,
   type Plan,
   type Ref,
+  Refused,
   type Source,
   type StaticVolumes,
   type Volume,
@@ -16,7 +18,8 @@ import {
   messageOf,
 } from '@hawser/sdk';
 import { Attachments } from './attachments.js';
-import { identityOf } from './dataset.js';
+import { RELABEL } from './channel-programs.js';
+import { describeReplica, identityOf } from './dataset.js';
 import { isTaken, said } from './failures.js';
 import { Keys, encryptionOf, keyInput } from './keys.js';
 import { isVolumeRef } from './names.js';
@@ -63,12 +66,8 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
 
   async get(ref: Ref, call: Call): Promise<Volume | undefined> {
     if (!isVolumeRef(ref)) return undefined;
-    let dataset = await this.zfs.outline(ref, call);
-    if (!dataset) {
-      await this.zfs.requirePool(ref, call);
-      // The pool may have been imported just now, as it is while a node boots.
-      dataset = await this.zfs.outline(ref, call);
-    }
+    const dataset = await this.zfs.surely(ref, call, () => this.zfs.outline(ref, call));
+    if (dataset?.isReplica) call.log.warn(describeReplica(ref));
     return dataset?.isHidden === false ? dataset.toVolume() : undefined;
   }
 
@@ -83,14 +82,20 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
     }
   }
 
-  /** `zfs set` returns once its transaction group is on disk. */
+  /** A channel program returns once its transaction group is on disk. */
   async label(ref: Ref, labels: Labels, call: Call): Promise<void> {
-    const volume = (await this.zfs.volumeOutline(ref, call)).toVolume();
-    await this.zfs.set(ref, { [LABELS]: formatLabels({ ...volume.labels, ...labels }) }, call);
+    for (;;) {
+      const dataset = await this.zfs.volumeOutline(ref, call);
+      if (dataset.isReplica) throw new Refused(describeReplica(ref));
+      const [before, after] = [dataset.own(LABELS) ?? '', formatLabels({ ...dataset.toVolume().labels, ...labels })];
+      if ((await this.zfs.evaluate(RELABEL, ref, call, { before, after })) === 'labelled') return;
+    }
   }
 
   async delete(ref: Ref, call: Call): Promise<void> {
-    if (isVolumeRef(ref) && !(await this.tombstones.bury(ref, call))) await this.tombstones.releaseAll(ref, call);
+    if (!isVolumeRef(ref)) return;
+    await this.zfs.requirePool(ref, call);
+    if (!(await this.tombstones.bury(ref, call))) await this.tombstones.releaseAll(ref, call);
   }
 
   async attach(ref: Ref, access: Access, call: Call): Promise<Source> {
@@ -99,6 +104,10 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
 
   async detach(ref: Ref, call: Call): Promise<void> {
     if (isVolumeRef(ref)) await this.attachments.detach(ref, call);
+  }
+
+  check(ref: Ref, source: Source): Promise<AttachmentFault | undefined> {
+    return this.attachments.check(ref, source);
   }
 
   /** Takes the attribute `dataset`, or ZFS LocalPV's form: the last part as the handle, and the rest as `poolname`. */

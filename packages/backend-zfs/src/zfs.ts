@@ -1,17 +1,43 @@
-import { type Call, type Command, Executor, NotFound, type RunOptions, Unavailable, inject } from '@hawser/sdk';
+import { join } from 'node:path';
+import {
+  type Call,
+  type Command,
+  Executor,
+  Machine,
+  NotFound,
+  type RunOptions,
+  Unavailable,
+  inject,
+} from '@hawser/sdk';
 import { type ChannelProgram, GONE, OUTLINE } from './channel-programs.js';
 import { DETAILS, Dataset, OUTLINED, type Outline } from './dataset.js';
 import { explain, isPoolAbsent, isUnwritable, unlessMissing } from './failures.js';
+import { isUsable, stateOf } from './kstat.js';
 import { destroySnapshot, runProgram, snapshot } from './libzfs-core.js';
 import { isVolumeRef, looksLikeTombstone, poolOf } from './names.js';
 import { onNode } from './node-files.js';
 import { type Properties, assignments } from './properties.js';
 
+/**
+ * ZFS has no way to set a number only if that raises it, and shrinks a zvol without a word. So the look and the change
+ * share a lock, which the commands hold themselves: one that outlives a killed Hawser cannot undo a later growth.
+ * A limit of 0 is no limit, and is left so.
+ */
+const RAISE = `
+  lock=$1 name=$2 property=$3 value=$4; shift 4
+  exec 9>>"$lock" && flock 9 && now=$("$@" get -Hpo value "$property" "$name") || exit
+  case $now in ''|*[!0-9]*) echo "the $property of $name is not a number: $now" >&2; exit 1;; esac
+  case $property:$now in *quota:0) exit 0;; esac
+  [ "$now" -ge "$value" ] || exec "$@" set "$property=$value" "$name"`;
+
 /** Asks ZFS, by its commands or its library. Names must have passed the checks in names.ts, so that none is an option. */
 export class Zfs {
   private readonly outlined = new WeakMap<Call, Outline | undefined>();
 
-  constructor(@inject(Executor) private readonly executor: Executor) {}
+  constructor(
+    @inject(Executor) private readonly executor: Executor,
+    @inject(Machine) private readonly machine: Machine,
+  ) {}
 
   /** Runs a command with `-H`, and splits what it prints. */
   async rows(command: Command, call: Call): Promise<string[][]> {
@@ -30,6 +56,9 @@ export class Zfs {
 
   /** Everything of these types in every pool, with one command. */
   async all(types: 'filesystem,volume' | 'snapshot', call: Call): Promise<Outline[]> {
+    // The command leaves out a pool that it cannot read, and still succeeds.
+    const failed = [...(await this.states(call))].find(([, state]) => !isUsable(state));
+    if (failed) throw unusable(...failed);
     return Dataset.parse(await this.rows(['zfs', 'get', '-Hp', '-t', types, OUTLINED.join(',')], call));
   }
 
@@ -74,15 +103,29 @@ export class Zfs {
     return this.required(ref, () => this.outline(ref, call), call);
   }
 
-  /** Without its pool, nobody can say that something does not exist. */
+  /** Without a pool that can be read, nobody can say that something in it does not exist. */
   async requirePool(name: string, call: Call): Promise<void> {
     const pool = poolOf(name);
-    if (await this.hasPool(pool, call)) return;
-    throw new Unavailable(`The pool of ${name} is not imported on this node. Run "zpool import ${pool}" there.`);
+    if (isUsable(stateOf(pool))) return;
+    const state = (await this.states(call)).get(pool);
+    if (state === undefined) {
+      throw new Unavailable(`The pool of ${name} is not imported on this node. Run "zpool import ${pool}" there.`);
+    }
+    if (!isUsable(state)) throw unusable(pool, state);
   }
 
-  async hasPool(pool: string, call: Call): Promise<boolean> {
-    return (await this.rows(['zpool', 'list', '-H', '-o', 'name'], call)).flat().includes(pool);
+  /** Takes `undefined` from `look` for an answer only if the pool was there before and after. A node imports it as it boots. */
+  async surely<T>(name: string, call: Call, look: () => Promise<T | undefined>): Promise<T | undefined> {
+    await this.requirePool(name, call);
+    const found = await look();
+    if (found === undefined) await this.requirePool(name, call);
+    return found;
+  }
+
+  /** The health of each imported pool. */
+  async states(call: Call): Promise<Map<string, string>> {
+    const rows = await this.rows(['zpool', 'list', '-H', '-o', 'name,health'], call);
+    return new Map(rows.map(([name = '', state = '']) => [name, state]));
   }
 
   async run(command: Command, call: Call, options: RunOptions = {}): Promise<string> {
@@ -95,6 +138,15 @@ export class Zfs {
     await this.run(['zfs', 'set', ...assignments(properties), name], call);
   }
 
+  /** Sets a size or a reservation, unless it is that large already. It never lowers one, whoever races with it. */
+  async raise(name: string, property: string, value: number, call: Call): Promise<void> {
+    const lock = join(this.machine.dataDir, `${poolOf(name)}.lock`);
+    const args = [lock, name, property, String(value), ...onNode(['zfs'])];
+    await call.step(`raising the ${property} of ${name}`, () =>
+      explained(this.executor.run(['sh', '-c', RAISE, 'zfs', ...args], call)),
+    );
+  }
+
   snapshot(name: string, properties: Properties, call: Call): Promise<void> {
     return explained(snapshot(name, properties, call));
   }
@@ -104,9 +156,14 @@ export class Zfs {
   }
 
   /** Returns `undefined` if the dataset does not exist or its pool is not imported. */
-  async evaluate<Answer>(program: ChannelProgram<Answer>, name: string, call: Call): Promise<Answer | undefined> {
+  async evaluate<Answer>(
+    program: ChannelProgram<Answer>,
+    name: string,
+    call: Call,
+    args: Properties = {},
+  ): Promise<Answer | undefined> {
     try {
-      const text = await runProgram(program.source, program.sync, name, call);
+      const text = await runProgram(program.source, program.sync, { ...args, name }, call);
       return text === GONE ? undefined : program.answer.parse(text);
     } catch (error) {
       if (isPoolAbsent(error)) return undefined;
@@ -115,11 +172,14 @@ export class Zfs {
   }
 
   private async required<T extends Outline>(ref: string, read: () => Promise<T | undefined>, call: Call): Promise<T> {
-    const dataset = isVolumeRef(ref) ? await read() : undefined;
+    const dataset = isVolumeRef(ref) ? await this.surely(ref, call, read) : undefined;
     if (dataset && !dataset.isHidden) return dataset;
-    if (isVolumeRef(ref)) await this.requirePool(ref, call);
     throw new NotFound(`The dataset ${ref} does not exist.`);
   }
+}
+
+function unusable(pool: string, state: string): Unavailable {
+  return new Unavailable(`The pool ${pool} is ${state}, so nothing in it can be read. See "zpool status ${pool}".`);
 }
 
 function rowsOf(text: string): string[][] {

@@ -8,7 +8,7 @@ const rows = (...lines: string[]) => lines.map((line) => line.split('|'));
 describe('a dataset', () => {
   it.each([
     ['local', { a: 'b' }],
-    ['received', { a: 'b' }],
+    ['received', {}],
     ['inherited from tank', {}],
   ])('with labels that are %s has %j', (source, labels) => {
     const [dataset] = Dataset.parse(rows(`tank/v|dev.hawser:labels|1:a=b|${source}`));
@@ -33,8 +33,16 @@ describe('the inventory', () => {
     );
     expect(reportPools(rows('tank|7|150|ONLINE'), filesystems)).toEqual([
       { name: 'tank', id: '7', size: 100, used: 40, free: 60, health: 'healthy' },
-      { name: 'tank/limited', size: 10, used: 5, free: 5, health: 'healthy' },
+      { name: 'tank/limited', id: '7', size: 10, used: 5, free: 5, health: 'healthy' },
     ]);
+  });
+
+  it.each([
+    ['tank|7|150|ONLINE|off|30', 'tank|40|60|0|none|-', { health: 'healthy', freeing: { count: 1, bytes: 30 } }],
+    ['tank|7|150|ONLINE|on|0', 'tank|40|60|0|none|-', { health: 'degraded', free: 0, freeing: undefined }],
+    ['tank|7|150|ONLINE|off|0', 'tank|100|0|0|none|-', { health: 'degraded' }],
+  ])('reports %s with %s', (pool, root, expected) => {
+    expect(reportPools(rows(pool), rows(root))).toMatchObject([expected]);
   });
 
   it.each(['FAULTED', 'SUSPENDED', 'UNAVAIL'])('gives a %s pool no room', (state) => {

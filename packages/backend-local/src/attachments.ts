@@ -1,0 +1,121 @@
+import { lstatSync, readFileSync } from 'node:fs';
+import { lstat, realpath } from 'node:fs/promises';
+import { basename } from 'node:path';
+import {
+  type AttachmentFault,
+  BlockDevices,
+  type Call,
+  LoopDevices,
+  Refused,
+  type Source,
+  Unavailable,
+  abortable,
+  errnoOf,
+  inject,
+  undefinedIfMissing,
+} from '@hawser/sdk';
+import { DataDisk, identityOf } from './data-disk.js';
+import { durably } from './files.js';
+import type { Entry } from './shelf.js';
+
+/** Puts images on loop devices, and notices when a volume's data is no longer what was attached. Keyed by data path. */
+export class Attachments {
+  /** An image that was removed, or whose disk has failed, no longer leads to its device. */
+  private readonly images = new Map<string, { device: string; sequence: string }>();
+  private readonly directories = new Map<string, string>();
+  private readonly flushes = new Map<string, Promise<void>>();
+
+  constructor(
+    @inject(DataDisk) private readonly disk: DataDisk,
+    @inject(LoopDevices) private readonly loops: LoopDevices,
+    @inject(BlockDevices) private readonly devices: BlockDevices,
+  ) {}
+
+  async attach({ name, type, data }: Entry, readOnly: boolean, call: Call): Promise<Source> {
+    // On a read-only filesystem, losetup makes a read-only device without a word.
+    const fault = readOnly ? undefined : await abortable(this.disk.fault(), call.signal);
+    if (fault) throw new Unavailable(`Volume ${name} was not attached. ${fault.problem}`);
+    const found = lstatSync(data, { bigint: true, throwIfNoEntry: false });
+    if (!found)
+      throw new Refused(`The data of volume ${name}, ${data}, is missing. Put it back, or delete the volume.`);
+    if (type === 'directory') {
+      this.directories.set(data, identityOf(found));
+      return { kind: 'directory', path: data };
+    }
+    const device = await this.loops.attach(data, { readOnly }, call);
+    await this.remember(data, device);
+    return { kind: 'block', device };
+  }
+
+  async detach(data: string, call: Call): Promise<void> {
+    const wasDirectory = this.directories.delete(data);
+    const known = this.images.get(data);
+    if (known && (await this.devices.inspect(known.device))?.sequence === known.sequence) {
+      await this.release(known.device, call);
+    }
+    try {
+      const found = lstatSync(data, { throwIfNoEntry: false });
+      if (!found) this.disk.requirePresent();
+      for (const device of found?.isFile() ? await this.loops.find(data, call) : []) await this.release(device, call);
+    } catch (error) {
+      // A failed disk cannot be unmounted for repair until its volumes have let go.
+      if (!((known ?? wasDirectory) && (await this.disk.fault()))) throw error;
+    }
+    this.images.delete(data);
+  }
+
+  async check(data: string, source: Source): Promise<AttachmentFault | undefined> {
+    const fault = await this.disk.fault();
+    if (fault) return fault;
+    const problem = await (source.kind === 'block' ? this.checkImage(data, source.device) : this.checkDirectory(data));
+    return problem === undefined ? undefined : { state: 'dead', problem };
+  }
+
+  /** Writes what is in a device's cache to its image. */
+  async flush(device: string, call: Call): Promise<void> {
+    const flushing = durably(device).finally(() => this.flushes.delete(device));
+    this.flushes.set(device, flushing);
+    await call.step(`flushing ${device}`, () => abortable(flushing, call.signal));
+  }
+
+  private async release(device: string, call: Call): Promise<void> {
+    // A flush has the device open. Detaching would have to wait for the same writes anyway.
+    await abortable(Promise.allSettled([this.flushes.get(device)]), call.signal);
+    await this.loops.detach(device, call);
+  }
+
+  private async remember(data: string, device: string): Promise<void> {
+    const sequence = (await this.devices.inspect(device))?.sequence;
+    if (sequence) this.images.set(data, { device, sequence });
+  }
+
+  private async checkImage(data: string, device: string): Promise<string | undefined> {
+    const backing = backingFileOf(device);
+    // Only the end of the path is the same in every mount namespace.
+    const tail = (await realpath(data).catch(() => data)).split('/').slice(-3).join('/');
+    const isDeleted = backing.endsWith(`/${tail} (deleted)`);
+    if (!isDeleted && !backing.endsWith(`/${tail}`)) return `${device} no longer shows ${data}. Was the image moved?`;
+    if (!this.images.has(data)) await this.remember(data, device);
+    // In this order, since an image grows before its device.
+    const size = (await this.devices.inspect(device))?.size ?? 0;
+    const image = isDeleted ? undefined : await lstat(data).catch(undefinedIfMissing);
+    if (!image) return `${data} was removed or replaced while it was attached, so what is written now will be lost.`;
+    return image.size < size ? `${data} was cut short while it was attached.` : undefined;
+  }
+
+  private async checkDirectory(data: string): Promise<string | undefined> {
+    const found = await lstat(data, { bigint: true }).catch(undefinedIfMissing);
+    if (found && (this.directories.get(data) ?? identityOf(found)) === identityOf(found)) return undefined;
+    return `${data} was removed or replaced while it was mounted.`;
+  }
+}
+
+/** Empty for a device that has none. */
+function backingFileOf(device: string): string {
+  try {
+    return readFileSync(`/sys/block/${basename(device)}/loop/backing_file`, 'utf8').replace(/\n$/, '');
+  } catch (error) {
+    if (errnoOf(error) === 'ENOENT' || errnoOf(error) === 'ENODEV') return '';
+    throw error;
+  }
+}

@@ -1,0 +1,41 @@
+import { BlockDevices, type Call, Executor, Freezer, Mounter, cleanUp, inject } from '@hawser/sdk';
+import { linkedDevice } from './devices.js';
+
+/** A new size waits for the pool's next commit, which a busy pool can take a minute over. */
+const LIMIT_MS = 5 * 60_000;
+
+/**
+ * ZFS announces a zvol's new size as a change of media. At the device's next open, Linux then throws away the closed
+ * files of its mounted filesystem that are not yet on disk. A frozen filesystem has none.
+ */
+export class ZvolFreeze {
+  constructor(
+    @inject(Executor) private readonly executor: Executor,
+    @inject(Mounter) private readonly mounter: Mounter,
+    @inject(BlockDevices) private readonly devices: BlockDevices,
+    @inject(Freezer) private readonly freezer: Freezer,
+  ) {}
+
+  /** Freezes the zvol's filesystem, if one is mounted, for `resize` and that open. */
+  async around(zvol: string, call: Call, resize: (call: Call) => Promise<void>): Promise<void> {
+    const device = await linkedDevice(zvol);
+    const number = device && (await this.devices.inspect(device))?.number;
+    // btrfs has a device number of its own, and Linux does not do this to it.
+    const mounts = number ? this.mounter.table().all(number) : [];
+    const own = mounts.filter((mount) => mount.device === number);
+    if (device === undefined || own.length === 0) return resize(call);
+
+    const open = (within: Call): Promise<unknown> => this.executor.run(['blockdev', '--getsize64', device], within);
+    call.signal.throwIfAborted();
+    // The kernel finishes a resize even if its command is killed, so the caller's deadline must not end the freeze.
+    const step: Call['step'] = (description, work) => call.step(description, work);
+    const patient = { log: call.log, secrets: call.secrets, step, signal: new AbortController().signal };
+    await this.freezer.during(own, LIMIT_MS, patient, async (frozen) => {
+      await resize(frozen).catch(async (error: unknown) => {
+        await cleanUp(frozen, open);
+        throw error;
+      });
+      await open(frozen);
+    });
+  }
+}
