@@ -319,6 +319,7 @@ spec:
         - { name: Pod, type: string, jsonPath: '.spec.holders[0].pods[0].name' }
         - { name: Client, type: string, jsonPath: '.spec.holders[0].client', priority: 1 }
         - { name: Problem, type: string, jsonPath: '.spec.holders[*].problem', priority: 1 }
+        - { name: Condition, type: string, jsonPath: '.spec.holders[*].condition', priority: 1 }
         - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
       schema:
         openAPIV3Schema:
@@ -353,6 +354,7 @@ spec:
                       client: { type: string, description: What a fence cuts off. }
                       detached: { type: boolean, description: The node has proved that a revoked attachment is gone. }
                       problem: { type: string, description: Why the last attempt to fence it failed. }
+                      condition: { type: string, description: Why a write to the volume would not work on that node. }
                       since: { type: string }
                       pods:
                         type: array

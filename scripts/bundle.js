@@ -37,8 +37,8 @@ const dropKubernetesModels = {
 };
 
 async function bundle(folder) {
-  const { exports, dependencies = {} } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
-  const entryPoints = Object.values(exports)
+  const { exports, imports = {}, dependencies = {} } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
+  const entryPoints = Object.values({ ...exports, ...imports })
     .map((entry) => entry.default)
     .filter(Boolean)
     .map((output) => join(folder, output.replace('/dist/', '/src/').replace(/\.js$/, '.ts')));

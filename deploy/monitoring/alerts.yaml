@@ -16,6 +16,27 @@ groups:
         annotations:
           summary: Hawser on {{ $labels.instance }} cannot reach its store.
           description: It mounts nothing until it can. Check the API server or etcd, and run `hawser doctor` there.
+      - alert: HawserStateUnwritable
+        expr: hawser_state_writable == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Hawser on {{ $labels.instance }} cannot write its state file.
+          description: It mounts nothing until it can. Free space on the disk of its data folder, or repair that disk.
+      - alert: HawserTaskFailing
+        expr: max_over_time(hawser_failing_tasks[1m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A background task of Hawser on {{ $labels.instance }} keeps failing.
+          description: '`hawser doctor` there names the task and the cause.'
+      - alert: HawserVolumeAbnormal
+        expr: hawser_volume_abnormal == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Volume {{ $labels.volume }} cannot be written on {{ $labels.instance }}.
+          description: '`hawser volume show` gives the reason and the pods. If it does not recover, restart those pods.'
       - alert: HawserOperationStuck
         expr: hawser_oldest_operation_age_seconds > 600
         labels: { severity: warning }
@@ -66,3 +87,10 @@ groups:
         annotations:
           summary: Pool {{ $labels.pool }} {{ $labels.storage_node }} has {{ $value | humanizePercentage }} free.
           description: Writes to thin volumes fail when it is full. Add space, or delete volumes and snapshots.
+      - alert: HawserSpaceNotFreed
+        expr: max by (backend, pool, storage_node) (hawser_pool_freeing_volumes) > 0
+        for: 6h
+        labels: { severity: warning }
+        annotations:
+          summary: Pool {{ $labels.pool }} {{ $labels.storage_node }} has been freeing space for six hours.
+          description: '`hawser doctor` says how much is left. If that does not fall, read the log of Hawser.'

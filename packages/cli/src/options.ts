@@ -27,6 +27,12 @@ export function keyValue(text: string, earlier: Readonly<Record<string, string>>
   return { ...earlier, [text.slice(0, equals)]: text.slice(equals + 1) };
 }
 
+/** An empty value is usually a variable that was not set. */
+export function notEmpty(text: string): string {
+  if (text.trim() === '') throw new InvalidArgumentError('It is empty. Give a value, or leave the option out.');
+  return text;
+}
+
 /** Reads a whole number of seconds, written as `15` or `15s`. */
 export function seconds(text: string): number {
   if (!/^\d+s?$/.test(text)) throw new InvalidArgumentError('Write it as a whole number of seconds, such as 15.');

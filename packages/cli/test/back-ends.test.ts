@@ -119,3 +119,9 @@ it('hawser conformance explains a failure, exits with 1, and writes JUnit', asyn
   expect(read('report.xml')).toContain('tests="3" failures="1" skipped="1"');
   expect(read('report.xml')).toContain('<failure message="&lt;down> ?&amp;">');
 });
+
+it('hawser conformance fails a skip that was not expected', async () => {
+  const expecting = (skips) => hawser('conformance', 'local', '--only', 'grant', '--expected-skips', skips);
+  expect(await expecting('grant,fence')).toMatchObject({ exitCode: 0, stdout: expect.stringContaining('1 skipped') });
+  expect(await expecting('none')).toMatchObject({ exitCode: 1, stdout: expect.stringContaining('FAIL grant/repeat') });
+});

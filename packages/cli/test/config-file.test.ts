@@ -1,9 +1,10 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { homedir, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, afterEach, expect, it, jest } from '@jest/globals';
 import * as sdk from '@hawser/sdk';
 import { Command } from 'commander';
+import { ignoredOptions } from '../src/serve/ignored-options.js';
 import { addSettings } from '../src/serve/settings.js';
 
 const { z } = sdk;
@@ -66,6 +67,8 @@ it.each([
   ['role: nodes', /line 1: The key "role" is wrong.*"controller"/],
   ['data-dir: [a]', /line 1: The key "data-dir" is wrong/],
   ['dataDir: ""', /line 1: The key "dataDir" is wrong: it is empty/],
+  ['role: all\nflexDir: ~kube/flex', /line 2: The key "flexDir" is wrong.*not filled in/],
+  ['etcdKeyFile: key.pem', /the store is not etcd/],
   ['role: all\nrole: node', /line 2: The key "role" is given twice/],
   ['set:\n  user: a\n  port: many', /line 3: The local setting "port" is wrong/],
   ['set:\r\n  usr: a', /line 2: .*"usr" is unknown.*"user"/],
@@ -78,6 +81,34 @@ it.each([
   [Buffer.from('\uFEFFrole: all', 'utf16le'), /not UTF-8/],
 ])('refuses bad file %#', async (text, message) => {
   await expect(read(text)).rejects.toMatchObject({ code: 'InvalidArgument', message: expect.stringMatching(message) });
+});
+
+it.each([
+  'backend',
+  'dataDir',
+  'kubeletDir',
+  'flexDir',
+  'etcdCaFile',
+  'etcdCertFile',
+  'etcdKeyFile',
+  'recyclerTemplate',
+])('takes ~ in %s for the home folder', async (key) => {
+  expect(await read(`store: etcd://127.0.0.1:1\n${key}: ~/x`)).toMatchObject({ [key]: join(homedir(), 'x') });
+});
+
+it('lets an empty value switch off what it always did', async () => {
+  const settings = await read('flexDir: /flex', '--flex-dir', '', '--etcd-cert-file', '');
+  expect(settings).toMatchObject({ flexDir: '' });
+});
+
+it.each([
+  ['store: kubernetes\nfailoverGrace: 20\nworkNamespace: w\nrole: controller', []],
+  ['store: kubernetes\nrole: node\nkubeletDir: /k\nflexDir: /f\nflexInline: allow\nfrontEnds: csi', []],
+  ['compareHoldsEvery: 0\nrole: node', ['--compare-holds-every has no effect without --store kubernetes.']],
+  ['store: kubernetes\nvolumeControllers: off\nrecyclerImage: i', [expect.stringMatching(/image.*controllers off/)]],
+  ['flexInline: refuse', ['--flex-inline has no effect without --flex-dir.']],
+])('names the options that have no effect in %j', async (text, ignored) => {
+  expect(ignoredOptions(await read(text))).toEqual(ignored);
 });
 
 it('says that a file is missing', async () => {

@@ -2,7 +2,7 @@ import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { afterEach, beforeEach, describe, expect, it } from '@jest/globals';
+import { afterEach, beforeEach, describe, expect, it, jest } from '@jest/globals';
 import local from '@hawser/backend-local';
 import { serveCsi } from '@hawser/frontend-csi';
 import { MountTable, createLogger, startEngine } from '@hawser/sdk';
@@ -60,6 +60,37 @@ it('finds an open socket, a kubelet that has not come, and a volume without its 
     await Promise.all([csi.stop(), engine.stop()]);
   }
 });
+
+it('fails for a dead volume, a failing task, an unwritable state and a failed pool, and tells of space being freed', async () => {
+  const engine = await startEngine({ backend: local, dataDir: join(folder, 'data'), log: createLogger('silent') });
+  const csi = await serveCsi(engine, { endpoint: `unix://${folder}/csi.sock` });
+  try {
+    const checks = ['state file', 'background tasks', 'attached volumes', 'pools'];
+    const judged = async () =>
+      (await doctor()).findings.filter(({ check }) => [...checks, 'space being freed'].includes(check));
+    const pool = { name: 'p', size: 10, free: 9, health: 'healthy' };
+    const nodes = jest.spyOn(engine.nodes, 'list').mockResolvedValue([{ name: 'n1', pools: [pool] }]);
+    expect(await judged()).toEqual(checks.map((check) => finding(check, 'ok')));
+
+    nodes.mockResolvedValue([
+      { name: 'n1', pools: [{ ...pool, health: 'failed', freeing: { count: 2, bytes: 2 ** 30 } }] },
+    ]);
+    jest.spyOn(engine, 'health').mockReturnValue({
+      state: 'Read-only.',
+      tasks: [{ name: 'failover', problem: 'A bug.' }],
+      volumes: [{ handle: 'sound' }, { handle: 'h', problem: 'Dead.' }],
+    });
+    expect(await judged()).toEqual([
+      finding('state file', 'failure', /Read-only/),
+      finding('background tasks', 'failure', /failover.*A bug/),
+      finding('attached volumes', 'failure', /^h: Dead/),
+      finding('pools', 'failure', /is failed/),
+      finding('space being freed', 'warning', /2 deleted .*1Gi/),
+    ]);
+  } finally {
+    await Promise.all([csi.stop(), engine.stop()]);
+  }
+}, 60_000);
 
 it("judges propagation by the mount that kubelet's pods are on", () => {
   fs.mkdirSync(join(folder, 'pods'));

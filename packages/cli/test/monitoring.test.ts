@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { createConnection } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
@@ -13,7 +14,7 @@ let dataDir, engine, server;
 beforeEach(async () => {
   dataDir = mkdtempSync(join(tmpdir(), 'hawser-metrics-'));
   engine = await startEngine({ backend: local, dataDir, node: 'n1', log: createLogger('silent') });
-  server = await serveMonitoring(engine, '127.0.0.1:0');
+  server = await serveMonitoring(engine, '127.0.0.1:0', engine.resolve(local.inventory));
 });
 afterEach(async () => {
   jest.restoreAllMocks();
@@ -94,6 +95,52 @@ it('stays live, but is not ready, while the store is down', async () => {
   expect(await scrape()).toMatchObject({ hawser_store_up: 0 });
 });
 
+const probes = () =>
+  Promise.all(
+    ['/livez', '/readyz'].map((path) => get(path).then(async (page) => `${page.status} ${await page.text()}`)),
+  );
+
+it('stays live, but is not ready, while a task fails or the state cannot be written, and says why', async () => {
+  engine.supervise('counting sheep', () => Promise.reject(new Error('A bug.')));
+  expect(await probes()).toEqual([
+    expect.stringMatching(/^200 .*counting sheep/),
+    expect.stringMatching(/^503 .*A bug/),
+  ]);
+  expect(await scrape()).toMatchObject({ hawser_failing_tasks: 1, hawser_state_writable: 1 });
+  jest.spyOn(engine, 'health').mockReturnValue({ tasks: [], volumes: [], state: 'Read-only.' });
+  expect(await probes()).toEqual(['200 Read-only.\n', '503 Read-only.\n']);
+  expect(await scrape()).toMatchObject({ hawser_failing_tasks: 0, hawser_state_writable: 0 });
+});
+
+it("is not ready while the node's own pool has failed, but is while shared storage has", async () => {
+  const pool = { name: 'local', size: 9, free: 1, health: 'failed', problem: 'Gone.', freeing: { count: 2, bytes: 7 } };
+  jest.spyOn(engine.resolve(local.inventory), 'describe').mockResolvedValue({ pools: [pool] });
+  expect(await probes()).toEqual(['200 ok\n', '503 Pool local has failed: Gone.\n']);
+  expect(await scrape()).toMatchObject({
+    'hawser_pool_freeing_volumes{pool="local",storage_node="n1"}': 2,
+    'hawser_pool_freeing_bytes{pool="local",storage_node="n1"}': 7,
+  });
+  jest.replaceProperty(engine, 'scope', 'cluster');
+  expect(await probes()).toEqual(['200 ok\n', '200 ok\n']);
+});
+
+it('shows a dead volume for as long as it is attached, and stays ready', async () => {
+  const volumes = [{ handle: 'a' }, { handle: 'b', problem: 'Dead.' }];
+  const health = jest.spyOn(engine, 'health').mockReturnValue({ tasks: [], volumes });
+  expect(await scrape()).toMatchObject({
+    'hawser_volume_abnormal{volume="a"}': 0,
+    'hawser_volume_abnormal{volume="b"}': 1,
+  });
+  expect(await probes()).toEqual(['200 ok\n', '200 ok\n']);
+  health.mockRestore();
+  expect(Object.keys(await scrape()).join()).not.toContain('hawser_volume_abnormal');
+});
+
+it('drops a client that never speaks', async () => {
+  const [hadError] = await once(createConnection(server.port, '127.0.0.1').resume(), 'close');
+  expect(hadError).toBe(false);
+}, 60_000);
+
 it('refuses an address that is wrong or taken', async () => {
   for (const address of ['9100', 'localhost', '127.0.0.1:70000']) {
     await expect(serveMonitoring(engine, address)).rejects.toThrow(/Write HOST:PORT/);
@@ -102,6 +149,7 @@ it('refuses an address that is wrong or taken', async () => {
 });
 
 it('has every metric and label that the alerts and the dashboard name, and the manual lists each of its own', async () => {
+  jest.spyOn(engine, 'health').mockReturnValue({ tasks: [], volumes: [{ handle: 'a' }] });
   await create('a');
   await new WorkQueue(async () => undefined, { name: 'claims', log: engine.log }).run(AbortSignal.abort());
   const series = Object.keys(await scrape());

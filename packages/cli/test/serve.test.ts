@@ -20,6 +20,11 @@ it.each([
   [['--backend', 'acme'], /back end acme is not installed/],
   [['--set', 'colour=red'], /"colour" is unknown/],
   [['--store', 'redis'], /"redis" is not a store/],
+  [['--data-dir', ''], /--data-dir.*It is empty/],
+  [['--kubelet-dir', ''], /--kubelet-dir.*It is empty/],
+  [['--node-id', ' '], /--node-id.*It is empty/],
+  [['--data-dir', '$HOME/hawser'], /not filled in/],
+  [['--etcd-ca-file', 'ca.pem'], /--etcd-ca-file is given, but the store is not etcd/],
   [['--endpoint', 'localhost:1'], /not the address of a unix socket/],
 ])('refuses %j in one line', async (args, cause) => {
   const { exitCode, stderr } = await serve(folder(), ...args);
@@ -62,6 +67,31 @@ it.each([
   await eventually(() => expect(driver.output.stdout).toContain('stuck'));
   expect(await driver.stop(signal)).toBe(exitCode);
 });
+
+it('outlives a rejection that nothing waits for, and logs an option that has no effect', async () => {
+  const dir = folder();
+  const preload = join(dir, 'reject.cjs');
+  writeFileSync(preload, "process.on('SIGUSR2', () => Promise.reject(new Error('A late bug.')))");
+  const driver = await startDriver(dir, ['--failover-grace', '20'], ['env', `NODE_OPTIONS=--require ${preload}`]);
+  process.kill(Number(driver.output.stdout.split('\n')[0]), 'SIGUSR2');
+  await eventually(() => expect(driver.output.stderr).toContain('A late bug.'));
+  expect(await driver.json('volume', 'list')).toEqual([]);
+  expect(driver.output.stderr).toContain('--failover-grace has no effect without --store kubernetes.');
+  expect(await driver.stop()).toBe(0);
+});
+
+it('takes ~ for the home folder, unless an earlier release has made a folder of that name', async () => {
+  const [home, cwd] = [folder(), folder()];
+  const dataDirOf = async () => {
+    const env = { HOME: home, HAWSER_DATA_DIR: '~/hawser', HAWSER_ENDPOINT: `unix://${cwd}/csi.sock` };
+    const server = execa(process.execPath, [HAWSER, 'serve'], { cwd, env });
+    server.stdout.once('data', () => server.kill());
+    return /its data in (.*)\./.exec((await server).stdout)[1];
+  };
+  expect([await dataDirOf(), existsSync(join(cwd, '~'))]).toEqual([join(home, 'hawser'), false]);
+  mkdirSync(join(cwd, '~/hawser'), { recursive: true });
+  expect([await dataDirOf(), existsSync(join(cwd, '~/hawser/engine'))]).toEqual(['~/hawser', true]);
+}, 60_000);
 
 it('serves with no configuration and no root, and says that it cannot mount', async () => {
   const home = folder();

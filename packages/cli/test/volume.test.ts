@@ -73,6 +73,11 @@ it('takes a volume through its life, by name and by handle', async () => {
 it.each([
   ['volume create x --size lots', 2, '"lots" is not a size'],
   ['volume create x --size 0', 2, 'size of zero'],
+  ['volume create x --size 10', 2, 'as in 10Mi or 10Gi'],
+  ['volume expand typo --size 20', 2, 'Add a unit'],
+  ['volume create x --fs-type xfs -p fsType=ext4', 2, 'disagree'],
+  ['volume clone typo x --fs-type xfs -p csi.storage.k8s.io/fstype=ext4', 2, 'disagree'],
+  ['volume mount typo ', 2, 'It is empty'],
   ['volume create x --size 900Ti', 5, 'cannot have 900Ti'],
   ['volume create x --secret key=hunter2', 2, /^(?!.*hunter2).*"key" cannot be read/],
   ['volume show typos', 3, 'Did you mean "typo"?'],
@@ -85,6 +90,34 @@ it.each([
   await create('typo');
   expect(await run(line)).toMatchObject({ exitCode, stdout: '', stderr: expect.stringMatching(cause) });
   expect(await names()).not.toContain('x');
+});
+
+it('counts shared space once, and shows what is still being freed', async () => {
+  const GIB = 2 ** 30;
+  const pool = (name, size, free, more = {}) => ({
+    name,
+    size: size * GIB,
+    free: free * GIB,
+    health: 'healthy',
+    ...more,
+  });
+  const pools = [
+    pool('a', 12, 10, { sharesSpace: 'osds', freeing: { count: 2, bytes: 500 * GIB } }),
+    pool('b', 11, 10, { sharesSpace: 'osds' }),
+    pool('tank', 100, 40),
+    pool('tank/k8s', 50, 40),
+  ];
+  const list = jest.spyOn(engine.nodes, 'list').mockResolvedValue([{ name: 'here', pools }]);
+  const [nodes, volumes] = await Promise.all([run('node list'), run('volume list')]).finally(() => list.mockRestore());
+  expect(nodes.stdout).toMatch(/here +healthy +4 +113Gi +50Gi +2 deleted \(500Gi\)/);
+  expect(volumes.stdout).toMatch(/\n\nPool a on node here is still freeing the space of 2 deleted .* \(500Gi\)\.$/);
+});
+
+it("shows a holder's condition", async () => {
+  const { holders, ...rest } = hold(await create('sick'), 'here');
+  holds = [{ ...rest, holders: [{ ...holders[0], condition: 'The helper has ended.' }] }];
+  const shown = await Promise.all([run('volume show sick'), run('node show')]).finally(() => (holds = []));
+  for (const { stdout } of shown) expect(stdout).toContain('held: The helper has ended.');
 });
 
 it('says how to write a relative path that was taken for a name', async () => {

@@ -32,6 +32,7 @@ export function adminHandlers(
       fencing: abilities.fencing,
       kubelet: kubelet(),
     }),
+    getHealth: () => engine.health(),
     listOperations: () => ({ operations: engine.operations() }),
     listNodes: async (_request, caller) => ({ nodes: await engine.nodes.list(caller) }),
 

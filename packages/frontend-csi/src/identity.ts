@@ -21,7 +21,10 @@ export function identityHandlers(engine: Engine, version: string): Handlers<Iden
         ...(engine.abilities.expansion ? [{ volumeExpansion: { type: Expansion.ONLINE } }] : []),
       ],
     }),
-    // A failed probe gets the driver restarted, which mends neither a store nor a storage system that is down.
-    probe: () => ({ ready: true }),
+    // A failed probe may get the driver restarted, so only its own faults count, and not the store's or the storage's.
+    probe() {
+      const { state, tasks } = engine.health();
+      return { ready: state === undefined && tasks.length === 0 };
+    },
   };
 }

@@ -16,7 +16,10 @@ import { RpcServer } from './server.js';
 export interface CsiOptions {
   /** `unix:///PATH`. kubelet is given the same path, so in a container it must be the host's. */
   readonly endpoint: string;
-  /** kubelet's root folder, usually `/var/lib/kubelet`. With it, a process that has the node's role registers itself. */
+  /**
+   * kubelet's root folder, usually `/var/lib/kubelet`. With it, a process that has the node's role registers itself,
+   * and refuses a path at which kubelet would not see the mount.
+   */
   readonly kubeletDir?: string;
 }
 
@@ -30,8 +33,8 @@ const { version } = createRequire(import.meta.url)('../package.json') as { versi
 
 /** Serves an engine as the CSI driver `NAME.hawser.dev`, with the services that its role has. */
 export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOptions): Promise<CsiServer> {
-  const { controller, log, mounts } = engine;
-  const server = new RpcServer(log);
+  const { controller, mounts } = engine;
+  const server = new RpcServer(engine);
   let registration: Registration | undefined;
   const stop = async (): Promise<void> => {
     await Promise.all([registration?.stop(), server.stop()]);
@@ -51,7 +54,8 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
 
   try {
     const path = socketPath(endpoint);
-    if (mounts && kubeletDir !== undefined) registration = new Registration(kubeletDir, driverName(engine), path, log);
+    if (mounts && kubeletDir !== undefined)
+      registration = new Registration(kubeletDir, driverName(engine), path, engine);
     await server.listen(path);
     await registration?.start();
   } catch (error) {

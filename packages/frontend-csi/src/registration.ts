@@ -1,5 +1,5 @@
 import { join, resolve } from 'node:path';
-import type { Logger } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk';
 import { socketPath } from './endpoint.js';
 import type { Description_Kubelet } from './generated/hawser/v1/admin.js';
 import { RegistrationDefinition } from './generated/pluginregistration/registration.js';
@@ -14,11 +14,12 @@ export class Registration {
   private readonly server: RpcServer;
   private readonly path: string;
 
-  constructor(kubeletDir: string, driver: string, endpoint: string, log: Logger) {
+  constructor(kubeletDir: string, driver: string, endpoint: string, engine: Engine) {
+    const { log } = engine;
     const dir = resolve(kubeletDir);
     this.status = { dir, registered: false };
     this.path = socketPath(join(dir, 'plugins_registry', `${driver}-reg.sock`));
-    this.server = new RpcServer(log);
+    this.server = new RpcServer(engine);
     this.server.add(RegistrationDefinition, {
       getInfo: () => ({ type: 'CSIPlugin', name: driver, endpoint, supportedVersions: ['1.0.0'] }),
       notifyRegistrationStatus: ({ pluginRegistered: registered, error }) => {

@@ -1,9 +1,10 @@
+import type { Socket } from 'node:net';
 import { promisify } from 'node:util';
 import type { ServerUnaryCall, sendUnaryData } from '@grpc/grpc-js';
 // The package's index would load the client too, with its resolvers and load balancers: half of its code.
 import { ServerCredentials } from '@grpc/grpc-js/build/src/server-credentials.js';
 import { Server } from '@grpc/grpc-js/build/src/server.js';
-import { type Caller, HawserError, type Logger, abortable, messageOf, withTimeout } from '@hawser/sdk';
+import { type Caller, type Engine, HawserError, abortable, messageOf, withTimeout } from '@hawser/sdk';
 import { type RequestOf, type ResponseOf, type Service, type Sparse, wireOf } from './service.js';
 import { keepSocket } from './socket.js';
 import { statusOf } from './status.js';
@@ -26,13 +27,24 @@ const GOODBYE_MS = 1000;
 /** The engine gives up this much before the caller does, so that its account of the stuck step arrives in time. */
 const HEAD_START_MS = 500;
 
+/** HTTP/2's preface and the header of its first frame, which every client sends as soon as it connects. */
+const GREETING_BYTES = 24 + 9;
+const GREETING_MS = 10_000;
+
+// Idle connections stay, since the standard sidecars exit when they lose theirs. A live client answers pings by itself.
+const GRPC_OPTIONS = {
+  'grpc.enable_channelz': 0,
+  'grpc.keepalive_time_ms': 60_000,
+  'grpc.keepalive_timeout_ms': 60_000,
+};
+
 /** A gRPC server on a unix socket. */
 export class RpcServer {
-  private readonly server = new Server({ 'grpc.enable_channelz': 0 });
+  private readonly server = new Server(GRPC_OPTIONS);
   private readonly calls = new Set<Promise<void>>();
   private removeSocket: (() => Promise<void>) | undefined;
 
-  constructor(private readonly log: Logger) {}
+  constructor(private readonly engine: Engine) {}
 
   add<S extends Service>(service: S, handlers: Handlers<S>): void {
     for (const [name, method] of Object.entries(service.methods)) {
@@ -50,7 +62,11 @@ export class RpcServer {
 
   async listen(path: string): Promise<void> {
     const injector = this.server.createConnectionInjector(ServerCredentials.createInsecure());
-    this.removeSocket = await keepSocket(path, (socket) => injector.injectConnection(socket), this.log);
+    const accept = (socket: Socket): void => {
+      dropIfMute(socket);
+      injector.injectConnection(socket);
+    };
+    this.removeSocket = await keepSocket(path, accept, this.engine);
   }
 
   /** Removes the socket, and lets the calls under way finish. */
@@ -75,13 +91,22 @@ export class RpcServer {
       const caller = { signal: cancellation.signal, timeoutMs: timeoutOf(Number(call.getDeadline())) };
       reply(null, await handler(call.request, caller));
     } catch (error) {
-      if (!(error instanceof HawserError)) this.log.error(`${method} failed.`, { error: messageOf(error) });
+      if (!(error instanceof HawserError)) this.engine.log.error(`${method} failed.`, { error: messageOf(error) });
       reply(statusOf(method, error));
     } finally {
       // grpc-js also reports a call that has been answered as cancelled.
       call.off('cancelled', cancel);
     }
   }
+}
+
+function dropIfMute(socket: Socket): void {
+  const judge = (): void => {
+    if (socket.bytesRead < GREETING_BYTES) socket.destroy();
+  };
+  // After a pause of this process, timers run before waiting input is read.
+  const timer = setTimeout(() => setImmediate(judge), GREETING_MS).unref();
+  socket.once('close', () => clearTimeout(timer));
 }
 
 function timeoutOf(deadline: number): number | undefined {

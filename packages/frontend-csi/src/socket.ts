@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { chmodSync, lstatSync, mkdirSync, rmSync } from 'node:fs';
 import { type Server, type Socket, connect, createServer } from 'node:net';
 import { dirname } from 'node:path';
-import { HawserError, InUse, type Logger, Refused, errnoOf, messageOf, toHawserError } from '@hawser/sdk';
+import { type Engine, HawserError, InUse, Refused, errnoOf, messageOf, sleep, toHawserError } from '@hawser/sdk';
 
 const CHECK_MS = 2000;
 
@@ -13,22 +13,34 @@ const CHECK_MS = 2000;
 export async function keepSocket(
   path: string,
   accept: (socket: Socket) => void,
-  log: Logger,
+  engine: Engine,
 ): Promise<() => Promise<void>> {
-  let server = await listen(path, accept);
-  let checked = Promise.resolve();
+  const { log } = engine;
+  const open = async (): Promise<Server> =>
+    (await listen(path, accept)).on('error', (error) => {
+      log.error('A connection could not be accepted.', { path, error: messageOf(error) });
+    });
+  let server = await open();
   const restore = async (): Promise<void> => {
-    if (lstatSync(path, { throwIfNoEntry: false })) return;
+    if (lstatSync(path, { throwIfNoEntry: false })?.isSocket() && server.listening) return;
+    // Closing removes whatever is at the path, so a file that has taken the socket's place is refused first.
+    await removeStale(path);
     server.close();
-    server = await listen(path, accept);
+    server = await open();
     log.warn('The socket had been removed, and was made again.', { path });
   };
-  const timer = setInterval(() => {
-    checked = checked.then(restore).catch((error: unknown) => log.error(messageOf(error)));
-  }, CHECK_MS).unref();
+  const stopping = new AbortController();
+  let checked = Promise.resolve();
+  engine.supervise(`keeping the socket ${path}`, async (attempt) => {
+    const signal = AbortSignal.any([attempt, stopping.signal]);
+    while (!signal.aborted) {
+      await (checked = restore());
+      await sleep(CHECK_MS, signal).catch(() => undefined);
+    }
+  });
   return async () => {
-    clearInterval(timer);
-    await checked;
+    stopping.abort();
+    await checked.catch(() => undefined);
     server.close();
   };
 }

@@ -1,8 +1,9 @@
 import local from '@hawser/backend-local';
 import { type Call, HawserError, defineBackend, sleep } from '@hawser/sdk';
 import { describe, expect, it, jest } from '@jest/globals';
-import { ControllerRpc, Mode, NodeRpc } from '../src/client/index.js';
-import { MOUNT, outcome, served } from './served.js';
+import { ControllerRpc, Mode, NodeRpc, connect } from '../src/client/index.js';
+import { serveCsi } from '../src/index.js';
+import { MOUNT, afterwards, outcome, served } from './served.js';
 
 describe('what is advertised', () => {
   it('follows the abilities of the back end', async () => {
@@ -62,7 +63,8 @@ describe('bad input', () => {
   it.each(['theirs', '../../etc', 'hv1:other::data', 'é'.repeat(50_000)].map((id) => [id.slice(0, 20), id]))(
     'answers OK to deleting the foreign handle %s, and NOT_FOUND elsewhere',
     async (_, volumeId) => {
-      const { controller, create, node, dir } = await served();
+      // For kubelet, a path that is not on a shared mount would be refused first.
+      const { controller, create, node, dir } = await served({}, { forKubelet: false });
       await create('data');
       expect(await outcome(controller.deleteVolume({ volumeId }))).toBe('OK');
       expect(await outcome(controller.deleteSnapshot({ snapshotId: volumeId }))).toBe('OK');
@@ -123,6 +125,7 @@ it("hands the engine the pod, the mode and the grant's attributes, and not the s
         path: '/target',
         stagingPath: '/staging',
         restage: true,
+        external: true,
         readOnly: true,
         usage: { mode: 'ReadManyWriteOnce', block: true },
         attributes: { pool: 'fast', lun: '3' },
@@ -131,6 +134,38 @@ it("hands the engine the pod, the mode and the grant's attributes, and not the s
       expect.objectContaining({ secrets: { key: 'k' } }),
     ],
   ]);
+});
+
+it("has the engine check that the caller would see a mount, only if it was given kubelet's folder", async () => {
+  const { dir, engine, node } = await served();
+  const stage = jest.spyOn(engine.mounts!, 'stage').mockResolvedValue();
+  const endpoint = `${dir}/plain.sock`;
+  afterwards((await serveCsi(engine, { endpoint })).stop);
+  const plain = connect(endpoint);
+  afterwards(plain.close);
+  const request = { volumeId: 'v', stagingTargetPath: '/staging', volumeCapability: MOUNT };
+  await node.nodeStageVolume(request);
+  await plain.node.nodeStageVolume(request);
+  expect(stage.mock.calls.map(([{ external }]) => external)).toEqual([true, false]);
+});
+
+it('gives no inodes where the engine has none, and passes a problem on as the condition', async () => {
+  const { engine, node } = await served();
+  const bytes = { total: 8, used: 3, available: 5 };
+  jest.spyOn(engine.mounts!, 'stats').mockResolvedValue({ bytes, problem: 'The helper has ended.' });
+  expect(await node.nodeGetVolumeStats({ volumeId: 'v', volumePath: '/target' })).toMatchObject({
+    usage: [bytes],
+    volumeCondition: { abnormal: true, message: 'The helper has ended.' },
+  });
+});
+
+it('fails the probe while the state cannot be written, but not for a dead volume', async () => {
+  const { engine, identity } = await served();
+  const health = jest.spyOn(engine, 'health');
+  health.mockReturnValue({ tasks: [], volumes: [{ handle: 'v', problem: 'Dead.' }] });
+  expect(await identity.probe()).toEqual({ ready: true });
+  health.mockReturnValue({ tasks: [], volumes: [], state: 'The disk is read-only.' });
+  expect(await identity.probe()).toEqual({ ready: false });
 });
 
 describe('a back end in trouble', () => {

@@ -18,7 +18,7 @@ afterEach(async () => {
 export const afterwards = (step: () => unknown) => undo.push(step);
 
 /** The local back end behind a CSI socket. */
-export async function served(options: Partial<EngineOptions> = {}) {
+export async function served(options: Partial<EngineOptions> = {}, { forKubelet = true } = {}) {
   const dir = mkdtempSync(join(tmpdir(), 'hawser-'));
   afterwards(() => rmSync(dir, { recursive: true }));
   const engine: Engine = await startEngine({
@@ -30,7 +30,10 @@ export async function served(options: Partial<EngineOptions> = {}) {
   });
   afterwards(() => engine.stop(0));
   const path = join(dir, 'csi.sock');
-  const server = await serveCsi(engine, { endpoint: `unix://${path}`, kubeletDir: join(dir, 'kubelet') });
+  const server = await serveCsi(engine, {
+    endpoint: `unix://${path}`,
+    kubeletDir: forKubelet ? join(dir, 'kubelet') : undefined,
+  });
   afterwards(() => server.stop());
   const client = connect(path);
   afterwards(() => client.close());

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { existsSync, linkSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:net';
+import http2 from 'node:http2';
+import { createConnection, createServer } from 'node:net';
 import { join } from 'node:path';
 import { Client, credentials } from '@grpc/grpc-js';
 import { expect, it, jest } from '@jest/globals';
@@ -81,6 +82,35 @@ it('offers itself to kubelet, again if its socket is removed, and remembers the 
   await asKubelet(dir, notifyRegistrationStatus, { pluginRegistered: true });
   expect((await admin.describe()).kubelet).toEqual({ dir: join(dir, 'kubelet'), registered: true });
 });
+
+it('shows that it cannot make a socket again, until it can', async () => {
+  const { admin, dir, identity } = await served();
+  rmSync(registrationIn(dir));
+  writeFileSync(registrationIn(dir), 'in the way');
+  await soon(async () =>
+    expect((await admin.getHealth()).tasks).toMatchObject([{ problem: expect.stringContaining('not a socket') }]),
+  );
+  expect(await identity.probe()).toEqual({ ready: false });
+  rmSync(registrationIn(dir));
+  await soon(async () => expect(await identity.probe()).toEqual({ ready: true }));
+  expect(statSync(registrationIn(dir)).isSocket()).toBe(true);
+}, 60_000);
+
+it('drops clients that never speak, and keeps an idle one and a long call', async () => {
+  const { admin, dir, engine, path } = await served();
+  let answer!: (nodes: []) => void;
+  const list = jest.spyOn(engine.nodes, 'list').mockReturnValue(new Promise((resolve) => (answer = resolve)));
+  const call = outcome(admin.listNodes());
+  const idle = http2.connect('http://localhost', { createConnection: () => createConnection(path) });
+  afterwards(() => idle.destroy());
+  await soon(() => expect(list).toHaveBeenCalled());
+
+  const mute = [path, path, registrationIn(dir)].map((socket) => createConnection(socket).resume());
+  mute[0].write('PRI * HTTP/2.0');
+  await Promise.all(mute.map((socket) => once(socket, 'close')));
+  answer([]);
+  expect([await call, idle.destroyed || idle.closed]).toEqual(['OK', false]);
+}, 60_000);
 
 it('lets a call under way finish when it stops', async () => {
   const { admin, engine, path, server } = await served();

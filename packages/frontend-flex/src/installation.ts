@@ -1,5 +1,5 @@
-import { existsSync } from 'node:fs';
-import { chmod, mkdir, mkdtemp, open, readFile, rename, stat } from 'node:fs/promises';
+import { existsSync, mkdirSync } from 'node:fs';
+import { chmod, mkdtemp, open, readFile, rename, stat } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
 import { InUse, tryLock } from '@hawser/sdk';
 import { SOCKET } from './messenger.js';
@@ -30,7 +30,8 @@ export function folderName(backend: string): string {
  */
 export async function install({ folder, driver }: DriverFiles, script: string): Promise<() => Promise<void>> {
   if (!existsSync(folder)) {
-    await mkdir(dirname(folder), { recursive: true });
+    // The asynchronous form reports a full disk as ENOENT.
+    mkdirSync(dirname(folder), { recursive: true });
     const draft = await mkdtemp(join(dirname(folder), '.hawser-'));
     await writeProgram(join(draft, basename(driver)), script);
     await rename(draft, folder);

@@ -12,8 +12,11 @@ import { Verbs } from './verbs.js';
 export interface FlexOptions {
   /** kubelet's `--volume-plugin-dir`. */
   readonly flexDir: string;
-  /** kubelet's `--root-dir`. Nothing is mounted or unmounted outside it. */
-  readonly kubeletDir: string;
+  /**
+   * kubelet's `--root-dir`, by default `/var/lib/kubelet`. Nothing is mounted or unmounted outside it. If it is given,
+   * a path at which kubelet would not see the mount is refused too.
+   */
+  readonly kubeletDir?: string;
   /** With this, a volume that is written into a pod's own spec is refused. */
   readonly inlineVolumes?: InlineVolumes;
   /** The limit for one call: 100 seconds by default, since kubelet reports on a pod's volumes after two minutes. */
@@ -32,6 +35,9 @@ const MAX_SOCKET_BYTES = 107;
 /** Linux allows one argument 128 KiB, and a call has one that may be long. */
 const MAX_CALL_BYTES = 256 * 1024;
 
+/** The driver sends its whole call as soon as it has connected. */
+const SILENCE_MS = 10_000;
+
 /** Installs the FlexVolume driver `hawser.dev/NAME` for the engine's back end, and answers its calls. */
 export async function serveFlex(engine: Engine, options: FlexOptions): Promise<FlexServer> {
   const { flexDir, kubeletDir, inlineVolumes, timeoutMs = 100_000 } = options;
@@ -41,6 +47,7 @@ export async function serveFlex(engine: Engine, options: FlexOptions): Promise<F
   }
   const verbs = new Verbs(engine, kubeletDir, inlineVolumes);
   const server = createServer((request, response) => void answer(verbs, timeoutMs, request, response));
+  server.setTimeout(SILENCE_MS);
 
   let unlock: (() => Promise<void>) | undefined;
   const stop = async (): Promise<void> => {
@@ -77,7 +84,10 @@ async function answer(
   response.on('close', () => response.writableEnded || hungUp.abort());
   let reply: { status: 'Success' | 'Failure'; message?: string } = { status: 'Success' };
   try {
-    await verbs.run(await argumentsOf(request), { timeoutMs, signal: hungUp.signal });
+    const args = await argumentsOf(request);
+    // From here on the caller is rightly silent, and the call has a limit of its own.
+    request.socket.setTimeout(0);
+    await verbs.run(args, { timeoutMs, signal: hungUp.signal });
   } catch (error) {
     // Never "Not supported": kubelet would remember that, and from then on unmount or "expand" by itself.
     reply = { status: 'Failure', message: messageOf(error) };

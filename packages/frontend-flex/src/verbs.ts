@@ -7,11 +7,13 @@ type Arguments = readonly (string | undefined)[];
 /** Short, so that a pod's events soon say that the API server is out of reach. */
 const LOOK_UP_MS = 8000;
 
+const USUAL_KUBELET_DIR = '/var/lib/kubelet';
+
 /** Turns each of kubelet's calls into one of the engine's. */
 export class Verbs {
   constructor(
     private readonly engine: Engine,
-    private readonly kubeletDir: string,
+    private readonly kubeletDir: string | undefined,
     private readonly inlineVolumes: InlineVolumes | undefined,
   ) {}
 
@@ -39,7 +41,9 @@ export class Verbs {
     if (inlineVolumes) {
       await withTimeout(LOOK_UP_MS, caller.signal, (signal) => refuseInline(inlineVolumes, pod, volume, signal));
     }
-    await this.mounts().mount({ handle, path, usage: { fsType }, readOnly, attributes, pod }, { ...caller, secrets });
+    const external = this.kubeletDir !== undefined;
+    const request = { handle, path, usage: { fsType }, readOnly, attributes, pod, external };
+    await this.mounts().mount(request, { ...caller, secrets });
   }
 
   /** This call comes from the controller manager, on its own machine. */
@@ -58,7 +62,7 @@ export class Verbs {
   }
 
   private mountPoint(dir: string | undefined): MountPoint {
-    return readMountPoint(dir, this.kubeletDir, this.engine.name);
+    return readMountPoint(dir, this.kubeletDir ?? USUAL_KUBELET_DIR, this.engine.name);
   }
 
   private mounts(): Mounts {

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { request } from 'node:http';
-import { createServer } from 'node:net';
+import { createConnection, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
@@ -63,10 +63,29 @@ describe('calls', () => {
         readOnly: true,
         attributes: { pool: 'é "x" $(y)' },
         pod: { uid: 'uid-1', name: 'web', namespace: 'shop' },
+        external: true,
       },
       expect.objectContaining({ secrets: { userKey: 'key' }, timeoutMs: 100_000 }),
     );
   });
+
+  it("takes the usual folder, unchecked, if it was not given kubelet's", async () => {
+    await serve({ kubeletDir: undefined });
+    await call('mount', `/var/lib${POD_DIR}`, { volumeId: 'h' });
+    expect(engine.mounts.mount.mock.calls[0][0]).toMatchObject({ external: false });
+  });
+
+  it('drops clients that stop short of a call, and lets a long call go on', async () => {
+    await serve();
+    const started = new Promise((resolve) => engine.mounts.unmount.mockImplementation(() => new Promise(resolve)));
+    const long = call('unmount', POD_DIR);
+    const finish = await started;
+    const mute = [createConnection(files.socket).resume(), createConnection(files.socket).resume()];
+    mute[0].write('POST /v1/call HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nun');
+    await Promise.all(mute.map((socket) => once(socket, 'close')));
+    finish();
+    expect(await long).toEqual({ status: 'Success' });
+  }, 60_000);
 
   it('leaves options without a volumeId to a back end that has static volumes', async () => {
     engine.abilities.statics = true;

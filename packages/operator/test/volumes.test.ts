@@ -1,4 +1,4 @@
-import { NoSpace, Timeout } from '@hawser/sdk';
+import { InvalidArgument, NoSpace, NotFound, PermissionDenied, Timeout, Unavailable } from '@hawser/sdk';
 import { describe, expect, it, jest } from '@jest/globals';
 import { ATTACHMENTS, CLAIMS, CLASSES, CONFIG_MAPS, PODS, SNAPSHOT_CONTENTS, VOLUMES } from '../src/kinds.js';
 import { reconcileAttachment } from '../src/volumes/attachments.js';
@@ -22,6 +22,9 @@ function rig(reclaimPolicy = 'Delete') {
   const controller = {
     createVolume: jest.fn(async () => ({ handle: 'h', size: 20 * 2 ** 30, attributes: {}, recycle: true })),
     deleteVolume: jest.fn(),
+    getVolume: jest.fn(async () => ({})),
+    listVolumes: jest.fn(async () => []),
+    listSnapshots: jest.fn(async () => []),
     expandVolume: jest.fn(async ({ size }) => ({ size: size.required, onNode: true })),
     createSnapshot: jest.fn(async () => ({ handle: 's', size: 1, createdAt: '2026-01-01T00:00:00Z' })),
     deleteSnapshot: jest.fn(),
@@ -72,6 +75,29 @@ describe('provisioning', () => {
     expect(Object.keys(all(CLAIMS)[0].metadata.annotations)).not.toContain(SELECTED);
     expect(all(CONFIG_MAPS)).toEqual([]);
     expect(events.record).toHaveBeenCalledWith(claim, 'Warning', 'ProvisioningFailed', 'full');
+  });
+
+  it.each([
+    ['stays open', new NotFound('Node n1 is unknown.'), async () => []],
+    ['stays open', new PermissionDenied('The key was rotated.'), async () => []],
+    ['stays open', new NoSpace('Full.'), async () => [PV]],
+    ['stays open', new InvalidArgument('No such pool.'), () => Promise.reject(new Unavailable('Down.'))],
+    ['is closed', new InvalidArgument('No such pool.'), async () => []],
+  ])('has a resumed order that %s after %s (%#)', async (fate, error, listing) => {
+    const { controller, provision, claim, all } = rig();
+    controller.createVolume.mockRejectedValueOnce(new Timeout('stuck')).mockRejectedValueOnce(error);
+    controller.listVolumes.mockImplementation(listing);
+    await expect(provision(claim)).rejects.toThrow('stuck');
+    await expect(provision(claim)).rejects.toBe(error);
+    expect(all(CONFIG_MAPS)).toHaveLength(fate === 'stays open' ? 1 : 0);
+    expect(all(CLAIMS)[0].metadata.annotations[SELECTED]).toBe('n1');
+  });
+
+  it('keeps a first order whose node left the cluster before it answered', async () => {
+    const { controller, provision, claim, all } = rig();
+    controller.createVolume.mockRejectedValueOnce(new NotFound('Node n1 is unknown.'));
+    await expect(provision(claim)).rejects.toThrow('unknown');
+    expect(all(CONFIG_MAPS)).toHaveLength(1);
   });
 
   it("does not clone a volume through a claim that only names another's PV", async () => {
@@ -199,6 +225,21 @@ it('finishes a snapshot that was deleted mid-creation, and then deletes it', asy
   change(SNAPSHOT_CONTENTS, metadata, { metadata: { deletionTimestamp: 'now', annotations } });
   for (let run = 0; run < 3; run++) await step();
   expect(controller.deleteSnapshot.mock.calls.map(([request]) => request)).toEqual([{ handle: 's' }]);
+});
+
+it('gives up a snapshot that may have been taken only once its volume is gone and it is not listed', async () => {
+  const { context, controller, put, all } = rig();
+  const spec = { driver: DRIVER, source: { volumeHandle: 'h' }, volumeSnapshotRef: { uid: 'v' } };
+  put(SNAPSHOT_CONTENTS, { metadata: { name: 'sc' }, spec });
+  const staysMarked = async () => {
+    await expect(reconcileSnapshot(context, 'sc', signal)).rejects.toThrow();
+    return Object.keys(all(SNAPSHOT_CONTENTS)[0].metadata.annotations).length > 0;
+  };
+  controller.createSnapshot.mockRejectedValueOnce(new Timeout('stuck')).mockRejectedValue(new NotFound('Unknown.'));
+  expect([await staysMarked(), await staysMarked()]).toEqual([true, true]);
+  controller.getVolume.mockRejectedValue(new NotFound('No such volume.'));
+  controller.listSnapshots.mockResolvedValueOnce([{ name: 'snapshot-v' }]);
+  expect([await staysMarked(), await staysMarked()]).toEqual([true, false]);
 });
 
 it('grants for a VolumeAttachment, and withdraws even after the PV is gone', async () => {

@@ -1,13 +1,15 @@
 import { mkdtemp, rmdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { resolve } from 'node:path';
-import { Refused, parseSize } from '@hawser/sdk';
+import { Refused } from '@hawser/sdk';
 import type { Command } from 'commander';
 import { layersOf } from '../bench/life-cycle.js';
 import { type Figures, Trial } from '../bench/trial.js';
 import { examples, keyValue } from '../options.js';
+import { readPath } from '../paths.js';
 import { type Driver, addDriverOptions, count, withDriver } from '../remote/driver.js';
 import { print, table } from '../remote/output.js';
+import { readVolumeSize } from '../volume/class-options.js';
 
 interface Options {
   readonly volumes: number;
@@ -30,7 +32,7 @@ export function define(command: Command): void {
     .option('--block', 'use the volumes as raw devices')
     .option('--no-attach', "leave out the controller's publish calls, as attachRequired: false does")
     .option('--no-mount', 'only create and delete')
-    .option('--dir <dir>', 'where to make mount points; the driver must see it', tmpdir())
+    .option('--dir <dir>', 'where to make mount points; the driver must see it', readPath, tmpdir())
     .addHelpText(
       'after',
       examples(
@@ -43,7 +45,7 @@ export function define(command: Command): void {
 
 async function bench(driver: Driver, options: Options): Promise<void> {
   const { volumes, parameter: parameters, block = false, attach, mount } = options;
-  const size = parseSize(options.size);
+  const size = readVolumeSize(options.size);
   const { name, vendorVersion: version } = await driver.identity.getPluginInfo({}, driver.limit);
   const interruption = new AbortController();
   const interrupt = (): void => interruption.abort(new Refused('The benchmark was interrupted.'));

@@ -1,6 +1,6 @@
 import { open } from 'node:fs/promises';
 import { styleText } from 'node:util';
-import { createLogger, loadBackend, parseSize } from '@hawser/sdk';
+import { createLogger, loadBackend } from '@hawser/sdk';
 import {
   type CheckResult,
   type ConformanceOptions,
@@ -14,7 +14,9 @@ import { create } from 'xmlbuilder';
 import { exitNow } from '../exit.js';
 import { Failure, report } from '../failure.js';
 import { examples, keyValue } from '../options.js';
+import { readBackend, readPath } from '../paths.js';
 import { readSecrets } from '../secrets.js';
+import { readVolumeSize, refuseTwoFilesystems } from '../volume/class-options.js';
 
 interface Flags extends Selection {
   readonly set?: Record<string, string>;
@@ -33,8 +35,9 @@ const MARKS = { passed: ['green', 'ok  '], failed: ['red', 'FAIL'], skipped: ['y
 
 export function define(command: Command): void {
   const words = (text: string, earlier: string[] = []): string[] => [...earlier, ...text.split(',')];
+  const skips = (text: string, earlier: string[] = []): string[] => (text === 'none' ? earlier : words(text, earlier));
   command
-    .argument('[backend]', 'a short name, a package or a path', '.')
+    .argument('[backend]', 'a short name, a package or a path', readBackend, '.')
     .option('--set <key=value>', 'a setting of the back end (repeatable)', keyValue)
     .option('--parameter <key=value>', 'a StorageClass parameter (repeatable)', keyValue)
     .option('--snapshot-parameter <key=value>', 'a VolumeSnapshotClass parameter (repeatable)', keyValue)
@@ -43,8 +46,9 @@ export function define(command: Command): void {
     .option('--size <size>', 'the size of each volume', '32Mi')
     .option('--only <checks>', 'run these checks or groups alone, separated by commas', words)
     .option('--skip <checks>', 'leave these out; the group "interrupt" takes longest', words)
-    .option('--temp-dir <dir>', "where to make the run's data folder")
-    .option('--junit <file>', 'also write the results as JUnit XML')
+    .option('--expected-skips <checks>', 'the checks that do not apply, or "none"; any other skip then fails', skips)
+    .option('--temp-dir <dir>', "where to make the run's data folder", readPath)
+    .option('--junit <file>', 'also write the results as JUnit XML', readPath)
     .option('--list', 'list the checks, and run none')
     .option('--verbose', "show the back end's log")
     .addHelpText(
@@ -82,11 +86,13 @@ async function conformance(specifier: string, flags: Flags): Promise<void> {
 
   const failed = count(results, 'failed');
   print(`\n${count(results, 'passed')} passed, ${failed} failed, ${count(results, 'skipped')} skipped.`);
+  if (count(results, 'skipped') > 0) print('A skipped check was not made, and says nothing about the back end.');
   if (results.length < total) throw new Failure('Internal', `Stopped with ${total - results.length} checks to go.`);
   if (failed > 0) throw new Failure('Internal', `The back end ${options.backend.name} does not conform.`);
 }
 
 async function optionsOf(specifier: string, flags: Flags): Promise<ConformanceOptions> {
+  refuseTwoFilesystems(flags.fsType, flags.parameter);
   return {
     backend: await loadBackend(specifier, import.meta.url),
     config: flags.set,
@@ -94,7 +100,7 @@ async function optionsOf(specifier: string, flags: Flags): Promise<ConformanceOp
     snapshotParameters: flags.snapshotParameter,
     secrets: await readSecrets(flags.secret ?? {}),
     fsType: flags.fsType,
-    size: parseSize(flags.size),
+    size: readVolumeSize(flags.size),
     tempDir: flags.tempDir,
     log: createLogger(flags.verbose ? 'debug' : 'silent'),
   };

@@ -1,9 +1,11 @@
-import { mkdir, readFile, readdir, writeFile } from 'node:fs/promises';
+import { mkdirSync } from 'node:fs';
+import { readFile, readdir, writeFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { basename, dirname, join, relative, resolve } from 'node:path';
 import { HawserError, InvalidArgument, Refused, errnoOf, messageOf, toHawserError, z } from '@hawser/sdk';
 import type { Command } from 'commander';
 import { examples } from '../options.js';
+import { readPath } from '../paths.js';
 
 /** What the template calls itself. */
 const PLACEHOLDER = /\bacme\b/g;
@@ -15,7 +17,7 @@ const manifestSchema = z.record(z.string(), z.unknown());
 
 export function define(command: Command): void {
   command
-    .argument('<dir>', 'a new or empty folder')
+    .argument('<dir>', 'a new or empty folder', readPath)
     .option('--name <name>', "the back end's name, which is the folder's by default")
     .addHelpText('after', examples('hawser new-backend acme', 'hawser new-backend ./driver --name acme'))
     .action(async (dir: string, flags: { name?: string }) => {
@@ -46,7 +48,8 @@ async function scaffold(target: string, name: string): Promise<void> {
     const path = relative(template, join(entry.parentPath, entry.name));
     const text = (await readFile(join(template, path), 'utf8')).replace(PLACEHOLDER, name);
     const file = join(target, RENAMED[path] ?? path);
-    await mkdir(dirname(file), { recursive: true });
+    // The asynchronous form reports a full disk as ENOENT.
+    mkdirSync(dirname(file), { recursive: true });
     await writeFile(file, path === 'manifest.json' ? await withOwnSdk(text) : text, { flag: 'wx' });
   }
 }

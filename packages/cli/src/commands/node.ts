@@ -2,6 +2,7 @@ import type { NodeInfo } from '@hawser/frontend-csi/client';
 import { InvalidArgument, formatSize } from '@hawser/sdk';
 import type { Command } from 'commander';
 import { examples } from '../options.js';
+import { totalFreeing, totalSpace } from '../pools.js';
 import { type Driver, addDriverOptions, withDriver } from '../remote/driver.js';
 import { holdersOf, holdersTable } from '../remote/holders.js';
 import { facts, pairs, print, table } from '../remote/output.js';
@@ -24,11 +25,21 @@ async function listNodes({ admin, format, limit }: Driver): Promise<void> {
   const { nodes } = await admin.listNodes({}, limit);
   await print(format, nodes, () => {
     const rows = nodes.map((node) => {
-      const total = (field: 'size' | 'free'): string =>
-        formatSize(node.pools.reduce((sum, pool) => sum + pool[field], 0));
-      return [node.name, statusOf(node), node.pools.length, total('size'), total('free'), node.addresses.join(', ')];
+      const { name, pools, addresses } = node;
+      const { size, free } = totalSpace(pools);
+      return [
+        name,
+        statusOf(node),
+        pools.length,
+        formatSize(size),
+        formatSize(free),
+        freeingIn(pools),
+        addresses.join(', '),
+      ];
     });
-    return table(['NAME', 'STATUS', 'POOLS', 'SIZE', 'FREE', 'ADDRESSES'], rows) || 'No node has reported yet.';
+    return (
+      table(['NAME', 'STATUS', 'POOLS', 'SIZE', 'FREE', 'FREEING', 'ADDRESSES'], rows) || 'No node has reported yet.'
+    );
   });
 }
 
@@ -50,8 +61,15 @@ async function showNode(driver: Driver, given: string | undefined): Promise<void
       Addresses: node.addresses.join(', '),
     }),
     table(
-      ['POOL', 'SIZE', 'FREE', 'HEALTH', 'PROBLEM'],
-      node.pools.map((pool) => [pool.name, formatSize(pool.size), formatSize(pool.free), pool.health, pool.problem]),
+      ['POOL', 'SIZE', 'FREE', 'FREEING', 'HEALTH', 'PROBLEM'],
+      node.pools.map((pool) => [
+        pool.name,
+        formatSize(pool.size),
+        formatSize(pool.free),
+        freeingIn([pool]),
+        pool.health,
+        pool.problem,
+      ]),
     ),
     table(
       ['DISK', 'SIZE', 'TYPE', 'STATE'],
@@ -71,6 +89,12 @@ async function ownNode({ admin, limit }: Driver): Promise<string> {
   // A controller may share its name with a node's own process.
   if (role !== 'controller' || nodes.some(({ name }) => name === node)) return node;
   throw new InvalidArgument('This Hawser runs as a controller only. Name a node from "hawser node list".');
+}
+
+function freeingIn(pools: NodeInfo['pools']): string | undefined {
+  const { count, bytes } = totalFreeing(pools) ?? {};
+  if (count === undefined) return undefined;
+  return bytes === undefined ? `${count} deleted` : `${count} deleted (${formatSize(bytes)})`;
 }
 
 function statusOf({ stale, pools }: NodeInfo): string {

@@ -1,9 +1,10 @@
-import { createServer } from 'node:http';
 import { connectKube } from '@hawser/kube';
 import { runOperator } from '@hawser/operator';
 import { type LogLevel, createLogger } from '@hawser/sdk';
 import { type Command, InvalidArgumentError } from 'commander';
-import { examples, setting } from '../options.js';
+import { handleFaults } from '../faults.js';
+import { createProbeServer } from '../monitoring/http.js';
+import { examples, notEmpty, setting } from '../options.js';
 
 interface Options {
   readonly namespace?: string;
@@ -13,7 +14,9 @@ interface Options {
 
 export function define(command: Command): void {
   command
-    .addOption(setting('--namespace <name>', "where its ConfigMap is and drivers go (default: this pod's)"))
+    .addOption(
+      setting('--namespace <name>', "where its ConfigMap is and drivers go (default: this pod's)").argParser(notEmpty),
+    )
     .addOption(setting('--probe-port <port>', 'where to answer probes over HTTP').argParser(port))
     .addOption(
       setting('--log-level <level>', 'how much to log').choices(['debug', 'info', 'warn', 'error']).default('info'),
@@ -26,12 +29,14 @@ async function operate({ namespace, probePort, logLevel }: Options): Promise<voi
   const stopping = new AbortController();
   const stop = (): void => stopping.abort();
   process.on('SIGTERM', stop).on('SIGINT', stop);
-  const probes = createServer((_request, response) => response.end('ok\n'));
+  const log = createLogger(logLevel);
+  handleFaults(log);
+  const probes = createProbeServer((_request, response) => response.end('ok\n'));
   const onStarted = (): void => {
     if (probePort !== undefined) probes.listen(probePort);
   };
   const client = await connectKube();
-  const options = { client, environment: process.env, log: createLogger(logLevel), onStarted };
+  const options = { client, environment: process.env, log, onStarted };
   try {
     await runOperator({ ...options, namespace: namespace ?? client.namespace }, stopping.signal);
   } finally {

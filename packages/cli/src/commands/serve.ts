@@ -2,8 +2,10 @@ import { type Engine, createLogger, loadBackend, messageOf, startEngine } from '
 import type { Command } from 'commander';
 import { exitNow } from '../exit.js';
 import { report } from '../failure.js';
+import { handleFaults } from '../faults.js';
 import { examples } from '../options.js';
 import { greeting } from '../serve/greeting.js';
+import { ignoredOptions } from '../serve/ignored-options.js';
 import { PARTS, type Part } from '../serve/parts.js';
 import { type Settings, addSettings } from '../serve/settings.js';
 import { openStore } from '../serve/store.js';
@@ -30,11 +32,8 @@ async function serve(settings: Settings): Promise<void> {
   const { dataDir, nodeId: node, role, set: config } = settings;
   const stopAsked = stopSignal();
   const log = createLogger(settings.logLevel);
-  // Node's own way out would wait for a stuck thread, and leave a driver that neither answers nor gets restarted.
-  process.on('uncaughtException', (error: unknown) => {
-    log.error('Hawser has met a fault of its own, and exits.', { error: error instanceof Error ? error.stack : error });
-    exitNow(1);
-  });
+  handleFaults(log);
+  for (const message of ignoredOptions(settings)) log.warn(message);
   const backend = await loadBackend(settings.backend, import.meta.url);
   const store = await openStore(settings, backend.name, log);
   const parts: Part[] = [];
@@ -42,7 +41,7 @@ async function serve(settings: Settings): Promise<void> {
   try {
     engine = await startEngine({ backend, config, dataDir, node, role, store, log });
     for (const start of PARTS) {
-      const part = await start(engine, settings);
+      const part = await start(engine, settings, backend);
       if (part) parts.push(part);
     }
     process.stdout.write(greeting(engine, settings));

@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
 import { examples, keyValue } from '../options.js';
+import { readPath } from '../paths.js';
 import { addDriverOptions, withDriver } from '../remote/driver.js';
 import { type Wanted, cloneVolume, createVolume, expandVolume, takeSnapshot } from '../volume/making.js';
 import { type MountOptions, mountVolume, unmountVolume } from '../volume/mounting.js';
@@ -40,7 +41,8 @@ export function define(volume: Command): void {
     withDriver(volume, (driver) => showVolume(driver, text)),
   );
 
-  verb('mount <volume> <path>', "Mount a volume on the driver's node", 'mount demo /mnt/demo --flags noatime')
+  verb('mount <volume>', "Mount a volume on the driver's node", 'mount demo /mnt/demo --flags noatime')
+    .argument('<path>', 'where to mount it', readPath)
     .option('--read-only', 'refuse writes')
     .option('--block', 'put the raw device at the path')
     .option('--flags <list>', 'mount options, with commas between')

@@ -1,17 +1,19 @@
-import { type Client, type Description, connect } from '@hawser/frontend-csi/client';
+import { type Client, type Description, Status, connect } from '@hawser/frontend-csi/client';
 import { type KubeClient, connectKube } from '@hawser/kube';
 import { type Finding, createLogger, diagnoseBackend, loadBackend, messageOf } from '@hawser/sdk';
+import { ignoredOptions } from '../serve/ignored-options.js';
 import type { Settings } from '../serve/settings.js';
 import { openStore } from '../serve/store.js';
 import { referencedHandles, viewOf } from './cluster.js';
 import { attempt, failure, ok, warning, warnings } from './findings.js';
+import { checkHealth, checkPools } from './health.js';
 import { checkHost } from './host.js';
 import { checkDriver, checkFlex } from './sockets.js';
-import { poolTroubles, staleHold, stuckOperations, unreferenced } from './troubles.js';
+import { staleHold, stuckOperations, unreferenced } from './troubles.js';
 
 const DESCRIBE_MS = 5000;
 const STORE_REMEDY =
-  'Check that the API server or etcd is up, and that Hawser has its address and the right to use it.';
+  'Check that the API server or etcd is up, and that Hawser has its address and the right to use it. The embedded store is in the state file.';
 
 /** Checks the machine, the back end and the driver that these settings describe. It only reads. */
 export async function examine(settings: Settings): Promise<Finding[]> {
@@ -38,7 +40,10 @@ export async function examine(settings: Settings): Promise<Finding[]> {
         : [],
       driver ? checkState(client, driver, settings) : checkStore(settings, backend.name),
     ]);
-    return [...(role === 'controller' ? [] : checkHost(settings)), ...checks.flat()];
+    const ignored = ignoredOptions(settings).map((detail) =>
+      warning('options', [detail, 'Remove it, or add what it needs.']),
+    );
+    return [...ignored, ...(role === 'controller' ? [] : checkHost(settings)), ...checks.flat()];
   } finally {
     client.close();
   }
@@ -84,8 +89,15 @@ async function checkState({ admin }: Client, driver: Description, settings: Sett
   const operations = attempt('operations', 'Restart Hawser.', async () =>
     warnings('operations', stuckOperations(await admin.listOperations()), 'None is stuck.'),
   );
-  const pools = attempt('pools', STORE_REMEDY, async () =>
-    warnings('pools', poolTroubles((await admin.listNodes()).nodes), 'None is unhealthy or nearly full.'),
+  const pools = attempt('pools', STORE_REMEDY, async () => checkPools((await admin.listNodes()).nodes, driver.scope));
+  const health = attempt('health', 'Restart Hawser.', () =>
+    admin.getHealth().then(
+      (reported) => checkHealth(reported, driver.role),
+      (error: unknown) => {
+        if (!(error instanceof Error && 'code' in error && error.code === Status.UNIMPLEMENTED)) throw error;
+        return [warning('health', ['This driver is too old to report its health.', 'Upgrade it.'])];
+      },
+    ),
   );
   const volumes = (): Promise<readonly Finding[]> =>
     attempt('volumes', 'Mend the other failures first, and run the doctor again.', async (signal) => {
@@ -93,7 +105,14 @@ async function checkState({ admin }: Client, driver: Description, settings: Sett
       const all = (await admin.listVolumes()).volumes;
       const troubles = [
         ...all.flatMap(({ name, problem }) =>
-          problem ? [[`${name}: ${problem}`, 'Mend its pool, or restore it from a snapshot.'] as const] : [],
+          problem
+            ? [
+                [
+                  `${name}: ${problem}`,
+                  'Run `hawser doctor` on the node that has it. If its data is lost, restore it from a snapshot.',
+                ] as const,
+              ]
+            : [],
         ),
         ...(asksCluster ? unreferenced(all, await ask((kube) => referencedHandles(kube, signal))) : []),
       ];
@@ -103,5 +122,5 @@ async function checkState({ admin }: Client, driver: Description, settings: Sett
         `None of ${all.length} has a problem${asksCluster ? ', or lacks a PersistentVolume' : ''}.`,
       );
     });
-  return (await Promise.all([holds, operations, pools, driver.role === 'node' ? [] : volumes()])).flat();
+  return (await Promise.all([health, holds, operations, pools, driver.role === 'node' ? [] : volumes()])).flat();
 }

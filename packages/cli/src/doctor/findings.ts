@@ -25,6 +25,11 @@ export function warnings(check: string, troubles: readonly Trouble[], otherwise:
   return troubles.length > 0 ? troubles.map((trouble) => warning(check, trouble)) : [ok(check, otherwise)];
 }
 
+/** Like `warnings`, for troubles that keep Hawser or a volume from working. */
+export function failures(check: string, troubles: readonly Trouble[], otherwise: string): Finding[] {
+  return troubles.length > 0 ? troubles.map((trouble) => failure(check, trouble)) : [ok(check, otherwise)];
+}
+
 /** Runs a check within its time. One that throws is a failure with this remedy, and does not stop the others. */
 export function attempt(
   check: string,

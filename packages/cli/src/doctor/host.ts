@@ -8,7 +8,7 @@ const CAP_SYS_ADMIN = 1n << 21n;
 
 /** The programs that the engine runs, by the package that has them. */
 const NEEDED = {
-  'util-linux': ['blkid', 'lsblk', 'mount'],
+  'util-linux': ['blkid', 'lsblk', 'mount', 'unshare'],
   e2fsprogs: ['mkfs.ext4', 'e2fsck', 'dumpe2fs', 'resize2fs'],
 };
 const OPTIONAL = { xfsprogs: ['mkfs.xfs', 'xfs_growfs'], 'btrfs-progs': ['mkfs.btrfs', 'btrfs', 'btrfstune'] };

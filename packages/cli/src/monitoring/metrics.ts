@@ -27,6 +27,7 @@ export function measure(engine: Engine, storeIsUp: () => Promise<boolean>, signa
   });
   countEvents(engine, registers, signal);
   gaugeOperations(engine, registers);
+  gaugeHealth(engine, registers);
   // What is true of the whole cluster comes from the controllers alone, and costs the nodes nothing.
   if (engine.controller) {
     gaugeHolds(engine, registers, signal);
@@ -100,6 +101,36 @@ function gaugeOperations(engine: Engine, registers: Registry[]): void {
   );
 }
 
+function gaugeHealth(engine: Engine, registers: Registry[]): void {
+  new Gauge({
+    name: 'hawser_state_writable',
+    help: 'Whether this process can write its state file.',
+    registers,
+    collect() {
+      this.set(Number(engine.health().state === undefined));
+    },
+  });
+  new Gauge({
+    name: 'hawser_failing_tasks',
+    help: 'Background tasks that have failed, and are being restarted.',
+    registers,
+    collect() {
+      this.set(engine.health().tasks.length);
+    },
+  });
+  new Gauge({
+    name: 'hawser_volume_abnormal',
+    help: 'For each volume that is attached on this node, 1 if a write to it would not work.',
+    labelNames: ['volume'],
+    registers,
+    collect() {
+      this.reset();
+      for (const { handle, problem } of engine.health().volumes)
+        this.set({ volume: handle }, Number(problem !== undefined));
+    },
+  });
+}
+
 /** By a channel, so that a driver without Kubernetes need not load the package that has the queues. */
 function gaugeWorkQueues(registers: Registry[], signal: AbortSignal): void {
   const depths = new Gauge({
@@ -117,7 +148,7 @@ function gaugeWorkQueues(registers: Registry[], signal: AbortSignal): void {
   signal.addEventListener('abort', () => unsubscribe('hawser:work-queue', record));
 }
 
-function gaugeHolds({ holds }: Engine, registers: Registry[], signal: AbortSignal): void {
+function gaugeHolds(engine: Engine, registers: Registry[], signal: AbortSignal): void {
   const states = new Map<string, readonly Holder['state'][]>();
   const follow = (key: string, hold: Hold | undefined): void => {
     if (hold)
@@ -128,7 +159,10 @@ function gaugeHolds({ holds }: Engine, registers: Registry[], signal: AbortSigna
     else states.delete(key);
   };
   // A watch rides out outages, and `hawser_store_up` tells of those.
-  holds.watch(follow, signal).catch(() => undefined);
+  engine.supervise('counting the holds', async (attempt) => {
+    states.clear();
+    if (!signal.aborted) await engine.holds.watch(follow, AbortSignal.any([attempt, signal]));
+  });
   new Gauge({
     name: 'hawser_holds',
     help: "The nodes' holds on volumes, in the whole cluster.",
@@ -142,7 +176,7 @@ function gaugeHolds({ holds }: Engine, registers: Registry[], signal: AbortSigna
 }
 
 function gaugePools({ nodes, scope }: Engine, registers: Registry[]): void {
-  // The three gauges of one scrape share one look at the pools.
+  // The gauges of one scrape share one look at the pools.
   let looking: Promise<NodeInfo[]> | undefined;
   const look = (): Promise<NodeInfo[]> =>
     (looking ??= nodes
@@ -167,6 +201,16 @@ function gaugePools({ nodes, scope }: Engine, registers: Registry[]): void {
     });
   gauge('hawser_pool_size_bytes', "A pool's size.", ({ size }) => size);
   gauge('hawser_pool_free_bytes', 'What new volumes can still take from a pool.', ({ free }) => free);
+  gauge(
+    'hawser_pool_freeing_volumes',
+    'Deleted volumes and snapshots whose space has not come back yet.',
+    ({ freeing }) => freeing?.count ?? 0,
+  );
+  gauge(
+    'hawser_pool_freeing_bytes',
+    'The sum of their sizes, as far as it is known.',
+    ({ freeing }) => freeing?.bytes ?? 0,
+  );
   gauge('hawser_pool_healthy', 'Whether a pool is neither degraded nor failed.', ({ health }) =>
     Number(health === 'healthy'),
   );

@@ -1,41 +1,40 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { type Engine, InvalidArgument, Unavailable, abortable, messageOf, withTimeout } from '@hawser/sdk';
+import { type Engine, InvalidArgument, type NodeInventory, Unavailable, messageOf } from '@hawser/sdk';
 import type { Part } from '../serve/parts.js';
+import { createProbeServer } from './http.js';
 import { measure } from './metrics.js';
-
-const STORE_MS = 3000;
+import { Readiness } from './readiness.js';
 
 type Page = readonly [status: number, body: string, type?: string];
 
 /** Serves `/metrics`, `/livez` and `/readyz`. Start it last, since that it listens is part of being ready. */
-export async function serveMonitoring(engine: Engine, address: string): Promise<Part & { readonly port: number }> {
+export async function serveMonitoring(
+  engine: Engine,
+  address: string,
+  inventory?: NodeInventory,
+): Promise<Part & { readonly port: number }> {
   const where = parseAddress(address);
   const stopping = new AbortController();
-  const storeIsUp = (): Promise<boolean> =>
-    withTimeout(STORE_MS, undefined, (signal) =>
-      abortable(engine.store.get('nodes', engine.machine.node, signal), signal),
-    ).then(
-      () => true,
-      () => false,
-    );
-  const registry = measure(engine, storeIsUp, stopping.signal);
+  const readiness = new Readiness(engine, inventory);
+  const registry = measure(engine, () => readiness.storeIsUp(), stopping.signal);
 
   const pageAt = async (path: string | undefined): Promise<Page> => {
     switch (path) {
       case '/metrics':
         return [200, await registry.metrics(), registry.contentType];
-      // A restart mends neither the store nor the storage, and a node must go on unmounting without them.
+      // A restart mends neither the store, the storage nor the data disk, and a node must go on unmounting without them.
       case '/livez':
-        return [200, 'ok\n'];
-      case '/readyz':
-        return (await storeIsUp()) ? [200, 'ok\n'] : [503, 'The store of holds does not answer.\n'];
+        return [200, textOf(readiness.ownFaults())];
+      case '/readyz': {
+        const faults = await readiness.faults();
+        return [faults.length > 0 ? 503 : 200, textOf(faults)];
+      }
       default:
         return [404, 'There are /metrics, /livez and /readyz.\n'];
     }
   };
-  const server = createServer((request, response) => {
+  const server = createProbeServer((request, response) => {
     void pageAt(request.url?.split('?')[0])
       .catch((error: unknown): Page => [500, `${messageOf(error)}\n`])
       .then(([status, body, type = 'text/plain']) => response.writeHead(status, { 'Content-Type': type }).end(body));
@@ -61,6 +60,10 @@ export async function serveMonitoring(engine: Engine, address: string): Promise<
       await closed;
     },
   };
+}
+
+function textOf(faults: readonly string[]): string {
+  return `${faults.join('\n') || 'ok'}\n`;
 }
 
 function parseAddress(address: string): { host: string | undefined; port: number } {

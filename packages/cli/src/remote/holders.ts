@@ -10,8 +10,9 @@ export function usersOf({ pods }: Holder): string {
   return users.join(', ');
 }
 
-function stateOf({ state, problem }: Holder): string {
-  return problem === undefined ? state : `${state}: ${problem}`;
+function stateOf({ state, problem, condition }: Holder): string {
+  const troubles = [problem, condition].filter((trouble) => trouble !== undefined);
+  return troubles.length === 0 ? state : `${state}: ${troubles.join(' ')}`;
 }
 
 export function holdersOf(holds: readonly Hold[]): Holder[] {

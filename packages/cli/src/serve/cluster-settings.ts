@@ -1,5 +1,6 @@
 import { InvalidArgumentError, type Option } from 'commander';
-import { seconds, setting } from '../options.js';
+import { notEmpty, seconds, setting } from '../options.js';
+import { readOptionalPath } from '../paths.js';
 
 const FRONT_ENDS = ['csi', 'flex'] as const;
 
@@ -25,9 +26,11 @@ export function clusterOptions(): Option[] {
       'off',
     ]),
     setting('--storage-backend <name>', 'the StorageBackend that deployed this controller'),
-    setting('--work-namespace <name>', "where recyclers run and orders are kept (default: this pod's)"),
+    setting('--work-namespace <name>', "where recyclers run and orders are kept (default: this pod's)").argParser(
+      notEmpty,
+    ),
     setting('--recycler-image <image>', 'an image with `find`, to empty released volumes'),
-    setting('--recycler-template <file>', "a Pod in YAML, in place of the recycler's own"),
+    setting('--recycler-template <file>', "a Pod in YAML, in place of the recycler's own").argParser(readOptionalPath),
     setting('--recycler-minimum-seconds <seconds>', "a recycler's shortest deadline (default: 300)").argParser(seconds),
     setting('--recycler-seconds-per-gib <seconds>', 'its deadline for each GiB (default: 30)').argParser(seconds),
   ];

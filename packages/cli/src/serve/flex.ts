@@ -5,7 +5,7 @@ import type { Settings } from './settings.js';
 
 /** Serves the Flex driver. In a Kubernetes cluster, it asks the API server which volumes are inline. */
 export async function startFlex(engine: Engine, flexDir: string, settings: Settings): Promise<Part> {
-  const { kubeletDir = '/var/lib/kubelet', store, flexInline = store === 'kubernetes' ? 'refuse' : 'allow' } = settings;
+  const { kubeletDir, store, flexInline = store === 'kubernetes' ? 'refuse' : 'allow' } = settings;
   if (flexInline === 'allow') return serveFlex(engine, { flexDir, kubeletDir });
 
   const [{ connectKube }, { PODS }] = await Promise.all([import('@hawser/kube'), import('../kinds.js')]);

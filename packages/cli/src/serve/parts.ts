@@ -1,5 +1,5 @@
 import { serveCsi } from '@hawser/frontend-csi';
-import type { Engine } from '@hawser/sdk';
+import type { Backend, Engine } from '@hawser/sdk';
 import type { Settings } from './settings.js';
 
 /** Something that runs beside the engine. */
@@ -8,7 +8,7 @@ export interface Part {
 }
 
 /** Starts a part, or gives `undefined` if the settings do not ask for it. */
-type Starter = (engine: Engine, settings: Settings) => Promise<Part | undefined>;
+type Starter = (engine: Engine, settings: Settings, backend: Backend) => Promise<Part | undefined>;
 
 /** In the order in which they start. All but CSI are loaded only if they are wanted. */
 export const PARTS: readonly Starter[] = [
@@ -25,6 +25,8 @@ export const PARTS: readonly Starter[] = [
       ? (await import('./volume-controllers.js')).startControllers(engine, settings)
       : undefined,
   // Last, so that nothing answers /readyz before the rest has started.
-  async (engine, { metricsAddress }) =>
-    metricsAddress ? (await import('../monitoring/server.js')).serveMonitoring(engine, metricsAddress) : undefined,
+  async (engine, { metricsAddress }, { inventory }) =>
+    metricsAddress
+      ? (await import('../monitoring/server.js')).serveMonitoring(engine, metricsAddress, engine.resolve(inventory))
+      : undefined,
 ];

@@ -1,8 +1,10 @@
 import type { LogLevel, Role } from '@hawser/sdk';
 import { type Command, Option } from 'commander';
-import { DEFAULT_DATA_DIR, endpointOption, keyValue, seconds, setting } from '../options.js';
+import { DEFAULT_DATA_DIR, endpointOption, keyValue, notEmpty, seconds, setting } from '../options.js';
+import { readBackend, readOptionalPath, readPath } from '../paths.js';
 import { type BackendSettings, fromEnvironment, overlay } from './backend-settings.js';
 import { type ClusterSettings, clusterOptions } from './cluster-settings.js';
+import { refuseStrayTls } from './ignored-options.js';
 
 /** How a driver is to be served. */
 export interface Settings extends ClusterSettings {
@@ -29,22 +31,26 @@ export interface Settings extends ClusterSettings {
 /** Gives a command the options that make up `Settings`. */
 export function addSettings(command: Command): Command {
   const options = [
-    setting('--backend <name>', 'local, ceph, zfs, a package or a path').default('local'),
+    setting('--backend <name>', 'local, ceph, zfs, a package or a path').argParser(readBackend).default('local'),
     new Option('--set <key=value>', 'a setting of the back end; may be repeated (env: HAWSER_SET_KEY)').argParser(
       keyValue,
     ),
-    setting('--config <file>', 'a YAML or JSON file of these options; flags and variables beat it'),
+    setting('--config <file>', 'a YAML or JSON file of these options; flags and variables beat it').argParser(
+      readOptionalPath,
+    ),
     setting('--role <role>', 'the halves to run').choices(['all', 'controller', 'node']).default('all'),
     endpointOption(),
-    setting('--node-id <name>', "this node's name (default: the host name)"),
-    setting('--data-dir <dir>', 'where state and local volumes are kept').default(DEFAULT_DATA_DIR),
+    setting('--node-id <name>', "this node's name (default: the host name)").argParser(notEmpty),
+    setting('--data-dir <dir>', 'where state and local volumes are kept').argParser(readPath).default(DEFAULT_DATA_DIR),
     setting('--store <store>', 'where holds are kept: embedded, kubernetes or etcd://HOST:PORT'),
     setting('--namespace <name>', "where the Kubernetes store keeps its Leases (default: the pod's own)"),
-    setting('--etcd-ca-file <file>', "the authority of etcd's certificates; turns TLS on"),
-    setting('--etcd-cert-file <file>', 'a client certificate for etcd; turns TLS on'),
-    setting('--etcd-key-file <file>', "that certificate's key"),
-    setting('--kubelet-dir <dir>', "kubelet's root folder, to register with it"),
-    setting('--flex-dir <dir>', "kubelet's volume plugin folder, to install the FlexVolume driver in"),
+    setting('--etcd-ca-file <file>', "the authority of etcd's certificates; turns TLS on").argParser(readOptionalPath),
+    setting('--etcd-cert-file <file>', 'a client certificate for etcd; turns TLS on').argParser(readOptionalPath),
+    setting('--etcd-key-file <file>', "that certificate's key").argParser(readOptionalPath),
+    setting('--kubelet-dir <dir>', "kubelet's root folder, to register with it").argParser(readPath),
+    setting('--flex-dir <dir>', "kubelet's volume plugin folder, to install the FlexVolume driver in").argParser(
+      readOptionalPath,
+    ),
     setting(
       '--flex-inline <policy>',
       "Flex volumes in a pod's own spec (default: refuse, with the kubernetes store)",
@@ -66,5 +72,6 @@ export function addSettings(command: Command): Command {
     const { config, set } = command.opts<Settings & { config?: string }>();
     command.setOptionValue('set', overlay(fromEnvironment(process.env), set));
     if (config) await (await import('./config-file.js')).applyConfigFile(command, config);
+    refuseStrayTls(command.opts<Settings>());
   });
 }

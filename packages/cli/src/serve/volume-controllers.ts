@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { connectKube } from '@hawser/kube';
 import { startVolumeControllers } from '@hawser/operator';
-import type { Engine } from '@hawser/sdk';
+import { type Engine, InvalidArgument, messageOf } from '@hawser/sdk';
 import type { Part } from './parts.js';
 import type { Settings } from './settings.js';
 
@@ -10,7 +10,7 @@ export async function startControllers(engine: Engine, settings: Settings): Prom
   const { frontEnds, storageBackend, recyclerTemplate } = settings;
   const recycler = {
     image: settings.recyclerImage,
-    template: recyclerTemplate && (await readFile(recyclerTemplate, 'utf8')),
+    template: recyclerTemplate ? await readTemplate(recyclerTemplate) : undefined,
     minimumSeconds: settings.recyclerMinimumSeconds,
     secondsPerGib: settings.recyclerSecondsPerGib,
   };
@@ -18,4 +18,11 @@ export async function startControllers(engine: Engine, settings: Settings): Prom
   const namespace = settings.workNamespace ?? settings.namespace;
   const running = await startVolumeControllers(engine, { client, namespace, frontEnds, storageBackend, recycler });
   return { stop: () => running.stop().finally(() => client.close()) };
+}
+
+function readTemplate(path: string): Promise<string> {
+  return readFile(path, 'utf8').catch((cause: unknown) => {
+    const message = `The recycler's template cannot be read (${messageOf(cause)}). Check --recycler-template.`;
+    throw new InvalidArgument(message, { cause });
+  });
 }

@@ -1,9 +1,10 @@
 import { type CallOptions, Mode } from '@hawser/frontend-csi/client';
-import { InvalidArgument, formatSize, parseSize } from '@hawser/sdk';
+import { formatSize } from '@hawser/sdk';
 import type { Driver } from '../remote/driver.js';
 import { holdersOf } from '../remote/holders.js';
 import { print, printable } from '../remote/output.js';
 import { withProgress } from '../remote/terminal.js';
+import { readVolumeSize, refuseTwoFilesystems } from './class-options.js';
 import { type Meant, identify, unknownName } from './naming.js';
 
 export interface Wanted {
@@ -18,10 +19,11 @@ const COPY: CallOptions = { timeoutMs: 24 * 3600_000 };
 
 export async function createVolume(driver: Driver, name: string, wanted: Wanted, origin?: Meant): Promise<void> {
   const { admin, controller, limit, secrets } = driver;
+  refuseTwoFilesystems(wanted.fsType, wanted.parameter);
   const type = wanted.block ? { block: {} } : { mount: { fsType: wanted.fsType } };
   const request = {
     name,
-    capacityRange: wanted.size === undefined ? undefined : { requiredBytes: String(bytesOf(wanted.size)) },
+    capacityRange: wanted.size === undefined ? undefined : { requiredBytes: String(readVolumeSize(wanted.size)) },
     volumeCapabilities: [{ ...type, accessMode: { mode: Mode.SINGLE_NODE_MULTI_WRITER } }],
     parameters: wanted.parameter,
     secrets,
@@ -59,7 +61,7 @@ export async function takeSnapshot(driver: Driver, text: string, name: string, {
 
 export async function expandVolume(driver: Driver, text: string, wanted: string): Promise<void> {
   const { admin, controller, limit, secrets } = driver;
-  const bytes = String(bytesOf(wanted));
+  const bytes = String(readVolumeSize(wanted));
   const { handle } = await identify(driver, text, ['volume']);
   const expanding = controller.controllerExpandVolume(
     { volumeId: handle, capacityRange: { requiredBytes: bytes }, secrets },
@@ -76,13 +78,6 @@ export async function expandVolume(driver: Driver, text: string, wanted: string)
     printable(`Volume ${text} has ${formatSize(size)}.`),
     ...pendingOn.map((node) => `Node ${node} has it mounted, and will see the new size when it next mounts it.`),
   ]);
-}
-
-/** CSI reads a size of zero as "any". */
-function bytesOf(size: string): number {
-  const bytes = parseSize(size);
-  if (bytes === 0) throw new InvalidArgument('A volume cannot have a size of zero. Write it as 10Gi or 500M.');
-  return bytes;
 }
 
 async function topologyOf({ admin, limit }: Driver, name: string): Promise<Record<string, string>> {

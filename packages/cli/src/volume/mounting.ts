@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { InvalidArgument, NotFound } from '@hawser/sdk';
+import { readPath } from '../paths.js';
 import type { Driver } from '../remote/driver.js';
 import { holdersOf } from '../remote/holders.js';
 import { print, printable } from '../remote/output.js';
@@ -24,7 +25,7 @@ export async function mountVolume(driver: Driver, text: string, where: string, o
 }
 
 export async function unmountVolume(driver: Driver, text: string): Promise<void> {
-  const path = /^\.{0,2}\//.test(text) ? resolve(text) : await mountPointOf(driver, text);
+  const path = /^(\.{0,2}|~)\//.test(text) ? resolve(readPath(text)) : await mountPointOf(driver, text);
   await withProgress(driver, path, driver.admin.unmount({ path }, driver.limit));
   await print(driver.format, { path }, () => printable(`No volume is mounted at ${path} now.`));
 }

@@ -1,12 +1,21 @@
 import type { SnapshotInfo } from '@hawser/frontend-csi/client';
 import { formatSize } from '@hawser/sdk';
+import { describeFreeing } from '../pools.js';
 import type { Driver } from '../remote/driver.js';
 import { holdersOf, holdersTable } from '../remote/holders.js';
-import { facts, pairs, print, table } from '../remote/output.js';
+import { facts, pairs, print, printable, table } from '../remote/output.js';
 import { findVolume } from './naming.js';
 
-export async function listVolumes({ admin, format, limit }: Driver): Promise<void> {
-  const [{ volumes }, { holds }] = await Promise.all([admin.listVolumes({}, limit), admin.listHolds({}, limit)]);
+/** The volumes are worth showing even while a pool is too stuck to be described. */
+const POOLS_MS = 5000;
+
+export async function listVolumes(driver: Driver): Promise<void> {
+  const { admin, format, limit } = driver;
+  const [{ volumes }, { holds }, freeing] = await Promise.all([
+    admin.listVolumes({}, limit),
+    admin.listHolds({}, limit),
+    format === 'table' ? spaceBeingFreed(driver) : [],
+  ]);
   const holders = new Map(holds.flatMap((hold) => hold.holders.map(({ handle }) => [handle, hold.holders] as const)));
   const listed = byName(volumes).map((volume) => ({ ...volume, holders: holders.get(volume.handle) ?? [] }));
   await print(format, listed, () => {
@@ -18,8 +27,21 @@ export async function listVolumes({ admin, format, limit }: Driver): Promise<voi
       volume.problem === undefined ? 'healthy' : 'abnormal',
       volume.handle,
     ]);
-    return table(['NAME', 'SIZE', 'KIND', 'HELD BY', 'CONDITION', 'HANDLE'], rows) || 'There are no volumes.';
+    return [
+      table(['NAME', 'SIZE', 'KIND', 'HELD BY', 'CONDITION', 'HANDLE'], rows) || 'There are no volumes.',
+      freeing.map(printable).join('\n'),
+    ];
   });
+}
+
+async function spaceBeingFreed({ admin }: Driver): Promise<string[]> {
+  const limit = { timeoutMs: POOLS_MS };
+  try {
+    const [{ nodes }, { scope }] = await Promise.all([admin.listNodes({}, limit), admin.describe({}, limit)]);
+    return describeFreeing(nodes, scope);
+  } catch {
+    return ['The pools did not say whether space is still being freed. See "hawser node list".'];
+  }
 }
 
 export async function listSnapshots({ admin, format, limit }: Driver): Promise<void> {

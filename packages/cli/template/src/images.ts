@@ -1,6 +1,6 @@
 import { open, readFile, readdir, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Labels, Machine, type Ref, type Volume, errnoOf, inject } from '@hawser/sdk';
+import { type Labels, Machine, type Ref, type Volume, inject, undefinedIfMissing } from '@hawser/sdk';
 
 export type Image = Volume & { readonly createdAt: Date };
 
@@ -14,14 +14,21 @@ export class Images {
 
   async find(prefix: string, ref: Ref): Promise<Image | undefined> {
     if (!ref.startsWith(prefix) || ref.includes('/')) return undefined;
-    try {
-      const labels: Labels = JSON.parse(await readFile(this.path(ref, 'json'), 'utf8'));
-      const { size, mtime } = await stat(this.path(ref));
-      return { ref, id: ref, kind: 'block', size, labels, createdAt: mtime };
-    } catch (error) {
-      if (errnoOf(error) === 'ENOENT') return undefined;
-      throw error; // "Cannot say" must never be taken for "does not exist".
-    }
+    const text = await readFile(this.path(ref, 'json'), 'utf8').catch(undefinedIfMissing);
+    // "Cannot say" must never be taken for "does not exist". This throws if the whole folder is gone, as with its disk.
+    if (text === undefined) return stat(this.machine.dataDir).then(() => undefined);
+    const labels: Labels = JSON.parse(text);
+    const file = await stat(this.path(ref)).catch(undefinedIfMissing);
+    const problem = file ? undefined : `${this.path(ref)} is missing.`;
+    return {
+      ref,
+      id: ref,
+      kind: 'block',
+      size: file?.size ?? 0,
+      labels,
+      createdAt: file?.mtime ?? new Date(0),
+      problem,
+    };
   }
 
   async *list(prefix: string): AsyncIterable<Image> {
@@ -50,6 +57,7 @@ export class Images {
 
   async remove(ref: Ref): Promise<void> {
     for (const extension of ['json', 'img', 'tmp'] as const) await rm(this.path(ref, extension), { force: true });
+    await sync(this.machine.dataDir);
   }
 }
 

@@ -1,6 +1,6 @@
-import { setMaxListeners } from 'node:events';
 import { EventRecorder, type KubeClient, connectKube } from '@hawser/kube';
-import { type Engine, InvalidArgument, messageOf } from '@hawser/sdk';
+import { type Engine, InvalidArgument } from '@hawser/sdk';
+import { supervised } from '../supervised.js';
 import { FailoverController, type Timing } from './controller.js';
 import { Kubernetes } from './kubernetes.js';
 
@@ -29,15 +29,13 @@ export async function startFailover(engine: Engine, options: FailoverOptions = {
 
   const client = options.client ?? (await connectKube());
   const recorder = new EventRecorder(client, { component: `${name}.hawser.dev`, log });
-  const stopping = new AbortController();
-  setMaxListeners(0, stopping.signal);
-  const running = new FailoverController({ engine, orchestrator: new Kubernetes(client, recorder, name, log) }, timing)
-    .run(stopping.signal)
-    .catch((error: unknown) => log.error('Failover has ended for good.', { error: messageOf(error) }));
+  // Each attempt starts afresh: a node must not count as silent for the time that nobody was listening.
+  const stop = supervised(engine, 'failover', (signal) =>
+    new FailoverController({ engine, orchestrator: new Kubernetes(client, recorder, name, log) }, timing).run(signal),
+  );
   return {
     stop: async () => {
-      stopping.abort();
-      await running;
+      await stop();
       await recorder.flush();
       if (!options.client) client.close();
     },

@@ -1,7 +1,6 @@
 import { type EventSubject, NODES, type Stored, type Watch } from '@hawser/kube';
 import {
   AlreadyExists,
-  type ErrorCode,
   InvalidArgument,
   NoSpace,
   type Topology,
@@ -17,15 +16,13 @@ import type { OrderBook } from './order-book.js';
 import { type Order, orderOf, requestOf } from './order.js';
 import { needsPopulator, originOf } from './origin.js';
 import { persistentVolume } from './persistent-volume.js';
+import { madeNothing } from './refusal.js';
 import { readSecret } from './secrets.js';
 
 const PROVISIONER = 'volume.kubernetes.io/storage-provisioner';
 const SELECTED_NODE = 'volume.kubernetes.io/selected-node';
 const BETA_CLASS = 'volume.beta.kubernetes.io/storage-class';
 const HOSTNAME = 'kubernetes.io/hostname';
-
-/** Failures after which there is no such volume. After any other there may be, so its order stays open. */
-const REFUSALS: readonly ErrorCode[] = ['NoSpace', 'InvalidArgument', 'OutOfRange', 'Unsupported', 'NotFound'];
 
 /** Through which front end a claim waits for a volume from this back end, if it does. Kubernetes's binder marks those. */
 export function awaitedFrontEnd(backend: string, claim: Claim): FrontEnd | undefined {
@@ -57,7 +54,9 @@ export class Provisioning {
         const order = earlier ?? (claim && frontEnd && (await this.draft(claim, frontEnd, signal)));
         if (order) await this.fulfil(order, order === earlier, signal);
       } catch (error) {
-        if (claim && toHawserError(error).code === 'NoSpace') await this.reschedule(claim, signal);
+        // An order that stays open stays with its node.
+        if (claim && toHawserError(error).code === 'NoSpace' && !this.orders.get(name))
+          await this.reschedule(claim, signal);
         throw error;
       }
     };
@@ -101,8 +100,8 @@ export class Provisioning {
     const volume = await controller
       .createVolume(requestOf(order), { secrets, signal })
       .catch(async (error: unknown) => {
-        const { code } = toHawserError(error);
-        if (REFUSALS.includes(code) || (code === 'PermissionDenied' && !resumed)) await this.orders.close(name, signal);
+        const failed = { kind: 'volume', name, source: order.origin, resumed, error } as const;
+        if (await madeNothing(controller, failed, { secrets, signal })) await this.orders.close(name, signal);
         throw error;
       });
     const nodeLabels = await this.nodeLabelsOf(order, volume, signal);

@@ -1,9 +1,10 @@
 import type { Stored } from '@hawser/kube';
-import { type Caller, type ErrorCode, type SnapshotInfo, Unavailable, messageOf, toHawserError } from '@hawser/sdk';
+import { type Caller, type SnapshotInfo, Unavailable, messageOf } from '@hawser/sdk';
 import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotContent } from '../kinds.js';
 import { isDeleting, setFinalizer } from '../metadata.js';
 import { driverName } from '../names.js';
 import { type Context, explained } from './context.js';
+import { madeNothing } from './refusal.js';
 import { readSecret } from './secrets.js';
 
 // The words in which the standard snapshot controller and a driver talk.
@@ -11,9 +12,6 @@ const PREFIX = 'snapshot.storage.kubernetes.io';
 const FINALIZER = `${PREFIX}/volumesnapshotcontent-bound-protection`;
 const BEING_CREATED = `${PREFIX}/volumesnapshot-being-created`;
 const BEING_DELETED = `${PREFIX}/volumesnapshot-being-deleted`;
-
-/** Failures after which there is no such snapshot. */
-const REFUSALS: readonly ErrorCode[] = ['NoSpace', 'InvalidArgument', 'Unsupported', 'NotFound'];
 
 type Content = Stored<SnapshotContent>;
 
@@ -63,13 +61,16 @@ async function take(context: Context, content: Content, signal: AbortSignal): Pr
 
   const snapshotClass = className ? await client.get(SNAPSHOT_CLASSES, { name: className }, signal) : undefined;
   if (className && !snapshotClass) throw new Unavailable(`The VolumeSnapshotClass ${className} does not exist.`);
+  const resumed = BEING_CREATED in (content.metadata.annotations ?? {});
   const marked = await markCreating(context, content, true, signal);
   const name = `snapshot-${volumeSnapshotRef.uid ?? content.metadata.uid}`;
   const parameters = snapshotClass?.parameters;
   try {
     return await controller.createSnapshot({ name, volume: source.volumeHandle, parameters }, caller);
   } catch (error) {
-    if (REFUSALS.includes(toHawserError(error).code)) await markCreating(context, marked, false, signal);
+    const volume = { kind: 'volume', handle: source.volumeHandle } as const;
+    const failed = { kind: 'snapshot', name, source: volume, resumed, error } as const;
+    if (await madeNothing(controller, failed, caller)) await markCreating(context, marked, false, signal);
     throw error;
   }
 }

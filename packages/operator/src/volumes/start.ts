@@ -10,6 +10,7 @@ import {
 import { type Engine, InvalidArgument, messageOf, sleep } from '@hawser/sdk';
 import { ATTACHMENTS, BACKENDS, CLASSES, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
 import { driverName } from '../names.js';
+import { supervised } from '../supervised.js';
 import { reconcileAttachment } from './attachments.js';
 import { runCapacity } from './capacity.js';
 import { runClaims } from './claims.js';
@@ -41,26 +42,26 @@ export async function startVolumeControllers(
   const { client, namespace = client.namespace, frontEnds = ['csi', 'flex'], recycler = {} } = options;
   if (!controller) throw new InvalidArgument('The volume controllers need the role "controller" or "all".');
   if (recycler.template !== undefined) parseRecyclerTemplate(recycler.template);
-  const stopping = new AbortController();
-  if (options.storageBackend !== undefined) await introduce(engine, client, options.storageBackend, stopping.signal);
+  if (options.storageBackend !== undefined) await introduce(engine, client, options.storageBackend);
 
   const events = new EventRecorder(client, { component: driverName(engine.name, 'csi'), log });
   const context = { engine, controller, client, events, namespace, frontEnds, recycler };
-  const leading = store.lead('volumes', machine.node, (term) => control(context, term), stopping.signal);
+  const stop = supervised(engine, 'the volume controllers', (signal) =>
+    store.lead('volumes', machine.node, (term) => control(context, term), signal),
+  );
   return {
     async stop() {
-      stopping.abort();
-      await leading;
+      await stop();
       await events.flush();
     },
   };
 }
 
-async function introduce(engine: Engine, client: KubeClient, name: string, signal: AbortSignal): Promise<void> {
+async function introduce(engine: Engine, client: KubeClient, name: string): Promise<void> {
   if (name !== engine.name)
     throw new InvalidArgument(`The StorageBackend ${name} loads the back end "${engine.name}". Give it that name.`);
   const driver = { scope: engine.scope, grants: engine.abilities.grants };
-  await client.patchStatus(BACKENDS, { name }, { status: { driver } }, signal);
+  await client.patchStatus(BACKENDS, { name }, { status: { driver } }, new AbortController().signal);
 }
 
 async function control(context: Context, signal: AbortSignal): Promise<void> {

@@ -42,6 +42,29 @@ export interface Description_Kubelet {
   readonly error?: string | undefined;
 }
 
+/** What is wrong in the process that serves the socket. */
+export interface Health {
+  /** Background tasks that have failed, and are being restarted. */
+  readonly tasks: readonly Health_Task[];
+  /** Why the state file cannot be written. */
+  readonly state?:
+    | string
+    | undefined;
+  /** Those that are attached on this node. */
+  readonly volumes: readonly Health_Volume[];
+}
+
+export interface Health_Task {
+  readonly name: string;
+  readonly problem: string;
+}
+
+export interface Health_Volume {
+  readonly handle: string;
+  /** Why a write to it would not work. */
+  readonly problem?: string | undefined;
+}
+
 export interface OperationList {
   readonly operations: readonly OperationList_Operation[];
 }
@@ -64,6 +87,13 @@ export interface NodeInfo {
   readonly stale?: string | undefined;
 }
 
+/** Deleted volumes and snapshots whose space has not come back yet. */
+export interface NodeInfo_Freeing {
+  readonly count: number;
+  /** The sum of their sizes, if it is known. */
+  readonly bytes?: number | undefined;
+}
+
 export interface NodeInfo_Pool {
   readonly name: string;
   readonly id?: string | undefined;
@@ -74,7 +104,12 @@ export interface NodeInfo_Pool {
     | undefined;
   /** "healthy", "degraded" or "failed". */
   readonly health: string;
-  readonly problem?: string | undefined;
+  readonly problem?:
+    | string
+    | undefined;
+  /** Pools with the same value draw on the same free space. */
+  readonly sharesSpace?: string | undefined;
+  readonly freeing: NodeInfo_Freeing | undefined;
 }
 
 export interface NodeInfo_Disk {
@@ -114,6 +149,8 @@ export interface Holder {
   readonly problem?: string | undefined;
   readonly pods: readonly Holder_Pod[];
   readonly since: string;
+  /** Why a write to the volume would not work on that node. */
+  readonly condition?: string | undefined;
 }
 
 export interface Holder_Pod {
@@ -578,6 +615,219 @@ export const Description_Kubelet: MessageFns<Description_Kubelet> = {
   },
 };
 
+function createBaseHealth(): Health {
+  return { tasks: [], state: undefined, volumes: [] };
+}
+
+export const Health: MessageFns<Health> = {
+  encode(message: Health, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.tasks) {
+      Health_Task.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.state !== undefined) {
+      writer.uint32(18).string(message.state);
+    }
+    for (const v of message.volumes) {
+      Health_Volume.encode(v!, writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Health {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHealth() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.tasks.push(Health_Task.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.state = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.volumes.push(Health_Volume.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Health>): Health {
+    return Health.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Health>): Health {
+    const message = createBaseHealth() as any;
+    message.tasks = object.tasks?.map((e) => Health_Task.fromPartial(e)) || [];
+    message.state = object.state ?? undefined;
+    message.volumes = object.volumes?.map((e) => Health_Volume.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseHealth_Task(): Health_Task {
+  return { name: "", problem: "" };
+}
+
+export const Health_Task: MessageFns<Health_Task> = {
+  encode(message: Health_Task, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.problem !== "") {
+      writer.uint32(18).string(message.problem);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Health_Task {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHealth_Task() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.problem = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Health_Task>): Health_Task {
+    return Health_Task.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Health_Task>): Health_Task {
+    const message = createBaseHealth_Task() as any;
+    message.name = object.name ?? "";
+    message.problem = object.problem ?? "";
+    return message;
+  },
+};
+
+function createBaseHealth_Volume(): Health_Volume {
+  return { handle: "", problem: undefined };
+}
+
+export const Health_Volume: MessageFns<Health_Volume> = {
+  encode(message: Health_Volume, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.handle !== "") {
+      writer.uint32(10).string(message.handle);
+    }
+    if (message.problem !== undefined) {
+      writer.uint32(18).string(message.problem);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Health_Volume {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHealth_Volume() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.handle = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.problem = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Health_Volume>): Health_Volume {
+    return Health_Volume.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Health_Volume>): Health_Volume {
+    const message = createBaseHealth_Volume() as any;
+    message.handle = object.handle ?? "";
+    message.problem = object.problem ?? undefined;
+    return message;
+  },
+};
+
 function createBaseOperationList(): OperationList {
   return { operations: [] };
 }
@@ -850,8 +1100,85 @@ export const NodeInfo: MessageFns<NodeInfo> = {
   },
 };
 
+function createBaseNodeInfo_Freeing(): NodeInfo_Freeing {
+  return { count: 0, bytes: undefined };
+}
+
+export const NodeInfo_Freeing: MessageFns<NodeInfo_Freeing> = {
+  encode(message: NodeInfo_Freeing, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.count !== 0) {
+      writer.uint32(9).double(message.count);
+    }
+    if (message.bytes !== undefined) {
+      writer.uint32(17).double(message.bytes);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): NodeInfo_Freeing {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseNodeInfo_Freeing() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.count = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.bytes = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<NodeInfo_Freeing>): NodeInfo_Freeing {
+    return NodeInfo_Freeing.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<NodeInfo_Freeing>): NodeInfo_Freeing {
+    const message = createBaseNodeInfo_Freeing() as any;
+    message.count = object.count ?? 0;
+    message.bytes = object.bytes ?? undefined;
+    return message;
+  },
+};
+
 function createBaseNodeInfo_Pool(): NodeInfo_Pool {
-  return { name: "", id: undefined, size: 0, free: 0, used: undefined, health: "", problem: undefined };
+  return {
+    name: "",
+    id: undefined,
+    size: 0,
+    free: 0,
+    used: undefined,
+    health: "",
+    problem: undefined,
+    sharesSpace: undefined,
+    freeing: undefined,
+  };
 }
 
 export const NodeInfo_Pool: MessageFns<NodeInfo_Pool> = {
@@ -876,6 +1203,12 @@ export const NodeInfo_Pool: MessageFns<NodeInfo_Pool> = {
     }
     if (message.problem !== undefined) {
       writer.uint32(58).string(message.problem);
+    }
+    if (message.sharesSpace !== undefined) {
+      writer.uint32(66).string(message.sharesSpace);
+    }
+    if (message.freeing !== undefined) {
+      NodeInfo_Freeing.encode(message.freeing, writer.uint32(74).fork()).join();
     }
     return writer;
   },
@@ -949,6 +1282,22 @@ export const NodeInfo_Pool: MessageFns<NodeInfo_Pool> = {
             message.problem = reader.string();
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.sharesSpace = reader.string();
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.freeing = NodeInfo_Freeing.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -973,6 +1322,10 @@ export const NodeInfo_Pool: MessageFns<NodeInfo_Pool> = {
     message.used = object.used ?? undefined;
     message.health = object.health ?? "";
     message.problem = object.problem ?? undefined;
+    message.sharesSpace = object.sharesSpace ?? undefined;
+    message.freeing = (object.freeing !== undefined && object.freeing !== null)
+      ? NodeInfo_Freeing.fromPartial(object.freeing)
+      : undefined;
     return message;
   },
 };
@@ -1269,6 +1622,7 @@ function createBaseHolder(): Holder {
     problem: undefined,
     pods: [],
     since: "",
+    condition: undefined,
   };
 }
 
@@ -1303,6 +1657,9 @@ export const Holder: MessageFns<Holder> = {
     }
     if (message.since !== "") {
       writer.uint32(82).string(message.since);
+    }
+    if (message.condition !== undefined) {
+      writer.uint32(90).string(message.condition);
     }
     return writer;
   },
@@ -1400,6 +1757,14 @@ export const Holder: MessageFns<Holder> = {
             message.since = reader.string();
             continue;
           }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.condition = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1427,6 +1792,7 @@ export const Holder: MessageFns<Holder> = {
     message.problem = object.problem ?? undefined;
     message.pods = object.pods?.map((e) => Holder_Pod.fromPartial(e)) || [];
     message.since = object.since ?? "";
+    message.condition = object.condition ?? undefined;
     return message;
   },
 };
@@ -2853,6 +3219,15 @@ export const AdminDefinition = {
       requestType: Nothing as typeof Nothing,
       requestStream: false,
       responseType: Description as typeof Description,
+      responseStream: false,
+      options: {},
+    },
+    /** Answers at once, from memory. */
+    getHealth: {
+      name: "GetHealth",
+      requestType: Nothing as typeof Nothing,
+      requestStream: false,
+      responseType: Health as typeof Health,
       responseStream: false,
       options: {},
     },

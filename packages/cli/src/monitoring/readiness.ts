@@ -1,0 +1,55 @@
+import { type Engine, type NodeInventory, abortable, backgroundCall, messageOf, withTimeout } from '@hawser/sdk';
+
+const STORE_MS = 3000;
+const POOLS_MS = 5000;
+
+/** Says why a driver cannot do its work. */
+export class Readiness {
+  private describing: Promise<string[]> | undefined;
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly inventory: NodeInventory | undefined,
+  ) {}
+
+  /** What is wrong within this process. */
+  ownFaults(): string[] {
+    const { state, tasks } = this.engine.health();
+    return [
+      ...(state === undefined ? [] : [state]),
+      ...tasks.map(({ name, problem }) => `The task "${name}" has failed, and is being restarted: ${problem}`),
+    ];
+  }
+
+  /** A dead volume is left out: the driver is what mends it, and serves the others meanwhile. */
+  async faults(): Promise<string[]> {
+    const [storeIsUp, pools] = await Promise.all([this.storeIsUp(), this.poolFaults()]);
+    return [...this.ownFaults(), ...(storeIsUp ? [] : ['The store of holds does not answer.']), ...pools];
+  }
+
+  storeIsUp(): Promise<boolean> {
+    const { store, machine } = this.engine;
+    return withTimeout(STORE_MS, undefined, (signal) =>
+      abortable(store.get('nodes', machine.node, signal), signal),
+    ).then(
+      () => true,
+      () => false,
+    );
+  }
+
+  /** Only the node's own pools count. An outage of shared storage would make every pod unready, and halt a rollout. */
+  private async poolFaults(): Promise<string[]> {
+    const { engine, inventory } = this;
+    if (!inventory || engine.scope !== 'node' || !engine.mounts) return [];
+    const describe = async (signal: AbortSignal): Promise<string[]> => {
+      const { pools } = await inventory.describe(backgroundCall(engine.log, signal));
+      return pools
+        .filter(({ health }) => health === 'failed')
+        .map(({ name, problem = 'no reason is given.' }) => `Pool ${name} has failed: ${problem}`);
+    };
+    // A call that hangs on a dead disk keeps its thread, so no second one is made beside it.
+    return withTimeout(POOLS_MS, undefined, (signal) =>
+      abortable((this.describing ??= describe(signal).finally(() => (this.describing = undefined))), signal),
+    ).catch((error: unknown) => [`This node's pools cannot be described: ${messageOf(error)}`]);
+  }
+}
