@@ -30,5 +30,6 @@ export default {
       testMatch: ['<rootDir>/packages/*/test/**/*.test.ts', '<rootDir>/test/*.test.ts'],
     },
     { ...shared, displayName: 'lab', testMatch: ['<rootDir>/test/lab/suites/**/*.test.ts'] },
+    { ...shared, displayName: 'long', testMatch: ['<rootDir>/test/lab/long/**/*.test.ts'] },
   ],
 };

@@ -4,6 +4,9 @@ import { execa } from 'execa';
 /** The csi-sanity program of kubernetes-csi/csi-test, if one was given. */
 export const CSI_SANITY = process.env.CSI_SANITY;
 
+/** How many of its checks apply to a back end with snapshots, clones and expansion. Fewer means that one was skipped. */
+export const SANITY_CHECKS = 79;
+
 export interface SanityOptions {
   endpoint: string;
   /** Where the controller listens, if it is another process. */

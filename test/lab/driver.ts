@@ -1,15 +1,20 @@
 import { readFileSync, readdirSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { execa } from 'execa';
 import { HAWSER, eventually } from './labs.js';
 
 export type Driver = Awaited<ReturnType<typeof startDriver>>;
 
-/** Runs `hawser serve` with its socket and its data in `dir`. `prefix` is a command that enters another machine. */
-export async function startDriver(dir: string, args: string[] = [], prefix = ['env']) {
+/**
+ * Runs `hawser serve` with its socket and its data in `dir`. `prefix` is a command that enters another machine, and
+ * `program` is another build of `hawser`, such as the one from `buildRelease`.
+ */
+export async function startDriver(dir: string, args: string[] = [], prefix = ['env'], program = HAWSER) {
   const endpoint = `unix://${join(dir, 'csi.sock')}`;
   const within = (command: string[], options = {}) => execa(prefix[0], [...prefix.slice(1), ...command], options);
-  const serve = [process.execPath, HAWSER, 'serve', '--endpoint', endpoint, '--data-dir', join(dir, 'data'), ...args];
+  const serve = ['node', program, 'serve', '--endpoint', endpoint, '--data-dir', join(dir, 'data'), ...args];
+  // A back end is looked for in the working folder first, where another build would find today's.
+  if (program !== HAWSER) serve.unshift('env', '--chdir', dirname(program));
   // The shell tells the process's id as its own machine knows it.
   const child = within(['sh', '-c', 'echo $$; exec "$@"', 'sh', ...serve], { reject: false, buffer: false });
   const output = { stdout: '', stderr: '' };
@@ -29,7 +34,7 @@ export async function startDriver(dir: string, args: string[] = [], prefix = ['e
 
   /** Runs a command of the CLI against this driver. It does not throw. */
   const hawser = (...command: string[]) =>
-    within([process.execPath, HAWSER, ...command], { env: { HAWSER_ENDPOINT: endpoint }, reject: false });
+    within(['node', program, ...command], { env: { HAWSER_ENDPOINT: endpoint }, reject: false });
   return {
     endpoint,
     output,

@@ -61,6 +61,9 @@ export async function startEtcd(size = 1) {
       port,
       ctl,
       ready,
+      get pid() {
+        return child.pid;
+      },
       async kill() {
         child.kill('SIGKILL');
         await child;

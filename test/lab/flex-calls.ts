@@ -21,8 +21,14 @@ export function flexDriver(run: Run, backend: string, flexDir: string, kubeletDi
     driver,
     dirOf,
     call,
-    mount: (pod: string, options: object) =>
-      call('mount', dirOf(pod), { 'kubernetes.io/pod.name': pod, 'kubernetes.io/pod.namespace': 'shop', ...options }),
+    async mount(pod: string, options: object) {
+      await run(['mkdir', '-p', dirOf(pod)]);
+      return call('mount', dirOf(pod), {
+        'kubernetes.io/pod.name': pod,
+        'kubernetes.io/pod.namespace': 'shop',
+        ...options,
+      });
+    },
     unmount: (pod: string) => call('unmount', dirOf(pod)),
     inPod: (pod: string, script: string) => run(['sh', '-ec', `cd "$0"; ${script}`, dirOf(pod)]),
   };

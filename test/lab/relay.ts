@@ -38,6 +38,8 @@ export async function startRelay(target: NetConnectOpts) {
       state = 'silent';
       for (const socket of sockets) socket.unpipe().pause();
     },
+    /** Accepts new connections and never answers them. Those that are open go on. */
+    ignoreNew: () => void (state = 'silent'),
     restore: () => void (state = 'up'),
     close() {
       cut();

@@ -31,7 +31,7 @@ debian() (
   DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
 )
 
-host() { debian e2fsprogs xfsprogs btrfs-progs util-linux curl procps; }
+host() { debian e2fsprogs xfsprogs btrfs-progs util-linux curl procps strace; }
 
 etcd() { debian etcd-server etcd-client openssl; }
 

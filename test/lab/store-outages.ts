@@ -67,6 +67,18 @@ export const OUTAGES: [string, (reach: Reach) => Promise<void>][] = [
       ),
   ],
   [
+    'a watch recovers from a connection that goes quiet while it opens',
+    (reach) =>
+      stage(reach, async ({ near, far, link, signal }) => {
+        await near.get('holds', 'a', signal);
+        link.ignoreNew();
+        const watching = mirror(near, { collection: 'holds' }, signal);
+        await sleep(1000);
+        link.restore();
+        await (await watching).shows({ a: await overwrite(far, 'holds', 'a') }, 40_000);
+      }),
+  ],
+  [
     'a watch that starts in an outage resolves only after it',
     (reach) =>
       stage(reach, async ({ near, far, link, signal }) => {

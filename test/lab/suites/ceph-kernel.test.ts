@@ -1,9 +1,10 @@
 import { readFileSync } from 'node:fs';
-import { afterAll, beforeAll, it } from '@jest/globals';
+import { join } from 'node:path';
+import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { BOTH, addUser } from '../ceph-users.js';
-import { type CephLab, type GuestLab, LAB_START_MS, install, scratch, startCeph, startGuest } from '../labs.js';
-import { FENCE_TRIAL, expectSafeFences } from './ceph/rig.js';
+import { type CephLab, type GuestLab, LAB_START_MS, REPO, install, scratch, startCeph, startGuest } from '../labs.js';
+import { FENCE_TRIAL, RAW, RWO, expectSafeFences } from './ceph/rig.js';
 
 let ceph: CephLab;
 let guest: GuestLab;
@@ -44,3 +45,35 @@ it.each([
   const request = { config: { user: 'both' }, dir: `/tmp/${name.replace(' ', '-')}`, classes: [parameters], flush };
   expectSafeFences((await guest.run(['node', FENCE_TRIAL, JSON.stringify(request)], { timeout: 240_000 })).stdout, 1);
 });
+
+const KERNEL_FLAGS = { ...RWO, mountFlags: ['rasize=65536', 'max_read=65536'] };
+
+it.each([
+  ['krbd', { pool: 'rbd' }, RAW, { states: ['healthy', 'dead', 'healthy'], notZeroed: 0 }],
+  ['rbd-nbd', { pool: 'rbd' }, RAW, { states: ['healthy', 'stuck', 'dead', 'healthy'], notZeroed: 0 }],
+  [
+    'rbd-nbd',
+    { pool: 'rbd', mapOptions: 'nbd:try-netlink' },
+    RAW,
+    { states: ['healthy', 'stuck', 'dead', 'healthy'], notZeroed: 0 },
+  ],
+  [
+    'kernel',
+    { fsName: 'cephfs' },
+    KERNEL_FLAGS,
+    { states: ['healthy', 'dead', 'healthy'], options: expect.arrayContaining(['rasize=65536']) },
+  ],
+])(
+  'tells the health of a volume on the mounter %s, and attaches it afresh',
+  async (mounter, given, usage, expected) => {
+    const request = {
+      config: { user: 'both' },
+      dir: `/tmp/health-${mounter}`,
+      parameters: { ...given, mounter },
+      usage,
+    };
+    const trial = join(REPO, 'test/lab/suites/ceph/health-trial.mjs');
+    const { stdout } = await guest.run(['node', trial, JSON.stringify(request)], { timeout: 240_000 });
+    expect(JSON.parse(String(stdout))).toEqual(expected);
+  },
+);

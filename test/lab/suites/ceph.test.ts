@@ -1,12 +1,15 @@
 import backend from '@hawser/backend-ceph';
 import { describeConformance } from '@hawser/sdk/testing';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
-import { CSI_SANITY, runCsiSanity } from '../csi-sanity.js';
+import { CSI_SANITY, SANITY_CHECKS, runCsiSanity } from '../csi-sanity.js';
 import { startDriver } from '../driver.js';
 import { LAB_START_MS, scratch } from '../labs.js';
 import { badInputTests } from './ceph/bad-input.js';
 import { interruptionTests } from './ceph/interruption.js';
+import { leftoverTests } from './ceph/leftovers.js';
+import { managerTests } from './ceph/manager.js';
 import { type Rig, startRig } from './ceph/rig.js';
+import { sizeTests } from './ceph/sizes.js';
 import { volumeTests } from './ceph/volumes.js';
 
 let rig: Rig;
@@ -16,6 +19,9 @@ afterAll(() => rig?.stop());
 
 describe('volumes', () => volumeTests(() => rig));
 describe('interruption', () => interruptionTests(() => rig));
+describe('the manager', () => managerTests(() => rig));
+describe('sizes and space', () => sizeTests(() => rig));
+describe('leftovers', () => leftoverTests(() => rig));
 describe('bad input', () => badInputTests(() => rig));
 
 (CSI_SANITY ? describe : describe.skip)('csi-sanity', () => {
@@ -31,20 +37,25 @@ describe('bad input', () => badInputTests(() => rig));
       const { passed, failures } = await runCsiSanity({ endpoint: driver.endpoint, accessType, parameters, dir });
       process.stderr.write(`csi-sanity, ${accessType} access with ${JSON.stringify(parameters)}: ${passed} passed\n`);
       expect(failures.slice(-6000)).toBe('');
-      expect(passed).toBeGreaterThanOrEqual(70);
+      expect(passed).toBeGreaterThanOrEqual(SANITY_CHECKS);
     } finally {
       await driver.stop();
     }
   });
 });
 
+// The kit interrupts commands, and only attaching runs any. The calls into librados are interrupted above.
+const NO_COMMAND = ['create', 'delete', 'expand', 'snapshot', 'delete-snapshot', 'restore', 'clone'].map(
+  (name) => `interrupt/${name}`,
+);
+
+const SKIPS = {
+  RBD: ['grant', ...NO_COMMAND],
+  CephFS: ['grant', 'attach/read-only', 'attach/busy', 'fence/filesystem', 'interrupt/unmount', ...NO_COMMAND],
+};
+
 const CHECKS = {
-  // The kit interrupts commands, and only mapping an image runs any. The calls into librados are interrupted above.
-  RBD: {
-    skip: ['create', 'delete', 'expand', 'snapshot', 'delete-snapshot', 'restore', 'clone'].map(
-      (name) => `interrupt/${name}`,
-    ),
-  },
+  RBD: { skip: NO_COMMAND },
   // The manager takes several seconds over each copy, so only two checks that make one are run, unless `CEPH_CHECKS=all`.
   CephFS: {
     only: [
@@ -67,10 +78,8 @@ for (const [kind, parameters] of [
   ['RBD', { pool: 'rbd' }],
 ] as const) {
   const options = () => ({ backend, ...rig.users.both, parameters, tempDir: scratch(), settleMs: 45_000 });
-  describeConformance(
-    { describe, it, beforeAll, afterAll },
-    `conformance of ${kind}`,
-    options,
-    process.env.CEPH_CHECKS === 'all' ? {} : CHECKS[kind],
-  );
+  describeConformance({ describe, it, beforeAll, afterAll }, `conformance of ${kind}`, options, {
+    ...(process.env.CEPH_CHECKS === 'all' ? {} : CHECKS[kind]),
+    expectedSkips: SKIPS[kind],
+  });
 }

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Mode, Status, connect } from '@hawser/frontend-csi/client';
 import { afterEach, beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
-import { CSI_SANITY, runCsiSanity } from '../csi-sanity.js';
+import { CSI_SANITY, SANITY_CHECKS, runCsiSanity } from '../csi-sanity.js';
 import { startDriver } from '../driver.js';
 import { LAB_START_MS, install, scratch } from '../labs.js';
 
@@ -39,7 +39,7 @@ afterEach(async () => {
     const { passed, failures } = await runCsiSanity({ endpoint, accessType, parameters: { type }, dir });
     console.log(`csi-sanity, ${accessType} access to ${type} volumes: ${passed} passed`);
     expect(failures).toBe('');
-    expect(passed).toBeGreaterThanOrEqual(70);
+    expect(passed).toBeGreaterThanOrEqual(SANITY_CHECKS);
     expect(await json('volume', 'list')).toEqual([]);
     expect(mountsUnder(dir)).toEqual([]);
   });

@@ -21,6 +21,8 @@ const create = async (name, ...flags) =>
 beforeAll(async () => {
   await install('host');
   dir = scratch();
+  // As kubelet does with its folder.
+  await run(['mount', '--bind', '--make-shared', dir, dir]);
   flex = flexDriver(run, 'local', join(dir, 'flex'), dir);
   await serve();
 });

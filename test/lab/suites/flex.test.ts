@@ -95,6 +95,8 @@ beforeAll(async () => {
     kube.apply({ apiVersion: 'storage.k8s.io/v1', kind: 'CSIDriver', ...csiDriver }),
   ]);
   await Promise.all([serve('local', 'node1'), serve('ceph', 'node1'), serve('ceph', 'node2')]);
+  // A local volume can be made only once its node is published.
+  await eventually(async () => expect(await drivers['local node1'].json('node', 'list')).toHaveLength(1));
 }, LAB_START_MS);
 
 afterAll(async () => {

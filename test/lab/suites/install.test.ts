@@ -69,6 +69,9 @@ describe.each(Object.keys(SOURCES))('installed from %s', (source) => {
   });
 
   it('serves it, and mounts a volume through CSI', async () => {
+    // As kubelet does with its folder.
+    await execa('mkdir', ['-p', kubelet]);
+    await execa('mount', ['--bind', '--make-shared', kubelet, kubelet]);
     const places = ['--data-dir', 'data', '--flex-dir', join(folder, 'flex'), '--kubelet-dir', kubelet];
     server = run(folder, hawser, ['serve', '--backend', './acme', '--endpoint', endpoint, ...places]);
     await eventually(() => client.identity.probe());
@@ -90,6 +93,7 @@ describe.each(Object.keys(SOURCES))('installed from %s', (source) => {
   it('mounts the same volume through Flex', async () => {
     const flex = async (...args) => JSON.parse((await execa(join(folder, 'flex/hawser.dev~acme/acme'), args)).stdout);
     const path = join(kubelet, 'pods/1234/volumes/hawser.dev~acme/first');
+    await execa('mkdir', ['-p', path]);
     await eventually(async () => expect(await flex('init')).toMatchObject({ status: 'Success' }));
     expect(await flex('mount', path, JSON.stringify({ volumeId }))).toMatchObject({ status: 'Success' });
     expect(readFileSync(join(path, 'greeting'), 'utf8')).toBe(source);

@@ -40,7 +40,11 @@ describe('the tutorial', () => {
 
   it('adds a fence, and passes the whole kit', async () => {
     await follow(files.slice(2));
-    const printed = await conformance(project);
+    const skips = [
+      ...['grant', 'clone', 'expand', 'order/origin-clone', 'order/clone-origin'],
+      ...['interrupt/delete', 'interrupt/expand', 'interrupt/delete-snapshot', 'interrupt/clone'],
+    ];
+    const printed = await conformance(project, '--expected-skips', skips.join());
     expect(printed).toContain(' 0 failed');
     for (const id of ['fence/writer', 'fence/filesystem', 'interrupt/restore']) expect(printed).toContain(`ok   ${id}`);
   });

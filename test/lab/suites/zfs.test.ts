@@ -7,6 +7,7 @@ import { copyTests } from './zfs/copies.js';
 import { flexTests } from './zfs/flex.js';
 import { machineTests } from './zfs/machine.js';
 import { refusalTests } from './zfs/refusals.js';
+import { replicaTests } from './zfs/replicas.js';
 import { volumeTests } from './zfs/volumes.js';
 
 const lab = {} as ZfsGuest;
@@ -25,5 +26,6 @@ describe('flex', () => flexTests(lab));
 describe('volumes', () => volumeTests(lab));
 describe('copies', () => copyTests(lab));
 describe('refusals', () => refusalTests(lab));
+describe('replicas and races', () => replicaTests(lab));
 // Last, since it takes the pools and the module away.
 describe('machine', () => machineTests(lab));

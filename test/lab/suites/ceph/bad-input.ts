@@ -7,10 +7,10 @@ import backend from '@hawser/backend-ceph';
 import { createLogger, diagnoseBackend } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
 import { execa } from 'execa';
-import { C, PROTOTYPES } from '../../../../packages/backend-ceph/src/native/bindings.js';
+import { C, type FunctionName, PROTOTYPES, bind } from '../../../../packages/backend-ceph/src/native/bindings.js';
 import { addUser } from '../../ceph-users.js';
 import { eventually, scratch } from '../../labs.js';
-import { RWO, type Rig } from './rig.js';
+import { RAW, RWO, type Rig } from './rig.js';
 
 export function badInputTests(rig: () => Rig) {
   it("binds librados and librbd as Ceph's headers declare them", async () => {
@@ -24,6 +24,7 @@ export function badInputTests(rig: () => Rig) {
     ];
     const { stderr } = await execa('gcc', ['-fsyntax-only', '-xc', '-'], { input: source.join('\n'), reject: false });
     expect(stderr).toBe('');
+    for (const name of Object.keys(PROTOTYPES)) expect(() => bind(name as FunctionName)).not.toThrow();
   });
 
   it('names a wrong key, a missing pool, data pool or filesystem, and leaves no image', async () => {
@@ -48,10 +49,44 @@ export function badInputTests(rig: () => Rig) {
     await rig().sh('ceph osd pool set-quota small max_objects 1');
     await eventually(async () => expect((await controller!.getVolume({ handle })).problem).toContain('full'), 30_000);
     expect((await controller!.capacity({ parameters: { pool: 'small' } })).available).toBe(0);
-    await expect(rig().create({ pool: 'small' }, {}, controller)).rejects.toMatchObject({ code: 'NoSpace' });
+    await expect(rig().create({ pool: 'small' }, {}, controller)).rejects.toMatchObject({
+      code: 'NoSpace',
+      message: expect.stringContaining('Pool small is full: it has reached its quota'),
+    });
+    await expect(rig().create({ pool: 'rbd', dataPool: 'small' }, {}, controller)).rejects.toThrow(
+      'Pool small is full',
+    );
     await controller!.deleteVolume({ handle });
     await eventually(async () => expect(await rig().sh('rados -p small ls')).not.toMatch(/rbd_(id|header)/), 30_000);
     expect(await rig().sh('rbd ls small')).toBe('');
+  });
+
+  it('refuses an erasure-coded pool, and leaves nothing in it', async () => {
+    const { sh, start, create, lab } = rig();
+    const { controller } = await start('coder', { configFile: lab.configFile }, { role: 'controller' });
+    await sh('ceph osd pool create coded 1 1 erasure');
+    try {
+      // With one OSD this pool serves nothing, so any request to it would hang.
+      await expect(create({ pool: 'coded' }, {}, controller)).rejects.toMatchObject({
+        code: 'InvalidArgument',
+        message: expect.stringContaining('coded is erasure-coded'),
+      });
+      await expect(create({ pool: 'rbd', dataPool: 'coded' }, {}, controller)).rejects.toThrow('allow_ec_overwrites');
+      await controller!.listSnapshots();
+    } finally {
+      await sh('ceph osd pool rm coded coded --yes-i-really-really-mean-it');
+    }
+  });
+
+  it('mounts from a pool that was renamed', async () => {
+    const { sh, start, create, lab, path } = rig();
+    const { controller, mounts } = await start('renamer', { configFile: lab.configFile });
+    await controller!.createPool({ name: 'before', parameters: { placementGroups: '1' } });
+    const [{ handle }, at] = [await create({ pool: 'before' }, {}, controller), path()];
+    await sh('ceph osd pool rename before after');
+    await mounts!.mount({ handle, path: at, usage: RAW });
+    await mounts!.unmount({ path: at });
+    await controller!.deleteVolume({ handle });
   });
 
   it('gives up on silent monitors at the deadline, and serves another cluster meanwhile', async () => {

@@ -1,27 +1,11 @@
 import backend from '@hawser/backend-ceph';
-import { type Call, backgroundCall, createLogger, parseSettings } from '@hawser/sdk';
+import { type Call, parseSettings } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
 import { eventually } from '../../labs.js';
+import { diesAt, healthy } from './calls.js';
 import { MIB, type Rig } from './rig.js';
 
 // The conformance kit kills an operation at its commands, and this back end's steps are calls into librados.
-
-const healthy = () => backgroundCall(createLogger('silent'), new AbortController().signal);
-
-/** Runs `work` as a process that dies before its `point`th call to Ceph. Says whether it got that far. */
-async function diesAt(point: number, work: (call: Call) => Promise<unknown>) {
-  let [steps, last] = [0, ''];
-  const step: Call['step'] = (description, inner) => {
-    // However often it asks how a copy is getting on, that is one point.
-    if (description !== last || !description.includes('clone status')) steps++;
-    last = description;
-    return steps >= point ? Promise.reject(new Error('killed')) : inner();
-  };
-  await work({ ...healthy(), step }).catch((error) => {
-    if (steps < point) throw error;
-  });
-  return steps >= point;
-}
 
 export function interruptionTests(rig: () => Rig) {
   it.each([

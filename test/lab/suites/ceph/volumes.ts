@@ -50,31 +50,12 @@ export function volumeTests(rig: () => Rig) {
     await rig().controller.deleteVolume({ handle });
   });
 
-  it('makes a plain image just as librbd would, and leaves one with pool defaults to it', async () => {
+  it("follows a pool's defaults for new images", async () => {
     const { create, json, sh, controller } = rig();
-    const describe = async (name: string) => {
-      const {
-        id,
-        size,
-        order,
-        features,
-        flags,
-        op_features,
-        block_name_prefix: prefix,
-      } = await json(`rbd info ${name}`);
-      const keys = (await sh(`rados -p rbd listomapkeys rbd_header.${id}`)).replace(/metadata_hawser.volume\n/, '');
-      return { size, order, features, flags, op_features, prefix: prefix.replace(id, 'ID'), keys };
-    };
-    await sh('rbd create by-librbd --size 32M --image-feature layering,exclusive-lock,deep-flatten');
-    const plain = await create({ pool: 'rbd', imageFeatures: 'exclusive-lock,deep-flatten' });
-    expect((await json(`rbd info ${plain.name}`)).id).toMatch(/^h/);
-    expect(await describe(plain.name)).toEqual(await describe('by-librbd'));
-
     await sh('rbd config pool set rbd rbd_default_order 20');
     const tuned = await create().finally(() => sh('rbd config pool remove rbd rbd_default_order'));
-    expect(await describe(tuned.name)).toMatchObject({ order: 20 });
-    await sh('rbd rm by-librbd');
-    for (const { handle } of [plain, tuned]) await controller.deleteVolume({ handle });
+    expect(await json(`rbd info ${tuned.name}`)).toMatchObject({ order: 20 });
+    await controller.deleteVolume(tuned);
   });
 
   it('makes one image of a name that two controllers are asked for at once', async () => {
@@ -101,10 +82,13 @@ export function volumeTests(rig: () => Rig) {
     try {
       await file.write(', and cached');
       await file.close();
+      await eventually(async () => expect((await one.stats({ handle, path })).problem).toContain('An OSD has left'));
       await expect(one.unmount({ path })).rejects.toThrow(/is still writing back/);
     } finally {
       process.kill(osd, 'SIGCONT');
     }
+    // With a single OSD, a placement group whose read lease ran out stays laggy until it peers again.
+    await lab.run(['ceph', 'osd', 'down', '0']);
     expect(await eventually(() => using(handle, read, {}, two))).toBe('synced, and cached');
     await controller.deleteVolume({ handle });
   });

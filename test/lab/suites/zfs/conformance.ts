@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, it } from '@jest/globals';
-import { CSI_SANITY, runCsiSanity } from '../../csi-sanity.js';
+import { CSI_SANITY, SANITY_CHECKS, runCsiSanity } from '../../csi-sanity.js';
 import { HAWSER } from '../../labs.js';
 import { GUEST_ENDPOINT, type ZfsGuest } from '../../zfs-guest.js';
 
@@ -8,16 +8,29 @@ import { GUEST_ENDPOINT, type ZfsGuest } from '../../zfs-guest.js';
 const CHECKS = process.env.ZFS_CHECKS ?? 'attach/repeat,snapshot/create,fence/writer';
 const LIMIT_MS = 60 * 60_000;
 
+const SKIPS = {
+  zfs: 'grant,attach/read-only,attach/busy,fence/filesystem',
+  ext4: 'grant',
+};
+
 export function conformanceTests(lab: ZfsGuest) {
   it(
     'passes the conformance kit, with datasets and with zvols',
     async () => {
-      const check = async (fstype: string) => {
+      const check = async (fstype: keyof typeof SKIPS) => {
         // A quota makes the parent a pool of its own, whose space the other run does not disturb.
         const parent = `tank/kit-${fstype}`;
         await lab.sh(`zfs create -o quota=2G ${parent}`);
         const only = CHECKS === 'all' ? [] : ['--only', CHECKS];
-        const flags = ['--parameter', `poolname=${parent}`, '--fs-type', fstype, ...only];
+        const flags = [
+          '--parameter',
+          `poolname=${parent}`,
+          '--fs-type',
+          fstype,
+          '--expected-skips',
+          SKIPS[fstype],
+          ...only,
+        ];
         const { stdout } = await lab.run(['node', HAWSER, 'conformance', 'zfs', ...flags]);
         process.stderr.write(`${fstype}:\n${stdout}\n`);
         expect(await lab.below(parent)).toEqual([]);
@@ -49,7 +62,7 @@ export function conformanceTests(lab: ZfsGuest) {
       });
       process.stderr.write(`csi-sanity, ${fstype}: ${JSON.stringify(counts)}\n`);
       expect(failures).toBe('');
-      expect(counts.passed).toBeGreaterThan(50);
+      expect(counts.passed).toBeGreaterThanOrEqual(SANITY_CHECKS);
       expect(await lab.below(poolname)).toEqual([]);
     },
     LIMIT_MS,

@@ -42,6 +42,24 @@ export function copyTests(lab: ZfsGuest) {
     expect(await read(copy)).toBe('sent');
   });
 
+  it('mounts clones whose devices ZFS has failed to make', async () => {
+    await lab.sh('zfs create tank/raced');
+    const origin = await lab.create('origin', { poolname: 'tank/raced', fstype: 'ext4' });
+    await write(origin, 'cloned');
+    // With a copy's options, about one of four clones that start together gets no device.
+    await lab.sh(`zfs snapshot tank/raced/origin@now
+      for round in a b c; do
+        for n in 1 2 3 4; do zfs clone -o volmode=dev -o volsize=64M tank/raced/origin@now tank/raced/$round$n & done
+        wait; udevadm settle
+      done`);
+    for (const handle of ['a', 'b', 'c'].flatMap((round) => [1, 2, 3, 4].map((n) => `${round}${n}`))) {
+      const request = { handle, attributes: { poolname: 'tank/raced' } };
+      expect(await lab.mounted(request, (path) => lab.sh(`cat ${path}/f`))).toBe('cloned');
+    }
+    await lab.sh('udevadm settle; zfs destroy -R tank/raced/origin@now');
+    await lab.remove(origin);
+  });
+
   it.each(['zfs', 'ext4'])('leaves nothing behind when the other pool has no room for %s', async (fstype) => {
     await lab.sh('zfs create -p -o quota=16M other/small');
     const volume = await lab.create(`large-${fstype}`, { poolname: 'tank', fstype });

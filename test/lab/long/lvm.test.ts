@@ -31,7 +31,16 @@ afterAll(() => guest?.stop());
 
 it('the LVM example passes the kit, which leaves the pool as it found it', async () => {
   const only = CHECKS === 'all' ? [] : ['--only', CHECKS];
-  const command = ['node', HAWSER, 'conformance', EXAMPLE, '--parameter', 'pool=lab/thin', ...only];
+  const command = [
+    'node',
+    HAWSER,
+    'conformance',
+    EXAMPLE,
+    '--parameter',
+    'pool=lab/thin',
+    '--expected-skips=grant,fence',
+    ...only,
+  ];
   const { stdout } = await guest.run(command, { stdout: ['pipe', 'inherit'] });
   expect(stdout).toMatch(/^[1-9]\d* passed, 0 failed/m);
   const left = await guest.run(['lvs', '--noheadings', '--options=lv_name', 'lab']);

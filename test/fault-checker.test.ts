@@ -1,0 +1,118 @@
+import { describe, expect, test } from '@jest/globals';
+import { INVARIANTS, NOTICE_MS, check } from './faults/checker.js';
+import { type Event, TORN, ZEROS } from './faults/history.js';
+import { report } from './faults/report.js';
+
+/** An event about the volume `a`, which lasts from `start` for one millisecond unless it says otherwise. */
+const at = (start: number, type: string, facts: object) => ({ type, start, end: start + 1, volume: 'a', ...facts });
+const volume = (facts = {}) => at(0, 'volume', { flavor: 'test', sharing: 'one node', ...facts });
+const call = (start: number, rpc: string, facts = {}) => at(start, 'call', { rpc, driver: 'n1', ok: true, ...facts });
+const write = (start: number, value: string, facts = {}) =>
+  at(start, 'write', { pod: 'p1', node: 'n1', block: 0, value, ok: true, ...facts });
+const read = (start: number, value: string, facts = {}) => at(start, 'read', { blocks: { 0: value }, ...facts });
+const storage = (start: number, volumes: object, snapshots = []) => at(start, 'storage', { volumes, snapshots });
+const fault = (start: number, end: number, target = 'disk') => at(start, 'fault', { end, kind: 'test', target });
+const stats = (start: number, abnormal: boolean) => call(start, 'NodeGetVolumeStats', { pod: 'p1', abnormal });
+
+const FAILED = { ok: false, error: 'EIO' };
+const LATE = NOTICE_MS + 100;
+const made = call(2, 'CreateVolume', { size: 10 });
+const snapped = call(20, 'CreateSnapshot', { snapshot: 's', stored: 'snap' });
+const failing = [10, 5000, 15_000, LATE + 10].map((start) => write(start, `a/${start}`, FAILED));
+const hanging = [write(10, 'a/1'), write(20, 'a/2', { end: LATE + 10 })];
+const rival = (facts: object) => [write(10, 'a/1'), write(20, 'a/2', { pod: 'p2', ...facts }), write(30, 'a/3')];
+const newPod = (facts: object) => [
+  write(10, 'a/1', FAILED),
+  call(20, 'NodePublishVolume', { pod: 'p2' }),
+  write(30, 'a/2', { pod: 'p2', ...facts }),
+];
+const restored = (value: string) => [
+  ...[write(4, 'a/1'), write(10, 'a/2'), snapped, write(30, 'a/3')],
+  volume({ volume: 'b', from: { volume: 'a', snapshot: 's' } }),
+  read(50, value, { volume: 'b' }),
+];
+
+/** The invariants that a history breaks. It may begin with its own declaration of the volume. */
+function broken(events: object[]) {
+  const history = (events[0]['type'] === 'volume' ? events : [volume(), ...events]) as Event[];
+  return [...new Set(check(history).violations.map(({ invariant }) => invariant))];
+}
+
+const WRONG: [string, string, object[]][] = [
+  ['durability', 'a write that vanished', [write(10, 'a/1'), read(20, ZEROS)]],
+  ['durability', 'an older write', [write(10, 'a/1'), write(20, 'a/2'), read(30, 'a/1')]],
+  ['durability', 'a block that tore by itself', [write(10, 'a/1'), read(20, TORN)]],
+  ['durability', 'a loss beside a failed write', [write(10, 'a/1'), write(20, 'a/2', FAILED), read(30, ZEROS)]],
+  ['durability', 'a restore that lacks a write', restored('a/1')],
+  ['durability', 'a restore that has a later write', restored('a/3')],
+  ['zeroing', 'old data after a zeroing', [write(10, 'a/1'), write(20, ZEROS), read(30, 'a/1')]],
+  ['exclusion', 'writers on two nodes', rival({ node: 'n2' })],
+  ['exclusion', 'two pods where one may be', [volume({ sharing: 'one pod' }), ...rival({})]],
+  ['isolation', "another volume's block", [read(10, 'b/1')]],
+  ['isolation', 'foreign files', [at(10, 'files', { names: ['volumes'] })]],
+  ['size', 'a volume that was made too small', [made, storage(10, { a: 9 })]],
+  ['size', 'a volume that shrank', [made, call(5, 'ControllerExpandVolume', { size: 20 }), storage(10, { a: 10 })]],
+  ['size', 'a device that did not grow', [call(5, 'NodeExpandVolume', { size: 20, deviceSize: 10 })]],
+  ['truth', 'a volume that was not made', [made, storage(10, {})]],
+  ['truth', 'a volume that was not deleted', [made, call(5, 'DeleteVolume'), storage(10, { a: 10 })]],
+  ['truth', 'a snapshot that was not taken', [snapped, storage(30, {})]],
+  [
+    'truth',
+    'a snapshot that stays',
+    [snapped, call(25, 'DeleteSnapshot', { snapshot: 's' }), storage(30, {}, ['snap'])],
+  ],
+  ['truth', 'a mount that kubelet does not see', [call(5, 'NodePublishVolume', { mounted: false })]],
+  ['truth', 'a mount that stays', [call(5, 'NodeUnpublishVolume', { mounted: true })]],
+  ['bystanders', 'a replica that is gone', [at(5, 'bystander', { what: 'replica', intact: false })]],
+  ['survival', 'a crash', [at(5, 'exit', { cause: 'itself', how: 'SIGSEGV' })]],
+  ['health', 'a failing volume called healthy', [...failing, stats(LATE, false)]],
+  ['health', 'a hanging volume called healthy', [...hanging, stats(LATE, false)]],
+  ['health', 'a dead mount for a new pod', newPod(FAILED)],
+  [
+    'convergence',
+    'a step that never ends',
+    [at(5, 'recovery', { step: 'move', ok: false, error: 'DeleteVolume: no' })],
+  ],
+  ['leaks', 'a loop device that is left', [at(5, 'leftovers', { items: ['/dev/loop9'] })]],
+];
+
+const RIGHT: [string, object[]][] = [
+  ['the last write', [read(5, ZEROS), write(10, 'a/1'), write(20, 'a/2'), read(30, 'a/2')]],
+  ['a zeroing', [write(10, 'a/1'), write(20, ZEROS), read(30, ZEROS)]],
+  ...['a/1', 'a/2', TORN].flatMap((value): [string, object[]][] => [
+    [`${value} after a failed write`, [write(10, 'a/1'), write(20, 'a/2', FAILED), read(30, value)]],
+    [`${value} during a write`, [write(10, 'a/1'), write(20, 'a/2', { end: 40 }), read(30, value)]],
+  ]),
+  ['either of two writes at once', [write(10, 'a/1', { end: 25 }), write(20, 'a/2'), read(30, 'a/1')]],
+  ['a restore as of its snapshot', restored('a/2')],
+  ['two pods on one node', rival({})],
+  ['two nodes on a shared volume', [volume({ sharing: 'any' }), ...rival({ node: 'n2' })]],
+  ['one node after another', [write(10, 'a/1'), write(20, 'a/2', { pod: 'p2', node: 'n2' })]],
+  ['an expansion that timed out', [made, call(5, 'ControllerExpandVolume', FAILED), storage(10, { a: 10 })]],
+  ['a deletion that timed out', [made, call(5, 'DeleteVolume', FAILED), storage(10, {}), storage(20, { a: 10 })]],
+  ['a look that began before the answer', [made, { ...storage(1, {}), end: 10 }]],
+  ['a refusal of a damaged state file', [at(5, 'exit', { cause: 'refused', how: 'code 1' })]],
+  ['a failure that is reported', [...failing, stats(LATE, true)]],
+  ['a failure that is still new', [...failing, stats(NOTICE_MS - 100, false)]],
+  ['a failure while the driver was away', [...failing, fault(100, 9000, 'n1'), stats(LATE, false)]],
+  ['a new pod that can write', newPod({})],
+  ['a new pod that meets a new fault', [...newPod(FAILED), fault(25, 40)]],
+];
+
+describe("the fault suite's checker", () => {
+  test.each(WRONG)('finds %s broken by %s', (invariant, _, events) => expect(broken(events)).toEqual([invariant]));
+
+  test.each(RIGHT)('accepts %s', (_, events) => expect(broken(events)).toEqual([]));
+
+  test('has a history that breaks each invariant', () => {
+    expect(new Set(WRONG.map(([invariant]) => invariant))).toEqual(new Set(Object.keys(INVARIANTS)));
+  });
+
+  test('counts an invariant with no evidence as neither passed nor failed, and a broken site as failed', () => {
+    const history = [volume(), write(10, 'a/1'), read(20, ZEROS)] as Event[];
+    const { text, passed, failed } = report([{ name: 'one', kind: 'local', history, breakdown: 'it hung.' }], 0);
+    expect({ passed, failed }).toEqual({ passed: 2, failed: 2 });
+    expect(text).toContain('| Nothing is leaked | not tested | 0 |');
+    expect(text).toContain('Block 0 of a reads as zeros, and not as a/1.');
+  });
+});

@@ -1,0 +1,203 @@
+import { mkdirSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Mode, Status } from '@hawser/frontend-csi/client';
+import type { Driver } from './driver.js';
+import { type EventOf, type Sharing, now, record } from './history.js';
+import { deviceSizeAt, mounts } from './machine.js';
+import type { Pod } from './pod.js';
+import type { Random } from './random.js';
+import type { Flavor, Site } from './sites.js';
+
+export interface Volume {
+  name: string;
+  flavor: Flavor;
+  sharing: Sharing;
+  size: number;
+  id?: string;
+  context?: Record<string, string>;
+  /** Where it can be mounted. */
+  nodes?: Driver[];
+}
+
+export interface Snapshot {
+  name: string;
+  of: Volume;
+  size: number;
+  id?: string;
+}
+
+type Facts = Partial<EventOf<'call'>>;
+
+const MODES = {
+  'one pod': Mode.SINGLE_NODE_SINGLE_WRITER,
+  'one node': Mode.SINGLE_NODE_MULTI_WRITER,
+  any: Mode.MULTI_NODE_MULTI_WRITER,
+};
+
+/** Longer than any pause, so that the driver's own time-outs decide. Some callers give up early. */
+const [PATIENT_MS, IMPATIENT_MS] = [45_000, 2000];
+
+export const stagingPath = (volume: Volume, node: Driver) => join(node.kubeletDir, 'plugins', volume.name, 'staging');
+
+/** The source of a mount that a fault puts over another. */
+export const COVER = 'cover';
+const isMounted = (path: string) => mounts().some((mount) => mount.path === path && mount.source !== COVER);
+
+const capabilityOf = ({ flavor, sharing }: Volume) => ({
+  ...(flavor.raw ? { block: {} } : { mount: {} }),
+  accessMode: { mode: MODES[sharing] },
+});
+
+/** A recursive mkdir would ask a mount that is already there, which may be stuck. */
+function makeFolder(path: string) {
+  try {
+    mkdirSync(path);
+  } catch (error) {
+    if (error.code !== 'EEXIST') throw error;
+  }
+}
+
+/** The CSI calls of kubelet and the sidecars. Each is one attempt, and goes into the history. */
+export class Orchestrator {
+  /** Why the step under way has not ended yet. */
+  obstacle = '';
+  private readonly abandoned = new AbortController();
+
+  constructor(
+    private readonly site: Site,
+    private readonly random: Random,
+  ) {}
+
+  /** Ends all retries. */
+  abandon() {
+    this.abandoned.abort();
+  }
+
+  async retry<T>(attempt: () => Promise<T>, tries = Infinity): Promise<T> {
+    for (let failures = 1; ; failures++) {
+      this.abandoned.signal.throwIfAborted();
+      try {
+        return await attempt();
+      } catch (error) {
+        if (failures >= tries) throw error;
+        this.obstacle = error.message;
+        await sleep(Math.min(50 * 2 ** failures, 1000));
+      }
+    }
+  }
+
+  async wait(what: string, condition: () => unknown) {
+    for (this.obstacle = what; !condition(); await sleep(10)) this.abandoned.signal.throwIfAborted();
+  }
+
+  async createVolume(volume: Volume, from?: { volume: Volume; snapshot?: Snapshot }) {
+    const request = {
+      name: volume.name,
+      parameters: volume.flavor.parameters,
+      capacityRange: { requiredBytes: volume.size },
+      volumeCapabilities: [capabilityOf(volume)],
+      volumeContentSource:
+        from &&
+        (from.snapshot ? { snapshot: { snapshotId: from.snapshot.id } } : { volume: { volumeId: from.volume.id } }),
+    };
+    const { volume: made } = await this.control('CreateVolume', volume, request, {}, (answer) => ({
+      size: Math.max(volume.size, Number(answer.volume.capacityBytes)),
+    }));
+    const home = made.accessibleTopology[0]?.segments['hawser.dev/node'];
+    volume.nodes = this.site.nodes.filter(({ name }) => name === (home ?? name));
+    [volume.id, volume.context] = [made.volumeId, made.volumeContext];
+  }
+
+  deleteVolume(volume: Volume) {
+    return this.control('DeleteVolume', volume, { volumeId: volume.id });
+  }
+
+  expandVolume(volume: Volume, size: number) {
+    const request = { volumeId: volume.id, capacityRange: { requiredBytes: size } };
+    return this.control('ControllerExpandVolume', volume, request, {}, (answer) => ({
+      size: Math.max(size, Number(answer.capacityBytes)),
+    }));
+  }
+
+  async createSnapshot(snapshot: Snapshot) {
+    const request = { name: snapshot.name, sourceVolumeId: snapshot.of.id };
+    const made = await this.control('CreateSnapshot', snapshot.of, request, { snapshot: snapshot.name }, (answer) => ({
+      stored: answer.snapshot.snapshotId.split(/[:/]/).at(-1),
+    }));
+    snapshot.id = made.snapshot.snapshotId;
+  }
+
+  deleteSnapshot({ name, of, id }: Snapshot) {
+    return this.control('DeleteSnapshot', of, { snapshotId: id }, { snapshot: name });
+  }
+
+  stage(volume: Volume, node: Driver) {
+    const path = stagingPath(volume, node);
+    [dirname(path), path].forEach(makeFolder);
+    return this.call(node, 'NodeStageVolume', volume, this.usage(volume, node));
+  }
+
+  unstage(volume: Volume, node: Driver) {
+    const path = stagingPath(volume, node);
+    const request = { volumeId: volume.id, stagingTargetPath: path };
+    return this.call(node, 'NodeUnstageVolume', volume, request, {}, () => ({ mounted: isMounted(path) }));
+  }
+
+  publish(volume: Volume, { node, name, folder, path }: Pod) {
+    makeFolder(folder);
+    const volumeContext = { ...volume.context, 'csi.storage.k8s.io/pod.uid': name };
+    const request = { ...this.usage(volume, node), volumeContext, targetPath: path };
+    return this.call(node, 'NodePublishVolume', volume, request, { pod: name }, () => ({ mounted: isMounted(path) }));
+  }
+
+  unpublish(volume: Volume, { node, name, path }: Pod) {
+    const request = { volumeId: volume.id, targetPath: path };
+    return this.call(node, 'NodeUnpublishVolume', volume, request, { pod: name }, () => ({ mounted: isMounted(path) }));
+  }
+
+  expandOnNode(volume: Volume, { node, name, path }: Pod, size: number) {
+    const request = { ...this.usage(volume, node), volumePath: path, capacityRange: { requiredBytes: size } };
+    return this.call(node, 'NodeExpandVolume', volume, request, { pod: name, size }, () => ({
+      deviceSize: volume.flavor.raw ? deviceSizeAt(path) : undefined,
+    }));
+  }
+
+  async stats(volume: Volume, pod: Pod) {
+    const request = { volumeId: volume.id, volumePath: pod.path };
+    await this.call(pod.node, 'NodeGetVolumeStats', volume, request, { pod: pod.name }, ({ volumeCondition }) => {
+      pod.abnormal = volumeCondition.abnormal;
+      return { abnormal: pod.abnormal, error: pod.abnormal ? volumeCondition.message : undefined };
+    });
+  }
+
+  private usage(volume: Volume, node: Driver) {
+    return {
+      volumeId: volume.id,
+      volumeContext: volume.context,
+      volumeCapability: capabilityOf(volume),
+      stagingTargetPath: stagingPath(volume, node),
+    };
+  }
+
+  private control(rpc: string, volume: Volume, request: object, facts?: Facts, learn?: (answer) => Facts) {
+    return this.call(this.random.pick(this.site.controllers), rpc, volume, request, facts, learn);
+  }
+
+  private async call(driver: Driver, rpc: string, volume: Volume, request: object, facts?: Facts, learn?) {
+    const service = rpc.startsWith('Node') ? driver.client.node : driver.client.controller;
+    const timeoutMs = rpc !== 'NodeGetVolumeStats' && this.random.oneIn(8) ? IMPATIENT_MS : PATIENT_MS;
+    const { resets } = driver;
+    const about = { ...facts, rpc, driver: driver.name, volume: volume.name, start: now() };
+    try {
+      const answer = await service[rpc[0].toLowerCase() + rpc.slice(1)](request, { timeoutMs });
+      if (driver.resets !== resets) throw new Error('The node was reset before the answer was read.');
+      record('call', { ...about, ok: true, ...learn?.(answer) });
+      return answer;
+    } catch (cause) {
+      const error = `${Status[cause.code] ?? 'LOST'} ${cause.details ?? cause.message}`;
+      record('call', { ...about, ok: false, error });
+      throw new Error(`${rpc}: ${error}`, { cause });
+    }
+  }
+}

@@ -1,0 +1,101 @@
+import { Claim, STEPS, type Step } from './claim.js';
+import { now, record } from './history.js';
+import { helpersBelow, loopDevicesBelow, mountsBelow, until } from './machine.js';
+import type { Random } from './random.js';
+import type { Site } from './sites.js';
+
+/** How long a round waits for its steps, before it leaves them to run into the next faults. */
+const GRACE_MS = 4000;
+
+/** A site's claims, which take their steps in rounds: faults, healing, and a look at the storage. */
+export class Workload {
+  claims: Claim[];
+  private round = 0;
+  private hasAbandoned = false;
+  private looking?: Promise<void>;
+
+  constructor(
+    private readonly site: Site,
+    private readonly random: Random,
+  ) {
+    this.claims = site.flavors.map((flavor, index) => new Claim(site, flavor, random.fork(`claim ${index}`)));
+  }
+
+  /** Deals the steps, in their order, to those of the claims that are idle. Returns them. */
+  aim(steps: readonly Step[], claims = this.claims) {
+    const chosen = this.random.shuffle(claims.filter(({ idle }) => idle)).slice(0, steps.length);
+    chosen.forEach((claim, index) => claim.begin(steps[index], this.round));
+    return chosen;
+  }
+
+  anySteps(count: number) {
+    return this.random.shuffle(STEPS).slice(0, count);
+  }
+
+  /** Every claim takes the step, with no fault in its way. */
+  async all(step: Step) {
+    await this.converge(() => true);
+    this.aim(Array(this.claims.length).fill(step));
+    await this.converge(() => true);
+  }
+
+  /** Ends a round whose faults are healed. */
+  async settle() {
+    await until(() => this.claims.every(({ idle }) => idle), GRACE_MS);
+    await this.converge(({ busy }) => busy.round < this.round);
+    for (const claim of this.claims.filter(({ writing }) => !writing))
+      this.aim([this.random.pick<Step>(['move', 'restart'])], [claim]);
+    await until(() => this.claims.every(({ idle }) => idle), GRACE_MS);
+    this.look();
+    await until(() => !this.looking, 20_000);
+    this.round++;
+  }
+
+  /** Notes what the storage system has. While that does not answer, there is nothing to note. */
+  look() {
+    const start = now();
+    this.looking ??= this.site
+      .contents()
+      .then(({ volumes, snapshots }) => record('storage', { start, volumes, snapshots }))
+      .catch(() => undefined)
+      .finally(() => (this.looking = undefined));
+  }
+
+  /** Reads every volume back, deletes everything, and notes what is left. */
+  async finish() {
+    await this.all('verify');
+    const start = now();
+    const { volumes, snapshots } = await this.site.contents();
+    record('storage', { start, volumes, snapshots });
+    await this.all('remove');
+    // A volume that was abandoned is reported already, and is sure to be left.
+    if (this.hasAbandoned) return;
+    let items: string[];
+    await until(async () => (items = await this.leftovers()).length === 0, this.site.recoveryMs, 1000);
+    record('leftovers', { items });
+  }
+
+  private async converge(isDue: (claim: Claim) => boolean) {
+    const isLate = (claim: Claim) => claim.busy && isDue(claim);
+    if (await until(() => !this.claims.some(isLate), this.site.recoveryMs)) return;
+    this.hasAbandoned = true;
+    this.claims = this.claims.map((claim) => (isLate(claim) ? claim.abandon() : claim));
+  }
+
+  private async leftovers() {
+    const { controller } = this.site.controllers[0].client;
+    const listed = await Promise.all([controller.listVolumes(), controller.listSnapshots()]).then(
+      ([volumes, snapshots]) => [
+        ...volumes.entries.map(({ volume }) => `listed volume ${volume.volumeId}`),
+        ...snapshots.entries.map(({ snapshot }) => `listed snapshot ${snapshot.snapshotId}`),
+      ],
+      (error) => [`no listing (${error.message})`],
+    );
+    const onNodes = this.site.nodes.flatMap(({ kubeletDir, dataDir }) => [
+      ...[kubeletDir, dataDir].flatMap(mountsBelow).map(({ path }) => `mount ${path}`),
+      ...loopDevicesBelow(dataDir),
+      ...helpersBelow(dataDir).map(({ command }) => `process ${command.split('\0')[0]}`),
+    ]);
+    return [...listed, ...(await this.site.contents()).everything, ...onNodes];
+  }
+}

@@ -1,0 +1,15 @@
+import { afterAll } from '@jest/globals';
+import { type EtcdLab, startEtcd } from '../../etcd.js';
+
+/** Returns what opens the store and gives its flags. The store lasts until the enclosing `describe` ends. */
+export function useStore(store: 'embedded' | 'etcd') {
+  let etcd: EtcdLab | undefined;
+  afterAll(() => etcd?.stop());
+  return async () => {
+    if (store === 'embedded') return ['--store', 'embedded'];
+    etcd = await startEtcd();
+    const { caFile, certFile, keyFile } = etcd.tls;
+    const tls = ['--etcd-ca-file', caFile, '--etcd-cert-file', certFile, '--etcd-key-file', keyFile];
+    return ['--store', `etcd://${etcd.endpoints.join()}`, ...tls];
+  };
+}
