@@ -9,19 +9,20 @@ export async function freeze(kube: KubeLab, machine: string, program = '') {
   // Pods have process namespaces of their own, and what `kube.on` started is outside the machine's cgroup.
   const isOn = (pid) => readlinkSync(`/proc/${pid}/ns/pid`) === namespace || read(pid, 'cgroup').includes(cgroup);
   const pids = processes((pid) => isOn(pid) && (!program || read(pid, 'comm').trim() === program));
+  // nsenter stops itself when its child stops, so it is only woken. If it were stopped too, it might do so after waking.
+  const entrances = pids.map(parentOf).filter((pid) => unlessGone(() => read(pid, 'comm') === 'nsenter\n'));
   signal(pids, 'SIGSTOP');
-  return () => signal(pids, 'SIGCONT');
+  return () => signal([...pids, ...entrances], 'SIGCONT');
 }
 
 const read = (pid: number, file: string) => readFileSync(`/proc/${pid}/${file}`, 'utf8');
 
+const parentOf = (pid: number) => unlessGone(() => Number(/PPid:\s+(\d+)/.exec(read(pid, 'status'))[1]));
+
 function processes(isMeant: (pid: number) => boolean) {
-  const found = readdirSync('/proc')
+  return readdirSync('/proc')
     .map(Number)
     .filter((pid) => pid > 1 && unlessGone(() => isMeant(pid)));
-  // nsenter stops itself when its child stops, and has to be woken with it.
-  const parents = found.map((pid) => unlessGone(() => Number(/PPid:\s+(\d+)/.exec(read(pid, 'status'))[1])));
-  return [...found, ...parents.filter((pid) => unlessGone(() => read(pid, 'comm') === 'nsenter\n'))];
 }
 
 function signal(pids: number[], name: NodeJS.Signals) {
