@@ -8,7 +8,8 @@ import { type Kind, MIB, type Site, thisMachine } from './site.js';
 import { useStore } from './stores.js';
 import { takeoverTests } from './takeover.js';
 
-export function cephTests() {
+/** One Ceph cluster for the tests of a block. */
+function useCeph() {
   let ceph: CephLab;
   const settings: Record<string, string[]> = {};
   const sh = async (line: string) => String((await ceph.run(line.split(' '))).stdout);
@@ -72,6 +73,12 @@ export function cephTests() {
     },
   };
 
+  return { cephSite, STATIC_IMAGE, STATIC_FOLDER };
+}
+
+export function cephTests() {
+  const { cephSite, STATIC_IMAGE, STATIC_FOLDER } = useCeph();
+
   describe('taken over on the etcd store', () =>
     takeoverTests(
       cephSite(useStore('etcd')),
@@ -90,21 +97,23 @@ export function cephTests() {
       { fences: true },
     ));
 
-  // What is in Ceph does not depend on the store, so fewer kinds do here.
-  describe('taken over on the embedded store', () =>
-    takeoverTests(
-      cephSite(useStore('embedded')),
-      [
-        RBD,
-        { ...RAW, readOnly: true, mountOnly: true },
-        { ...RBD, name: 'by-hand', via: 'hand', mountOnly: true },
-        { ...CEPHFS, mountOnly: true },
-        { ...CEPHFS, name: 'flex', via: 'flex', mountOnly: true },
-      ],
-      { fences: true },
-    ));
-
   describe('rolling', () => rollingTests(cephSite(useStore('etcd')), [RBD, LOCKED, RAW, CEPHFS], { scope: 'cluster' }));
+}
+
+export function cephOnEmbeddedTests() {
+  const { cephSite } = useCeph();
+  // What is in Ceph does not depend on the store, so fewer kinds do here.
+  takeoverTests(
+    cephSite(useStore('embedded')),
+    [
+      RBD,
+      { ...RAW, readOnly: true, mountOnly: true },
+      { ...RBD, name: 'by-hand', via: 'hand', mountOnly: true },
+      { ...CEPHFS, mountOnly: true },
+      { ...CEPHFS, name: 'flex', via: 'flex', mountOnly: true },
+    ],
+    { fences: true },
+  );
 }
 
 // A helper that the release started may be unable to grow its image, and ext4 needs CAP_SYS_RESOURCE to grow mounted.

@@ -43,8 +43,11 @@ const localSite = (openStore: () => Promise<string[]>) => async (): Promise<Site
 
 export function localTests() {
   describe('taken over on the embedded store', () => takeoverTests(localSite(useStore('embedded')), KINDS));
+  describe('rolling', () => rollingTests(localSite(useStore('etcd')), [EXT4, XFS, RAW, DIRECTORY], { scope: 'node' }));
+}
+
+export function localOnEtcdTests() {
   // A copy does not depend on the store, so the slow ones are not made twice.
   const quick = KINDS.map((kind) => (kind.size ? { ...kind, mountOnly: true } : kind));
-  describe('taken over on the etcd store', () => takeoverTests(localSite(useStore('etcd')), quick));
-  describe('rolling', () => rollingTests(localSite(useStore('etcd')), [EXT4, XFS, RAW, DIRECTORY], { scope: 'node' }));
+  takeoverTests(localSite(useStore('etcd')), quick);
 }
