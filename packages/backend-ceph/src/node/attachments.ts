@@ -11,7 +11,7 @@ import {
   NotFound,
   inject,
 } from '@hawser/sdk';
-import { listPools } from '../cluster/maps.js';
+import { hasFlag, listPools } from '../cluster/maps.js';
 import { attachSettingsOf, requireFuseForFailover } from '../parameters.js';
 import { type Image, volumeIdOf } from '../rbd/header.js';
 import { releaseSize } from '../rbd/size-lock.js';
@@ -149,7 +149,7 @@ export class Attachments {
 async function requireRoom({ pool, dataPool, name }: Image, { readOnly }: Access, call: Call): Promise<void> {
   const needed = readOnly ? [pool.id] : [pool.id, dataPool];
   const full = (await listPools(pool.connection, call)).find(
-    (entry) => needed.includes(entry.pool) && entry.flags_names.split(',').includes('full'),
+    (entry) => needed.includes(entry.pool) && hasFlag(entry, 'full'),
   );
   if (!full) return;
   throw new NoSpace(

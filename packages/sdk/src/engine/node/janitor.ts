@@ -49,6 +49,11 @@ export class Janitor {
     return this.heard.get(key)?.find(({ token }) => token === holder.token);
   }
 
+  /** Whether the ledger was last heard to be taking the volume from this node, or to have taken it. */
+  isRevoked(note: Note): boolean {
+    return (this.lastHeard(note)?.state ?? 'held') !== 'held';
+  }
+
   /** Something has changed that may let a clean-up go ahead. */
   nudge(note: Note): void {
     if (this.lastHeard(note)?.state !== 'held') this.loop.trigger();

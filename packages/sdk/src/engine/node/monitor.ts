@@ -56,7 +56,7 @@ export class Monitor {
 
   private problemOf(note: Note): string | undefined {
     const { health, inventory } = this.node;
-    if ((this.janitor.lastHeard(note)?.state ?? 'held') !== 'held') return FENCED;
+    if (this.janitor.isRevoked(note)) return FENCED;
     return health.faultOf(note)?.problem ?? inventory.lastProblem(note.pool);
   }
 
@@ -76,7 +76,7 @@ export class Monitor {
   private async examine(note: Note, call: Call): Promise<void> {
     try {
       // A fenced filesystem is left alone.
-      if ((this.janitor.lastHeard(note)?.state ?? 'held') !== 'held') return;
+      if (this.janitor.isRevoked(note)) return;
       await this.node.health.examine(note, call, true);
       await this.report(note, call);
     } catch (error) {

@@ -156,15 +156,10 @@ export class NodeMounts implements Mounts {
     // It has a queue of its own: a hung filesystem must neither hold up its own unmount, nor take a thread per call.
     const job = { name: 'stats', subject: handle, claims: [{ subject: `stats ${path}` }], request };
     return this.node.operations.run(job, caller, async (call) => {
-      if (isAbsolute(path)) await this.recoverAt(await canonicalPath(this.node, path), handle, call);
+      const canonical = isAbsolute(path) ? await canonicalPath(this.node, path) : path;
+      if (isAbsolute(path)) await this.recoverAt(canonical, handle, call);
       const note = await noteOf(this.node, handle, path);
-      const stats = await statsOf(
-        this.node,
-        note,
-        await canonicalPath(this.node, path),
-        this.janitor.lastHeard(note),
-        call,
-      );
+      const stats = await statsOf(this.node, note, canonical, this.janitor.lastHeard(note), call);
       await cleanUp(call, (late) => this.monitor.report(note, late));
       return stats;
     });
@@ -196,7 +191,7 @@ export class NodeMounts implements Mounts {
   private async needsStaging(path: string, { handle, restage }: PublishRequest, call: Call): Promise<boolean> {
     const note = this.node.notebook.at(path);
     if (!note || note.recovered) return restage === true;
-    if (!placeIn(note.stages, path, handle) || (this.janitor.lastHeard(note)?.state ?? 'held') !== 'held') return false;
+    if (!placeIn(note.stages, path, handle) || this.janitor.isRevoked(note)) return false;
     if (!(await new Witness(this.node, note).isIntact())) return restage === true;
     const { fault } = await this.node.health.examine(note, call);
     if (fault?.state === 'stuck') throw notWorking(note, fault.problem);
