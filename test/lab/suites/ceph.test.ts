@@ -8,6 +8,7 @@ import { badInputTests } from './ceph/bad-input.js';
 import { interruptionTests } from './ceph/interruption.js';
 import { leftoverTests } from './ceph/leftovers.js';
 import { managerTests } from './ceph/manager.js';
+import { removalTests } from './ceph/removal.js';
 import { type Rig, startRig } from './ceph/rig.js';
 import { sizeTests } from './ceph/sizes.js';
 import { volumeTests } from './ceph/volumes.js';
@@ -21,6 +22,7 @@ describe('volumes', () => volumeTests(() => rig));
 describe('interruption', () => interruptionTests(() => rig));
 describe('the manager', () => managerTests(() => rig));
 describe('sizes and space', () => sizeTests(() => rig));
+describe('removing deleted images', () => removalTests(() => rig));
 describe('leftovers', () => leftoverTests(() => rig));
 describe('bad input', () => badInputTests(() => rig));
 

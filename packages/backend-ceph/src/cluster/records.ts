@@ -74,6 +74,12 @@ export class Records<T extends object> {
     return this.replace({ name, text: '' }, value, call);
   }
 
+  async addIfMissing(name: string, value: T, call: Call): Promise<void> {
+    await this.add(name, value, call).catch((error: unknown) => {
+      if (!(error instanceof Error && failedWith(error.cause, 'ECANCELED'))) throw error;
+    });
+  }
+
   async replace(old: Pick<Stored<T>, 'name' | 'text'>, value: T, call: Call): Promise<Stored<T>> {
     const text = serialize(value);
     await this.swap(old, change.setKey(old.name, text), call);

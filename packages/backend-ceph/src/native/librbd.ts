@@ -113,16 +113,23 @@ class OpenImage {
     return info[C['offsetof(rbd_mirror_image_info_t, primary)']] === 1;
   }
 
-  /** The size of each snapshot, by name. */
-  async snapshots(): Promise<Map<string, number>> {
+  /** The names of its snapshots, without those that Ceph keeps for clones, groups or mirrors. */
+  async snapshots(): Promise<string[]> {
     const each = C['sizeof(rbd_snap_info_t)'];
     const { array, length } = await this.list('listing the snapshots of', 'rbd_snap_list', each);
-    const entries = Array.from({ length }, (_, i) => {
-      const size = array.readBigUInt64LE(i * each + C['offsetof(rbd_snap_info_t, size)']);
-      return [stringAt(array, i * each + C['offsetof(rbd_snap_info_t, name)']), Number(size)] as const;
-    });
+    const all = Array.from({ length }, (_, i) => ({
+      id: array.readBigUInt64LE(i * each + C['offsetof(rbd_snap_info_t, id)']),
+      name: stringAt(array, i * each + C['offsetof(rbd_snap_info_t, name)']),
+    }));
     callNow('rbd_snap_list_end', array);
-    return new Map(entries);
+    const names = [];
+    for (const { id, name } of all) {
+      const type = new Cell();
+      const asking = this.run('reading a snapshot of', 'rbd_snap_get_namespace_type', id, type.memory);
+      if ((await asking.catch(ignore('ENOENT'))) === 0 && type.size === C.RBD_SNAP_NAMESPACE_TYPE_USER)
+        names.push(name);
+    }
+    return names;
   }
 
   /** The addresses of the clients that have the image open. */

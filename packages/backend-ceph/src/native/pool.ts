@@ -166,10 +166,10 @@ export class Pool {
     return result !== undefined;
   }
 
-  /** Takes a lock, which lapses after `seconds` if they are given. Returns `false` if somebody has it. */
+  /** Takes a lock, or returns `false` if somebody has it. With `seconds` it lapses, unless it is taken again in time. */
   async lock(object: string, lock: string, cookie: string, seconds: number | undefined, call: Call): Promise<boolean> {
-    const duration = seconds === undefined ? null : encode(BigInt(seconds), 0n);
-    const args = [this.io, object, lock, cookie, '', duration, 0];
+    const term = seconds === undefined ? [null, 0] : [encode(BigInt(seconds), 0n), C.LIBRADOS_LOCK_FLAG_MAY_RENEW];
+    const args = [this.io, object, lock, cookie, '', ...term];
     return (
       (await this.connection.run(`locking ${object}`, call, 'rados_lock_exclusive', ...args).catch(ignore('EBUSY'))) ===
       0

@@ -1,23 +1,20 @@
-import { type Call, Logger, type PoolReport, backgroundCall, inject, messageOf, z } from '@hawser/sdk';
+import { type Call, Logger, type PoolReport, backOff, backgroundCall, inject, messageOf, z } from '@hawser/sdk';
 import { Records } from '../cluster/records.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
-import { removeImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
-import { CLONE_SNAPSHOT } from '../parameters.js';
 import { idOf, link, listedName, relist, unlink } from './directory.js';
-import { emptyIfThin } from './emptying.js';
 import { type ImageId, readImage } from './header.js';
+import { type Outcome, clearStrayNames, isRetired, removeRetired, retiredName } from './removal.js';
+import { DELETED } from './removal-turn.js';
 
 const entrySchema = z.object({ name: z.string() });
 
 /** The images that are to be removed, by id, each with the name that it had. */
 function queueOf(pool: Pool): Records<z.infer<typeof entrySchema>> {
-  return new Records(pool, 'hawser.deleted', entrySchema);
+  return new Records(pool, DELETED, entrySchema);
 }
 
-function retiredName(id: string): string {
-  return `hawser-deleted.${id}`;
-}
+const LONGEST_PAUSE_MS = 60_000;
 
 /** Adding up more sizes than this would slow the inventory down. */
 const SIZES_READ = 64;
@@ -46,6 +43,8 @@ export class Reaper {
   private readonly due = new Map<Pool, boolean>();
   /** Pools in which something had to wait. */
   private readonly unfinished = new Set<Pool>();
+  /** Pools that are tried again soon, because an image was busy or Ceph failed. */
+  private readonly retries = new Map<Pool, { failures: number; thorough: boolean; timer: NodeJS.Timeout }>();
   private working: Promise<void> | undefined;
 
   constructor(@inject(Logger) private readonly log: Logger) {}
@@ -55,14 +54,16 @@ export class Reaper {
     await queueOf(pool).set(id, { name }, call);
     await link(pool, id, retiredName(id), call);
     await relist(pool, id, name, retiredName(id), call);
-    await unlink(pool, id, name, call);
-    this.sweep(pool);
+    // A step that times out may still land, and the caller's retry then finds nothing to delete.
+    await unlink(pool, id, name, call).finally(() => {
+      this.sweep(pool);
+    });
   }
 
-  /** Leaves a draft that has been published meanwhile. */
+  /** Leaves a draft that has been published meanwhile, and the entry of a delete that has begun since. */
   async retireDraft({ pool, id, name }: ImageId, call: Call): Promise<void> {
     await unlink(pool, id, name, call);
-    await queueOf(pool).set(id, { name }, call);
+    await queueOf(pool).addIfMissing(id, { name }, call);
     await relist(pool, id, name, retiredName(id), call).catch(ignore('ENOENT', 'ESTALE'));
     this.sweep(pool);
   }
@@ -80,42 +81,62 @@ export class Reaper {
   async stop(): Promise<void> {
     this.stopping.abort();
     await this.working;
+    for (const { timer } of this.retries.values()) clearTimeout(timer);
   }
 
   private async work(): Promise<void> {
     const call = backgroundCall(this.log, this.stopping.signal);
-    for (const [pool, thorough] of this.due) {
+    for (const [pool, asked] of this.due) {
+      const { failures = 0, thorough = false, timer } = this.retries.get(pool) ?? {};
+      clearTimeout(timer);
+      this.retries.delete(pool);
       this.due.delete(pool);
       this.unfinished.delete(pool);
-      await this.drain(pool, thorough, call).catch((error: unknown) => {
-        if (!pool.connection.broken && !failedWith(error, 'EPERM')) this.unfinished.add(pool);
+      const left = await this.drain(pool, asked || thorough, call).catch((error: unknown) => {
         this.report(pool.path(''), error, call);
+        return new Set<Outcome>(failedWith(error, 'EPERM') ? [] : ['busy']);
       });
+      if (left.size === 0 || pool.connection.broken || pool.connection.closed) continue;
+      this.unfinished.add(pool);
+      if (left.has('busy')) this.retry(pool, asked || thorough, failures + 1);
     }
     this.working = undefined;
   }
 
-  private async drain(pool: Pool, thorough: boolean, call: Call): Promise<void> {
+  private retry(pool: Pool, thorough: boolean, failures: number): void {
+    const sweep = (): void => {
+      this.sweep(pool);
+    };
+    this.retries.set(pool, { failures, thorough, timer: setTimeout(sweep, backOff(failures, LONGEST_PAUSE_MS)) });
+  }
+
+  /** Returns why images are left. */
+  private async drain(pool: Pool, thorough: boolean, call: Call): Promise<Set<Outcome>> {
     const queue = queueOf(pool);
+    const left = new Set<Outcome>();
     for await (const entry of queue.all(call)) {
       const image = { pool, id: entry.name, name: retiredName(entry.name) };
       if (await wasRenamed(image, entry.value.name, call)) {
         await queue.remove(entry, call);
         continue;
       }
-      const removed =
-        (await idOf(pool, entry.value.name, call)) !== image.id &&
-        (await remove(image, thorough, call).catch((error: unknown) => {
-          this.report(pool.path(image.name), error, call);
-        }));
-      if (!removed) {
-        this.unfinished.add(pool);
+      const outcome =
+        (await idOf(pool, entry.value.name, call)) === image.id
+          ? 'kept'
+          : await removeRetired(image, thorough, call).catch((error: unknown) => {
+              this.report(pool.path(image.name), error, call);
+              return failedWith(error, 'EPERM') ? 'kept' : 'busy';
+            });
+      if (outcome !== 'removed') {
+        left.add(outcome);
         continue;
       }
       await queue.remove(entry, call);
       // It may have been the last clone of another deleted image.
       for (const waiting of [pool, ...this.unfinished]) this.sweep(waiting);
     }
+    if (thorough) await clearStrayNames(pool, call);
+    return left;
   }
 
   private report(place: string, error: unknown, call: Call): void {
@@ -124,36 +145,7 @@ export class Reaper {
   }
 }
 
-/** Somebody who renames the image has taken it back. One that is half removed, or in Ceph's trash, is not listed at all. */
-async function isRetired(image: ImageId, call: Call): Promise<boolean> {
-  return ((await listedName(image.pool, image.id, call)) ?? image.name) === image.name;
-}
-
 /** A draft that was published, or an image that was taken back. */
 async function wasRenamed({ pool, id, name: retired }: ImageId, formerName: string, call: Call): Promise<boolean> {
   return ![undefined, formerName, retired].includes(await listedName(pool, id, call));
-}
-
-/** Only for an image that is listed as deleted. One in the trash may be waiting to be restored. */
-async function mayEmpty(image: ImageId, call: Call): Promise<boolean> {
-  return (
-    (await listedName(image.pool, image.id, call)) === image.name && (await readImage(image, call))?.snapshots === 0
-  );
-}
-
-/** Returns `false` while snapshots or clones need the image. */
-async function remove(image: ImageId, thorough: boolean, call: Call): Promise<boolean> {
-  if (!(await isRetired(image, call))) return false;
-  let found = await readImage(image, call);
-  if (found?.snapshots) {
-    if (!thorough) return false;
-    await withImage(image, 'change', call, async (open) => {
-      for (const name of (await open.snapshots()).keys())
-        if (name.startsWith(CLONE_SNAPSHOT)) await open.removeSnapshot(name);
-    });
-    found = await readImage(image, call);
-  }
-  if (found) await emptyIfThin(found, () => mayEmpty(image, call), call);
-  await removeImage(image.pool, image.name, call).catch(ignore('ENOENT', 'ENOTEMPTY', 'ECHILD', 'EBUSY'));
-  return (await readImage(image, call)) === undefined;
 }

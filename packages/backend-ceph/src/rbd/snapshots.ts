@@ -232,7 +232,7 @@ export class ImageSnapshots {
 
 async function hasSnapshot(image: ImageId, name: string, call: Call): Promise<boolean> {
   const names = await withImage(image, 'read', call, (open) => open.snapshots()).catch(ignore('ENOENT'));
-  return names?.has(name) === true;
+  return names?.includes(name) === true;
 }
 
 /** A mirror's replica refuses every change, even the removal of a snapshot that it does not have. */

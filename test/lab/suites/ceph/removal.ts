@@ -1,0 +1,137 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import backend from '@hawser/backend-ceph';
+import { type Call, waitUntil } from '@hawser/sdk';
+import { expect, it } from '@jest/globals';
+import { Clusters } from '../../../../packages/backend-ceph/src/cluster/clusters.js';
+import { Connections } from '../../../../packages/backend-ceph/src/cluster/connections.js';
+import { encode } from '../../../../packages/backend-ceph/src/native/encoding.js';
+import { withImage } from '../../../../packages/backend-ceph/src/native/librbd.js';
+import { type Pool, change } from '../../../../packages/backend-ceph/src/native/pool.js';
+import { link, unlink, unlist } from '../../../../packages/backend-ceph/src/rbd/directory.js';
+import { watchersOf } from '../../../../packages/backend-ceph/src/rbd/images.js';
+import { Reaper } from '../../../../packages/backend-ceph/src/rbd/reaper.js';
+import { removeRetired, retiredName } from '../../../../packages/backend-ceph/src/rbd/removal.js';
+import { inRemovalTurn } from '../../../../packages/backend-ceph/src/rbd/removal-turn.js';
+import { eventually } from '../../labs.js';
+import { healthy, specOf, stallingAt } from './calls.js';
+import type { Rig } from './rig.js';
+
+export function removalTests(rig: () => Rig) {
+  const rbdPool = () => {
+    const { leader } = rig();
+    return leader.resolve(Connections).poolNamed(leader.resolve(Clusters).forClass(undefined), 'rbd', healthy());
+  };
+  const make = async (name: string) => {
+    const volumes = rig().leader.resolve(backend.volumes);
+    const { ref, id: fullId } = await volumes.create(specOf(name, { pool: 'rbd' }), healthy());
+    const id = fullId.split('/')[2];
+    const retired = { pool: await rbdPool(), id, name: retiredName(id) };
+    return { ref, retired, remove: () => volumes.delete(ref, healthy()) };
+  };
+  const snapshots = () => rig().leader.resolve(backend.snapshots!);
+  const traces = async () =>
+    (
+      await Promise.all(
+        [
+          'rados -p rbd ls',
+          'rbd ls',
+          'rados -p rbd listomapkeys rbd_trash',
+          'rados -p rbd listomapkeys hawser.deleted',
+        ].map(rig().sh),
+      )
+    ).join('\n');
+  const vanishes = (id: string) => eventually(async () => expect(await traces()).not.toContain(id), 30_000);
+  /** The reaper itself may have the turn for a moment. */
+  const holdTurn = (pool: Pool, work: () => Promise<unknown>, seconds?: number) =>
+    waitUntil(
+      async () => (await inRemovalTurn(pool, healthy(), () => work().then(() => true), seconds)) === true,
+      Infinity,
+      healthy().signal,
+    );
+
+  it("leaves an image alone in another controller's turn, however long that takes", async () => {
+    const { retired, remove } = await make('queued');
+    const outlast = async () => {
+      await remove();
+      await sleep(7000);
+      expect(await inRemovalTurn(retired.pool, healthy(), async () => 'mine')).toBeUndefined();
+      expect(await rig().sh('rbd ls')).toContain(retired.name);
+    };
+    await holdTurn(retired.pool, outlast, 6);
+    await vanishes(retired.id);
+  });
+
+  it.each([
+    ['moving it to the trash', 1],
+    ['removing it', 2],
+    ['restoring it', 3],
+  ])('removes an image that a dead client left while %s', async (_doing, state) => {
+    const { retired, remove } = await make('abandoned');
+    const { pool, id, name } = retired;
+    // The entry that rbd_remove writes: its source is "removing", and its two times are zero.
+    const fields = [3, name, 0n, 0n, state];
+    const entry = [2, 1, encode(...fields).length, 0, 0, 0, ...fields];
+    await holdTurn(pool, async () => {
+      await remove();
+      await pool.write('rbd_trash', [change.create, change.method(['trash_add', id, ...entry])], healthy());
+      await unlink(pool, id, name, healthy());
+      await unlist(pool, id, name, healthy());
+      expect(await rig().sh('rados -p rbd listomapkeys rbd_trash')).toContain(id);
+    });
+    await vanishes(id);
+  });
+
+  it('tries again soon at an image that a client had open', async () => {
+    const { ref, retired, remove } = await make('looked-at');
+    const snapshot = await snapshots().createSnapshot(ref, specOf('of-looked-at', {}), healthy());
+    await remove();
+    await withImage(retired, 'change', healthy(), async () => {
+      await snapshots().deleteSnapshot(snapshot.ref, healthy());
+      await sleep(1000);
+      expect(await rig().sh('rbd ls')).toContain(retired.name);
+    });
+    await vanishes(retired.id);
+  });
+
+  it('only reads an image that a snapshot still needs', async () => {
+    const { ref, retired, remove } = await make('needed');
+    const snapshot = await snapshots().createSnapshot(ref, specOf('of-needed', {}), healthy());
+    await remove();
+    const [steps, watchers] = [[], []];
+    const step: Call['step'] = async (doing, inner) => {
+      steps.push(doing);
+      if (doing.startsWith('listing')) watchers.push(await watchersOf(retired, healthy()));
+      return inner();
+    };
+    expect(await removeRetired(retired, true, { ...healthy(), step })).toBe('kept');
+    expect(steps.filter((doing) => !/^(reading|opening|listing)/.test(doing))).toEqual([]);
+    expect(watchers).toEqual([[]]);
+    await snapshots().deleteSnapshot(snapshot.ref, healthy());
+    await vanishes(retired.id);
+  });
+
+  it('removes an image although its draft is retired in the middle of the delete', async () => {
+    const { leader } = rig();
+    const { ref, retired } = await make('redrafted');
+    const late = stallingAt(/^writing rbd\/rbd_id/, async () => {
+      await leader.resolve(Reaper).retireDraft({ ...retired, name: 'hawser-draft.redrafted+00000000' }, healthy());
+      await sleep(1000);
+    });
+    await leader.resolve(backend.volumes).delete(ref, late);
+    await vanishes(retired.id);
+  });
+
+  it('clears a name that librbd put back after its image had gone, and no image', async () => {
+    const { leader, sh, json } = rig();
+    const [pool, id] = [await rbdPool(), 'dead1d'];
+    await sh('rbd create --size 8 bystander');
+    const bystander = retiredName((await json('rbd info bystander')).id);
+    await sh(`rbd rename bystander ${bystander}`);
+    await link(pool, id, retiredName(id), healthy());
+    await pool.write('rbd_directory', [change.method(['dir_add_image', retiredName(id), id])], healthy());
+    leader.resolve(Reaper).sweep(pool, true);
+    await vanishes(id);
+    expect(await sh('rbd ls')).toContain(bystander);
+    await sh(`rbd rm ${bystander}`);
+  });
+}
