@@ -297,6 +297,44 @@ describe('a node-scope back end on a cluster', () => {
     expect(where('data')).toEqual(['b']);
   });
 
+  describe('with a controller whose watch has not yet shown a new node', () => {
+    async function behind() {
+      const { world, a, boss, where } = await cluster();
+      await boss.create('warm-up');
+      const catchUp = world.records.lag('nodes');
+      const c = await world.start('c', 'node');
+      await pass(0);
+      return { world, a, c, boss, where, catchUp, other: await world.start('hq2', 'controller') };
+    }
+
+    it('places a volume there once the watch shows it', async () => {
+      const { c, boss, catchUp } = await behind();
+      const creating = boss.create('data', { requisite: [on('c')] });
+      setTimeout(catchUp, 500);
+      await settled(creating);
+      expect(c.host.storage.disks.has('data')).toBe(true);
+    });
+
+    it("makes no second volume for another controller's unfinished attempt", async () => {
+      const { c, boss, other, where } = await behind();
+      c.faults.create = (effect) => other.kill() && effect();
+      other.create('data', { preferred: [on('c')] }).catch(() => undefined);
+      await pass(0);
+      await expect(settled(boss.create('data'))).rejects.toMatchObject(refusal('Unavailable', 'behind the store'));
+      expect([c.host.storage.disks.has('data'), where('data')]).toEqual([true, []]);
+    });
+
+    it('takes no replica for a volume that is there', async () => {
+      const { a, c, boss, other, where } = await behind();
+      const handle = await other.create('data', { requisite: [on('c')] });
+      a.host.storage.disks.set('data', c.host.storage.disks.get('data'));
+      await expect(settled(boss.controller.deleteVolume({ handle }))).rejects.toMatchObject(
+        refusal('Unavailable', 'behind the store'),
+      );
+      expect(where('data')).toEqual(['a']);
+    });
+  });
+
   it('answers for capacity from what the nodes published', async () => {
     const { a, boss } = await cluster();
     a.host.storage.free = 10 * GIB;

@@ -1,6 +1,7 @@
 import type { Member } from '../contracts/service.js';
 import type { Entry } from '../contracts/store.js';
-import { sleep } from '../time.js';
+import { Unavailable } from '../errors.js';
+import { sleep, waitUntil } from '../time.js';
 import type { ClusterContext } from './context.js';
 import { NODE_FORMAT, type NodeRecord } from './formats.js';
 import { HEARTBEAT_MS } from './presence.js';
@@ -9,6 +10,7 @@ import { HEARTBEAT_MS } from './presence.js';
 const SILENT_MS = 3 * HEARTBEAT_MS + 1000;
 
 const TICK_MS = 500;
+const CATCH_UP_MS = 3000;
 
 /** The nodes and their heartbeats as a controller sees them. Only this process's clock is ever read. */
 export class Membership {
@@ -58,6 +60,20 @@ export class Membership {
   /** The nodes whose agents are heard from. */
   live(): NodeRecord[] {
     return this.members().flatMap(({ node, silent }) => (silent ? [] : (this.record(node) ?? [])));
+  }
+
+  /** A watch that has fallen behind hides a node that has just joined, so this comes before acting on a node's absence. */
+  async catchUp(signal: AbortSignal): Promise<void> {
+    const stored = await this.context.store.list({ collection: 'nodes' }, signal);
+    const nodes = stored.filter(({ value }) => NODE_FORMAT.schema.safeParse(value).success);
+    if (await waitUntil(() => nodes.every(({ key }) => this.records.has(key)), CATCH_UP_MS, signal)) return;
+    throw new Unavailable("This controller's view of the nodes is behind the store. Try again.");
+  }
+
+  /** Says no only if the store does. */
+  async has(node: string, signal: AbortSignal): Promise<boolean> {
+    if (!this.records.has(node)) await this.catchUp(signal);
+    return this.records.has(node);
   }
 
   /** A watch that has fallen behind also looks like silence, so this asks the store itself. */

@@ -22,7 +22,10 @@ export class Owners {
     const { home, ref } =
       context.catalog.address(handle, kind) ?? notFound(kind === 'volume' ? 'Volume' : 'Snapshot', handle);
     const placed = await placer.find(handle, call);
-    const last = placed?.node ?? membership.members().find(({ node }) => homeOf(node) === home)?.node;
+    const isLast = (node: string): boolean => (placed ? node === placed.node : homeOf(node) === home);
+    const member = (): string | undefined => membership.members().find(({ node }) => isLast(node))?.node;
+    if (member() === undefined) await membership.catchUp(call.signal);
+    const last = placed?.node ?? member();
     const record = last === undefined ? undefined : membership.record(last);
     const live = membership.live();
     const ask = (node: string): Promise<'has' | 'lacks' | 'failed'> =>

@@ -41,10 +41,11 @@ export class Placer {
     const size = chooseSize(request.size ?? {}, DEFAULT_SIZE);
     const tried = new Set<string>();
     let refusal: HawserError | undefined;
+    if (!pinned && this.rank(request, pool).length === 0) await this.membership.catchUp(call.signal);
 
     for (;;) {
       const earlier = await readRecord(store, TASK_FORMAT, key, call.signal);
-      if (earlier?.kind === 'placement' && !earlier.volume && !this.membership.record(earlier.node)) {
+      if (earlier?.kind === 'placement' && !earlier.volume && !(await this.membership.has(earlier.node, call.signal))) {
         // The node left the cluster before it had answered.
         await this.unplace(key, earlier.node, call);
         continue;
@@ -104,7 +105,7 @@ export class Placer {
     if (taken && taken.volume !== request.volume) {
       throw new AlreadyExists(`Snapshot ${request.name} exists, of another volume. Choose another name.`);
     }
-    const node = earlier && this.membership.record(earlier.node) ? earlier.node : await owner();
+    const node = earlier && (await this.membership.has(earlier.node, call.signal)) ? earlier.node : await owner();
     const snapshot = await send(node, 'createSnapshot', request);
     const poolId = (await this.find(request.volume, call))?.poolId;
     const placed = {

@@ -79,7 +79,8 @@ export class RoutedController implements Controller {
       return this.atOwner('validateVolume', 'volume', request, caller);
     }
     // A static volume's name does not tell its node. It does not exist only if every node says so.
-    return this.run('validateVolume', handle, caller, async (send) => {
+    return this.run('validateVolume', handle, caller, async (send, call) => {
+      await this.membership.catchUp(call.signal);
       const asked = this.membership.members().map(({ node }) => send(node, 'validateVolume', request));
       const outcomes = await Promise.allSettled(asked);
       const [answer] = outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? outcome.value : []));
@@ -137,7 +138,9 @@ export class RoutedController implements Controller {
   }
 
   grant(request: RequestOf<'grant'>, caller?: Caller): Promise<Attributes> {
-    return this.run('grant', request.handle, caller, (send) => send(this.known(request.node), 'grant', request));
+    return this.run('grant', request.handle, caller, async (send, call) =>
+      send(await this.known(request.node, call), 'grant', request),
+    );
   }
 
   withdraw(request: RequestOf<'withdraw'>, caller?: Caller): Promise<void> {
@@ -145,19 +148,20 @@ export class RoutedController implements Controller {
       const { handle, node } = request;
       if (!this.context.backend.grants) return;
       const isOurs = this.context.catalog.address(handle, 'volume') !== undefined;
+      if (node === undefined && !isOurs) await this.membership.catchUp(call.signal);
       const everyNode = this.membership.members().map((member) => member.node);
       const nodes =
         node !== undefined ? [node] : isOurs ? [await this.owners.of(handle, 'volume', send, call)] : everyNode;
       // A node that has left the cluster took its own volumes, and the grants on them, along.
-      for (const one of nodes.filter((name) => everyNode.includes(name))) await send(one, 'withdraw', request);
+      for (const one of nodes) if (await this.membership.has(one, call.signal)) await send(one, 'withdraw', request);
     });
   }
 
   createPool(request: RequestOf<'createPool'>, caller?: Caller): Promise<void> {
-    return this.run('createPool', request.name, caller, async (send) => {
+    return this.run('createPool', request.name, caller, async (send, call) => {
       if (request.node === undefined)
         throw new InvalidArgument(`Pool ${request.name} needs the node whose disks it uses.`);
-      await send(this.known(request.node), 'createPool', request);
+      await send(await this.known(request.node, call), 'createPool', request);
     });
   }
 
@@ -192,8 +196,8 @@ export class RoutedController implements Controller {
   }
 
   /** For a node that the caller has named. */
-  private known(node: string): string {
-    if (this.membership.record(node)) return node;
+  private async known(node: string, call: Call): Promise<string> {
+    if (await this.membership.has(node, call.signal)) return node;
     throw new NotFound(`Node ${node} is unknown. \`hawser node list\` shows the nodes.`);
   }
 

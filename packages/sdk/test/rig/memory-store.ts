@@ -6,6 +6,17 @@ export class MemoryRecords {
   private readonly watchers = new Set();
   private readonly leases = new Map();
   private revision = 0;
+  private readonly lateEvents = [];
+  private lagging;
+
+  /** Holds back what watchers would hear of a collection, until the function that this returns is called. */
+  lag(collection) {
+    this.lagging = collection;
+    return () => {
+      this.lagging = undefined;
+      for (const tell of this.lateEvents.splice(0)) tell();
+    };
+  }
 
   values(collection) {
     return this.select({ collection }).map(({ value }) => value);
@@ -23,8 +34,12 @@ export class MemoryRecords {
     if (after) this.rows.set(id, after);
     else this.rows.delete(id);
     for (const { query, listener } of [...this.watchers]) {
-      if (after && matches(query, after)) listener(key, entryOf(after));
-      else if (before && matches(query, before)) listener(key, undefined);
+      const tell = () => {
+        if (after && matches(query, after)) listener(key, entryOf(after));
+        else if (before && matches(query, before)) listener(key, undefined);
+      };
+      if (collection === this.lagging) this.lateEvents.push(tell);
+      else tell();
     }
     return after?.revision;
   }

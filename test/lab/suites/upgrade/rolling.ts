@@ -28,6 +28,11 @@ export function rollingTests(open: () => Promise<Site>, kinds: Kind[], { scope, 
     eventually(async () => {
       const fresh = (await controller.admin.listNodes()).nodes.filter(({ stale }) => !stale);
       expect(fresh.map(({ name }) => name)).toEqual(expect.arrayContaining(names));
+      // That listing comes from the store. The released controller places volumes by its watch, which may be behind.
+      for (const name of scope === 'node' ? names : []) {
+        const where = { parameters: plain.parameters, accessibleTopology: { segments: { 'hawser.dev/node': name } } };
+        expect(Number((await controller.controller.getCapacity(where)).availableCapacity)).toBeGreaterThan(0);
+      }
     });
 
   /** The whole life of a volume that today's controller makes, used on one node and its copies perhaps on another. */
