@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { type Call, cleanUp, waitUntil, z } from '@hawser/sdk';
-import { failedWith } from '../native/ceph-error.js';
+import { wasOvertaken } from '../native/ceph-error.js';
 import type { Pool } from '../native/pool.js';
 import { Records, type Stored } from './records.js';
 
@@ -41,7 +41,7 @@ export class Leases {
       try {
         return await this.records.replace({ name, text }, { token: randomUUID() }, call);
       } catch (error) {
-        if (!(error instanceof Error && failedWith(error.cause, 'ECANCELED'))) throw error;
+        if (!wasOvertaken(error)) throw error;
       }
     }
   }

@@ -1,5 +1,5 @@
 import { type Call, Refused, Unavailable, z } from '@hawser/sdk';
-import { failedWith } from '../native/ceph-error.js';
+import { failedWith, wasOvertaken } from '../native/ceph-error.js';
 import { type Change, type Pool, change } from '../native/pool.js';
 
 const VERSION = 1;
@@ -76,7 +76,7 @@ export class Records<T extends object> {
 
   async addIfMissing(name: string, value: T, call: Call): Promise<void> {
     await this.add(name, value, call).catch((error: unknown) => {
-      if (!(error instanceof Error && failedWith(error.cause, 'ECANCELED'))) throw error;
+      if (!wasOvertaken(error)) throw error;
     });
   }
 

@@ -46,6 +46,11 @@ export function failedWith(error: unknown, ...errnos: string[]): boolean {
   return error instanceof CephError && errnos.includes(error.errno);
 }
 
+/** A record or a mark was not replaced, because somebody else had changed it first. */
+export function wasOvertaken(error: unknown): boolean {
+  return error instanceof Error && failedWith(error.cause, 'ECANCELED');
+}
+
 /** For `catch`: turns these errors into `undefined`. */
 export function ignore(...errnos: string[]): (error: unknown) => undefined {
   return (error) => {

@@ -14,7 +14,7 @@ import { type Cluster, Clusters } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';
 import { ERASURE_CODED, fullness, listPools, mayHoldImages } from '../cluster/maps.js';
 import type { Leftover } from '../cluster/records.js';
-import { failedWith, ignore } from '../native/ceph-error.js';
+import { ignore, wasOvertaken } from '../native/ceph-error.js';
 import type { Connection } from '../native/connection.js';
 import { createImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
@@ -141,7 +141,7 @@ export class Images {
     if (!mark) throw new Refused(`${image.pool.path(image.name)} was not made by Hawser, and gets no labels.`);
     await replaceMark(image, { ...mark, labels: { ...mark.labels, ...labels } }, call).catch((error: unknown) => {
       // Nodes that share a new volume all label it at once.
-      if (error instanceof Error && failedWith(error.cause, 'ECANCELED')) return this.label(address, labels, call);
+      if (wasOvertaken(error)) return this.label(address, labels, call);
       throw error;
     });
   }
