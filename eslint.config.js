@@ -2,7 +2,7 @@ import js from '@eslint/js';
 import { defineConfig, globalIgnores } from 'eslint/config';
 import tseslint from 'typescript-eslint';
 
-/** Which of Hawser's packages each one may import. The cli, which composes them, may import any. */
+/** Which of Hawser's packages each one may import. The cli may import any. */
 const BOUNDARIES = {
   sdk: [],
   'backend-local': ['sdk'],
@@ -12,14 +12,16 @@ const BOUNDARIES = {
   'frontend-flex': ['sdk'],
   kube: ['sdk'],
   'store-etcd': ['sdk'],
-  operator: ['sdk', 'kube'],
+  'kube-controllers': ['sdk', 'kube'],
+  operator: ['sdk', 'kube', 'kube-controllers'],
+  driver: ['sdk', 'frontend-csi', 'frontend-flex', 'kube', 'kube-controllers', 'store-etcd'],
 };
 
 function boundary(name, allowed) {
   const patterns = [
     {
-      regex: `^@hawser/${allowed.length > 0 ? `(?!(${allowed.join('|')})$)` : ''}`,
-      message: `${name} may import ${allowed.join(' and ') || 'no other package'}, by the public entry alone.`,
+      regex: `^@hawser/${allowed.length > 0 ? `(?!(${allowed.join('|')})(/|$))` : ''}`,
+      message: `${name} may import ${allowed.join(' and ') || 'no other package'}, and nothing else.`,
     },
     { regex: '^(\\.\\./)+[^/.]+/(src|dist)/', message: 'Import another package by its name.' },
   ];

@@ -2,7 +2,8 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import local from '@hawser/backend-local';
-import { createLogger, startEngine } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import { startEngine } from '@hawser/sdk/engine';
 import { describeStore } from './store-contract.js';
 
 describeStore('the embedded store', async () => {

@@ -22,7 +22,7 @@ beforeAll(() =>
     format: 'esm',
     platform: 'node',
     packages: 'external',
-    alias: { '@hawser/sdk': path('../packages/sdk/src/index.ts') },
+    alias: { '@hawser/sdk': path('../packages/sdk/src') },
     tsconfig: path('../tsconfig.base.json'),
   }),
 );

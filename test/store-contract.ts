@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Collection, Entry, Query, Store } from '@hawser/sdk';
+import type { Query } from '@hawser/sdk';
+import type { Collection, Entry, Store } from '@hawser/sdk/store';
 import { afterEach, beforeEach, describe, expect, it } from '@jest/globals';
 import { eventually } from './lab/labs.js';
 

@@ -4,7 +4,8 @@
 import { setMaxListeners } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Hold, Store } from '@hawser/sdk';
+import type { Hold } from '@hawser/sdk/engine';
+import type { Store } from '@hawser/sdk/store';
 import { agentTag } from '../../packages/sdk/src/cluster/formats.js';
 import { HOLD_FORMAT } from '../../packages/sdk/src/ledger/hold.js';
 import { nodeTag } from '../../packages/sdk/src/store/records.js';

@@ -4,7 +4,8 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import backend from '@hawser/backend-local';
 import { driverFiles, serveFlex } from '@hawser/frontend-flex';
-import { createLogger, startEngine } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import { startEngine } from '@hawser/sdk/engine';
 import { install, scratch } from '../lab/labs.js';
 import { median, rounded, timed } from './csi-load.js';
 

@@ -1,7 +1,7 @@
 import { readFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Mode, Status } from '@hawser/frontend-csi/client';
-import { NODE_KEY } from '@hawser/sdk';
+import { NODE_KEY } from '@hawser/sdk/engine';
 import { expect, it } from '@jest/globals';
 import { overwrite } from '../store-contract.js';
 import type { ChoresCluster } from './chores-cluster.js';

@@ -1,5 +1,6 @@
 import { openKubeStore } from '@hawser/kube';
-import { type Store, createLogger } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import type { Store } from '@hawser/sdk/store';
 import { openEtcdStore } from '@hawser/store-etcd';
 import type { EtcdLab } from './etcd.js';
 import { reachKube } from './kube-access.js';

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Store } from '@hawser/sdk';
+import type { Store } from '@hawser/sdk/store';
 import { expect } from '@jest/globals';
 import { mirror, overwrite } from '../store-contract.js';
 import { eventually } from './labs.js';

@@ -1,16 +1,7 @@
-import {
-  BlockDevices,
-  Executor,
-  Filesystems,
-  Machine,
-  MountTable,
-  Mounter,
-  Unavailable,
-  replace,
-  startEngine,
-} from '@hawser/sdk';
+import { BlockDevices, Executor, Filesystems, Machine, MountTable, Mounter, Unavailable } from '@hawser/sdk';
+import { replace, startEngine } from '@hawser/sdk/engine';
 import { FailoverController } from '../../packages/operator/src/failover/controller.js';
-import { NoteStorage } from '../../packages/sdk/src/engine/node/notebook.js';
+import { JournalStorage } from '../../packages/sdk/src/engine/node/journal.js';
 import { DataFolder } from '../../packages/sdk/src/host/data-folder.js';
 import { Outage, Process } from './process.js';
 import { BACKEND } from './storage.js';
@@ -85,7 +76,7 @@ export class Host {
       replace(DataFolder, { open: nothing, close: nothing }),
       replace(Executor, { run: async () => ({ stdout: '{"blockdevices":[]}', stderr: '', exitCode: 0 }) }),
       replace(BlockDevices, { inspect: nothing }),
-      replace(NoteStorage, {
+      replace(JournalStorage, {
         load: () => notes,
         write: (key, value) =>
           process.step(

@@ -1,4 +1,5 @@
-import { Unavailable, abortable } from '@hawser/sdk';
+import { Unavailable } from '@hawser/sdk';
+import { abortable } from '@hawser/sdk/util';
 
 export const wait = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const never = () => new Promise(() => undefined);

@@ -1,14 +1,5 @@
-import {
-  CommandFailed,
-  Executor,
-  InUse,
-  NotFound,
-  Unavailable,
-  backgroundCall,
-  inject,
-  withTimeout,
-  z,
-} from '@hawser/sdk';
+import { CommandFailed, Executor, InUse, NotFound, Unavailable, backgroundCall, inject, z } from '@hawser/sdk';
+import { withTimeout } from '@hawser/sdk/util';
 import type { Call, Labels, Ref, Volume } from '@hawser/sdk';
 
 /** A ref is `GROUP/NAME`. The engine starts the names of snapshots, and of nothing else, with `snap-`. */

@@ -1,13 +1,5 @@
-import {
-  type Call,
-  Machine,
-  type PoolReport,
-  abortable,
-  backgroundCall,
-  inject,
-  messageOf,
-  withTimeout,
-} from '@hawser/sdk';
+import { type Call, Machine, type PoolReport, backgroundCall, inject, messageOf } from '@hawser/sdk';
+import { abortable, withTimeout } from '@hawser/sdk/util';
 import type { Site } from './cephfs/filesystems.js';
 import { pendingPurges } from './cephfs/purges.js';
 import type { Pool } from './native/pool.js';

@@ -1,4 +1,5 @@
-import { type Call, type Lifecycle, Logger, Machine, backgroundCall, inject, messageOf, sleep } from '@hawser/sdk';
+import { type Call, type Lifecycle, Logger, Machine, backgroundCall, inject, messageOf } from '@hawser/sdk';
+import { sleep } from '@hawser/sdk/util';
 import { Sites } from './cephfs/filesystems.js';
 import { volumeRecords } from './cephfs/volume-records.js';
 import { type Cluster, Clusters } from './cluster/clusters.js';

@@ -9,11 +9,11 @@ import {
   Refused,
   type Source,
   Unavailable,
-  abortable,
   errnoOf,
   inject,
   undefinedIfMissing,
 } from '@hawser/sdk';
+import { abortable } from '@hawser/sdk/util';
 import { DataDisk, identityOf } from './data-disk.js';
 import { durably } from './files.js';
 import type { Entry } from './shelf.js';

@@ -9,10 +9,9 @@ import {
   Refused,
   Unavailable,
   inject,
-  sleep,
   undefinedIfMissing,
-  waitUntil,
 } from '@hawser/sdk';
+import { sleep, waitUntil } from '@hawser/sdk/util';
 import { Attachments } from './attachments.js';
 import { CopySpace } from './copy-space.js';
 import { durably } from './files.js';

@@ -1,5 +1,6 @@
 import { stat, statfs } from 'node:fs/promises';
-import { type Call, Machine, NoSpace, formatSize, inject, sleep, undefinedIfMissing } from '@hawser/sdk';
+import { type Call, Machine, NoSpace, formatSize, inject, undefinedIfMissing } from '@hawser/sdk';
+import { sleep } from '@hawser/sdk/util';
 import { lacksInodes } from './pool.js';
 
 /** What a copy must leave free for the volumes that are in use: the smaller of these. */

@@ -7,12 +7,12 @@ import {
   MountTable,
   Refused,
   Unavailable,
-  digest,
   errnoOf,
   inject,
   messageOf,
   undefinedIfMissing,
 } from '@hawser/sdk';
+import { digest } from '@hawser/sdk/util';
 import { isWithin } from './files.js';
 
 /** Where `statx` is forbidden, Node gives the change time as the birth time. /proc never has a real one. */

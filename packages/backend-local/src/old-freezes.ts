@@ -1,16 +1,7 @@
 import { readdir, rm, rmdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import {
-  type Call,
-  CommandFailed,
-  Executor,
-  Helpers,
-  Machine,
-  cleanUp,
-  inject,
-  tryLock,
-  undefinedIfMissing,
-} from '@hawser/sdk';
+import { type Call, CommandFailed, Executor, Helpers, Machine, inject, tryLock, undefinedIfMissing } from '@hawser/sdk';
+import { cleanUp } from '@hawser/sdk/util';
 import { Shelves } from './shelf.js';
 import { Users } from './users.js';
 

@@ -1,6 +1,7 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Call, type Lifecycle, Machine, backgroundCall, cleanUp, inject, messageOf, sleep } from '@hawser/sdk';
+import { type Call, type Lifecycle, Machine, backgroundCall, inject, messageOf } from '@hawser/sdk';
+import { cleanUp, sleep } from '@hawser/sdk/util';
 import { DataDisk } from './data-disk.js';
 import { OldFreezes } from './old-freezes.js';
 import { Shelves } from './shelf.js';

@@ -10,13 +10,12 @@ import {
   Machine,
   NotFound,
   Refused,
-  cleanUp,
   errnoOf,
   inject,
-  sleep,
   toHawserError,
   tryLock,
 } from '@hawser/sdk';
+import { cleanUp, sleep } from '@hawser/sdk/util';
 import { DataDisk } from './data-disk.js';
 import { flushFolder } from './files.js';
 import { type EntryRecord, readRecord, replaceRecord, writeRecord } from './record.js';

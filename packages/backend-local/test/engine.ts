@@ -1,7 +1,8 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { createLogger, startEngine } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import { startEngine } from '@hawser/sdk/engine';
 import local from '../src/index.js';
 
 export const MIB = 2 ** 20;

@@ -1,7 +1,8 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeEach, describe, expect, it, jest } from '@jest/globals';
-import { Executor, MountTable, backgroundCall, createLogger, waitUntil } from '@hawser/sdk';
+import { Executor, MountTable, backgroundCall, createLogger } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
 import { unmountedAbove } from '../src/data-disk.js';
 import { LocalDiagnostics } from '../src/diagnostics.js';
 import { LocalPool } from '../src/pool.js';

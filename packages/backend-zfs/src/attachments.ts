@@ -8,8 +8,8 @@ import {
   type Source,
   Unavailable,
   inject,
-  waitUntil,
 } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
 import type { Dataset } from './dataset.js';
 import { isReadOnly, linkedDevice } from './devices.js';
 import { clientOf } from './fencer.js';

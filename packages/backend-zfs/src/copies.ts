@@ -6,9 +6,9 @@ import {
   type Ref,
   type Volume,
   type VolumeSpec,
-  cleanUp,
   inject,
 } from '@hawser/sdk';
+import { cleanUp } from '@hawser/sdk/util';
 import type { Dataset } from './dataset.js';
 import { ZfsExpansion } from './expansion.js';
 import { said } from './failures.js';

@@ -1,14 +1,5 @@
-import {
-  type Call,
-  type Expansion,
-  NoSpace,
-  type Ref,
-  Refused,
-  Unavailable,
-  cleanUp,
-  formatSize,
-  inject,
-} from '@hawser/sdk';
+import { type Call, type Expansion, NoSpace, type Ref, Refused, Unavailable, formatSize, inject } from '@hawser/sdk';
+import { cleanUp } from '@hawser/sdk/util';
 import { type Dataset, describeReplica } from './dataset.js';
 import { Keys } from './keys.js';
 import { parentOf } from './names.js';

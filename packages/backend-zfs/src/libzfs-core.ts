@@ -1,7 +1,8 @@
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { constants } from 'node:os';
-import { type Call, Gate, Refused, Unavailable, messageOf } from '@hawser/sdk';
+import { type Call, Refused, Unavailable, messageOf } from '@hawser/sdk';
+import { Semaphore } from '@hawser/sdk/util';
 import type koffi from 'koffi';
 import { KernelFailed } from './failures.js';
 import { poolOf } from './names.js';
@@ -38,7 +39,7 @@ const LIMITS = [10_000_000, 2 ** 20];
 /** A pool that hangs keeps its threads, so each gets a quarter of libuv's. */
 const THREADS_PER_POOL = Math.ceil((Number(process.env.UV_THREADPOOL_SIZE) || 4) / 4);
 
-const gates = new Map<string, Gate>();
+const gates = new Map<string, Semaphore>();
 let loaded: Library | undefined;
 
 export function isModuleLoaded(): boolean {
@@ -90,11 +91,11 @@ export function runProgram(
 }
 
 function request(doing: string, dataset: string, call: Call, name: Name, ...args: Argument[]): Promise<string> {
-  const gate = gates.get(poolOf(dataset)) ?? new Gate(THREADS_PER_POOL);
+  const gate = gates.get(poolOf(dataset)) ?? new Semaphore(THREADS_PER_POOL);
   gates.set(poolOf(dataset), gate);
   return call.step(doing, async () => {
     for (;;) {
-      const { errno, returned = '', complaint } = await gate.pass(call.signal, () => invoke(name, args));
+      const { errno, returned = '', complaint } = await gate.run(call.signal, () => invoke(name, args));
       if (errno === 0) return returned;
       // A signal that happens to reach the thread, such as a child's exit, cancels a channel program.
       if (errno !== constants.errno.EINTR) throw new KernelFailed(doing, errno, complaint);

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { type Call, cleanUp, inject } from '@hawser/sdk';
+import { type Call, inject } from '@hawser/sdk';
+import { cleanUp } from '@hawser/sdk/util';
 import { unlessMissing } from './failures.js';
 import { SCAFFOLD, splitSnapshot } from './names.js';
 import { SCAFFOLDING } from './properties.js';

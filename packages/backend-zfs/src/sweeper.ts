@@ -1,4 +1,5 @@
-import { type Call, type Lifecycle, Machine, backgroundCall, inject, messageOf, sleep, withTimeout } from '@hawser/sdk';
+import { type Call, type Lifecycle, Machine, backgroundCall, inject, messageOf } from '@hawser/sdk';
+import { sleep, withTimeout } from '@hawser/sdk/util';
 import { Copies } from './copies.js';
 import { PARTIAL, SCAFFOLD, looksLikeTombstone, splitSnapshot } from './names.js';
 import { Scaffolds } from './scaffolds.js';

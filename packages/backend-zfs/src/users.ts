@@ -1,4 +1,5 @@
-import { type Call, InUse, inject, waitUntil } from '@hawser/sdk';
+import { type Call, InUse, inject } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
 import { USE } from './channel-programs.js';
 import { said } from './failures.js';
 import { Scaffolds } from './scaffolds.js';

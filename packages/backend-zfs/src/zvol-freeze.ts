@@ -1,4 +1,5 @@
-import { BlockDevices, type Call, Executor, Freezer, Mounter, cleanUp, inject } from '@hawser/sdk';
+import { BlockDevices, type Call, Executor, Freezer, Mounter, inject } from '@hawser/sdk';
+import { cleanUp } from '@hawser/sdk/util';
 import { linkedDevice } from './devices.js';
 
 /** A new size waits for the pool's next commit, which a busy pool can take a minute over. */

@@ -6,7 +6,8 @@ import { join } from 'node:path';
 import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 import local from '@hawser/backend-local';
 import { WorkQueue } from '@hawser/kube';
-import { Unavailable, createLogger, startEngine } from '@hawser/sdk';
+import { Unavailable, createLogger } from '@hawser/sdk';
+import { startEngine } from '@hawser/sdk/engine';
 import { parse } from 'yaml';
 import { serveMonitoring } from '../src/monitoring/server.js';
 

@@ -1,4 +1,5 @@
-import { type Controller, type Engine, type Hold, type Mounts, Unsupported } from '@hawser/sdk';
+import { Unsupported } from '@hawser/sdk';
+import type { Controller, Engine, Hold, Mounts } from '@hawser/sdk/engine';
 import type { AdminDefinition, Description_Kubelet, Hold as HoldMessage } from './generated/hawser/v1/admin.js';
 import { required } from './requests.js';
 import type { Handlers } from './server.js';

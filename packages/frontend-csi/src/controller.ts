@@ -1,4 +1,5 @@
-import { type Abilities, type Controller, InvalidArgument, type VolumeInfo, type VolumeOrigin } from '@hawser/sdk';
+import { InvalidArgument } from '@hawser/sdk';
+import type { Abilities, Controller, VolumeInfo, VolumeOrigin } from '@hawser/sdk/engine';
 import {
   type ControllerDefinition,
   ControllerServiceCapability_RPC_Type as Rpc,

@@ -1,4 +1,4 @@
-import type { Engine } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import {
   PluginCapability_VolumeExpansion_Type as Expansion,
   type IdentityDefinition,

@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
-import { type Engine, InvalidArgument } from '@hawser/sdk';
+import { InvalidArgument } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import { adminHandlers } from './admin.js';
 import { controllerHandlers } from './controller.js';
 import { socketPath } from './endpoint.js';

@@ -1,4 +1,5 @@
-import { type Attributes, type Engine, type Mounts, type Pod, Refused } from '@hawser/sdk';
+import { type Attributes, Refused } from '@hawser/sdk';
+import type { Engine, Mounts, Pod } from '@hawser/sdk/engine';
 import {
   type NodeDefinition,
   NodeServiceCapability_RPC_Type as Rpc,

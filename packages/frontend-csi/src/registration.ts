@@ -1,5 +1,5 @@
 import { join, resolve } from 'node:path';
-import type { Engine } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import { socketPath } from './endpoint.js';
 import type { Description_Kubelet } from './generated/hawser/v1/admin.js';
 import { RegistrationDefinition } from './generated/pluginregistration/registration.js';

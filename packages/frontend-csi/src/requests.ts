@@ -1,4 +1,5 @@
-import { type AccessMode, InvalidArgument, type SizeRange, type Usage } from '@hawser/sdk';
+import { InvalidArgument } from '@hawser/sdk';
+import type { AccessMode, SizeRange, Usage } from '@hawser/sdk/engine';
 import {
   type CapacityRange,
   VolumeCapability_AccessMode_Mode as Mode,

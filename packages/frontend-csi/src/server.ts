@@ -4,7 +4,9 @@ import type { ServerUnaryCall, sendUnaryData } from '@grpc/grpc-js';
 // The package's index would load the client too, with its resolvers and load balancers: half of its code.
 import { ServerCredentials } from '@grpc/grpc-js/build/src/server-credentials.js';
 import { Server } from '@grpc/grpc-js/build/src/server.js';
-import { type Caller, type Engine, HawserError, abortable, messageOf, withTimeout } from '@hawser/sdk';
+import { HawserError, messageOf } from '@hawser/sdk';
+import type { Caller, Engine } from '@hawser/sdk/engine';
+import { abortable, withTimeout } from '@hawser/sdk/util';
 import { type RequestOf, type ResponseOf, type Service, type Sparse, wireOf } from './service.js';
 import { keepSocket } from './socket.js';
 import { statusOf } from './status.js';

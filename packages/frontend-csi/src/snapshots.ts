@@ -1,4 +1,5 @@
-import { type Caller, type Controller, type SnapshotInfo, toHawserError } from '@hawser/sdk';
+import { toHawserError } from '@hawser/sdk';
+import type { Caller, Controller, SnapshotInfo } from '@hawser/sdk/engine';
 import type { ControllerDefinition, Snapshot } from './generated/csi/v1/controller.js';
 import { pageOf } from './paging.js';
 import { required } from './requests.js';

@@ -2,7 +2,9 @@ import { once } from 'node:events';
 import { chmodSync, lstatSync, mkdirSync, rmSync } from 'node:fs';
 import { type Server, type Socket, connect, createServer } from 'node:net';
 import { dirname } from 'node:path';
-import { type Engine, HawserError, InUse, Refused, errnoOf, messageOf, sleep, toHawserError } from '@hawser/sdk';
+import { HawserError, InUse, Refused, errnoOf, messageOf, toHawserError } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
+import { sleep } from '@hawser/sdk/util';
 
 const CHECK_MS = 2000;
 

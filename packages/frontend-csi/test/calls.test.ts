@@ -1,5 +1,6 @@
 import local from '@hawser/backend-local';
-import { type Call, HawserError, defineBackend, sleep } from '@hawser/sdk';
+import { type Call, HawserError, defineBackend } from '@hawser/sdk';
+import { sleep } from '@hawser/sdk/util';
 import { describe, expect, it, jest } from '@jest/globals';
 import { ControllerRpc, Mode, NodeRpc, connect } from '../src/client/index.js';
 import { serveCsi } from '../src/index.js';

@@ -1,4 +1,5 @@
-import { HawserError, PermissionDenied, type Pod, toHawserError } from '@hawser/sdk';
+import { HawserError, PermissionDenied, toHawserError } from '@hawser/sdk';
+import type { Pod } from '@hawser/sdk/engine';
 
 /**
  * Gives the names of the Flex volumes that are written into a pod's own spec, or `undefined` if no pod has that name,

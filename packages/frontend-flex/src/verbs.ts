@@ -1,4 +1,6 @@
-import { type Caller, type Engine, InvalidArgument, type Mounts, Unsupported, withTimeout } from '@hawser/sdk';
+import { InvalidArgument, Unsupported } from '@hawser/sdk';
+import type { Caller, Engine, Mounts } from '@hawser/sdk/engine';
+import { withTimeout } from '@hawser/sdk/util';
 import { type MountPoint, readMountPoint, readOptions, readSize } from './arguments.js';
 import { type InlineVolumes, refuseInline } from './inline.js';
 

@@ -1,7 +1,8 @@
 import type { IncomingMessage } from 'node:http';
 import { Agent, type RequestOptions, request } from 'node:https';
 import { text } from 'node:stream/consumers';
-import { HawserError, Unavailable, abortable, errnoOf, messageOf, sleep, withTimeout } from '@hawser/sdk';
+import { HawserError, Unavailable, errnoOf, messageOf } from '@hawser/sdk';
+import { abortable, sleep, withTimeout } from '@hawser/sdk/util';
 import type { KubeConfig } from '@kubernetes/client-node';
 import { failureOf } from './failures.js';
 

@@ -1,5 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { AlreadyExists, type Logger, abortable, runLeadership } from '@hawser/sdk';
+import { AlreadyExists, type Logger } from '@hawser/sdk';
+import { runLeadership } from '@hawser/sdk/store';
+import { abortable } from '@hawser/sdk/util';
 import type { V1Lease, V1LeaseSpec } from '@kubernetes/client-node';
 import type { KubeClient } from './client.js';
 import { Conflict } from './failures.js';

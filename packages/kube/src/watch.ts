@@ -1,4 +1,5 @@
-import { type Logger, backOff, messageOf, sleep } from '@hawser/sdk';
+import { type Logger, messageOf } from '@hawser/sdk';
+import { backOff, sleep } from '@hawser/sdk/util';
 import type { KubeClient, Selector } from './client.js';
 import { Expired } from './failures.js';
 import { type KubeObject, type Resource, type Stored, keyOf } from './resource.js';

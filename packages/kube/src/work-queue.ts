@@ -1,6 +1,7 @@
 import { channel } from 'node:diagnostics_channel';
 import { setMaxListeners } from 'node:events';
-import { type Logger, abortable, backOff, messageOf, withTimeout } from '@hawser/sdk';
+import { type Logger, messageOf } from '@hawser/sdk';
+import { abortable, backOff, withTimeout } from '@hawser/sdk/util';
 import { Conflict } from './failures.js';
 
 /** Brings one key's object to where it should be. If it throws, it is tried again after a back-off. */

@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import type { Engine } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 
 /** Has the engine run `work`, and restart it if it fails. Returns a function that stops it, and waits for its end. */
 export function supervised(

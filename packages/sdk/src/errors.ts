@@ -29,6 +29,11 @@ export class HawserError extends Error {
     super(message, options);
     this.name = code;
   }
+
+  /** Whether the attempt that failed is sure to have created no volume or snapshot. An earlier attempt may have. */
+  get nothingCreated(): boolean {
+    return ['NoSpace', 'InvalidArgument', 'OutOfRange', 'Unsupported', 'PermissionDenied'].includes(this.code);
+  }
 }
 
 /** The request is wrong, and will be whenever it is repeated. */

@@ -1,6 +1,6 @@
 import { type Logger as Pino, pino } from 'pino';
 
-/** Facts that go with a log line. */
+/** VolumeMetadata that go with a log line. */
 export type LogFields = Readonly<Record<string, unknown>>;
 
 /** How much is logged. */

@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { rankNodes } from '../src/cluster/placement.js';
+import { rankNodes } from '../src/cluster/routing/ranking.js';
 import { NoSpace, Unavailable, abortable, sleep } from '../src/index.js';
 import { GIB } from './rig/memory-backend.js';
 import { RWO, World, forever, pass, refusal, settled, useVirtualClock } from './rig/world.js';

@@ -3,9 +3,9 @@ import { readFileSync } from 'node:fs';
 import { describe, expect, it } from '@jest/globals';
 import { HEARTBEAT_FORMAT, NODE_FORMAT, TASK_FORMAT } from '../src/cluster/formats.js';
 import { NodeKey } from '../src/cluster/sealing.js';
-import { formatHandle, homeOf, parseHandle } from '../src/engine/handle.js';
-import { readFacts, writeFacts } from '../src/engine/labels.js';
-import { snapshotName, volumeName } from '../src/engine/names.js';
+import { formatHandle, homeOf, parseHandle } from '../src/engine/volumes/handle.js';
+import { readMetadata, labelsOf } from '../src/engine/volumes/labels.js';
+import { snapshotName, volumeName } from '../src/engine/volumes/names.js';
 import { HOLD_FORMAT } from '../src/ledger/hold.js';
 import { World, pass, refusal, useVirtualClock } from './rig/world.js';
 
@@ -31,7 +31,7 @@ describe('format 1', () => {
 
   it('reads and writes the same labels', () => {
     const { id, facts, labels } = stored.volume;
-    expect([readFacts(labels, id), writeFacts(facts, id)]).toEqual([facts, labels]);
+    expect([readMetadata(labels, id), labelsOf(facts, id)]).toEqual([facts, labels]);
   });
 
   it('reads every record whole, and finds it by the same tags', () => {

@@ -1,8 +1,8 @@
 import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
-import { parseHandle } from '../src/engine/handle.js';
-import { snapshotName, volumeName } from '../src/engine/names.js';
-import { MAX_IN_FLIGHT } from '../src/engine/operations.js';
+import { parseHandle } from '../src/engine/volumes/handle.js';
+import { snapshotName, volumeName } from '../src/engine/volumes/names.js';
+import { MAX_IN_FLIGHT } from '../src/engine/operations/runner.js';
 import { abortable, sleep } from '../src/index.js';
 import { RWO, World, forever, pass, refusal, settled, twoNodes, useVirtualClock } from './rig/world.js';
 

@@ -1,4 +1,4 @@
-import type { Candidacy } from '@hawser/sdk';
+import type { Candidacy } from '@hawser/sdk/store';
 import type { ICompare } from 'etcd3';
 import type { Etcd } from './etcd.js';
 

@@ -1,4 +1,5 @@
-import { type Logger, type Store, runLeadership } from '@hawser/sdk';
+import type { Logger } from '@hawser/sdk';
+import { type Store, runLeadership } from '@hawser/sdk/store';
 import { EtcdCandidacy } from './candidacy.js';
 import { Etcd } from './etcd.js';
 import { type EtcdTls, membersOf } from './members.js';

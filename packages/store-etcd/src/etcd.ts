@@ -1,14 +1,5 @@
-import {
-  type HawserError,
-  NoSpace,
-  PermissionDenied,
-  Refused,
-  Timeout,
-  Unavailable,
-  abortable,
-  messageOf,
-  withTimeout,
-} from '@hawser/sdk';
+import { type HawserError, NoSpace, PermissionDenied, Refused, Timeout, Unavailable, messageOf } from '@hawser/sdk';
+import { abortable, withTimeout } from '@hawser/sdk/util';
 import {
   EtcdLeaseInvalidError,
   EtcdPermissionDeniedError,

@@ -1,4 +1,5 @@
-import { type Collection, type Entry, type Query, type Write, z } from '@hawser/sdk';
+import { type Query, z } from '@hawser/sdk';
+import type { Collection, Entry, Write } from '@hawser/sdk/store';
 import type { ICompare, IKeyValue, IRequestOp } from 'etcd3';
 import type { Etcd, Range } from './etcd.js';
 

@@ -1,4 +1,6 @@
-import { type Entry, type Logger, type Query, backOff, messageOf, sleep } from '@hawser/sdk';
+import { type Logger, type Query, messageOf } from '@hawser/sdk';
+import type { Entry } from '@hawser/sdk/store';
+import { backOff, sleep } from '@hawser/sdk/util';
 import type { Etcd } from './etcd.js';
 import type { Records } from './records.js';
 

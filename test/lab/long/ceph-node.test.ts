@@ -1,6 +1,7 @@
 import { closeSync, mkdirSync, openSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { type Engine, createLogger, startEngine } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import { type Engine, startEngine } from '@hawser/sdk/engine';
 import backend from '@hawser/backend-ceph';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';

@@ -3,7 +3,8 @@ import { readFileSync, statfsSync, symlinkSync, mkdirSync, writeFileSync } from 
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import local from '@hawser/backend-local';
-import { Executor, createLogger, startEngine } from '@hawser/sdk';
+import { Executor, createLogger } from '@hawser/sdk';
+import { startEngine } from '@hawser/sdk/engine';
 import { afterAll, afterEach, beforeAll, describe, expect, it, jest } from '@jest/globals';
 import { execa } from 'execa';
 import { startDriver } from '../driver.js';

@@ -2,7 +2,8 @@
 import { mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import local from '@hawser/backend-local';
-import { createLogger, startEngine } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import { startEngine } from '@hawser/sdk/engine';
 import { afterEach, beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { LAB_START_MS, eventually, install, scratch } from '../labs.js';

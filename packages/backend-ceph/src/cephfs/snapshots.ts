@@ -6,10 +6,10 @@ import {
   Unavailable,
   type Volume,
   type VolumeSpec,
-  cleanUp,
   inject,
   z,
 } from '@hawser/sdk';
+import { cleanUp } from '@hawser/sdk/util';
 import { type SubvolumeAddress, formatRef, newRef } from '../address.js';
 import type { Cluster } from '../cluster/clusters.js';
 import { type Leftover, Records, type Stored, strings } from '../cluster/records.js';

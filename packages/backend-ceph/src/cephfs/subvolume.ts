@@ -1,4 +1,5 @@
-import { type Call, HawserError, NotFound, Unavailable, sleep, waitUntil, z } from '@hawser/sdk';
+import { type Call, HawserError, NotFound, Unavailable, z } from '@hawser/sdk';
+import { sleep, waitUntil } from '@hawser/sdk/util';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import type { CephCommand } from '../native/commands.js';
 import type { Site } from './filesystems.js';

@@ -9,11 +9,11 @@ import {
   Refused,
   type Volume,
   type VolumeSpec,
-  cleanUp,
   inject,
   messageOf,
   toHawserError,
 } from '@hawser/sdk';
+import { cleanUp } from '@hawser/sdk/util';
 import { type SubvolumeAddress, formatRef, newRef } from '../address.js';
 import { type Cluster, reportedName } from '../cluster/clusters.js';
 import { listPools, refuseIfFull } from '../cluster/maps.js';

@@ -1,4 +1,5 @@
-import { CONFIG, type Call, InvalidArgument, abortable, inject } from '@hawser/sdk';
+import { CONFIG, type Call, InvalidArgument, inject } from '@hawser/sdk';
+import { abortable } from '@hawser/sdk/util';
 import type { RbdAddress } from '../address.js';
 import type { Config } from '../config.js';
 import { Connection } from '../native/connection.js';

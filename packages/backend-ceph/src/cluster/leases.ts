@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { type Call, cleanUp, waitUntil, z } from '@hawser/sdk';
+import { type Call, z } from '@hawser/sdk';
+import { cleanUp, waitUntil } from '@hawser/sdk/util';
 import { wasOvertaken } from '../native/ceph-error.js';
 import type { Pool } from '../native/pool.js';
 import { Records, type Stored } from './records.js';

@@ -1,13 +1,5 @@
-import {
-  type Call,
-  type ClientId,
-  Executor,
-  type Fencer,
-  InvalidArgument,
-  type Ref,
-  inject,
-  waitUntil,
-} from '@hawser/sdk';
+import { type Call, type ClientId, Executor, type Fencer, InvalidArgument, type Ref, inject } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
 import { type RbdAddress, parseRef } from '../address.js';
 import { Sites } from '../cephfs/filesystems.js';
 import { Clusters } from '../cluster/clusters.js';

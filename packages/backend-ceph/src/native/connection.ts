@@ -1,14 +1,5 @@
-import {
-  type Call,
-  Gate,
-  InvalidArgument,
-  PermissionDenied,
-  Refused,
-  Unavailable,
-  abortable,
-  withTimeout,
-  type z,
-} from '@hawser/sdk';
+import { type Call, InvalidArgument, PermissionDenied, Refused, Unavailable, type z } from '@hawser/sdk';
+import { Semaphore, abortable, withTimeout } from '@hawser/sdk/util';
 import { type Argument, Cell, type FunctionName, type Pointer, callNow, callOnThread, textIn } from './bindings.js';
 import { CephError, failedWith, ignore } from './ceph-error.js';
 import { type CephCommand, type Reply, sendCommand } from './commands.js';
@@ -73,7 +64,7 @@ export class Connection {
   closed = false;
   private lastUsed = performance.now();
   private running = 0;
-  private readonly untimed = new Gate(UNTIMED_AT_ONCE);
+  private readonly untimed = new Semaphore(UNTIMED_AT_ONCE);
   private readonly manager: ManagerClient;
   private readonly pools = new Map<string, Pool>();
 
@@ -226,7 +217,7 @@ export class Connection {
   /** Stops waiting for a call that does not end by itself. It keeps its thread, its buffers and the client until it does. */
   private withinLimit(call: Call | undefined, native: () => Promise<number>): Promise<number> {
     return withTimeout(UNTIMED_MS, call?.signal, (signal) =>
-      abortable(this.untimed.pass(signal, native), signal).catch((error: unknown) => {
+      abortable(this.untimed.run(signal, native), signal).catch((error: unknown) => {
         if (!signal.aborted || call?.signal.aborted) throw error;
         return ETIMEDOUT;
       }),

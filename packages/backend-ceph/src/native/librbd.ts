@@ -157,7 +157,7 @@ class OpenImage {
 }
 
 function slowly(call: Call, work: (progress: Pointer) => Promise<number>): Promise<number> {
-  return slowWork.pass(call.signal, () => withProgress(call.signal, work));
+  return slowWork.run(call.signal, () => withProgress(call.signal, work));
 }
 
 async function withOptions(

@@ -1,6 +1,7 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { createRequire } from 'node:module';
-import { Gate, Unavailable, abortable, messageOf, z } from '@hawser/sdk';
+import { Unavailable, messageOf, z } from '@hawser/sdk';
+import { Semaphore, abortable } from '@hawser/sdk/util';
 import { type CephCommand, type Reply, replySchema } from './commands.js';
 import type { ManagerRequest } from './manager-process.js';
 
@@ -19,7 +20,7 @@ const answerSchema = replySchema.extend({ id: z.number() });
  * no time-out it keeps a thread for good, and sends the command again to each new manager. A process can be killed.
  */
 export class ManagerClient {
-  private readonly gate = new Gate(AT_ONCE);
+  private readonly gate = new Semaphore(AT_ONCE);
   private readonly waiting = new Map<number, (outcome: Reply | Error) => void>();
   private child: ChildProcess | undefined;
   private hasAnswered = false;
@@ -34,7 +35,7 @@ export class ManagerClient {
   /** A command that was not answered may still take effect. */
   send(command: CephCommand, signal: AbortSignal): Promise<Reply> {
     return abortable(
-      this.gate.pass(signal, () => this.exchange(command)),
+      this.gate.run(signal, () => this.exchange(command)),
       signal,
     );
   }

@@ -1,4 +1,4 @@
-import { Gate } from '@hawser/sdk';
+import { Semaphore } from '@hawser/sdk/util';
 
 // Calls into Ceph run on libuv's pool, as all of Node's file I/O does. Ceph never gets the whole pool, and one cluster
 // never gets all that Ceph does, so that a cluster which does not answer stalls only its own volumes.
@@ -6,14 +6,14 @@ const POOL = Number(process.env.UV_THREADPOOL_SIZE) || 4;
 const FOR_CEPH = Math.max(1, Math.min(Math.floor(POOL * 0.75), 96));
 const FOR_ONE_CLUSTER = Math.ceil((FOR_CEPH * 2) / 3);
 
-const ceph = new Gate(FOR_CEPH);
-const clusters = new Map<string, Gate>();
+const ceph = new Semaphore(FOR_CEPH);
+const clusters = new Map<string, Semaphore>();
 
 /** For copying and freeing data, which take long and must leave threads for quick calls. */
-export const slowWork = new Gate(Math.ceil(FOR_ONE_CLUSTER / 4));
+export const slowWork = new Semaphore(Math.ceil(FOR_ONE_CLUSTER / 4));
 
 export function onThreadOf<T>(cluster: string, signal: AbortSignal | undefined, job: () => Promise<T>): Promise<T> {
-  const gate = clusters.get(cluster) ?? new Gate(FOR_ONE_CLUSTER);
+  const gate = clusters.get(cluster) ?? new Semaphore(FOR_ONE_CLUSTER);
   clusters.set(cluster, gate);
-  return gate.pass(signal, () => ceph.pass(signal, job));
+  return gate.run(signal, () => ceph.run(signal, job));
 }

@@ -1,4 +1,5 @@
-import { type Call, Logger, Unavailable, abortable, backgroundCall, inject, messageOf, withTimeout } from '@hawser/sdk';
+import { type Call, Logger, Unavailable, backgroundCall, inject, messageOf } from '@hawser/sdk';
+import { abortable, withTimeout } from '@hawser/sdk/util';
 import type { Cluster } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';
 import type { Connection } from '../native/connection.js';

@@ -1,15 +1,5 @@
-import {
-  type AttachmentFault,
-  type Call,
-  Helpers,
-  InUse,
-  Mounter,
-  Refused,
-  inject,
-  waitUntil,
-  withTimeout,
-  z,
-} from '@hawser/sdk';
+import { type AttachmentFault, type Call, Helpers, InUse, Mounter, Refused, inject, z } from '@hawser/sdk';
+import { waitUntil, withTimeout } from '@hawser/sdk/util';
 import { configOf } from '../cluster/credentials.js';
 import {
   type Attached,

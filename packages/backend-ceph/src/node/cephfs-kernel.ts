@@ -11,8 +11,8 @@ import {
   errnoOf,
   HawserError,
   InvalidArgument,
-  waitUntil,
 } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
 import { keyOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import { monitorsForKernel } from '../cluster/maps.js';

@@ -1,5 +1,6 @@
 import { basename } from 'node:path';
-import { type Call, type Executor, InUse, abortable, waitUntil, withTimeout } from '@hawser/sdk';
+import { type Call, type Executor, InUse } from '@hawser/sdk';
+import { abortable, waitUntil, withTimeout } from '@hawser/sdk/util';
 import { readIfPresent } from '../cluster/files.js';
 
 const FLUSH_MS = 10_000;

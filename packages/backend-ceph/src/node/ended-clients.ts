@@ -1,13 +1,5 @@
-import {
-  type Call,
-  PermissionDenied,
-  type Ref,
-  inject,
-  messageOf,
-  waitUntil,
-  withTimeout,
-  abortable,
-} from '@hawser/sdk';
+import { type Call, PermissionDenied, type Ref, inject, messageOf } from '@hawser/sdk';
+import { waitUntil, withTimeout, abortable } from '@hawser/sdk/util';
 import { parseRef } from '../address.js';
 import { Clusters } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';

@@ -8,8 +8,8 @@ import {
   backgroundCall,
   inject,
   messageOf,
-  withTimeout,
 } from '@hawser/sdk';
+import { withTimeout } from '@hawser/sdk/util';
 import { type Address, parseRef } from '../address.js';
 import { Clusters } from '../cluster/clusters.js';
 import { readIfPresent } from '../cluster/files.js';

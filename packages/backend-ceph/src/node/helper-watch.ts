@@ -1,4 +1,5 @@
-import { type AttachmentFault, type Call, Helpers, inject, messageOf, withTimeout } from '@hawser/sdk';
+import { type AttachmentFault, type Call, Helpers, inject, messageOf } from '@hawser/sdk';
+import { withTimeout } from '@hawser/sdk/util';
 import { readIfPresent } from '../cluster/files.js';
 import type { Slot } from './slot.js';
 

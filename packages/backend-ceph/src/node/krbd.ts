@@ -1,14 +1,6 @@
 import { existsSync, readdirSync } from 'node:fs';
-import {
-  type AttachmentFault,
-  type Call,
-  CommandFailed,
-  Executor,
-  InUse,
-  Refused,
-  inject,
-  waitUntil,
-} from '@hawser/sdk';
+import { type AttachmentFault, type Call, CommandFailed, Executor, InUse, Refused, inject } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
 import { configOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import { monitorsForKernel } from '../cluster/maps.js';

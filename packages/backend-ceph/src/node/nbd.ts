@@ -1,17 +1,8 @@
 import { constants, readdirSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { basename } from 'node:path';
-import {
-  type AttachmentFault,
-  type Call,
-  Executor,
-  Helpers,
-  InUse,
-  cleanUp,
-  errnoOf,
-  inject,
-  waitUntil,
-} from '@hawser/sdk';
+import { type AttachmentFault, type Call, Executor, Helpers, InUse, errnoOf, inject } from '@hawser/sdk';
+import { cleanUp, waitUntil } from '@hawser/sdk/util';
 import { configOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import type { Image } from '../rbd/header.js';

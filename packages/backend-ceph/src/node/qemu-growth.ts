@@ -9,9 +9,9 @@ import {
   Unavailable,
   formatSize,
   inject,
-  waitUntil,
   z,
 } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
 import { readIfPresent } from '../cluster/files.js';
 import { C } from '../native/bindings.js';
 import { type Image, readImage } from '../rbd/header.js';

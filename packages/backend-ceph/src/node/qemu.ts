@@ -7,10 +7,9 @@ import {
   Helpers,
   LoopDevices,
   Mounter,
-  abortable,
   inject,
-  withTimeout,
 } from '@hawser/sdk';
+import { abortable, withTimeout } from '@hawser/sdk/util';
 import { configOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import type { Image } from '../rbd/header.js';

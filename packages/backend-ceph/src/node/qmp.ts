@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { connect } from 'node:net';
 import { createInterface } from 'node:readline';
-import { type Call, HawserError, Unavailable, abortable, messageOf, waitUntil, z } from '@hawser/sdk';
+import { type Call, HawserError, Unavailable, messageOf, z } from '@hawser/sdk';
+import { abortable, waitUntil } from '@hawser/sdk/util';
 
 const greetingSchema = z.object({ QMP: z.object({ version: z.object({ qemu: z.object({ major: z.number() }) }) }) });
 

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { type Access, type Call, Unavailable, cleanUp, waitUntil } from '@hawser/sdk';
+import { type Access, type Call, Unavailable } from '@hawser/sdk';
+import { cleanUp, waitUntil } from '@hawser/sdk/util';
 import { type Image, headerOf } from '../rbd/header.js';
 import { PASSING_CLIENT_MS, openElsewhere, watchersOf } from '../rbd/images.js';
 import { addressIn } from './client.js';

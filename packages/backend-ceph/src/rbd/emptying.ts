@@ -40,7 +40,7 @@ export async function emptyIfThin(image: Image, isUnwanted: () => Promise<boolea
     if (!(await isUnwanted())) throw new Refused(`${pool.path(image.name)} was taken back while it was being freed.`);
   };
   const remove = (name: string): Promise<void> =>
-    slowWork.pass(call.signal, () => data.write(name, [change.remove], call).catch(ignore('ENOENT')));
+    slowWork.run(call.signal, () => data.write(name, [change.remove], call).catch(ignore('ENOENT')));
   await forEachObject(data, call, async (names) => {
     const own = names.filter((name) => isDataObject(name, stem));
     if (own.length > 0) await confirm();

@@ -1,14 +1,5 @@
-import {
-  type Call,
-  InUse,
-  type Labels,
-  NotFound,
-  Refused,
-  type Volume,
-  type VolumeSpec,
-  inject,
-  waitUntil,
-} from '@hawser/sdk';
+import { type Call, InUse, type Labels, NotFound, Refused, type Volume, type VolumeSpec, inject } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
 import { type RbdAddress, formatRef } from '../address.js';
 import { type Cluster, Clusters } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';

@@ -1,4 +1,5 @@
-import { AlreadyExists, type Call, InvalidArgument, Unavailable, type Volume, cleanUp } from '@hawser/sdk';
+import { AlreadyExists, type Call, InvalidArgument, Unavailable, type Volume } from '@hawser/sdk';
+import { cleanUp } from '@hawser/sdk/util';
 import { poolIsFull } from '../cluster/maps.js';
 import { C } from '../native/bindings.js';
 import { failedWith } from '../native/ceph-error.js';

@@ -1,4 +1,5 @@
-import { type Call, Logger, type PoolReport, backOff, backgroundCall, inject, messageOf, z } from '@hawser/sdk';
+import { type Call, Logger, type PoolReport, backgroundCall, inject, messageOf, z } from '@hawser/sdk';
+import { backOff } from '@hawser/sdk/util';
 import { Records } from '../cluster/records.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import type { Pool } from '../native/pool.js';

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { type Call, cleanUp, sleep } from '@hawser/sdk';
+import type { Call } from '@hawser/sdk';
+import { cleanUp, sleep } from '@hawser/sdk/util';
 import type { Pool } from '../native/pool.js';
 
 /** The object that lists a pool's deleted images. */

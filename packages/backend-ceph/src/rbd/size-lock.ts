@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { type Call, Unavailable, cleanUp, waitUntil, withTimeout } from '@hawser/sdk';
+import { type Call, Unavailable } from '@hawser/sdk';
+import { cleanUp, waitUntil, withTimeout } from '@hawser/sdk/util';
 import { blocklist } from '../fencing/blocklist.js';
 import type { Connection } from '../native/connection.js';
 import type { Locker } from '../native/pool.js';

@@ -8,10 +8,10 @@ import {
   type SnapshotSpec,
   type Volume,
   type VolumeSpec,
-  cleanUp,
   inject,
   z,
 } from '@hawser/sdk';
+import { cleanUp } from '@hawser/sdk/util';
 import { type RbdAddress, formatRef, newRef } from '../address.js';
 import type { Cluster } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';

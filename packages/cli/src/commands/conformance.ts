@@ -1,6 +1,7 @@
 import { open } from 'node:fs/promises';
 import { styleText } from 'node:util';
-import { createLogger, loadBackend } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import { loadBackend } from '@hawser/sdk/engine';
 import {
   type CheckResult,
   type ConformanceOptions,

@@ -1,4 +1,5 @@
-import { type Engine, createLogger, loadBackend, messageOf, startEngine } from '@hawser/sdk';
+import { createLogger, messageOf } from '@hawser/sdk';
+import { type Engine, loadBackend, startEngine } from '@hawser/sdk/engine';
 import type { Command } from 'commander';
 import { exitNow } from '../exit.js';
 import { report } from '../failure.js';

@@ -1,6 +1,7 @@
 import { type Client, type Description, Status, connect } from '@hawser/frontend-csi/client';
 import { type KubeClient, connectKube } from '@hawser/kube';
-import { type Finding, createLogger, diagnoseBackend, loadBackend, messageOf } from '@hawser/sdk';
+import { type Finding, createLogger, messageOf } from '@hawser/sdk';
+import { diagnoseBackend, loadBackend } from '@hawser/sdk/engine';
 import { ignoredOptions } from '../serve/ignored-options.js';
 import type { Settings } from '../serve/settings.js';
 import { openStore } from '../serve/store.js';

@@ -1,4 +1,5 @@
-import { type Finding, abortable, messageOf, withTimeout } from '@hawser/sdk';
+import { type Finding, messageOf } from '@hawser/sdk';
+import { abortable, withTimeout } from '@hawser/sdk/util';
 
 /** What the doctor is called for is often what hangs. */
 const CHECK_MS = 30_000;

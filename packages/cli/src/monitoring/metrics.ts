@@ -1,5 +1,6 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import { type Engine, type Hold, type Holder, type NodeInfo, z } from '@hawser/sdk';
+import { z } from '@hawser/sdk';
+import type { Engine, Hold, Holder, NodeInfo } from '@hawser/sdk/engine';
 import { Counter, Gauge, Histogram, Registry, collectDefaultMetrics } from 'prom-client';
 
 /** From a bind mount to the copy of a large volume. */

@@ -1,4 +1,6 @@
-import { type Engine, type NodeInventory, abortable, backgroundCall, messageOf, withTimeout } from '@hawser/sdk';
+import { type NodeInventory, backgroundCall, messageOf } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
+import { abortable, withTimeout } from '@hawser/sdk/util';
 
 const STORE_MS = 3000;
 const POOLS_MS = 5000;

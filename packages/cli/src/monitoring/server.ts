@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import type { AddressInfo } from 'node:net';
-import { type Engine, InvalidArgument, type NodeInventory, Unavailable, messageOf } from '@hawser/sdk';
+import { InvalidArgument, type NodeInventory, Unavailable, messageOf } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import type { Part } from '../serve/parts.js';
 import { createProbeServer } from './http.js';
 import { measure } from './metrics.js';

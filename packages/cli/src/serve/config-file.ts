@@ -1,5 +1,6 @@
 import { readFile } from 'node:fs/promises';
-import { InvalidArgument, InvalidSetting, loadBackend, messageOf, parseSettings, z } from '@hawser/sdk';
+import { InvalidArgument, InvalidSetting, messageOf, parseSettings, z } from '@hawser/sdk';
+import { loadBackend } from '@hawser/sdk/engine';
 import type { Command, Option } from 'commander';
 import { type Document, LineCounter, type YAMLMap, isAlias, isMap, isNode, isScalar, parseDocument, visit } from 'yaml';
 import { overlay } from './backend-settings.js';

@@ -1,5 +1,5 @@
 import { type InlineVolumes, serveFlex } from '@hawser/frontend-flex';
-import type { Engine } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import type { Part } from './parts.js';
 import type { Settings } from './settings.js';
 

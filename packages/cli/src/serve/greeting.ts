@@ -1,4 +1,4 @@
-import type { Engine } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import { DEFAULT_ENDPOINT } from '../options.js';
 import type { Settings } from './settings.js';
 

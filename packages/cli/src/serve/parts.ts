@@ -1,5 +1,6 @@
 import { serveCsi } from '@hawser/frontend-csi';
-import type { Backend, Engine } from '@hawser/sdk';
+import type { Backend } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import type { Settings } from './settings.js';
 
 /** Something that runs beside the engine. */

@@ -1,4 +1,5 @@
-import { InvalidArgument, type Logger, type Store } from '@hawser/sdk';
+import { InvalidArgument, type Logger } from '@hawser/sdk';
+import type { Store } from '@hawser/sdk/store';
 import type { Settings } from './settings.js';
 
 type Opener = (context: { address: string; backend: string; settings: Settings; log: Logger }) => Promise<Store>;

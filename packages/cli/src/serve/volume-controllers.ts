@@ -1,7 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { connectKube } from '@hawser/kube';
 import { startVolumeControllers } from '@hawser/operator';
-import { type Engine, InvalidArgument, messageOf } from '@hawser/sdk';
+import { InvalidArgument, messageOf } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import type { Part } from './parts.js';
 import type { Settings } from './settings.js';
 

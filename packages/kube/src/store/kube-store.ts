@@ -1,14 +1,5 @@
-import {
-  AlreadyExists,
-  type Collection,
-  type Entry,
-  InvalidArgument,
-  type Logger,
-  NotFound,
-  type Query,
-  type Store,
-  type Write,
-} from '@hawser/sdk';
+import { AlreadyExists, InvalidArgument, type Logger, NotFound, type Query } from '@hawser/sdk';
+import type { Collection, Entry, Store, Write } from '@hawser/sdk/store';
 import type { V1OwnerReference } from '@kubernetes/client-node';
 import { type ConnectOptions, type KubeClient, connectKube } from '../client.js';
 import { lead } from '../election.js';

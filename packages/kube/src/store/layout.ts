@@ -1,5 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { type Collection, type Entry, type Query, type Write, digest } from '@hawser/sdk';
+import type { Query } from '@hawser/sdk';
+import type { Collection, Entry, Write } from '@hawser/sdk/store';
+import { digest } from '@hawser/sdk/util';
 import type { Selector } from '../client.js';
 import { microTime } from '../election.js';
 import { type KubeObject, LEASES, type ObjectName, type Resource, type Stored } from '../resource.js';

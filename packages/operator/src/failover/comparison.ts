@@ -1,4 +1,5 @@
-import { messageOf, withTimeout } from '@hawser/sdk';
+import { messageOf } from '@hawser/sdk';
+import { withTimeout } from '@hawser/sdk/util';
 import { type Tools, fence } from './evacuation.js';
 import type { Liveness } from './liveness.js';
 import { type Tenant, isOrphan, tenantsOf } from './plan.js';

@@ -1,4 +1,6 @@
-import { type HoldEvent, messageOf, sleep, withTimeout } from '@hawser/sdk';
+import { messageOf } from '@hawser/sdk';
+import type { HoldEvent } from '@hawser/sdk/engine';
+import { sleep, withTimeout } from '@hawser/sdk/util';
 import { Comparison } from './comparison.js';
 import { Evacuation, type Tools } from './evacuation.js';
 import { Lookout } from './lookout.js';

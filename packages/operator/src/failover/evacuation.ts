@@ -1,4 +1,5 @@
-import { type Engine, messageOf } from '@hawser/sdk';
+import { messageOf } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import type { Notice, Orchestrator } from './orchestrator.js';
 import type { Plan, Tenant, Trouble } from './plan.js';
 

@@ -1,4 +1,4 @@
-import type { Hold, Holder } from '@hawser/sdk';
+import type { Hold, Holder } from '@hawser/sdk/engine';
 import type { Tools } from './evacuation.js';
 import { Liveness, type Voice } from './liveness.js';
 import type { NodeState } from './orchestrator.js';

@@ -1,4 +1,4 @@
-import type { Hold, Holder } from '@hawser/sdk';
+import type { Hold, Holder } from '@hawser/sdk/engine';
 import type { BoundPod, PodVolume } from './orchestrator.js';
 
 /** Why a node's volumes may be taken. Only silence is Hawser's own suspicion; the others are somebody's word. */

@@ -1,5 +1,6 @@
 import { EventRecorder, type KubeClient, connectKube } from '@hawser/kube';
-import { type Engine, InvalidArgument } from '@hawser/sdk';
+import { InvalidArgument } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import { supervised } from '../supervised.js';
 import { FailoverController, type Timing } from './controller.js';
 import { Kubernetes } from './kubernetes.js';

@@ -1,4 +1,5 @@
-import { type AccessMode, NotFound, type Usage, messageOf } from '@hawser/sdk';
+import { NotFound, messageOf } from '@hawser/sdk';
+import type { AccessMode, Usage } from '@hawser/sdk/engine';
 import { ATTACHMENTS, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, setFinalizer } from '../metadata.js';
 import { driverName } from '../names.js';

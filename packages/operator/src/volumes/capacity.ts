@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { type Stored, type Watch, WorkQueue } from '@hawser/kube';
-import { NODE_KEY, type Topology } from '@hawser/sdk';
+import type { Topology } from '@hawser/sdk';
+import { NODE_KEY } from '@hawser/sdk/engine';
 import { CAPACITIES, type StorageClass } from '../kinds.js';
 import { ownedBy } from '../metadata.js';
 import { BACKEND_LABEL, driverName } from '../names.js';

@@ -1,5 +1,6 @@
 import { type Stored, Watch, WorkQueue } from '@hawser/kube';
-import { messageOf, sleep } from '@hawser/sdk';
+import { messageOf } from '@hawser/sdk';
+import { sleep } from '@hawser/sdk/util';
 import { CLAIMS, type Claim, PODS, type StorageClass, VOLUMES } from '../kinds.js';
 import { BACKEND_LABEL, isServedBy } from '../names.js';
 import type { Context } from './context.js';

@@ -1,5 +1,6 @@
 import { Conflict, type EventRecorder, type EventSubject, type KubeClient } from '@hawser/kube';
-import { type Controller, type Engine, messageOf } from '@hawser/sdk';
+import { messageOf } from '@hawser/sdk';
+import type { Controller, Engine } from '@hawser/sdk/engine';
 import type { FrontEnd } from '../names.js';
 import type { Recycler } from './recycler-pod.js';
 

@@ -1,5 +1,6 @@
 import type { Stored } from '@hawser/kube';
-import { type CreateVolumeRequest, InvalidArgument, type Topology, type Usage, parseSize, z } from '@hawser/sdk';
+import { InvalidArgument, type Topology, parseSize, z } from '@hawser/sdk';
+import type { CreateVolumeRequest, Usage } from '@hawser/sdk/engine';
 import type { Claim, StorageClass } from '../kinds.js';
 import type { FrontEnd } from '../names.js';
 import { type SecretUse, secretRef } from './secrets.js';

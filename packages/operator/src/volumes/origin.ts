@@ -1,5 +1,6 @@
 import type { Stored } from '@hawser/kube';
-import { InvalidArgument, Unavailable, type VolumeOrigin } from '@hawser/sdk';
+import { InvalidArgument, Unavailable } from '@hawser/sdk';
+import type { VolumeOrigin } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, SNAPSHOTS, SNAPSHOT_CONTENTS, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
 import { driverName, handleOf, isServedBy } from '../names.js';

@@ -1,4 +1,5 @@
-import type { Topology, VolumeInfo } from '@hawser/sdk';
+import type { Topology } from '@hawser/sdk';
+import type { VolumeInfo } from '@hawser/sdk/engine';
 import type { PersistentVolume } from '../kinds.js';
 import { driverName } from '../names.js';
 import { type Order, quantityOf } from './order.js';

@@ -1,13 +1,6 @@
 import { type EventSubject, NODES, type Stored, type Watch } from '@hawser/kube';
-import {
-  AlreadyExists,
-  InvalidArgument,
-  NoSpace,
-  type Topology,
-  Unavailable,
-  type VolumeInfo,
-  toHawserError,
-} from '@hawser/sdk';
+import { AlreadyExists, InvalidArgument, NoSpace, type Topology, Unavailable, toHawserError } from '@hawser/sdk';
+import type { VolumeInfo } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, type StorageClass, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
 import { type FrontEnd, frontEndOf } from '../names.js';

@@ -1,4 +1,5 @@
-import { type Caller, type Controller, type ErrorCode, type VolumeOrigin, toHawserError } from '@hawser/sdk';
+import { type ErrorCode, toHawserError } from '@hawser/sdk';
+import type { Caller, Controller, VolumeOrigin } from '@hawser/sdk/engine';
 
 /** A request for a volume or a snapshot that has failed. */
 export interface FailedRequest {

@@ -1,5 +1,6 @@
 import type { Stored } from '@hawser/kube';
-import { type Caller, type SnapshotInfo, Unavailable, messageOf } from '@hawser/sdk';
+import { Unavailable, messageOf } from '@hawser/sdk';
+import type { Caller, SnapshotInfo } from '@hawser/sdk/engine';
 import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotContent } from '../kinds.js';
 import { isDeleting, setFinalizer } from '../metadata.js';
 import { driverName } from '../names.js';

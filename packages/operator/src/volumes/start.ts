@@ -7,7 +7,9 @@ import {
   Watch,
   WorkQueue,
 } from '@hawser/kube';
-import { type Engine, InvalidArgument, messageOf, sleep } from '@hawser/sdk';
+import { InvalidArgument, messageOf } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
+import { sleep } from '@hawser/sdk/util';
 import { ATTACHMENTS, BACKENDS, CLASSES, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
 import { driverName } from '../names.js';
 import { supervised } from '../supervised.js';

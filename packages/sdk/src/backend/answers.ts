@@ -65,9 +65,9 @@ const ANSWERS: Readonly<Record<string, Readonly<Record<string, z.ZodType>>>> = {
 
 /** A part of a back end, whose methods throw where they would give an answer that breaks the contract. */
 export function withCheckedAnswers<T extends object>(instance: T, part: string, backend: string): T {
-  // A proxy of a frozen object could not stand in for its methods, so the target is only an heir.
+  // A proxy must give a frozen target's own members unchanged, so the target is an empty object that inherits them.
   return new Proxy(Object.create(instance) as T, {
-    get(_heir, name): unknown {
+    get(_target, name): unknown {
       const member: unknown = Reflect.get(instance, name);
       if (typeof member !== 'function') return member;
       const schema = typeof name === 'string' ? ANSWERS[part]?.[name] : undefined;

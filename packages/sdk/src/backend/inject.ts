@@ -1,11 +1,9 @@
 import 'reflect-metadata';
 import { inject as tsyringeInject } from 'tsyringe';
+import type { Token } from '../contracts/token.js';
 
 /** A class that the container can build. Each argument of its constructor needs an {@link inject}. */
 export type Class<T> = new (...dependencies: never[]) => T;
-
-/** What can be injected: one of the sdk's services, or any class of the back end's own, which is then built once. */
-export type Token<T> = abstract new (...dependencies: never[]) => T;
 
 /** Injects the back end's config, as its schema gave it: `@inject(CONFIG) config: Config`. */
 export const CONFIG: unique symbol = Symbol.for('hawser.config');

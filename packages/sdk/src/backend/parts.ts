@@ -1,28 +1,45 @@
 import { closest } from 'fastest-levenshtein';
+import {
+  Capacity,
+  Cloning,
+  Diagnostics,
+  Expansion,
+  Grants,
+  Lifecycle,
+  Pools,
+  Snapshots,
+  StaticVolumes,
+} from '../contracts/abilities.js';
+import { Fencer } from '../contracts/fencer.js';
+import { NodeInventory } from '../contracts/node-inventory.js';
+import type { Service } from '../contracts/service.js';
+import { VolumeManager } from '../contracts/volume-manager.js';
 import { InvalidArgument, messageOf } from '../errors.js';
 import { withCheckedAnswers } from './answers.js';
 import type { Container } from './container.js';
 import type { Backend, BackendDefinition } from './define.js';
 import type { Class } from './inject.js';
 import { titleOf } from './load.js';
-import type { Service } from '../contracts/service.js';
 
-const METHODS = {
-  volumes: ['plan', 'create', 'get', 'list', 'label', 'delete', 'attach', 'detach'],
-  inventory: ['describe'],
-  fencer: ['identify', 'fence', 'unfence'],
-  snapshots: ['createSnapshot', 'getSnapshot', 'listSnapshots', 'deleteSnapshot', 'restore'],
-  cloning: ['clone'],
-  expansion: ['expand'],
-  statics: ['resolve'],
-  capacity: ['available'],
-  pools: ['createPool'],
-  grants: ['grant', 'withdraw'],
-  lifecycle: [],
-  diagnostics: ['diagnose'],
+/** Each part's token, and the methods that it must have. */
+const PARTS = {
+  volumes: [VolumeManager, 'plan', 'create', 'get', 'list', 'label', 'delete', 'attach', 'detach'],
+  inventory: [NodeInventory, 'describe'],
+  fencer: [Fencer, 'identify', 'fence', 'unfence'],
+  snapshots: [Snapshots, 'createSnapshot', 'getSnapshot', 'listSnapshots', 'deleteSnapshot', 'restore'],
+  cloning: [Cloning, 'clone'],
+  expansion: [Expansion, 'expand'],
+  statics: [StaticVolumes, 'resolve'],
+  capacity: [Capacity, 'available'],
+  pools: [Pools, 'createPool'],
+  grants: [Grants, 'grant', 'withdraw'],
+  lifecycle: [Lifecycle],
+  diagnostics: [Diagnostics, 'diagnose'],
 } as const;
 
-type PartName = keyof typeof METHODS;
+type PartName = keyof typeof PARTS;
+const PART_NAMES = Object.keys(PARTS) as PartName[];
+
 type Instance<Name extends PartName> = NonNullable<BackendDefinition[Name]> extends Class<infer T> ? T : never;
 
 /** A back end with its classes built. */
@@ -31,7 +48,7 @@ export type Parts = Pick<Backend, 'name' | 'scope' | 'parameters' | 'snapshotPar
 } & { readonly services: readonly Service[] };
 
 const SCHEMAS = ['config', 'parameters', 'snapshotParameters'];
-const KEYS = ['name', 'scope', 'contract', 'services', ...SCHEMAS, ...Object.keys(METHODS)];
+const KEYS = ['name', 'scope', 'contract', 'services', ...SCHEMAS, ...PART_NAMES];
 
 /** Back ends come from npm and may be plain JavaScript, so what the compiler would have caught is checked again. */
 export function checkDefinition(backend: Backend): void {
@@ -45,9 +62,9 @@ export function checkDefinition(backend: Backend): void {
     !['cluster', 'node'].includes(backend.scope) && 'needs the scope "cluster" or "node"',
     // A misspelt "fencer" would otherwise make a back end that silently has none.
     ...Object.keys(given).map((key) => !KEYS.includes(key) && `has "${key}", where "${closest(key, KEYS)}" is nearest`),
-    ...Object.keys(METHODS)
-      .filter((part) => given[part] !== undefined || part === 'volumes' || part === 'inventory')
-      .map((part) => !isClass(given[part]) && `needs a class as its "${part}"`),
+    ...PART_NAMES.filter((part) => given[part] !== undefined || part === 'volumes' || part === 'inventory').map(
+      (part) => !isClass(given[part]) && `needs a class as its "${part}"`,
+    ),
     !(Array.isArray(services) && services.every(isClass)) && 'needs a list of classes as its "services"',
     ...SCHEMAS.map(
       (key) => given[key] !== undefined && !isSchema(given[key]) && `needs a z.object({ … }) as its "${key}"`,
@@ -56,40 +73,31 @@ export function checkDefinition(backend: Backend): void {
   if (problem) throw new InvalidArgument(`The back end ${titleOf(backend)} ${problem}. Correct its defineBackend().`);
 }
 
+/** Binds each contract's token to the back end's class, and builds what the tokens stand for. */
 export function buildParts(backend: Backend, container: Container): Parts {
-  const build = <T extends object>(part: PartName, type: Class<T>): T => {
-    const instance = container.get(type);
-    const missing = METHODS[part].find((method) => typeof Reflect.get(instance, method) !== 'function');
-    if (missing) throw new InvalidArgument(`${type.name}, its "${part}", lacks the method ${missing}(). Add it.`);
+  for (const part of PART_NAMES) {
+    const type = backend[part];
+    if (type) container.implement<object>(PARTS[part][0], type);
+  }
+  const build = (part: PartName): object | undefined => {
+    const [token, ...methods] = PARTS[part];
+    if (!container.has(token)) return undefined;
+    const instance = container.get<object>(token);
+    const missing = methods.find((method) => typeof Reflect.get(instance, method) !== 'function');
+    const { name } = backend[part] ?? token;
+    if (missing) throw new InvalidArgument(`${name}, its "${part}", lacks the method ${missing}(). Add it.`);
     return withCheckedAnswers(instance, part, backend.name);
   };
-  const optional = <T extends object>(part: PartName, type: Class<T> | undefined): T | undefined =>
-    type && build(part, type);
 
   try {
-    const fencer = optional('fencer', backend.fencer);
-    if (fencer && !['client', 'volume'].includes(fencer.reach)) {
+    const { name, scope, parameters, snapshotParameters } = backend;
+    // `build` has checked each part against its contract.
+    const built = Object.fromEntries(PART_NAMES.map((part) => [part, build(part)])) as Pick<Parts, PartName>;
+    if (built.fencer && !['client', 'volume'].includes(built.fencer.reach)) {
       throw new InvalidArgument('Its "fencer" needs a reach of "client" or "volume".');
     }
-    return {
-      name: backend.name,
-      scope: backend.scope,
-      parameters: backend.parameters,
-      snapshotParameters: backend.snapshotParameters,
-      volumes: build('volumes', backend.volumes),
-      inventory: build('inventory', backend.inventory),
-      fencer,
-      snapshots: optional('snapshots', backend.snapshots),
-      cloning: optional('cloning', backend.cloning),
-      expansion: optional('expansion', backend.expansion),
-      statics: optional('statics', backend.statics),
-      capacity: optional('capacity', backend.capacity),
-      pools: optional('pools', backend.pools),
-      grants: optional('grants', backend.grants),
-      lifecycle: optional('lifecycle', backend.lifecycle),
-      diagnostics: optional('diagnostics', backend.diagnostics),
-      services: (backend.services ?? []).map((type) => container.get(type)),
-    };
+    const services = (backend.services ?? []).map((type) => container.get(type));
+    return { name, scope, parameters, snapshotParameters, ...built, services };
   } catch (cause) {
     // tsyringe wraps what a constructor throws in a line per class that was being built.
     const reason = messageOf(cause).split('\n').at(-1)?.trim() ?? '';

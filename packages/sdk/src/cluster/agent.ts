@@ -1,13 +1,14 @@
 import { backgroundCall } from '../contracts/call.js';
 import type { AgentHalf } from '../contracts/service.js';
 import type { Entry, Json } from '../contracts/store.js';
-import { type Redactor, callLogger, redactorOf } from '../engine/redaction.js';
+import { type Redactor, callLogger, redactorOf } from '../engine/operations/redaction.js';
 import { Timeout, Unsupported, toHawserError } from '../errors.js';
-import { Loop } from '../loop.js';
+import { Loop } from '../util/loop.js';
 import { parseRecord, readRecord, unlessUnreadable, updateRecord } from '../store/records.js';
-import { abortable, withTimeout } from '../time.js';
-import { assignmentKey } from './asker.js';
-import { type ClusterContext, ROUND_MS } from './context.js';
+import { abortable, withTimeout } from '../util/time.js';
+import { assignmentKey } from './task-client.js';
+import type { Core } from '../engine/core.js';
+import { ROUND_MS } from '../store/records.js';
 import { TASK_FORMAT, type Task, type Work, agentTag, parseJson } from './formats.js';
 import type { NodeKey } from './sealing.js';
 
@@ -30,12 +31,12 @@ export class Agent {
   private signal: AbortSignal | undefined;
 
   constructor(
-    private readonly context: ClusterContext,
+    private readonly context: Core,
     private readonly key: () => Promise<NodeKey>,
   ) {}
 
   register(service: string, half: AgentHalf): void {
-    const { background, log, machine, store } = this.context;
+    const { supervisor, log, machine, store } = this.context;
     let markInitialised: (() => void) | undefined;
     const initialised = new Promise<void>((resolve) => (markInitialised = resolve));
     const configure = (stopping: AbortSignal): Promise<void> =>
@@ -51,11 +52,11 @@ export class Agent {
           call,
         );
       });
-    const configuring = new Loop(`configuring this node for ${service}`, configure, log);
+    const configuring = new Loop({ name: `configuring this node for ${service}`, log }, configure);
     this.services.set(service, { half, initialised, configuring });
-    background.run(`the agent of ${service}`, (signal) => configuring.run(signal));
+    supervisor.run(`the agent of ${service}`, (signal) => configuring.run(signal));
     if (this.signal) this.startPending();
-    else background.run('watching for tasks', (signal) => this.watch(signal));
+    else supervisor.run('watching for tasks', (signal) => this.watch(signal));
   }
 
   private watch(signal: AbortSignal): Promise<void> {
@@ -112,7 +113,7 @@ export class Agent {
     };
     // Work that failed because Hawser is stopping stays pending, and the next process does it again.
     if (!(outcome.error && operations.draining))
-      await new Loop('reporting an outcome', report, log).run(running.signal);
+      await new Loop({ name: 'reporting an outcome', log }, report).run(running.signal);
     stopping.removeEventListener('abort', stop);
   }
 

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Json } from '../contracts/store.js';
-import { digest } from '../digest.js';
+import { digest } from '../util/digest.js';
 import type { NodeInfo, SnapshotInfo, VolumeInfo } from '../engine/api.js';
 import { ERROR_CODES, type ErrorCode } from '../errors.js';
 import { FORMAT_VERSION, type RecordFormat, handleTag } from '../store/records.js';

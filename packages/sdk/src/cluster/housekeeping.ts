@@ -3,8 +3,9 @@ import type { LeaderHalf } from '../contracts/service.js';
 import { messageOf } from '../errors.js';
 import { DETACHED_TAG } from '../ledger/hold.js';
 import { updateRecord } from '../store/records.js';
-import { withTimeout } from '../time.js';
-import { type ClusterContext, ROUND_MS } from './context.js';
+import { withTimeout } from '../util/time.js';
+import type { Core } from '../engine/core.js';
+import { ROUND_MS } from '../store/records.js';
 import { NODE_FORMAT, type NodeRecord, TASK_FORMAT, WORK_TAG } from './formats.js';
 import type { Membership } from './membership.js';
 
@@ -23,7 +24,7 @@ export class Housekeeping implements LeaderHalf {
   private sweepDue = 0;
 
   constructor(
-    private readonly context: ClusterContext,
+    private readonly context: Core,
     private readonly membership: Membership,
   ) {}
 

@@ -1,19 +1,18 @@
-import type { Call } from '../contracts/call.js';
 import type { Service } from '../contracts/service.js';
-import type { Controller, NodeInfo, Nodes } from '../engine/api.js';
+import type { Controller } from '../engine/api.js';
 import { LocalController } from '../engine/controller/local-controller.js';
-import type { NoteStorage } from '../engine/node/notebook.js';
+import type { JournalStorage } from '../engine/node/journal.js';
 import { InvalidArgument } from '../errors.js';
-import { parseRecord, unlessUnreadable } from '../store/records.js';
-import { abortable } from '../time.js';
+import { abortable } from '../util/time.js';
 import { Agent } from './agent.js';
-import { Asker } from './asker.js';
-import { type ClusterContext, ROUND_MS } from './context.js';
-import { NODE_FORMAT } from './formats.js';
+import { TaskClient } from './task-client.js';
+import type { Core } from '../engine/core.js';
+import { ROUND_MS } from '../store/records.js';
+import { nodeNames } from './nodes.js';
 import { Housekeeping } from './housekeeping.js';
 import { lead } from './leader.js';
 import { Membership } from './membership.js';
-import { senderOf } from './node-calls.js';
+import { senderOf } from './routing/node-rpc.js';
 import { beat, describeNode, publishNode } from './presence.js';
 import { ENGINE_SERVICE, answerControllers } from './remote.js';
 import { RoutedController } from './routed-controller.js';
@@ -21,13 +20,12 @@ import { NodeKey } from './sealing.js';
 
 export interface Joined {
   readonly controller: Controller;
-  readonly nodes: Nodes;
   readonly register: (service: Service) => void;
 }
 
 /** Takes this process's place in the cluster, as its role has it. With the embedded store, the cluster is this node. */
-export function joinCluster(context: ClusterContext, notes: NoteStorage): Joined {
-  const { backend, background, machine, operations, store } = context;
+export function joinCluster(context: Core, notes: JournalStorage): Joined {
+  const { backend, supervisor, machine, store } = context;
   let opening: Promise<NodeKey> | undefined;
   const key = (): Promise<NodeKey> =>
     (opening ??= NodeKey.open(notes).catch((error: unknown) => {
@@ -35,11 +33,9 @@ export function joinCluster(context: ClusterContext, notes: NoteStorage): Joined
       throw error;
     }));
   const membership = new Membership(context);
-  const asker = new Asker(context, key);
+  const asker = new TaskClient(context, key);
   const agent = new Agent(context, key);
-  const local = new LocalController(context, async (call) =>
-    store.shared ? (await listNodes(context, call)).map(({ name }) => name) : [machine.node],
-  );
+  const local = new LocalController(context, (call) => nodeNames(context, call));
 
   const names = new Set<string>();
   const register = ({ name, leader, agent: half }: Service): void => {
@@ -53,7 +49,7 @@ export function joinCluster(context: ClusterContext, notes: NoteStorage): Joined
     if (leader && machine.role !== 'node') {
       // Followed before it leads, so that a new leader already knows how long each node has been silent.
       void membership.ready();
-      background.run(`the leader of ${name}`, (signal) => lead(context, name, leader, { membership, asker }, signal));
+      supervisor.run(`the leader of ${name}`, (signal) => lead(context, name, leader, { membership, asker }, signal));
     }
   };
 
@@ -80,29 +76,12 @@ export function joinCluster(context: ClusterContext, notes: NoteStorage): Joined
     agent: routed ? answerControllers(context, local) : undefined,
   });
   if (store.shared && machine.role !== 'controller') {
-    background.run('the heartbeat', (signal) => beat(context, signal));
-    background.run('publishing this node', async (signal) => publishNode(context, (await key()).publicKey, signal));
+    supervisor.run('the heartbeat', (signal) => beat(context, signal));
+    supervisor.run('publishing this node', async (signal) => publishNode(context, (await key()).publicKey, signal));
   }
 
   return {
     controller: routed ? new RoutedController(context, membership, asker) : local,
-    nodes: {
-      list: (caller) =>
-        operations.run({ name: 'listNodes', subject: 'all nodes' }, caller, (call) => listNodes(context, call)),
-    },
     register,
   };
-}
-
-async function listNodes(context: ClusterContext, call: Call): Promise<NodeInfo[]> {
-  const { store } = context;
-  if (!store.shared) return [await describeNode(context, call)];
-  const entries = await call.step('reading the nodes', () => store.list({ collection: 'nodes' }, call.signal));
-  return entries
-    .flatMap(
-      ({ key, value }) =>
-        unlessUnreadable(call.log, () => parseRecord(NODE_FORMAT.schema, value, `The record of node ${key}`)) ?? [],
-    )
-    .map(({ name, topology, addresses, pools, disks, stale }) => ({ name, topology, addresses, pools, disks, stale }))
-    .sort((a, b) => (a.name < b.name ? -1 : 1));
 }

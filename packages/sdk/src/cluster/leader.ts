@@ -1,11 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { backgroundCall } from '../contracts/call.js';
 import type { Cluster, LeaderHalf } from '../contracts/service.js';
-import { callLogger } from '../engine/redaction.js';
-import { Loop } from '../loop.js';
-import { abortable, withTimeout } from '../time.js';
-import type { Asker } from './asker.js';
-import type { ClusterContext } from './context.js';
+import { callLogger } from '../engine/operations/redaction.js';
+import { Loop } from '../util/loop.js';
+import { abortable, withTimeout } from '../util/time.js';
+import type { TaskClient } from './task-client.js';
+import type { Core } from '../engine/core.js';
 import type { Membership } from './membership.js';
 
 /** The limit for one refresh, which may wait for agents. */
@@ -13,10 +13,10 @@ const REFRESH_MS = 10 * 60_000;
 
 /** Stands for a service's lease until the signal aborts, and runs its leader half for as long as it has the lease. */
 export function lead(
-  context: ClusterContext,
+  context: Core,
   service: string,
   half: LeaderHalf,
-  { membership, asker }: { membership: Membership; asker: Asker },
+  { membership, asker }: { membership: Membership; asker: TaskClient },
   stopping: AbortSignal,
 ): Promise<void> {
   const { machine, store } = context;
@@ -31,7 +31,7 @@ export function lead(
 
   const govern = async (term: AbortSignal): Promise<void> => {
     log.info('This process leads the service.');
-    const loop = new Loop(`leading ${service}`, refresh, log, half.intervalMs);
+    const loop = new Loop({ name: `leading ${service}`, log, intervalMs: half.intervalMs }, refresh);
     const trigger = (): void => loop.trigger();
     const stopListening = membership.onChange(trigger);
     const watches = (half.watches ?? []).map((query) => store.watch(query, trigger, term));

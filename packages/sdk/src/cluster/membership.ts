@@ -1,8 +1,8 @@
 import type { Member } from '../contracts/service.js';
 import type { Entry } from '../contracts/store.js';
 import { Unavailable } from '../errors.js';
-import { sleep, waitUntil } from '../time.js';
-import type { ClusterContext } from './context.js';
+import { sleep, waitUntil } from '../util/time.js';
+import type { Core } from '../engine/core.js';
 import { NODE_FORMAT, type NodeRecord } from './formats.js';
 import { HEARTBEAT_MS } from './presence.js';
 
@@ -19,14 +19,14 @@ export class Membership {
   private readonly listeners = new Set<() => void>();
   private following: Promise<unknown> | undefined;
 
-  constructor(private readonly context: ClusterContext) {}
+  constructor(private readonly context: Core) {}
 
   /** Starts following the store, unless it does already, and resolves once it knows of every node. */
   async ready(): Promise<void> {
-    const { background, store } = this.context;
+    const { supervisor, store } = this.context;
     if (!store.shared) return;
     this.following ??= new Promise<void>((resolve) => {
-      background.run('watching the nodes', async (signal) => {
+      supervisor.run('watching the nodes', async (signal) => {
         await Promise.all([
           store.watch({ collection: 'nodes' }, (node, entry) => this.onRecord(node, entry), signal),
           store.watch({ collection: 'heartbeats' }, (node, entry) => this.onBeat(node, entry), signal),

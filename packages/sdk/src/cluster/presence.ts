@@ -1,13 +1,14 @@
 import { type Call, backgroundCall } from '../contracts/call.js';
-import { canonicalJson } from '../digest.js';
+import { canonicalJson } from '../util/digest.js';
 import type { Disk, NodeInfo } from '../engine/api.js';
-import { nodeTopology } from '../engine/topology.js';
+import { nodeTopology } from '../engine/volumes/topology.js';
 import { messageOf } from '../errors.js';
 import { listAddresses, listDisks } from '../host/disks.js';
-import { Loop } from '../loop.js';
+import { Loop } from '../util/loop.js';
 import { FORMAT_VERSION, refuseIfNewer, updateRecord } from '../store/records.js';
-import { abortable, sleep, withTimeout } from '../time.js';
-import { type ClusterContext, ROUND_MS } from './context.js';
+import { abortable, sleep, withTimeout } from '../util/time.js';
+import type { Core } from '../engine/core.js';
+import { ROUND_MS } from '../store/records.js';
 import { HEARTBEAT_FORMAT, type Heartbeat, type NodeRecord } from './formats.js';
 
 export const HEARTBEAT_MS = 3000;
@@ -21,7 +22,7 @@ const LOOK_MS = 10_000;
 
 /** Looks at this node. Whatever cannot be read keeps its figures from `last`, and marks them as stale. */
 export async function describeNode(
-  context: ClusterContext,
+  context: Core,
   call: Call,
   last?: NodeInfo,
   disks?: readonly Disk[],
@@ -47,18 +48,18 @@ export async function describeNode(
 }
 
 /** Shows that this node's agent is alive. It depends on nothing but the store, so that slow storage is not silence. */
-export function beat({ store, machine, log }: ClusterContext, signal: AbortSignal): Promise<void> {
+export function beat({ store, machine, log }: Core, signal: AbortSignal): Promise<void> {
   const next = (last: Heartbeat | undefined): Heartbeat => ({ version: FORMAT_VERSION, beat: (last?.beat ?? 0) + 1 });
   const write = async (): Promise<void> => {
     await withTimeout(2 * HEARTBEAT_MS, signal, (limited) =>
       updateRecord(store, HEARTBEAT_FORMAT, machine.node, next, limited),
     );
   };
-  return new Loop('writing the heartbeat', write, log, HEARTBEAT_MS).run(signal);
+  return new Loop({ name: 'writing the heartbeat', log, intervalMs: HEARTBEAT_MS }, write).run(signal);
 }
 
 /** Keeps this node's record true: each minute, after its own changes, and when somebody edits or deletes it. */
-export async function publishNode(context: ClusterContext, publicKey: string, signal: AbortSignal): Promise<void> {
+export async function publishNode(context: Core, publicKey: string, signal: AbortSignal): Promise<void> {
   const { events, log, machine, store } = context;
   let record: NodeRecord | undefined;
   let disksDue = 0;
@@ -81,7 +82,7 @@ export async function publishNode(context: ClusterContext, publicKey: string, si
     });
     await sleep(SETTLE_MS, signal);
   };
-  const loop = new Loop('publishing this node', refresh, log, REFRESH_MS);
+  const loop = new Loop({ name: 'publishing this node', log, intervalMs: REFRESH_MS }, refresh);
 
   const stopListening = events.on('operation', ({ operation }) => {
     if (operation === 'createPool') disksDue = 0;

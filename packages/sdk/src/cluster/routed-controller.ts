@@ -9,22 +9,22 @@ import type {
   SnapshotInfo,
   VolumeInfo,
 } from '../engine/api.js';
-import { byHandle, notFound } from '../engine/catalog.js';
-import { type RequestOf, designForCapacity } from '../engine/controller/local-controller.js';
-import { type Address, looksLikeHandle } from '../engine/handle.js';
-import { freeSpace } from '../engine/inventory.js';
-import { DEFAULT_TIMEOUT_MS } from '../engine/operation.js';
-import { MAX_SIZE } from '../engine/sizing.js';
-import { liesIn } from '../engine/topology.js';
-import { firstUnusable } from '../engine/usage.js';
+import { byHandle, notFound } from '../engine/volumes/catalog.js';
+import { type RequestOf, resolveClassForCapacity } from '../engine/controller/local-controller.js';
+import { type Address, looksLikeHandle } from '../engine/volumes/handle.js';
+import { freeSpace } from '../engine/volumes/inventory.js';
+import { DEFAULT_TIMEOUT_MS } from '../engine/operations/operation.js';
+import { MAX_SIZE } from '../engine/volumes/sizing.js';
+import { liesIn } from '../engine/volumes/topology.js';
+import { firstUnusable } from '../engine/volumes/usage.js';
 import { InvalidArgument, NotFound, toHawserError } from '../errors.js';
-import { abortable } from '../time.js';
-import type { Asker } from './asker.js';
-import type { ClusterContext } from './context.js';
+import { abortable } from '../util/time.js';
+import type { TaskClient } from './task-client.js';
+import type { Core } from '../engine/core.js';
 import type { Membership } from './membership.js';
-import { senderOf } from './node-calls.js';
-import { Owners } from './owners.js';
-import { Placer } from './placer.js';
+import { senderOf } from './routing/node-rpc.js';
+import { Owners } from './routing/owners.js';
+import { Placer } from './routing/scheduler.js';
 import { PAGE_SIZE, type RemoteRequest, type RemoteResult, type Send } from './remote.js';
 
 type ByHandle = 'getVolume' | 'expandVolume' | 'validateVolume' | 'getSnapshot';
@@ -35,9 +35,9 @@ export class RoutedController implements Controller {
   private readonly owners: Owners;
 
   constructor(
-    private readonly context: ClusterContext,
+    private readonly context: Core,
     private readonly membership: Membership,
-    private readonly asker: Asker,
+    private readonly asker: TaskClient,
   ) {
     this.placer = new Placer(context, membership);
     this.owners = new Owners(context, membership, this.placer);
@@ -95,7 +95,7 @@ export class RoutedController implements Controller {
   capacity(request: RequestOf<'capacity'>, caller?: Caller): Promise<{ available: number; largest: number }> {
     const { topology = {}, usages = [] } = request;
     return this.run('capacity', 'a class', caller, async (send) => {
-      const { plan, maxSize = MAX_SIZE } = designForCapacity(this.context, request);
+      const { plan, maxSize = MAX_SIZE } = resolveClassForCapacity(this.context, request);
       const nodes = plan && firstUnusable(plan, usages) !== undefined ? [] : this.membership.live();
       const freeOn = async ({ name, pools }: NodeInfo): Promise<number> => {
         const published = freeSpace(pools, plan?.pool);

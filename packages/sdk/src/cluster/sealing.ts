@@ -10,7 +10,7 @@ import {
 } from 'node:crypto';
 import { z } from 'zod';
 import type { Secrets } from '../contracts/call.js';
-import type { NoteStorage } from '../engine/node/notebook.js';
+import type { JournalStorage } from '../engine/node/journal.js';
 import { Unavailable } from '../errors.js';
 
 // Work goes to an agent through the store, which every node can read and which is backed up, so its secrets are sealed
@@ -29,7 +29,7 @@ export class NodeKey {
     this.publicKey = exportPublic(createPublicKey(privateKey));
   }
 
-  static async open(storage: NoteStorage): Promise<NodeKey> {
+  static async open(storage: JournalStorage): Promise<NodeKey> {
     const stored = new Map(storage.load()).get(STORAGE_KEY);
     if (typeof stored === 'string')
       return new NodeKey(createPrivateKey({ key: Buffer.from(stored, 'base64url'), type: 'pkcs8', format: 'der' }));

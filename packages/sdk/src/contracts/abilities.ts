@@ -1,4 +1,5 @@
 import type { Call } from './call.js';
+import { type Token, contractToken } from './token.js';
 import type { Attributes, Labels, Ref, Source, Traits, Volume, VolumeSpec } from './volume-manager.js';
 
 // Each interface here is optional, and a driver advertises those that its back end has. No two share a method name, so
@@ -39,11 +40,17 @@ export interface Snapshots<Parameters = unknown, SnapshotParameters = unknown> {
   restore(snapshot: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume>;
 }
 
+/** The token by which a back end's `Snapshots` is injected, replaced or wrapped. */
+export const Snapshots: Token<Snapshots> = contractToken('Snapshots');
+
 /** Copies of live volumes. */
 export interface Cloning<Parameters = unknown> {
   /** Like `create`, with the volume's data at one instant. `spec.size` may be larger. It may take hours. */
   clone(volume: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume>;
 }
+
+/** The token by which a back end's `Cloning` is injected, replaced or wrapped. */
+export const Cloning: Token<Cloning> = contractToken('Cloning');
 
 /** Growing volumes, in use or not. The engine grows the filesystem on a `block` volume. */
 export interface Expansion {
@@ -52,6 +59,9 @@ export interface Expansion {
   /** Makes this node's block device take the volume's new size, where it does not by itself. */
   refresh?(ref: Ref, source: Source, call: Call): Promise<void>;
 }
+
+/** The token by which a back end's `Expansion` is injected, replaced or wrapped. */
+export const Expansion: Token<Expansion> = contractToken('Expansion');
 
 /** Volumes that somebody else made. The engine holds and mounts them, and never formats or deletes them. */
 export interface StaticVolumes {
@@ -62,11 +72,17 @@ export interface StaticVolumes {
   resolve(name: string, attributes: Attributes, call: Call): Promise<Ref | undefined>;
 }
 
+/** The token by which a back end's `StaticVolumes` is injected, replaced or wrapped. */
+export const StaticVolumes: Token<StaticVolumes> = contractToken('StaticVolumes');
+
 /** Free space that the pools of the `NodeInventory` do not tell, such as what a parent's quota leaves. */
 export interface Capacity<Parameters = unknown> {
   /** The bytes that new volumes with these parameters can still take. */
   available(parameters: Parameters, call: Call): Promise<number>;
 }
+
+/** The token by which a back end's `Capacity` is injected, replaced or wrapped. */
+export const Capacity: Token<Capacity> = contractToken('Capacity');
 
 /** A pool to be made. */
 export interface PoolSpec {
@@ -84,6 +100,9 @@ export interface Pools {
   createPool(spec: PoolSpec, call: Call): Promise<void>;
 }
 
+/** The token by which a back end's `Pools` is injected, replaced or wrapped. */
+export const Pools: Token<Pools> = contractToken('Pools');
+
 /** Letting a node reach a volume from the controller's side, as with LUN masking or cloud disks. */
 export interface Grants {
   /** What it returns is added to the node's `Access.attributes`. */
@@ -92,6 +111,9 @@ export interface Grants {
   withdraw(ref: Ref, node: string, call: Call): Promise<void>;
 }
 
+/** The token by which a back end's `Grants` is injected, replaced or wrapped. */
+export const Grants: Token<Grants> = contractToken('Grants');
+
 /** Connections and background work. */
 export interface Lifecycle {
   /** Runs before the first call. Throwing stops Hawser from starting, so only warn of what may mend itself. */
@@ -99,6 +121,9 @@ export interface Lifecycle {
   /** Runs after the last call. Attachments must be left as they are. */
   stop?(): Promise<void>;
 }
+
+/** The token by which a back end's `Lifecycle` is injected, replaced or wrapped. */
+export const Lifecycle: Token<Lifecycle> = contractToken('Lifecycle');
 
 /** The outcome of one check. */
 export interface Finding {
@@ -115,3 +140,6 @@ export interface Diagnostics {
   /** Checks tools, kernel modules and credentials, and changes nothing. It must work without `Lifecycle.start`. */
   diagnose(call: Call): Promise<readonly Finding[]>;
 }
+
+/** The token by which a back end's `Diagnostics` is injected, replaced or wrapped. */
+export const Diagnostics: Token<Diagnostics> = contractToken('Diagnostics');

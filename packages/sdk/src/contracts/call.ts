@@ -13,9 +13,17 @@ export interface Call {
   readonly secrets: Secrets;
   /** Names a stretch of work, such as "waiting for the device", so that a caller who times out learns what is stuck. */
   step<T>(description: string, work: () => Promise<T>): Promise<T>;
+  /** Reports how many bytes of a copy or other long work are done, for `hawser job`. Absent if the work is not a job. */
+  readonly progress?: (done: number, total: number) => void;
 }
 
 /** Makes a `Call` for work that no request asked for, such as freeing space in the background. */
 export function backgroundCall(log: Logger, signal: AbortSignal): Call {
   return { signal, log, secrets: {}, step: (_description, work) => work() };
+}
+
+/** The same call, ended by another signal. */
+export function withSignal(call: Call, signal: AbortSignal): Call {
+  const { log, secrets, progress } = call;
+  return { signal, log, secrets, progress, step: (description, work) => call.step(description, work) };
 }

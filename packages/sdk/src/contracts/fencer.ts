@@ -1,8 +1,6 @@
 import type { Call } from './call.js';
-import type { Ref, Source } from './volume-manager.js';
-
-/** One attachment as the storage system knows it, such as a Ceph client's address and nonce. */
-export type ClientId = string;
+import { type Token, contractToken } from './token.js';
+import type { ClientId, Ref, Source } from './volume-manager.js';
 
 /** Cuts a writer off in the storage system. Without one, a volume is never taken from its holder. */
 export interface Fencer<Parameters = unknown> {
@@ -24,3 +22,6 @@ export interface Fencer<Parameters = unknown> {
    */
   verify?(parameters: Parameters, call: Call): Promise<void>;
 }
+
+/** The token by which a back end's `Fencer` is injected, replaced or wrapped. */
+export const Fencer: Token<Fencer> = contractToken('Fencer');

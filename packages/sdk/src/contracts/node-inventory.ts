@@ -1,4 +1,5 @@
 import type { Call } from './call.js';
+import { type Token, contractToken } from './token.js';
 import type { Topology } from './volume-manager.js';
 
 /** Somewhere that volumes take space from. Sizes are in bytes. */
@@ -33,3 +34,6 @@ export interface NodeInventory {
   /** Asked about once a minute, and after each change that this node makes. */
   describe(call: Call): Promise<NodeReport>;
 }
+
+/** The token by which a back end's `NodeInventory` is injected, replaced or wrapped. */
+export const NodeInventory: Token<NodeInventory> = contractToken('NodeInventory');

@@ -37,14 +37,26 @@ export interface Query {
   readonly key?: string;
 }
 
+/** One collection of records. A store implements it, with the meaning that {@link Store} gives these methods. */
+export interface RecordTable {
+  get(key: string, signal: AbortSignal): Promise<Entry | undefined>;
+  put(write: Write, signal: AbortSignal): Promise<string | undefined>;
+  delete(key: string, expected: string, signal: AbortSignal): Promise<boolean>;
+  /** The records with this tag. */
+  list(tag: string, signal: AbortSignal): Promise<Entry[]>;
+}
+
 /**
- * Where one back end's nodes agree. Reads are never served from a cache, and writes are durable when they resolve. A
+ * Where one back end's nodes agree. Outsiders implement it. Reads are never served from a cache, and writes are durable when they resolve. A
  * store that cannot be reached throws `Unavailable`, at the latest when the signal aborts; a write that throws may
  * still have happened.
  */
 export interface Store {
   /** Whether other machines see the same records. */
   readonly shared: boolean;
+
+  /** Where controllers record which node has each `node`-scope volume. Without it, they use the `tasks` collection. */
+  readonly placements?: RecordTable;
 
   get(collection: Collection, key: string, signal: AbortSignal): Promise<Entry | undefined>;
 

@@ -1,5 +1,5 @@
 import type { Call } from './call.js';
-import type { ClientId } from './fencer.js';
+import { type Token, contractToken } from './token.js';
 
 /**
  * A back end's own address of a volume or snapshot, such as `pool/name`. It goes into the handle, so it must locate
@@ -79,6 +79,9 @@ export interface Volume extends Traits {
   /** What is wrong with it, as a sentence. The health of its pool is added by the engine. */
   readonly problem?: string;
 }
+
+/** One attachment as the storage system knows it, such as a Ceph client's address and nonce. */
+export type ClientId = string;
 
 /** How a node wants a volume attached. */
 export interface Access {
@@ -169,3 +172,6 @@ export interface VolumeManager<Parameters = unknown> {
    */
   check?(ref: Ref, source: Source, call: Call): Promise<AttachmentFault | undefined>;
 }
+
+/** The token by which a back end's `VolumeManager` is injected, replaced or wrapped. */
+export const VolumeManager: Token<VolumeManager> = contractToken('VolumeManager');

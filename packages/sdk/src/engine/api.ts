@@ -252,6 +252,38 @@ export interface NodeInfo extends NodeReport {
 export interface Nodes {
   /** Sorted by name. */
   list(caller?: Caller): Promise<NodeInfo[]>;
+  /** Reports the nodes in a shared store, resolves, and reports changes until the signal aborts: `undefined` for one that left. */
+  watch(listener: (node: string, info: NodeInfo | undefined) => void, signal: AbortSignal): Promise<void>;
+  /** Reads a token that changes with each heartbeat of the node's agent. It is `undefined` if the node has no agent. */
+  heartbeat(node: string, signal: AbortSignal): Promise<string | undefined>;
+  /** Like `watch`, for those tokens. */
+  watchHeartbeats(listener: (node: string, heartbeat: string | undefined) => void, signal: AbortSignal): Promise<void>;
+}
+
+/** Long work, such as a copy. It is listed until it ends. */
+export interface Job {
+  readonly id: string;
+  /** `clone`, `restore`, `snapshot`, `free`, or a back end's own word. */
+  readonly kind: string;
+  /** The name of what it makes or removes. */
+  readonly subject: string;
+  /** Where it runs, or last ran. */
+  readonly node: string;
+  /** An `interrupted` job is resumed when its request is repeated, as Kubernetes does by itself. */
+  readonly state: 'running' | 'cancelling' | 'interrupted';
+  /** In ISO 8601. */
+  readonly startedAt: string;
+  /** In bytes, if the back end reports it. */
+  readonly progress?: { readonly done: number; readonly total: number };
+}
+
+/** The jobs of every process that shares the store. Outsiders only call it. */
+export interface Jobs {
+  /** Oldest first. */
+  list(caller?: Caller): Promise<Job[]>;
+  get(id: string, caller?: Caller): Promise<Job>;
+  /** Asks a job to stop, which takes a few seconds if it runs elsewhere. Whoever waits for it gets `Refused`. */
+  cancel(id: string, caller?: Caller): Promise<void>;
 }
 
 /** An operation under way. */

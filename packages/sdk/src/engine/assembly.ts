@@ -2,10 +2,13 @@ import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join, resolve } from 'node:path';
 import { z } from 'zod';
-import { Container, type Replacement } from '../backend/container.js';
+import { Container } from '../backend/container.js';
 import type { Backend } from '../backend/define.js';
 import { type Parts, buildParts, checkDefinition } from '../backend/parts.js';
+import type { Replacement } from '../backend/replacements.js';
 import { parseSettings } from '../backend/settings.js';
+import { JobRunner } from '../contracts/job-runner.js';
+import { Supervisor } from '../contracts/supervisor.js';
 import { InvalidArgument } from '../errors.js';
 import { BlockDevices, SysfsBlockDevices } from '../host/block-devices.js';
 import { DataFolder, LockedDataFolder } from '../host/data-folder.js';
@@ -18,7 +21,9 @@ import { Machine, type Role } from '../host/machine.js';
 import { KernelMounter, Mounter } from '../host/mounter.js';
 import { StateDir } from '../host/state-dir.js';
 import { Logger, createLogger } from '../log.js';
-import { DatabaseNoteStorage, NoteStorage } from './node/notebook.js';
+import { JobTracker } from './jobs/tracker.js';
+import { DatabaseJournalStorage, JournalStorage } from './node/journal.js';
+import { TaskSupervisor } from './supervisor.js';
 
 /** What it takes to build a back end's classes. */
 export interface BackendOptions {
@@ -32,7 +37,7 @@ export interface BackendOptions {
   /** `all` by default. */
   readonly role?: Role;
   readonly log?: Logger;
-  /** Stand-ins for injected parts. */
+  /** Parts to replace or wrap. */
   readonly replacements?: readonly Replacement[];
 }
 
@@ -52,15 +57,18 @@ export function assemble(options: BackendOptions): Assembly {
   const dataDir = resolve(options.dataDir);
 
   const container = new Container(config, options.replacements ?? []);
-  container.provide(Logger, options.log ?? createLogger());
-  container.provide(StateDir, { path: join(dataDir, 'engine', backend.name) });
-  container.provide(Machine, {
+  container.provide(Logger, () => options.log ?? createLogger());
+  container.provide(StateDir, () => ({ path: join(dataDir, 'engine', backend.name) }));
+  container.provide(Machine, () => ({
     node,
     role,
     bootId: readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim(),
     dataDir: join(dataDir, 'backends', backend.name),
     privileged: process.geteuid?.() === 0,
-  });
+  }));
+  container.provide(JobTracker, () => new JobTracker(node, backend.scope === 'node' ? node : ''));
+  container.provide(JobRunner, () => container.get(JobTracker));
+  container.implement(Supervisor, TaskSupervisor);
   container.implement(Executor, ProcessExecutor);
   container.implement(Mounter, KernelMounter);
   container.implement(BlockDevices, SysfsBlockDevices);
@@ -69,6 +77,6 @@ export function assemble(options: BackendOptions): Assembly {
   container.implement(Helpers, ProcessHelpers);
   container.implement(Freezer, GuardedFreezer);
   container.implement(DataFolder, LockedDataFolder);
-  container.implement(NoteStorage, DatabaseNoteStorage);
+  container.implement(JournalStorage, DatabaseJournalStorage);
   return { container, parts: buildParts(backend, container) };
 }

@@ -1,20 +1,30 @@
 import type { Parts } from '../backend/parts.js';
+import type { Store } from '../contracts/store.js';
+import type { Supervisor } from '../contracts/supervisor.js';
+import type { Events } from '../events.js';
+import type { Executor } from '../host/executor.js';
 import type { Machine } from '../host/machine.js';
 import type { Fencing } from '../ledger/fencing.js';
 import type { Ledger } from '../ledger/ledger.js';
 import type { Logger } from '../log.js';
-import type { Catalog } from './catalog.js';
-import type { Inventory } from './inventory.js';
-import type { Operations } from './operations.js';
+import type { JobTracker } from './jobs/tracker.js';
+import type { OperationRunner } from './operations/runner.js';
+import type { Catalog } from './volumes/catalog.js';
+import type { Inventory } from './volumes/inventory.js';
 
-/** What the controller's half of the engine and the node's have in common. */
+/** What every part of the engine works with. */
 export interface Core {
   readonly backend: Parts;
   readonly machine: Machine;
   readonly catalog: Catalog;
   readonly inventory: Inventory;
+  readonly store: Store;
   readonly ledger: Ledger;
   readonly fencing: Fencing;
-  readonly operations: Operations;
+  readonly operations: OperationRunner;
+  readonly jobs: JobTracker;
+  readonly supervisor: Supervisor;
+  readonly executor: Executor;
+  readonly events: Events;
   readonly log: Logger;
 }

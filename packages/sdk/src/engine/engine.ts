@@ -1,42 +1,36 @@
-import { dirname, join } from 'node:path';
 import type { Container } from '../backend/container.js';
-import type { Token } from '../backend/inject.js';
 import type { Parts } from '../backend/parts.js';
 import { joinCluster } from '../cluster/join.js';
+import { nodesOf } from '../cluster/nodes.js';
 import { backgroundCall } from '../contracts/call.js';
 import type { Fencer } from '../contracts/fencer.js';
 import type { Service } from '../contracts/service.js';
 import type { Store } from '../contracts/store.js';
+import type { BackgroundTask } from '../contracts/supervisor.js';
+import type { Token } from '../contracts/token.js';
 import { InvalidArgument } from '../errors.js';
 import { Events } from '../events.js';
-import { BlockDevices } from '../host/block-devices.js';
 import { DataFolder } from '../host/data-folder.js';
 import { Executor } from '../host/executor.js';
-import { Filesystems } from '../host/filesystems.js';
-import { Freezer } from '../host/freezer.js';
-import { LoopDevices } from '../host/loop-devices.js';
 import { Machine } from '../host/machine.js';
-import { Mounter } from '../host/mounter.js';
-import { StateDir } from '../host/state-dir.js';
 import { Fencing } from '../ledger/fencing.js';
 import { Ledger } from '../ledger/ledger.js';
 import { Logger } from '../log.js';
 import { EmbeddedStore } from '../store/embedded-store.js';
-import { abortable, withTimeout } from '../time.js';
-import type { Controller, Health, Holds, Mounts, Nodes, OperationStatus } from './api.js';
+import { abortable, withTimeout } from '../util/time.js';
+import type { Controller, Health, Holds, Jobs, Mounts, Nodes, OperationStatus } from './api.js';
 import { type BackendOptions, assemble } from './assembly.js';
-import { Background } from './background.js';
-import { Catalog } from './catalog.js';
 import type { Core } from './core.js';
 import { logEvents } from './event-log.js';
 import { holdsOf } from './holds.js';
-import { Inventory } from './inventory.js';
-import { VolumeHealth } from './node/health.js';
-import { Janitor } from './node/janitor.js';
-import { Monitor } from './node/monitor.js';
-import { NodeMounts } from './node/node-mounts.js';
-import { NoteStorage, Notebook } from './node/notebook.js';
-import { Operations } from './operations.js';
+import { jobsOf } from './jobs/jobs.js';
+import { JobTracker } from './jobs/tracker.js';
+import { JournalStorage } from './node/journal.js';
+import { startNode } from './node/start.js';
+import { OperationRunner } from './operations/runner.js';
+import { TaskSupervisor } from './supervisor.js';
+import { Catalog } from './volumes/catalog.js';
+import { Inventory } from './volumes/inventory.js';
 
 /** How to start an engine. */
 export interface EngineOptions extends BackendOptions {
@@ -59,7 +53,7 @@ export interface Abilities {
   readonly fencing: Fencer['reach'] | undefined;
 }
 
-/** A running back end, with every safety rule applied. This is what a front end serves. */
+/** A running back end, with every safety rule applied. This is what a front end serves. Outsiders only call it. */
 export interface Engine {
   /** The back end's name. */
   readonly name: string;
@@ -72,6 +66,7 @@ export interface Engine {
   readonly mounts: Mounts | undefined;
   readonly holds: Holds;
   readonly nodes: Nodes;
+  readonly jobs: Jobs;
   readonly store: Store;
   readonly events: Events;
   readonly log: Logger;
@@ -82,8 +77,8 @@ export interface Engine {
   /** Answers at once, from memory. */
   health(): Health;
   /** Runs `work` until the engine stops. If it throws, it is restarted after a back-off, and shows in `health`. */
-  supervise(name: string, work: (signal: AbortSignal) => Promise<void>): void;
-  /** The instance that the back end's container has for a token. */
+  supervise(name: string, work: (signal: AbortSignal) => Promise<void>): BackgroundTask;
+  /** What a token stands for: a contract such as `NodeInventory`, one of the sdk's services, or a class of the back end. */
   resolve<T>(token: Token<T>): T;
   /** Lets operations under way finish, for up to `graceMs`, and then lets go. Mounted volumes are not disturbed. */
   stop(graceMs?: number): Promise<void>;
@@ -103,20 +98,18 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
         '"kubernetes" or etcd, or "embedded" if this is the only machine that will ever use them.',
     );
   }
-  const [log, machine, folder] = [container.get(Logger), container.get(Machine), container.get(DataFolder)];
-  const store = typeof options.store === 'object' ? options.store : container.get(EmbeddedStore);
-  const events = new Events(log);
-  logEvents(events, log);
-  const core = coreOf(parts, machine, store, events, log);
-  const background = new Background(log);
+  const core = coreOf(parts, container, options.store);
+  const { log, machine, store } = core;
+  const [folder, supervisor] = [container.get(DataFolder), container.get(TaskSupervisor)];
   let started = false;
 
   const shutDown = async (graceMs: number): Promise<void> => {
     await core.operations.drain(graceMs);
-    await background.stop();
+    await supervisor.stop();
     try {
       if (started) await parts.lifecycle?.stop?.();
     } finally {
+      await core.jobs.close();
       await folder.close();
     }
   };
@@ -125,14 +118,14 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
     const embedded = typeof options.store !== 'object';
     const unused = machine.role === 'controller' && !embedded;
     await folder.open(unused ? 'unused' : embedded && machine.role !== 'all' ? 'shared' : 'alone');
-    background.run('watching the state file', async (signal) => folder.watch?.(signal));
+    supervisor.run('watching the state file', async (signal) => folder.watch?.(signal));
+    core.jobs.open(store);
     await withTimeout(START_MS, undefined, (signal) =>
       abortable(Promise.resolve(parts.lifecycle?.start?.(backgroundCall(log, signal))), signal),
     );
     started = true;
-    const node = machine.role === 'controller' ? undefined : await startNode(core, container, background);
-    const context = { ...core, store, events, background, executor: container.get(Executor) };
-    const { controller, nodes, register } = joinCluster(context, container.get(NoteStorage));
+    const node = machine.role === 'controller' ? undefined : await startNode(core, container);
+    const { controller, register } = joinCluster(core, container.get(JournalStorage));
     parts.services.forEach(register);
     let stopped: Promise<void> | undefined;
     return {
@@ -143,15 +136,16 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
       controller: machine.role === 'node' ? undefined : controller,
       mounts: node?.mounts,
       holds: holdsOf(core),
-      nodes,
+      nodes: nodesOf(core),
+      jobs: jobsOf(core),
       store,
-      events,
+      events: core.events,
       log,
       register,
       operations: () => core.operations.statuses(),
-      health: () => ({ tasks: background.failing(), state: folder.problem, volumes: node?.monitor.volumes() ?? [] }),
-      supervise: (name, work) => background.run(name, work),
-      resolve: (token) => container.get(token),
+      health: () => ({ tasks: supervisor.failing(), state: folder.problem, volumes: node?.monitor.volumes() ?? [] }),
+      supervise: (name, work) => supervisor.run(name, work),
+      resolve: container.get,
       stop: (graceMs = GRACE_MS) => (stopped ??= shutDown(graceMs)),
     };
   } catch (error) {
@@ -160,51 +154,27 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
   }
 }
 
-function coreOf(backend: Parts, machine: Machine, store: Store, events: Events, log: Logger): Core {
+function coreOf(backend: Parts, container: Container, given: EngineOptions['store']): Core {
+  const [log, machine] = [container.get(Logger), container.get(Machine)];
+  const store = typeof given === 'object' ? given : container.get(EmbeddedStore);
+  const events = new Events(log);
+  logEvents(events, log);
   const ledger = new Ledger(store, events, backend.fencer?.reach);
   return {
     backend,
     machine,
     catalog: new Catalog(backend, machine.node),
     inventory: new Inventory(backend.inventory, machine.node, backend.scope),
+    store,
     ledger,
     fencing: new Fencing(ledger, backend.fencer),
-    operations: new Operations(events, log),
+    operations: new OperationRunner(events, log),
+    jobs: container.get(JobTracker),
+    supervisor: container.get(TaskSupervisor),
+    executor: container.get(Executor),
+    events,
     log,
   };
-}
-
-async function startNode(
-  core: Core,
-  container: Container,
-  background: Background,
-): Promise<{ mounts: Mounts; monitor: Monitor }> {
-  const { machine, log } = core;
-  const [mounter, state] = [container.get(Mounter), container.get(StateDir)];
-  const reused = container.get(DataFolder).reused === true;
-  const host = {
-    ...core,
-    notebook: await Notebook.open(container.get(NoteStorage), machine.bootId, reused, log),
-    mounter,
-    devices: container.get(BlockDevices),
-  };
-  const resolved = async (folder: string): Promise<string> => dirname(await mounter.canonical(join(folder, 'x')));
-  const node = {
-    ...host,
-    filesystems: container.get(Filesystems),
-    loops: container.get(LoopDevices),
-    executor: container.get(Executor),
-    freezer: container.get(Freezer),
-    health: new VolumeHealth(host),
-    ownFolders: [await resolved(state.path), await resolved(machine.dataDir)],
-    stagingDir: await resolved(join(state.path, 'mounts')),
-  };
-  await withTimeout(START_MS, undefined, (signal) => node.freezer.recover(backgroundCall(log, signal)));
-  const janitor = new Janitor(node);
-  const monitor = new Monitor(node, janitor);
-  background.run('the janitor', (signal) => janitor.run(signal));
-  background.run("the volumes' monitor", (signal) => monitor.run(signal));
-  return { mounts: new NodeMounts(node, janitor, monitor), monitor };
 }
 
 function abilitiesOf(parts: Parts): Abilities {

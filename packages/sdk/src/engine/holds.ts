@@ -10,7 +10,7 @@ export function holdsOf({ ledger, fencing, operations, log }: Core): Holds {
     watch: (listener, signal) => ledger.watch(undefined, listener, backgroundCall(log, signal)),
     // It does not wait for the volume's turn: a stuck operation is often the reason for the fence.
     revoke: ({ key, token, reason }, caller) =>
-      operations.run({ name: 'fence', subject: key, claims: [{ subject: token }] }, caller, (call) =>
+      operations.run({ name: 'fence', subject: key, locks: [{ key: token }] }, caller, (call) =>
         fencing.revoke(key, token, reason, call),
       ),
     annotate: ({ key, message }, caller) =>

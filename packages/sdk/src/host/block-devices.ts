@@ -15,7 +15,7 @@ export interface BlockDevice {
   readonly requests?: { readonly inFlight: number; readonly done: number };
 }
 
-/** Facts about block devices, from sysfs, so that a dead device cannot hang the reader. Inject it. */
+/** VolumeMetadata about block devices, from sysfs, so that a dead device cannot hang the reader. Inject it. */
 export abstract class BlockDevices {
   /** Returns `undefined` if there is no such device. */
   abstract inspect(path: string): Promise<BlockDevice | undefined>;

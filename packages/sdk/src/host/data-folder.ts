@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { inject } from '../backend/inject.js';
 import { HawserError, InUse, messageOf, toHawserError } from '../errors.js';
 import { Database } from '../store/database.js';
-import { sleep } from '../time.js';
+import { sleep } from '../util/time.js';
 import { tryLock } from './file-lock.js';
 import { makeFolders } from './folders.js';
 import { Machine } from './machine.js';

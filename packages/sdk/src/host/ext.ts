@@ -7,7 +7,7 @@ import { text } from 'node:stream/consumers';
 import { inject } from '../backend/inject.js';
 import { formatSize } from '../backend/size.js';
 import type { Call } from '../contracts/call.js';
-import { digest } from '../digest.js';
+import { digest } from '../util/digest.js';
 import { NoSpace, Refused, Unavailable, messageOf } from '../errors.js';
 import { BlockDevices } from './block-devices.js';
 import { leaveCgroup } from './cgroups.js';

@@ -2,10 +2,10 @@ import { existsSync, readFileSync, readdirSync } from 'node:fs';
 import { type FileHandle, mkdir, open, rm, truncate } from 'node:fs/promises';
 import { join } from 'node:path';
 import { inject } from '../backend/inject.js';
-import { cleanUp } from '../clean-up.js';
-import type { Call } from '../contracts/call.js';
+import { cleanUp } from '../util/clean-up.js';
+import { type Call, withSignal } from '../contracts/call.js';
 import { Timeout, Unavailable, messageOf, undefinedIfMissing } from '../errors.js';
-import { abortable, seconds, sleep, waitUntil, withTimeout } from '../time.js';
+import { abortable, seconds, sleep, waitUntil, withTimeout } from '../util/time.js';
 import { CommandFailed, Executor } from './executor.js';
 import { tryLock } from './file-lock.js';
 import { FreezeGuard } from './freeze-guard.js';
@@ -72,8 +72,7 @@ export class GuardedFreezer implements Freezer {
           const overdue = `${path} may stay frozen for ${seconds(limitMs)}, which was not enough. Try again.`;
           stop.abort(call.signal.aborted ? call.signal.reason : new Timeout(overdue));
         });
-        const step: Call['step'] = (description, inner) => call.step(description, inner);
-        return this.guarded(mount, stop, { log: call.log, secrets: call.secrets, step, signal: stop.signal }, work);
+        return this.guarded(mount, stop, withSignal(call, stop.signal), work);
       });
     } finally {
       this.freezes.delete(device);

@@ -4,7 +4,7 @@ import { basename } from 'node:path';
 import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
 import { InUse, Unavailable, errnoOf, undefinedIfMissing } from '../errors.js';
-import { waitUntil } from '../time.js';
+import { waitUntil } from '../util/time.js';
 import { deviceNumber } from './block-devices.js';
 import { Executor } from './executor.js';
 import { Mounter } from './mounter.js';
@@ -97,10 +97,10 @@ export class Losetup implements LoopDevices {
   }
 }
 
-/** Empty for a device that has none. */
-function backingFileOf(device: string): string {
+/** The path of a loop device's file, as the kernel shows it. Empty for a device that has none. */
+export function backingFileOf(device: string): string {
   try {
-    return readFileSync(`/sys/block/${device}/loop/backing_file`, 'utf8').replace(/\n$/, '');
+    return readFileSync(`/sys/block/${basename(device)}/loop/backing_file`, 'utf8').replace(/\n$/, '');
   } catch (error) {
     if (errnoOf(error) === 'ENOENT' || errnoOf(error) === 'ENODEV') return '';
     throw error;

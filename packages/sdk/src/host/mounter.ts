@@ -3,7 +3,7 @@ import { basename, dirname, join } from 'node:path';
 import { inject } from '../backend/inject.js';
 import type { Call } from '../contracts/call.js';
 import { HawserError, InUse, InvalidArgument, Refused, errnoOf, messageOf, toHawserError } from '../errors.js';
-import { waitUntil } from '../time.js';
+import { waitUntil } from '../util/time.js';
 import { Executor } from './executor.js';
 import { makeFolders } from './folders.js';
 import { systemCall } from './libc.js';

@@ -1,7 +1,7 @@
 import type { Call } from '../contracts/call.js';
 import type { Fencer } from '../contracts/fencer.js';
 import { HawserError, Refused, Unsupported, messageOf, toHawserError } from '../errors.js';
-import { cleanUp } from '../clean-up.js';
+import { cleanUp } from '../util/clean-up.js';
 import type { Hold, Holder } from './hold.js';
 import type { Ledger } from './ledger.js';
 

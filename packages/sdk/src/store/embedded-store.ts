@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { inject } from '../backend/inject.js';
 import type { Collection, Entry, Query, Store, Write } from '../contracts/store.js';
-import { digest } from '../digest.js';
+import { digest } from '../util/digest.js';
 import { tryLock } from '../host/file-lock.js';
 import { StateDir } from '../host/state-dir.js';
-import { sleep } from '../time.js';
+import { sleep } from '../util/time.js';
 import { Database } from './database.js';
 
 const rowSchema = z.object({ value: z.unknown(), revision: z.string(), tags: z.array(z.string()) });

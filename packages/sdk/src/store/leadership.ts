@@ -1,6 +1,6 @@
 import { messageOf } from '../errors.js';
 import type { Logger } from '../log.js';
-import { sleep, withTimeout } from '../time.js';
+import { sleep, withTimeout } from '../util/time.js';
 
 /** One process's dealings with one lease in a shared store. Any of these may throw while the store is out of reach. */
 export interface Candidacy {

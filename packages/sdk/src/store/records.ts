@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Collection, Store, StoredValue } from '../contracts/store.js';
-import { digest } from '../digest.js';
+import { digest } from '../util/digest.js';
 import { Refused, messageOf } from '../errors.js';
 import type { Logger } from '../log.js';
 
@@ -13,6 +13,9 @@ export interface RecordFormat<T extends StoredValue> {
 
 /** The version of every format that this Hawser writes. */
 export const FORMAT_VERSION = 1;
+
+/** The time limit for one round of background work on the store. */
+export const ROUND_MS = 30_000;
 
 const versioned = z.object({ version: z.number() });
 

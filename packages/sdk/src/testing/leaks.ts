@@ -3,12 +3,12 @@ import { join } from 'node:path';
 import { formatSize } from '../backend/size.js';
 import type { Call } from '../contracts/call.js';
 import type { Labels } from '../contracts/volume-manager.js';
-import { findPool } from '../engine/inventory.js';
-import { readFacts } from '../engine/labels.js';
+import { findPool } from '../engine/volumes/inventory.js';
+import { readMetadata } from '../engine/volumes/labels.js';
 import { messageOf, undefinedIfMissing } from '../errors.js';
 import { LoopDevices } from '../host/loop-devices.js';
 import { Mounter } from '../host/mounter.js';
-import { waitUntil } from '../time.js';
+import { waitUntil } from '../util/time.js';
 import { ensure } from './check.js';
 import { MIB, type Rig } from './rig.js';
 
@@ -87,7 +87,7 @@ async function volumes(rig: Rig): Promise<Leak[]> {
 
 function isOwn({ prefix }: Rig, labels: Labels): boolean {
   try {
-    return (labels.kit ?? readFacts(labels, '')?.name)?.startsWith(`${prefix}-`) === true;
+    return (labels.kit ?? readMetadata(labels, '')?.name)?.startsWith(`${prefix}-`) === true;
   } catch {
     return false; // A newer Hawser's.
   }

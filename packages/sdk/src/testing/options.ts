@@ -1,4 +1,4 @@
-import type { Replacement } from '../backend/container.js';
+import type { Replacement } from '../backend/replacements.js';
 import type { Backend } from '../backend/define.js';
 import type { Secrets } from '../contracts/call.js';
 import type { ClassParameters } from '../engine/api.js';

@@ -1,4 +1,4 @@
-import { NoteStorage } from '../../src/engine/node/notebook.js';
+import { JournalStorage } from '../../src/engine/node/journal.js';
 import { DataFolder } from '../../src/host/data-folder.js';
 import { BlockDevices, Executor, Filesystems, Machine, MountTable, Mounter, replace } from '../../src/index.js';
 
@@ -41,7 +41,7 @@ export class MemoryHost {
       replace(Machine, { node, role, bootId: `boot-${this.boots}`, dataDir: '/data', privileged: true }),
       replace(DataFolder, { open: nothing, close: nothing, reused: this.reused }),
       replace(Executor, { run: async () => ({ stdout: '{"blockdevices":[]}', stderr: '', exitCode: 0 }) }),
-      replace(NoteStorage, {
+      replace(JournalStorage, {
         load: () => [...notes].map(([key, text]) => [key, JSON.parse(text)]),
         write: (key, value) =>
           around('note', () => (value ? notes.set(key, JSON.stringify(value)) : notes.delete(key))),

@@ -3,7 +3,8 @@ import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node
 import { rename, rm, symlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { Machine, replace } from '@hawser/sdk';
+import { Machine } from '@hawser/sdk';
+import { replace } from '@hawser/sdk/engine';
 import { describeConformance, listChecks, runConformance } from '@hawser/sdk/testing';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';

@@ -9,7 +9,8 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import backend from '@hawser/backend-ceph';
-import { createLogger, startEngine } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import { startEngine } from '@hawser/sdk/engine';
 
 const MIB = 2 ** 20;
 

@@ -7,7 +7,8 @@ import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import backend from '@hawser/backend-ceph';
-import { Helpers, backgroundCall, createLogger, startEngine } from '@hawser/sdk';
+import { Helpers, backgroundCall, createLogger } from '@hawser/sdk';
+import { startEngine } from '@hawser/sdk/engine';
 
 const { config, dir, parameters, usage } = JSON.parse(process.argv[2]);
 const log = createLogger('warn');

@@ -1,7 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import backend from '@hawser/backend-ceph';
-import { type Engine, Helpers, backgroundCall, createLogger } from '@hawser/sdk';
+import { Helpers, backgroundCall, createLogger } from '@hawser/sdk';
+import type { Engine } from '@hawser/sdk/engine';
 import { execa } from 'execa';
 import { Slot } from '../../../../packages/backend-ceph/src/node/slot.js';
 import { RWO, type Rig } from './rig.js';

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import backend from '@hawser/backend-ceph';
-import { type Call, waitUntil } from '@hawser/sdk';
+import type { Call } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
 import { expect, it } from '@jest/globals';
 import { Clusters } from '../../../../packages/backend-ceph/src/cluster/clusters.js';
 import { Connections } from '../../../../packages/backend-ceph/src/cluster/connections.js';

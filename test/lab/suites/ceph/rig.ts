@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import backend from '@hawser/backend-ceph';
-import { type Engine, type EngineOptions, createLogger, startEngine } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import { type Engine, type EngineOptions, startEngine } from '@hawser/sdk/engine';
 import { expect } from '@jest/globals';
 import { BOTH, CAPS, addUser } from '../../ceph-users.js';
 import { REPO, scratch, startCeph } from '../../labs.js';

@@ -1,5 +1,6 @@
 import backend from '@hawser/backend-ceph';
-import { createLogger, diagnoseBackend } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
+import { diagnoseBackend } from '@hawser/sdk/engine';
 import { expect, it } from '@jest/globals';
 import { eventually, scratch } from '../../labs.js';
 import { healthy, specOf, stallingAt } from './calls.js';

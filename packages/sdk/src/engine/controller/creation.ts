@@ -2,24 +2,25 @@ import { formatSize } from '../../backend/size.js';
 import type { Parts } from '../../backend/parts.js';
 import { backgroundCall } from '../../contracts/call.js';
 import type { Labels, Plan, Traits, Volume, VolumeSpec } from '../../contracts/volume-manager.js';
-import { canonicalJson, digest } from '../../digest.js';
+import { canonicalJson, digest } from '../../util/digest.js';
 import { AlreadyExists, HawserError, InvalidArgument, NoSpace, OutOfRange, toHawserError } from '../../errors.js';
 import { filesystemType } from '../../host/filesystem-types.js';
 import type { ClassParameters, CreateVolumeRequest, Usage, VolumeOrigin } from '../api.js';
-import type { Owned } from '../catalog.js';
-import { type VolumeClass, readClass, readFsType } from '../class-parameters.js';
+import type { OwnedVolume } from '../volumes/catalog.js';
+import { type VolumeClass, readClass, readFsType } from '../volumes/class-parameters.js';
 import type { Core } from '../core.js';
-import { fitsHandle } from '../handle.js';
-import { type Contents, type Facts, writeFacts } from '../labels.js';
-import { volumeName } from '../names.js';
-import { cleanUp } from '../../clean-up.js';
-import type { Operation } from '../operation.js';
-import { DEFAULT_SIZE, MIB, chooseSize, inRange, refuseOverMax } from '../sizing.js';
-import { NODE_KEY, liesIn, nodeTopology } from '../topology.js';
-import { firstUnusable, whyNotOnFolder } from '../usage.js';
+import { runCopyJob } from '../jobs/copy-job.js';
+import { fitsHandle } from '../volumes/handle.js';
+import { type Contents, type VolumeMetadata, labelsOf } from '../volumes/labels.js';
+import { volumeName } from '../volumes/names.js';
+import { cleanUp } from '../../util/clean-up.js';
+import type { Operation } from '../operations/operation.js';
+import { DEFAULT_SIZE, MIB, chooseSize, inRange, refuseOverMax } from '../volumes/sizing.js';
+import { NODE_KEY, liesIn, nodeTopology } from '../volumes/topology.js';
+import { firstUnusable, whyNotOnFolder } from '../volumes/usage.js';
 
 /** A class, and what the back end would make of it. */
-export interface Design extends VolumeClass {
+export interface ResolvedClass extends VolumeClass {
   readonly plan: Plan;
 }
 
@@ -28,10 +29,15 @@ interface Origin {
   readonly size: number;
   readonly contents: Contents;
   readonly fsType: string | undefined;
+  readonly job: 'restore' | 'clone';
   copy(spec: VolumeSpec): Promise<Volume>;
 }
 
-export function design(backend: Parts, parameters: ClassParameters = {}, usages: readonly Usage[] = []): Design {
+export function resolveClass(
+  backend: Parts,
+  parameters: ClassParameters = {},
+  usages: readonly Usage[] = [],
+): ResolvedClass {
   const volumeClass = readClass(parameters, backend.parameters);
   // A provisioner may fill in a default filesystem, so the class's own word goes first.
   const fsType = volumeClass.fsType ?? usages.map((usage) => readFsType(usage.fsType)).find(Boolean);
@@ -45,16 +51,20 @@ export function design(backend: Parts, parameters: ClassParameters = {}, usages:
 }
 
 /** Makes the volume, or finds the one that an earlier attempt made. */
-export async function createVolume(core: Core, request: CreateVolumeRequest, operation: Operation): Promise<Owned> {
+export async function createVolume(
+  core: Core,
+  request: CreateVolumeRequest,
+  operation: Operation,
+): Promise<OwnedVolume> {
   const { name, usages, size: range = {} } = request;
-  const wanted = design(core.backend, request.parameters, usages);
+  const wanted = resolveClass(core.backend, request.parameters, usages);
   const refusal = firstUnusable(wanted.plan, usages) ?? whyNotOnFolder(wanted.plan, usages);
   if (refusal !== undefined) throw new InvalidArgument(`Volume ${name} cannot be made as asked. ${refusal}`);
   await checkPlace(core, request, operation);
   if (wanted.failover === 'auto') await checkFailover(core, wanted, operation);
 
   const { plan, parameters, fsType, failover, recycle } = wanted;
-  const facts = {
+  const metadata = {
     name,
     request: digest(canonicalJson([relevant(request.parameters), fsType, request.origin]), 16),
     home: core.catalog.home,
@@ -71,7 +81,7 @@ export async function createVolume(core: Core, request: CreateVolumeRequest, ope
     const contents = origin?.contents ?? (plan.kind === 'block' ? 'blank' : 'used');
     // A copy has its origin's filesystem, whichever its own class would have made.
     const holds = contents === 'used' ? origin?.fsType : undefined;
-    const labels = (id: string): Labels => writeFacts({ ...facts, contents, fsType: holds ?? fsType }, id);
+    const labels = (id: string): Labels => labelsOf({ ...metadata, contents, fsType: holds ?? fsType }, id);
     labels(name); // Whatever is wrong with them must show before the back end has made anything.
     const topology = [...(request.preferred ?? []), ...(request.requisite ?? [])];
     const spec = {
@@ -82,22 +92,23 @@ export async function createVolume(core: Core, request: CreateVolumeRequest, ope
       topology,
       labels,
     };
-    if (origin) return operation.patiently(`copying ${facts.origin ?? ''}`, () => origin.copy(spec));
-    return operation.step('creating', () => core.backend.volumes.create(spec, operation));
+    if (!origin) return operation.step('creating', () => core.backend.volumes.create(spec, operation));
+    const job = { kind: origin.job, subject: name, step: `copying ${metadata.origin ?? ''}` };
+    return runCopyJob(core.jobs, job, operation, () => origin.copy(spec));
   };
   const volume = await make().catch(async (error: unknown) => {
-    const made = request.origin && (await madeEarlier(error, () => core.catalog.volumes(operation), facts));
+    const made = request.origin && (await madeEarlier(error, () => core.catalog.volumes(operation), metadata));
     if (!made) throw error;
     return made.volume;
   });
 
-  if (!fitsHandle(volume.ref) && volume.labels.request === facts.request) {
+  if (!fitsHandle(volume.ref) && volume.labels.request === metadata.request) {
     // No handle can name it, so nobody has used it, and nobody could delete it later.
     await cleanUp(operation, (call) => core.backend.volumes.delete(volume.ref, call));
   }
   const owned = core.catalog.own(volume);
   if (!owned) throw new AlreadyExists(`${volume.ref} exists and was not made by Hawser. Choose another name.`);
-  if (owned.facts.name !== name || owned.facts.request !== facts.request) {
+  if (owned.metadata.name !== name || owned.metadata.request !== metadata.request) {
     throw new AlreadyExists(`Volume ${name} exists with other parameters or another origin. Choose another name.`);
   }
   if (!inRange(volume.size, range)) {
@@ -107,14 +118,14 @@ export async function createVolume(core: Core, request: CreateVolumeRequest, ope
 }
 
 /** A retry can come after its origin was deleted or has grown, and must still find what the first attempt made. */
-export async function madeEarlier<T extends { readonly facts: Facts }>(
+export async function madeEarlier<T extends { readonly metadata: VolumeMetadata }>(
   error: unknown,
   list: () => Promise<T[]>,
-  { name, request }: Pick<Facts, 'name' | 'request'>,
+  { name, request }: Pick<VolumeMetadata, 'name' | 'request'>,
 ): Promise<T | undefined> {
   if (!['NotFound', 'OutOfRange'].includes(toHawserError(error).code)) return undefined;
   // A listing that fails is thrown on: "not found" would tell the caller that nothing was made.
-  return (await list()).find(({ facts }) => facts.name === name && facts.request === request);
+  return (await list()).find(({ metadata }) => metadata.name === name && metadata.request === request);
 }
 
 /** Keys that only Kubernetes reads may differ between a call and its retry. */
@@ -130,25 +141,27 @@ export function relevant(parameters: ClassParameters = {}): unknown {
 async function findOrigin({ catalog }: Core, { kind, handle }: VolumeOrigin, call: Operation): Promise<Origin> {
   if (kind === 'snapshot') {
     const snapshots = catalog.ability('snapshots', 'restore snapshots');
-    const { snapshot, facts } = await catalog.snapshot(handle, call);
+    const { snapshot, metadata } = await catalog.snapshot(handle, call);
     return {
       ...snapshot,
-      contents: facts.contents,
-      fsType: facts.fsType,
+      contents: metadata.contents,
+      fsType: metadata.fsType,
+      job: 'restore',
       copy: (spec) => snapshots.restore(snapshot.ref, spec, call),
     };
   }
   const cloning = catalog.ability('cloning', 'clone volumes');
-  const { volume, facts } = await catalog.volume(handle, call);
+  const { volume, metadata } = await catalog.volume(handle, call);
   return {
     ...volume,
-    contents: facts.contents,
-    fsType: facts.fsType,
+    contents: metadata.contents,
+    fsType: metadata.fsType,
+    job: 'clone',
     copy: (spec) => cloning.clone(volume.ref, spec, call),
   };
 }
 
-function sizeOf({ name, size = {}, usages }: CreateVolumeRequest, wanted: Design, origin?: Origin): number {
+function sizeOf({ name, size = {}, usages }: CreateVolumeRequest, wanted: ResolvedClass, origin?: Origin): number {
   const { plan, fsType, maxSize } = wanted;
   if (origin && origin.kind !== plan.kind) {
     throw new InvalidArgument(
@@ -183,7 +196,7 @@ async function checkPlace(
   }
 }
 
-async function checkFailover({ backend }: Core, { parameters }: Design, operation: Operation): Promise<void> {
+async function checkFailover({ backend }: Core, { parameters }: ResolvedClass, operation: Operation): Promise<void> {
   const { fencer, scope, name } = backend;
   if (scope !== 'cluster' || fencer?.reach !== 'client') {
     const reason = scope === 'cluster' ? 'cannot fence a single client' : 'keeps each volume on one node';

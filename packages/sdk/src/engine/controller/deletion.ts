@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import type { Holder } from '../../ledger/hold.js';
 import type { Core } from '../core.js';
-import { cleanUp } from '../../clean-up.js';
-import type { Operation } from '../operation.js';
+import { cleanUp } from '../../util/clean-up.js';
+import type { Operation } from '../operations/operation.js';
 
 /** Deletes a volume that is Hawser's and idle. Anything else that a handle may name is left as it is. */
 export async function deleteVolume(core: Core, handle: string, operation: Operation): Promise<void> {

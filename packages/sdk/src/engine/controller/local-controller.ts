@@ -6,15 +6,15 @@ import { refusalOf } from '../../ledger/admission.js';
 import { conditionOf } from '../../ledger/hold.js';
 import type { Caller, Controller, CreateVolumeRequest, HandleRequest, SnapshotInfo, VolumeInfo } from '../api.js';
 import type { Core } from '../core.js';
-import { freeSpace } from '../inventory.js';
-import { snapshotName, volumeName } from '../names.js';
-import type { Operation } from '../operation.js';
-import { MAX_SIZE, chooseSize, limitOf, refuseOverMax } from '../sizing.js';
-import { liesIn } from '../topology.js';
-import { firstUnusable, whyUnusable } from '../usage.js';
-import { type Design, createVolume, design } from './creation.js';
+import { freeSpace } from '../volumes/inventory.js';
+import { snapshotName, volumeName } from '../volumes/names.js';
+import type { Operation } from '../operations/operation.js';
+import { MAX_SIZE, chooseSize, limitOf, refuseOverMax } from '../volumes/sizing.js';
+import { liesIn } from '../volumes/topology.js';
+import { firstUnusable, whyUnusable } from '../volumes/usage.js';
+import { type ResolvedClass, createVolume, resolveClass } from './creation.js';
 import { deleteVolume } from './deletion.js';
-import { createSnapshot, deleteSnapshot } from './snapshotting.js';
+import { createSnapshot, deleteSnapshot } from './snapshots.js';
 
 export type RequestOf<Name extends keyof Controller> = Parameters<Controller[Name]>[0];
 
@@ -27,12 +27,12 @@ export class LocalController implements Controller {
 
   async createVolume(request: CreateVolumeRequest, caller?: Caller): Promise<VolumeInfo> {
     const { name, origin } = request;
-    const claims = [
-      { subject: `name ${volumeName(name)}` },
-      ...(origin ? [{ subject: origin.handle, shared: origin.kind === 'snapshot' }] : []),
+    const locks = [
+      { key: `name ${volumeName(name)}` },
+      ...(origin ? [{ key: origin.handle, shared: origin.kind === 'snapshot' }] : []),
     ];
     return this.core.operations.run(
-      { name: 'createVolume', subject: name, claims, request },
+      { name: 'createVolume', subject: name, locks, request },
       caller,
       async (operation) => this.core.catalog.describe(await createVolume(this.core, request, operation)),
     );
@@ -71,12 +71,12 @@ export class LocalController implements Controller {
   expandVolume(request: RequestOf<'expandVolume'>, caller?: Caller): Promise<{ size: number; onNode: boolean }> {
     return this.change('expandVolume', request, caller, async (call) => {
       const expansion = this.core.catalog.ability('expansion', 'expand volumes');
-      const { volume, facts } = await this.core.catalog.volume(request.handle, call);
+      const { volume, metadata } = await this.core.catalog.volume(request.handle, call);
       const wanted = chooseSize(request.size, volume.size);
       if (volume.size > limitOf(request.size)) {
         throw new OutOfRange(`Volume ${request.handle} has ${formatSize(volume.size)}, and volumes never shrink.`);
       }
-      if (wanted > volume.size) refuseOverMax(request.handle, wanted, facts.maxSize);
+      if (wanted > volume.size) refuseOverMax(request.handle, wanted, metadata.maxSize);
       // Also at the same size, which finishes an expansion that was cut short.
       const grow = (): Promise<number> => expansion.expand(volume.ref, wanted, call);
       const size = wanted < volume.size ? volume.size : await call.step('expanding', grow);
@@ -99,7 +99,7 @@ export class LocalController implements Controller {
     const { backend, inventory } = this.core;
     return this.read('capacity', 'a class', caller, async (call) => {
       const { topology, usages = [] } = request;
-      const { plan, parameters, maxSize = MAX_SIZE } = designForCapacity(this.core, request);
+      const { plan, parameters, maxSize = MAX_SIZE } = resolveClassForCapacity(this.core, request);
       const elsewhere = backend.scope === 'node' && topology && !liesIn(await inventory.topology(call), topology);
       if (elsewhere || (plan && firstUnusable(plan, usages) !== undefined)) return { available: 0, largest: 0 };
       const available =
@@ -111,8 +111,8 @@ export class LocalController implements Controller {
   }
 
   async createSnapshot(request: RequestOf<'createSnapshot'>, caller?: Caller): Promise<SnapshotInfo> {
-    const claims = [{ subject: `name ${snapshotName(request.name)}` }, { subject: request.volume }];
-    const job = { name: 'createSnapshot', subject: request.name, claims, request };
+    const locks = [{ key: `name ${snapshotName(request.name)}` }, { key: request.volume }];
+    const job = { name: 'createSnapshot', subject: request.name, locks, request };
     return this.core.operations.run(job, caller, async (operation) =>
       this.core.catalog.describeSnapshot(await createSnapshot(this.core, request, operation)),
     );
@@ -169,7 +169,7 @@ export class LocalController implements Controller {
 
   createPool(request: RequestOf<'createPool'>, caller?: Caller): Promise<void> {
     const { name, node, parameters = {}, devices = [] } = request;
-    const job = { name: 'createPool', subject: name, claims: [{ subject: 'pools' }], request };
+    const job = { name: 'createPool', subject: name, locks: [{ key: 'pools' }], request };
     return this.core.operations.run(job, caller, async (call) => {
       const pools = this.core.catalog.ability('pools', 'create pools');
       if (!/^[a-z][a-z0-9-]{0,62}$/.test(name)) {
@@ -180,7 +180,7 @@ export class LocalController implements Controller {
       if (this.core.backend.scope === 'node' && node !== undefined && node !== this.core.machine.node) {
         throw new NotFound(`Node ${node} is unknown, so pool ${name} was not made.`);
       }
-      await call.patiently('creating the pool', () => pools.createPool({ name, parameters, devices }, call));
+      await call.longRunning('creating the pool', () => pools.createPool({ name, parameters, devices }, call));
     });
   }
 
@@ -190,19 +190,19 @@ export class LocalController implements Controller {
 
   private change<T>(name: string, request: HandleRequest, caller: Caller | undefined, work: Work<T>): Promise<T> {
     const subject = request.handle;
-    return this.core.operations.run({ name, subject, claims: [{ subject }], request }, caller, work);
+    return this.core.operations.run({ name, subject, locks: [{ key: subject }], request }, caller, work);
   }
 }
 
 type Work<T> = (operation: Operation) => Promise<T>;
 
 /** A question that names no class is about all pools, even where a class would have to name one. */
-export function designForCapacity(
+export function resolveClassForCapacity(
   { backend }: Core,
   { parameters = {}, usages }: RequestOf<'capacity'>,
-): Partial<Design> {
+): Partial<ResolvedClass> {
   try {
-    return design(backend, parameters, usages);
+    return resolveClass(backend, parameters, usages);
   } catch (error) {
     if (Object.keys(parameters).length > 0) throw error;
     return {};

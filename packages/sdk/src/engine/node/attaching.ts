@@ -3,19 +3,19 @@ import { InUse, InvalidArgument, Refused, messageOf } from '../../errors.js';
 import { beyondBind, filesystemOptions, optionNames, splitMountFlags } from '../../host/mount-flags.js';
 import { MODES } from '../../ledger/modes.js';
 import type { Usage } from '../api.js';
-import type { Found } from '../catalog.js';
-import { split } from '../class-parameters.js';
-import { cleanUp } from '../../clean-up.js';
-import type { Operation } from '../operation.js';
+import type { ResolvedVolume } from '../volumes/catalog.js';
+import { split } from '../volumes/class-parameters.js';
+import { cleanUp } from '../../util/clean-up.js';
+import type { Operation } from '../operations/operation.js';
 import { detach, release } from './detaching.js';
 import { prepareFilesystem, prepareRaw } from './formatting.js';
 import { connect, identify, newNote, takeHold, withoutOptions } from './holding.js';
 import { type NodeCore, STORE_PATIENCE_MS } from './node-core.js';
-import type { Note, Stage } from './note.js';
+import type { Note, Stage } from './record.js';
 import { noteUsers, survey } from './recovery.js';
 
 export interface Attachment {
-  readonly found: Found;
+  readonly found: ResolvedVolume;
   readonly stage: Stage;
   readonly usage: Usage;
   readonly attributes: Attributes;
@@ -23,7 +23,7 @@ export interface Attachment {
 
 /** Note, hold, attach, record the client, and only then write. A failure at any step undoes the ones before it. */
 export async function attach(node: NodeCore, wanted: Attachment, operation: Operation): Promise<Note> {
-  const { backend, ledger, notebook } = node;
+  const { backend, ledger, journal } = node;
   const { found, stage, usage } = wanted;
   const { own, rest: attributes } = split(wanted.attributes);
   if (own.failover === 'auto' && (backend.scope !== 'cluster' || backend.fencer?.reach !== 'client')) {
@@ -32,7 +32,7 @@ export async function attach(node: NodeCore, wanted: Attachment, operation: Oper
         'volume by fencing a single client. Remove it from the attributes.',
     );
   }
-  const note = await notebook.save({
+  const note = await journal.save({
     ...newNote(node, found, usage.mode, own.failover),
     raw: usage.block === true,
     stages: [stage],
@@ -59,14 +59,14 @@ export async function attach(node: NodeCore, wanted: Attachment, operation: Oper
     if (client !== undefined) await ledger.recordClient(note.key, note.holder, client, operation);
     const holder = { ...note.holder, client };
     if (user) {
-      await notebook.save({ ...kept, holder });
+      await journal.save({ ...kept, holder });
       throw new InUse(
         `Volume ${found.handle} is mounted at ${user.path}, which this node has no record of. Stop what uses it there.`,
       );
     }
     operation.signal.throwIfAborted();
     const opened = await open(node, wanted, source, seen, operation);
-    return await notebook.save({ ...note, ...opened, holder, source: withoutOptions(source), phase: 'ready' });
+    return await journal.save({ ...note, ...opened, holder, source: withoutOptions(source), phase: 'ready' });
   } catch (error) {
     if (!inUse) await cleanUp(operation, async (call) => release(node, await detach(node, note, call), call));
     throw error;

@@ -1,21 +1,21 @@
 import type { Call } from '../../contracts/call.js';
 import { InUse } from '../../errors.js';
 import { describePod } from '../../ledger/hold.js';
-import { cleanUp } from '../../clean-up.js';
+import { cleanUp } from '../../util/clean-up.js';
 import { type NodeCore, STORE_PATIENCE_MS } from './node-core.js';
-import type { Note, Stage, Target } from './note.js';
-import { Witness } from './witness.js';
+import type { Note, Stage, Target } from './record.js';
+import { KernelView } from './kernel-view.js';
 
 /** Unmounts and detaches. It needs no store, and returns only with the proof that this node can write no more. */
 export async function detach(node: NodeCore, note: Note, call: Call): Promise<Note> {
   if (note.phase === 'detached') return note;
-  const { backend, freezer, loops, notebook } = node;
-  const witness = new Witness(node, note);
+  const { backend, freezer, loops, journal } = node;
+  const witness = new KernelView(node, note);
   refuseWhileBound(witness.liveTargets());
   await refuseStrays(witness, note);
   if (note.mount) await freezer.interrupt(note.mount.device, call);
   // The stages stay in the note until the end, so that a retry finds it by its path.
-  const leaving = await notebook.saveUndone({ ...note, phase: 'leaving', targets: [] });
+  const leaving = await journal.saveUndone({ ...note, phase: 'leaving', targets: [] });
   for (const stage of note.stages) await unmountStage(node, note, stage, call);
   if (note.readOnlyView && note.source?.kind === 'block' && (await witness.hasOwnDevice())) {
     for (const view of await loops.find(note.source.device, call)) await loops.detach(view, call);
@@ -25,14 +25,14 @@ export async function detach(node: NodeCore, note: Note, call: Call): Promise<No
 }
 
 /** The last step, for a note with nothing attached. If the store cannot be reached, the note stays for the janitor. */
-export async function release({ fencing, notebook }: NodeCore, note: Note, call: Call): Promise<void> {
+export async function release({ fencing, journal }: NodeCore, note: Note, call: Call): Promise<void> {
   try {
     await fencing.release(note.key, note.holder, call);
   } catch (error) {
-    await notebook.saveUndone({ ...note, phase: 'detached', stages: [], targets: [] });
+    await journal.saveUndone({ ...note, phase: 'detached', stages: [], targets: [] });
     throw error;
   }
-  await notebook.remove(note.key);
+  await journal.remove(note.key);
 }
 
 /** Detaches, and releases the hold unless the store keeps it waiting. */
@@ -45,22 +45,22 @@ async function retire(node: NodeCore, note: Note, call: Call): Promise<void> {
 export async function dropStage(node: NodeCore, note: Note, stage: Stage, call: Call): Promise<void> {
   const stages = note.stages.filter(({ path }) => path !== stage.path);
   if (stages.length === 0 || note.phase !== 'ready') return retire(node, note, call);
-  const live = new Witness(node, note).liveTargets();
+  const live = new KernelView(node, note).liveTargets();
   refuseWhileBound(live.filter(({ stagingPath }) => stagingPath === stage.path));
   await unmountStage(node, note, stage, call);
-  await node.notebook.saveUndone({ ...note, stages, targets: live });
+  await node.journal.saveUndone({ ...note, stages, targets: live });
 }
 
 /** Takes the volume's own mount off `path`, and touches no other. It returns only once the kernel shows it gone. */
 export async function unmountOwn(node: NodeCore, note: Note, path: string, call: Call): Promise<void> {
-  const known = new Witness(node, note);
+  const known = new KernelView(node, note);
   // The kernel does not announce that a mount's folder was renamed, so only a fresh table proves that it is not here.
-  const witness = known.isAt(path) ? known : new Witness(node, note, node.mounter.table(0));
+  const witness = known.isAt(path) ? known : new KernelView(node, note, node.mounter.table(0));
   if (!witness.isAt(path)) return;
   const { table } = witness;
   if (witness.showing(path) && table.stackAt(path).every((mount) => witness.owns(mount))) {
     await node.mounter.unmount(path, call);
-    if (!new Witness(node, note).isAt(path)) return;
+    if (!new KernelView(node, note).isAt(path)) return;
   }
   throw new InUse(
     `Volume ${note.holder.handle} is still mounted at ${path}, where a mount at ` +
@@ -81,7 +81,7 @@ export async function detachCopies({ mounter }: NodeCore, note: Note, path: stri
 }
 
 /** A mount that was moved or copied is a user like any other. */
-export async function refuseStrays(witness: Witness, { holder }: Note): Promise<void> {
+export async function refuseStrays(witness: KernelView, { holder }: Note): Promise<void> {
   const [stray] = await witness.strays();
   if (stray) throw new InUse(`Volume ${holder.handle} is also mounted at ${stray.path}. Unmount that first.`);
 }

@@ -3,29 +3,29 @@ import { Refused } from '../../errors.js';
 import { DEFAULT_FS_TYPE, filesystemType, findFilesystemType } from '../../host/filesystem-types.js';
 import { MODES } from '../../ledger/modes.js';
 import type { Usage } from '../api.js';
-import { type Found, notFound } from '../catalog.js';
-import { readFsType } from '../class-parameters.js';
-import { type Contents, contentsLabel, readFacts } from '../labels.js';
-import type { Operation } from '../operation.js';
+import { type ResolvedVolume, notFound } from '../volumes/catalog.js';
+import { readFsType } from '../volumes/class-parameters.js';
+import { type Contents, contentsLabel, readMetadata } from '../volumes/labels.js';
+import type { Operation } from '../operations/operation.js';
 import type { NodeCore } from './node-core.js';
 
 // The only place that runs mkfs. Both functions run under the hold, with the client on record.
 
 /** Clears the blank mark of a volume that is about to be handed out raw. */
-export async function prepareRaw(node: NodeCore, found: Found, operation: Operation): Promise<void> {
-  if (found.facts && found.facts.contents !== 'used') await mark(node, found, 'used', operation);
+export async function prepareRaw(node: NodeCore, found: ResolvedVolume, operation: Operation): Promise<void> {
+  if (found.metadata && found.metadata.contents !== 'used') await mark(node, found, 'used', operation);
 }
 
 /** Formats the device if it is marked blank, and otherwise checks what it holds. Returns the filesystem to mount. */
 export async function prepareFilesystem(
   node: NodeCore,
-  found: Found,
+  found: ResolvedVolume,
   device: string,
   usage: Usage,
   operation: Operation,
 ): Promise<{ fsType: string; mayGrow: boolean }> {
   const { filesystems } = node;
-  const { handle, facts } = found;
+  const { handle, metadata } = found;
   const { writes } = MODES[usage.mode];
   const asked = readFsType(usage.fsType);
   const contents = await contentsNow(node, found, operation);
@@ -37,7 +37,7 @@ export async function prepareFilesystem(
       const how = found.isStatic ? 'by its own handle' : 'writable';
       throw new Refused(`Volume ${handle} has no filesystem yet. Mount it ${how} once, and it gets one.`);
     }
-    const fsType = facts?.fsType ?? asked ?? DEFAULT_FS_TYPE;
+    const fsType = metadata?.fsType ?? asked ?? DEFAULT_FS_TYPE;
     const { minimumSize } = filesystemType(fsType);
     if (found.volume.size < minimumSize) {
       throw new Refused(
@@ -45,18 +45,18 @@ export async function prepareFilesystem(
       );
     }
     if (contents === 'blank') await mark(node, found, 'formatting', operation);
-    await operation.step('formatting', () => filesystems.format(device, fsType, facts?.mkfsOptions, operation));
+    await operation.step('formatting', () => filesystems.format(device, fsType, metadata?.mkfsOptions, operation));
     await mark(node, found, 'used', operation);
     return { fsType, mayGrow: false };
   }
 
   if (contents !== 'used') await mark(node, found, 'used', operation);
   // A copy has its origin's filesystem, whichever its own class would have made.
-  const fsType = mountable(handle, detected, facts?.origin === undefined ? asked : undefined, facts?.fsType);
+  const fsType = mountable(handle, detected, metadata?.origin === undefined ? asked : undefined, metadata?.fsType);
   const hasRoom = (bytes: number): Promise<boolean> => node.inventory.hasRoom(found.volume.pool, bytes, operation);
   const mayGrow =
     writes &&
-    (await operation.patiently('checking the filesystem', () =>
+    (await operation.longRunning('checking the filesystem', () =>
       filesystems.prepare(device, fsType, operation, { id: found.key, hasRoom }),
     ));
   return { fsType, mayGrow };
@@ -65,16 +65,21 @@ export async function prepareFilesystem(
 /** The volume was first read before the hold, and another node may have had it since. A cleared mark stays cleared. */
 async function contentsNow(
   { backend }: NodeCore,
-  { facts, volume, handle }: Found,
+  { metadata, volume, handle }: ResolvedVolume,
   operation: Operation,
 ): Promise<Contents> {
-  if (!facts || facts.contents === 'used') return 'used';
+  if (!metadata || metadata.contents === 'used') return 'used';
   const now = await operation.step('reading the blank mark', () => backend.volumes.get(volume.ref, operation));
   if (now?.id !== volume.id) return notFound('Volume', handle);
-  return readFacts(now.labels, now.id)?.contents ?? 'used';
+  return readMetadata(now.labels, now.id)?.contents ?? 'used';
 }
 
-function mark({ backend }: NodeCore, { volume }: Found, contents: Contents, operation: Operation): Promise<void> {
+function mark(
+  { backend }: NodeCore,
+  { volume }: ResolvedVolume,
+  contents: Contents,
+  operation: Operation,
+): Promise<void> {
   return operation.step(`marking the volume as ${contents}`, () =>
     backend.volumes.label(volume.ref, contentsLabel(contents, volume.id), operation),
   );

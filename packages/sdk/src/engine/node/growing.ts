@@ -1,12 +1,12 @@
 import { formatSize } from '../../backend/size.js';
 import { NoSpace, OutOfRange, Refused } from '../../errors.js';
 import { MODES } from '../../ledger/modes.js';
-import { waitUntil } from '../../time.js';
-import type { Operation } from '../operation.js';
+import { waitUntil } from '../../util/time.js';
+import type { Operation } from '../operations/operation.js';
 import type { NodeCore } from './node-core.js';
-import type { Note } from './note.js';
+import type { Note } from './record.js';
 import { visibleRoot } from './staging.js';
-import { Witness } from './witness.js';
+import { KernelView } from './kernel-view.js';
 
 /** A kernel client hears of a new size a moment after the controller set it. */
 const RESIZE_MS = 5000;
@@ -23,7 +23,7 @@ export async function grow(
   const expansion = catalog.ability('expansion', 'expand volumes');
   if (source?.kind !== 'block') return undefined;
   if (
-    !(await new Witness(node, note).isIntact()) ||
+    !(await new KernelView(node, note).isIntact()) ||
     (await ledger.holder(note.key, holder.token, operation))?.state !== 'held'
   ) {
     throw new Refused(`Volume ${holder.handle} is no longer attached and held here, so it was not grown.`);
@@ -39,13 +39,15 @@ export async function grow(
     for (const view of await loops.find(source.device, operation)) await loops.refresh(view, operation);
 
   if (fsType !== undefined && MODES[holder.mode].writes) {
-    const root = visibleRoot(new Witness(node, note), note);
+    const root = visibleRoot(new KernelView(node, note), note);
     if (!(await inventory.hasRoom(note.pool, 0, operation))) {
       throw new NoSpace(
         `The filesystem of volume ${holder.handle} was not grown, since its pool is full. Free some space.`,
       );
     }
-    await operation.patiently('growing the filesystem', () => filesystems.grow(source.device, root, fsType, operation));
+    await operation.longRunning('growing the filesystem', () =>
+      filesystems.grow(source.device, root, fsType, operation),
+    );
   }
   return deviceSize();
 }

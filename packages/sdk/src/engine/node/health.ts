@@ -4,10 +4,10 @@ import { messageOf } from '../../errors.js';
 import type { Mount } from '../../host/mount-table.js';
 import { type FilesystemUsage, answersAtOnce } from '../../host/usage.js';
 import { MODES } from '../../ledger/modes.js';
-import { abortable, seconds, withTimeout } from '../../time.js';
+import { abortable, seconds, withTimeout } from '../../util/time.js';
 import type { NodeCore } from './node-core.js';
-import type { Note } from './note.js';
-import { type Host, Witness } from './witness.js';
+import type { Note } from './record.js';
+import { type Host, KernelView } from './kernel-view.js';
 
 /** What has not answered for this long counts as stuck. */
 const ANSWER_MS = 5000;
@@ -56,7 +56,7 @@ export class VolumeHealth {
     const chart = this.charts.get(note.holder.token) ?? {};
     this.charts.set(note.holder.token, chart);
     // The kernel does not announce that a filesystem has stopped, so a table that is a second old could hide it.
-    const witness = new Witness(this.node, note, this.node.mounter.table(routine || note.raw ? undefined : 0));
+    const witness = new KernelView(this.node, note, this.node.mounter.table(routine || note.raw ? undefined : 0));
     const mount = witness
       .roots()
       .map((root) => witness.showing(root))

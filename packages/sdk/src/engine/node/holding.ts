@@ -4,16 +4,16 @@ import { HawserError } from '../../errors.js';
 import type { Holder } from '../../ledger/hold.js';
 import { type AccessMode, MODES } from '../../ledger/modes.js';
 import { FORMAT_VERSION } from '../../store/records.js';
-import type { Found } from '../catalog.js';
+import type { ResolvedVolume } from '../volumes/catalog.js';
 import type { NodeCore } from './node-core.js';
-import type { Note } from './note.js';
+import type { Note } from './record.js';
 
 // The steps that attaching a volume and recovering one have in common.
 
 /** The note of an attachment that is about to begin. */
 export function newNote(
-  { machine, notebook }: NodeCore,
-  found: Found,
+  { machine, journal }: NodeCore,
+  found: ResolvedVolume,
   mode: AccessMode,
   failover: Holder['failover'],
 ): Note {
@@ -21,20 +21,20 @@ export function newNote(
     version: FORMAT_VERSION,
     key: found.key,
     holder: {
-      token: notebook.newToken(),
+      token: journal.newToken(),
       node: machine.node,
       bootId: machine.bootId,
       handle: found.handle,
       ref: found.volume.ref,
       mode,
-      failover: found.facts?.failover === 'auto' ? 'auto' : failover,
+      failover: found.metadata?.failover === 'auto' ? 'auto' : failover,
       state: 'held',
       pods: [],
       since: new Date().toISOString(),
     },
     phase: 'attaching',
     raw: false,
-    onePod: found.facts?.pods === 'one',
+    onePod: found.metadata?.pods === 'one',
     pool: found.volume.pool,
     stages: [],
     targets: [],
@@ -61,7 +61,7 @@ export function isFromEarlierBoot(holder: Holder, { node, bootId }: Pick<Holder,
 /** Has the back end attach the volume for a holder. */
 export async function connect(
   { backend, ledger }: NodeCore,
-  { volume }: Found,
+  { volume }: ResolvedVolume,
   { key, holder }: Note,
   request: Pick<Access, 'attributes' | 'mountOptions' | 'recovering'>,
   call: Call,

@@ -1,16 +1,16 @@
 import { type Call, backgroundCall } from '../../contracts/call.js';
-import { Loop } from '../../loop.js';
+import { Loop } from '../../util/loop.js';
 import type { MountTable } from '../../host/mount-table.js';
 import type { Holder } from '../../ledger/hold.js';
 import { samePods } from '../../ledger/ledger.js';
-import { withTimeout } from '../../time.js';
-import type { Operation } from '../operation.js';
+import { withTimeout } from '../../util/time.js';
+import type { Operation } from '../operations/operation.js';
 import { detach, dropStage, release } from './detaching.js';
 import { isFromEarlierBoot } from './holding.js';
-import { type NodeCore, STORE_PATIENCE_MS, claimOn } from './node-core.js';
-import { type Note, idleStage, podsOf } from './note.js';
+import { type NodeCore, STORE_PATIENCE_MS, volumeLock } from './node-core.js';
+import { type Note, idleStage, podsOf } from './record.js';
 import { recoverAll } from './recovery.js';
-import { Witness } from './witness.js';
+import { KernelView } from './kernel-view.js';
 
 const SWEEP_MS = 5000;
 const TIDY_MS = 60_000;
@@ -26,7 +26,7 @@ export class Janitor {
   private readonly loop: Loop;
 
   constructor(private readonly node: NodeCore) {
-    this.loop = new Loop('tidying this node', () => this.sweep(), node.log, SWEEP_MS);
+    this.loop = new Loop({ name: 'tidying this node', log: node.log, intervalMs: SWEEP_MS }, () => this.sweep());
   }
 
   /** Works until the signal aborts. */
@@ -60,8 +60,8 @@ export class Janitor {
   }
 
   private async sweep(): Promise<void> {
-    const { notebook, mounter, operations } = this.node;
-    const keys = new Set([...notebook.all().map(({ key }) => key), ...this.heard.keys()]);
+    const { journal, mounter, operations } = this.node;
+    const keys = new Set([...journal.all().map(({ key }) => key), ...this.heard.keys()]);
     if (keys.size === 0) return;
     const table = mounter.table();
     for (const key of keys) {
@@ -69,17 +69,17 @@ export class Janitor {
       this.busy.add(key);
       // Not awaited, so that one stuck volume holds up no other. A failure is announced, and the next sweep retries.
       void operations
-        .run({ name: 'tidy', subject: key, claims: claimOn(key) }, { timeoutMs: TIDY_MS }, (op) => this.tidy(key, op))
+        .run({ name: 'tidy', subject: key, locks: volumeLock(key) }, { timeoutMs: TIDY_MS }, (op) => this.tidy(key, op))
         .catch(() => undefined)
         .finally(() => this.busy.delete(key));
     }
   }
 
   private async looksUntidy(key: string, table: MountTable): Promise<boolean> {
-    const note = this.node.notebook.get(key);
+    const note = this.node.journal.get(key);
     if (this.heard.get(key)?.some((holder) => this.isAbandoned(holder, note))) return true;
     if (!note) return false;
-    const witness = new Witness(this.node, note, table);
+    const witness = new KernelView(this.node, note, table);
     const live = witness.liveTargets();
     const holder = this.lastHeard(note);
     if (!holder || !samePods(holder.pods, podsOf(live))) return true;
@@ -89,17 +89,17 @@ export class Janitor {
   }
 
   private async tidy(key: string, operation: Operation): Promise<void> {
-    const { fencing, ledger, notebook } = this.node;
-    const noted = notebook.get(key);
+    const { fencing, ledger, journal } = this.node;
+    const noted = journal.get(key);
     if (noted) await this.tidyNote(noted, operation);
     for (const holder of (await briefly(operation, (call) => ledger.get(key, call)))?.holders ?? []) {
-      if (this.isAbandoned(holder, notebook.get(key))) await fencing.release(key, holder, operation);
+      if (this.isAbandoned(holder, journal.get(key))) await fencing.release(key, holder, operation);
     }
   }
 
   private async tidyNote(note: Note, operation: Operation): Promise<void> {
     const { node } = this;
-    const witness = new Witness(node, note);
+    const witness = new KernelView(node, note);
     const live = witness.liveTargets();
     const retire = async (): Promise<void> => {
       const detached = await detach(node, note, operation);
@@ -115,7 +115,7 @@ export class Janitor {
     const holder = await briefly(operation, (call) => node.ledger.holder(note.key, note.holder.token, call));
     if (unused && holder?.state !== 'held') return retire();
     // A target whose folder was renamed may get its name back.
-    if (live.length < note.targets.length && !hasStrays) await node.notebook.saveUndone({ ...note, targets: live });
+    if (live.length < note.targets.length && !hasStrays) await node.journal.saveUndone({ ...note, targets: live });
     // Somebody removed the record from under running pods. Putting it back keeps a second writer out.
     if (!holder) await node.ledger.take(note.key, { ...note.holder, pods: podsOf(live) }, operation);
     else await node.ledger.recordPods(note.key, holder.token, podsOf(live), operation);
@@ -123,9 +123,9 @@ export class Janitor {
 
   /** Whether a holder is this node's, and provably has no attachment. */
   private isAbandoned(holder: Holder, note: Note | undefined): boolean {
-    const { machine, notebook } = this.node;
+    const { machine, journal } = this.node;
     if (holder.node !== machine.node || holder.token === note?.holder.token) return false;
-    return isFromEarlierBoot(holder, machine) || notebook.issued(holder.token);
+    return isFromEarlierBoot(holder, machine) || journal.issued(holder.token);
   }
 }
 

@@ -1,17 +1,17 @@
 import { isAbsolute, resolve } from 'node:path';
 import { InvalidArgument, NotFound } from '../../errors.js';
 import type { NodeCore } from './node-core.js';
-import type { Note, Place } from './note.js';
+import type { Note, Place } from './record.js';
 
 /** The note of the volume that a request names by its handle, its path or both. */
 export async function noteOf(node: NodeCore, handle: string | undefined, path: string | undefined): Promise<Note> {
-  const { notebook } = node;
+  const { journal } = node;
   const isMeant = (note: Note): boolean => [...note.stages, ...note.targets].some((place) => place.handle === handle);
   let note: Note | undefined;
-  if (path === undefined) note = notebook.all().find(isMeant);
+  if (path === undefined) note = journal.all().find(isMeant);
   else if (isAbsolute(path)) {
     const canonical = await canonicalPath(node, path);
-    note = notebook.at(canonical) ?? notebook.all().find((one) => isMeant(one) && isBoundAt(node, one, canonical));
+    note = journal.at(canonical) ?? journal.all().find((one) => isMeant(one) && isBoundAt(node, one, canonical));
   }
   if (!note || (handle !== undefined && !isMeant(note)))
     throw new NotFound(`Volume ${handle ?? ''} is not mounted ${path === undefined ? 'on this node' : `at ${path}`}.`);

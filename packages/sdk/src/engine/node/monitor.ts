@@ -1,11 +1,11 @@
 import { type Call, backgroundCall } from '../../contracts/call.js';
 import { messageOf } from '../../errors.js';
-import { Loop } from '../../loop.js';
-import { withTimeout } from '../../time.js';
+import { Loop } from '../../util/loop.js';
+import { withTimeout } from '../../util/time.js';
 import type { Health } from '../api.js';
 import type { Janitor } from './janitor.js';
 import { type NodeCore, STORE_PATIENCE_MS } from './node-core.js';
-import type { Note } from './note.js';
+import type { Note } from './record.js';
 
 const ROUND_MS = 5000;
 
@@ -26,7 +26,8 @@ export class Monitor {
   /** Works until the signal aborts. */
   run(signal: AbortSignal): Promise<void> {
     const { log } = this.node;
-    return new Loop('examining the volumes', () => this.round(backgroundCall(log, signal)), log, ROUND_MS).run(signal);
+    const round = (): Promise<void> => this.round(backgroundCall(log, signal));
+    return new Loop({ name: 'examining the volumes', log, intervalMs: ROUND_MS }, round).run(signal);
   }
 
   volumes(): Health['volumes'] {
@@ -35,10 +36,10 @@ export class Monitor {
 
   /** Records what was last found, if that has changed. */
   async report(note: Note, call: Call): Promise<void> {
-    const { health, ledger, notebook } = this.node;
+    const { health, ledger, journal } = this.node;
     const holder = this.janitor.lastHeard(note);
     // An examination that overlapped the detach saw nothing but that.
-    const now = notebook.get(note.key);
+    const now = journal.get(note.key);
     if (holder?.state !== 'held' || now?.phase !== 'ready') return;
     const condition = health.faultOf(note)?.problem;
     if (condition === holder.condition) return;
@@ -51,7 +52,7 @@ export class Monitor {
   }
 
   private attached(): Note[] {
-    return this.node.notebook.all().filter(({ phase }) => phase === 'ready');
+    return this.node.journal.all().filter(({ phase }) => phase === 'ready');
   }
 
   private problemOf(note: Note): string | undefined {

@@ -6,8 +6,8 @@ import type { NodeCore } from './node-core.js';
 
 // Where a volume may not be mounted.
 
-export function refuseOtherVolume({ notebook }: NodeCore, path: string, key: string): void {
-  const other = notebook.at(path);
+export function refuseOtherVolume({ journal }: NodeCore, path: string, key: string): void {
+  const other = journal.at(path);
   if (other && other.key !== key) throw new AlreadyExists(`${path} is taken by volume ${other.holder.handle}.`);
 }
 

@@ -1,24 +1,22 @@
 import { join } from 'node:path';
-import { digest } from '../../digest.js';
+import { digest } from '../../util/digest.js';
 import type { BlockDevices } from '../../host/block-devices.js';
-import type { Executor } from '../../host/executor.js';
 import type { Filesystems } from '../../host/filesystems.js';
 import type { Freezer } from '../../host/freezer.js';
 import type { LoopDevices } from '../../host/loop-devices.js';
 import type { Mounter } from '../../host/mounter.js';
 import type { Core } from '../core.js';
-import type { Claim } from '../turns.js';
+import type { LockKey } from '../../util/keyed-lock.js';
 import type { VolumeHealth } from './health.js';
-import type { Notebook } from './notebook.js';
+import type { AttachmentJournal } from './journal.js';
 
 /** What the node's half of the engine works with. */
 export interface NodeCore extends Core {
-  readonly notebook: Notebook;
+  readonly journal: AttachmentJournal;
   readonly mounter: Mounter;
   readonly filesystems: Filesystems;
   readonly devices: BlockDevices;
   readonly loops: LoopDevices;
-  readonly executor: Executor;
   readonly freezer: Freezer;
   readonly health: VolumeHealth;
   /** Where the engine and the back end keep their files. */
@@ -28,8 +26,8 @@ export interface NodeCore extends Core {
 }
 
 /** A volume can have several handles, so whatever changes its note takes its turn on its key. */
-export function claimOn(key: string): Claim[] {
-  return [{ subject: `key ${key}` }];
+export function volumeLock(key: string): LockKey[] {
+  return [{ key: `key ${key}` }];
 }
 
 export function implicitStagePath({ stagingDir }: NodeCore, key: string): string {

@@ -1,7 +1,7 @@
 import { isAbsolute, resolve } from 'node:path';
 import type { Call } from '../../contracts/call.js';
 import type { Topology } from '../../contracts/volume-manager.js';
-import { canonicalJson, digest } from '../../digest.js';
+import { canonicalJson, digest } from '../../util/digest.js';
 import { InUse, InvalidArgument, Refused, Unsupported } from '../../errors.js';
 import { MODES } from '../../ledger/modes.js';
 import type {
@@ -14,23 +14,23 @@ import type {
   Usage,
   VolumeStats,
 } from '../api.js';
-import { notFound } from '../catalog.js';
-import { cleanUp } from '../../clean-up.js';
-import type { Operation } from '../operation.js';
-import { defaultMode } from '../usage.js';
+import { notFound } from '../volumes/catalog.js';
+import { cleanUp } from '../../util/clean-up.js';
+import type { Operation } from '../operations/operation.js';
+import { defaultMode } from '../volumes/usage.js';
 import { detachCopies, dropStage } from './detaching.js';
 import { grow } from './growing.js';
 import type { Janitor } from './janitor.js';
 import { canonicalPath, noteOf, placeIn } from './lookup.js';
 import type { Monitor } from './monitor.js';
 import { foreignMount, refuseUnshared } from './mount-points.js';
-import { type NodeCore, claimOn, implicitStagePath } from './node-core.js';
-import { type Note, type Target, idleStage } from './note.js';
+import { type NodeCore, volumeLock, implicitStagePath } from './node-core.js';
+import { type Note, type Target, idleStage } from './record.js';
 import { publish, unpublish } from './publishing.js';
 import { isRetry, recoverAt } from './recovery.js';
 import { notWorking, stage } from './staging.js';
 import { statsOf } from './stats.js';
-import { Witness } from './witness.js';
+import { KernelView } from './kernel-view.js';
 
 type PathRequest = HandleRequest & { readonly path: string };
 
@@ -67,7 +67,7 @@ export class NodeMounts implements Mounts {
       if (await this.needsStaging(stagingPath, request, operation)) {
         const wanted = { path, isStage: false, readOnly: request.readOnly };
         if (!(await this.stageUnlessRetry(stagingPath, request, wanted, operation))) return;
-        await this.refuseUnhealthy(this.node.notebook.at(stagingPath), operation);
+        await this.refuseUnhealthy(this.node.journal.at(stagingPath), operation);
       }
       await this.withNote(stagingPath, operation, async (note) => {
         if (note && placeIn(note.stages, stagingPath, handle)) {
@@ -94,7 +94,7 @@ export class NodeMounts implements Mounts {
 
   mount(request: MountRequest, caller?: Caller): Promise<void> {
     const { attributes = {}, readOnly = false } = request;
-    const { backend, catalog, notebook } = this.node;
+    const { backend, catalog, journal } = this.node;
     return this.run('mount', request, caller, async (path, operation) => {
       if (backend.grants) {
         throw new Unsupported(
@@ -106,12 +106,12 @@ export class NodeMounts implements Mounts {
       const { handle, key } = found;
       const usage = {
         ...request.usage,
-        mode: request.usage?.mode ?? defaultMode(found.volume, found.facts?.pods, readOnly),
+        mode: request.usage?.mode ?? defaultMode(found.volume, found.metadata?.pods, readOnly),
       };
       const stagingPath = implicitStagePath(this.node, key);
       const place = { path: stagingPath, handle, request: '', implicit: true };
-      await operation.inTurn(claimOn(key), async () => {
-        const before = notebook.get(key);
+      await operation.withLocks(volumeLock(key), async () => {
+        const before = journal.get(key);
         const note = await stage(this.node, { found, stage: place, usage, attributes }, operation);
         const target = targetOf({ ...request, handle, usage, path, stagingPath });
         try {
@@ -119,7 +119,7 @@ export class NodeMounts implements Mounts {
           if (note.holder.token !== before?.holder.token) await this.refuseUnhealthy(note, operation);
           await publish(this.node, note, target, usage, operation);
         } catch (error) {
-          await cleanUp(operation, (call) => this.dropIfIdle(notebook.get(key), call));
+          await cleanUp(operation, (call) => this.dropIfIdle(journal.get(key), call));
           throw error;
         }
       });
@@ -140,11 +140,11 @@ export class NodeMounts implements Mounts {
     const { handle, path, size = 0 } = request;
     const subject = handle ?? path ?? '';
     return this.node.operations.run(
-      { name: 'expand', subject, claims: [{ subject }], request },
+      { name: 'expand', subject, locks: [{ key: subject }], request },
       caller,
       async (operation) => {
         const { key } = await noteOf(this.node, handle, path);
-        return operation.inTurn(claimOn(key), async () => ({
+        return operation.withLocks(volumeLock(key), async () => ({
           size: await grow(this.node, await noteOf(this.node, handle, path), size, operation),
         }));
       },
@@ -154,8 +154,8 @@ export class NodeMounts implements Mounts {
   stats(request: PathRequest, caller?: Caller): Promise<VolumeStats> {
     const { handle, path } = request;
     // It has a queue of its own: a hung filesystem must neither hold up its own unmount, nor take a thread per call.
-    const job = { name: 'stats', subject: handle, claims: [{ subject: `stats ${path}` }], request };
-    return this.node.operations.run(job, caller, async (call) => {
+    const spec = { name: 'stats', subject: handle, locks: [{ key: `stats ${path}` }], request };
+    return this.node.operations.run(spec, caller, async (call) => {
       const canonical = isAbsolute(path) ? await canonicalPath(this.node, path) : path;
       if (isAbsolute(path)) await this.recoverAt(canonical, handle, call);
       const note = await noteOf(this.node, handle, path);
@@ -179,8 +179,8 @@ export class NodeMounts implements Mounts {
     const { handle, path, external } = request;
     // Undoing does not queue behind the controller's work on the handle, since a copy can take a day.
     const queues = handle && !name.startsWith('un');
-    const claims = [{ subject: `path ${resolve(path)}` }, ...(queues ? [{ subject: handle }] : [])];
-    return this.node.operations.run({ name, subject: handle ?? path, claims, request }, caller, async (operation) => {
+    const locks = [{ key: `path ${resolve(path)}` }, ...(queues ? [{ key: handle, urgent: true }] : [])];
+    return this.node.operations.run({ name, subject: handle ?? path, locks, request }, caller, async (operation) => {
       const canonical = await canonicalPath(this.node, path);
       if (external) refuseUnshared(this.node, canonical);
       await work(canonical, operation);
@@ -189,10 +189,10 @@ export class NodeMounts implements Mounts {
 
   /** A dead attachment is staged again, which makes it afresh or names the pods that stand in the way. */
   private async needsStaging(path: string, { handle, restage }: PublishRequest, call: Call): Promise<boolean> {
-    const note = this.node.notebook.at(path);
+    const note = this.node.journal.at(path);
     if (!note || note.recovered) return restage === true;
     if (!placeIn(note.stages, path, handle) || this.janitor.isRevoked(note)) return false;
-    if (!(await new Witness(this.node, note).isIntact())) return restage === true;
+    if (!(await new KernelView(this.node, note).isIntact())) return restage === true;
     const { fault } = await this.node.health.examine(note, call);
     if (fault?.state === 'stuck') throw notWorking(note, fault.problem);
     return fault !== undefined;
@@ -217,7 +217,7 @@ export class NodeMounts implements Mounts {
     const { handle, usage, attributes = {} } = request;
     const found = await this.node.catalog.locate(handle, attributes, operation);
     const place = { path, handle, request: fingerprint(usage), implicit: false };
-    return operation.inTurn(claimOn(found.key), async () => {
+    return operation.withLocks(volumeLock(found.key), async () => {
       try {
         await stage(this.node, { found, stage: place, usage, attributes }, operation);
         return true;
@@ -231,10 +231,12 @@ export class NodeMounts implements Mounts {
 
   /** Runs `work` in the turn of the volume at `path`, with its note as it is by then. */
   private withNote(path: string, operation: Operation, work: (note: Note | undefined) => Promise<void>): Promise<void> {
-    const { notebook } = this.node;
-    const key = notebook.at(path)?.key;
+    const { journal } = this.node;
+    const key = journal.at(path)?.key;
     if (key === undefined) return work(undefined);
-    return operation.inTurn(claimOn(key), () => work(notebook.at(path)?.key === key ? notebook.get(key) : undefined));
+    return operation.withLocks(volumeLock(key), () =>
+      work(journal.at(path)?.key === key ? journal.get(key) : undefined),
+    );
   }
 
   private async leave(note: Note, path: string, operation: Operation): Promise<void> {
@@ -248,7 +250,7 @@ export class NodeMounts implements Mounts {
     if (!note) return;
     this.janitor.nudge(note);
     if (!note.stages.some(({ implicit }) => implicit)) return;
-    const idle = idleStage(note, new Witness(this.node, note).liveTargets());
+    const idle = idleStage(note, new KernelView(this.node, note).liveTargets());
     if (idle) await dropStage(this.node, note, idle, call);
   }
 

@@ -4,14 +4,14 @@ import { splitMountFlags } from '../../host/mount-flags.js';
 import { describePod } from '../../ledger/hold.js';
 import { MODES } from '../../ledger/modes.js';
 import type { Usage } from '../api.js';
-import { cleanUp } from '../../clean-up.js';
-import type { Operation } from '../operation.js';
+import { cleanUp } from '../../util/clean-up.js';
+import type { Operation } from '../operations/operation.js';
 import { refuseStrays, unmountOwn } from './detaching.js';
 import { foreignMount, refuseCovering, refuseOtherVolume } from './mount-points.js';
 import { type NodeCore, STORE_PATIENCE_MS } from './node-core.js';
-import { type Note, type Target, podsOf, rootOf } from './note.js';
+import { type Note, type Target, podsOf, rootOf } from './record.js';
 import { notWorking, refuseOtherUsage } from './staging.js';
-import { Witness } from './witness.js';
+import { KernelView } from './kernel-view.js';
 
 /** Binds a staged volume at the target, once it is sure of the hold and of the source. Runs in the volume's turn. */
 export async function publish(
@@ -21,10 +21,10 @@ export async function publish(
   usage: Usage,
   operation: Operation,
 ): Promise<void> {
-  const { ledger, mounter, notebook } = node;
+  const { ledger, mounter, journal } = node;
   const { handle, path, pod } = target;
   refuseOtherVolume(node, path, staged.key);
-  const witness = new Witness(node, staged);
+  const witness = new KernelView(node, staged);
   const live = witness.liveTargets();
   const existing = live.find((other) => other.path === path);
   if (existing && existing.request !== target.request) {
@@ -49,7 +49,7 @@ export async function publish(
   if (failure !== undefined) throw notWorking(staged, failure);
 
   const readOnlyView = staged.readOnlyView === true || (staged.raw && pod.readOnly);
-  const note = existing ? staged : await notebook.save({ ...staged, readOnlyView, targets: [...others, target] });
+  const note = existing ? staged : await journal.save({ ...staged, readOnlyView, targets: [...others, target] });
   try {
     await ledger.admitPods(note.key, note.holder, podsOf(note.targets), operation);
     if (bound && (!pod.readOnly || bound.options.includes('ro'))) return;
@@ -76,10 +76,10 @@ export async function unpublish(node: NodeCore, note: Note, path: string, operat
   return forget(node, note, path, operation);
 }
 
-async function forget({ ledger, notebook }: NodeCore, note: Note, path: string, operation: Operation): Promise<Note> {
+async function forget({ ledger, journal }: NodeCore, note: Note, path: string, operation: Operation): Promise<Note> {
   const targets = note.targets.filter((target) => target.path !== path);
   const [saved] = await Promise.all([
-    notebook.saveUndone({ ...note, targets }),
+    journal.saveUndone({ ...note, targets }),
     cleanUp(
       operation,
       (call) => ledger.recordPods(note.key, note.holder.token, podsOf(targets), call),

@@ -1,18 +1,18 @@
-import { backOff } from '../../back-off.js';
+import { backOff } from '../../util/back-off.js';
 import { type Call, backgroundCall } from '../../contracts/call.js';
 import type { Attributes, Source } from '../../contracts/volume-manager.js';
 import { type HawserError, Unavailable, messageOf, toHawserError } from '../../errors.js';
 import type { MountEntry } from '../../host/mount-table.js';
 import { MODES } from '../../ledger/modes.js';
-import { sleep, withTimeout } from '../../time.js';
+import { sleep, withTimeout } from '../../util/time.js';
 import type { Usage } from '../api.js';
-import type { Found } from '../catalog.js';
-import { split } from '../class-parameters.js';
-import type { Operation } from '../operation.js';
+import type { ResolvedVolume } from '../volumes/catalog.js';
+import { split } from '../volumes/class-parameters.js';
+import type { Operation } from '../operations/operation.js';
 import { connect, identify, newNote, takeHold, withoutOptions } from './holding.js';
-import { type NodeCore, claimOn, implicitStagePath } from './node-core.js';
-import type { Note } from './note.js';
-import { Witness, mountsOf, unnoted } from './witness.js';
+import { type NodeCore, volumeLock, implicitStagePath } from './node-core.js';
+import type { Note } from './record.js';
+import { KernelView, mountsOf, unnoted } from './kernel-view.js';
 
 const RECOVERY_MS = 60_000;
 const RETRY_MS = 30_000;
@@ -48,7 +48,7 @@ export async function survey(
   const nodePath = block?.path;
   const mount = mounted ? { device: mounted.device, root: '/' } : nodePath ? table.placeOf(nodePath) : undefined;
   // A reader of a raw volume has a read-only view bound, not the device itself.
-  const views = nodePath && node.notebook.incomplete ? await node.loops.find(nodePath, call) : [];
+  const views = nodePath && node.journal.incomplete ? await node.loops.find(nodePath, call) : [];
   const places = [mount, ...views.map((view) => table.placeOf(view))].filter((place) => place !== undefined);
   const users = unnoted(
     node,
@@ -79,7 +79,7 @@ export function noteUsers(
       alone: true,
     }));
   const found = { ...seen, readOnlyView: seen.raw, source: withoutOptions(source), stages: [stage], targets };
-  return node.notebook.save({ ...note, ...found, phase: 'ready', recovered: true });
+  return node.journal.save({ ...note, ...found, phase: 'ready', recovered: true });
 }
 
 /**
@@ -88,16 +88,16 @@ export function noteUsers(
  */
 export async function recover(
   node: NodeCore,
-  found: Found,
+  found: ResolvedVolume,
   attributes: Attributes,
   call: Call,
   unheld = false,
 ): Promise<Note | undefined> {
-  const { backend, ledger, machine, notebook } = node;
-  if (!notebook.incomplete) return undefined;
+  const { backend, ledger, machine, journal } = node;
+  if (!journal.incomplete) return undefined;
   const holders = (await ledger.get(found.key, call))?.holders ?? [];
   const own = holders.find((holder) => holder.node === machine.node && holder.bootId === machine.bootId);
-  if (own ? own.state !== 'held' || own.mode === 'Delete' || notebook.issued(own.token) : !unheld) return undefined;
+  if (own ? own.state !== 'held' || own.mode === 'Delete' || journal.issued(own.token) : !unheld) return undefined;
 
   const fresh = newNote(node, found, 'ReadWriteOnce', 'manual');
   const note = own && own.mode !== 'Delete' ? { ...fresh, holder: { ...own, mode: own.mode } } : fresh;
@@ -126,7 +126,7 @@ export async function recoverAt(
   operation: Operation,
   settle: (note: Note | undefined) => Promise<void>,
 ): Promise<void> {
-  if (!node.notebook.incomplete || node.notebook.at(path)) return;
+  if (!node.journal.incomplete || node.journal.at(path)) return;
   const doubts: HawserError[] = [];
   const failed = (error: unknown): undefined => {
     const failure = toHawserError(error);
@@ -136,13 +136,13 @@ export async function recoverAt(
   const volumes = handle ? Promise.all([node.catalog.locate(handle, {}, operation)]) : unnotedVolumes(node, operation);
   for (const found of (await volumes.catch(failed)) ?? []) {
     const work = async (): Promise<void> => {
-      if (!node.notebook.get(found.key)) await settle(await recover(node, found, {}, operation, true));
+      if (!node.journal.get(found.key)) await settle(await recover(node, found, {}, operation, true));
     };
-    await operation.inTurn(claimOn(found.key), work).catch(failed);
+    await operation.withLocks(volumeLock(found.key), work).catch(failed);
   }
   // A raw stage has no mount to show, so "nothing to undo" needs the word of the storage and the ledger.
   const [doubt] = doubts;
-  if (doubt && !node.notebook.at(path)) throw doubt;
+  if (doubt && !node.journal.at(path)) throw doubt;
 }
 
 /**
@@ -156,10 +156,10 @@ export async function isRetry(
   call: Call,
 ): Promise<boolean> {
   const { path, usage, isStage } = wanted;
-  const note = node.notebook.get(key);
+  const note = node.journal.get(key);
   if (!note?.recovered || note.phase !== 'ready' || note.raw !== (usage.block === true)) return false;
   const readOnly = !MODES[usage.mode].writes || wanted.readOnly === true;
-  const mount = note.targets.some((target) => target.path === path) && new Witness(node, note).showing(path);
+  const mount = note.targets.some((target) => target.path === path) && new KernelView(node, note).showing(path);
   // A raw volume has no mount for its stage.
   if (!(isStage && note.raw) && (!mount || mount.options.includes('ro') !== readOnly)) return false;
   const holder = await node.ledger.holder(note.key, note.holder.token, call);
@@ -167,18 +167,18 @@ export async function isRetry(
 }
 
 /** While this node holds the volume, an attachment that cannot be found must not pass for one that is gone. */
-function notRecovered({ handle }: Found, cause: unknown): Unavailable {
+function notRecovered({ handle }: ResolvedVolume, cause: unknown): Unavailable {
   const message = `This node holds volume ${handle}, and has lost its state file. Finding the attachment failed: ${messageOf(cause)}`;
   return new Unavailable(message, { cause });
 }
 
 /** The volumes that a mount with no note may be of: those that this node holds, or has staged in its own folder. */
-async function unnotedVolumes(node: NodeCore, call: Call): Promise<Found[]> {
-  const { catalog, ledger, machine, mounter, notebook } = node;
+async function unnotedVolumes(node: NodeCore, call: Call): Promise<ResolvedVolume[]> {
+  const { catalog, ledger, machine, mounter, journal } = node;
   const held = new Set((await ledger.list({ node: machine.node }, call)).map(({ key }) => key));
   const table = mounter.table();
   const isInUse = (key: string): boolean => held.has(key) || table.at(implicitStagePath(node, key)) !== undefined;
-  return (await catalog.volumes(call)).filter(({ key }) => !notebook.get(key) && isInUse(key));
+  return (await catalog.volumes(call)).filter(({ key }) => !journal.get(key) && isInUse(key));
 }
 
 /**
@@ -186,7 +186,7 @@ async function unnotedVolumes(node: NodeCore, call: Call): Promise<Found[]> {
  * may ever name a volume that was unstaged while the store was away, and its hold would stay.
  */
 export async function recoverAll(node: NodeCore, signal: AbortSignal): Promise<void> {
-  if (!node.notebook.incomplete) return;
+  if (!node.journal.incomplete) return;
   for (let attempt = 1; ; attempt += 1) {
     const failures = await recoverEach(node, signal).catch((error: unknown) => [error]);
     if (failures.length === 0 || signal.aborted) return;
@@ -198,16 +198,16 @@ export async function recoverAll(node: NodeCore, signal: AbortSignal): Promise<v
 }
 
 async function recoverEach(node: NodeCore, signal: AbortSignal): Promise<unknown[]> {
-  const { log, mounter, notebook, operations } = node;
+  const { log, mounter, journal, operations } = node;
   const failures: unknown[] = [];
   for (const found of await withTimeout(RECOVERY_MS, signal, (brief) =>
     unnotedVolumes(node, backgroundCall(log, brief)),
   )) {
     const { key } = found;
     await operations
-      .run({ name: 'tidy', subject: key, claims: claimOn(key) }, { signal, timeoutMs: RECOVERY_MS }, async (call) => {
+      .run({ name: 'tidy', subject: key, locks: volumeLock(key) }, { signal, timeoutMs: RECOVERY_MS }, async (call) => {
         const isStaged = mounter.table().at(implicitStagePath(node, key)) !== undefined;
-        if (!notebook.get(key)) await recover(node, found, {}, call, isStaged);
+        if (!journal.get(key)) await recover(node, found, {}, call, isStaged);
       })
       .catch((error: unknown) => failures.push(error));
   }

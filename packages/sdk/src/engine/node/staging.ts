@@ -1,21 +1,21 @@
-import { backOff } from '../../back-off.js';
+import { backOff } from '../../util/back-off.js';
 import type { Attributes } from '../../contracts/volume-manager.js';
 import { AlreadyExists, InUse, PermissionDenied, Refused, Unavailable, toHawserError } from '../../errors.js';
 import { NeedsRecovery } from '../../host/filesystems.js';
 import { describePod } from '../../ledger/hold.js';
 import { MODES } from '../../ledger/modes.js';
-import { sleep } from '../../time.js';
+import { sleep } from '../../util/time.js';
 import type { Usage } from '../api.js';
-import { split } from '../class-parameters.js';
-import type { Operation } from '../operation.js';
-import { whyUnusable } from '../usage.js';
+import { split } from '../volumes/class-parameters.js';
+import type { Operation } from '../operations/operation.js';
+import { whyUnusable } from '../volumes/usage.js';
 import { type Attachment, attach } from './attaching.js';
 import { detach, detachCopies, refuseWhileBound, release, unmountOwn } from './detaching.js';
 import { refuseCovering, refuseOtherVolume } from './mount-points.js';
 import { type NodeCore, implicitStagePath } from './node-core.js';
-import { type Note, rootOf } from './note.js';
+import { type Note, rootOf } from './record.js';
 import { recover } from './recovery.js';
-import { Witness } from './witness.js';
+import { KernelView } from './kernel-view.js';
 
 /** Readers on several nodes may all find that a journal needs replaying, and get in each other's way. */
 const RECOVERY_ATTEMPTS = 5;
@@ -23,7 +23,7 @@ const RECOVERY_ATTEMPTS = 5;
 /** Brings the volume to `wanted.stage`, attaching it unless this node has it. Runs in the volume's turn. */
 export async function stage(node: NodeCore, wanted: Attachment, operation: Operation): Promise<Note> {
   const { found, stage: place, usage } = wanted;
-  const { mounter, notebook } = node;
+  const { mounter, journal } = node;
   const unusable = whyUnusable(found.volume, usage);
   if (unusable !== undefined) throw new Refused(`Volume ${found.handle} cannot be used as asked. ${unusable}`);
   if (!node.machine.privileged) {
@@ -32,7 +32,7 @@ export async function stage(node: NodeCore, wanted: Attachment, operation: Opera
   refuseOtherVolume(node, place.path, found.key);
 
   const occupied = mounter.table().at(place.path) !== undefined;
-  const noted = notebook.get(found.key) ?? (await recover(node, found, wanted.attributes, operation, occupied));
+  const noted = journal.get(found.key) ?? (await recover(node, found, wanted.attributes, operation, occupied));
   const note = noted && (await keepIfSound(node, noted, place.path, operation));
   if (!note) {
     refuseCovering(node, place.path);
@@ -45,11 +45,11 @@ export async function stage(node: NodeCore, wanted: Attachment, operation: Opera
   }
   refuseOtherUsage(note, usage);
   refuseLateFailover(note, wanted.attributes);
-  const witness = new Witness(node, note);
+  const witness = new KernelView(node, note);
   const isThere = note.raw || witness.isAt(rootOf(note, place.path));
   if (!existing || !isThere) refuseCovering(node, place.path);
   const from = isThere ? undefined : visibleRoot(witness, note);
-  const saved = existing ? note : await notebook.save({ ...note, stages: [...note.stages, place] });
+  const saved = existing ? note : await journal.save({ ...note, stages: [...note.stages, place] });
   if (from !== undefined) {
     await mounter.makeMountPoint(place.path, 'folder');
     await mounter.bind(from, place.path, [], operation);
@@ -58,7 +58,7 @@ export async function stage(node: NodeCore, wanted: Attachment, operation: Opera
 }
 
 /** A path that leads to the staged filesystem. A covered one would lead to another disk. */
-export function visibleRoot(witness: Witness, { holder }: Note): string {
+export function visibleRoot(witness: KernelView, { holder }: Note): string {
   const roots = witness.roots();
   const root = roots.find((path) => witness.showing(path));
   if (root !== undefined) return root;
@@ -90,7 +90,7 @@ function refuseLateFailover({ holder }: Note, attributes: Attributes): void {
 
 /** Undoes an attachment that is dead, or whose hold is gone, so that the volume can be attached afresh. */
 async function keepIfSound(node: NodeCore, note: Note, path: string, operation: Operation): Promise<Note | undefined> {
-  const witness = new Witness(node, note);
+  const witness = new KernelView(node, note);
   const standing =
     (await witness.isIntact()) && (await node.ledger.holder(note.key, note.holder.token, operation))?.state === 'held';
   const fault = standing ? (await node.health.examine(note, operation)).fault : undefined;
@@ -122,7 +122,7 @@ async function attachReplaying(node: NodeCore, wanted: Attachment, operation: Op
       return await attach(node, wanted, operation);
     } catch (error) {
       // Hawser writes to nobody else's volume unasked. A note that is left means that the attempt was not undone.
-      const mayRetry = attempt < RECOVERY_ATTEMPTS && !found.isStatic && !node.notebook.get(found.key);
+      const mayRetry = attempt < RECOVERY_ATTEMPTS && !found.isStatic && !node.journal.get(found.key);
       const needed = error instanceof NeedsRecovery && !replayed;
       if (!mayRetry || !(needed || (attempt > 1 && toHawserError(error).code === 'InUse'))) throw error;
     }
@@ -133,7 +133,7 @@ async function attachReplaying(node: NodeCore, wanted: Attachment, operation: Op
       });
       replayed = true;
     } catch (error) {
-      if (toHawserError(error).code !== 'InUse' || node.notebook.get(found.key)) throw error;
+      if (toHawserError(error).code !== 'InUse' || node.journal.get(found.key)) throw error;
       await sleep(backOff(attempt + 1, 5000), operation.signal);
     }
   }

@@ -4,8 +4,8 @@ import type { VolumeStats } from '../api.js';
 import { GONE } from './health.js';
 import { FENCED } from './monitor.js';
 import type { NodeCore } from './node-core.js';
-import { type Note, rootOf } from './note.js';
-import { Witness } from './witness.js';
+import { type Note, rootOf } from './record.js';
+import { KernelView } from './kernel-view.js';
 
 /** How the volume at `path` is doing. `holder` is what the node last heard from the ledger. */
 export async function statsOf(
@@ -17,7 +17,7 @@ export async function statsOf(
 ): Promise<VolumeStats> {
   // A fenced filesystem is not asked for its usage, which could hang.
   if (holder && holder.state !== 'held') return { problem: FENCED };
-  const witness = new Witness(node, note);
+  const witness = new KernelView(node, note);
   const isStage = note.stages.some((stage) => stage.path === path);
   const root = isStage ? rootOf(note, path) : path;
   if (!(note.raw && isStage) && !witness.showing(root)) {

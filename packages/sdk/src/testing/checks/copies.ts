@@ -1,9 +1,9 @@
 import type { Snapshot } from '../../contracts/abilities.js';
 import type { Call } from '../../contracts/call.js';
 import type { Volume, VolumeSpec } from '../../contracts/volume-manager.js';
-import { digest } from '../../digest.js';
+import { digest } from '../../util/digest.js';
 import type { SnapshotInfo, VolumeInfo, VolumeOrigin } from '../../engine/api.js';
-import { fitsHandle } from '../../engine/handle.js';
+import { fitsHandle } from '../../engine/volumes/handle.js';
 import { type Check, ensure, ensureSame } from '../check.js';
 import { sample } from '../medium.js';
 import type { Trial } from '../trial.js';

@@ -1,4 +1,4 @@
-import { abortable, withTimeout } from '../../time.js';
+import { abortable, withTimeout } from '../../util/time.js';
 import { type Check, ensure, ensureSame, skip } from '../check.js';
 import { type Medium, sample, succeeds, writeDurably } from '../medium.js';
 import type { Trial } from '../trial.js';

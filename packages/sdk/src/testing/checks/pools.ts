@@ -1,5 +1,5 @@
-import { findPool } from '../../engine/inventory.js';
-import { waitUntil } from '../../time.js';
+import { findPool } from '../../engine/volumes/inventory.js';
+import { waitUntil } from '../../util/time.js';
 import { type Check, ensure, skip } from '../check.js';
 import { MEASURABLE, spaceInUse, watchSpace } from '../leaks.js';
 import { sample } from '../medium.js';

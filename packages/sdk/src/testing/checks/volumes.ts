@@ -1,6 +1,6 @@
 import type { Volume } from '../../contracts/volume-manager.js';
-import { digest } from '../../digest.js';
-import { fitsHandle } from '../../engine/handle.js';
+import { digest } from '../../util/digest.js';
+import { fitsHandle } from '../../engine/volumes/handle.js';
 import { type Check, ensure, ensureSame, together } from '../check.js';
 import { sample } from '../medium.js';
 

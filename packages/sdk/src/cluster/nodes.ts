@@ -1,0 +1,41 @@
+import type { Call } from '../contracts/call.js';
+import type { Entry } from '../contracts/store.js';
+import type { NodeInfo, Nodes } from '../engine/api.js';
+import type { Core } from '../engine/core.js';
+import type { Logger } from '../log.js';
+import { parseRecord, unlessUnreadable } from '../store/records.js';
+import { NODE_FORMAT } from './formats.js';
+import { describeNode } from './presence.js';
+
+/** `engine.nodes`, which spares others from knowing how the store is laid out. */
+export function nodesOf(core: Core): Nodes {
+  const { log, operations, store } = core;
+  return {
+    list: (caller) =>
+      operations.run({ name: 'listNodes', subject: 'all nodes' }, caller, (call) => listNodes(core, call)),
+    watch: (listener, signal) =>
+      store.watch({ collection: 'nodes' }, (node, entry) => listener(node, entry && infoOf(entry, log)), signal),
+    heartbeat: async (node, signal) => (await store.get('heartbeats', node, signal))?.revision,
+    watchHeartbeats: (listener, signal) =>
+      store.watch({ collection: 'heartbeats' }, (node, entry) => listener(node, entry?.revision), signal),
+  };
+}
+
+/** With the embedded store, the cluster is this node. */
+export async function nodeNames(core: Core, call: Call): Promise<string[]> {
+  return core.store.shared ? (await listNodes(core, call)).map(({ name }) => name) : [core.machine.node];
+}
+
+async function listNodes(core: Core, call: Call): Promise<NodeInfo[]> {
+  const { store } = core;
+  if (!store.shared) return [await describeNode(core, call)];
+  const entries = await call.step('reading the nodes', () => store.list({ collection: 'nodes' }, call.signal));
+  return entries.flatMap((entry) => infoOf(entry, call.log) ?? []).sort((a, b) => (a.name < b.name ? -1 : 1));
+}
+
+function infoOf({ key, value }: Entry, log: Logger): NodeInfo | undefined {
+  const record = unlessUnreadable(log, () => parseRecord(NODE_FORMAT.schema, value, `The record of node ${key}`));
+  if (!record) return undefined;
+  const { name, topology, addresses, pools, disks, stale } = record;
+  return { name, topology, addresses, pools, disks, stale };
+}

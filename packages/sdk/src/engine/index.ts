@@ -1,0 +1,38 @@
+// `@hawser/sdk/engine`: for a program that embeds the engine, and for a front end.
+export { loadBackend } from '../backend/load.js';
+export { replace, wrap, type Replacement, type Resolve, type Wrapper } from '../backend/replacements.js';
+export type { EventMap, Events, FailoverEvent, HoldEvent, OperationEvent } from '../events.js';
+export type { Hold, Holder, HoldingPod, Pod } from '../ledger/hold.js';
+export type { HoldFilter } from '../ledger/ledger.js';
+export type { AccessMode } from '../ledger/modes.js';
+export type {
+  Caller,
+  ClassParameters,
+  Controller,
+  CreateVolumeRequest,
+  Disk,
+  HandleRequest,
+  Health,
+  Holds,
+  Job,
+  Jobs,
+  MountRequest,
+  Mounts,
+  NodeInfo,
+  Nodes,
+  OperationStatus,
+  PublishRequest,
+  SizeRange,
+  SnapshotInfo,
+  StageRequest,
+  Usage,
+  VolumeInfo,
+  VolumeOrigin,
+  VolumeStats,
+} from './api.js';
+export type { BackendOptions } from './assembly.js';
+export { diagnoseBackend } from './diagnosis.js';
+export { driverName } from './driver-name.js';
+export { startEngine, type Abilities, type Engine, type EngineOptions } from './engine.js';
+export { totalSpace } from './volumes/inventory.js';
+export { NODE_KEY } from './volumes/topology.js';

@@ -1,0 +1,148 @@
+import { type Call, withSignal } from '../../contracts/call.js';
+import type { JobRunner, JobSpec } from '../../contracts/job-runner.js';
+import type { Store } from '../../contracts/store.js';
+import { Refused, messageOf } from '../../errors.js';
+import { FORMAT_VERSION, updateRecord } from '../../store/records.js';
+import { digest } from '../../util/digest.js';
+import { Loop } from '../../util/loop.js';
+import { sleep, withTimeout } from '../../util/time.js';
+import type { Job } from '../api.js';
+import { JOB_FORMAT, JOB_TAG, type JobRecord, UPDATE_MS, jobKey, jobOf } from './record.js';
+
+/** Most copies and deletions end sooner than this, and cost no write to the store. */
+const RECORD_AFTER_MS = 1000;
+
+const STORE_MS = 3000;
+
+interface Running {
+  job: JobRecord['job'];
+  readonly controller: AbortController;
+  cancelled: boolean;
+}
+
+/** Runs this process's jobs, and keeps their records. A store that fails never holds up the work itself. */
+export class JobTracker implements JobRunner {
+  private readonly running = new Set<Running>();
+  /** By job, the upkeep of its record. A resumed job waits for that of its last attempt. */
+  private readonly recording = new Map<string, Promise<void>>();
+  private store: Store | undefined;
+
+  /** `home` keeps the jobs of a `node`-scope back end apart from those of other nodes. */
+  constructor(
+    private readonly node: string,
+    private readonly home: string,
+  ) {}
+
+  /** Jobs are recorded from now on. */
+  open(store: Store): void {
+    this.store = store;
+  }
+
+  /** Waits briefly for the records of jobs that have ended. */
+  async close(): Promise<void> {
+    const unfinished = new Set([...this.running].map(({ job }) => job.id));
+    await Promise.all([...this.recording].flatMap(([id, done]) => (unfinished.has(id) ? [] : done)));
+    this.store = undefined;
+  }
+
+  async run<T>({ kind, subject }: JobSpec, call: Call, work: (call: Call) => Promise<T>): Promise<T> {
+    const id = digest(JSON.stringify([this.home, kind, subject]), 12);
+    const controller = new AbortController();
+    const running: Running = {
+      job: { id, kind, subject, startedAt: new Date().toISOString() },
+      controller,
+      cancelled: false,
+    };
+    const progress = (done: number, total: number): void => {
+      if (Number.isFinite(done + total)) running.job = { ...running.job, progress: { done, total } };
+    };
+    const follow = (): void => controller.abort(call.signal.reason);
+    if (call.signal.aborted) follow();
+    call.signal.addEventListener('abort', follow);
+    const ended = new AbortController();
+    this.running.add(running);
+    this.record(running, call, ended.signal);
+    try {
+      return await work({ ...withSignal(call, controller.signal), progress });
+    } catch (error) {
+      if (running.cancelled) throw controller.signal.reason;
+      if (call.signal.aborted) ended.abort('interrupted');
+      throw error;
+    } finally {
+      ended.abort();
+      this.running.delete(running);
+      call.signal.removeEventListener('abort', follow);
+    }
+  }
+
+  /** Those that run in this process, which are fresher than their records. */
+  local(): Job[] {
+    return [...this.running].map((one) => ({ ...one.job, node: this.node, state: stateOf(one) }));
+  }
+
+  /** Returns `false` if the job does not run in this process. */
+  cancel(id: string): boolean {
+    const matching = [...this.running].filter(({ job }) => job.id === id);
+    for (const running of matching.filter(({ controller }) => !controller.signal.aborted)) {
+      const { kind, subject } = running.job;
+      running.cancelled = true;
+      running.controller.abort(new Refused(`Job ${id} (${kind} ${subject}) was cancelled.`));
+    }
+    return matching.length > 0;
+  }
+
+  private record(running: Running, call: Call, ended: AbortSignal): void {
+    const { store } = this;
+    if (!store) return;
+    const { id } = running.job;
+    const done = Promise.resolve(this.recording.get(id))
+      .then(() => this.keepRecord(store, running, call, ended))
+      .catch((error: unknown) => call.log.debug("A job's record was left behind.", { id, error: messageOf(error) }))
+      .finally(() => this.recording.get(id) === done && this.recording.delete(id));
+    this.recording.set(id, done);
+  }
+
+  private async keepRecord(store: Store, running: Running, { log }: Call, ended: AbortSignal): Promise<void> {
+    const { id, kind, subject } = running.job;
+    // The job's end does not abort a write, which could then land after the record was removed.
+    const update = async (
+      change: (old: JobRecord | undefined) => JobRecord | undefined,
+    ): Promise<JobRecord | undefined> =>
+      this.store &&
+      withTimeout(STORE_MS, undefined, (signal) => updateRecord(store, JOB_FORMAT, jobKey(id), change, signal));
+    const recordAs = (state: Job['state']): JobRecord => ({
+      version: FORMAT_VERSION,
+      kind: 'job',
+      node: this.node,
+      state,
+      summary: `${kind} ${subject}`,
+      job: running.job,
+      updatedAt: new Date().toISOString(),
+    });
+    const refresh = async (): Promise<void> => {
+      const record = await update((old) =>
+        recordAs(old && jobOf(old)?.state === 'cancelling' ? 'cancelling' : stateOf(running)),
+      );
+      if (record?.state === 'cancelling') this.cancel(id);
+    };
+
+    await sleep(RECORD_AFTER_MS, ended).catch(() => undefined);
+    if (!ended.aborted && this.store) await removeExpired(store).catch(() => undefined);
+    await new Loop({ name: `recording job ${id}`, log, intervalMs: UPDATE_MS }, refresh).run(ended);
+    // Also after a short run, which may have finished what an earlier process began.
+    await update((old) => (old && ended.reason === 'interrupted' ? recordAs('interrupted') : undefined));
+  }
+}
+
+function stateOf({ cancelled }: Running): Job['state'] {
+  return cancelled ? 'cancelling' : 'running';
+}
+
+function removeExpired(store: Store): Promise<void> {
+  return withTimeout(STORE_MS, undefined, async (signal) => {
+    for (const { key, value, revision } of await store.list({ collection: 'tasks', tag: JOB_TAG }, signal)) {
+      const record = JOB_FORMAT.schema.safeParse(value).data;
+      if (record && !jobOf(record)) await store.delete('tasks', key, revision, signal);
+    }
+  });
+}

@@ -1,0 +1,175 @@
+import type { Parts } from '../../backend/parts.js';
+import type { Snapshot } from '../../contracts/abilities.js';
+import type { Call } from '../../contracts/call.js';
+import type { Attributes, Ref, Volume } from '../../contracts/volume-manager.js';
+import { InvalidArgument, NotFound, Unsupported } from '../../errors.js';
+import { unlessUnreadable } from '../../store/records.js';
+import type { SnapshotInfo, VolumeInfo } from '../api.js';
+import { split } from './class-parameters.js';
+import { type Address, formatHandle, homeOf, isPlainRef, looksLikeHandle, parseHandle } from './handle.js';
+import { type VolumeMetadata, readMetadata } from './labels.js';
+import { nodeTopology } from './topology.js';
+
+/** A volume, however it was addressed. */
+export interface ResolvedVolume {
+  readonly handle: string;
+  /** What the ledger and the node's notes know it by. */
+  readonly key: string;
+  readonly volume: Volume;
+  /** Absent if Hawser did not make it. */
+  readonly metadata: VolumeMetadata | undefined;
+  /** It was named by hand, and so is never formatted. */
+  readonly isStatic: boolean;
+}
+
+export interface OwnedVolume extends ResolvedVolume {
+  readonly metadata: VolumeMetadata;
+}
+
+export interface OwnedSnapshot {
+  readonly handle: string;
+  readonly snapshot: Snapshot;
+  readonly metadata: VolumeMetadata;
+}
+
+/** Goes from handles to what the back end has, and back. What is not Hawser's cannot be reached by a handle. */
+export class Catalog {
+  /** What goes into the handles that are made here. */
+  readonly home: string;
+
+  constructor(
+    private readonly backend: Parts,
+    private readonly node: string,
+  ) {
+    this.home = backend.scope === 'node' ? homeOf(node) : '';
+  }
+
+  /** The back end's ability, or an error that says what cannot be done. */
+  ability<Name extends keyof Parts>(name: Name, doing: string): NonNullable<Parts[Name]> {
+    const ability = this.backend[name];
+    if (!ability) throw new Unsupported(`The ${this.backend.name} back end cannot ${doing}.`);
+    return ability;
+  }
+
+  address(handle: string, kind: Address['kind']): Address | undefined {
+    const address = parseHandle(handle);
+    return address?.kind === kind && address.backend === this.backend.name ? address : undefined;
+  }
+
+  async findVolume(handle: string, call: Call): Promise<OwnedVolume | undefined> {
+    const address = this.address(handle, 'volume');
+    const volume = address && (await this.fetch(address.ref, call));
+    const metadata = volume && readMetadata(volume.labels, volume.id);
+    // Two nodes can each have a volume at one ref. A pool that moved to another machine brings its `home` along.
+    if (!volume || !metadata || metadata.home !== address.home) return undefined;
+    return { handle, key: this.keyOf(volume), volume, metadata, isStatic: false };
+  }
+
+  async volume(handle: string, call: Call): Promise<OwnedVolume> {
+    const found = await this.findVolume(handle, call);
+    if (found) return found;
+    const home = this.address(handle, 'volume')?.home;
+    if (!home || !this.home || home === this.home) return notFound('Volume', handle);
+    throw new NotFound(
+      `Volume ${handle} does not exist on node ${this.node}. It was made on another, which \`hawser volume show\` names.`,
+    );
+  }
+
+  /** Like `volume`, and finds static volumes too. */
+  async locate(handle: string, attributes: Attributes | undefined, call: Call): Promise<ResolvedVolume> {
+    const { statics } = this.backend;
+    if (looksLikeHandle(handle) || !statics) return this.volume(handle, call);
+    const ref = await statics.resolve(handle, split(attributes ?? {}).rest, call);
+    if (ref === undefined) return notFound('Volume', handle);
+    if (!isPlainRef(ref)) throw new InvalidArgument(`"${ref}" cannot be the name of a static volume.`);
+    const volume = (await this.fetch(ref, call)) ?? notFound('Static volume', ref);
+    const metadata = readMetadata(volume.labels, volume.id);
+    return { handle: handle || ref, key: this.keyOf(volume), volume, metadata, isStatic: true };
+  }
+
+  async findSnapshot(handle: string, call: Call): Promise<OwnedSnapshot | undefined> {
+    const snapshots = this.ability('snapshots', 'take snapshots');
+    const address = this.address(handle, 'snapshot');
+    const snapshot =
+      address && (await call.step('finding the snapshot', () => snapshots.getSnapshot(address.ref, call)));
+    const metadata = snapshot && readMetadata(snapshot.labels, snapshot.ref);
+    return snapshot && metadata?.home === address.home ? { handle, snapshot, metadata } : undefined;
+  }
+
+  async snapshot(handle: string, call: Call): Promise<OwnedSnapshot> {
+    return (await this.findSnapshot(handle, call)) ?? notFound('Snapshot', handle);
+  }
+
+  async volumes(call: Call): Promise<OwnedVolume[]> {
+    const owned = [];
+    for await (const volume of this.backend.volumes.list(call)) {
+      owned.push(unlessUnreadable(call.log, () => this.own(volume)));
+    }
+    return byHandle(owned);
+  }
+
+  async snapshots(call: Call): Promise<OwnedSnapshot[]> {
+    const owned = [];
+    for await (const snapshot of this.ability('snapshots', 'take snapshots').listSnapshots(call)) {
+      owned.push(unlessUnreadable(call.log, () => this.ownSnapshot(snapshot)));
+    }
+    return byHandle(owned);
+  }
+
+  own(volume: Volume): OwnedVolume | undefined {
+    const metadata = readMetadata(volume.labels, volume.id);
+    const handle = metadata && this.handleOf('volume', metadata, volume.ref);
+    return metadata && handle ? { handle, key: this.keyOf(volume), volume, metadata, isStatic: false } : undefined;
+  }
+
+  ownSnapshot(snapshot: Snapshot): OwnedSnapshot | undefined {
+    const metadata = readMetadata(snapshot.labels, snapshot.ref);
+    return metadata && { handle: this.handleOf('snapshot', metadata, snapshot.ref), snapshot, metadata };
+  }
+
+  describe({ handle, volume, metadata }: OwnedVolume, problem?: string): VolumeInfo {
+    const local = this.backend.scope === 'node';
+    const origin = metadata.origin === undefined ? undefined : parseHandle(metadata.origin);
+    return {
+      handle,
+      name: metadata.name,
+      size: volume.size,
+      kind: volume.kind,
+      // Another back end's failover sees only the PersistentVolume, which these become part of.
+      attributes: { ...volume.attributes, ...(metadata.failover === 'auto' && { failover: 'auto' }) },
+      node: local ? this.node : undefined,
+      topology: local ? nodeTopology(this.node) : volume.topology,
+      origin: origin && { kind: origin.kind, handle: formatHandle(origin) },
+      fsType: metadata.fsType,
+      failover: metadata.failover,
+      recycle: metadata.recycle,
+      problem: volume.problem ?? problem,
+    };
+  }
+
+  describeSnapshot({ handle, snapshot, metadata }: OwnedSnapshot): SnapshotInfo {
+    const { size, createdAt } = snapshot;
+    return { handle, name: metadata.name, volume: metadata.origin ?? '', size, createdAt: createdAt.toISOString() };
+  }
+
+  private fetch(ref: Ref, call: Call): Promise<Volume | undefined> {
+    return call.step('finding the volume', () => this.backend.volumes.get(ref, call));
+  }
+
+  /** The ids of a `node`-scope back end need only be unique on their node. */
+  private keyOf({ id }: Volume): string {
+    return this.backend.scope === 'node' ? `${this.node}/${id}` : id;
+  }
+
+  private handleOf(kind: Address['kind'], { home }: VolumeMetadata, ref: Ref): string {
+    return formatHandle({ kind, backend: this.backend.name, home, ref });
+  }
+}
+
+export function notFound(what: string, name: string): never {
+  throw new NotFound(`${what} ${name} does not exist, or is not this driver's.`);
+}
+
+export function byHandle<T extends { readonly handle: string }>(items: readonly (T | undefined)[]): T[] {
+  return items.filter((item) => item !== undefined).sort((a, b) => (a.handle < b.handle ? -1 : 1));
+}

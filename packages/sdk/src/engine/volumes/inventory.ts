@@ -1,0 +1,130 @@
+import { type Call, backgroundCall } from '../../contracts/call.js';
+import type { NodeInventory, NodeReport, PoolReport } from '../../contracts/node-inventory.js';
+import type { Topology } from '../../contracts/volume-manager.js';
+import { type HawserError, toHawserError } from '../../errors.js';
+import { abortable, withTimeout } from '../../util/time.js';
+import { nodeTopology } from './topology.js';
+
+/** kubelet asks after every mounted volume each minute. One look at the pools serves them all. */
+const HEALTH_AGE_MS = 5000;
+
+/** How long a question about something else waits for the pools. */
+const LOOK_MS = 10_000;
+
+/** Growing a filesystem writes its new metadata, while the pool's other volumes go on writing too. */
+const MARGIN_BYTES = 32 * 2 ** 20;
+
+/** The back end's report on this node, remembered for as long as each use allows. */
+export class Inventory {
+  private last: { report: NodeReport; at: number } | undefined;
+  /** Why the latest look failed, if it did. */
+  private failed: { error: HawserError; at: number } | undefined;
+  private looking: Promise<NodeReport> | undefined;
+
+  constructor(
+    private readonly inventory: NodeInventory,
+    private readonly node: string,
+    private readonly scope: 'cluster' | 'node',
+  ) {}
+
+  async report(call: Call, maxAgeMs = 0): Promise<NodeReport> {
+    if (this.last && performance.now() - this.last.at < maxAgeMs) return this.last.report;
+    const report = await call.step('describing the pools', () => this.inventory.describe(call));
+    this.last = { report, at: performance.now() };
+    this.failed = undefined;
+    return report;
+  }
+
+  /** A node must register with kubelet even while its storage is down, or it could unmount nothing. */
+  async topology(call: Call): Promise<Topology> {
+    return { ...(await this.orNothing(call, Infinity))?.topology, ...nodeTopology(this.node) };
+  }
+
+  /** Returns a function that says what is wrong with a pool, as far as can be told. */
+  async problems(call: Call, maxAgeMs = HEALTH_AGE_MS): Promise<(pool: string | undefined) => string | undefined> {
+    await this.orNothing(call, maxAgeMs);
+    return (name) => this.lastProblem(name);
+  }
+
+  /** What was wrong with a pool at the latest look. */
+  lastProblem(name: string | undefined): string | undefined {
+    if (name === undefined) return undefined;
+    const { code, message } = this.failed?.error ?? {};
+    // Any other failure, such as a lack of credentials, says nothing about the storage.
+    if (code === 'Timeout' || code === 'Unavailable') return `Pool ${name} does not answer: ${message ?? ''}`;
+    const pool = this.lastPool(name);
+    if (!pool || pool.health === 'healthy') return undefined;
+    return `Pool ${pool.name} is ${pool.health}${pool.problem === undefined ? '.' : `: ${pool.problem}`}`;
+  }
+
+  /** Why one of this node's own pools takes no writes. A cluster's storage speaks for itself when it is attached. */
+  async failure(name: string | undefined, call: Call): Promise<string | undefined> {
+    if (name === undefined || this.scope !== 'node') return undefined;
+    await this.orNothing(call, this.lastPool(name)?.health === 'failed' ? 0 : HEALTH_AGE_MS);
+    return this.lastPool(name)?.health === 'failed' ? this.lastProblem(name) : undefined;
+  }
+
+  /** Whether a filesystem may be grown, if that writes so many bytes. A write that fails halfway can damage it. */
+  async hasRoom(name: string | undefined, bytes: number, call: Call): Promise<boolean> {
+    if (name === undefined) return true;
+    await this.orNothing(call, bytes > 0 ? 0 : HEALTH_AGE_MS);
+    if ((this.lastPool(name)?.free ?? Infinity) >= bytes + MARGIN_BYTES) return true;
+    call.log.warn(`Pool ${name} is nearly full, so no filesystem is grown on it.`);
+    return false;
+  }
+
+  private lastPool(name: string): PoolReport | undefined {
+    return this.failed ? undefined : findPool(this.last?.report.pools ?? [], name);
+  }
+
+  /** Callers share one look, so that storage that hangs gets one question and not one for each volume. */
+  private async orNothing(call: Call, maxAgeMs: number): Promise<NodeReport | undefined> {
+    const isFresh = (at: number, limitMs: number): boolean => performance.now() - at < limitMs;
+    if (this.last && isFresh(this.last.at, maxAgeMs)) return this.last.report;
+    if (this.failed && isFresh(this.failed.at, Math.min(maxAgeMs, HEALTH_AGE_MS))) return undefined;
+    const looking = (this.looking ??= withTimeout(LOOK_MS, undefined, (signal) =>
+      abortable(this.report(backgroundCall(call.log, signal)), signal),
+    ).finally(() => (this.looking = undefined)));
+    return call
+      .step('describing the pools', () => abortable(looking, call.signal))
+      .catch((thrown: unknown) => {
+        call.signal.throwIfAborted();
+        this.failed = { error: toHawserError(thrown), at: performance.now() };
+        call.log.warn('The back end could not describe its pools.', { error: this.failed.error.message });
+        return undefined;
+      });
+  }
+}
+
+/** The pool of that name, or else the nearest one that contains it, as `tank` does `tank/k8s`. */
+export function findPool(pools: readonly PoolReport[], name: string): PoolReport | undefined {
+  return pools
+    .filter((pool) => `${name}/`.startsWith(`${pool.name}/`))
+    .sort((a, b) => b.name.length - a.name.length)[0];
+}
+
+/** What new volumes can take from the named pool, or from all pools if the back end names none. */
+export function freeSpace(pools: readonly PoolReport[], name: string | undefined): number {
+  const named = name === undefined ? outermost(pools) : [findPool(pools, name) ?? []].flat();
+  return totalSpace(named.filter(({ health }) => health !== 'failed')).free;
+}
+
+/** Adds up a node's pools. Space that several share counts once, and so does a pool within another, as `tank/k8s` is. */
+export function totalSpace(pools: readonly Pick<PoolReport, 'name' | 'size' | 'free' | 'sharesSpace'>[]): {
+  size: number;
+  free: number;
+} {
+  const spaces = new Map<unknown, number>();
+  let used = 0;
+  for (const pool of outermost(pools)) {
+    const space = pool.sharesSpace ?? pool;
+    spaces.set(space, Math.max(spaces.get(space) ?? 0, pool.free));
+    used += pool.size - pool.free;
+  }
+  const free = [...spaces.values()].reduce((sum, bytes) => sum + bytes, 0);
+  return { size: free + used, free };
+}
+
+function outermost<T extends { readonly name: string }>(pools: readonly T[]): T[] {
+  return pools.filter(({ name }) => !pools.some((other) => name.startsWith(`${other.name}/`)));
+}

@@ -1,0 +1,95 @@
+import { z } from 'zod';
+import type { Labels, Plan } from '../../contracts/volume-manager.js';
+import { digest } from '../../util/digest.js';
+import { InvalidArgument, Refused } from '../../errors.js';
+
+/**
+ * `blank`: nothing was ever written. `formatting`: mkfs has begun, and nothing else was written. `used`: it may hold
+ * data. A volume only moves forwards through these.
+ */
+export type Contents = 'blank' | 'formatting' | 'used';
+
+/** What the engine keeps on a volume or a snapshot. Having these labels is what makes it Hawser's. */
+export interface VolumeMetadata {
+  /** As it was requested. */
+  readonly name: string;
+  /** A digest of the parameters and the origin, which tells a retry from another request with the same name. */
+  readonly request: string;
+  readonly home: string;
+  /** The handle of what it was copied or taken from. */
+  readonly origin?: string;
+  readonly contents: Contents;
+  readonly fsType?: string;
+  readonly mkfsOptions?: readonly string[];
+  /** The size past which it is not expanded, in bytes. */
+  readonly maxSize?: number;
+  readonly pods?: Plan['pods'];
+  readonly failover: 'auto' | 'manual';
+  readonly recycle: boolean;
+}
+
+const FORMAT = '1';
+const MAX_VALUE_LENGTH = 512;
+
+export function labelsOf(metadata: VolumeMetadata, id: string): Labels {
+  const labels = {
+    hawser: FORMAT,
+    name: encode(metadata.name),
+    request: metadata.request,
+    home: metadata.home,
+    origin: metadata.origin && encode(metadata.origin),
+    ...(metadata.contents === 'used' ? {} : contentsLabel('blank', id)),
+    ...(metadata.contents === 'formatting' ? contentsLabel('formatting', id) : {}),
+    fs: metadata.fsType,
+    mkfs: metadata.mkfsOptions && encode(JSON.stringify(metadata.mkfsOptions)),
+    max: metadata.maxSize?.toString(),
+    pods: metadata.pods,
+    failover: metadata.failover === 'auto' && 'auto',
+    recycle: metadata.recycle && 'yes',
+  };
+  if ((labels.mkfs?.length ?? 0) > MAX_VALUE_LENGTH) throw new InvalidArgument('The options for mkfs are too long.');
+  return Object.fromEntries(Object.entries(labels).flatMap(([key, value]) => (value ? [[key, value]] : [])));
+}
+
+/**
+ * The mark names the very volume, so that a copy which inherits the label does not inherit its meaning. `formatting` has
+ * a label of its own, which counts only beside the blank mark: a fence does not stop a node from setting labels, and one
+ * that wakes after a failover must not undo its successor's `used`.
+ */
+export function contentsLabel(contents: Contents, id: string): Labels {
+  if (contents === 'formatting') return { formatting: digest(id, 24) };
+  return { contents: contents === 'used' ? contents : `blank.${digest(id, 24)}` };
+}
+
+/** Returns `undefined` for something that Hawser did not make. */
+export function readMetadata(labels: Labels, id: string): VolumeMetadata | undefined {
+  if (labels.hawser === undefined) return undefined;
+  if (labels.hawser !== FORMAT) {
+    throw new Refused(
+      `${id} was labelled by a newer Hawser (format ${labels.hawser}), and is left alone. Upgrade this one.`,
+    );
+  }
+  const isBlank = labels.contents === contentsLabel('blank', id).contents;
+  const mkfsBegan = labels.formatting === contentsLabel('formatting', id).formatting;
+  return {
+    name: decode(labels.name ?? ''),
+    request: labels.request ?? '',
+    home: labels.home ?? '',
+    origin: labels.origin && decode(labels.origin),
+    contents: isBlank ? (mkfsBegan ? 'formatting' : 'blank') : 'used',
+    fsType: labels.fs,
+    mkfsOptions: labels.mkfs === undefined ? undefined : z.array(z.string()).parse(JSON.parse(decode(labels.mkfs))),
+    maxSize: labels.max === undefined ? undefined : z.coerce.number().parse(labels.max),
+    pods: (['one', 'many'] as const).find((pods) => pods === labels.pods),
+    failover: labels.failover === 'auto' ? 'auto' : 'manual',
+    recycle: labels.recycle === 'yes',
+  };
+}
+
+function encode(text: string): string {
+  return Buffer.from(text).toString('base64url');
+}
+
+function decode(value: string): string {
+  return Buffer.from(value, 'base64url').toString();
+}

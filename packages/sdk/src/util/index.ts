@@ -1,0 +1,7 @@
+// `@hawser/sdk/util`: small tools for waiting, retrying and limiting, which all honour an `AbortSignal`.
+export { backOff } from './back-off.js';
+export { cleanUp } from './clean-up.js';
+export { digest } from './digest.js';
+export { Loop, type LoopSettings } from './loop.js';
+export { Semaphore } from './semaphore.js';
+export { abortable, sleep, waitUntil, withTimeout } from './time.js';
