@@ -10,7 +10,7 @@ import { CommandFailed, Executor } from './executor.js';
 import { tryLock } from './file-lock.js';
 import { FreezeGuard } from './freeze-guard.js';
 import { Machine } from './machine.js';
-import type { Mount } from './mount-table.js';
+import { type Mount, hasStopped } from './mount-table.js';
 import { Mounter } from './mounter.js';
 import { StateDir } from './state-dir.js';
 
@@ -37,9 +37,6 @@ export abstract class Freezer {
 
 /** After `interrupt`, the unmount has this long to begin before a new freeze can make the mount busy again. */
 const UNMOUNT_MS = 1000;
-
-/** How ext4 says that it has stopped. It still shows `rw`. */
-const STOPPED = ['emergency_ro', 'shutdown'];
 
 export class GuardedFreezer implements Freezer {
   /** Has a record for each freeze, named by boot id and device number. A controller and a node may share it. */
@@ -201,8 +198,8 @@ export class GuardedFreezer implements Freezer {
   }
 }
 
-function isWritableRoot({ root, filesystemOptions }: Mount): boolean {
-  return root === '/' && filesystemOptions.includes('rw') && !STOPPED.some((word) => filesystemOptions.includes(word));
+function isWritableRoot(mount: Mount): boolean {
+  return mount.root === '/' && mount.filesystemOptions.includes('rw') && !hasStopped(mount);
 }
 
 /** Differs once a loop device's number has gone to another volume. Empty where the kernel does not tell. */

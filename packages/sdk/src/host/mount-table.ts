@@ -98,6 +98,11 @@ export class MountTable {
   }
 }
 
+/** Whether ext4 has stopped taking writes, after an error or a shutdown. It says so in its options, and still shows `rw`. */
+export function hasStopped(mount: Mount): boolean {
+  return mount.filesystemOptions.some((option) => option === 'emergency_ro' || option === 'shutdown');
+}
+
 /** Most lines mention "/" as their root. Parsing them all to find the one that has it as its path would be slow. */
 const ROOT_LINE = /^(\S+ ){4}\/ /;
 
