@@ -1,6 +1,11 @@
 import { Unsupported } from '@hawser/sdk';
-import type { Controller, Engine, Hold, Mounts } from '@hawser/sdk/engine';
-import type { AdminDefinition, Description_Kubelet, Hold as HoldMessage } from './generated/hawser/v1/admin.js';
+import type { Controller, Engine, Hold, Job, Mounts } from '@hawser/sdk/engine';
+import type {
+  AdminDefinition,
+  Description_Kubelet,
+  Hold as HoldMessage,
+  Job as JobMessage,
+} from './generated/hawser/v1/admin.js';
 import { required } from './requests.js';
 import type { Handlers } from './server.js';
 import type { Sparse } from './service.js';
@@ -13,7 +18,7 @@ export function adminHandlers(
   version: string,
   kubelet: () => Description_Kubelet | undefined,
 ): Handlers<AdminDefinition> {
-  const { abilities, holds, machine } = engine;
+  const { abilities, holds, jobs, machine } = engine;
   const lacking = (role: string): never => {
     throw new Unsupported(`This Hawser runs as a ${machine.role} only. Use the endpoint of a ${role}.`);
   };
@@ -48,6 +53,10 @@ export function adminHandlers(
         caller,
       ),
 
+    listJobs: async (_request, caller) => ({ jobs: (await jobs.list(caller)).map(toJobMessage) }),
+    getJob: async ({ id }, caller) => ({ job: toJobMessage(await jobs.get(required(id, 'id'), caller)) }),
+    cancelJob: ({ id }, caller) => jobs.cancel(required(id, 'id'), caller),
+
     getVolume: ({ handle }, caller) => controller().getVolume({ handle: required(handle, 'handle') }, caller),
     listVolumes: async (_request, caller) => ({ volumes: await controller().listVolumes(caller) }),
     listSnapshots: async (_request, caller) => ({
@@ -65,6 +74,10 @@ export function adminHandlers(
         .expand({ handle: required(handle, 'handle'), size }, { ...caller, secrets })
         .then(() => ({})),
   };
+}
+
+function toJobMessage({ progress, ...job }: Job): JobMessage {
+  return { ...job, doneBytes: progress?.done, totalBytes: progress?.total };
 }
 
 function markHandMounts(hold: Hold): Sparse<HoldMessage> {

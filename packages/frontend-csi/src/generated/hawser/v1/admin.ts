@@ -184,6 +184,35 @@ export interface FenceRequest {
   readonly reason: string;
 }
 
+/** Long work, such as a copy. It is listed until it ends. */
+export interface Job {
+  readonly id: string;
+  /** "clone", "restore", "snapshot", "free", or a back end's own word. */
+  readonly kind: string;
+  /** The name of what it makes or removes. */
+  readonly subject: string;
+  /** Where it runs, or last ran. */
+  readonly node: string;
+  /** "running", "cancelling" or "interrupted". */
+  readonly state: string;
+  readonly startedAt: string;
+  /** Both are absent unless the back end reports progress. */
+  readonly doneBytes?: number | undefined;
+  readonly totalBytes?: number | undefined;
+}
+
+export interface JobList {
+  readonly jobs: readonly Job[];
+}
+
+export interface JobRequest {
+  readonly id: string;
+}
+
+export interface JobResponse {
+  readonly job: Job | undefined;
+}
+
 export interface VolumeInfo {
   readonly name: string;
   readonly handle: string;
@@ -2180,6 +2209,319 @@ export const FenceRequest: MessageFns<FenceRequest> = {
   },
 };
 
+function createBaseJob(): Job {
+  return {
+    id: "",
+    kind: "",
+    subject: "",
+    node: "",
+    state: "",
+    startedAt: "",
+    doneBytes: undefined,
+    totalBytes: undefined,
+  };
+}
+
+export const Job: MessageFns<Job> = {
+  encode(message: Job, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.id !== "") {
+      writer.uint32(10).string(message.id);
+    }
+    if (message.kind !== "") {
+      writer.uint32(18).string(message.kind);
+    }
+    if (message.subject !== "") {
+      writer.uint32(26).string(message.subject);
+    }
+    if (message.node !== "") {
+      writer.uint32(34).string(message.node);
+    }
+    if (message.state !== "") {
+      writer.uint32(42).string(message.state);
+    }
+    if (message.startedAt !== "") {
+      writer.uint32(50).string(message.startedAt);
+    }
+    if (message.doneBytes !== undefined) {
+      writer.uint32(57).double(message.doneBytes);
+    }
+    if (message.totalBytes !== undefined) {
+      writer.uint32(65).double(message.totalBytes);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Job {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJob() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.id = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.kind = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.subject = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.node = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.state = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.startedAt = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 57) {
+              break;
+            }
+
+            message.doneBytes = reader.double();
+            continue;
+          }
+          case 8: {
+            if (tag !== 65) {
+              break;
+            }
+
+            message.totalBytes = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Job>): Job {
+    return Job.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Job>): Job {
+    const message = createBaseJob() as any;
+    message.id = object.id ?? "";
+    message.kind = object.kind ?? "";
+    message.subject = object.subject ?? "";
+    message.node = object.node ?? "";
+    message.state = object.state ?? "";
+    message.startedAt = object.startedAt ?? "";
+    message.doneBytes = object.doneBytes ?? undefined;
+    message.totalBytes = object.totalBytes ?? undefined;
+    return message;
+  },
+};
+
+function createBaseJobList(): JobList {
+  return { jobs: [] };
+}
+
+export const JobList: MessageFns<JobList> = {
+  encode(message: JobList, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.jobs) {
+      Job.encode(v!, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JobList {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJobList() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.jobs.push(Job.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<JobList>): JobList {
+    return JobList.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<JobList>): JobList {
+    const message = createBaseJobList() as any;
+    message.jobs = object.jobs?.map((e) => Job.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseJobRequest(): JobRequest {
+  return { id: "" };
+}
+
+export const JobRequest: MessageFns<JobRequest> = {
+  encode(message: JobRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.id !== "") {
+      writer.uint32(10).string(message.id);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JobRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJobRequest() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.id = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<JobRequest>): JobRequest {
+    return JobRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<JobRequest>): JobRequest {
+    const message = createBaseJobRequest() as any;
+    message.id = object.id ?? "";
+    return message;
+  },
+};
+
+function createBaseJobResponse(): JobResponse {
+  return { job: undefined };
+}
+
+export const JobResponse: MessageFns<JobResponse> = {
+  encode(message: JobResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.job !== undefined) {
+      Job.encode(message.job, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JobResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJobResponse() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.job = Job.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<JobResponse>): JobResponse {
+    return JobResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<JobResponse>): JobResponse {
+    const message = createBaseJobResponse() as any;
+    message.job = (object.job !== undefined && object.job !== null) ? Job.fromPartial(object.job) : undefined;
+    return message;
+  },
+};
+
 function createBaseVolumeInfo(): VolumeInfo {
   return {
     name: "",
@@ -3259,6 +3601,32 @@ export const AdminDefinition = {
     fence: {
       name: "Fence",
       requestType: FenceRequest as typeof FenceRequest,
+      requestStream: false,
+      responseType: Nothing as typeof Nothing,
+      responseStream: false,
+      options: {},
+    },
+    /** The jobs of every process that shares the store, oldest first. */
+    listJobs: {
+      name: "ListJobs",
+      requestType: Nothing as typeof Nothing,
+      requestStream: false,
+      responseType: JobList as typeof JobList,
+      responseStream: false,
+      options: {},
+    },
+    getJob: {
+      name: "GetJob",
+      requestType: JobRequest as typeof JobRequest,
+      requestStream: false,
+      responseType: JobResponse as typeof JobResponse,
+      responseStream: false,
+      options: {},
+    },
+    /** Asks a job to stop, and does not wait until it has. */
+    cancelJob: {
+      name: "CancelJob",
+      requestType: JobRequest as typeof JobRequest,
       requestStream: false,
       responseType: Nothing as typeof Nothing,
       responseStream: false,
