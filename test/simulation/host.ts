@@ -1,6 +1,6 @@
 import { BlockDevices, Executor, Filesystems, Machine, MountTable, Mounter, Unavailable } from '@hawser/sdk';
 import { replace, startEngine } from '@hawser/sdk/engine';
-import { FailoverController } from '../../packages/operator/src/failover/controller.js';
+import { FailoverController } from '../../packages/kube-controllers/src/failover/controller.js';
 import { JournalStorage } from '../../packages/sdk/src/engine/node/journal.js';
 import { DataFolder } from '../../packages/sdk/src/host/data-folder.js';
 import { Outage, Process } from './process.js';

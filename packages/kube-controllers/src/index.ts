@@ -1,1 +1,3 @@
-export {};
+export { startFailover, type FailoverOptions } from './failover/start.js';
+export type { Recycler } from './volumes/recycler-pod.js';
+export { startVolumeControllers, type VolumeControllerOptions } from './volumes/start.js';

@@ -1,4 +1,11 @@
-export { startFailover, type FailoverOptions } from './failover/start.js';
-export { runOperator, type OperatorOptions } from './drivers/operator.js';
-export type { Recycler } from './volumes/recycler-pod.js';
-export { startVolumeControllers, type VolumeControllerOptions } from './volumes/start.js';
+// eslint-disable-next-line @typescript-eslint/no-deprecated
+export { startFailover, startVolumeControllers } from './deprecated.js';
+export { runOperator, type OperatorOptions } from './operator.js';
+export type {
+  /** @deprecated Import it from `@hawser/kube-controllers`. */
+  FailoverOptions,
+  /** @deprecated Import it from `@hawser/kube-controllers`. */
+  Recycler,
+  /** @deprecated Import it from `@hawser/kube-controllers`. */
+  VolumeControllerOptions,
+} from '@hawser/kube-controllers';

@@ -1,15 +1,8 @@
 import type { KubeObject, Plain, Resource } from '@hawser/kube';
+import type { Condition, DriverCapabilities } from '@hawser/kube-controllers/internal';
 import type * as k8s from '@kubernetes/client-node';
-import type { Condition } from './conditions.js';
 
-export type Claim = Plain<k8s.V1PersistentVolumeClaim>;
-export type PersistentVolume = Plain<k8s.V1PersistentVolume>;
-export type StorageClass = Plain<k8s.V1StorageClass>;
-export type VolumeAttachment = Plain<k8s.V1VolumeAttachment>;
-export type StorageCapacity = Plain<k8s.V1CSIStorageCapacity>;
 export type CsiDriver = Plain<k8s.V1CSIDriver>;
-export type ConfigMap = Plain<k8s.V1ConfigMap>;
-export type Pod = Plain<k8s.V1Pod>;
 export type DaemonSet = Plain<k8s.V1DaemonSet>;
 export type Deployment = Plain<k8s.V1Deployment>;
 
@@ -18,12 +11,6 @@ export interface Placement {
   nodeSelector?: Record<string, string>;
   tolerations?: Plain<k8s.V1Toleration>[];
   affinity?: Plain<k8s.V1Affinity>;
-}
-
-/** What only the back end's own code knows. Its controller reports it, since the operator's image may lack that code. */
-export interface DriverFacts {
-  scope: 'cluster' | 'node';
-  grants: boolean;
 }
 
 /** Named as the back end that it deploys. */
@@ -39,62 +26,18 @@ export interface StorageBackend extends KubeObject {
     nodePort?: number;
     placement?: { node?: Placement; controller?: Placement };
   };
-  status?: { conditions?: Condition[]; driver?: DriverFacts; nodePort?: number; flexDir?: string };
+  status?: { conditions?: Condition[]; driver?: DriverCapabilities; nodePort?: number; flexDir?: string };
 }
 
-export interface StoragePool extends KubeObject {
-  spec: { backend: string; name?: string; node?: string; devices?: string[]; parameters?: Record<string, string> };
-  status?: { conditions?: Condition[] };
-}
-
-export interface VolumeSnapshot extends KubeObject {
-  status?: { boundVolumeSnapshotContentName?: string; readyToUse?: boolean };
-}
-
-export interface SnapshotClass extends KubeObject {
-  parameters?: Record<string, string>;
-}
-
-export interface SnapshotContent extends KubeObject {
-  spec: {
-    driver: string;
-    deletionPolicy: 'Delete' | 'Retain';
-    source: { volumeHandle?: string; snapshotHandle?: string };
-    sourceVolumeMode?: string;
-    volumeSnapshotClassName?: string;
-    volumeSnapshotRef: { name: string; namespace: string; uid?: string };
-  };
-  status?: {
-    snapshotHandle?: string;
-    /** In nanoseconds since 1970. */
-    creationTime?: number;
-    restoreSize?: number;
-    readyToUse?: boolean;
-    error?: { message?: string; time?: string };
-  };
-}
-
-function resource<T extends KubeObject>(apiVersion: string, kind: string): Resource<T> {
-  return { apiVersion, kind, plural: `${kind.toLowerCase().replace(/s$/, 'se').replace(/y$/, 'ie')}s` };
-}
-
-const STORAGE = 'storage.k8s.io/v1';
-const SNAPSHOT = 'snapshot.storage.k8s.io/v1';
-const HAWSER = 'hawser.dev/v1alpha1';
-
-export const CLAIMS = resource<Claim>('v1', 'PersistentVolumeClaim');
-export const VOLUMES = resource<PersistentVolume>('v1', 'PersistentVolume');
-export const CONFIG_MAPS = resource<ConfigMap>('v1', 'ConfigMap');
-export const SECRETS = resource<Plain<k8s.V1Secret>>('v1', 'Secret');
-export const PODS = resource<Pod>('v1', 'Pod');
-export const DAEMON_SETS = resource<DaemonSet>('apps/v1', 'DaemonSet');
-export const DEPLOYMENTS = resource<Deployment>('apps/v1', 'Deployment');
-export const CLASSES = resource<StorageClass>(STORAGE, 'StorageClass');
-export const ATTACHMENTS = resource<VolumeAttachment>(STORAGE, 'VolumeAttachment');
-export const CAPACITIES = resource<StorageCapacity>(STORAGE, 'CSIStorageCapacity');
-export const CSI_DRIVERS = resource<CsiDriver>(STORAGE, 'CSIDriver');
-export const SNAPSHOTS = resource<VolumeSnapshot>(SNAPSHOT, 'VolumeSnapshot');
-export const SNAPSHOT_CLASSES = resource<SnapshotClass>(SNAPSHOT, 'VolumeSnapshotClass');
-export const SNAPSHOT_CONTENTS = resource<SnapshotContent>(SNAPSHOT, 'VolumeSnapshotContent');
-export const BACKENDS = resource<StorageBackend>(HAWSER, 'StorageBackend');
-export const POOLS = resource<StoragePool>(HAWSER, 'StoragePool');
+export const BACKENDS: Resource<StorageBackend> = {
+  apiVersion: 'hawser.dev/v1alpha1',
+  kind: 'StorageBackend',
+  plural: 'storagebackends',
+};
+export const CSI_DRIVERS: Resource<CsiDriver> = {
+  apiVersion: 'storage.k8s.io/v1',
+  kind: 'CSIDriver',
+  plural: 'csidrivers',
+};
+export const DAEMON_SETS: Resource<DaemonSet> = { apiVersion: 'apps/v1', kind: 'DaemonSet', plural: 'daemonsets' };
+export const DEPLOYMENTS: Resource<Deployment> = { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments' };

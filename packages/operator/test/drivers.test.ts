@@ -1,9 +1,10 @@
+import { CONFIG_MAPS, VOLUMES } from '@hawser/kube-controllers/internal';
 import { describe, expect, it } from '@jest/globals';
-import { Deployer } from '../src/drivers/deployer.js';
-import { checkVersion } from '../src/drivers/operator.js';
-import { readSettings } from '../src/drivers/settings.js';
-import { BACKENDS, CONFIG_MAPS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS, VOLUMES } from '../src/kinds.js';
-import { fakeCluster } from './fake-cluster.js';
+import { fakeCluster } from '../../../test/fake-cluster.js';
+import { Deployer } from '../src/deployer.js';
+import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS } from '../src/kinds.js';
+import { checkVersion } from '../src/operator.js';
+import { readSettings } from '../src/settings.js';
 
 const { signal } = new AbortController();
 const environment = { HAWSER_IMAGE: 'hawser:1' };

@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
 import type { KubeObject, Stored } from '@hawser/kube';
+import { BACKEND_LABEL, type DriverCapabilities, ownedBy } from '@hawser/kube-controllers/internal';
 import { InvalidArgument } from '@hawser/sdk';
-import type { CsiDriver, DaemonSet, Deployment, DriverFacts, StorageBackend } from '../kinds.js';
-import { ownedBy } from '../metadata.js';
-import { BACKEND_LABEL, driverName } from '../names.js';
+import { driverName } from '@hawser/sdk/engine';
 import { type Driver, type Half, controllerPod, labelsOf, nodePod } from './driver-pods.js';
+import type { CsiDriver, DaemonSet, Deployment, StorageBackend } from './kinds.js';
 
 const FIRST_NODE_PORT = 9810;
 const REVISION = 'hawser.dev/revision';
@@ -45,7 +45,7 @@ export function isSameRevision(wanted: DaemonSet, present: DaemonSet | undefined
   return wanted.metadata?.annotations?.[REVISION] === present?.metadata?.annotations?.[REVISION];
 }
 
-export function csiDriver(backend: Stored<StorageBackend>, { grants, scope }: DriverFacts): CsiDriver {
+export function csiDriver(backend: Stored<StorageBackend>, { grants, scope }: DriverCapabilities): CsiDriver {
   const { name } = backend.metadata;
   return {
     metadata: { name: driverName(name, 'csi'), labels: { [BACKEND_LABEL]: name }, ownerReferences: ownedBy(backend) },

@@ -1,9 +1,8 @@
 import type { Stored } from '@hawser/kube';
 import { Unavailable, messageOf } from '@hawser/sdk';
-import type { Caller, SnapshotInfo } from '@hawser/sdk/engine';
+import { type Caller, type SnapshotInfo, driverName } from '@hawser/sdk/engine';
 import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotContent } from '../kinds.js';
 import { isDeleting, setFinalizer } from '../metadata.js';
-import { driverName } from '../names.js';
 import { type Context, explained } from './context.js';
 import { madeNothing } from './refusal.js';
 import { readSecret } from './secrets.js';

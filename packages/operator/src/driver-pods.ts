@@ -1,9 +1,10 @@
 import type { Plain, Stored } from '@hawser/kube';
+import { BACKEND_LABEL } from '@hawser/kube-controllers/internal';
 import { InvalidArgument } from '@hawser/sdk';
+import { driverName } from '@hawser/sdk/engine';
 import type { V1Container, V1PodTemplateSpec, V1Volume, V1VolumeMount } from '@kubernetes/client-node';
-import type { StorageBackend } from '../kinds.js';
-import { BACKEND_LABEL, driverName } from '../names.js';
 import { CEPH_FILES } from './ceph-files.js';
+import type { StorageBackend } from './kinds.js';
 import type { Settings } from './settings.js';
 
 export type Half = 'node' | 'controller';

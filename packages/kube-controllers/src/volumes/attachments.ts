@@ -1,8 +1,7 @@
 import { NotFound, messageOf } from '@hawser/sdk';
-import type { AccessMode, Usage } from '@hawser/sdk/engine';
+import { type AccessMode, type Usage, driverName } from '@hawser/sdk/engine';
 import { ATTACHMENTS, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, setFinalizer } from '../metadata.js';
-import { driverName } from '../names.js';
 import type { Context } from './context.js';
 import { readSecret } from './secrets.js';
 

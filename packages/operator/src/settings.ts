@@ -1,6 +1,6 @@
+import { parseRecyclerTemplate } from '@hawser/kube-controllers/internal';
 import { messageOf, parseSettings, z } from '@hawser/sdk';
 import { parse } from 'yaml';
-import { parseRecyclerTemplate } from '../volumes/recycler-pod.js';
 
 /** A ConfigMap holds only text, so lists and maps are written in it as YAML. */
 function yaml<T>(schema: z.ZodType<T>): z.ZodType<T> {

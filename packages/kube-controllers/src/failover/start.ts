@@ -1,7 +1,6 @@
 import { EventRecorder, type KubeClient, connectKube } from '@hawser/kube';
 import { InvalidArgument } from '@hawser/sdk';
-import type { Engine } from '@hawser/sdk/engine';
-import { supervised } from '../supervised.js';
+import { type Engine, driverName } from '@hawser/sdk/engine';
 import { FailoverController, type Timing } from './controller.js';
 import { Kubernetes } from './kubernetes.js';
 
@@ -29,14 +28,14 @@ export async function startFailover(engine: Engine, options: FailoverOptions = {
   if (engine.scope !== 'cluster' || !engine.abilities.fencing) return { stop: () => Promise.resolve() };
 
   const client = options.client ?? (await connectKube());
-  const recorder = new EventRecorder(client, { component: `${name}.hawser.dev`, log });
+  const recorder = new EventRecorder(client, { component: driverName(name), log });
   // Each attempt starts afresh: a node must not count as silent for the time that nobody was listening.
-  const stop = supervised(engine, 'failover', (signal) =>
+  const task = engine.supervise('failover', (signal) =>
     new FailoverController({ engine, orchestrator: new Kubernetes(client, recorder, name, log) }, timing).run(signal),
   );
   return {
     stop: async () => {
-      await stop();
+      await task.stop();
       await recorder.flush();
       if (!options.client) client.close();
     },

@@ -8,11 +8,9 @@ import {
   WorkQueue,
 } from '@hawser/kube';
 import { InvalidArgument, messageOf } from '@hawser/sdk';
-import type { Engine } from '@hawser/sdk/engine';
+import { type Engine, driverName } from '@hawser/sdk/engine';
 import { sleep } from '@hawser/sdk/util';
 import { ATTACHMENTS, BACKENDS, CLASSES, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
-import { driverName } from '../names.js';
-import { supervised } from '../supervised.js';
 import { reconcileAttachment } from './attachments.js';
 import { runCapacity } from './capacity.js';
 import { runClaims } from './claims.js';
@@ -48,12 +46,12 @@ export async function startVolumeControllers(
 
   const events = new EventRecorder(client, { component: driverName(engine.name, 'csi'), log });
   const context = { engine, controller, client, events, namespace, frontEnds, recycler };
-  const stop = supervised(engine, 'the volume controllers', (signal) =>
+  const task = engine.supervise('the volume controllers', (signal) =>
     store.lead('volumes', machine.node, (term) => control(context, term), signal),
   );
   return {
     async stop() {
-      await stop();
+      await task.stop();
       await events.flush();
     },
   };

@@ -1,12 +1,19 @@
 import { isDeepStrictEqual } from 'node:util';
 import { Conflict, type KubeClient, type Stored } from '@hawser/kube';
+import {
+  type Pod,
+  VOLUMES,
+  type Verdict,
+  isDeleting,
+  isServedBy,
+  setFinalizer,
+  withVerdicts,
+} from '@hawser/kube-controllers/internal';
 import { InvalidArgument, messageOf } from '@hawser/sdk';
-import { type Verdict, withVerdicts } from '../conditions.js';
-import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS, type Pod, type StorageBackend, VOLUMES } from '../kinds.js';
-import { isDeleting, setFinalizer } from '../metadata.js';
-import { driverName, isServedBy } from '../names.js';
+import { driverName } from '@hawser/sdk/engine';
 import { createCephFiles } from './ceph-files.js';
 import type { Driver, Half } from './driver-pods.js';
+import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS, type StorageBackend } from './kinds.js';
 import {
   chooseNodePort,
   controllerDeployment,

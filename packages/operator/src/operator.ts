@@ -1,10 +1,9 @@
 import { hostname } from 'node:os';
 import { type KubeClient, type KubeObject, Watch, type WatchListener, WorkQueue, lead } from '@hawser/kube';
+import { BACKEND_LABEL, CONFIG_MAPS, PODS, POOLS, withVerdicts } from '@hawser/kube-controllers/internal';
 import { type Logger, Unsupported } from '@hawser/sdk';
-import { withVerdicts } from '../conditions.js';
-import { BACKENDS, CONFIG_MAPS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS, PODS, POOLS } from '../kinds.js';
-import { BACKEND_LABEL } from '../names.js';
 import { Deployer } from './deployer.js';
+import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS } from './kinds.js';
 import { readSettings } from './settings.js';
 
 /** How to run the operator. */

@@ -1,6 +1,6 @@
 import type { KubeClient } from '@hawser/kube';
+import { CONFIG_MAPS } from '@hawser/kube-controllers/internal';
 import { AlreadyExists } from '@hawser/sdk';
-import { CONFIG_MAPS } from '../kinds.js';
 
 /** Lists that the Ceph back end reads live, in ceph-csi's formats: the clusters, and what mirrored peers' ids mean here. */
 export const CEPH_FILES = [

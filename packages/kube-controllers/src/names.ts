@@ -1,14 +1,10 @@
+import { driverName } from '@hawser/sdk/engine';
 import type { PersistentVolume } from './kinds.js';
 
 export type FrontEnd = 'csi' | 'flex';
 
 /** The label on everything that is made for one back end. */
 export const BACKEND_LABEL = 'hawser.dev/backend';
-
-/** The driver's name in a PV, which is also the provisioner that a StorageClass names to get such PVs. */
-export function driverName(backend: string, frontEnd: FrontEnd): string {
-  return frontEnd === 'csi' ? `${backend}.hawser.dev` : `hawser.dev/${backend}`;
-}
 
 export function frontEndOf(backend: string, driver: string | undefined): FrontEnd | undefined {
   return (['csi', 'flex'] as const).find((frontEnd) => driverName(backend, frontEnd) === driver);

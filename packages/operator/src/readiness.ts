@@ -1,5 +1,5 @@
-import type { Verdict } from '../conditions.js';
-import type { DaemonSet, Deployment, Pod } from '../kinds.js';
+import type { Pod, Verdict } from '@hawser/kube-controllers/internal';
+import type { DaemonSet, Deployment } from './kinds.js';
 
 export function controllerVerdict({ metadata, spec, status = {} }: Deployment, pods: readonly Pod[]): Verdict {
   const { observedGeneration, replicas = 0, updatedReplicas = 0, availableReplicas = 0 } = status;

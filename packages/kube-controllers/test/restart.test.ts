@@ -7,7 +7,7 @@ import { startEngine } from '@hawser/sdk/engine';
 import { sleep } from '@hawser/sdk/util';
 import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 import { eventually } from '../../../test/lab/labs.js';
-import { startFailover, startVolumeControllers } from '../src/index.js';
+import { startFailover, startVolumeControllers } from '../../operator/src/index.js';
 
 let dataDir, engine;
 beforeEach(async () => {

@@ -1,7 +1,6 @@
 import type { Topology } from '@hawser/sdk';
-import type { VolumeInfo } from '@hawser/sdk/engine';
+import { type VolumeInfo, driverName } from '@hawser/sdk/engine';
 import type { PersistentVolume } from '../kinds.js';
-import { driverName } from '../names.js';
 import { type Order, quantityOf } from './order.js';
 import type { SecretRef } from './secrets.js';
 

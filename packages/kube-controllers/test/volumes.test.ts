@@ -10,7 +10,7 @@ import { reclaim } from '../src/volumes/reclaiming.js';
 import { Recycling } from '../src/volumes/recycling.js';
 import { secretRef } from '../src/volumes/secrets.js';
 import { reconcileSnapshot } from '../src/volumes/snapshots.js';
-import { fakeCluster } from './fake-cluster.js';
+import { fakeCluster } from '../../../test/fake-cluster.js';
 
 const { signal } = new AbortController();
 const DRIVER = 'acme.hawser.dev';

@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
 import { type Stored, type Watch, WorkQueue } from '@hawser/kube';
 import type { Topology } from '@hawser/sdk';
-import { NODE_KEY } from '@hawser/sdk/engine';
+import { NODE_KEY, driverName } from '@hawser/sdk/engine';
 import { CAPACITIES, type StorageClass } from '../kinds.js';
 import { ownedBy } from '../metadata.js';
-import { BACKEND_LABEL, driverName } from '../names.js';
+import { BACKEND_LABEL } from '../names.js';
 import { type Context, explained } from './context.js';
 import { bytesOf } from './order.js';
 

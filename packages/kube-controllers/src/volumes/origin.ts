@@ -1,9 +1,9 @@
 import type { Stored } from '@hawser/kube';
 import { InvalidArgument, Unavailable } from '@hawser/sdk';
-import type { VolumeOrigin } from '@hawser/sdk/engine';
+import { type VolumeOrigin, driverName } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, SNAPSHOTS, SNAPSHOT_CONTENTS, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
-import { driverName, handleOf, isServedBy } from '../names.js';
+import { handleOf, isServedBy } from '../names.js';
 import type { Context } from './context.js';
 
 interface Source {

@@ -1,0 +1,76 @@
+import type { KubeObject, Plain, Resource } from '@hawser/kube';
+import type * as k8s from '@kubernetes/client-node';
+import type { Condition } from './conditions.js';
+
+export type Claim = Plain<k8s.V1PersistentVolumeClaim>;
+export type PersistentVolume = Plain<k8s.V1PersistentVolume>;
+export type StorageClass = Plain<k8s.V1StorageClass>;
+export type VolumeAttachment = Plain<k8s.V1VolumeAttachment>;
+export type StorageCapacity = Plain<k8s.V1CSIStorageCapacity>;
+export type ConfigMap = Plain<k8s.V1ConfigMap>;
+export type Pod = Plain<k8s.V1Pod>;
+
+/** What only the back end's own code knows. Its controller reports it, since the operator's image may lack that code. */
+export interface DriverCapabilities {
+  scope: 'cluster' | 'node';
+  grants: boolean;
+}
+
+/** The part of a StorageBackend that a driver writes. The operator has the whole type. */
+interface StorageBackend extends KubeObject {
+  status?: { driver?: DriverCapabilities };
+}
+
+export interface StoragePool extends KubeObject {
+  spec: { backend: string; name?: string; node?: string; devices?: string[]; parameters?: Record<string, string> };
+  status?: { conditions?: Condition[] };
+}
+
+export interface VolumeSnapshot extends KubeObject {
+  status?: { boundVolumeSnapshotContentName?: string; readyToUse?: boolean };
+}
+
+export interface SnapshotClass extends KubeObject {
+  parameters?: Record<string, string>;
+}
+
+export interface SnapshotContent extends KubeObject {
+  spec: {
+    driver: string;
+    deletionPolicy: 'Delete' | 'Retain';
+    source: { volumeHandle?: string; snapshotHandle?: string };
+    sourceVolumeMode?: string;
+    volumeSnapshotClassName?: string;
+    volumeSnapshotRef: { name: string; namespace: string; uid?: string };
+  };
+  status?: {
+    snapshotHandle?: string;
+    /** In nanoseconds since 1970. */
+    creationTime?: number;
+    restoreSize?: number;
+    readyToUse?: boolean;
+    error?: { message?: string; time?: string };
+  };
+}
+
+function resource<T extends KubeObject>(apiVersion: string, kind: string): Resource<T> {
+  return { apiVersion, kind, plural: `${kind.toLowerCase().replace(/s$/, 'se').replace(/y$/, 'ie')}s` };
+}
+
+const STORAGE = 'storage.k8s.io/v1';
+const SNAPSHOT = 'snapshot.storage.k8s.io/v1';
+const HAWSER = 'hawser.dev/v1alpha1';
+
+export const CLAIMS = resource<Claim>('v1', 'PersistentVolumeClaim');
+export const VOLUMES = resource<PersistentVolume>('v1', 'PersistentVolume');
+export const CONFIG_MAPS = resource<ConfigMap>('v1', 'ConfigMap');
+export const SECRETS = resource<Plain<k8s.V1Secret>>('v1', 'Secret');
+export const PODS = resource<Pod>('v1', 'Pod');
+export const CLASSES = resource<StorageClass>(STORAGE, 'StorageClass');
+export const ATTACHMENTS = resource<VolumeAttachment>(STORAGE, 'VolumeAttachment');
+export const CAPACITIES = resource<StorageCapacity>(STORAGE, 'CSIStorageCapacity');
+export const SNAPSHOTS = resource<VolumeSnapshot>(SNAPSHOT, 'VolumeSnapshot');
+export const SNAPSHOT_CLASSES = resource<SnapshotClass>(SNAPSHOT, 'VolumeSnapshotClass');
+export const SNAPSHOT_CONTENTS = resource<SnapshotContent>(SNAPSHOT, 'VolumeSnapshotContent');
+export const BACKENDS = resource<StorageBackend>(HAWSER, 'StorageBackend');
+export const POOLS = resource<StoragePool>(HAWSER, 'StoragePool');
