@@ -26,7 +26,7 @@ spec:
         - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
       schema:
         openAPIV3Schema:
-          description: Something that a leader has asked of a node's agent, and its outcome.
+          description: Work that a controller has sent to a node's agent, and its outcome.
           type: object
           required: [spec]
           properties:
@@ -377,6 +377,48 @@ spec:
                       message: { type: string }
 
 ---
+# Source: hawser/crds/volumeplacements.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumeplacements.hawser.dev
+spec:
+  group: hawser.dev
+  scope: Cluster
+  names:
+    kind: VolumePlacement
+    plural: volumeplacements
+    singular: volumeplacement
+    categories: [hawser]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - { name: Backend, type: string, jsonPath: '.metadata.labels.hawser\.dev/backend' }
+        - { name: Node, type: string, jsonPath: .spec.node }
+        # kubectl's own first column is already called NAME.
+        - { name: Volume, type: string, jsonPath: .spec.name, description: The name of the volume or snapshot. }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          description: Which node has a volume or snapshot, for a back end whose volumes stay on one node.
+          type: object
+          required: [spec]
+          properties:
+            # Unknown fields are kept, so that the records of a newer Hawser survive.
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              required: [version]
+              properties:
+                version:
+                  description: The record's format. Hawser leaves alone a record that is newer than itself.
+                  type: integer
+                node: { type: string }
+                name: { type: string, description: The name that the volume or snapshot was created with. }
+
+---
 # Source: hawser/templates/namespaces.yaml
 apiVersion: v1
 kind: Namespace
@@ -425,6 +467,9 @@ rules:
   - apiGroups: [hawser.dev]
     resources: [volumeholds, storagenodes, nodetasks]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [hawser.dev]
+    resources: [volumeplacements]
+    verbs: [get, list, create, update, delete]
   - apiGroups: [hawser.dev]
     resources: [storagepools]
     verbs: [get, list, watch]

@@ -1,7 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Query } from '@hawser/sdk';
-import type { Collection, Entry, Store } from '@hawser/sdk/store';
+import type { Collection, Entry, Query, Store } from '@hawser/sdk/store';
 import { afterEach, beforeEach, describe, expect, it } from '@jest/globals';
 import { eventually } from './lab/labs.js';
 
@@ -76,6 +75,33 @@ export function describeStore(name: string, open: () => Promise<{ stores: Store[
       await put('a');
       for (const collection of ['nodes', 'tasks', 'heartbeats'] as const)
         expect(await keys({ collection })).toEqual([]);
+    });
+
+    it('keeps placements, if it has them, apart and by the same rules', async () => {
+      const [mine, theirs] = [store.placements, other.placements];
+      if (!mine || !theirs) return;
+      const key = 'volume/Any name';
+      const value = { version: 2, node: 'n1', name: 'Any name', volume: { handle: 'h', size: 2 ** 50 }, newer: [1] };
+      const swap = (tags: string[], expected?: string) => mine.put({ key, value, tags, expected }, signal);
+      await overwrite(store, 'tasks', key, {}, ['red']);
+
+      const first = (await swap(['red']))!;
+      expect(await theirs.get(key, signal)).toEqual({ key, value, revision: first });
+      expect(await theirs.list('red', signal)).toEqual([{ key, value, revision: first }]);
+      expect(await swap(['red'])).toBeUndefined();
+      for (const collection of ['holds', 'nodes', 'heartbeats'] as const)
+        expect(await keys({ collection })).toEqual([]);
+
+      const second = (await swap(['blue'], first))!;
+      expect(await swap(['red'], first)).toBeUndefined();
+      expect(await theirs.list('red', signal)).toEqual([]);
+      expect(await theirs.list('blue', signal)).toEqual([{ key, value, revision: second }]);
+
+      expect(await theirs.delete(key, first, signal)).toBe(false);
+      expect(await theirs.delete(key, second, signal)).toBe(true);
+      expect(await swap([], second)).toBeUndefined();
+      expect([await mine.get(key, signal), await mine.list('blue', signal)]).toEqual([undefined, []]);
+      expect((await store.get('tasks', key, signal))?.value).toEqual({ version: 1 });
     });
 
     it('keeps a record from a newer release as it is', async () => {

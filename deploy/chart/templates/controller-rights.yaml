@@ -3,6 +3,9 @@
 rules:
   {{ include "hawser.storeRule" . }}
   - apiGroups: [hawser.dev]
+    resources: [volumeplacements]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [hawser.dev]
     resources: [storagepools]
     verbs: [get, list, watch]
   - apiGroups: [hawser.dev]

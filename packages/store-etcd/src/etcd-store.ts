@@ -27,10 +27,10 @@ export async function openEtcdStore(options: EtcdStoreOptions): Promise<Store> {
   const records = new Records(etcd, root);
   return {
     shared: true,
-    get: async (collection, key, signal) => (await records.list({ collection, key }, signal)).entries[0],
-    put: (collection, write, signal) => records.swap(collection, write.key, write.expected, write, signal),
-    delete: async (collection, key, expected, signal) =>
-      (await records.swap(collection, key, expected, undefined, signal)) !== undefined,
+    placements: records.table('placements'),
+    get: (collection, key, signal) => records.table(collection).get(key, signal),
+    put: (collection, write, signal) => records.table(collection).put(write, signal),
+    delete: (collection, key, expected, signal) => records.table(collection).delete(key, expected, signal),
     list: async (query, signal) => (await records.list(query, signal)).entries,
     watch: (query, listener, signal) => new Watch(etcd, records, query, listener, log).start(signal),
     lead(name, candidate, work, signal) {

@@ -1,7 +1,12 @@
-import { type Query, z } from '@hawser/sdk';
-import type { Collection, Entry, Write } from '@hawser/sdk/store';
+import { z } from '@hawser/sdk';
+import type { Collection, Entry, Query, RecordTable, Write } from '@hawser/sdk/store';
 import type { ICompare, IKeyValue, IRequestOp } from 'etcd3';
 import type { Etcd, Range } from './etcd.js';
+
+/** The sdk's collections, and the one behind `Store.placements`. */
+type CollectionName = Collection | 'placements';
+
+type RecordQuery = Omit<Query, 'collection'> & { readonly collection: CollectionName };
 
 const rowSchema = z.object({ value: z.unknown(), tags: z.array(z.string()) });
 type Row = z.infer<typeof rowSchema>;
@@ -22,20 +27,30 @@ export class Records {
     private readonly root: string,
   ) {}
 
+  table(collection: CollectionName): RecordTable {
+    return {
+      get: async (key, signal) => (await this.list({ collection, key }, signal)).entries[0],
+      put: (write, signal) => this.swap(collection, write.key, write.expected, write, signal),
+      delete: async (key, expected, signal) =>
+        (await this.swap(collection, key, expected, undefined, signal)) !== undefined,
+      list: async (tag, signal) => (await this.list({ collection, tag }, signal)).entries,
+    };
+  }
+
   /** The keys that change whenever the query's result does. */
-  rangeOf({ collection, key, tag }: Query): Range {
+  rangeOf({ collection, key, tag }: RecordQuery): Range {
     const folder = this.folder(collection, tag);
     if (key !== undefined) return { key: Buffer.from(folder + key) };
     // "0" is the byte after "/".
     return { key: Buffer.from(folder), range_end: Buffer.from(`${folder.slice(0, -1)}0`) };
   }
 
-  keyIn({ collection, tag }: Query, kv: IKeyValue): string {
+  keyIn({ collection, tag }: RecordQuery, kv: IKeyValue): string {
     return kv.key.toString().slice(this.folder(collection, tag).length);
   }
 
   /** Everything that matches at one revision, and that revision. */
-  async list(query: Query, signal: AbortSignal): Promise<{ entries: Entry[]; revision: string }> {
+  async list(query: RecordQuery, signal: AbortSignal): Promise<{ entries: Entry[]; revision: string }> {
     const range = this.rangeOf(query);
     const entries: Entry[] = [];
     let revision: string | undefined;
@@ -50,7 +65,7 @@ export class Records {
   }
 
   /** The records behind keys of the query's range. Those found by tag are read anew, and may have left it since. */
-  async resolve(query: Query, kvs: readonly IKeyValue[], signal: AbortSignal): Promise<Entry[]> {
+  async resolve(query: RecordQuery, kvs: readonly IKeyValue[], signal: AbortSignal): Promise<Entry[]> {
     const { collection, tag } = query;
     const entryOf = (kv: IKeyValue, { value }: Row): Entry => ({
       key: this.keyIn({ collection }, kv),
@@ -71,8 +86,8 @@ export class Records {
   }
 
   /** Writes a record, or without `next` deletes it. Returns the revision, or `undefined` if it was not as expected. */
-  async swap(
-    collection: Collection,
+  private async swap(
+    collection: CollectionName,
     key: string,
     expected: string | undefined,
     next: Pick<Write, 'value' | 'tags'> | undefined,
@@ -97,7 +112,7 @@ export class Records {
     return succeeded ? header.revision : undefined;
   }
 
-  private folder(collection: Collection, tag: string | undefined): string {
+  private folder(collection: CollectionName, tag: string | undefined): string {
     return `${this.root}/${collection}/${tag === undefined ? 'records' : `tags/${tag}`}/`;
   }
 }

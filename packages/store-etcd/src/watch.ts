@@ -1,5 +1,5 @@
-import { type Logger, type Query, messageOf } from '@hawser/sdk';
-import type { Entry } from '@hawser/sdk/store';
+import { type Logger, messageOf } from '@hawser/sdk';
+import type { Entry, Query } from '@hawser/sdk/store';
 import { backOff, sleep } from '@hawser/sdk/util';
 import type { Etcd } from './etcd.js';
 import type { Records } from './records.js';

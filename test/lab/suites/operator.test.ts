@@ -47,13 +47,14 @@ afterAll(async () => {
 
 describe('the chart', () => {
   it(
-    'lets a node neither read Secrets nor write PVs',
+    'lets a node neither read Secrets nor write PVs or placements',
     noted(async () => {
       const as = '--as=system:serviceaccount:hawser:hawser-node';
       const ask = (right: string) =>
         lab.kube.on('cp', ['kubectl', 'auth', 'can-i', ...right.split(' '), '-n', 'hawser', as], { reject: false });
-      const answers = await Promise.all(['update volumeholds', 'list secrets', 'get secrets', 'patch pv'].map(ask));
-      expect(answers.map(({ stdout }) => stdout)).toEqual(['yes', 'no', 'no', 'no']);
+      const rights = ['update volumeholds', 'list secrets', 'get secrets', 'patch pv', 'update volumeplacements'];
+      const answers = await Promise.all(rights.map(ask));
+      expect(answers.map(({ stdout }) => stdout)).toEqual(['yes', 'no', 'no', 'no', 'no']);
     }),
   );
 

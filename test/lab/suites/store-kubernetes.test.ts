@@ -35,7 +35,7 @@ describe('a cluster on Kubernetes', () => {
 
   itServesManyNodes(() => cluster);
 
-  it('shows holds and nodes to kubectl, from any namespace', async () => {
+  it('shows holds, nodes and placements to kubectl, from any namespace', async () => {
     await kube.kubectl('create', 'namespace', 'elsewhere');
     const served = await serveOn(kube, 'node1', ['--namespace', 'elsewhere']);
     const path = join(served.dir, 'mount');
@@ -45,7 +45,7 @@ describe('a cluster on Kubernetes', () => {
       const table = (kind: string) => kube.kubectl('get', kind, '--selector=hawser.dev/backend=local');
       expect(await table('volumeholds')).toMatch(/ local +\S+ +node1 +ReadWrite\w+ +held /);
       expect(await table('storagenodes')).toMatch(/local\.node1 +local +node1 +\S+ +\d+ +\d+ +healthy /);
-      expect(await table('nodetasks')).toMatch(/ node1 +\S+ +placement /);
+      expect(await table('volumeplacements')).toMatch(/ local +node1 +shown /);
       const store = await (await reach()).open('local');
       expect(await store.list({ collection: 'holds' }, AbortSignal.timeout(10_000))).toHaveLength(1);
       await store.close();

@@ -1,13 +1,22 @@
-import { AlreadyExists, InvalidArgument, type Logger, NotFound, type Query } from '@hawser/sdk';
-import type { Collection, Entry, Store, Write } from '@hawser/sdk/store';
+import { AlreadyExists, InvalidArgument, type Logger, NotFound } from '@hawser/sdk';
+import type { Entry, RecordTable, Store, Write } from '@hawser/sdk/store';
 import type { V1OwnerReference } from '@kubernetes/client-node';
 import { type ConnectOptions, type KubeClient, connectKube } from '../client.js';
 import { lead } from '../election.js';
 import { Conflict } from '../failures.js';
 import type { Stored } from '../resource.js';
 import { Watch } from '../watch.js';
-import { Layout, RESOURCES, type RecordObject, keyIn, preconditionsOf, revisionOf } from './layout.js';
 import { NodeOwners } from './node-owners.js';
+import {
+  type CollectionName,
+  RESOURCES,
+  RecordMapper,
+  type RecordObject,
+  type RecordQuery,
+  keyIn,
+  preconditionsOf,
+  revisionOf,
+} from './record-mapper.js';
 
 /** Which records to open. */
 export interface KubeStoreOptions extends ConnectOptions {
@@ -25,36 +34,42 @@ export interface KubeStoreOptions extends ConnectOptions {
   readonly watchSeconds?: number;
 }
 
-/** Opens the store on VolumeHolds, StorageNodes, NodeTasks and Leases. The API server need not be up yet. */
+/** Opens the store on VolumeHolds, StorageNodes, NodeTasks, VolumePlacements and Leases. The API server need not be up yet. */
 export async function openKubeStore(options: KubeStoreOptions): Promise<Store> {
   const client = await connectKube(options);
   const namespace = options.namespace ?? client.namespace;
   if (!/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(namespace)) {
     throw new InvalidArgument(`"${namespace}" cannot be a namespace. Use lower-case letters, digits and hyphens.`);
   }
-  return new KubeStore(client, new Layout(options.backend, namespace), options);
+  return new KubeStore(client, new RecordMapper(options.backend, namespace), options);
 }
 
 class KubeStore implements Store {
   readonly shared = true;
+  readonly placements: RecordTable = {
+    get: (key, signal) => this.get('placements', key, signal),
+    put: (write, signal) => this.put('placements', write, signal),
+    delete: (key, expected, signal) => this.delete('placements', key, expected, signal),
+    list: (tag, signal) => this.list({ collection: 'placements', tag }, signal),
+  };
   private readonly owners: NodeOwners;
 
   constructor(
     private readonly client: KubeClient,
-    private readonly layout: Layout,
+    private readonly mapper: RecordMapper,
     private readonly options: KubeStoreOptions,
   ) {
     this.owners = new NodeOwners(client);
   }
 
-  async get(collection: Collection, key: string, signal: AbortSignal): Promise<Entry | undefined> {
-    const object = await this.client.get(RESOURCES[collection], this.layout.nameOf(collection, key), signal);
-    return object && this.layout.entryOf(collection, object, key);
+  async get(collection: CollectionName, key: string, signal: AbortSignal): Promise<Entry | undefined> {
+    const object = await this.client.get(RESOURCES[collection], this.mapper.nameOf(collection, key), signal);
+    return object && this.mapper.entryOf(collection, object, key);
   }
 
-  async put(collection: Collection, write: Write, signal: AbortSignal): Promise<string | undefined> {
+  async put(collection: CollectionName, write: Write, signal: AbortSignal): Promise<string | undefined> {
     const isNew = write.expected === undefined;
-    const object = this.layout.objectOf(collection, write);
+    const object = this.mapper.objectOf(collection, write);
     object.metadata.ownerReferences = await this.ownersOf(collection, write, signal);
     try {
       return revisionOf(await this.client[isNew ? 'create' : 'replace'](RESOURCES[collection], object, signal));
@@ -66,8 +81,8 @@ class KubeStore implements Store {
     }
   }
 
-  async delete(collection: Collection, key: string, expected: string, signal: AbortSignal): Promise<boolean> {
-    const name = { ...this.layout.nameOf(collection, key), ...preconditionsOf(expected) };
+  async delete(collection: CollectionName, key: string, expected: string, signal: AbortSignal): Promise<boolean> {
+    const name = { ...this.mapper.nameOf(collection, key), ...preconditionsOf(expected) };
     try {
       return await this.client.delete(RESOURCES[collection], name, signal);
     } catch (error) {
@@ -76,17 +91,21 @@ class KubeStore implements Store {
     }
   }
 
-  async list(query: Query, signal: AbortSignal): Promise<Entry[]> {
-    const objects = await this.client.list(RESOURCES[query.collection], this.layout.selectorOf(query), signal);
-    return objects.map((object) => this.layout.entryOf(query.collection, object, query.key));
+  async list(query: RecordQuery, signal: AbortSignal): Promise<Entry[]> {
+    const objects = await this.client.list(RESOURCES[query.collection], this.mapper.selectorOf(query), signal);
+    return objects.map((object) => this.mapper.entryOf(query.collection, object, query.key));
   }
 
-  watch(query: Query, listener: (key: string, entry: Entry | undefined) => void, signal: AbortSignal): Promise<void> {
+  watch(
+    query: RecordQuery,
+    listener: (key: string, entry: Entry | undefined) => void,
+    signal: AbortSignal,
+  ): Promise<void> {
     const { log, watchSeconds: renewSeconds } = this.options;
-    return new Watch(this.client, RESOURCES[query.collection], { ...this.layout.selectorOf(query), log, renewSeconds })
+    return new Watch(this.client, RESOURCES[query.collection], { ...this.mapper.selectorOf(query), log, renewSeconds })
       .onChange((_name, object, previous) => {
         if (object && !previous) this.checkNamespace(object);
-        const entry = object && this.layout.entryOf(query.collection, object, query.key);
+        const entry = object && this.mapper.entryOf(query.collection, object, query.key);
         const former = previous && (query.key ?? keyIn(previous));
         if (former !== undefined && former !== entry?.key) listener(former, undefined);
         if (entry) listener(entry.key, entry);
@@ -101,7 +120,7 @@ class KubeStore implements Store {
     signal: AbortSignal,
   ): Promise<void> {
     const { log, leaseSeconds } = this.options;
-    return lead(this.client, { ...this.layout.leaseOf(name), candidate, log, leaseSeconds }, work, signal);
+    return lead(this.client, { ...this.mapper.leaseOf(name), candidate, log, leaseSeconds }, work, signal);
   }
 
   close(): Promise<void> {
@@ -110,7 +129,7 @@ class KubeStore implements Store {
   }
 
   private checkNamespace(object: Stored<RecordObject>): void {
-    const namespace = this.layout.foreignNamespaceOf(object);
+    const namespace = this.mapper.foreignNamespaceOf(object);
     if (namespace === undefined) return;
     this.options.log.warn(
       "A node's Leases are in another namespace, so it will seem silent. Give every process the same --namespace.",
@@ -118,12 +137,12 @@ class KubeStore implements Store {
     );
   }
 
-  private async ownersOf(collection: Collection, write: Write, signal: AbortSignal): Promise<V1OwnerReference[]> {
+  private async ownersOf(collection: CollectionName, write: Write, signal: AbortSignal): Promise<V1OwnerReference[]> {
     const { key: node, expected } = write;
     if (collection !== 'nodes' && collection !== 'heartbeats') return [];
     if (expected === undefined) return this.owners.ofNew(node, signal);
     // Heartbeats are too frequent to look the Node up each time. One with an outdated owner is collected and made anew.
     const known = collection === 'heartbeats' ? this.owners.last(node) : undefined;
-    return known ?? this.owners.ofExisting(node, RESOURCES[collection], this.layout.nameOf(collection, node), signal);
+    return known ?? this.owners.ofExisting(node, RESOURCES[collection], this.mapper.nameOf(collection, node), signal);
   }
 }

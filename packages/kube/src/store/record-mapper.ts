@@ -1,6 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import type { Query } from '@hawser/sdk';
-import type { Collection, Entry, Write } from '@hawser/sdk/store';
+import type { Collection, Entry, Query, Write } from '@hawser/sdk/store';
 import { digest } from '@hawser/sdk/util';
 import type { Selector } from '../client.js';
 import { microTime } from '../election.js';
@@ -11,13 +10,19 @@ export interface RecordObject extends KubeObject {
   spec?: object;
 }
 
+/** The sdk's collections, and the one behind `Store.placements`. */
+export type CollectionName = Collection | 'placements';
+
+export type RecordQuery = Omit<Query, 'collection'> & { readonly collection: CollectionName };
+
 const API = 'hawser.dev/v1alpha1';
 
 // The custom resources are cluster-wide, so that processes in different namespaces cannot keep different ledgers.
-export const RESOURCES: Readonly<Record<Collection, Resource<RecordObject>>> = {
+export const RESOURCES: Readonly<Record<CollectionName, Resource<RecordObject>>> = {
   holds: { apiVersion: API, kind: 'VolumeHold', plural: 'volumeholds' },
   nodes: { apiVersion: API, kind: 'StorageNode', plural: 'storagenodes' },
   tasks: { apiVersion: API, kind: 'NodeTask', plural: 'nodetasks' },
+  placements: { apiVersion: API, kind: 'VolumePlacement', plural: 'volumeplacements' },
   heartbeats: LEASES,
 };
 
@@ -34,13 +39,13 @@ const SUBDOMAIN = new RegExp(`^${WORD}(\\.${WORD})*$`);
 const HASHED = /(^|\.)h[0-9a-f]{32}$/;
 
 /** Where one back end's records are among Kubernetes objects. Existing clusters depend on all of it. */
-export class Layout {
+export class RecordMapper {
   constructor(
     private readonly backend: string,
     private readonly namespace: string,
   ) {}
 
-  nameOf(collection: Collection, key: string): ObjectName {
+  nameOf(collection: CollectionName, key: string): ObjectName {
     return collection === 'heartbeats'
       ? { name: `hawser-${this.backend}.node.${nameFor(key)}`, namespace: this.namespace }
       : { name: `${this.backend}.${nameFor(key)}` };
@@ -51,7 +56,7 @@ export class Layout {
   }
 
   /** One record is selected by its name alone, so that it is still found when its labels have been edited. */
-  selectorOf({ collection, key, tag }: Query): Selector {
+  selectorOf({ collection, key, tag }: RecordQuery): Selector {
     const labels = [key === undefined && `${BACKEND}=${this.backend}`, tag !== undefined && labelOf(tag)];
     return {
       namespace: collection === 'heartbeats' ? this.namespace : undefined,
@@ -61,7 +66,7 @@ export class Layout {
   }
 
   objectOf(
-    collection: Collection,
+    collection: CollectionName,
     { key, value, tags, expected }: Write,
   ): Required<Pick<RecordObject, 'metadata' | 'spec'>> {
     const isLease = collection === 'heartbeats';
@@ -87,7 +92,7 @@ export class Layout {
     return namespace === this.namespace ? undefined : namespace;
   }
 
-  entryOf(collection: Collection, object: Stored<RecordObject>, key = keyIn(object)): Entry {
+  entryOf(collection: CollectionName, object: Stored<RecordObject>, key = keyIn(object)): Entry {
     const { labels, annotations } = object.metadata;
     const revision = revisionOf(object);
     if (collection === 'heartbeats') return { key, revision, value: jsonIn(annotations?.[VALUE]) };

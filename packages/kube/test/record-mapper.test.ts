@@ -1,16 +1,16 @@
 import { expect, it } from '@jest/globals';
 import fc from 'fast-check';
-import { Layout } from '../src/store/layout.js';
+import { RecordMapper } from '../src/store/record-mapper.js';
 
-const layout = new Layout('ceph', 'storage');
+const mapper = new RecordMapper('ceph', 'storage');
 const keys = fc.oneof(fc.string({ unit: 'binary' }), fc.stringMatching(/^[a-c.A-]{0,300}$/, { size: 'max' }));
 
 it('keeps the names that existing clusters have', () => {
   expect([
-    layout.nameOf('nodes', 'worker-1.example'),
-    layout.nameOf('holds', 'abc/'),
-    layout.nameOf('heartbeats', 'worker-1'),
-    layout.leaseOf('failover'),
+    mapper.nameOf('nodes', 'worker-1.example'),
+    mapper.nameOf('holds', 'abc/'),
+    mapper.nameOf('heartbeats', 'worker-1'),
+    mapper.leaseOf('failover'),
   ]).toEqual([
     { name: 'ceph.worker-1.example' },
     { name: 'ceph.abc.hee08f01097d67f8734bf38a4b893a8fc' },
@@ -20,7 +20,7 @@ it('keeps the names that existing clusters have', () => {
 });
 
 it('gives every key a valid name, which no key that imitates it gets', () => {
-  const longest = new Layout('a'.repeat(20), 'storage');
+  const longest = new RecordMapper('a'.repeat(20), 'storage');
   fc.assert(
     fc.property(keys, (key) => {
       const { name } = longest.nameOf('heartbeats', key);
@@ -34,7 +34,7 @@ it('gives every key a valid name, which no key that imitates it gets', () => {
 
 it('never turns a malformed revision into a write without conditions', () => {
   for (const expected of ['', '/', 'uid', '/7']) {
-    const { metadata } = layout.objectOf('heartbeats', { key: 'a', value: { version: 1 }, tags: [], expected });
+    const { metadata } = mapper.objectOf('heartbeats', { key: 'a', value: { version: 1 }, tags: [], expected });
     expect(metadata).toMatchObject({ uid: 'none', resourceVersion: '1' });
   }
 });
