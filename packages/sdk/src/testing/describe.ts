@@ -1,10 +1,10 @@
-import { ensure } from './check.js';
+import { ensure } from './assertions.js';
 import { skipRunningJestTest } from './jest-skip.js';
 import type { ConformanceOptions, Selection } from './options.js';
-import { Rig } from './rig.js';
+import { Harness } from './harness.js';
 import { explainFailure, runCheck, selectChecks } from './run.js';
 
-/** The functions of jest, or of a runner like it. */
+/** The functions of Jest, or of a runner like it. Outsiders implement it. */
 export interface TestRunner {
   readonly describe: (name: string, body: () => void) => unknown;
   readonly it: (name: string, test: (context?: unknown) => Promise<void>, timeoutMs: number) => unknown;
@@ -26,23 +26,23 @@ export function describeConformance(
   selection: Selection = {},
 ): void {
   describe(name, () => {
-    let rig: Rig | undefined;
+    let harness: Harness | undefined;
     const skipped = new Map<string, string[]>();
 
     beforeAll(async () => {
-      rig = await Rig.start(typeof options === 'function' ? await options() : options);
+      harness = await Harness.start(typeof options === 'function' ? await options() : options);
     }, RUNNER_LIMIT_MS);
 
     afterAll(async () => {
       for (const [reason, ids] of skipped) process.stderr.write(`${name}: skipped ${ids.join(', ')}. ${reason}\n`);
-      await rig?.stop();
+      await harness?.stop();
     }, RUNNER_LIMIT_MS);
 
     for (const check of selectChecks(selection)) {
-      // With a parameter of its own, Jest would take the test for one that ends by calling back.
+      // With a parameter of its own, Jest would wait for the test to call a `done` callback.
       const test = async (...[context]: unknown[]): Promise<void> => {
-        ensure(rig, 'The back end did not start.');
-        const result = await runCheck(rig, check, selection);
+        ensure(harness, 'The back end did not start.');
+        const result = await runCheck(harness, check, selection);
         const { status, detail = '', id } = result;
         ensure(status !== 'failed', explainFailure(result));
         if (status !== 'skipped') return;

@@ -1,6 +1,6 @@
 /**
- * Has Jest report the test that is running as skipped. Jest has no call for that, and whether a check applies is known
- * only once it runs. So this goes to jest-circus's record of the test, whose `status` the reporters read. Under another
+ * Makes Jest report the running test as skipped. Jest has no call for that, and whether a check applies is known
+ * only once it runs. So this changes jest-circus's record of the test, whose `status` the reporters read. Under another
  * runner it does nothing.
  */
 export function skipRunningJestTest(): void {

@@ -1,7 +1,9 @@
 import { lstat, readFile, readdir, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
 import { formatSize } from '../backend/size.js';
+import { Snapshots } from '../contracts/abilities.js';
 import type { Call } from '../contracts/call.js';
+import { NodeInventory } from '../contracts/node-inventory.js';
 import type { Labels } from '../contracts/volume-manager.js';
 import { findPool } from '../engine/volumes/inventory.js';
 import { readMetadata } from '../engine/volumes/labels.js';
@@ -9,12 +11,12 @@ import { messageOf, undefinedIfMissing } from '../errors.js';
 import { LoopDevices } from '../host/loop-devices.js';
 import { Mounter } from '../host/mounter.js';
 import { waitUntil } from '../util/time.js';
-import { ensure } from './check.js';
-import { MIB, type Rig } from './rig.js';
+import { ensure } from './assertions.js';
+import { MIB, type Harness } from './harness.js';
 
-/** Enough data for its loss to stand out from what a pool's own records take. */
-export const MEASURABLE: number = 4 * MIB;
-const SLACK = 3 * MIB;
+/** Enough data that a leak of it stands out from a pool's own metadata. */
+export const MEASURABLE_BYTES: number = 4 * MIB;
+const TOLERANCE_BYTES = 3 * MIB;
 
 interface Leak {
   readonly what: string;
@@ -22,15 +24,15 @@ interface Leak {
 }
 
 /** Removes whatever this run has left behind, and says what that was. */
-export async function sweep(rig: Rig): Promise<string[]> {
+export async function removeLeaks(harness: Harness): Promise<string[]> {
   const found: string[] = [];
-  // In this order, since each keeps the next ones busy.
+  // In this order, because a leak of one kind blocks the removal of the kinds after it.
   for (const find of [mounts, loopDevices, snapshots, volumes]) {
     try {
-      for (const leak of await find(rig)) {
-        if (rig.stuck.has(leak.what)) continue;
-        const failure = await rig.direct((call) => leak.remove(call)).then(() => undefined, messageOf);
-        if (failure !== undefined) rig.stuck.add(leak.what);
+      for (const leak of await find(harness)) {
+        if (harness.unremovableLeaks.has(leak.what)) continue;
+        const failure = await harness.callBackend((call) => leak.remove(call)).then(() => undefined, messageOf);
+        if (failure !== undefined) harness.unremovableLeaks.add(leak.what);
         found.push(
           `${leak.what} was left behind${failure === undefined ? '.' : `, and cannot be removed: ${failure}`}`,
         );
@@ -42,7 +44,7 @@ export async function sweep(rig: Rig): Promise<string[]> {
   return found;
 }
 
-function mounts({ engine, folder, prefix }: Rig): Promise<Leak[]> {
+function mounts({ engine, folder, prefix }: Harness): Promise<Leak[]> {
   const mounter = engine.resolve(Mounter);
   const own = mounter
     .table()
@@ -53,7 +55,7 @@ function mounts({ engine, folder, prefix }: Rig): Promise<Leak[]> {
   );
 }
 
-export async function loopDevices({ engine, prefix, privileged }: Rig): Promise<Leak[]> {
+export async function loopDevices({ engine, prefix, privileged }: Harness): Promise<Leak[]> {
   const leaks: Leak[] = [];
   for (const name of privileged ? await readdir('/sys/block') : []) {
     // Other programs' devices come and go while this reads.
@@ -67,48 +69,47 @@ export async function loopDevices({ engine, prefix, privileged }: Rig): Promise<
   return leaks;
 }
 
-async function snapshots(rig: Rig): Promise<Leak[]> {
-  const type = rig.options.backend.snapshots;
-  if (!type) return [];
-  const part = rig.engine.resolve(type);
-  return (await rig.list((call) => part.listSnapshots(call)))
-    .filter(({ labels }) => isOwn(rig, labels))
+async function snapshots(harness: Harness): Promise<Leak[]> {
+  if (!harness.engine.abilities.snapshots) return [];
+  const part = harness.engine.resolve(Snapshots);
+  return (await harness.list((call) => part.listSnapshots(call)))
+    .filter(({ labels }) => isOwn(harness, labels))
     .map(({ ref }) => ({ what: `The snapshot ${ref}`, remove: (call) => part.deleteSnapshot(ref, call) }));
 }
 
-async function volumes(rig: Rig): Promise<Leak[]> {
-  return (await rig.list((call) => rig.volumes.list(call)))
-    .filter(({ labels, ref }) => isOwn(rig, labels) || ref.includes(`${rig.prefix}-`))
+async function volumes(harness: Harness): Promise<Leak[]> {
+  return (await harness.list((call) => harness.volumes.list(call)))
+    .filter(({ labels, ref }) => isOwn(harness, labels) || ref.includes(`${harness.prefix}-`))
     .map(({ ref }) => ({
       what: `The volume ${ref}`,
-      remove: (call) => rig.volumes.detach(ref, call).then(() => rig.volumes.delete(ref, call)),
+      remove: (call) => harness.volumes.detach(ref, call).then(() => harness.volumes.delete(ref, call)),
     }));
 }
 
-function isOwn({ prefix }: Rig, labels: Labels): boolean {
+function isOwn({ prefix }: Harness, labels: Labels): boolean {
   try {
     return (labels.kit ?? readMetadata(labels, '')?.name)?.startsWith(`${prefix}-`) === true;
   } catch {
-    return false; // A newer Hawser's.
+    return false; // A newer Hawser wrote these labels.
   }
 }
 
-/** Notes how much space is in use. Returns a function that throws unless it goes back to that. */
-export async function watchSpace(rig: Rig): Promise<() => Promise<void>> {
-  const before = await spaceInUse(rig);
+/** Records how much space is in use. Returns a function that throws unless it goes back to that. */
+export async function watchSpace(harness: Harness): Promise<() => Promise<void>> {
+  const before = await spaceInUse(harness);
   return async () => {
     let lost = 0;
-    const isBack = async (): Promise<boolean> => (lost = (await spaceInUse(rig)) - before) < SLACK;
-    const back = await waitUntil(isBack, rig.options.settleMs ?? 30_000, new AbortController().signal);
+    const isBack = async (): Promise<boolean> => (lost = (await spaceInUse(harness)) - before) < TOLERANCE_BYTES;
+    const back = await waitUntil(isBack, harness.options.settleMs ?? 30_000, new AbortController().signal);
     ensure(back, `${formatSize(lost)} more is in use than before, although everything was deleted.`);
   };
 }
 
 /** The whole machine writes to the disk of the data folder, so there the kit counts the back end's files instead. */
-export async function spaceInUse(rig: Rig): Promise<number> {
-  const { engine, options, plan } = rig;
+export async function spaceInUse(harness: Harness): Promise<number> {
+  const { engine, plan } = harness;
   const { dataDir } = engine.machine;
-  const { pools } = await rig.direct((call) => engine.resolve(options.backend.inventory).describe(call), {});
+  const { pools } = await harness.callBackend((call) => engine.resolve(NodeInventory).describe(call), {});
   const { blocks, bsize } = await statfs(dataDir);
   const own = plan.pool === undefined ? pools : [findPool(pools, plan.pool) ?? []].flat();
   return own

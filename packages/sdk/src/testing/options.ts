@@ -28,7 +28,7 @@ export interface ConformanceOptions {
   readonly settleMs?: number;
   /** Gets the engine's and the back end's log. Silent by default. */
   readonly log?: Logger;
-  /** Stand-ins for injected parts, other than the `Executor`. */
+  /** Parts to replace or wrap. The kit replaces the `Executor` itself. */
   readonly replacements?: readonly Replacement[];
 }
 
@@ -38,8 +38,8 @@ export interface Selection {
   readonly only?: readonly string[];
   readonly skip?: readonly string[];
   /**
-   * The checks that do not apply to this back end. With this list, any other check fails if it is skipped, unless for
-   * want of root, and a listed one fails if it runs, unless it is `pool/space` or in the group `interrupt`.
+   * The checks that do not apply to this back end. With this list, any other check fails if it is skipped, unless it
+   * needs root, and a listed one fails if it runs, unless it is `pool/space` or in the group `interrupt`.
    */
   readonly expectedSkips?: readonly string[];
 }
@@ -49,7 +49,7 @@ export interface CheckInfo {
   /** `GROUP/NAME`. */
   readonly id: string;
   readonly promise: string;
-  /** What usually mends a breach. */
+  /** What usually fixes a failure. */
   readonly remedy: string;
 }
 

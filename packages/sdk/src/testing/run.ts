@@ -1,6 +1,7 @@
 import { closest } from 'fastest-levenshtein';
 import { InvalidArgument, messageOf } from '../errors.js';
-import { type Check, NeedsRoot, Skip } from './check.js';
+import { NeedsRoot, Skip } from './assertions.js';
+import type { Check } from './check.js';
 import { attachChecks } from './checks/attaching.js';
 import { copyChecks } from './checks/copies.js';
 import { expansionChecks } from './checks/expansion.js';
@@ -8,10 +9,10 @@ import { fencingChecks } from './checks/fencing.js';
 import { interruptionChecks } from './checks/interruption.js';
 import { poolChecks } from './checks/pools.js';
 import { volumeChecks } from './checks/volumes.js';
-import { sweep } from './leaks.js';
+import { removeLeaks } from './leaks.js';
 import type { CheckInfo, CheckResult, ConformanceOptions, Selection } from './options.js';
-import { Rig } from './rig.js';
-import { Trial } from './trial.js';
+import { Harness } from './harness.js';
+import { CheckContext } from './check-context.js';
 
 const CHECKS: readonly Check[] = [
   ...volumeChecks,
@@ -23,16 +24,16 @@ const CHECKS: readonly Check[] = [
   ...interruptionChecks,
 ];
 
-function wordsFor({ id }: Check): string[] {
+function selectorsOf({ id }: Check): string[] {
   return [id, id.slice(0, id.indexOf('/'))];
 }
 
 function isIn(list: readonly string[], check: Check): boolean {
-  return wordsFor(check).some((word) => list.includes(word));
+  return selectorsOf(check).some((word) => list.includes(word));
 }
 
 export function selectChecks({ only = [], skip = [], expectedSkips = [] }: Selection): Check[] {
-  const known = CHECKS.flatMap(wordsFor);
+  const known = CHECKS.flatMap(selectorsOf);
   const unknown = [...only, ...skip, ...expectedSkips].find((word) => !known.includes(word));
   if (unknown !== undefined) {
     throw new InvalidArgument(`"${unknown}" is no check or group. The nearest is "${closest(unknown, known)}".`);
@@ -48,7 +49,7 @@ export function listChecks(selection: Selection = {}): CheckInfo[] {
 }
 
 /**
- * Runs the checks one by one, with no test runner. It throws only if the back end cannot be started or tidied up after.
+ * Runs the checks one by one, with no test runner. It throws only if the back end cannot be started, or cleaned up afterwards.
  * Leaving the loop early cleans up too.
  */
 export async function* runConformance(
@@ -56,36 +57,36 @@ export async function* runConformance(
   selection: Selection = {},
 ): AsyncGenerator<CheckResult, void> {
   const checks = selectChecks(selection);
-  const rig = await Rig.start(options);
+  const harness = await Harness.start(options);
   try {
-    for (const check of checks) yield await runCheck(rig, check, selection);
+    for (const check of checks) yield await runCheck(harness, check, selection);
   } finally {
-    await rig.stop();
+    await harness.stop();
   }
 }
 
-export async function runCheck(rig: Rig, check: Check, { expectedSkips }: Selection): Promise<CheckResult> {
+export async function runCheck(harness: Harness, check: Check, { expectedSkips }: Selection): Promise<CheckResult> {
   const startedAt = performance.now();
-  const trial = new Trial(rig);
+  const context = new CheckContext(harness);
   const problems: string[] = [];
   let skipped: Skip | undefined;
   try {
-    await check.run(trial);
+    await check.run(context);
   } catch (error) {
     if (error instanceof Skip) skipped = error;
     else problems.push(messageOf(error));
   }
-  problems.push(...(await trial.end()), ...(await sweep(rig)));
+  problems.push(...(await context.end()), ...(await removeLeaks(harness)));
 
   const { id, promise, remedy } = check;
   const result = { id, promise, remedy, durationMs: performance.now() - startedAt };
   if (problems.length > 0) return { ...result, status: 'failed', detail: [...new Set(problems)].join('\n') };
-  const surprise = expectedSkips && surpriseOf(check, skipped, isIn(expectedSkips, check));
-  if (surprise) return { ...result, status: 'failed', ...surprise };
+  const mismatch = expectedSkips && skipMismatchOf(check, skipped, isIn(expectedSkips, check));
+  if (mismatch) return { ...result, status: 'failed', ...mismatch };
   return skipped ? { ...result, status: 'skipped', detail: skipped.message } : { ...result, status: 'passed' };
 }
 
-function surpriseOf(
+function skipMismatchOf(
   check: Check,
   skipped: Skip | undefined,
   expected: boolean,
@@ -103,7 +104,7 @@ function surpriseOf(
       };
 }
 
-/** A failure for people: the promise, what happened instead, and how to mend it. */
+/** A failure for people: the promise, what happened instead, and how to fix it. */
 export function explainFailure({ promise, detail = '', remedy }: CheckResult): string {
-  return `Promise:  ${promise}\nBroken:   ${detail.replaceAll('\n', '\n          ')}\nTo mend:  ${remedy}`;
+  return `Promise:  ${promise}\nBroken:   ${detail.replaceAll('\n', '\n          ')}\nTo fix:   ${remedy}`;
 }

@@ -3,8 +3,8 @@ import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node
 import { rename, rm, symlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { Machine } from '@hawser/sdk';
-import { replace } from '@hawser/sdk/engine';
+import { Expansion, Machine, VolumeManager } from '@hawser/sdk';
+import { replace, wrap } from '@hawser/sdk/engine';
 import { describeConformance, listChecks, runConformance } from '@hawser/sdk/testing';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
@@ -22,7 +22,7 @@ async function run(backend, only, options = {}, expectedSkips?) {
 
 describeConformance(
   { describe, it, beforeAll, afterAll },
-  'a sound back end',
+  'a correct back end',
   { backend: folders(), privileged: false },
   {
     expectedSkips: [
@@ -125,10 +125,18 @@ const BROKEN = [
 
 describe('the kit', () => {
   it.each(BROKEN.map((row) => [row[0], row[1], row]))('fails %s for a back end that %s', async (id, _fault, row) => {
-    const [, , breach, faults, parts] = row;
+    const [, , message, faults, parts] = row;
     const [result] = await run(folders(faults, parts), [id]);
-    expect(result).toMatchObject({ id, status: 'failed', detail: expect.stringMatching(breach) });
+    expect(result).toMatchObject({ id, status: 'failed', detail: expect.stringMatching(message) });
     expect(readdirSync(tempDir)).toEqual([]);
+  });
+
+  it.each([
+    ['volume/create', /What list\(\) yields/, wrap(VolumeManager, () => ({ async *list() {} }))],
+    ['expand/idle', /returned 1\./, wrap(Expansion, () => ({ expand: async () => 1 }))],
+  ])('fails %s for a correct back end with a broken wrapper', async (id, message, wrapper) => {
+    const [result] = await run(folders(), [id], { replacements: [wrapper] });
+    expect(result).toMatchObject({ status: 'failed', detail: expect.stringMatching(message) });
   });
 
   it('fails a call that never answers, and goes on', async () => {
@@ -151,7 +159,7 @@ describe('the kit', () => {
     ]);
   });
 
-  it('fails a skip that is not expected, and an expected one that runs, but not one for want of root', async () => {
+  it('fails a skip that is not expected, and an expected one that runs, but not one that needs root', async () => {
     const only = ['volume/create', 'mount/restart', 'grant', 'fence/writer'];
     const results = await run(folders(), only, {}, ['volume', 'grant']);
     expect(results.map(({ status, detail }) => [status, detail])).toEqual([

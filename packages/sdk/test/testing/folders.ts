@@ -2,7 +2,7 @@ import { readFile, readdir, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Executor, Machine, defineBackend, inject } from '@hawser/sdk';
 
-/** A sound back end that needs no root: `REF/data` is the volume, and `REF/record` says what it is. */
+/** A correct back end that needs no root: `REF/data` is the volume, and `REF/record` says what it is. */
 class Folders {
   constructor(
     @inject(Machine) readonly machine: Machine,
@@ -104,7 +104,7 @@ class Folders {
   }
 }
 
-/** The back end, with some of its methods replaced. They reach the sound ones through `super`. */
+/** The back end, with some of its methods replaced. They reach the correct ones through `super`. */
 export function folders(faults = {}, parts: string[] = []) {
   class Faulty extends Folders {}
   Object.assign(Faulty.prototype, Object.setPrototypeOf(faults, Folders.prototype));

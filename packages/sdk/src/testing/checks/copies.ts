@@ -4,11 +4,12 @@ import type { Volume, VolumeSpec } from '../../contracts/volume-manager.js';
 import { digest } from '../../util/digest.js';
 import type { SnapshotInfo, VolumeInfo, VolumeOrigin } from '../../engine/api.js';
 import { fitsHandle } from '../../engine/volumes/handle.js';
-import { type Check, ensure, ensureSame } from '../check.js';
-import { sample } from '../medium.js';
-import type { Trial } from '../trial.js';
+import { ensure, ensureSame } from '../assertions.js';
+import type { Check } from '../check.js';
+import { randomData } from '../open-volume.js';
+import type { CheckContext } from '../check-context.js';
 import { ensureRoom } from './expansion.js';
-import { essentials } from './volumes.js';
+import { comparableFields } from './volumes.js';
 
 export const fromSnapshot = ({ handle }: SnapshotInfo): VolumeOrigin => ({ kind: 'snapshot', handle });
 export const fromVolume = ({ handle }: VolumeInfo): VolumeOrigin => ({ kind: 'volume', handle });
@@ -18,51 +19,54 @@ const summary = ({ ref, kind, size, labels }: Snapshot): object => ({ ref, kind,
 const ANY_ORDER_REMEDY =
   'Where the storage system ties a copy to its origin, hide what is deleted, and remove it with its last dependant.';
 
-function labelledOrigin(trial: Trial): Promise<Volume> {
-  const spec = trial.spec(() => ({ private: 'volume' }));
-  return trial.make((call) => trial.rig.volumes.create(spec, call));
+function labelledOrigin(context: CheckContext): Promise<Volume> {
+  const spec = context.spec(() => ({ private: 'volume' }));
+  return context.createDirectly((call) => context.harness.volumes.create(spec, call));
 }
 
 async function ensureOwnIdentity(
-  trial: Trial,
+  context: CheckContext,
   origin: Volume,
   copy: (spec: VolumeSpec, call: Call) => Promise<Volume>,
 ): Promise<void> {
-  const spec = { ...trial.spec((id) => ({ owner: digest(id, 24) })), size: origin.size };
-  const made = await trial.make((call) => copy(spec, call));
+  const spec = { ...context.spec((id) => ({ owner: digest(id, 24) })), size: origin.size };
+  const made = await context.createDirectly((call) => copy(spec, call));
   ensure(made.id !== origin.id, `The copy has its origin's id, ${made.id}.`);
-  ensureSame("The copy's labels", (await trial.get(made.ref)).labels, spec.labels(made.id));
-  const again = await trial.make((call) => copy({ ...spec, labels: () => ({ kit: spec.name }) }, call));
-  ensureSame('What the second call returns', essentials(again), essentials(made));
+  ensureSame("The copy's labels", (await context.get(made.ref)).labels, spec.labels(made.id));
+  const again = await context.createDirectly((call) => copy({ ...spec, labels: () => ({ kit: spec.name }) }, call));
+  ensureSame('What the second call returns', comparableFields(again), comparableFields(made));
 }
 
 /** The origin is mounted all along, and the copy is then mounted beside it. */
 async function ensureIndependent(
-  trial: Trial,
+  context: CheckContext,
   capture: (volume: VolumeInfo) => Promise<() => Promise<VolumeInfo>>,
 ): Promise<void> {
-  const [before, after, own] = [sample(), sample(), sample()];
-  const volume = await trial.create();
-  const original = await trial.open(volume, { filesystem: true });
+  const [before, after, own] = [randomData(), randomData(), randomData()];
+  const volume = await context.create();
+  const original = await context.open(volume, { filesystem: true });
   await original.write(before);
   const copy = await capture(volume);
   await original.write(after);
   const use = { filesystem: true };
-  const medium = await trial.open(await copy(), use);
-  await medium.ensureHolds(before, 'The copy, after a write to its origin,');
-  await medium.write(own);
-  await medium.close();
+  const opened = await context.open(await copy(), use);
+  await opened.ensureHolds(before, 'The copy, after a write to its origin,');
+  await opened.write(own);
+  await opened.close();
   await original.close();
-  await trial.ensureHolds(volume, after, 'The origin, after a write to its copy,', use);
+  await context.ensureHolds(volume, after, 'The origin, after a write to its copy,', use);
 }
 
-async function ensureLarger(trial: Trial, originOf: (volume: VolumeInfo) => Promise<VolumeOrigin>): Promise<void> {
-  const data = sample();
-  const volume = await trial.filled(data);
-  const size = volume.size + trial.rig.size;
-  const medium = await trial.open(await trial.create({ origin: await originOf(volume), size }));
-  await medium.ensureHolds(data, 'The larger copy');
-  await ensureRoom(medium, size);
+async function ensureLarger(
+  context: CheckContext,
+  originOf: (volume: VolumeInfo) => Promise<VolumeOrigin>,
+): Promise<void> {
+  const data = randomData();
+  const volume = await context.createWithData(data);
+  const size = volume.size + context.harness.size;
+  const opened = await context.open(await context.create({ origin: await originOf(volume), size }));
+  await opened.ensureHolds(data, 'The larger copy');
+  await ensureRoom(opened, size);
 }
 
 const ORDERS = [
@@ -77,20 +81,21 @@ const ORDERS = [
 function deletionOrder(order: (typeof ORDERS)[number]): Check {
   return {
     id: `order/${order.join('-')}`,
-    promise: `Deleting the ${order.join(', then the ')} leaves the others their data.`,
+    promise: `Deleting the ${order.join(', then the ')} keeps the data of the others.`,
     remedy: ANY_ORDER_REMEDY,
-    async run(trial) {
-      trial.part('snapshots');
-      const data = sample();
-      const volume = await trial.filled(data);
-      const snapshot = await trial.snapshot(volume);
-      const volumes = { volume, restore: await trial.create({ origin: fromSnapshot(snapshot) }) };
-      for (const [index, doomed] of order.entries()) {
-        await (doomed === 'snapshot' ? trial.deleteSnapshot(snapshot) : trial.delete(volumes[doomed]));
+    async run(context) {
+      context.ability('snapshots');
+      const data = randomData();
+      const volume = await context.createWithData(data);
+      const snapshot = await context.snapshot(volume);
+      const volumes = { volume, restore: await context.create({ origin: fromSnapshot(snapshot) }) };
+      for (const [index, deleted] of order.entries()) {
+        await (deleted === 'snapshot' ? context.deleteSnapshot(snapshot) : context.delete(volumes[deleted]));
         for (const left of order.slice(index + 1)) {
-          const witness = left === 'snapshot' ? await trial.create({ origin: fromSnapshot(snapshot) }) : volumes[left];
-          await trial.ensureHolds(witness, data, `With the ${doomed} deleted, the ${left}`);
-          if (left === 'snapshot') await trial.delete(witness);
+          const survivor =
+            left === 'snapshot' ? await context.create({ origin: fromSnapshot(snapshot) }) : volumes[left];
+          await context.ensureHolds(survivor, data, `With the ${deleted} deleted, the ${left}`);
+          if (left === 'snapshot') await context.delete(survivor);
         }
       }
     },
@@ -100,15 +105,15 @@ function deletionOrder(order: (typeof ORDERS)[number]): Check {
 function cloneOrder(first: 'origin' | 'clone', second: 'origin' | 'clone'): Check {
   return {
     id: `order/${first}-${second}`,
-    promise: `Deleting the ${first} leaves the ${second} its data.`,
+    promise: `Deleting the ${first} keeps the data of the ${second}.`,
     remedy: ANY_ORDER_REMEDY,
-    async run(trial) {
-      trial.part('cloning');
-      const data = sample();
-      const origin = await trial.filled(data);
-      const volumes = { origin, clone: await trial.create({ origin: fromVolume(origin) }) };
-      await trial.delete(volumes[first]);
-      await trial.ensureHolds(volumes[second], data, `The ${second}`);
+    async run(context) {
+      context.ability('cloning');
+      const data = randomData();
+      const origin = await context.createWithData(data);
+      const volumes = { origin, clone: await context.create({ origin: fromVolume(origin) }) };
+      await context.delete(volumes[first]);
+      await context.ensureHolds(volumes[second], data, `The ${second}`);
     },
   };
 }
@@ -117,37 +122,44 @@ export const copyChecks: readonly Check[] = [
   {
     id: 'snapshot/create',
     promise: 'A snapshot has only its own labels, is found and listed, and is gone once deleted.',
-    remedy: "Store spec.labels(ref) with the snapshot, hide its volume's, and take a missing one for deleted.",
-    async run(trial) {
-      const { rig } = trial;
-      const snapshots = trial.part('snapshots');
-      const volume = await labelledOrigin(trial);
-      const spec = trial.snapshotSpec((ref) => ({ owner: digest(ref, 24) }));
-      const taken = await trial.take(volume, spec);
+    remedy: "Store spec.labels(ref) with the snapshot, hide its volume's, and treat a missing one as deleted.",
+    async run(context) {
+      const { harness } = context;
+      const snapshots = context.ability('snapshots');
+      const volume = await labelledOrigin(context);
+      const spec = context.snapshotSpec((ref) => ({ owner: digest(ref, 24) }));
+      const taken = await context.snapshotDirectly(volume, spec);
       const { ref } = taken;
       const expected = { ref, kind: volume.kind, size: volume.size, labels: spec.labels(ref) };
       ensure(fitsHandle(ref), `The ref "${ref}" does not fit into a handle.`);
       ensureSame('The snapshot', summary(taken), expected);
       ensure(Math.abs(Date.now() - taken.createdAt.getTime()) < 600_000, 'Its createdAt is not about now.');
-      const found = await rig.direct((call) => snapshots.getSnapshot(ref, call));
+      const found = await harness.callBackend((call) => snapshots.getSnapshot(ref, call));
       ensureSame('What getSnapshot() returns', found && summary(found), expected);
-      const listed = (await rig.list((call) => snapshots.listSnapshots(call))).filter((each) => each.ref === ref);
+      const listed = (await harness.list((call) => snapshots.listSnapshots(call))).filter((each) => each.ref === ref);
       ensureSame('What listSnapshots() yields of it', listed.map(summary), [expected]);
-      await rig.direct((call) => snapshots.deleteSnapshot(ref, call));
-      ensureSame('The deleted snapshot', await rig.direct((call) => snapshots.getSnapshot(ref, call)), undefined);
+      await harness.callBackend((call) => snapshots.deleteSnapshot(ref, call));
+      ensureSame(
+        'The deleted snapshot',
+        await harness.callBackend((call) => snapshots.getSnapshot(ref, call)),
+        undefined,
+      );
     },
   },
   {
     id: 'snapshot/repeat',
     promise: 'Taking a snapshot whose name exists returns that one unchanged, whichever volume is named.',
     remedy: 'Look for spec.name among the snapshots of all volumes first.',
-    async run(trial) {
-      trial.part('snapshots');
-      const volumes = [await trial.make(), await trial.make()] as const;
-      const spec = trial.snapshotSpec();
-      const first = await trial.take(volumes[0], spec);
+    async run(context) {
+      context.ability('snapshots');
+      const volumes = [await context.createDirectly(), await context.createDirectly()] as const;
+      const spec = context.snapshotSpec();
+      const first = await context.snapshotDirectly(volumes[0], spec);
       for (const volume of volumes) {
-        const again = await trial.take(volume, { ...spec, labels: (ref) => ({ ...spec.labels(ref), second: 'yes' }) });
+        const again = await context.snapshotDirectly(volume, {
+          ...spec,
+          labels: (ref) => ({ ...spec.labels(ref), second: 'yes' }),
+        });
         ensureSame('What the next createSnapshot() returns', summary(again), summary(first));
       }
     },
@@ -156,25 +168,25 @@ export const copyChecks: readonly Check[] = [
     id: 'snapshot/restore',
     promise: 'A restore has its own id and only its own labels, and restoring again returns it unchanged.',
     remedy: 'Look for spec.name first, and replace the labels that the copy inherits with spec.labels(id).',
-    async run(trial) {
-      const snapshots = trial.part('snapshots');
-      const volume = await labelledOrigin(trial);
-      const { ref } = await trial.take(
+    async run(context) {
+      const snapshots = context.ability('snapshots');
+      const volume = await labelledOrigin(context);
+      const { ref } = await context.snapshotDirectly(
         volume,
-        trial.snapshotSpec(() => ({ hidden: 'snapshot' })),
+        context.snapshotSpec(() => ({ hidden: 'snapshot' })),
       );
-      await ensureOwnIdentity(trial, volume, (spec, call) => snapshots.restore(ref, spec, call));
+      await ensureOwnIdentity(context, volume, (spec, call) => snapshots.restore(ref, spec, call));
     },
   },
   {
     id: 'snapshot/data',
     promise: 'A snapshot of a volume in use keeps the data of that instant, and its restore is independent.',
     remedy: 'Copy the data, or use copy-on-write: a link to the origin is no snapshot.',
-    async run(trial) {
-      trial.part('snapshots');
-      await ensureIndependent(trial, async (volume) => {
-        const origin = fromSnapshot(await trial.snapshot(volume));
-        return () => trial.create({ origin });
+    async run(context) {
+      context.ability('snapshots');
+      await ensureIndependent(context, async (volume) => {
+        const origin = fromSnapshot(await context.snapshot(volume));
+        return () => context.create({ origin });
       });
     },
   },
@@ -182,29 +194,29 @@ export const copyChecks: readonly Check[] = [
     id: 'snapshot/larger',
     promise: 'A snapshot can be restored into a larger volume.',
     remedy: 'Grow the copy to spec.size before restore() returns it.',
-    async run(trial) {
-      trial.part('snapshots');
-      await ensureLarger(trial, async (volume) => fromSnapshot(await trial.snapshot(volume)));
+    async run(context) {
+      context.ability('snapshots');
+      await ensureLarger(context, async (volume) => fromSnapshot(await context.snapshot(volume)));
     },
   },
   {
     id: 'clone/create',
     promise: 'A clone has its own id and only its own labels, and cloning again returns it unchanged.',
     remedy: 'Look for spec.name first, and replace the labels that the copy inherits with spec.labels(id).',
-    async run(trial) {
-      const cloning = trial.part('cloning');
-      const volume = await labelledOrigin(trial);
-      await ensureOwnIdentity(trial, volume, (spec, call) => cloning.clone(volume.ref, spec, call));
+    async run(context) {
+      const cloning = context.ability('cloning');
+      const volume = await labelledOrigin(context);
+      await ensureOwnIdentity(context, volume, (spec, call) => cloning.clone(volume.ref, spec, call));
     },
   },
   {
     id: 'clone/data',
     promise: 'A clone of a volume in use has the data of that instant, and is independent.',
     remedy: 'Copy the data, or use copy-on-write: a link to the origin is no clone.',
-    async run(trial) {
-      trial.part('cloning');
-      await ensureIndependent(trial, async (volume) => {
-        const clone = await trial.create({ origin: fromVolume(volume) });
+    async run(context) {
+      context.ability('cloning');
+      await ensureIndependent(context, async (volume) => {
+        const clone = await context.create({ origin: fromVolume(volume) });
         return () => Promise.resolve(clone);
       });
     },
@@ -213,9 +225,9 @@ export const copyChecks: readonly Check[] = [
     id: 'clone/larger',
     promise: 'A clone can be larger than its origin.',
     remedy: 'Grow the copy to spec.size before clone() returns it.',
-    async run(trial) {
-      trial.part('cloning');
-      await ensureLarger(trial, (volume) => Promise.resolve(fromVolume(volume)));
+    async run(context) {
+      context.ability('cloning');
+      await ensureLarger(context, (volume) => Promise.resolve(fromVolume(volume)));
     },
   },
   ...ORDERS.map(deletionOrder),

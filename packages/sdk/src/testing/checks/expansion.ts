@@ -1,13 +1,14 @@
-import { type Check, ensure, ensureSame } from '../check.js';
-import { type Medium, sample, succeeds } from '../medium.js';
+import { ensure, ensureSame } from '../assertions.js';
+import type { Check } from '../check.js';
+import { type OpenVolume, randomData, succeeds } from '../open-volume.js';
 
-/** That the last bytes of a device which has grown to `size` are blank and usable. A folder need not have a limit. */
-export async function ensureRoom(medium: Medium, size: number): Promise<void> {
-  if (!medium.raw) return;
-  const tail = sample();
+/** Checks that the last bytes of a device which has grown to `size` are blank and usable. A folder need not have a limit. */
+export async function ensureRoom(opened: OpenVolume, size: number): Promise<void> {
+  if (!opened.raw) return;
+  const tail = randomData();
   const position = size - tail.length;
-  ensure(await medium.holds(Buffer.alloc(tail.length), position), `The device does not end in zeros at ${size} bytes.`);
-  ensure(await succeeds(medium.write(tail, position)), `The device takes no write just below ${size} bytes.`);
+  ensure(await opened.holds(Buffer.alloc(tail.length), position), `The device does not end in zeros at ${size} bytes.`);
+  ensure(await succeeds(opened.write(tail, position)), `The device takes no write just below ${size} bytes.`);
 }
 
 export const expansionChecks: readonly Check[] = [
@@ -15,36 +16,37 @@ export const expansionChecks: readonly Check[] = [
     id: 'expand/idle',
     promise: 'expand() grows a volume, can be repeated, and never shrinks one.',
     remedy: 'Compare with the present size first, and return the size that the volume has afterwards.',
-    async run(trial) {
-      const expansion = trial.part('expansion');
-      const { ref, size: before } = await trial.make();
-      const expand = (size: number): Promise<number> => trial.rig.direct((call) => expansion.expand(ref, size, call));
-      const wanted = before + trial.rig.size;
+    async run(context) {
+      const expansion = context.ability('expansion');
+      const { ref, size: before } = await context.createDirectly();
+      const expand = (size: number): Promise<number> =>
+        context.harness.callBackend((call) => expansion.expand(ref, size, call));
+      const wanted = before + context.harness.size;
       const size = await expand(wanted);
       ensure(size >= wanted, `expand() to ${wanted} bytes returned ${size}.`);
       ensureSame('The size after the same expand() again', await expand(wanted), size);
       ensureSame('The size after expand() to a smaller one', await expand(before), size);
-      ensureSame('The size that get() reports', (await trial.get(ref)).size, size);
+      ensureSame('The size that get() reports', (await context.get(ref)).size, size);
     },
   },
   {
     id: 'expand/in-use',
     promise: 'A volume grows while it is in use, and keeps its data.',
     remedy: 'Add refresh() if an attached device does not take the new size by itself.',
-    async run(trial) {
-      const { rig } = trial;
-      trial.part('expansion');
-      const data = sample();
-      const volume = await trial.create();
-      const medium = await trial.open(volume);
-      await medium.write(data);
+    async run(context) {
+      const { harness } = context;
+      context.ability('expansion');
+      const data = randomData();
+      const volume = await context.create();
+      const opened = await context.open(volume);
+      await opened.write(data);
       const { handle } = volume;
-      const size = volume.size + rig.size;
-      const { onNode } = await rig.controller.expandVolume({ handle, size: { required: size } }, rig.caller);
-      if (onNode) await rig.mounts.expand({ handle, size }, rig.caller);
-      await ensureRoom(medium, size);
-      await medium.close();
-      await trial.ensureHolds(volume, data, 'The grown volume');
+      const size = volume.size + harness.size;
+      const { onNode } = await harness.controller.expandVolume({ handle, size: { required: size } }, harness.caller);
+      if (onNode) await harness.mounts.expand({ handle, size }, harness.caller);
+      await ensureRoom(opened, size);
+      await opened.close();
+      await context.ensureHolds(volume, data, 'The grown volume');
     },
   },
 ];

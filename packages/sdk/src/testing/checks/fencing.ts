@@ -1,19 +1,20 @@
 import { abortable, withTimeout } from '../../util/time.js';
-import { type Check, ensure, ensureSame, skip } from '../check.js';
-import { type Medium, sample, succeeds, writeDurably } from '../medium.js';
-import type { Trial } from '../trial.js';
+import { ensure, ensureSame, skip } from '../assertions.js';
+import type { Check } from '../check.js';
+import { type OpenVolume, randomData, succeeds, writeDurably } from '../open-volume.js';
+import type { CheckContext } from '../check-context.js';
 
 /** A fenced client may block instead of failing. */
 const BLOCKED_MS = 15_000;
 
 /** Opens the volume's file now, for a write that comes after the fence. */
-async function startWriter(trial: Trial, medium: Medium): Promise<{ ensureCutOff(): Promise<void> }> {
-  const file = await medium.openForWriting();
+async function startWriter(context: CheckContext, opened: OpenVolume): Promise<{ ensureCutOff(): Promise<void> }> {
+  const file = await opened.openForWriting();
   // A fenced file may report its lost write once more when it is closed.
-  const close = trial.defer(() => trial.rig.direct(() => file.close().catch(() => undefined)));
+  const close = context.defer(() => context.harness.callBackend(() => file.close().catch(() => undefined)));
   return {
     async ensureCutOff() {
-      const late = withTimeout(BLOCKED_MS, undefined, (signal) => abortable(writeDurably(file, sample()), signal));
+      const late = withTimeout(BLOCKED_MS, undefined, (signal) => abortable(writeDurably(file, randomData()), signal));
       ensure(!(await succeeds(late)), 'A write and its fsync succeeded after fence() had resolved.');
       await close();
     },
@@ -25,59 +26,60 @@ export const fencingChecks: readonly Check[] = [
     id: 'fence/writer',
     promise: 'Once fence() resolves, no write of a live client lands. It can still detach, and unfence() lifts it.',
     remedy: 'Fence in the storage system, for files that are open too, and wait until that is in force.',
-    async run(trial) {
-      const { rig } = trial;
-      trial.part('fencer');
-      const data = sample();
-      const volume = await trial.make();
+    async run(context) {
+      const { harness } = context;
+      context.ability('fencer');
+      const data = randomData();
+      const volume = await context.createDirectly();
       const { ref } = volume;
-      const { source, medium } = await trial.attach(volume);
-      const identify = (): Promise<string> => rig.direct((call) => trial.part('fencer').identify(ref, source, call));
+      const { source, opened } = await context.attach(volume);
+      const identify = (): Promise<string> =>
+        harness.callBackend((call) => context.ability('fencer').identify(ref, source, call));
       const client = await identify();
       ensure(client, 'identify() named no client.');
-      await medium.write(data);
-      const writer = await startWriter(trial, medium);
+      await opened.write(data);
+      const writer = await startWriter(context, opened);
       ensureSame('The client, identified again', await identify(), client);
 
       const act = (verb: 'fence' | 'unfence'): Promise<void> =>
-        rig.direct((call) => trial.part('fencer')[verb](ref, client, call), {});
-      const unfence = trial.defer(() => act('unfence'));
+        harness.callBackend((call) => context.ability('fencer')[verb](ref, client, call), {});
+      const unfence = context.defer(() => act('unfence'));
       await act('fence');
       await writer.ensureCutOff();
       await act('fence');
-      await medium.close();
+      await opened.close();
       await unfence();
       await act('unfence');
 
-      const next = (await trial.attach(volume)).medium;
+      const next = (await context.attach(volume)).opened;
       await next.ensureHolds(data, 'After the fenced write, the volume');
-      await next.write(sample());
+      await next.write(randomData());
       await next.close();
-      await rig.direct((call) => rig.volumes.delete(ref, call));
+      await harness.callBackend((call) => harness.volumes.delete(ref, call));
       await act('unfence');
     },
   },
   {
     id: 'fence/filesystem',
     promise: 'A fence also stops a filesystem that is mounted on the device.',
-    remedy: 'Fence below the block device. The kernel lets a mounted filesystem write on after `blockdev --setro`.',
-    async run(trial) {
-      const { rig } = trial;
-      trial.part('fencer');
-      if (rig.plan.kind !== 'block') skip('These volumes are not block devices.');
-      trial.needRoot();
-      const data = sample();
-      const volume = await trial.create();
-      const medium = await trial.open(volume, { filesystem: true });
-      await medium.write(data);
-      const writer = await startWriter(trial, medium);
-      for (const { key, holders } of await rig.engine.holds.list({ handle: volume.handle })) {
+    remedy: 'Fence below the block device. The kernel lets a mounted filesystem keep writing after `blockdev --setro`.',
+    async run(context) {
+      const { harness } = context;
+      context.ability('fencer');
+      if (harness.plan.kind !== 'block') skip('These volumes are not block devices.');
+      context.needRoot();
+      const data = randomData();
+      const volume = await context.create();
+      const opened = await context.open(volume, { filesystem: true });
+      await opened.write(data);
+      const writer = await startWriter(context, opened);
+      for (const { key, holders } of await harness.engine.holds.list({ handle: volume.handle })) {
         for (const { token } of holders)
-          await rig.engine.holds.revoke({ key, token, reason: 'a check' }, rig.anonymous);
+          await harness.engine.holds.revoke({ key, token, reason: 'a check' }, harness.callerWithoutSecrets);
       }
       await writer.ensureCutOff();
-      await medium.close();
-      await trial.ensureHolds(volume, data, 'After the fenced write, the filesystem', { filesystem: true });
+      await opened.close();
+      await context.ensureHolds(volume, data, 'After the fenced write, the filesystem', { filesystem: true });
     },
   },
 ];

@@ -1,31 +1,32 @@
 import type { VolumeInfo, VolumeOrigin } from '../../engine/api.js';
 import { messageOf } from '../../errors.js';
-import { type Check, Skip, ensure, ensureSame, skip } from '../check.js';
-import { MEASURABLE, sweep, watchSpace } from '../leaks.js';
-import { sample } from '../medium.js';
-import type { Rig } from '../rig.js';
-import { Trial } from '../trial.js';
+import { Skip, ensure, ensureSame, skip } from '../assertions.js';
+import type { Check } from '../check.js';
+import { MEASURABLE_BYTES, removeLeaks, watchSpace } from '../leaks.js';
+import { randomData } from '../open-volume.js';
+import type { Harness } from '../harness.js';
+import { CheckContext } from '../check-context.js';
 import { fromSnapshot, fromVolume } from './copies.js';
 import { ensureRoom } from './expansion.js';
 
-/** Sets the scene, and returns the operation to kill and to retry, which gives a check of its outcome. */
-type Scene = (trial: Trial, data: Buffer) => Promise<() => Promise<Verify | undefined>>;
+/** Makes what an operation needs, and returns that operation. It is killed and retried, and returns a check of its outcome. */
+type Scenario = (context: CheckContext, data: Buffer) => Promise<() => Promise<Verify | undefined>>;
 type Verify = () => Promise<void>;
 
 const FILESYSTEM = { filesystem: true };
 
-function interrupted(name: string, doing: string, scene: Scene): Check {
+function interrupted(name: string, doing: string, scenario: Scenario): Check {
   return {
     id: `interrupt/${name}`,
     promise: `${doing} can be killed at any command. A retry finishes it, and nothing leaks.`,
     remedy:
       'Make each step safe to repeat, name temporary things after the request, and show the result only in the last step.',
-    // An operation may run a command only for what else is on the machine, such as another's loop device.
+    // Whether an operation runs a command can depend on the rest of the machine, such as on other loop devices.
     skipVaries: true,
-    async run({ rig }) {
-      const ensureSpaceBack = await watchSpace(rig);
+    async run({ harness }) {
+      const ensureSpaceBack = await watchSpace(harness);
       let point = 1;
-      while (await killAndRetry(rig, scene, point)) point += 1;
+      while (await killAndRetry(harness, scenario, point)) point += 1;
       if (point === 1) skip('The operation runs no command.');
       await ensureSpaceBack();
     },
@@ -33,15 +34,15 @@ function interrupted(name: string, doing: string, scene: Scene): Check {
 }
 
 /** Returns `false` once the operation ends before it reaches the point. */
-async function killAndRetry(rig: Rig, scene: Scene, point: number): Promise<boolean> {
-  const trial = new Trial(rig);
+async function killAndRetry(harness: Harness, scenario: Scenario, point: number): Promise<boolean> {
+  const context = new CheckContext(harness);
   const problems: string[] = [];
   let where: string | undefined;
   try {
-    const operation = await scene(trial, sample(MEASURABLE));
-    where = await rig.killer.killAt(point, operation);
+    const operation = await scenario(context, randomData(MEASURABLE_BYTES));
+    where = await harness.executor.killAt(point, operation);
     if (where !== undefined) {
-      await rig.restart();
+      await harness.restart();
       await (
         await operation()
       )?.();
@@ -50,111 +51,117 @@ async function killAndRetry(rig: Rig, scene: Scene, point: number): Promise<bool
     if (error instanceof Skip) throw error;
     problems.push(messageOf(error));
   } finally {
-    problems.push(...(await trial.end()));
+    problems.push(...(await context.end()));
   }
-  problems.push(...(await sweep(rig)));
-  const context = where === undefined ? 'With no kill' : `Killed ${where} (point ${point}) and retried`;
-  ensure(problems.length === 0, `${context}: ${problems.join('\n')}`);
+  problems.push(...(await removeLeaks(harness)));
+  const situation = where === undefined ? 'With no kill' : `Killed ${where} (point ${point}) and retried`;
+  ensure(problems.length === 0, `${situation}: ${problems.join('\n')}`);
   return where !== undefined;
 }
 
 function copying(
   ability: 'snapshots' | 'cloning',
-  originOf: (trial: Trial, volume: VolumeInfo) => Promise<VolumeOrigin>,
-): Scene {
-  return async (trial, data) => {
-    trial.part(ability);
-    const volume = await trial.filled(data);
+  originOf: (context: CheckContext, volume: VolumeInfo) => Promise<VolumeOrigin>,
+): Scenario {
+  return async (context, data) => {
+    context.ability(ability);
+    const volume = await context.createWithData(data);
     const request = {
-      name: trial.newName(),
-      origin: await originOf(trial, volume),
-      size: volume.size + trial.rig.size,
+      name: context.newName(),
+      origin: await originOf(context, volume),
+      size: volume.size + context.harness.size,
     };
     return async () => {
-      const copy = await trial.create(request);
-      return () => trial.ensureHolds(copy, data, 'The copy');
+      const copy = await context.create(request);
+      return () => context.ensureHolds(copy, data, 'The copy');
     };
   };
 }
 
 export const interruptionChecks: readonly Check[] = [
-  interrupted('create', 'Creating a volume', (trial) => {
-    const name = trial.newName();
+  interrupted('create', 'Creating a volume', (context) => {
+    const name = context.newName();
     return Promise.resolve(async () => {
-      const volume = await trial.create({ name });
-      return trial.rig.privileged ? () => trial.using(volume, (medium) => medium.write(sample())) : undefined;
+      const volume = await context.create({ name });
+      return context.harness.privileged
+        ? () => context.withOpenVolume(volume, (opened) => opened.write(randomData()))
+        : undefined;
     });
   }),
 
-  interrupted('delete', 'Deleting a volume', async (trial, data) => {
-    const { rig } = trial;
-    const volume = await trial.filled(data);
-    const { ref } = await trial.behind(volume);
+  interrupted('delete', 'Deleting a volume', async (context, data) => {
+    const { harness } = context;
+    const volume = await context.createWithData(data);
+    const { ref } = await context.backendVolumeOf(volume);
     return async () => {
-      await trial.delete(volume);
+      await context.delete(volume);
       return async () => {
-        ensureSame('What get() returns', await rig.direct((call) => rig.volumes.get(ref, call)), undefined);
+        ensureSame(
+          'What get() returns',
+          await harness.callBackend((call) => harness.volumes.get(ref, call)),
+          undefined,
+        );
       };
     };
   }),
 
-  interrupted('mount', 'The first mount', async (trial, data) => {
-    trial.needRoot();
-    const { open, medium } = trial.place(await trial.create(), FILESYSTEM);
+  interrupted('mount', 'The first mount', async (context, data) => {
+    context.needRoot();
+    const { open, opened } = context.prepareMount(await context.create(), FILESYSTEM);
     return async () => {
       await open();
-      return () => medium.write(data);
+      return () => opened.write(data);
     };
   }),
 
-  interrupted('unmount', 'Unmounting', async (trial, data) => {
-    trial.needRoot();
-    const volume = await trial.create();
-    const medium = await trial.open(volume);
-    await medium.write(data);
+  interrupted('unmount', 'Unmounting', async (context, data) => {
+    context.needRoot();
+    const volume = await context.create();
+    const opened = await context.open(volume);
+    await opened.write(data);
     return async () => {
-      await medium.close();
-      return () => trial.ensureHolds(volume, data, 'The volume');
+      await opened.close();
+      return () => context.ensureHolds(volume, data, 'The volume');
     };
   }),
 
-  interrupted('expand', 'Expanding a volume', async (trial, data) => {
-    const { rig } = trial;
-    trial.part('expansion');
-    const volume = await trial.filled(data);
-    const required = volume.size + rig.size;
+  interrupted('expand', 'Expanding a volume', async (context, data) => {
+    const { harness } = context;
+    context.ability('expansion');
+    const volume = await context.createWithData(data);
+    const required = volume.size + harness.size;
     return async () => {
-      await rig.controller.expandVolume({ handle: volume.handle, size: { required } }, rig.caller);
+      await harness.controller.expandVolume({ handle: volume.handle, size: { required } }, harness.caller);
       return () =>
-        trial.using(volume, async (medium) => {
-          await medium.ensureHolds(data, 'The grown volume');
-          await ensureRoom(medium, required);
+        context.withOpenVolume(volume, async (opened) => {
+          await opened.ensureHolds(data, 'The grown volume');
+          await ensureRoom(opened, required);
         });
     };
   }),
 
-  interrupted('snapshot', 'Taking a snapshot', async (trial, data) => {
-    trial.part('snapshots');
-    const volume = await trial.filled(data);
-    const name = trial.newName();
+  interrupted('snapshot', 'Taking a snapshot', async (context, data) => {
+    context.ability('snapshots');
+    const volume = await context.createWithData(data);
+    const name = context.newName();
     return async () => {
-      const origin = fromSnapshot(await trial.snapshot(volume, name));
-      return async () => trial.ensureHolds(await trial.create({ origin }), data, 'A restore of the snapshot');
+      const origin = fromSnapshot(await context.snapshot(volume, name));
+      return async () => context.ensureHolds(await context.create({ origin }), data, 'A restore of the snapshot');
     };
   }),
 
-  interrupted('delete-snapshot', 'Deleting a snapshot that has outlived its volume', async (trial, data) => {
-    trial.part('snapshots');
-    const volume = await trial.filled(data);
-    const snapshot = await trial.snapshot(volume);
-    await trial.delete(volume);
-    return () => trial.deleteSnapshot(snapshot).then(() => undefined);
+  interrupted('delete-snapshot', 'Deleting a snapshot that has outlived its volume', async (context, data) => {
+    context.ability('snapshots');
+    const volume = await context.createWithData(data);
+    const snapshot = await context.snapshot(volume);
+    await context.delete(volume);
+    return () => context.deleteSnapshot(snapshot).then(() => undefined);
   }),
 
   interrupted(
     'restore',
     'Restoring a snapshot',
-    copying('snapshots', async (trial, volume) => fromSnapshot(await trial.snapshot(volume))),
+    copying('snapshots', async (context, volume) => fromSnapshot(await context.snapshot(volume))),
   ),
 
   interrupted(

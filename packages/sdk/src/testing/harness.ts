@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { replace } from '../backend/replacements.js';
 import { type Call, type Secrets, backgroundCall } from '../contracts/call.js';
-import type { Plan, VolumeManager } from '../contracts/volume-manager.js';
+import { type Plan, VolumeManager } from '../contracts/volume-manager.js';
 import type { Caller, Controller, Mounts } from '../engine/api.js';
 import { readClass, readFsType } from '../engine/volumes/class-parameters.js';
 import { type Engine, startEngine } from '../engine/engine.js';
@@ -15,30 +15,30 @@ import { Mounter } from '../host/mounter.js';
 import { hasPrivilege } from '../host/privileges.js';
 import { createLogger } from '../log.js';
 import { abortable, withTimeout } from '../util/time.js';
-import { ensure } from './check.js';
-import { Killer } from './killer.js';
+import { ensure } from './assertions.js';
+import { InterruptingExecutor } from './interrupting-executor.js';
 import type { ConformanceOptions } from './options.js';
 
 export const MIB = 2 ** 20;
 
 /** A real engine on the back end, with a store and a data folder of its own. */
-export class Rig {
-  /** The class's parameters, as the back end's schema gave them. */
+export class Harness {
+  /** The StorageClass's parameters, parsed by the back end's schema. */
   readonly parameters: unknown;
   readonly fsType: string | undefined;
   readonly plan: Plan;
   readonly size: number;
   /** Leaks that were reported and could not be removed. They must not fail every later check too. */
-  readonly stuck = new Set<string>();
+  readonly unremovableLeaks = new Set<string>();
   private callers = new AbortController();
 
   private constructor(
     readonly options: ConformanceOptions,
-    /** Starts the name of everything that this run makes, and of nothing else. */
+    /** The name of everything that this run makes starts with it, and no other name does. */
     readonly prefix: string,
     readonly folder: string,
     readonly privileged: boolean,
-    readonly killer: Killer,
+    readonly executor: InterruptingExecutor,
     public engine: Engine,
   ) {
     const { parameters, fsType } = readClass(options.parameters ?? {}, options.backend.parameters);
@@ -48,15 +48,15 @@ export class Rig {
     this.size = Math.ceil((options.size ?? 32 * MIB) / MIB) * MIB;
   }
 
-  static async start(options: ConformanceOptions): Promise<Rig> {
+  static async start(options: ConformanceOptions): Promise<Harness> {
     const prefix = `kit-${randomBytes(4).toString('hex')}`;
     const folder = join(await realpath(options.tempDir ?? tmpdir()), `hawser-${prefix}`);
-    const killer = new Killer();
+    const executor = new InterruptingExecutor();
     await mkdir(folder, 0o700);
     let engine: Engine | undefined;
     try {
-      engine = await boot(options, folder, killer);
-      return new Rig(options, prefix, folder, options.privileged ?? mayMount(), killer, engine);
+      engine = await startKitEngine(options, folder, executor);
+      return new Harness(options, prefix, folder, options.privileged ?? mayMount(), executor, engine);
     } catch (error) {
       await engine?.stop();
       await rm(folder, { recursive: true });
@@ -65,7 +65,7 @@ export class Rig {
   }
 
   get volumes(): VolumeManager {
-    return this.engine.resolve(this.options.backend.volumes);
+    return this.engine.resolve(VolumeManager);
   }
 
   get controller(): Controller {
@@ -79,53 +79,53 @@ export class Rig {
   }
 
   get caller(): Caller {
-    return { ...this.anonymous, secrets: this.options.secrets };
+    return { ...this.callerWithoutSecrets, secrets: this.options.secrets };
   }
 
   /** For the calls that get no secrets in a cluster. */
-  get anonymous(): Caller {
+  get callerWithoutSecrets(): Caller {
     return { timeoutMs: this.options.timeoutMs, signal: this.callers.signal };
   }
 
-  /** Calls the back end itself, where the engine would hide a breach. */
-  direct<T>(work: (call: Call) => Promise<T>, secrets: Secrets = this.options.secrets ?? {}): Promise<T> {
+  /** Calls the back end directly, for faults that the engine would hide. */
+  callBackend<T>(work: (call: Call) => Promise<T>, secrets: Secrets = this.options.secrets ?? {}): Promise<T> {
     return withTimeout(this.options.timeoutMs ?? DEFAULT_TIMEOUT_MS, undefined, (signal) =>
       abortable(Promise.resolve(work({ ...backgroundCall(this.engine.log, signal), secrets })), signal),
     );
   }
 
-  /** Everything that a listing yields. */
+  /** Collects everything that a listing yields. */
   list<T>(listing: (call: Call) => AsyncIterable<T>): Promise<T[]> {
-    return this.direct(async (call) => {
+    return this.callBackend(async (call) => {
       const items = [];
       for await (const item of listing(call)) items.push(item);
       return items;
     }, {});
   }
 
-  /** Starts over with new instances of the back end's classes, which remember nothing. */
+  /** Restarts the engine, with new instances of the back end's classes, so that in-memory state is lost. */
   async restart(): Promise<void> {
-    await this.halt();
-    this.engine = await boot(this.options, this.folder, this.killer);
+    await this.stopEngine();
+    this.engine = await startKitEngine(this.options, this.folder, this.executor);
   }
 
   async stop(): Promise<void> {
     const mounted = this.engine.resolve(Mounter).table().all();
-    await this.halt();
-    // Removing the folder would reach through a mount, into whatever the back end has mounted there.
-    const stuck = mounted.find(({ path }) => path.startsWith(`${this.folder}/`));
-    if (stuck) throw new Refused(`${stuck.path} is still mounted. Unmount it, and then remove ${this.folder}.`);
+    await this.stopEngine();
+    // Removing the folder would also delete the files of whatever is still mounted in it.
+    const leftover = mounted.find(({ path }) => path.startsWith(`${this.folder}/`));
+    if (leftover) throw new Refused(`${leftover.path} is still mounted. Unmount it, and then remove ${this.folder}.`);
     await rm(this.folder, { recursive: true, force: true });
   }
 
-  private async halt(): Promise<void> {
+  private async stopEngine(): Promise<void> {
     this.callers.abort();
     this.callers = new AbortController();
-    await this.direct(() => this.engine.stop(0));
+    await this.callBackend(() => this.engine.stop(0));
   }
 }
 
-function boot(options: ConformanceOptions, folder: string, killer: Killer): Promise<Engine> {
+function startKitEngine(options: ConformanceOptions, folder: string, executor: InterruptingExecutor): Promise<Engine> {
   const { backend, config, log = createLogger('silent'), replacements = [] } = options;
   return startEngine({
     backend,
@@ -133,11 +133,11 @@ function boot(options: ConformanceOptions, folder: string, killer: Killer): Prom
     log,
     dataDir: join(folder, 'data'),
     store: 'embedded',
-    replacements: [...replacements, replace(Executor, killer)],
+    replacements: [...replacements, replace(Executor, executor)],
   });
 }
 
-/** Root in a container often may not. */
+/** Root in a container often lacks `CAP_SYS_ADMIN`. */
 function mayMount(): boolean {
   return process.geteuid?.() === 0 && hasPrivilege('CAP_SYS_ADMIN');
 }

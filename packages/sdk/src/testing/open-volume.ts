@@ -3,15 +3,15 @@ import { constants } from 'node:fs';
 import { type FileHandle, open, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { undefinedIfMissing } from '../errors.js';
-import { ensure } from './check.js';
+import { ensure } from './assertions.js';
 
 /** Data that nothing can compress, and that no earlier check wrote. */
-export function sample(bytes: number = 256 * 1024): Buffer {
+export function randomData(bytes: number = 256 * 1024): Buffer {
   return randomBytes(bytes);
 }
 
 /** A volume as a pod sees it: a raw device, or a folder in which the kit keeps one file. */
-export class Medium {
+export class OpenVolume {
   constructor(
     readonly path: string,
     readonly raw: boolean,
