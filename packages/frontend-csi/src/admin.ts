@@ -10,20 +10,23 @@ import { required } from './requests.js';
 import type { Handlers } from './server.js';
 import type { Sparse } from './service.js';
 
-/** Tells a person's mount from those of an orchestrator that names no pods. No namespace can have this name. */
-const BY_HAND = 'hawser.dev/by-hand';
+/**
+ * Marks a mount made with `hawser volume mount`, which would otherwise look like one by an orchestrator that names no
+ * pods. It is not a valid Kubernetes namespace, so no pod can have it.
+ */
+const MANUAL_MOUNT_NAMESPACE = 'hawser.dev/by-hand';
 
 export function adminHandlers(
   engine: Engine,
   version: string,
-  kubelet: () => Description_Kubelet | undefined,
+  kubeletStatus: () => Description_Kubelet | undefined,
 ): Handlers<AdminDefinition> {
   const { abilities, holds, jobs, machine } = engine;
-  const lacking = (role: string): never => {
+  const missingRole = (role: string): never => {
     throw new Unsupported(`This Hawser runs as a ${machine.role} only. Use the endpoint of a ${role}.`);
   };
-  const controller = (): Controller => engine.controller ?? lacking('controller');
-  const mounts = (): Mounts => engine.mounts ?? lacking('node');
+  const controller = (): Controller => engine.controller ?? missingRole('controller');
+  const mounts = (): Mounts => engine.mounts ?? missingRole('node');
 
   return {
     describe: () => ({
@@ -36,7 +39,7 @@ export function adminHandlers(
       privileged: machine.privileged,
       sharedStore: engine.store.shared,
       fencing: abilities.fencing,
-      kubelet: kubelet(),
+      kubelet: kubeletStatus(),
     }),
     getHealth: () => engine.health(),
     listOperations: () => ({ operations: engine.operations() }),
@@ -44,7 +47,7 @@ export function adminHandlers(
 
     async listHolds({ handle, node }, caller) {
       const byNode = node === undefined ? undefined : { node };
-      return { holds: (await holds.list(handle === undefined ? byNode : { handle }, caller)).map(markHandMounts) };
+      return { holds: (await holds.list(handle === undefined ? byNode : { handle }, caller)).map(markManualMounts) };
     },
 
     fence: ({ key, token, reason }, caller) =>
@@ -64,7 +67,7 @@ export function adminHandlers(
     }),
 
     async mount({ handle, path, readOnly, block, mountFlags, attributes, secrets }, caller) {
-      const pod = { uid: required(path, 'path'), namespace: BY_HAND };
+      const pod = { uid: required(path, 'path'), namespace: MANUAL_MOUNT_NAMESPACE };
       const request = { handle, path, readOnly, usage: { block, mountFlags }, attributes, pod };
       await mounts().mount(request, { ...caller, secrets });
     },
@@ -80,10 +83,12 @@ function toJobMessage({ progress, ...job }: Job): JobMessage {
   return { ...job, doneBytes: progress?.done, totalBytes: progress?.total };
 }
 
-function markHandMounts(hold: Hold): Sparse<HoldMessage> {
+function markManualMounts(hold: Hold): Sparse<HoldMessage> {
   const holders = hold.holders.map((holder) => ({
     ...holder,
-    pods: holder.pods.map((pod) => (pod.namespace === BY_HAND ? { ...pod, namespace: undefined, byHand: true } : pod)),
+    pods: holder.pods.map((pod) =>
+      pod.namespace === MANUAL_MOUNT_NAMESPACE ? { ...pod, namespace: undefined, byHand: true } : pod,
+    ),
   }));
   return { ...hold, holders };
 }

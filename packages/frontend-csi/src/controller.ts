@@ -13,38 +13,38 @@ import type { Handlers } from './server.js';
 import type { Sparse } from './service.js';
 import { snapshotHandlers } from './snapshots.js';
 
-const NOT_MUTABLE = 'This driver takes no mutable parameters. Remove the VolumeAttributesClass.';
+const NO_MUTABLE_PARAMETERS = 'This driver takes no mutable parameters. Remove the VolumeAttributesClass.';
 
 export function controllerHandlers(controller: Controller, abilities: Abilities): Handlers<ControllerDefinition> {
   return {
     controllerGetCapabilities: () => ({ capabilities: capabilitiesOf(abilities).map((type) => ({ rpc: { type } })) }),
 
     async createVolume(request, caller) {
-      const { parameters, secrets, accessibilityRequirements: places } = request;
-      if (Object.keys(request.mutableParameters).length > 0) throw new InvalidArgument(NOT_MUTABLE);
-      const wanted = {
+      const { parameters, secrets, accessibilityRequirements: topology } = request;
+      if (Object.keys(request.mutableParameters).length > 0) throw new InvalidArgument(NO_MUTABLE_PARAMETERS);
+      const engineRequest = {
         name: required(request.name, 'name'),
         usages: usagesOf(request.volumeCapabilities),
         size: sizeOf(request.capacityRange),
         parameters,
         origin: request.volumeContentSource && originOf(request.volumeContentSource),
-        requisite: places?.requisite.map(({ segments }) => segments),
-        preferred: places?.preferred.map(({ segments }) => segments),
+        requisite: topology?.requisite.map(({ segments }) => segments),
+        preferred: topology?.preferred.map(({ segments }) => segments),
       };
-      return { volume: volumeOf(await controller.createVolume(wanted, { ...caller, secrets })) };
+      return { volume: volumeOf(await controller.createVolume(engineRequest, { ...caller, secrets })) };
     },
 
     deleteVolume: ({ volumeId, secrets }, caller) =>
       controller.deleteVolume({ handle: required(volumeId, 'volume_id') }, { ...caller, secrets }),
 
     async controllerPublishVolume({ volumeId, nodeId, volumeCapability, volumeContext, secrets }, caller) {
-      const wanted = {
+      const engineRequest = {
         handle: required(volumeId, 'volume_id'),
         node: required(nodeId, 'node_id'),
         usage: usageOf(volumeCapability),
         attributes: volumeContext,
       };
-      return { publishContext: await controller.grant(wanted, { ...caller, secrets }) };
+      return { publishContext: await controller.grant(engineRequest, { ...caller, secrets }) };
     },
 
     controllerUnpublishVolume: ({ volumeId, nodeId, secrets }, caller) =>
@@ -59,7 +59,7 @@ export function controllerHandlers(controller: Controller, abilities: Abilities)
         { handle: required(volumeId, 'volume_id'), usages: usagesOf(volumeCapabilities), attributes: volumeContext },
         { ...caller, secrets },
       );
-      const message = Object.keys(request.mutableParameters).length > 0 ? NOT_MUTABLE : refusal;
+      const message = Object.keys(request.mutableParameters).length > 0 ? NO_MUTABLE_PARAMETERS : refusal;
       return message === undefined ? { confirmed: { volumeCapabilities, volumeContext } } : { message };
     },
 
@@ -72,7 +72,7 @@ export function controllerHandlers(controller: Controller, abilities: Abilities)
       entryOf(await controller.getVolume({ handle: required(volumeId, 'volume_id') }, caller)),
 
     async getCapacity({ parameters, volumeCapabilities, accessibleTopology }, caller) {
-      // Kubernetes's provisioner asks with an unknown access mode.
+      // Kubernetes's provisioner sends the access mode UNKNOWN.
       const usages = volumeCapabilities.map((capability) => usageOf(capability, 'ReadWriteOnce'));
       const topology = accessibleTopology?.segments;
       const { available, largest } = await controller.capacity({ parameters, usages, topology }, caller);
@@ -86,8 +86,8 @@ export function controllerHandlers(controller: Controller, abilities: Abilities)
 
 function expansionHandlers(controller: Controller): Handlers<ControllerDefinition> {
   return {
-    async controllerExpandVolume({ volumeId, capacityRange, volumeCapability, secrets }, asker) {
-      const caller = { ...asker, secrets };
+    async controllerExpandVolume({ volumeId, capacityRange, volumeCapability, secrets }, rpcCaller) {
+      const caller = { ...rpcCaller, secrets };
       const handle = required(volumeId, 'volume_id');
       const size = sizeOf(required(capacityRange, 'capacity_range'));
       if (volumeCapability) {

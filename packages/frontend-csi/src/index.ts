@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module';
 import { InvalidArgument } from '@hawser/sdk';
-import type { Engine } from '@hawser/sdk/engine';
+import { type Engine, driverName } from '@hawser/sdk/engine';
 import { adminHandlers } from './admin.js';
 import { controllerHandlers } from './controller.js';
 import { socketPath } from './endpoint.js';
@@ -8,7 +8,7 @@ import { ControllerDefinition } from './generated/csi/v1/controller.js';
 import { IdentityDefinition } from './generated/csi/v1/identity.js';
 import { NodeDefinition } from './generated/csi/v1/node.js';
 import { AdminDefinition } from './generated/hawser/v1/admin.js';
-import { driverName, identityHandlers } from './identity.js';
+import { identityHandlers } from './identity.js';
 import { nodeHandlers } from './node.js';
 import { Registration } from './registration.js';
 import { RpcServer } from './server.js';
@@ -24,9 +24,9 @@ export interface CsiOptions {
   readonly kubeletDir?: string;
 }
 
-/** A CSI driver that is being served. */
+/** A CSI driver that is being served. Outsiders only call it. */
 export interface CsiServer {
-  /** Removes the sockets, and lets the calls under way finish. The engine goes on. */
+  /** Removes the sockets, and lets the calls under way finish. The engine keeps running. */
   stop(): Promise<void>;
 }
 
@@ -43,7 +43,7 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
 
   server.add(IdentityDefinition, identityHandlers(engine, version));
   if (controller) server.add(ControllerDefinition, controllerHandlers(controller, engine.abilities));
-  // A caller may ask any process what it offers as a node.
+  // A caller may ask any process for its node capabilities, even a controller.
   server.add(
     NodeDefinition,
     mounts ? nodeHandlers(mounts, engine, kubeletDir !== undefined) : { nodeGetCapabilities: () => ({}) },
@@ -56,7 +56,7 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
   try {
     const path = socketPath(endpoint);
     if (mounts && kubeletDir !== undefined)
-      registration = new Registration(kubeletDir, driverName(engine), path, engine);
+      registration = new Registration(kubeletDir, driverName(engine.name), path, engine);
     await server.listen(path);
     await registration?.start();
   } catch (error) {

@@ -8,7 +8,7 @@ import {
 import { conditionOf, required, sizeOf, usageOf } from './requests.js';
 import type { Handlers } from './server.js';
 
-/** What kubelet adds to a volume's context about the pod. The service account's tokens are secrets. */
+/** The keys about the pod that kubelet adds to a volume's context. They are dropped, as some hold secret tokens. */
 const POD_INFO = /^csi\.storage\.k8s\.io\/(pod\.|serviceAccount\.|ephemeral$)/;
 
 export function nodeHandlers(
@@ -50,7 +50,7 @@ export function nodeHandlers(
       ),
 
     nodePublishVolume(request, caller) {
-      const wanted = {
+      const engineRequest = {
         handle: required(request.volumeId, 'volume_id'),
         path: required(request.targetPath, 'target_path'),
         usage: usageOf(request.volumeCapability),
@@ -61,17 +61,17 @@ export function nodeHandlers(
         attributes: attributesOf(request),
         pod: podOf(request.volumeContext),
       };
-      if (wanted.stagingPath === '')
+      if (engineRequest.stagingPath === '')
         throw new Refused('The field staging_target_path is required. Stage the volume first.');
-      return mounts.publish(wanted, { ...caller, secrets: request.secrets });
+      return mounts.publish(engineRequest, { ...caller, secrets: request.secrets });
     },
 
     nodeUnpublishVolume: ({ volumeId, targetPath }, caller) =>
       mounts.unpublish({ handle: required(volumeId, 'volume_id'), path: required(targetPath, 'target_path') }, caller),
 
     async nodeGetVolumeStats({ volumeId, volumePath }, caller) {
-      const place = { handle: required(volumeId, 'volume_id'), path: required(volumePath, 'volume_path') };
-      const { bytes, inodes, problem } = await mounts.stats(place, caller);
+      const target = { handle: required(volumeId, 'volume_id'), path: required(volumePath, 'volume_path') };
+      const { bytes, inodes, problem } = await mounts.stats(target, caller);
       return {
         usage: [
           ...(bytes ? [{ ...bytes, unit: Unit.BYTES }] : []),
@@ -83,12 +83,12 @@ export function nodeHandlers(
 
     ...(abilities.expansion && {
       async nodeExpandVolume({ volumeId, volumePath, capacityRange, secrets }, caller) {
-        const wanted = {
+        const engineRequest = {
           handle: required(volumeId, 'volume_id'),
           path: required(volumePath, 'volume_path'),
           size: sizeOf(capacityRange).required,
         };
-        return { capacityBytes: (await mounts.expand(wanted, { ...caller, secrets })).size };
+        return { capacityBytes: (await mounts.expand(engineRequest, { ...caller, secrets })).size };
       },
     }),
   };
@@ -98,8 +98,8 @@ function attributesOf(request: {
   readonly volumeContext: Attributes;
   readonly publishContext: Attributes;
 }): Attributes {
-  const own = Object.entries(request.volumeContext).filter(([key]) => !POD_INFO.test(key));
-  return { ...Object.fromEntries(own), ...request.publishContext };
+  const attributes = Object.entries(request.volumeContext).filter(([key]) => !POD_INFO.test(key));
+  return { ...Object.fromEntries(attributes), ...request.publishContext };
 }
 
 /** kubelet names the pod if the CSIDriver has `podInfoOnMount`. */

@@ -1,7 +1,7 @@
 import { InvalidArgument } from '@hawser/sdk';
-import { BadToken } from './status.js';
+import { InvalidPageToken } from './status.js';
 
-/** A token names the last handle that was listed, so it outlasts restarts, and deletions make no page skip an entry. */
+/** A token names the last handle that was listed, so it stays valid after a restart, and a deletion skips no entry. */
 const TOKEN_PREFIX = 'after1:';
 
 /** One page of a list that is sorted by handle. */
@@ -11,7 +11,7 @@ export async function pageOf<T extends { readonly handle: string }>(
 ): Promise<{ items: T[]; nextToken: string }> {
   if (maxEntries < 0) throw new InvalidArgument('The field max_entries cannot be negative.');
   if (startingToken !== '' && !startingToken.startsWith(TOKEN_PREFIX)) {
-    throw new BadToken('The starting_token did not come from this driver. List again from the start.');
+    throw new InvalidPageToken('The starting_token did not come from this driver. List again from the start.');
   }
   const after = startingToken.slice(TOKEN_PREFIX.length);
   const rest = (await list()).filter(({ handle }) => handle > after);

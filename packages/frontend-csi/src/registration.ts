@@ -6,8 +6,8 @@ import { RegistrationDefinition } from './generated/pluginregistration/registrat
 import { RpcServer } from './server.js';
 
 /**
- * Offers the driver to kubelet. kubelet looks at each socket in `plugins_registry` when it starts and whenever one
- * appears, and retries a registration that failed, so keeping the socket there covers a restart of either side.
+ * Registers the driver with kubelet. kubelet looks at each socket in `plugins_registry` when it starts and whenever one
+ * appears, and retries a registration that failed, so it is enough to keep the socket there, whichever side restarts.
  */
 export class Registration {
   status: Description_Kubelet;

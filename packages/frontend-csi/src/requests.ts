@@ -8,7 +8,7 @@ import {
 } from './generated/csi/v1/common.js';
 
 const MODES: Readonly<Record<number, AccessMode>> = {
-  // CSI refuses this mode a second target. kubelet asks for SINGLE_NODE_MULTI_WRITER when a claim is ReadWriteOnce.
+  // CSI allows this mode only one target. kubelet asks for SINGLE_NODE_MULTI_WRITER when a claim is ReadWriteOnce.
   [Mode.SINGLE_NODE_WRITER]: 'ReadWriteOncePod',
   [Mode.SINGLE_NODE_SINGLE_WRITER]: 'ReadWriteOncePod',
   [Mode.SINGLE_NODE_MULTI_WRITER]: 'ReadWriteOnce',
@@ -18,7 +18,7 @@ const MODES: Readonly<Record<number, AccessMode>> = {
   [Mode.MULTI_NODE_MULTI_WRITER]: 'ReadWriteMany',
 };
 
-/** On the wire, a field that is missing cannot be told from one that is empty. */
+/** On the wire, a missing field looks the same as an empty one. */
 export function required<T>(value: T | undefined, field: string): T {
   if (value === undefined || value === '' || (Array.isArray(value) && value.length === 0)) {
     throw new InvalidArgument(`The field ${field} is required.`);

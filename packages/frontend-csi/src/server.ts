@@ -7,31 +7,32 @@ import { Server } from '@grpc/grpc-js/build/src/server.js';
 import { HawserError, messageOf } from '@hawser/sdk';
 import type { Caller, Engine } from '@hawser/sdk/engine';
 import { abortable, withTimeout } from '@hawser/sdk/util';
-import { type RequestOf, type ResponseOf, type Service, type Sparse, wireOf } from './service.js';
-import { keepSocket } from './socket.js';
+import { type RequestOf, type ResponseOf, type Service, type Sparse, methodDefinitionOf } from './service.js';
+import { listenOnSocket } from './socket.js';
 import { statusOf } from './status.js';
 
 type Handler = (request: unknown, caller: Caller) => unknown;
-type Answer<T> = Sparse<T> | Promise<Sparse<T>> | Promise<void>;
+type Reply<T> = Sparse<T> | Promise<Sparse<T>> | Promise<void>;
 
 /** Answers a service's calls. One that is left out is UNIMPLEMENTED. */
 export type Handlers<S extends Service> = {
   readonly [Name in keyof S['methods']]?: (
     request: RequestOf<S['methods'][Name]>,
     caller: Caller,
-  ) => Answer<ResponseOf<S['methods'][Name]>>;
+  ) => Reply<ResponseOf<S['methods'][Name]>>;
 };
 
 /** Longer than the engine takes to stop, and shorter than the 30 seconds after which Kubernetes kills a pod. */
 const GRACE_MS = 23_000;
-const GOODBYE_MS = 1000;
+/** Time for clients to close their connections after the last call. */
+const DISCONNECT_MS = 1000;
 
-/** The engine gives up this much before the caller does, so that its account of the stuck step arrives in time. */
-const HEAD_START_MS = 500;
+/** The engine times out this much before the caller, so that its error, which names the stuck step, arrives. */
+const DEADLINE_MARGIN_MS = 500;
 
 /** HTTP/2's preface and the header of its first frame, which every client sends as soon as it connects. */
-const GREETING_BYTES = 24 + 9;
-const GREETING_MS = 10_000;
+const HANDSHAKE_BYTES = 24 + 9;
+const HANDSHAKE_MS = 10_000;
 
 // Idle connections stay, since the standard sidecars exit when they lose theirs. A live client answers pings by itself.
 const GRPC_OPTIONS = {
@@ -40,7 +41,10 @@ const GRPC_OPTIONS = {
   'grpc.keepalive_timeout_ms': 60_000,
 };
 
-/** A gRPC server on a unix socket. */
+/**
+ * A gRPC server on a unix socket. It does not use nice-grpc, which gives a handler no deadline and cannot take
+ * connections from a socket that Hawser manages.
+ */
 export class RpcServer {
   private readonly server = new Server(GRPC_OPTIONS);
   private readonly calls = new Set<Promise<void>>();
@@ -53,7 +57,7 @@ export class RpcServer {
       // `Handlers` pairs each handler with the request that its method decodes, which this loop cannot express.
       const handler = handlers[name] as Handler | undefined;
       if (!handler) continue;
-      const { path, requestDeserialize, responseSerialize } = wireOf(service, method);
+      const { path, requestDeserialize, responseSerialize } = methodDefinitionOf(service, method);
       const serve = (call: ServerUnaryCall<unknown, unknown>, reply: sendUnaryData<unknown>): void => {
         const answered = this.answer(method.name, call, handler, reply).finally(() => this.calls.delete(answered));
         this.calls.add(answered);
@@ -65,18 +69,18 @@ export class RpcServer {
   async listen(path: string): Promise<void> {
     const injector = this.server.createConnectionInjector(ServerCredentials.createInsecure());
     const accept = (socket: Socket): void => {
-      dropIfMute(socket);
+      closeIfSilent(socket);
       injector.injectConnection(socket);
     };
-    this.removeSocket = await keepSocket(path, accept, this.engine);
+    this.removeSocket = await listenOnSocket(path, accept, this.engine);
   }
 
   /** Removes the socket, and lets the calls under way finish. */
   async stop(): Promise<void> {
     await this.removeSocket?.();
     const closed = promisify(this.server.tryShutdown.bind(this.server))();
-    await atMost(GRACE_MS, Promise.all(this.calls));
-    await atMost(GOODBYE_MS, closed);
+    await waitAtMost(GRACE_MS, Promise.all(this.calls));
+    await waitAtMost(DISCONNECT_MS, closed);
     this.server.forceShutdown();
   }
 
@@ -102,21 +106,21 @@ export class RpcServer {
   }
 }
 
-function dropIfMute(socket: Socket): void {
-  const judge = (): void => {
-    if (socket.bytesRead < GREETING_BYTES) socket.destroy();
+function closeIfSilent(socket: Socket): void {
+  const check = (): void => {
+    if (socket.bytesRead < HANDSHAKE_BYTES) socket.destroy();
   };
-  // After a pause of this process, timers run before waiting input is read.
-  const timer = setTimeout(() => setImmediate(judge), GREETING_MS).unref();
+  // If this process was paused, timers fire before pending input is read. `setImmediate` runs after that read.
+  const timer = setTimeout(() => setImmediate(check), HANDSHAKE_MS).unref();
   socket.once('close', () => clearTimeout(timer));
 }
 
 function timeoutOf(deadline: number): number | undefined {
   if (deadline === Infinity) return undefined;
-  const left = Math.max(deadline - Date.now(), 0);
-  return left - Math.min(left / 5, HEAD_START_MS);
+  const remainingMs = Math.max(deadline - Date.now(), 0);
+  return remainingMs - Math.min(remainingMs / 5, DEADLINE_MARGIN_MS);
 }
 
-async function atMost(ms: number, promise: Promise<unknown>): Promise<void> {
+async function waitAtMost(ms: number, promise: Promise<unknown>): Promise<void> {
   await withTimeout(ms, undefined, (signal) => abortable(promise, signal)).catch(() => undefined);
 }

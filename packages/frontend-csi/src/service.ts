@@ -14,14 +14,14 @@ interface Codec {
   fromPartial(sparse: unknown): unknown;
 }
 
-/** What ts-proto generates for a call. */
+/** What ts-proto generates for a call. Outsiders do not implement it. */
 export interface Method {
   readonly name: string;
   readonly requestType: Codec;
   readonly responseType: Codec;
 }
 
-/** What ts-proto generates for a service. */
+/** What ts-proto generates for a service. Outsiders do not implement it. */
 export interface Service {
   readonly fullName: string;
   readonly methods: Readonly<Record<string, Method>>;
@@ -30,8 +30,8 @@ export interface Service {
 export type RequestOf<M extends Method> = ReturnType<M['requestType']['decode']>;
 export type ResponseOf<M extends Method> = ReturnType<M['responseType']['decode']>;
 
-/** A call as grpc-js wants it described. */
-export function wireOf(service: Service, method: Method): MethodDefinition<unknown, unknown> {
+/** Converts what ts-proto generates for a call to what grpc-js takes. */
+export function methodDefinitionOf(service: Service, method: Method): MethodDefinition<unknown, unknown> {
   return {
     path: `/${service.fullName}/${method.name}`,
     requestStream: false,

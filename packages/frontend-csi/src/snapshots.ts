@@ -9,8 +9,12 @@ import type { Sparse } from './service.js';
 export function snapshotHandlers(controller: Controller): Handlers<ControllerDefinition> {
   return {
     async createSnapshot({ name, sourceVolumeId, parameters, secrets }, caller) {
-      const wanted = { name: required(name, 'name'), volume: required(sourceVolumeId, 'source_volume_id'), parameters };
-      return { snapshot: snapshotOf(await controller.createSnapshot(wanted, { ...caller, secrets })) };
+      const engineRequest = {
+        name: required(name, 'name'),
+        volume: required(sourceVolumeId, 'source_volume_id'),
+        parameters,
+      };
+      return { snapshot: snapshotOf(await controller.createSnapshot(engineRequest, { ...caller, secrets })) };
     },
 
     deleteSnapshot: ({ snapshotId, secrets }, caller) =>

@@ -4,15 +4,15 @@ import { type Server, type Socket, connect, createServer } from 'node:net';
 import { dirname } from 'node:path';
 import { HawserError, InUse, Refused, errnoOf, messageOf, toHawserError } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
-import { sleep } from '@hawser/sdk/util';
+import { Loop } from '@hawser/sdk/util';
 
 const CHECK_MS = 2000;
 
 /**
- * Listens on a unix socket that only its owner can reach, and makes it again if it is removed. Returns the function
+ * Listens on a unix socket that only its owner can reach, and recreates it if it is removed. Returns the function
  * that removes it, which leaves open connections alone.
  */
-export async function keepSocket(
+export async function listenOnSocket(
   path: string,
   accept: (socket: Socket) => void,
   engine: Engine,
@@ -23,26 +23,26 @@ export async function keepSocket(
       log.error('A connection could not be accepted.', { path, error: messageOf(error) });
     });
   let server = await open();
-  const restore = async (): Promise<void> => {
+  const recreateIfMissing = async (): Promise<void> => {
     if (lstatSync(path, { throwIfNoEntry: false })?.isSocket() && server.listening) return;
-    // Closing removes whatever is at the path, so a file that has taken the socket's place is refused first.
+    // `close` deletes whatever is at the path, so first check that no other file has replaced the socket.
     await removeStale(path);
     server.close();
     server = await open();
-    log.warn('The socket had been removed, and was made again.', { path });
+    log.warn('The socket had been removed, and was recreated.', { path });
   };
-  const stopping = new AbortController();
-  let checked = Promise.resolve();
-  engine.supervise(`keeping the socket ${path}`, async (attempt) => {
-    const signal = AbortSignal.any([attempt, stopping.signal]);
-    while (!signal.aborted) {
-      await (checked = restore());
-      await sleep(CHECK_MS, signal).catch(() => undefined);
-    }
-  });
+  const name = `keeping the socket ${path}`;
+  const task = engine.supervise(
+    name,
+    (signal) =>
+      new Promise((resolve, reject) => {
+        // A failure goes to the supervisor, so that the probes show it. The loop would only log it.
+        const loop = new Loop({ name, log, intervalMs: CHECK_MS }, () => recreateIfMissing().catch(reject));
+        void loop.run(signal).then(resolve);
+      }),
+  );
   return async () => {
-    stopping.abort();
-    await checked.catch(() => undefined);
+    await task.stop();
     server.close();
   };
 }
@@ -69,7 +69,7 @@ async function listen(path: string, accept: (socket: Socket) => void): Promise<S
   }
 }
 
-/** Only a refused connection proves that nobody listens. */
+/** Removes a socket that a dead process left. Only a refused connection proves that nobody listens on it. */
 async function removeStale(path: string): Promise<void> {
   const found = lstatSync(path, { throwIfNoEntry: false });
   if (!found) return;

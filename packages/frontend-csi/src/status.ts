@@ -18,7 +18,7 @@ const CODES: Readonly<Record<ErrorCode, status>> = {
 };
 
 /** UNIMPLEMENTED tells a caller never to make the call again, so CSI has other codes for what one volume cannot do. */
-const EXCEPTIONS: Readonly<Record<string, Partial<typeof CODES>>> = {
+const CODES_BY_METHOD: Readonly<Record<string, Partial<typeof CODES>>> = {
   CreateVolume: { Unsupported: status.INVALID_ARGUMENT },
   CreateSnapshot: { Unsupported: status.INVALID_ARGUMENT },
   ControllerPublishVolume: { Unsupported: status.INVALID_ARGUMENT },
@@ -31,14 +31,14 @@ const EXCEPTIONS: Readonly<Record<string, Partial<typeof CODES>>> = {
 /** The message travels percent-encoded in a header, and clients drop headers over 8 KiB. */
 const MAX_MESSAGE_BYTES = 2048;
 
-/** A page token that Hawser did not give out. CSI wants ABORTED for it, so that the caller starts over. */
-export class BadToken extends InvalidArgument {}
+/** A page token that Hawser did not issue. CSI requires ABORTED for it, so that the caller starts over. */
+export class InvalidPageToken extends InvalidArgument {}
 
 /** The status with which the call `method` reports an error. */
 export function statusOf(method: string, thrown: unknown): Pick<StatusObject, 'code' | 'details'> {
   const { code, message } = toHawserError(thrown);
   return {
-    code: thrown instanceof BadToken ? status.ABORTED : (EXCEPTIONS[method]?.[code] ?? CODES[code]),
+    code: thrown instanceof InvalidPageToken ? status.ABORTED : (CODES_BY_METHOD[method]?.[code] ?? CODES[code]),
     details: Buffer.from(message).toString('utf8', 0, MAX_MESSAGE_BYTES),
   };
 }

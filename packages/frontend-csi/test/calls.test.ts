@@ -4,16 +4,16 @@ import { sleep } from '@hawser/sdk/util';
 import { describe, expect, it, jest } from '@jest/globals';
 import { ControllerRpc, Mode, NodeRpc, connect } from '../src/client/index.js';
 import { serveCsi } from '../src/index.js';
-import { MOUNT, afterwards, outcome, served } from './served.js';
+import { MOUNT, onCleanup, outcome, startCsi } from './harness.js';
 
 describe('what is advertised', () => {
   it('follows the abilities of the back end', async () => {
     const backend = defineBackend({ ...local, snapshots: undefined, cloning: undefined, expansion: undefined });
-    const { controller, create, node } = await served({ backend });
-    const offers = (await controller.controllerGetCapabilities()).capabilities.map(({ rpc }) => rpc?.type);
-    expect(offers).toContain(ControllerRpc.CREATE_DELETE_VOLUME);
-    for (const lacking of ['CREATE_DELETE_SNAPSHOT', 'CLONE_VOLUME', 'EXPAND_VOLUME'] as const) {
-      expect(offers).not.toContain(ControllerRpc[lacking]);
+    const { controller, create, node } = await startCsi({ backend });
+    const capabilities = (await controller.controllerGetCapabilities()).capabilities.map(({ rpc }) => rpc?.type);
+    expect(capabilities).toContain(ControllerRpc.CREATE_DELETE_VOLUME);
+    for (const missing of ['CREATE_DELETE_SNAPSHOT', 'CLONE_VOLUME', 'EXPAND_VOLUME'] as const) {
+      expect(capabilities).not.toContain(ControllerRpc[missing]);
     }
     expect((await node.nodeGetCapabilities()).capabilities).not.toContainEqual({
       rpc: { type: NodeRpc.EXPAND_VOLUME },
@@ -24,18 +24,20 @@ describe('what is advertised', () => {
   });
 
   it('follows the role', async () => {
-    const [front, back] = [await served({ role: 'controller' }), await served({ role: 'node' })];
-    expect(await outcome(front.node.nodeGetInfo())).toMatch(/^UNIMPLEMENTED/);
-    expect(await outcome(back.create('data'))).toMatch(/^UNIMPLEMENTED/);
-    expect(await outcome(back.admin.listVolumes())).toMatch(/Use the endpoint of a controller/);
-    expect((await front.admin.describe()).kubelet).toBeUndefined();
-    expect(await front.identity.getPluginCapabilities()).toEqual(await back.identity.getPluginCapabilities());
+    const [controllerOnly, nodeOnly] = [await startCsi({ role: 'controller' }), await startCsi({ role: 'node' })];
+    expect(await outcome(controllerOnly.node.nodeGetInfo())).toMatch(/^UNIMPLEMENTED/);
+    expect(await outcome(nodeOnly.create('data'))).toMatch(/^UNIMPLEMENTED/);
+    expect(await outcome(nodeOnly.admin.listVolumes())).toMatch(/Use the endpoint of a controller/);
+    expect((await controllerOnly.admin.describe()).kubelet).toBeUndefined();
+    expect(await controllerOnly.identity.getPluginCapabilities()).toEqual(
+      await nodeOnly.identity.getPluginCapabilities(),
+    );
   });
 });
 
 describe('bad input', () => {
   it('refuses a wrong request with its status and its cause, and makes nothing', async () => {
-    const { controller, create } = await served();
+    const { controller, create } = await startCsi();
     const cases: [object, RegExp][] = [
       [{ name: '' }, /^INVALID_ARGUMENT: The field name is required/],
       [{ volumeCapabilities: [] }, /^INVALID_ARGUMENT: .*volume_capabilities/],
@@ -56,7 +58,7 @@ describe('bad input', () => {
   });
 
   it('takes the largest int64 as a limit', async () => {
-    const { create } = await served();
+    const { create } = await startCsi();
     const capacityRange = { requiredBytes: '1048576', limitBytes: '9223372036854775807' };
     expect(await outcome(create('data', { capacityRange }))).toBe('OK');
   });
@@ -65,7 +67,7 @@ describe('bad input', () => {
     'answers OK to deleting the foreign handle %s, and NOT_FOUND elsewhere',
     async (_, volumeId) => {
       // For kubelet, a path that is not on a shared mount would be refused first.
-      const { controller, create, node, dir } = await served({}, { forKubelet: false });
+      const { controller, create, node, dir } = await startCsi({}, { forKubelet: false });
       await create('data');
       expect(await outcome(controller.deleteVolume({ volumeId }))).toBe('OK');
       expect(await outcome(controller.deleteSnapshot({ snapshotId: volumeId }))).toBe('OK');
@@ -83,7 +85,7 @@ describe('bad input', () => {
 });
 
 it('pages without skipping, though the last volume of a page is deleted', async () => {
-  const { controller, create } = await served();
+  const { controller, create } = await startCsi();
   const handles = await Promise.all(['a', 'b', 'c'].map((name) => create(name)));
   const first = await controller.listVolumes({ maxEntries: 2 });
   await controller.deleteVolume({ volumeId: handles[1] });
@@ -93,14 +95,14 @@ it('pages without skipping, though the last volume of a page is deleted', async 
   expect(await outcome(controller.listVolumes({ startingToken: '2' }))).toMatch(/^ABORTED/);
 });
 
-it("tells the capacity to Kubernetes's provisioner, which names no access mode", async () => {
-  const { controller } = await served();
+it("reports the capacity to Kubernetes's provisioner, which names no access mode", async () => {
+  const { controller } = await startCsi();
   const { availableCapacity } = await controller.getCapacity({ volumeCapabilities: [{ mount: {}, accessMode: {} }] });
   expect(availableCapacity).toBeGreaterThan(0);
 });
 
 it("hands the engine the pod, the mode and the grant's attributes, and not the service account's tokens", async () => {
-  const { engine, node } = await served();
+  const { engine, node } = await startCsi();
   const publish = jest.spyOn(engine.mounts!, 'publish').mockResolvedValue();
   const request = {
     volumeId: 'v',
@@ -138,12 +140,12 @@ it("hands the engine the pod, the mode and the grant's attributes, and not the s
 });
 
 it("has the engine check that the caller would see a mount, only if it was given kubelet's folder", async () => {
-  const { dir, engine, node } = await served();
+  const { dir, engine, node } = await startCsi();
   const stage = jest.spyOn(engine.mounts!, 'stage').mockResolvedValue();
   const endpoint = `${dir}/plain.sock`;
-  afterwards((await serveCsi(engine, { endpoint })).stop);
+  onCleanup((await serveCsi(engine, { endpoint })).stop);
   const plain = connect(endpoint);
-  afterwards(plain.close);
+  onCleanup(plain.close);
   const request = { volumeId: 'v', stagingTargetPath: '/staging', volumeCapability: MOUNT };
   await node.nodeStageVolume(request);
   await plain.node.nodeStageVolume(request);
@@ -151,7 +153,7 @@ it("has the engine check that the caller would see a mount, only if it was given
 });
 
 it('gives no inodes where the engine has none, and passes a problem on as the condition', async () => {
-  const { engine, node } = await served();
+  const { engine, node } = await startCsi();
   const bytes = { total: 8, used: 3, available: 5 };
   jest.spyOn(engine.mounts!, 'stats').mockResolvedValue({ bytes, problem: 'The helper has ended.' });
   expect(await node.nodeGetVolumeStats({ volumeId: 'v', volumePath: '/target' })).toMatchObject({
@@ -161,7 +163,7 @@ it('gives no inodes where the engine has none, and passes a problem on as the co
 });
 
 it('fails the probe while the state cannot be written, but not for a dead volume', async () => {
-  const { engine, identity } = await served();
+  const { engine, identity } = await startCsi();
   const health = jest.spyOn(engine, 'health');
   health.mockReturnValue({ tasks: [], volumes: [{ handle: 'v', problem: 'Dead.' }] });
   expect(await identity.probe()).toEqual({ ready: true });
@@ -169,21 +171,24 @@ it('fails the probe while the state cannot be written, but not for a dead volume
   expect(await identity.probe()).toEqual({ ready: false });
 });
 
-describe('a back end in trouble', () => {
+describe('a back end that fails', () => {
   const withGrant = (grant: (call: Call) => Promise<unknown>) => {
     class Grants {
       grant = (_ref: string, _node: string, call: Call) => grant(call).then(() => ({}));
       withdraw = async () => undefined;
     }
-    return served({ backend: defineBackend({ ...local, grants: Grants }) });
+    return startCsi({ backend: defineBackend({ ...local, grants: Grants }) });
   };
-  const asking = { nodeId: 'here', volumeCapability: MOUNT };
+  const publishRequest = { nodeId: 'here', volumeCapability: MOUNT };
 
   it('names the stuck step before the deadline passes', async () => {
     const { controller, create } = await withGrant((call) =>
       call.step('masking the LUN', () => sleep(60_000, call.signal)),
     );
-    const call = controller.controllerPublishVolume({ ...asking, volumeId: await create('data') }, { timeoutMs: 2500 });
+    const call = controller.controllerPublishVolume(
+      { ...publishRequest, volumeId: await create('data') },
+      { timeoutMs: 2500 },
+    );
     expect(await outcome(call)).toMatch(/^DEADLINE_EXCEEDED: .*masking the LUN/);
   });
 
@@ -196,8 +201,8 @@ describe('a back end in trouble', () => {
     ['INTERNAL: A bug.', new TypeError('A bug.')],
   ])('answers %s', async (expected, error) => {
     const { controller, create } = await withGrant(() => Promise.reject(error));
-    expect(await outcome(controller.controllerPublishVolume({ ...asking, volumeId: await create('data') }))).toBe(
-      expected,
-    );
+    expect(
+      await outcome(controller.controllerPublishVolume({ ...publishRequest, volumeId: await create('data') })),
+    ).toBe(expected);
   });
 });

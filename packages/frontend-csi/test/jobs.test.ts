@@ -1,10 +1,10 @@
 import { JobRunner, backgroundCall } from '@hawser/sdk';
 import { sleep } from '@hawser/sdk/util';
 import { expect, it } from '@jest/globals';
-import { outcome, served } from './served.js';
+import { outcome, startCsi } from './harness.js';
 
 it.each(['all', 'controller', 'node'] as const)('lists, shows and cancels a job in the role %s', async (role) => {
-  const { admin, engine } = await served({ role });
+  const { admin, engine } = await startCsi({ role });
   let progress: ((done: number, total: number) => void) | undefined;
   const call = backgroundCall(engine.log, new AbortController().signal);
   const ended = engine
@@ -28,7 +28,7 @@ it.each(['all', 'controller', 'node'] as const)('lists, shows and cancels a job 
 });
 
 it('refuses a missing or unknown job ID', async () => {
-  const { admin } = await served();
+  const { admin } = await startCsi();
   for (const call of [admin.getJob, admin.cancelJob]) {
     expect(await outcome(call())).toBe('INVALID_ARGUMENT: The field id is required.');
     expect(await outcome(call({ id: 'unknown' }))).toMatch(/^NOT_FOUND/);

@@ -9,8 +9,8 @@ import { eventually } from '../../../test/lab/labs.js';
 import { connect } from '../src/client/index.js';
 import { RegistrationDefinition } from '../src/generated/pluginregistration/registration.js';
 import { serveCsi } from '../src/index.js';
-import { type Method, wireOf } from '../src/service.js';
-import { afterwards, outcome, served } from './served.js';
+import { type Method, methodDefinitionOf } from '../src/service.js';
+import { onCleanup, outcome, startCsi } from './harness.js';
 
 const registrationIn = (dir: string) => join(dir, 'kubelet/plugins_registry/local.hawser.dev-reg.sock');
 const soon = (check: () => unknown) => eventually(check, 30_000, 10);
@@ -19,7 +19,7 @@ function asKubelet(dir: string, method: Method, request: object) {
   const client = new Client(`unix://${registrationIn(dir)}`, credentials.createInsecure(), {
     'grpc.enable_http_proxy': 0,
   });
-  const { path, requestSerialize, responseDeserialize } = wireOf(RegistrationDefinition, method);
+  const { path, requestSerialize, responseDeserialize } = methodDefinitionOf(RegistrationDefinition, method);
   return new Promise((resolve, reject) =>
     client.makeUnaryRequest(path, requestSerialize, responseDeserialize, request, (error, reply) =>
       error ? reject(error) : resolve(reply),
@@ -27,8 +27,8 @@ function asKubelet(dir: string, method: Method, request: object) {
   ).finally(() => client.close());
 }
 
-it("makes its sockets the owner's alone, and removes them when it stops", async () => {
-  const { dir, path, server } = await served();
+it('lets only the owner use its sockets, and removes them when it stops', async () => {
+  const { dir, path, server } = await startCsi();
   const sockets = [path, registrationIn(dir)];
   expect(sockets.map((socket) => statSync(socket).mode & 0o777)).toEqual([0o600, 0o600]);
   await server.stop();
@@ -36,27 +36,27 @@ it("makes its sockets the owner's alone, and removes them when it stops", async 
 });
 
 it('refuses a socket that is in use, and leaves it working', async () => {
-  const { engine, identity, path } = await served();
+  const { engine, identity, path } = await startCsi();
   await expect(serveCsi(engine, { endpoint: path })).rejects.toThrow(`Another process is listening on ${path}`);
   expect(await identity.probe()).toEqual({ ready: true });
 });
 
 it('replaces a socket that a dead process left', async () => {
-  const { engine, dir } = await served();
+  const { engine, dir } = await startCsi();
   const [first, stale] = [join(dir, 'first.sock'), join(dir, 'stale.sock')];
   const dead = createServer().listen(first);
   await once(dead, 'listening');
   linkSync(first, stale);
   await once(dead.close(), 'close');
 
-  afterwards((await serveCsi(engine, { endpoint: stale })).stop);
+  onCleanup((await serveCsi(engine, { endpoint: stale })).stop);
   const client = connect(stale);
-  afterwards(client.close);
+  onCleanup(client.close);
   expect(await client.identity.probe()).toEqual({ ready: true });
 });
 
 it('refuses an endpoint that cannot be its socket, and touches nothing', async () => {
-  const { engine, dir } = await served();
+  const { engine, dir } = await startCsi();
   const file = join(dir, 'precious');
   writeFileSync(file, 'data');
   await expect(serveCsi(engine, { endpoint: file })).rejects.toThrow('is not a socket');
@@ -66,8 +66,8 @@ it('refuses an endpoint that cannot be its socket, and touches nothing', async (
   expect(readFileSync(file, 'utf8')).toBe('data');
 });
 
-it('offers itself to kubelet, again if its socket is removed, and remembers the answer', async () => {
-  const { admin, dir, path } = await served();
+it('registers with kubelet, again if its socket is removed, and remembers the answer', async () => {
+  const { admin, dir, path } = await startCsi();
   const { getInfo, notifyRegistrationStatus } = RegistrationDefinition.methods;
   rmSync(join(dir, 'kubelet'), { recursive: true });
   await soon(() => statSync(registrationIn(dir)));
@@ -83,8 +83,8 @@ it('offers itself to kubelet, again if its socket is removed, and remembers the 
   expect((await admin.describe()).kubelet).toEqual({ dir: join(dir, 'kubelet'), registered: true });
 });
 
-it('shows that it cannot make a socket again, until it can', async () => {
-  const { admin, dir, identity } = await served();
+it('is not ready while it cannot recreate a socket', async () => {
+  const { admin, dir, identity } = await startCsi();
   rmSync(registrationIn(dir));
   writeFileSync(registrationIn(dir), 'in the way');
   await soon(async () =>
@@ -96,24 +96,24 @@ it('shows that it cannot make a socket again, until it can', async () => {
   expect(statSync(registrationIn(dir)).isSocket()).toBe(true);
 }, 60_000);
 
-it('drops clients that never speak, and keeps an idle one and a long call', async () => {
-  const { admin, dir, engine, path } = await served();
+it('disconnects clients that send nothing, and keeps an idle one and a long call', async () => {
+  const { admin, dir, engine, path } = await startCsi();
   let answer!: (nodes: []) => void;
   const list = jest.spyOn(engine.nodes, 'list').mockReturnValue(new Promise((resolve) => (answer = resolve)));
   const call = outcome(admin.listNodes());
   const idle = http2.connect('http://localhost', { createConnection: () => createConnection(path) });
-  afterwards(() => idle.destroy());
+  onCleanup(() => idle.destroy());
   await soon(() => expect(list).toHaveBeenCalled());
 
-  const mute = [path, path, registrationIn(dir)].map((socket) => createConnection(socket).resume());
-  mute[0].write('PRI * HTTP/2.0');
-  await Promise.all(mute.map((socket) => once(socket, 'close')));
+  const silent = [path, path, registrationIn(dir)].map((socket) => createConnection(socket).resume());
+  silent[0].write('PRI * HTTP/2.0');
+  await Promise.all(silent.map((socket) => once(socket, 'close')));
   answer([]);
   expect([await call, idle.destroyed || idle.closed]).toEqual(['OK', false]);
 }, 60_000);
 
 it('lets a call under way finish when it stops', async () => {
-  const { admin, engine, path, server } = await served();
+  const { admin, engine, path, server } = await startCsi();
   let answer!: (nodes: []) => void;
   const list = jest.spyOn(engine.nodes, 'list').mockReturnValue(new Promise((resolve) => (answer = resolve)));
   const call = outcome(admin.listNodes());

@@ -1,81 +1,174 @@
-import { Client as Channel, credentials } from '@grpc/grpc-js';
-import { socketPath } from '../endpoint.js';
-import { ControllerDefinition } from '../generated/csi/v1/controller.js';
-import { IdentityDefinition } from '../generated/csi/v1/identity.js';
-import { NodeDefinition } from '../generated/csi/v1/node.js';
-import { AdminDefinition } from '../generated/hawser/v1/admin.js';
-import { type RequestOf, type ResponseOf, type Service, type Sparse, wireOf } from '../service.js';
-
+// `@hawser/frontend-csi/client`: typed calls to a CSI driver. List a new message here if callers need its name.
+export { connect, type CallOptions, type Calls, type Client } from './connect.js';
 export { status as Status } from '@grpc/grpc-js';
 export { socketPath } from '../endpoint.js';
 export { VolumeCapability_AccessMode_Mode as Mode } from '../generated/csi/v1/common.js';
-export type * from '../generated/csi/v1/common.js';
-export type * from '../generated/csi/v1/controller.js';
+export type {
+  CapacityRange,
+  Topology,
+  Topology_SegmentsEntry,
+  VolumeCapability,
+  VolumeCapability_AccessMode,
+  VolumeCapability_AccessMode_Mode,
+  VolumeCapability_BlockVolume,
+  VolumeCapability_MountVolume,
+  VolumeCondition,
+} from '../generated/csi/v1/common.js';
+export type {
+  ControllerDefinition,
+  ControllerExpandVolumeRequest,
+  ControllerExpandVolumeRequest_SecretsEntry,
+  ControllerExpandVolumeResponse,
+  ControllerGetCapabilitiesRequest,
+  ControllerGetCapabilitiesResponse,
+  ControllerGetVolumeRequest,
+  ControllerGetVolumeResponse,
+  ControllerGetVolumeResponse_VolumeStatus,
+  ControllerPublishVolumeRequest,
+  ControllerPublishVolumeRequest_SecretsEntry,
+  ControllerPublishVolumeRequest_VolumeContextEntry,
+  ControllerPublishVolumeResponse,
+  ControllerPublishVolumeResponse_PublishContextEntry,
+  ControllerServiceCapability,
+  ControllerServiceCapability_RPC,
+  ControllerServiceCapability_RPC_Type,
+  ControllerUnpublishVolumeRequest,
+  ControllerUnpublishVolumeRequest_SecretsEntry,
+  ControllerUnpublishVolumeResponse,
+  CreateSnapshotRequest,
+  CreateSnapshotRequest_ParametersEntry,
+  CreateSnapshotRequest_SecretsEntry,
+  CreateSnapshotResponse,
+  CreateVolumeRequest,
+  CreateVolumeRequest_MutableParametersEntry,
+  CreateVolumeRequest_ParametersEntry,
+  CreateVolumeRequest_SecretsEntry,
+  CreateVolumeResponse,
+  DeleteSnapshotRequest,
+  DeleteSnapshotRequest_SecretsEntry,
+  DeleteSnapshotResponse,
+  DeleteVolumeRequest,
+  DeleteVolumeRequest_SecretsEntry,
+  DeleteVolumeResponse,
+  GetCapacityRequest,
+  GetCapacityRequest_ParametersEntry,
+  GetCapacityResponse,
+  GetSnapshotRequest,
+  GetSnapshotRequest_SecretsEntry,
+  GetSnapshotResponse,
+  ListSnapshotsRequest,
+  ListSnapshotsRequest_SecretsEntry,
+  ListSnapshotsResponse,
+  ListSnapshotsResponse_Entry,
+  ListVolumesRequest,
+  ListVolumesResponse,
+  ListVolumesResponse_Entry,
+  ListVolumesResponse_VolumeStatus,
+  Snapshot,
+  TopologyRequirement,
+  ValidateVolumeCapabilitiesRequest,
+  ValidateVolumeCapabilitiesRequest_MutableParametersEntry,
+  ValidateVolumeCapabilitiesRequest_ParametersEntry,
+  ValidateVolumeCapabilitiesRequest_SecretsEntry,
+  ValidateVolumeCapabilitiesRequest_VolumeContextEntry,
+  ValidateVolumeCapabilitiesResponse,
+  ValidateVolumeCapabilitiesResponse_Confirmed,
+  ValidateVolumeCapabilitiesResponse_Confirmed_MutableParametersEntry,
+  ValidateVolumeCapabilitiesResponse_Confirmed_ParametersEntry,
+  ValidateVolumeCapabilitiesResponse_Confirmed_VolumeContextEntry,
+  Volume,
+  Volume_VolumeContextEntry,
+  VolumeContentSource,
+  VolumeContentSource_SnapshotSource,
+  VolumeContentSource_VolumeSource,
+} from '../generated/csi/v1/controller.js';
 export { ControllerServiceCapability_RPC_Type as ControllerRpc } from '../generated/csi/v1/controller.js';
-export type * from '../generated/csi/v1/identity.js';
-export type * from '../generated/csi/v1/node.js';
+export type {
+  GetPluginCapabilitiesRequest,
+  GetPluginCapabilitiesResponse,
+  GetPluginInfoRequest,
+  GetPluginInfoResponse,
+  GetPluginInfoResponse_ManifestEntry,
+  IdentityDefinition,
+  PluginCapability,
+  PluginCapability_Service,
+  PluginCapability_Service_Type,
+  PluginCapability_VolumeExpansion,
+  PluginCapability_VolumeExpansion_Type,
+  ProbeRequest,
+  ProbeResponse,
+} from '../generated/csi/v1/identity.js';
+export type {
+  NodeDefinition,
+  NodeExpandVolumeRequest,
+  NodeExpandVolumeRequest_SecretsEntry,
+  NodeExpandVolumeResponse,
+  NodeGetCapabilitiesRequest,
+  NodeGetCapabilitiesResponse,
+  NodeGetInfoRequest,
+  NodeGetInfoResponse,
+  NodeGetVolumeStatsRequest,
+  NodeGetVolumeStatsResponse,
+  NodePublishVolumeRequest,
+  NodePublishVolumeRequest_PublishContextEntry,
+  NodePublishVolumeRequest_SecretsEntry,
+  NodePublishVolumeRequest_VolumeContextEntry,
+  NodePublishVolumeResponse,
+  NodeServiceCapability,
+  NodeServiceCapability_RPC,
+  NodeServiceCapability_RPC_Type,
+  NodeStageVolumeRequest,
+  NodeStageVolumeRequest_PublishContextEntry,
+  NodeStageVolumeRequest_SecretsEntry,
+  NodeStageVolumeRequest_VolumeContextEntry,
+  NodeStageVolumeResponse,
+  NodeUnpublishVolumeRequest,
+  NodeUnpublishVolumeResponse,
+  NodeUnstageVolumeRequest,
+  NodeUnstageVolumeResponse,
+  VolumeUsage,
+  VolumeUsage_Unit,
+} from '../generated/csi/v1/node.js';
 export { NodeServiceCapability_RPC_Type as NodeRpc } from '../generated/csi/v1/node.js';
-export type * from '../generated/hawser/v1/admin.js';
+export type {
+  AdminDefinition,
+  Description,
+  Description_Kubelet,
+  FenceRequest,
+  GrowRequest,
+  GrowRequest_SecretsEntry,
+  HandleRequest,
+  Health,
+  Health_Task,
+  Health_Volume,
+  Hold,
+  Hold_Step,
+  Holder,
+  Holder_Pod,
+  HoldFilter,
+  HoldList,
+  Job,
+  JobList,
+  JobRequest,
+  JobResponse,
+  MountRequest,
+  MountRequest_AttributesEntry,
+  MountRequest_SecretsEntry,
+  NodeInfo,
+  NodeInfo_Disk,
+  NodeInfo_Freeing,
+  NodeInfo_Pool,
+  NodeInfo_TopologyEntry,
+  NodeList,
+  Nothing,
+  OperationList,
+  OperationList_Operation,
+  SnapshotInfo,
+  SnapshotList,
+  UnmountRequest,
+  VolumeInfo,
+  VolumeInfo_AttributesEntry,
+  VolumeInfo_Origin,
+  VolumeList,
+} from '../generated/hawser/v1/admin.js';
 export type { Method, RequestOf, ResponseOf, Service, Sparse } from '../service.js';
-
-/** How one call is made. */
-export interface CallOptions {
-  /** Two minutes by default. */
-  readonly timeoutMs?: number;
-}
-
-/** A service's calls. One that fails rejects with an error that has a `Status` as its `code`, and `details`. */
-export type Calls<S extends Service> = {
-  readonly [Name in keyof S['methods']]: (
-    request?: Sparse<RequestOf<S['methods'][Name]>>,
-    options?: CallOptions,
-  ) => Promise<ResponseOf<S['methods'][Name]>>;
-};
-
-/** A connection to a CSI driver. Only Hawser answers `admin`. */
-export interface Client {
-  readonly identity: Calls<IdentityDefinition>;
-  readonly controller: Calls<ControllerDefinition>;
-  readonly node: Calls<NodeDefinition>;
-  readonly admin: Calls<AdminDefinition>;
-  close(): void;
-}
-
-const DEFAULT_TIMEOUT_MS = 120_000;
-
-/** Connects at the first call, and again whenever the driver has restarted. */
-export function connect(endpoint: string): Client {
-  const channel = new Channel(`unix://${socketPath(endpoint)}`, credentials.createInsecure(), {
-    'grpc.enable_channelz': 0,
-    'grpc.enable_http_proxy': 0,
-    'grpc.enable_retries': 0,
-    'grpc.use_local_subchannel_pool': 1,
-    'grpc.max_receive_message_length': -1,
-    'grpc.initial_reconnect_backoff_ms': 20,
-    'grpc.max_reconnect_backoff_ms': 500,
-  });
-  return {
-    identity: callsOf(channel, IdentityDefinition),
-    controller: callsOf(channel, ControllerDefinition),
-    node: callsOf(channel, NodeDefinition),
-    admin: callsOf(channel, AdminDefinition),
-    close: () => channel.close(),
-  };
-}
-
-function callsOf<S extends Service>(channel: Channel, service: S): Calls<S> {
-  const calls = Object.entries(service.methods).map(([name, method]) => {
-    const { path, requestSerialize, responseDeserialize } = wireOf(service, method);
-    const call = (request: unknown = {}, { timeoutMs = DEFAULT_TIMEOUT_MS }: CallOptions = {}): Promise<unknown> =>
-      new Promise((resolve, reject) => {
-        const options = { deadline: Date.now() + timeoutMs };
-        channel.makeUnaryRequest(path, requestSerialize, responseDeserialize, request, options, (error, response) => {
-          if (error) reject(error);
-          else resolve(response);
-        });
-      });
-    return [name, call] as const;
-  });
-  // Each call decodes with its own method's codec, which `Object.fromEntries` cannot express.
-  return Object.fromEntries(calls) as Calls<S>;
-}

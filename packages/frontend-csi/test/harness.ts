@@ -10,18 +10,18 @@ import { serveCsi } from '../src/index.js';
 
 export const MOUNT = { mount: {}, accessMode: { mode: Mode.SINGLE_NODE_MULTI_WRITER } };
 
-const undo: (() => unknown)[] = [];
+const cleanups: (() => unknown)[] = [];
 
 afterEach(async () => {
-  for (const step of undo.splice(0).reverse()) await step();
+  for (const step of cleanups.splice(0).reverse()) await step();
 });
 
-export const afterwards = (step: () => unknown) => undo.push(step);
+export const onCleanup = (step: () => unknown) => cleanups.push(step);
 
 /** The local back end behind a CSI socket. */
-export async function served(options: Partial<EngineOptions> = {}, { forKubelet = true } = {}) {
+export async function startCsi(options: Partial<EngineOptions> = {}, { forKubelet = true } = {}) {
   const dir = mkdtempSync(join(tmpdir(), 'hawser-'));
-  afterwards(() => rmSync(dir, { recursive: true }));
+  onCleanup(() => rmSync(dir, { recursive: true }));
   const engine: Engine = await startEngine({
     backend: local,
     dataDir: dir,
@@ -29,15 +29,15 @@ export async function served(options: Partial<EngineOptions> = {}, { forKubelet 
     log: createLogger('silent'),
     ...options,
   });
-  afterwards(() => engine.stop(0));
+  onCleanup(() => engine.stop(0));
   const path = join(dir, 'csi.sock');
   const server = await serveCsi(engine, {
     endpoint: `unix://${path}`,
     kubeletDir: forKubelet ? join(dir, 'kubelet') : undefined,
   });
-  afterwards(() => server.stop());
+  onCleanup(() => server.stop());
   const client = connect(path);
-  afterwards(() => client.close());
+  onCleanup(() => client.close());
   const create = async (name: string, more = {}) => {
     const request = { name, capacityRange: { requiredBytes: '1048576' }, volumeCapabilities: [MOUNT], ...more };
     return (await client.controller.createVolume(request)).volume?.volumeId;
@@ -45,7 +45,7 @@ export async function served(options: Partial<EngineOptions> = {}, { forKubelet 
   return { ...client, create, dir, engine, path, server };
 }
 
-/** Such as "NOT_FOUND: Volume x does not exist." */
+/** The status of a call, such as "NOT_FOUND: Volume x does not exist." */
 export const outcome = (call: Promise<unknown>) =>
   call.then(
     () => 'OK',
