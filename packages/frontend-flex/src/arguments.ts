@@ -2,10 +2,10 @@ import { join, resolve } from 'node:path';
 import { type Attributes, InvalidArgument, type Secrets, z } from '@hawser/sdk';
 import { folderName } from './installation.js';
 
-const KUBELET = 'kubernetes.io/';
-const SECRET = `${KUBELET}secret/`;
+const KUBELET_PREFIX = 'kubernetes.io/';
+const SECRET_PREFIX = `${KUBELET_PREFIX}secret/`;
 
-/** What kubelet says of a volume. A volume's own options overwrite kubelet's, so its author can forge any of this. */
+/** A volume's own options overwrite those that kubelet adds, so the volume's author can forge any of these. */
 export interface VolumeOptions {
   readonly handle: string | undefined;
   readonly attributes: Attributes;
@@ -16,7 +16,7 @@ export interface VolumeOptions {
   readonly namespace: string | undefined;
 }
 
-/** Where a pod's volume goes. kubelet alone makes up the path, so this much can be trusted. */
+/** Where a pod's volume goes. Only kubelet chooses the path, so these fields can be trusted. */
 export interface MountPoint {
   readonly path: string;
   readonly podUid: string;
@@ -26,36 +26,36 @@ export interface MountPoint {
 
 export function readOptions(json = ''): VolumeOptions {
   const options = parseObject(json);
-  const own = (name: string): string | undefined => orNothing(options[KUBELET + name]);
-  const access = own('readwrite') ?? 'rw';
+  const kubeletOption = (name: string): string | undefined => unlessEmpty(options[KUBELET_PREFIX + name]);
+  const access = kubeletOption('readwrite') ?? 'rw';
   if (access !== 'rw' && access !== 'ro')
-    throw new InvalidArgument(`The option "${KUBELET}readwrite" must be rw or ro.`);
+    throw new InvalidArgument(`The option "${KUBELET_PREFIX}readwrite" must be rw or ro.`);
   const entries = Object.entries(options);
   const isHandle = (key: string): boolean => key.toLowerCase() === 'volumeid';
   return {
-    handle: orNothing(entries.find(([key]) => isHandle(key))?.[1]),
-    attributes: Object.fromEntries(entries.filter(([key]) => !isHandle(key) && !key.startsWith(KUBELET))),
+    handle: unlessEmpty(entries.find(([key]) => isHandle(key))?.[1]),
+    attributes: Object.fromEntries(entries.filter(([key]) => !isHandle(key) && !key.startsWith(KUBELET_PREFIX))),
     secrets: Object.fromEntries(
       entries
-        .filter(([key]) => key.startsWith(SECRET))
-        .map(([key, value]) => [key.slice(SECRET.length), Buffer.from(value, 'base64').toString()]),
+        .filter(([key]) => key.startsWith(SECRET_PREFIX))
+        .map(([key, value]) => [key.slice(SECRET_PREFIX.length), Buffer.from(value, 'base64').toString()]),
     ),
-    fsType: own('fsType'),
+    fsType: kubeletOption('fsType'),
     readOnly: access === 'ro',
-    podName: own('pod.name'),
-    namespace: own('pod.namespace'),
+    podName: kubeletOption('pod.name'),
+    namespace: kubeletOption('pod.namespace'),
   };
 }
 
 export function readMountPoint(given: string | undefined, kubeletDir: string, backend: string): MountPoint {
   const path = given?.startsWith('/') ? resolve(given) : '';
   const [podUid = '', , , volume = ''] = path.split('/').slice(-4);
-  const place = (uid: string, name: string): string =>
+  const expectedPath = (uid: string, name: string): string =>
     join(resolve(kubeletDir), 'pods', uid, 'volumes', folderName(backend), name);
-  if (path === place(podUid, volume)) return { path, podUid, volume };
+  if (path === expectedPath(podUid, volume)) return { path, podUid, volume };
   throw new InvalidArgument(
-    `"${given ?? ''}" is not where kubelet keeps this driver's volumes, ${place('UID', 'NAME')}. If kubelet has ` +
-      'another root folder, give it to Hawser as --kubelet-dir.',
+    `"${given ?? ''}" is not where kubelet keeps this driver's volumes, ${expectedPath('UID', 'NAME')}. ` +
+      'If kubelet has another root folder, give it to Hawser as --kubelet-dir.',
   );
 }
 
@@ -73,6 +73,6 @@ function parseObject(json: string): Record<string, string> {
   }
 }
 
-function orNothing(text: string | undefined): string | undefined {
+function unlessEmpty(text: string | undefined): string | undefined {
   return text === '' ? undefined : text;
 }

@@ -3,11 +3,11 @@ import type { Pod } from '@hawser/sdk/engine';
 
 /**
  * Gives the names of the Flex volumes that are written into a pod's own spec, or `undefined` if no pod has that name,
- * namespace and UID. kubelet's call is the same for those as for a PersistentVolume, so only the API server can tell.
+ * namespace and UID. kubelet's call looks the same for those as for a PersistentVolume, so only the API server knows.
  */
 export type InlineVolumes = (pod: Required<Pod>, signal: AbortSignal) => Promise<readonly string[] | undefined>;
 
-/** Whoever may write a pod could otherwise mount any volume whose handle they know. */
+/** Without this check, anyone who may create a pod could mount any volume whose handle they know. */
 export async function refuseInline(
   lookUp: InlineVolumes,
   pod: Pod,

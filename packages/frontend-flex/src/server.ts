@@ -4,10 +4,10 @@ import { type IncomingMessage, type Server, type ServerResponse, createServer } 
 import { text } from 'node:stream/consumers';
 import { HawserError, InvalidArgument, messageOf, toHawserError } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
+import { CallHandler } from './calls.js';
 import type { InlineVolumes } from './inline.js';
 import { driverFiles, install } from './installation.js';
-import { PROTOCOL_PATH, messenger } from './messenger.js';
-import { Verbs } from './verbs.js';
+import { PROTOCOL_PATH, shimScript } from './shim.js';
 
 /** How to serve a Flex driver. */
 export interface FlexOptions {
@@ -24,31 +24,31 @@ export interface FlexOptions {
   readonly timeoutMs?: number;
 }
 
-/** A Flex driver that is being served. */
+/** A Flex driver that is being served. Outsiders only call it. */
 export interface FlexServer {
-  /** Lets calls under way finish, and removes the socket. The driver stays, so that kubelet keeps its volumes. */
+  /** Lets calls under way finish, and removes the socket. The shim stays, so that kubelet keeps its volumes. */
   stop(): Promise<void>;
 }
 
-/** Node cuts a longer path short, and listens there. */
+/** Node silently truncates a longer path, and listens on the wrong one. */
 const MAX_SOCKET_BYTES = 107;
 
-/** Linux allows one argument 128 KiB, and a call has one that may be long. */
+/** Linux limits an argument to 128 KiB, and only one argument of a call, the options, can be long. */
 const MAX_CALL_BYTES = 256 * 1024;
 
-/** The driver sends its whole call as soon as it has connected. */
-const SILENCE_MS = 10_000;
+/** The shim sends its whole call as soon as it has connected. */
+const REQUEST_TIMEOUT_MS = 10_000;
 
 /** Installs the FlexVolume driver `hawser.dev/NAME` for the engine's back end, and answers its calls. */
 export async function serveFlex(engine: Engine, options: FlexOptions): Promise<FlexServer> {
   const { flexDir, kubeletDir, inlineVolumes, timeoutMs = 100_000 } = options;
   const files = driverFiles(flexDir, engine.name);
   if (Buffer.byteLength(files.socket) > MAX_SOCKET_BYTES) {
-    throw new InvalidArgument(`${files.socket} is too long for a socket. Reach the Flex folder by a shorter path.`);
+    throw new InvalidArgument(`${files.socket} is too long for a socket. Give a shorter path to the Flex folder.`);
   }
-  const verbs = new Verbs(engine, kubeletDir, inlineVolumes);
-  const server = createServer((request, response) => void answer(verbs, timeoutMs, request, response));
-  server.setTimeout(SILENCE_MS);
+  const handler = new CallHandler(engine, kubeletDir, inlineVolumes);
+  const server = createServer((request, response) => void answer(handler, timeoutMs, request, response));
+  server.setTimeout(REQUEST_TIMEOUT_MS);
 
   let unlock: (() => Promise<void>) | undefined;
   const stop = async (): Promise<void> => {
@@ -56,7 +56,7 @@ export async function serveFlex(engine: Engine, options: FlexOptions): Promise<F
     await unlock?.();
   };
   try {
-    unlock = await install(files, messenger(engine.name, timeoutMs));
+    unlock = await install(files, shimScript(engine.name, timeoutMs));
     await listen(server, files.socket);
   } catch (cause) {
     await stop();
@@ -68,7 +68,7 @@ export async function serveFlex(engine: Engine, options: FlexOptions): Promise<F
   return { stop };
 }
 
-/** The caller has the folder's lock, so a socket that is there is a dead agent's. */
+/** The caller has the folder's lock, so an existing socket was left by a dead agent. */
 async function listen(server: Server, socket: string): Promise<void> {
   await rm(socket, { force: true });
   await once(server.listen(socket), 'listening');
@@ -76,19 +76,19 @@ async function listen(server: Server, socket: string): Promise<void> {
 }
 
 async function answer(
-  verbs: Verbs,
+  handler: CallHandler,
   timeoutMs: number,
   request: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
-  const hungUp = new AbortController();
-  response.on('close', () => response.writableEnded || hungUp.abort());
+  const disconnected = new AbortController();
+  response.on('close', () => response.writableEnded || disconnected.abort());
   let reply: { status: 'Success' | 'Failure'; message?: string } = { status: 'Success' };
   try {
     const args = await argumentsOf(request);
-    // From here on the caller is rightly silent, and the call has a limit of its own.
+    // The shim now only waits for the reply, and the call has its own timeout.
     request.socket.setTimeout(0);
-    await verbs.run(args, { timeoutMs, signal: hungUp.signal });
+    await handler.run(args, { timeoutMs, signal: disconnected.signal });
   } catch (error) {
     // Never "Not supported": kubelet would remember that, and from then on unmount or "expand" by itself.
     reply = { status: 'Failure', message: messageOf(error) };

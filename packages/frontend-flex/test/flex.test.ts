@@ -9,7 +9,7 @@ import { afterEach, beforeEach, describe, expect, it, jest } from '@jest/globals
 import { InUse, Unavailable, Unsupported, createLogger } from '@hawser/sdk';
 import { driverFiles, serveFlex } from '../src/index.js';
 
-// The messenger needs curl, so the lab suite runs it. These tests speak its protocol to an engine that records calls.
+// The shim needs curl, so the lab suite runs it. These tests speak its protocol to an engine that records calls.
 
 const POD_DIR = '/kubelet/pods/uid-1/volumes/hawser.dev~acme/pv';
 const POD = { 'kubernetes.io/pod.name': 'web', 'kubernetes.io/pod.namespace': 'shop' };
@@ -69,20 +69,20 @@ describe('calls', () => {
     );
   });
 
-  it("takes the usual folder, unchecked, if it was not given kubelet's", async () => {
+  it("takes the default folder, unchecked, if it was not given kubelet's", async () => {
     await serve({ kubeletDir: undefined });
     await call('mount', `/var/lib${POD_DIR}`, { volumeId: 'h' });
     expect(engine.mounts.mount.mock.calls[0][0]).toMatchObject({ external: false });
   });
 
-  it('drops clients that stop short of a call, and lets a long call go on', async () => {
+  it('disconnects clients that send an incomplete call, and lets a long call go on', async () => {
     await serve();
     const started = new Promise((resolve) => engine.mounts.unmount.mockImplementation(() => new Promise(resolve)));
     const long = call('unmount', POD_DIR);
     const finish = await started;
-    const mute = [createConnection(files.socket).resume(), createConnection(files.socket).resume()];
-    mute[0].write('POST /v1/call HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nun');
-    await Promise.all(mute.map((socket) => once(socket, 'close')));
+    const silent = [createConnection(files.socket).resume(), createConnection(files.socket).resume()];
+    silent[0].write('POST /v1/call HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nun');
+    await Promise.all(silent.map((socket) => once(socket, 'close')));
     finish();
     expect(await long).toEqual({ status: 'Success' });
   }, 60_000);
@@ -125,7 +125,7 @@ describe('calls', () => {
     [['unmount', POD_DIR.slice(1)], /--kubelet-dir/],
     [['unmount'], /--kubelet-dir/],
     [['expandfs', { volumeId: 'h' }, '', POD_DIR, '2Gi', '1'], /number of bytes/],
-  ])('refuses bad call %#, and troubles the engine with nothing', async (args, message) => {
+  ])('refuses bad call %#, without calling the engine', async (args, message) => {
     await serve();
     expect(await replyTo(post(args).on('error', () => undefined))).toEqual(failure(message));
     expect(Object.values(engine.mounts).flatMap((method) => method.mock.calls)).toEqual([]);
@@ -136,7 +136,7 @@ describe('calls', () => {
     expect(await replyTo(post(['unmount', POD_DIR], '/v2/call'))).toEqual(failure(/different versions/));
   });
 
-  it('gives up when the messenger does', async () => {
+  it('gives up when the shim does', async () => {
     await serve();
     const sent = post(['unmount', POD_DIR]).on('error', () => undefined);
     const signal = await new Promise((resolve) =>
@@ -180,7 +180,7 @@ describe('inline volumes', () => {
 });
 
 describe('installing', () => {
-  it('makes the driver and its socket for the owner alone', async () => {
+  it('lets only the owner use the shim and its socket', async () => {
     await serve();
     expect(files.driver).toBe(join(flexDir, 'hawser.dev~acme/acme'));
     expect(fs.readdirSync(flexDir)).toEqual(['hawser.dev~acme']);
@@ -210,7 +210,7 @@ describe('installing', () => {
     expect(await call('unmount', POD_DIR)).toEqual({ status: 'Success' });
   });
 
-  it('says why it cannot', async () => {
+  it('says why it cannot install', async () => {
     fs.writeFileSync(join(flexDir, 'file'), '');
     await expect(serve({ flexDir: join(flexDir, 'file/x') })).rejects.toThrow(/cannot be served in .*not a directory/);
     await expect(serve({ flexDir: join(flexDir, 'x'.repeat(100)) })).rejects.toThrow(/too long for a socket/);

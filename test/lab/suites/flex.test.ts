@@ -81,7 +81,7 @@ function addPod(name: string, nodeName: string, volume: object) {
 
 const inPod = (pod: string, script: string) => soon(() => kube.kubectl('exec', pod, '--', 'sh', '-ec', script));
 const removePods = (...pods: string[]) => kube.kubectl('delete', 'pod', ...pods, '--wait=false');
-const eventsSay = (pod: string, pattern: RegExp) =>
+const expectEvent = (pod: string, pattern: RegExp) =>
   soon(async () =>
     expect(await kube.kubectl('get', 'events', `--field-selector=involvedObject.name=${pod}`)).toMatch(pattern),
   );
@@ -119,13 +119,13 @@ it.concurrent('gives a pod a local volume, and grows it under the pod', async ()
   // kubelet looks at a pod's volumes once a minute, or when the pod changes.
   await kube.kubectl('annotate', 'pod', 'notes', 'grown=yes');
   await inPod('notes', '[ $(df -Pm /data | awk "END { print \\$2 }") -gt 500 ]');
-  await eventsSay('notes', /FileSystemResizeSuccessful/);
+  await expectEvent('notes', /FileSystemResizeSuccessful/);
 });
 
 it.concurrent('refuses an inline volume, and the doctor finds that no PersistentVolume refers to it', async () => {
   const volumeId = await create('local', 'private');
   await addPod('inline', 'node1', flex('local', { volumeId }));
-  await eventsSay('inline', /inline volumes are not allowed/);
+  await expectEvent('inline', /inline volumes are not allowed/);
   await removePods('inline');
 
   const { endpoint } = drivers['local node1'];
@@ -145,12 +145,12 @@ it.concurrent('refuses an inline volume, and the doctor finds that no Persistent
   }
 });
 
-it.concurrent('lets one pod write to a Ceph volume, and then readers on both nodes in', async () => {
+it.concurrent('lets one pod write to a Ceph volume, and then pods on both nodes read it', async () => {
   await claim('shared', flex('ceph', { volumeId: await create('ceph', 'shared') }));
   await addPod('first', 'node1', from('shared'));
   await inPod('first', 'echo first >/data/log');
   await addPod('second', 'node2', from('shared'));
-  await eventsSay('second', /held by node node1 .*pod default\/first/);
+  await expectEvent('second', /held by node node1 .*pod default\/first/);
   await removePods('first');
   expect(await inPod('second', 'cat /data/log; echo second >>/data/log')).toBe('first');
 
@@ -169,11 +169,11 @@ it.concurrent('shares data and holds with CSI, both ways', async () => {
   await addPod('old', 'node1', from('by-flex'));
   await inPod('old', 'echo flex >/data/log');
   await addPod('new', 'node2', from('by-csi'));
-  await eventsSay('new', /held by node node1 .*pod default\/old/);
+  await expectEvent('new', /held by node node1 .*pod default\/old/);
   await removePods('old');
   expect(await inPod('new', 'cat /data/log')).toBe('flex');
   await addPod('late', 'node1', from('by-flex'));
-  await eventsSay('late', /held by node node2 .*pod default\/new/);
+  await expectEvent('late', /held by node node2 .*pod default\/new/);
   await removePods('late');
 });
 

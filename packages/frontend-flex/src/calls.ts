@@ -6,13 +6,13 @@ import { type InlineVolumes, refuseInline } from './inline.js';
 
 type Arguments = readonly (string | undefined)[];
 
-/** Short, so that a pod's events soon say that the API server is out of reach. */
-const LOOK_UP_MS = 8000;
+/** Short, so that a pod's events soon say that the API server is unreachable. */
+const POD_LOOKUP_MS = 8000;
 
-const USUAL_KUBELET_DIR = '/var/lib/kubelet';
+const DEFAULT_KUBELET_DIR = '/var/lib/kubelet';
 
 /** Turns each of kubelet's calls into one of the engine's. */
-export class Verbs {
+export class CallHandler {
   constructor(
     private readonly engine: Engine,
     private readonly kubeletDir: string | undefined,
@@ -30,18 +30,20 @@ export class Verbs {
       case 'expandfs':
         return this.expandFilesystem(args, caller);
       default:
-        throw new InvalidArgument('The agent does not know this call. Restart it, which installs its own driver.');
+        throw new InvalidArgument(
+          'The agent does not know this call. Restart it, so that it installs the matching driver script.',
+        );
     }
   }
 
   private async mount([dir, json]: Arguments, caller: Caller): Promise<void> {
     const { path, podUid, volume } = this.mountPoint(dir);
     const { handle, attributes, secrets, fsType, readOnly, podName, namespace } = readOptions(json);
-    if (!handle && !(this.engine.abilities.statics && Object.keys(attributes).length > 0)) throw noHandle();
+    if (!handle && !(this.engine.abilities.statics && Object.keys(attributes).length > 0)) throw missingHandle();
     const pod = { uid: podUid, name: podName, namespace };
     const { inlineVolumes } = this;
     if (inlineVolumes) {
-      await withTimeout(LOOK_UP_MS, caller.signal, (signal) => refuseInline(inlineVolumes, pod, volume, signal));
+      await withTimeout(POD_LOOKUP_MS, caller.signal, (signal) => refuseInline(inlineVolumes, pod, volume, signal));
     }
     const external = this.kubeletDir !== undefined;
     const request = { handle, path, usage: { fsType }, readOnly, attributes, pod, external };
@@ -52,19 +54,19 @@ export class Verbs {
   private async expandVolume([json, , size]: Arguments, caller: Caller): Promise<void> {
     const { handle, secrets } = readOptions(json);
     const { controller } = this.engine;
-    if (!handle) throw noHandle();
+    if (!handle) throw missingHandle();
     if (!controller) throw new Unsupported('This Hawser has only the node role. Use `hawser volume expand`.');
     await controller.expandVolume({ handle, size: { required: readSize(size) } }, { ...caller, secrets });
   }
 
   private async expandFilesystem([json, , dir, size]: Arguments, caller: Caller): Promise<void> {
     const { handle, secrets } = readOptions(json);
-    const which = handle ? { handle } : { path: this.mountPoint(dir).path };
-    await this.mounts().expand({ ...which, size: readSize(size) }, { ...caller, secrets });
+    const target = handle ? { handle } : { path: this.mountPoint(dir).path };
+    await this.mounts().expand({ ...target, size: readSize(size) }, { ...caller, secrets });
   }
 
   private mountPoint(dir: string | undefined): MountPoint {
-    return readMountPoint(dir, this.kubeletDir ?? USUAL_KUBELET_DIR, this.engine.name);
+    return readMountPoint(dir, this.kubeletDir ?? DEFAULT_KUBELET_DIR, this.engine.name);
   }
 
   private mounts(): Mounts {
@@ -74,7 +76,7 @@ export class Verbs {
   }
 }
 
-function noHandle(): InvalidArgument {
+function missingHandle(): InvalidArgument {
   return new InvalidArgument(
     'The option "volumeId" is required. Set it, under flexVolume.options, to a handle from `hawser volume list`.',
   );

@@ -40,7 +40,7 @@ it.each([['attach', '{}', 'node'], ['getvolumename', '{}'], ['mountdevice'], [''
   },
 );
 
-it('carries any text as text', async () => {
+it('passes any text on without interpreting it', async () => {
   const volumeId = `%s\\n '"$(touch ${dir}/ran)" é\n@file`;
   expect((await flex.mount('pod', { volumeId })).message).toContain(volumeId);
   expect(await flex.call('mount', flex.dirOf('pod'), '{')).toEqual(failure(/not a JSON object/));

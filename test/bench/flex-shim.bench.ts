@@ -1,4 +1,4 @@
-// What the installed Flex driver adds to a call: an unmount with nothing to undo, beside the same call made in process.
+// What the Flex shim adds to a call: an unmount with nothing to undo, beside the same call made in process.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';

@@ -1,11 +1,13 @@
-/** Where the messenger posts its arguments, each ended by a NUL. The number goes up when that, or the reply, changes. */
+import { driverName } from '@hawser/sdk/engine';
+
+/** Where the shim posts its arguments, each ended by a NUL. The number goes up when that, or the reply, changes. */
 export const PROTOCOL_PATH = '/v1/call';
 
 /** kubelet watches the driver's folder, and ignores only names that start with a dot. */
-export const SOCKET = '.agent.sock';
+export const SOCKET_NAME = '.agent.sock';
 
-/** The agent's own account of what is stuck says more than the messenger's, so it gets this long to arrive. */
-const MARGIN = 1.1;
+/** The shim waits this much longer than the agent, because the agent's timeout error names the stuck step. */
+const TIMEOUT_FACTOR = 1.1;
 
 const CAPABILITIES = {
   attach: false,
@@ -16,13 +18,13 @@ const CAPABILITIES = {
 };
 
 /**
- * The driver that kubelet runs. It needs only `sh` and `curl`, since a host may have no Node.js. It carries a call to
- * the agent unread, and answers by itself only what must work while the agent is down.
+ * The script that kubelet runs as the driver. It needs only `sh` and `curl`, since a host may have no Node.js.
+ * It forwards a call to the agent unparsed, and answers by itself only what must work while the agent is down.
  */
-export function messenger(backend: string, timeoutMs: number): string {
-  const seconds = Math.ceil((timeoutMs * MARGIN) / 1000);
+export function shimScript(backend: string, timeoutMs: number): string {
+  const seconds = Math.ceil((timeoutMs * TIMEOUT_FACTOR) / 1000);
   return `#!/bin/sh
-# The FlexVolume driver hawser.dev/${backend}. "hawser serve --flex-dir" installs it, and overwrites any change.
+# The FlexVolume driver ${driverName(backend, 'flex')}. "hawser serve --flex-dir" installs it, and overwrites any change.
 
 # kubelet parses both outputs together, as one JSON object.
 exec 2>/dev/null
@@ -37,7 +39,7 @@ esac
 
 cd -- "\${0%/*}" || fail "The folder of the Hawser driver cannot be entered. Run it as root."
 # The arguments hold secrets, so they go through a pipe.
-reply=$(printf '%s\\000' "$@" | curl --disable --silent --noproxy '*' --max-time ${seconds} --unix-socket ${SOCKET} \\
+reply=$(printf '%s\\000' "$@" | curl --disable --silent --noproxy '*' --max-time ${seconds} --unix-socket ${SOCKET_NAME} \\
   --header Expect: --data-binary @- http://localhost${PROTOCOL_PATH})
 
 case $?:$reply in
