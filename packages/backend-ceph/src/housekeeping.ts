@@ -1,5 +1,5 @@
-import { type Call, type Lifecycle, Logger, Machine, backgroundCall, inject, messageOf } from '@hawser/sdk';
-import { sleep } from '@hawser/sdk/util';
+import { type Call, type Lifecycle, Logger, Machine, Supervisor, backgroundCall, inject, messageOf } from '@hawser/sdk';
+import { Loop } from '@hawser/sdk/util';
 import { Sites } from './cephfs/filesystems.js';
 import { volumeRecords } from './cephfs/volume-records.js';
 import { type Cluster, Clusters } from './cluster/clusters.js';
@@ -12,17 +12,18 @@ import { ignore } from './native/ceph-error.js';
 import { Images } from './rbd/images.js';
 import { Reaper } from './rbd/reaper.js';
 
+const TASK = 'Ceph housekeeping';
 const ROUND_MS = 5 * 60_000;
 
 /** Warns of what would fail later, and finishes what earlier processes began. */
 export class Housekeeping implements Lifecycle {
-  private readonly stopping = new AbortController();
   private readonly visited = new Set<string>();
   private readonly checked = new Set<string>();
 
   constructor(
     @inject(Machine) private readonly machine: Machine,
     @inject(Logger) private readonly log: Logger,
+    @inject(Supervisor) private readonly supervisor: Supervisor,
     @inject(Clusters) private readonly clusters: Clusters,
     @inject(Connections) private readonly connections: Connections,
     @inject(Images) private readonly images: Images,
@@ -35,28 +36,30 @@ export class Housekeeping implements Lifecycle {
   /** Waits for no cluster: a node must be able to unmount while Ceph is down. */
   async start(): Promise<void> {
     await Promise.resolve().then(loadLibraries);
-    void this.run(backgroundCall(this.log, this.stopping.signal));
+    this.reaper.start();
+    const loop = new Loop({ name: TASK, log: this.log, intervalMs: ROUND_MS }, (signal) =>
+      this.round(backgroundCall(this.log, signal)),
+    );
+    this.supervisor.run(TASK, (signal) => loop.run(signal));
   }
 
   async stop(): Promise<void> {
-    this.stopping.abort();
     await this.reaper.stop();
     await this.connections.close();
   }
 
-  private async run(call: Call): Promise<void> {
+  /** A failure waits for the next round. Most are missing rights, which a quick retry would only log more often. */
+  private async round(call: Call): Promise<void> {
     const warn = (error: unknown): void => {
-      if (!call.signal.aborted)
-        this.log.warn("Ceph is not ready for the back end's own user.", { error: messageOf(error) });
+      if (call.signal.aborted) return;
+      this.log.warn('Housekeeping as the configured Ceph user failed.', { error: messageOf(error) });
     };
-    const round = async (): Promise<void> => {
+    try {
       this.reaper.resume();
       for (const { id, problem } of this.clusters.unusable()) this.log.warn(problem, { cluster: id });
       await Promise.all(this.clusters.all().map((cluster) => this.visit(cluster, call).catch(warn)));
-    };
-    while (!call.signal.aborted) {
-      await round().catch(warn);
-      await sleep(ROUND_MS, call.signal).catch(warn);
+    } catch (error) {
+      warn(error);
     }
   }
 

@@ -23,6 +23,7 @@ import {
 import { Freeing } from './freeing.js';
 import { ignore } from './native/ceph-error.js';
 import type { Connection } from './native/connection.js';
+import { Pool } from './native/pool.js';
 import { type Parameters, clusterOf, poolOf } from './parameters.js';
 
 const healthSchema = z.object({
@@ -136,7 +137,9 @@ export class CephInventory implements NodeInventory, Capacity<Parameters> {
         offered: mayHoldImages(pool),
         freeing: async () => {
           const open =
-            pool.type === ERASURE_CODED ? undefined : await connection.pool(pool.pool, cluster.radosNamespace, call);
+            pool.type === ERASURE_CODED
+              ? undefined
+              : await Pool.open(connection, pool.pool, cluster.radosNamespace, call);
           return open && this.freeing.inPool(open, call);
         },
       },

@@ -1,11 +1,11 @@
 import { z } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
+import { addressIn } from '../src/cluster/client-address.js';
 import { namesInEveryGroup, placementGroupOf } from '../src/fencing/placement.js';
 import { sharedRoot } from '../src/inventory.js';
 import { loadLibrary } from '../src/native/bindings.js';
 import { Decoder, encode } from '../src/native/encoding.js';
 import { parseReply } from '../src/native/replies.js';
-import { addressIn } from '../src/node/client.js';
 
 it('says what to install when a library is missing', () => {
   expect(() => loadLibrary('librbd.so.0.missing')).toThrow(

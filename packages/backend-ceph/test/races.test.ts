@@ -2,7 +2,7 @@ import { beforeAll, expect, it, jest } from '@jest/globals';
 import { Subvolumes } from '../src/cephfs/subvolumes.js';
 import { serialize } from '../src/cluster/records.js';
 import { CephError } from '../src/native/ceph-error.js';
-import { change } from '../src/native/pool.js';
+import { Pool, change } from '../src/native/pool.js';
 import { replaceMark } from '../src/rbd/header.js';
 
 const ECANCELED = -125;
@@ -55,8 +55,9 @@ it('does not clean up a subvolume that another controller has finished', async (
   const site = {
     cluster: { id: 'ceph', subvolumeGroup: 'csi' },
     filesystem: { id: 1, name: 'files' },
-    connection: { pool: async () => poolOf(keys), command, query: async () => ({ pools: [] }) },
+    connection: { command, query: async () => ({ pools: [] }) },
   };
+  jest.spyOn(Pool, 'open').mockResolvedValue(poolOf(keys));
   const spec = { name: 'data', size: 2 ** 20, parameters: { fsName: 'files' }, labels: () => ({}) };
 
   await expect(new Subvolumes({ named: async () => site }).create(spec, call)).rejects.toThrow('The manager failed.');

@@ -4,7 +4,7 @@ import { type Cluster, Clusters } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';
 import { type Filesystem, listFilesystems } from '../cluster/maps.js';
 import type { Connection } from '../native/connection.js';
-import type { Pool } from '../native/pool.js';
+import { Pool } from '../native/pool.js';
 
 /** A filesystem, as one user reaches it. */
 export interface Site {
@@ -17,7 +17,7 @@ export interface Site {
 const NAMESPACE = 'hawser';
 
 export async function recordsPool({ connection, filesystem }: Site, call: Call): Promise<Pool> {
-  const pool = await connection.pool(filesystem.metadataPool, NAMESPACE, call);
+  const pool = await Pool.open(connection, filesystem.metadataPool, NAMESPACE, call);
   if (pool) return pool;
   throw new Unavailable(`The metadata pool of CephFS ${filesystem.name} is missing. Check \`ceph fs ls\`.`);
 }

@@ -3,7 +3,7 @@ import { abortable } from '@hawser/sdk/util';
 import type { RbdAddress } from '../address.js';
 import type { Config } from '../config.js';
 import { Connection } from '../native/connection.js';
-import type { Pool } from '../native/pool.js';
+import { Pool } from '../native/pool.js';
 import { type Cluster, Clusters } from './clusters.js';
 import { credentialsFor } from './credentials.js';
 
@@ -43,13 +43,13 @@ export class Connections {
   /** Returns `undefined` if the address's pool does not exist. */
   async poolAt(given: RbdAddress, call: Call): Promise<Pool | undefined> {
     const { cluster, address } = this.clusters.locate(given);
-    return (await this.to(cluster, call)).pool(address.pool, address.namespace, call);
+    return Pool.open(await this.to(cluster, call), address.pool, address.namespace, call);
   }
 
   async poolNamed(cluster: Cluster, name: string, call: Call, namespace = cluster.radosNamespace): Promise<Pool> {
     const connection = await this.to(cluster, call);
     const id = await connection.poolId(name, call);
-    const pool = id === undefined ? undefined : await connection.pool(id, namespace, call);
+    const pool = id === undefined ? undefined : await Pool.open(connection, id, namespace, call);
     if (pool) return pool;
     throw new InvalidArgument(
       `Ceph cluster ${cluster.id} has no pool "${name}". Create it, or name one that \`ceph osd pool ls\` shows.`,

@@ -1,9 +1,10 @@
 import { type Call, InvalidArgument, PermissionDenied, Unavailable } from '@hawser/sdk';
+import { addressIn } from '../cluster/client-address.js';
 import { listPools } from '../cluster/maps.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import type { Reply } from '../native/commands.js';
 import type { Connection } from '../native/connection.js';
-import { addressIn } from '../node/client.js';
+import { Pool } from '../native/pool.js';
 import { namesInEveryGroup } from './placement.js';
 
 /** Ceph's default is an hour, after which the old writer carries on. This is 31 years, since Ceph's clock ends in 2106. */
@@ -38,6 +39,19 @@ export async function unblocklist(connection: Connection, client: string, call: 
   await send(connection, 'rm', checked(client), call);
 }
 
+export type Blocklist = (client: string) => boolean;
+
+/** Reads which clients the cluster refuses. The reply is two JSON arrays back to back, so it is searched as text. */
+export async function blocklistOf(connection: Connection, call: Call): Promise<Blocklist> {
+  const { printed: text } = await connection.command('mon', { prefix: 'osd blocklist ls' }, call);
+  if (!text.trim().startsWith('[')) {
+    throw new Unavailable(`Ceph cluster ${connection.login.cluster} did not list its blocklist. Try again.`);
+  }
+  const entries = new Set(text.match(/(?:\d+(?:\.\d+){3}|\[[\da-f:.]+\]):\d+\/\d+/gi));
+  // An entry with no port and no nonce stands for the whole host.
+  return (client) => entries.has(client) || entries.has(client.replace(/:\d+\/\d+$/, ':0/0'));
+}
+
 /**
  * Resolves once these pools' OSDs refuse whoever is blocklisted. OSDs learn of a new map in their own time, but none
  * answers a request before it has the map that the request was sent with. So each placement group is asked something.
@@ -50,24 +64,29 @@ export async function awaitOsds(
 ): Promise<void> {
   await connection.catchUp(call);
   for (const { pool: id, pg_num: groups } of await listPools(connection, call)) {
-    const pool = pools.includes(id) ? await connection.pool(id, namespace, call) : undefined;
+    const pool = pools.includes(id) ? await Pool.open(connection, id, namespace, call) : undefined;
     if (pool) await Promise.all(namesInEveryGroup(namespace, groups).map((name) => pool.touch(name, call)));
   }
 }
 
-/** The monitors check a user's rights before they read the address, so one that is no address changes nothing. */
+/**
+ * Fails with EACCES or EPERM if the user may not do this to the blocklist. It changes nothing: the monitors check the
+ * user's rights first, and then reject the invalid address.
+ */
+export async function probeBlocklist(connection: Connection, operation: 'add' | 'rm', call: Call): Promise<void> {
+  await send(connection, operation, 'x/1', call).catch(ignore('EINVAL'));
+}
+
 export async function checkRightToFence(connection: Connection, call: Call): Promise<void> {
   const { user, cluster } = connection.login;
   for (const operation of ['add', 'rm'] as const) {
-    await send(connection, operation, 'x/1', call)
-      .catch(ignore('EINVAL'))
-      .catch((cause: unknown) => {
-        if (!failedWith(cause, 'EACCES', 'EPERM')) throw cause;
-        throw new PermissionDenied(
-          `client.${user} may not ${operation === 'add' ? 'fence' : 'lift a fence'} in Ceph cluster ${cluster}. Add ` +
-            '`allow command "osd blocklist"` to its mon caps.',
-          { cause },
-        );
-      });
+    await probeBlocklist(connection, operation, call).catch((cause: unknown) => {
+      if (!failedWith(cause, 'EACCES', 'EPERM')) throw cause;
+      throw new PermissionDenied(
+        `client.${user} may not ${operation === 'add' ? 'fence' : 'lift a fence'} in Ceph cluster ${cluster}. Add ` +
+          '`allow command "osd blocklist"` to its mon caps.',
+        { cause },
+      );
+    });
   }
 }

@@ -7,15 +7,12 @@ import { Connections } from '../cluster/connections.js';
 import { listPools } from '../cluster/maps.js';
 import type { Connection } from '../native/connection.js';
 import { Attachments } from '../node/attachments.js';
-import { addressIn } from '../node/client.js';
 import { type Parameters, clusterOf, requireFuseForFailover } from '../parameters.js';
 import { idOf } from '../rbd/directory.js';
-import { headerOf } from '../rbd/header.js';
+import { breakExclusiveLock } from '../rbd/exclusive-lock.js';
 import { Images } from '../rbd/images.js';
 import { awaitOsds, blocklist, checkRightToFence, unblocklist } from './blocklist.js';
 import { sessionsOf } from './sessions.js';
-
-const IMAGE_LOCK = 'rbd_lock';
 
 /** Fences by blocklisting one client, so that its node's other volumes carry on. */
 export class CephFencer implements Fencer<Parameters> {
@@ -78,8 +75,6 @@ export class CephFencer implements Fencer<Parameters> {
     await awaitOsds(connection, pools, address.namespace, call);
     if (!image) return;
     // Left alone, the lock would be broken by the next client, which blocklists its owner anew for just an hour.
-    for (const locker of await image.pool.lockers(headerOf(image), IMAGE_LOCK, call)) {
-      if (addressIn(locker.address) === client) await image.pool.breakLock(headerOf(image), IMAGE_LOCK, locker, call);
-    }
+    await breakExclusiveLock(image, client, call);
   }
 }

@@ -3,9 +3,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { type Call, CommandFailed, type Executor, PermissionDenied, z } from '@hawser/sdk';
 import type { Site } from '../cephfs/filesystems.js';
+import { addressIn } from '../cluster/client-address.js';
 import { configOf } from '../cluster/credentials.js';
 import { parseReply } from '../native/replies.js';
-import { addressIn } from '../node/client.js';
 
 const sessionsSchema = z.array(z.object({ inst: z.string() }));
 

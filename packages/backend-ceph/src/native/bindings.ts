@@ -211,10 +211,20 @@ export function callOnThread(name: FunctionName, ...args: Argument[]): Promise<n
   });
 }
 
-/** Lends `work` a `librbd_progress_fn_t` that makes librbd give up, with ECANCELED, once the signal aborts. */
-export async function withProgress<T>(signal: AbortSignal, work: (callback: Pointer) => Promise<T>): Promise<T> {
+/**
+ * Gives `work` a `librbd_progress_fn_t` that makes librbd give up, with ECANCELED, once the signal aborts. librbd counts
+ * objects, not bytes, so `report` gets the fraction that is done.
+ */
+export async function withProgress<T>(
+  signal: AbortSignal,
+  work: (callback: Pointer) => Promise<T>,
+  report?: (fraction: number) => void,
+): Promise<T> {
   progressType ??= ffi().pointer(ffi().proto('int', ['uint64_t', 'uint64_t', 'void *']));
-  const callback = ffi().register(() => (signal.aborted ? -125 : 0), progressType);
+  const callback = ffi().register((done: number | bigint, total: number | bigint) => {
+    if (total > 0) report?.(Number(done) / Number(total));
+    return signal.aborted ? -125 : 0;
+  }, progressType);
   try {
     return await work(callback);
   } finally {

@@ -4,7 +4,6 @@ import { type Argument, Cell, type FunctionName, type Pointer, callNow, callOnTh
 import { CephError, failedWith, ignore } from './ceph-error.js';
 import { type CephCommand, type Reply, sendCommand } from './commands.js';
 import { ManagerClient } from './manager-client.js';
-import { Pool } from './pool.js';
 import { parseReply } from './replies.js';
 import { onThreadOf } from './threads.js';
 
@@ -66,7 +65,7 @@ export class Connection {
   private running = 0;
   private readonly untimed = new Semaphore(UNTIMED_AT_ONCE);
   private readonly manager: ManagerClient;
-  private readonly pools = new Map<string, Pool>();
+  private readonly ioContexts = new Map<string, Pointer>();
 
   private constructor(
     readonly login: Login,
@@ -151,11 +150,11 @@ export class Connection {
     return (await lookUp.catch(ignore('ENOENT'))) === undefined ? undefined : textIn(name);
   }
 
-  /** Returns `undefined` if the cluster has no such pool. */
-  async pool(id: number, namespace: string, call: Call): Promise<Pool | undefined> {
+  /** The I/O context of a pool's namespace, which lives as long as the connection, or `undefined` for no such pool. */
+  async ioContext(id: number, namespace: string, call: Call): Promise<Pointer | undefined> {
     const key = `${id}/${namespace}`;
-    const known = this.pools.get(key);
-    if (known) return known;
+    const known = this.ioContexts.get(key);
+    if (known !== undefined) return known;
     const name = await this.poolName(id, call);
     if (name === undefined) return undefined;
     const io = new Cell();
@@ -163,10 +162,11 @@ export class Connection {
     callNow('rados_ioctx_set_namespace', io.pointer, namespace);
     // Otherwise a write to a full pool waits for room, even a write that would make some.
     callNow('rados_set_pool_full_try', io.pointer);
-    const pool = this.pools.get(key) ?? new Pool(this, io.pointer, id, namespace);
-    if (pool.io !== io.pointer) callNow('rados_ioctx_destroy', io.pointer);
-    this.pools.set(key, pool);
-    return pool;
+    // Another call may have opened the pool meanwhile.
+    const first = this.ioContexts.get(key) ?? io.pointer;
+    if (first !== io.pointer) callNow('rados_ioctx_destroy', io.pointer);
+    this.ioContexts.set(key, first);
+    return first;
   }
 
   /** A client with calls under way is left for the process's exit to free. */
@@ -174,7 +174,7 @@ export class Connection {
     this.manager.stop();
     if (this.closed || this.running > 0) return;
     this.closed = true;
-    for (const { io } of this.pools.values()) callNow('rados_ioctx_destroy', io);
+    for (const io of this.ioContexts.values()) callNow('rados_ioctx_destroy', io);
     await callOnThread('rados_shutdown', this.handle);
   }
 

@@ -43,10 +43,10 @@ export function cloneImage(
 }
 
 /** Deletes an image's data, which takes as long as the image is large. */
-export async function removeImage(pool: Pool, name: string, call: Call): Promise<void> {
+export async function removeImage(pool: Pool, name: string, size: number, call: Call): Promise<void> {
   // librbd removes by way of the trash. A full pool does not let it create the trash's index, and it then says ENOENT.
   await pool.write('rbd_trash', [change.create], call);
-  await slowly(call, (progress) =>
+  await slowly(size, call, (progress) =>
     pool.connection.run(`removing ${pool.path(name)}`, call, 'rbd_remove_with_progress', pool.io, name, progress, null),
   );
 }
@@ -91,8 +91,8 @@ class OpenImage {
     await this.run(`setting ${key} on`, 'rbd_metadata_set', key, value);
   }
 
-  async flatten(): Promise<void> {
-    await slowly(this.call, (progress) => this.run('flattening', 'rbd_flatten_with_progress', progress, null));
+  async flatten(size: number): Promise<void> {
+    await slowly(size, this.call, (progress) => this.run('flattening', 'rbd_flatten_with_progress', progress, null));
   }
 
   /** Leaves a snapshot of that name as it is. */
@@ -156,8 +156,10 @@ class OpenImage {
   }
 }
 
-function slowly(call: Call, work: (progress: Pointer) => Promise<number>): Promise<number> {
-  return slowWork.run(call.signal, () => withProgress(call.signal, work));
+/** Runs work that goes through all `size` bytes of an image, and reports its progress. */
+function slowly(size: number, call: Call, work: (progress: Pointer) => Promise<number>): Promise<number> {
+  const report = (fraction: number): void => call.progress?.(Math.round(size * fraction), size);
+  return slowWork.run(call.signal, () => withProgress(call.signal, work, report));
 }
 
 async function withOptions(

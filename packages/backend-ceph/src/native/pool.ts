@@ -51,17 +51,30 @@ export interface Locker {
   readonly address: string;
 }
 
+/** Each connection's pools, by I/O context. */
+const opened = new WeakMap<Connection, Map<Pointer, Pool>>();
+
 /** One namespace of a RADOS pool. */
 export class Pool {
   private lastName: string;
 
-  constructor(
+  private constructor(
     readonly connection: Connection,
     readonly io: Pointer,
     readonly id: number,
     readonly namespace: string,
   ) {
     this.lastName = `#${id}`;
+  }
+
+  /** Returns `undefined` if the cluster has no such pool. A repeat gets the same object, so it can be a map's key. */
+  static async open(connection: Connection, id: number, namespace: string, call: Call): Promise<Pool | undefined> {
+    const io = await connection.ioContext(id, namespace, call);
+    if (io === undefined) return undefined;
+    const pools = opened.get(connection) ?? new Map<Pointer, Pool>();
+    const pool = pools.get(io) ?? new Pool(connection, io, id, namespace);
+    opened.set(connection, pools.set(io, pool));
+    return pool;
   }
 
   /** As the connection's OSD map has it, since a pool can be renamed. After `catchUp`, that map is the latest. */

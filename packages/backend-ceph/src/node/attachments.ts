@@ -20,7 +20,7 @@ import { Clients } from './clients.js';
 import { EndedClients, requireBreakableLock } from './ended-clients.js';
 import { appliedOptions } from './mount-options.js';
 import { type Note, Slot } from './slot.js';
-import { inTurn, knownWatchers, newWatcher } from './watchers.js';
+import { knownWatchers, newWatcher, withMappingLock } from './watchers.js';
 import { makeDiscardsExact, skipsDiscards } from './zeroing.js';
 
 const REVISION = 2;
@@ -48,7 +48,7 @@ export class Attachments {
     if (mounter !== 'krbd' || !access.readOnly) await requireRoom(image, access, call);
     await this.ended.clearAway(ref, image, call);
     if (!access.readOnly) await releaseSize(image, async (client) => !(await access.knows(client)), call);
-    return inTurn(image, access.shared, call, async () => {
+    return withMappingLock(image, access.shared, call, async () => {
       const before = await knownWatchers(image, access, call);
       if (!access.readOnly) await requireBreakableLock(image, before, call);
       if (mounter === 'qemu-storage-daemon' && !access.readOnly && (await skipsDiscards(image, call))) {

@@ -1,25 +1,12 @@
-import { type Call, Logger, Unavailable, backgroundCall, inject, messageOf } from '@hawser/sdk';
+import { type Call, Logger, backgroundCall, inject, messageOf } from '@hawser/sdk';
 import { abortable, withTimeout } from '@hawser/sdk/util';
 import type { Cluster } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';
-import type { Connection } from '../native/connection.js';
+import { type Blocklist, blocklistOf } from '../fencing/blocklist.js';
 
 const FRESH_MS = 10_000;
 const READ_MS = 20_000;
 const WAIT_MS = 1000;
-
-type Blocklist = (client: string) => boolean;
-
-/** Reads which clients the cluster refuses. The reply is two JSON arrays back to back, so it is searched as text. */
-export async function blocklistOf(connection: Connection, call: Call): Promise<Blocklist> {
-  const { printed: text } = await connection.command('mon', { prefix: 'osd blocklist ls' }, call);
-  if (!text.trim().startsWith('[')) {
-    throw new Unavailable(`Ceph cluster ${connection.login.cluster} did not list its blocklist. Try again.`);
-  }
-  const entries = new Set(text.match(/(?:\d+(?:\.\d+){3}|\[[\da-f:.]+\]):\d+\/\d+/gi));
-  // An entry with no port and no nonce stands for the whole host.
-  return (client) => entries.has(client) || entries.has(client.replace(/:\d+\/\d+$/, ':0/0'));
-}
 
 /** Each cluster's blocklist as lately read, with one request for all of the node's volumes. */
 export class Blocklists {

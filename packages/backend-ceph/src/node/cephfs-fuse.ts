@@ -1,20 +1,13 @@
-import { type AttachmentFault, type Call, Helpers, InUse, Mounter, Refused, inject, z } from '@hawser/sdk';
+import { type AttachmentFault, type Call, Helpers, InUse, Mounter, Refused, inject, withSignal, z } from '@hawser/sdk';
 import { waitUntil, withTimeout } from '@hawser/sdk/util';
+import { addressIn } from '../cluster/client-address.js';
 import { configOf } from '../cluster/credentials.js';
-import {
-  type Attached,
-  type Folder,
-  type FolderClient,
-  type FolderRequest,
-  SHOWS_ROOT,
-  addressIn,
-  lacksFuse,
-  lacksProgram,
-} from './client.js';
+import { type Attached, type Folder, type FolderClient, type FolderRequest, SHOWS_ROOT } from './client.js';
 import { HelperWatch } from './helper-watch.js';
 import { fuseMountOptions } from './options.js';
-import type { Note, Slot } from './slot.js';
-import { askCeph, checkSocketPath } from './sockets.js';
+import { lacksFuse, lacksProgram } from './requirements.js';
+import { type Note, type Slot, checkSocketPath } from './slot.js';
+import { askCeph } from './sockets.js';
 
 const FLUSH_MS = 10_000;
 const ASK_MS = 2000;
@@ -138,7 +131,6 @@ export class CephFuse implements FolderClient {
       );
     }
     await this.helpers.stop(slot.name, call);
-    this.watch.forget(slot);
   }
 }
 
@@ -152,7 +144,7 @@ export async function keepAliveWithoutMount(slot: Slot, call: Call): Promise<voi
 
 async function isFenced(slot: Slot, call: Call): Promise<boolean> {
   const status = withTimeout(ASK_MS, call.signal, (signal) =>
-    askCeph(slot.socket, { prefix: 'status' }, statusSchema, { ...call, signal }),
+    askCeph(slot.socket, { prefix: 'status' }, statusSchema, withSignal(call, signal)),
   );
   return (await status.catch(() => undefined))?.blocklisted === true;
 }

@@ -13,21 +13,15 @@ import {
   InvalidArgument,
 } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
+import { addressIn } from '../cluster/client-address.js';
 import { keyOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import { monitorsForKernel } from '../cluster/maps.js';
 import { callOnThread, textIn } from '../native/bindings.js';
-import {
-  type Attached,
-  type Folder,
-  type FolderClient,
-  type FolderRequest,
-  SHOWS_ROOT,
-  addressIn,
-  lacksModule,
-} from './client.js';
+import { type Attached, type Folder, type FolderClient, type FolderRequest, SHOWS_ROOT } from './client.js';
 import { nameOf } from './mount-options.js';
 import { kernelMountOptions } from './options.js';
+import { lacksModule } from './requirements.js';
 import type { Note, Slot } from './slot.js';
 
 const SETTLE_MS = 3000;

@@ -1,5 +1,4 @@
-import { existsSync } from 'node:fs';
-import { type AttachmentFault, type Call, type Command, type Executor, messageOf } from '@hawser/sdk';
+import type { AttachmentFault, Call } from '@hawser/sdk';
 import type { Connection } from '../native/connection.js';
 import type { AttachSettings } from '../parameters.js';
 import type { Image } from '../rbd/header.js';
@@ -67,36 +66,4 @@ export interface FolderRequest extends Request {
 export interface FolderClient extends Client {
   /** Mounts at the slot's mount point, and returns the client's address. */
   mount(folder: Folder, request: FolderRequest, call: Call): Promise<string>;
-}
-
-/** Ceph writes an address in several ways, such as `v1:10.0.0.1:0/123`, and takes it as `10.0.0.1:0/123`. */
-export function addressIn(text: string): string | undefined {
-  return /(?:\d+(?:\.\d+){3}|\[[\da-f:.]+\]):\d+\/[1-9]\d*/i.exec(text)?.[0];
-}
-
-export function lacksProgram(program: string): string | undefined {
-  const folders = `${process.env.PATH ?? ''}:/usr/sbin:/sbin`.split(':');
-  return folders.some((folder) => existsSync(`${folder}/${program}`)) ? undefined : `the program ${program}`;
-}
-
-export function lacksFuse(): string | undefined {
-  return existsSync('/dev/fuse') ? undefined : '/dev/fuse';
-}
-
-export async function lacksModule(
-  executor: Executor,
-  module: string,
-  load: boolean,
-  call: Call,
-): Promise<string | undefined> {
-  if (existsSync(`/sys/module/${module}`)) return undefined;
-  const modprobe: Command = load ? ['modprobe', module] : ['modprobe', '--dry-run', module];
-  try {
-    await executor.run(modprobe, call);
-    return undefined;
-  } catch (error) {
-    call.signal.throwIfAborted();
-    call.log.debug('A kernel module cannot be loaded.', { module, error: messageOf(error) });
-    return `the kernel module ${module}`;
-  }
 }

@@ -1,5 +1,5 @@
 import { basename } from 'node:path';
-import { type Call, type Executor, InUse } from '@hawser/sdk';
+import { type Call, type Executor, InUse, withSignal } from '@hawser/sdk';
 import { abortable, waitUntil, withTimeout } from '@hawser/sdk/util';
 import { readIfPresent } from '../cluster/files.js';
 
@@ -20,7 +20,10 @@ export async function drain(device: string, program: string, executor: Executor,
       const idle = (): Promise<boolean> => waitUntil(() => inFlight(device).writes === 0, Infinity, signal);
       // A process that waits for a write cannot be killed, so no second one is started beside it.
       await idle();
-      await abortable(executor.run(['blockdev', '--flushbufs', device], { ...call, signal }, { accept: [1] }), signal);
+      await abortable(
+        executor.run(['blockdev', '--flushbufs', device], withSignal(call, signal), { accept: [1] }),
+        signal,
+      );
       await idle();
     });
   } catch (cause) {

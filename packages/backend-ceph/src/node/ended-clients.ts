@@ -1,18 +1,17 @@
-import { type Call, PermissionDenied, type Ref, inject, messageOf } from '@hawser/sdk';
+import { type Call, PermissionDenied, type Ref, inject, messageOf, withSignal } from '@hawser/sdk';
 import { waitUntil, withTimeout, abortable } from '@hawser/sdk/util';
 import { parseRef } from '../address.js';
+import { addressIn } from '../cluster/client-address.js';
 import { Clusters } from '../cluster/clusters.js';
 import { Connections } from '../cluster/connections.js';
-import { blocklist } from '../fencing/blocklist.js';
+import { blocklist, probeBlocklist } from '../fencing/blocklist.js';
 import { C } from '../native/bindings.js';
-import { failedWith, ignore } from '../native/ceph-error.js';
+import { failedWith } from '../native/ceph-error.js';
 import type { Connection } from '../native/connection.js';
-import { type Image, headerOf } from '../rbd/header.js';
+import { breakExclusiveLock, exclusiveLockOwners } from '../rbd/exclusive-lock.js';
+import type { Image } from '../rbd/header.js';
 import { Images, watchersOf } from '../rbd/images.js';
 import { releaseSize } from '../rbd/size-lock.js';
-import { addressIn } from './client.js';
-
-const IMAGE_LOCK = 'rbd_lock';
 
 /** The client has ended, so the entry only has to outlast what it had sent. */
 const BLOCKLIST_SECONDS = 300;
@@ -47,7 +46,7 @@ export class EndedClients {
       const image = address.type === 'rbd' ? await this.images.find(address, brief) : undefined;
       if ((await tryToBlocklist(connection, client, brief)) && image) await breakLocks(image, client, brief);
     };
-    await withTimeout(EVICT_MS, call.signal, (signal) => abortable(evict({ ...call, signal }), signal)).catch(
+    await withTimeout(EVICT_MS, call.signal, (signal) => abortable(evict(withSignal(call, signal)), signal)).catch(
       (error: unknown) => {
         call.log.info('Ceph will take a while to forget a client that has ended.', { client, error: messageOf(error) });
       },
@@ -75,9 +74,9 @@ export class EndedClients {
 export async function requireBreakableLock(image: Image, watchers: readonly string[], call: Call): Promise<void> {
   if (!(image.features & C.RBD_FEATURE_EXCLUSIVE_LOCK)) return;
   const { pool, name } = image;
-  const owners = (await pool.lockers(headerOf(image), IMAGE_LOCK, call)).map(({ address }) => addressIn(address));
+  const owners = (await exclusiveLockOwners(image, call)).map(({ address }) => addressIn(address));
   const dead = owners.find((owner) => !watchers.map(addressIn).includes(owner));
-  if (dead === undefined || (await mayBlocklist(pool.connection, call))) return;
+  if (dead === undefined || (await wasAllowed(probeBlocklist(pool.connection, 'add', call)))) return;
   throw new PermissionDenied(
     `The exclusive lock of ${pool.path(name)} is held by the Ceph client ${dead}, which no longer answers, and ` +
       `client.${pool.connection.login.user} lacks the right to blocklist that client and break the lock. Add ` +
@@ -87,12 +86,6 @@ export async function requireBreakableLock(image: Image, watchers: readonly stri
 
 function tryToBlocklist(connection: Connection, client: string, call: Call): Promise<boolean> {
   return wasAllowed(blocklist(connection, client, call, BLOCKLIST_SECONDS));
-}
-
-/** The monitors check a user's rights before they read the address, so one that is no address changes nothing. */
-function mayBlocklist(connection: Connection, call: Call): Promise<boolean> {
-  const command = { prefix: 'osd blocklist', blocklistop: 'add', addr: 'x/1' };
-  return wasAllowed(connection.command('mon', command, call).catch(ignore('EINVAL')));
 }
 
 async function wasAllowed(request: Promise<unknown>): Promise<boolean> {
@@ -107,7 +100,5 @@ async function wasAllowed(request: Promise<unknown>): Promise<boolean> {
 
 async function breakLocks(image: Image, client: string, call: Call): Promise<void> {
   await releaseSize(image, (owner) => owner === client, call);
-  for (const locker of await image.pool.lockers(headerOf(image), IMAGE_LOCK, call)) {
-    if (addressIn(locker.address) === client) await image.pool.breakLock(headerOf(image), IMAGE_LOCK, locker, call);
-  }
+  await breakExclusiveLock(image, client, call);
 }

@@ -1,4 +1,4 @@
-import { type AttachmentFault, type Call, Helpers, inject, messageOf } from '@hawser/sdk';
+import { type AttachmentFault, type Call, Helpers, inject, messageOf, withSignal } from '@hawser/sdk';
 import { withTimeout } from '@hawser/sdk/util';
 import { readIfPresent } from '../cluster/files.js';
 import type { Slot } from './slot.js';
@@ -9,9 +9,6 @@ type Ask = (call: Call, pid: number) => Promise<AttachmentFault | undefined>;
 
 /** Tells whether a helper runs and answers. */
 export class HelperWatch {
-  /** Finding a helper reads all of /proc, which is too much for each volume every few seconds. */
-  private readonly found = new Map<string, { pid: number; started?: string }>();
-
   constructor(@inject(Helpers) private readonly helpers: Helpers) {}
 
   /** `ask` is called only for a helper that is neither gone nor stopped, so questions do not pile up for it. */
@@ -25,32 +22,19 @@ export class HelperWatch {
     });
     if (helper.stopped) return stuck('is stopped.');
     return withTimeout(ANSWER_MS, call.signal, (signal) =>
-      ask({ ...call, signal }, helper.pid).catch(async (error: unknown) => {
+      ask(withSignal(call, signal), helper.pid).catch(async (error: unknown) => {
         if (!(await this.find(slot))) return ended;
         return stuck(signal.aborted ? 'does not answer. Check `ceph status`.' : `cannot be asked: ${messageOf(error)}`);
       }),
     );
   }
 
-  forget(slot: Slot): void {
-    this.found.delete(slot.name);
-  }
-
   private async find(slot: Slot): Promise<{ pid: number; stopped: boolean } | undefined> {
-    const known = this.found.get(slot.name);
-    const pid =
-      known && processOf(known.pid)?.started === known.started ? known.pid : await this.helpers.find(slot.name);
-    const now = pid === undefined ? undefined : processOf(pid);
-    this.forget(slot);
-    if (pid === undefined || !now) return undefined;
-    this.found.set(slot.name, { pid, started: now.started });
-    return { pid, stopped: now.stopped };
+    const pid = await this.helpers.find(slot.name);
+    if (pid === undefined) return undefined;
+    const stat = readIfPresent(`/proc/${pid}/stat`);
+    // The state follows the program's name, which is in parentheses. Z and X mean that the process has ended.
+    const state = stat.charAt(stat.lastIndexOf(')') + 2);
+    return /^[ZX]?$/.test(state) ? undefined : { pid, stopped: /^t$/i.test(state) };
   }
-}
-
-function processOf(pid: number): { stopped: boolean; started?: string } | undefined {
-  const stat = readIfPresent(`/proc/${pid}/stat`);
-  // The fields after the name begin with the state, and the twentieth is when the process started.
-  const [state = '', ...fields] = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
-  return /^[ZX]?$/.test(state) ? undefined : { stopped: /^t$/i.test(state), started: fields[18] };
 }

@@ -1,13 +1,15 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { type AttachmentFault, type Call, CommandFailed, Executor, InUse, Refused, inject } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
+import { addressIn } from '../cluster/client-address.js';
 import { configOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import { monitorsForKernel } from '../cluster/maps.js';
 import { type Image, volumeIdOf } from '../rbd/header.js';
 import { openElsewhere } from '../rbd/images.js';
-import { type Attached, type ImageClient, type Request, addressIn, lacksModule, lacksProgram } from './client.js';
+import { type Attached, type ImageClient, type Request } from './client.js';
 import { mapOptions } from './options.js';
+import { lacksModule, lacksProgram } from './requirements.js';
 import type { Note, Slot } from './slot.js';
 
 const BUS = '/sys/bus/rbd';

@@ -6,10 +6,11 @@ import { cleanUp, waitUntil } from '@hawser/sdk/util';
 import { configOf } from '../cluster/credentials.js';
 import { readIfPresent } from '../cluster/files.js';
 import type { Image } from '../rbd/header.js';
-import { type Attached, type ImageClient, type Mapped, type Request, lacksModule, lacksProgram } from './client.js';
+import { type Attached, type ImageClient, type Mapped, type Request } from './client.js';
 import { drain } from './device-queue.js';
 import { HelperWatch } from './helper-watch.js';
 import { mapOptions } from './options.js';
+import { lacksModule, lacksProgram } from './requirements.js';
 import type { Note, Slot } from './slot.js';
 
 const SETTLE_MS = 3000;
@@ -69,7 +70,6 @@ export class RbdNbd implements ImageClient {
     }
     await this.helpers.stop(slot.name, call);
     await this.disconnectOrphan(note, call);
-    this.watch.forget(slot);
   }
 
   /**

@@ -12,12 +12,13 @@ import {
   z,
 } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
+import { addressIn } from '../cluster/client-address.js';
 import { readIfPresent } from '../cluster/files.js';
 import { C } from '../native/bindings.js';
 import { type Image, readImage } from '../rbd/header.js';
 import { PASSING_CLIENT_MS, watchersOf } from '../rbd/images.js';
 import { sizeHolder, withSizeLockFor } from '../rbd/size-lock.js';
-import { type Mapping, addressIn } from './client.js';
+import { type Mapping } from './client.js';
 import { type Qmp, withQmp } from './qmp.js';
 import type { Slot } from './slot.js';
 

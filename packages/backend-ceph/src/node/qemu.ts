@@ -2,24 +2,24 @@ import { readdirSync } from 'node:fs';
 import {
   type AttachmentFault,
   BlockDevices,
-  Executor,
   type Call,
+  Executor,
   Helpers,
   LoopDevices,
   Mounter,
+  backingFileOf,
   inject,
 } from '@hawser/sdk';
 import { abortable, withTimeout } from '@hawser/sdk/util';
 import { configOf } from '../cluster/credentials.js';
-import { readIfPresent } from '../cluster/files.js';
 import type { Image } from '../rbd/header.js';
-import { type Attached, type ImageClient, type Mapping, type Request, lacksFuse, lacksProgram } from './client.js';
+import { type Attached, type ImageClient, type Mapping, type Request } from './client.js';
 import { drain, inFlight } from './device-queue.js';
 import { HelperWatch } from './helper-watch.js';
 import { QemuGrowth } from './qemu-growth.js';
 import { withQmp } from './qmp.js';
-import type { Note, Slot } from './slot.js';
-import { checkSocketPath } from './sockets.js';
+import { lacksFuse, lacksProgram } from './requirements.js';
+import { type Note, type Slot, checkSocketPath } from './slot.js';
 import { EXACT_DISCARDS } from './zeroing.js';
 
 const PROGRAM = 'qemu-storage-daemon';
@@ -119,17 +119,15 @@ export class QemuExport implements ImageClient {
       await abortable(detaching, call.signal);
     }
     await this.helpers.stop(slot.name, call);
-    this.watch.forget(slot);
     await this.mounter.unmount(await this.mounter.canonical(slot.mountPoint), call);
   }
 
   /** From sysfs alone, since the file cannot be asked once its daemon is dead or stuck. */
   private async loopsOf(slot: Slot, { device }: Note): Promise<string[]> {
-    const fileOf = (name: string): string => readIfPresent(`/sys/block/${name}/loop/backing_file`);
-    const named = readdirSync('/sys/block').filter((name) => fileOf(name).includes(`/ceph-${slot.name}`));
+    const named = readdirSync('/sys/block').filter((name) => backingFileOf(name).includes(`/ceph-${slot.name}`));
     if (named.length > 0 || !device?.sequence) return named.map((name) => `/dev/${name}`);
     // The path reads "/" once the mount namespace that it was opened in is gone.
     const same = (await this.devices.inspect(device.path))?.sequence === device.sequence;
-    return same && fileOf(device.path.replace('/dev/', '')) !== '' ? [device.path] : [];
+    return same && backingFileOf(device.path) !== '' ? [device.path] : [];
   }
 }

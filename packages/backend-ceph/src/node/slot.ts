@@ -1,10 +1,12 @@
 import { createHash } from 'node:crypto';
 import { mkdir, readdir, rename, rm, rmdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Machine, type Ref, errnoOf, z } from '@hawser/sdk';
+import { type Machine, type Ref, Refused, errnoOf, z } from '@hawser/sdk';
 import { readIfPresent } from '../cluster/files.js';
 import { deserialize, serialize } from '../cluster/records.js';
 import { CEPHFS_MOUNTERS, RBD_MOUNTERS } from '../config.js';
+
+const MAX_SOCKET_PATH_BYTES = 107;
 
 const noteSchema = z.object({
   /** What an earlier boot noted is gone, and its device names now mean other disks. */
@@ -82,4 +84,9 @@ export class Slot {
       if (errnoOf(error) !== 'ENOENT') throw error;
     }
   }
+}
+
+export function checkSocketPath(path: string): string {
+  if (Buffer.byteLength(path) <= MAX_SOCKET_PATH_BYTES) return path;
+  throw new Refused(`${path} is too long for a socket. Choose a data folder with a shorter path.`);
 }

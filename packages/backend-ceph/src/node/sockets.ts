@@ -1,14 +1,8 @@
 import { connect } from 'node:net';
 import { buffer } from 'node:stream/consumers';
-import { type Call, Refused, Unavailable, type z } from '@hawser/sdk';
+import { type Call, Unavailable, type z } from '@hawser/sdk';
 
-const MAX_PATH_BYTES = 107;
 const LENGTH_BYTES = 4;
-
-export function checkSocketPath(path: string): string {
-  if (Buffer.byteLength(path) <= MAX_PATH_BYTES) return path;
-  throw new Refused(`${path} is too long for a socket. Choose a data folder with a shorter path.`);
-}
 
 interface AdminCommand {
   readonly prefix: string;

@@ -1,9 +1,9 @@
-import { randomUUID } from 'node:crypto';
 import { type Access, type Call, Unavailable } from '@hawser/sdk';
-import { cleanUp, waitUntil } from '@hawser/sdk/util';
+import { waitUntil } from '@hawser/sdk/util';
+import { addressIn } from '../cluster/client-address.js';
+import { ExpiringLock } from '../cluster/expiring-lock.js';
 import { type Image, headerOf } from '../rbd/header.js';
 import { PASSING_CLIENT_MS, openElsewhere, watchersOf } from '../rbd/images.js';
-import { addressIn } from './client.js';
 
 const MAPPING_LOCK = 'hawser.mapping';
 const MAPPING_SECONDS = 30;
@@ -40,15 +40,16 @@ export async function newWatcher(image: Image, before: readonly string[], call: 
 }
 
 /** Nodes that share an image map it one at a time, or each would see two new watchers. */
-export async function inTurn<T>(image: Image, shared: boolean, call: Call, work: () => Promise<T>): Promise<T> {
+export async function withMappingLock<T>(
+  image: Image,
+  shared: boolean,
+  call: Call,
+  work: () => Promise<T>,
+): Promise<T> {
   if (!shared) return work();
-  const lock = [headerOf(image), MAPPING_LOCK, randomUUID()] as const;
+  const lock = new ExpiringLock(image.pool, headerOf(image), MAPPING_LOCK, MAPPING_SECONDS);
   await call.step('waiting for another node to map the image', () =>
-    waitUntil(() => image.pool.lock(...lock, MAPPING_SECONDS, call), Infinity, call.signal),
+    waitUntil(() => lock.tryAcquire(call), Infinity, call.signal),
   );
-  try {
-    return await work();
-  } finally {
-    await cleanUp(call, (late) => image.pool.unlock(...lock, late));
-  }
+  return lock.releaseAfter(call, work);
 }

@@ -1,6 +1,7 @@
 import type { Call } from '@hawser/sdk';
 import { ignore } from '../native/ceph-error.js';
 import { withImage } from '../native/librbd.js';
+import { Pool } from '../native/pool.js';
 import { type ImageId, headerOf } from '../rbd/header.js';
 
 // A loop device zeroes a range by punching a hole, which QEMU 7 turns into a discard. By default librbd acknowledges the
@@ -17,7 +18,7 @@ export async function skipsDiscards(image: ImageId, call: Call): Promise<boolean
   const own = (await image.pool.read(headerOf(image), [['metadata_list', 'conf_rbd_skip', 16n]], call))(0).map();
   if (own.has(KEY)) return own.get(KEY) !== 'false';
   // librbd looks outside the namespace, and carries on if its user may not.
-  const pool = await connection.pool(id, '', call);
+  const pool = await Pool.open(connection, id, '', call);
   const answer = await pool
     ?.read('rbd_info', [['metadata_list', 'conf_rbd_skip', 16n]], call)
     .catch(ignore('ENOENT', 'EPERM', 'EACCES'));

@@ -3,7 +3,7 @@ import { usageOfPools } from '../cluster/maps.js';
 import { ignore } from '../native/ceph-error.js';
 import { withImage } from '../native/librbd.js';
 import { forEachObject } from '../native/listing.js';
-import { type Pool, change } from '../native/pool.js';
+import { Pool, change } from '../native/pool.js';
 import { slowWork } from '../native/threads.js';
 import { type Image, headerOf } from './header.js';
 import { isMirrored } from './mirroring.js';
@@ -27,7 +27,7 @@ export async function emptyIfThin(image: Image, isUnwanted: () => Promise<boolea
   if (possible < MANY_OBJECTS || !(await isUnwanted())) return;
   if ((await keepsTrash(pool, call)) || (await isMirrored(image, call))) return;
   const present = (await usageOfPools(pool.connection, call)).get(dataPool)?.objects ?? 0;
-  const data = await pool.connection.pool(dataPool, pool.namespace, call);
+  const data = await Pool.open(pool.connection, dataPool, pool.namespace, call);
   if (!data || present > possible * LISTED_PER_REMOVAL) return;
   if ((await withImage(image, 'read', call, (open) => open.watchers())).length > 0) return;
 
@@ -41,10 +41,14 @@ export async function emptyIfThin(image: Image, isUnwanted: () => Promise<boolea
   };
   const remove = (name: string): Promise<void> =>
     slowWork.run(call.signal, () => data.write(name, [change.remove], call).catch(ignore('ENOENT')));
+  let listed = 0;
   await forEachObject(data, call, async (names) => {
     const own = names.filter((name) => isDataObject(name, stem));
     if (own.length > 0) await confirm();
     await Promise.all(own.map(remove));
+    // An estimate: the pool's count of objects is a few seconds old, and covers all of its namespaces.
+    listed += names.length;
+    if (listed < present) call.progress?.(Math.round((size * listed) / present), size);
   });
   await confirm();
   await pool.write(headerOf(image), [change.mustExist, change.method(['set_size', 0n])], call);

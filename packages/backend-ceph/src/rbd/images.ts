@@ -8,7 +8,7 @@ import type { Leftover } from '../cluster/records.js';
 import { ignore, wasOvertaken } from '../native/ceph-error.js';
 import type { Connection } from '../native/connection.js';
 import { createImage, withImage } from '../native/librbd.js';
-import type { Pool } from '../native/pool.js';
+import { Pool } from '../native/pool.js';
 import { type Parameters, clusterOf, poolOf } from '../parameters.js';
 import { blueprintOf } from './blueprint.js';
 import { idOf, listImages } from './directory.js';
@@ -33,7 +33,7 @@ export async function imagePools(connection: Connection, namespace: string, call
   const entries = (await listPools(connection, call)).filter(
     (entry) => mayHoldImages(entry) && entry.type !== ERASURE_CODED,
   );
-  const pools = await Promise.all(entries.map(({ pool }) => connection.pool(pool, namespace, call)));
+  const pools = await Promise.all(entries.map(({ pool }) => Pool.open(connection, pool, namespace, call)));
   return pools.filter((pool) => pool !== undefined);
 }
 

@@ -1,20 +1,41 @@
-import { type Call, Logger, type PoolReport, backgroundCall, inject, messageOf, z } from '@hawser/sdk';
-import { backOff } from '@hawser/sdk/util';
+import {
+  type BackgroundTask,
+  type Call,
+  JobRunner,
+  Logger,
+  type PoolReport,
+  Supervisor,
+  backgroundCall,
+  inject,
+  messageOf,
+  z,
+} from '@hawser/sdk';
+import { Loop, backOff } from '@hawser/sdk/util';
+import { reportedName } from '../cluster/clusters.js';
 import { Records } from '../cluster/records.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import type { Pool } from '../native/pool.js';
 import { idOf, link, listedName, relist, unlink } from './directory.js';
-import { type ImageId, readImage } from './header.js';
-import { type Outcome, clearStrayNames, isRetired, removeRetired, retiredName } from './removal.js';
-import { DELETED } from './removal-turn.js';
+import { type ImageId, readImage, volumeIdOf } from './header.js';
+import {
+  type Outcome,
+  REMOVAL_QUEUE,
+  clearStrayNames,
+  isRemovable,
+  isRetired,
+  removeRetired,
+  retiredName,
+  withRemovalLock,
+} from './removal.js';
 
 const entrySchema = z.object({ name: z.string() });
 
 /** The images that are to be removed, by id, each with the name that it had. */
 function queueOf(pool: Pool): Records<z.infer<typeof entrySchema>> {
-  return new Records(pool, DELETED, entrySchema);
+  return new Records(pool, REMOVAL_QUEUE, entrySchema);
 }
 
+const TASK = 'removing deleted Ceph images';
 const LONGEST_PAUSE_MS = 60_000;
 
 /** Adding up more sizes than this would slow the inventory down. */
@@ -39,16 +60,34 @@ export async function awaitingRemoval(pool: Pool, call: Call): Promise<PoolRepor
  * cannot clone a snapshot of an image that is in the trash.
  */
 export class Reaper {
-  private readonly stopping = new AbortController();
   /** The pools to look at, and whether to look closely at images that still have snapshots. */
   private readonly due = new Map<Pool, boolean>();
   /** Pools in which something had to wait. */
   private readonly unfinished = new Set<Pool>();
   /** Pools that are tried again soon, because an image was busy or Ceph failed. */
   private readonly retries = new Map<Pool, { failures: number; thorough: boolean; timer: NodeJS.Timeout }>();
-  private working: Promise<void> | undefined;
+  /** The images whose job was cancelled, by volume id. They are left alone until `resume`. */
+  private readonly cancelled = new Set<string>();
+  private readonly loop: Loop;
+  private task: BackgroundTask | undefined;
 
-  constructor(@inject(Logger) private readonly log: Logger) {}
+  constructor(
+    @inject(Logger) private readonly log: Logger,
+    @inject(Supervisor) private readonly supervisor: Supervisor,
+    @inject(JobRunner) private readonly jobs: JobRunner,
+  ) {
+    this.loop = new Loop({ name: TASK, log }, (signal) => this.sweepDuePools(backgroundCall(log, signal)));
+  }
+
+  start(): void {
+    this.task = this.supervisor.run(TASK, (signal) => this.loop.run(signal));
+  }
+
+  /** Waits for a removal that is under way, which the supervisor does for only a few seconds. */
+  async stop(): Promise<void> {
+    await this.task?.stop();
+    for (const { timer } of this.retries.values()) clearTimeout(timer);
+  }
 
   /** The image is deleted by the last step. Until then it opens by its name, and the queue's entry has no effect. */
   async retire({ pool, id, name }: ImageId, call: Call): Promise<void> {
@@ -71,22 +110,16 @@ export class Reaper {
 
   sweep(pool: Pool, thorough = false): void {
     this.due.set(pool, thorough || this.due.get(pool) === true);
-    if (!this.stopping.signal.aborted) this.working ??= this.work();
+    this.loop.trigger();
   }
 
   /** Looks again wherever something was left, which may be a pool that only a call's secrets gave access to. */
   resume(): void {
+    this.cancelled.clear();
     for (const pool of this.unfinished) this.sweep(pool, true);
   }
 
-  async stop(): Promise<void> {
-    this.stopping.abort();
-    await this.working;
-    for (const { timer } of this.retries.values()) clearTimeout(timer);
-  }
-
-  private async work(): Promise<void> {
-    const call = backgroundCall(this.log, this.stopping.signal);
+  private async sweepDuePools(call: Call): Promise<void> {
     for (const [pool, asked] of this.due) {
       const { failures = 0, thorough = false, timer } = this.retries.get(pool) ?? {};
       clearTimeout(timer);
@@ -101,9 +134,9 @@ export class Reaper {
       this.unfinished.add(pool);
       if (left.has('busy')) this.retry(pool, asked || thorough, failures + 1);
     }
-    this.working = undefined;
   }
 
+  /** Not the loop's own back-off, which would make every newly deleted image wait behind one that is busy. */
   private retry(pool: Pool, thorough: boolean, failures: number): void {
     const sweep = (): void => {
       this.sweep(pool);
@@ -124,7 +157,7 @@ export class Reaper {
       const outcome =
         (await idOf(pool, entry.value.name, call)) === image.id
           ? 'kept'
-          : await removeRetired(image, thorough, call).catch((error: unknown) => {
+          : await this.free(image, entry.value.name, thorough, call).catch((error: unknown) => {
               this.report(pool.path(image.name), error, call);
               return failedWith(error, 'EPERM') ? 'kept' : 'busy';
             });
@@ -138,6 +171,21 @@ export class Reaper {
     }
     if (thorough) await clearStrayNames(pool, call);
     return left;
+  }
+
+  private async free(image: ImageId, formerName: string, thorough: boolean, call: Call): Promise<Outcome> {
+    const { pool } = image;
+    const id = volumeIdOf(image);
+    if (this.cancelled.has(id) || !(await isRemovable(image, thorough, call))) return 'kept';
+    const job = { kind: 'free', subject: reportedName(pool.connection.login.cluster, pool.path(formerName)) };
+    const remove = (jobCall: Call): Promise<Outcome> =>
+      removeRetired(image, jobCall).catch((error: unknown) => {
+        if (!jobCall.signal.aborted || call.signal.aborted) throw error;
+        this.log.info('Freeing a deleted image was cancelled, and will be tried again later.', { image: job.subject });
+        this.cancelled.add(id);
+        return 'kept';
+      });
+    return (await withRemovalLock(pool, call, () => this.jobs.run(job, call, remove))) ?? 'busy';
   }
 
   private report(place: string, error: unknown, call: Call): void {

@@ -1,4 +1,5 @@
 import type { Call } from '@hawser/sdk';
+import { ExpiringLock } from '../cluster/expiring-lock.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import { removeImage, withImage } from '../native/librbd.js';
 import { type Pool, change } from '../native/pool.js';
@@ -6,8 +7,10 @@ import { CLONE_SNAPSHOT } from '../parameters.js';
 import { listImages, listedName, unlink, unlist } from './directory.js';
 import { emptyIfThin } from './emptying.js';
 import { type ImageId, readImage } from './header.js';
-import { inRemovalTurn } from './removal-turn.js';
 
+/** The object that lists a pool's deleted images. */
+export const REMOVAL_QUEUE = 'hawser.deleted';
+const REMOVAL_LOCK = 'hawser.removal';
 const RETIRED = 'hawser-deleted.';
 const TRASH_STATE = { normal: 0, restoring: 3 };
 
@@ -24,11 +27,25 @@ export async function isRetired(image: ImageId, call: Call): Promise<boolean> {
   return ((await listedName(image.pool, image.id, call)) ?? image.name) === image.name;
 }
 
-/** Only a `thorough` look asks what kind of snapshots the image has. */
-export async function removeRetired(image: ImageId, thorough: boolean, call: Call): Promise<Outcome> {
-  if (!(await isRetired(image, call))) return 'kept';
-  if ((await readImage(image, call))?.snapshots && !(thorough && (await shedSnapshots(image, call)))) return 'kept';
-  return (await inRemovalTurn(image.pool, call, () => remove(image, call))) ?? 'busy';
+/** Whether the image is still deleted and no snapshot needs it. A `thorough` check first removes temporary snapshots. */
+export async function isRemovable(image: ImageId, thorough: boolean, call: Call): Promise<boolean> {
+  if (!(await isRetired(image, call))) return false;
+  return !(await readImage(image, call))?.snapshots || (thorough && shedSnapshots(image, call));
+}
+
+/**
+ * Two clients that remove one image each see the other as a user of it, and both give up. So only one controller at a
+ * time removes a pool's images. Returns `undefined` if another one has the lock.
+ */
+export async function withRemovalLock<T>(
+  pool: Pool,
+  call: Call,
+  work: () => Promise<T>,
+  seconds = 30,
+): Promise<T | undefined> {
+  const lock = new ExpiringLock(pool, REMOVAL_QUEUE, REMOVAL_LOCK, seconds);
+  if (!(await lock.tryAcquire(call))) return undefined;
+  return lock.releaseAfter(call, () => lock.renewDuring(call, work));
 }
 
 /**
@@ -44,12 +61,13 @@ export async function clearStrayNames(pool: Pool, call: Call): Promise<void> {
   }
 }
 
-async function remove(image: ImageId, call: Call): Promise<Outcome> {
+/** Removes an image that `isRemovable`. The caller holds the removal lock. */
+export async function removeRetired(image: ImageId, call: Call): Promise<Outcome> {
   const { pool, id, name } = image;
   const found = await readImage(image, call);
   if (found) await emptyIfThin(found, () => mayEmpty(image, call), call);
   try {
-    await removeImage(pool, name, call).catch(ignore('ENOENT', 'ENOTEMPTY', 'ECHILD'));
+    await removeImage(pool, name, found?.size ?? 0, call).catch(ignore('ENOENT', 'ENOTEMPTY', 'ECHILD'));
   } catch (error) {
     if (!failedWith(error, 'EBUSY')) throw error;
     // If a client died while librbd was putting the name back, the trash's entry would say "busy" for ever.

@@ -1,11 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import { type Call, Unavailable } from '@hawser/sdk';
+import { type Call, Unavailable, backgroundCall } from '@hawser/sdk';
 import { cleanUp, waitUntil, withTimeout } from '@hawser/sdk/util';
-import { blocklist } from '../fencing/blocklist.js';
+import { addressIn } from '../cluster/client-address.js';
+import { blocklist, blocklistOf } from '../fencing/blocklist.js';
 import type { Connection } from '../native/connection.js';
 import type { Locker } from '../native/pool.js';
-import { blocklistOf } from '../node/blocklists.js';
-import { addressIn } from '../node/client.js';
 import { type ImageId, headerOf } from './header.js';
 
 // An OSD stores whatever size it is sent, so a client that stalls between reading a size and setting one would undo a
@@ -51,7 +50,7 @@ export async function withSizeLockFor(
   } finally {
     // A failure is not swallowed: the caller's retry is what releases the lock then.
     await withTimeout(UNLOCK_MS, undefined, (signal) =>
-      releaseSize(image, (owner) => owner === helper, { ...call, step: (_doing, step) => step(), signal }),
+      releaseSize(image, (owner) => owner === helper, backgroundCall(call.log, signal)),
     );
   }
 }

@@ -289,7 +289,7 @@ async function finishCopy(
   size: number,
   call: Call,
 ): Promise<number> {
-  if (origin.flatten) await withImage(copy, 'change', call, (open) => open.flatten());
+  if (origin.flatten) await withImage(copy, 'change', call, (open) => open.flatten(origin.size));
   if (size > origin.size) await growImage(copy, size, call);
   return origin.flatten ? 0 : origin.depth + 1;
 }

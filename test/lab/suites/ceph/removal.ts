@@ -1,21 +1,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import backend from '@hawser/backend-ceph';
-import type { Call } from '@hawser/sdk';
+import { type Call, JobRunner } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
-import { expect, it } from '@jest/globals';
+import { expect, it, jest } from '@jest/globals';
 import { Clusters } from '../../../../packages/backend-ceph/src/cluster/clusters.js';
 import { Connections } from '../../../../packages/backend-ceph/src/cluster/connections.js';
 import { encode } from '../../../../packages/backend-ceph/src/native/encoding.js';
-import { withImage } from '../../../../packages/backend-ceph/src/native/librbd.js';
+import { removeImage, withImage } from '../../../../packages/backend-ceph/src/native/librbd.js';
 import { type Pool, change } from '../../../../packages/backend-ceph/src/native/pool.js';
 import { link, unlink, unlist } from '../../../../packages/backend-ceph/src/rbd/directory.js';
 import { watchersOf } from '../../../../packages/backend-ceph/src/rbd/images.js';
 import { Reaper } from '../../../../packages/backend-ceph/src/rbd/reaper.js';
-import { removeRetired, retiredName } from '../../../../packages/backend-ceph/src/rbd/removal.js';
-import { inRemovalTurn } from '../../../../packages/backend-ceph/src/rbd/removal-turn.js';
+import { isRemovable, retiredName, withRemovalLock } from '../../../../packages/backend-ceph/src/rbd/removal.js';
 import { eventually } from '../../labs.js';
 import { healthy, specOf, stallingAt } from './calls.js';
-import type { Rig } from './rig.js';
+import { MIB, type Rig } from './rig.js';
 
 export function removalTests(rig: () => Rig) {
   const rbdPool = () => {
@@ -42,23 +41,23 @@ export function removalTests(rig: () => Rig) {
       )
     ).join('\n');
   const vanishes = (id: string) => eventually(async () => expect(await traces()).not.toContain(id), 30_000);
-  /** The reaper itself may have the turn for a moment. */
-  const holdTurn = (pool: Pool, work: () => Promise<unknown>, seconds?: number) =>
+  /** The reaper itself may have the lock for a moment. */
+  const holdLock = (pool: Pool, work: () => Promise<unknown>, seconds?: number) =>
     waitUntil(
-      async () => (await inRemovalTurn(pool, healthy(), () => work().then(() => true), seconds)) === true,
+      async () => (await withRemovalLock(pool, healthy(), () => work().then(() => true), seconds)) === true,
       Infinity,
       healthy().signal,
     );
 
-  it("leaves an image alone in another controller's turn, however long that takes", async () => {
+  it('leaves an image alone while another controller has the removal lock, however long that takes', async () => {
     const { retired, remove } = await make('queued');
     const outlast = async () => {
       await remove();
       await sleep(7000);
-      expect(await inRemovalTurn(retired.pool, healthy(), async () => 'mine')).toBeUndefined();
+      expect(await withRemovalLock(retired.pool, healthy(), async () => 'mine')).toBeUndefined();
       expect(await rig().sh('rbd ls')).toContain(retired.name);
     };
-    await holdTurn(retired.pool, outlast, 6);
+    await holdLock(retired.pool, outlast, 6);
     await vanishes(retired.id);
   });
 
@@ -72,7 +71,7 @@ export function removalTests(rig: () => Rig) {
     // The entry that rbd_remove writes: its source is "removing", and its two times are zero.
     const fields = [3, name, 0n, 0n, state];
     const entry = [2, 1, encode(...fields).length, 0, 0, 0, ...fields];
-    await holdTurn(pool, async () => {
+    await holdLock(pool, async () => {
       await remove();
       await pool.write('rbd_trash', [change.create, change.method(['trash_add', id, ...entry])], healthy());
       await unlink(pool, id, name, healthy());
@@ -94,6 +93,39 @@ export function removalTests(rig: () => Rig) {
     await vanishes(retired.id);
   });
 
+  it('frees an image as a job, and leaves a cancelled one until the next round', async () => {
+    const { leader, logged, sh } = rig();
+    const { retired, remove } = await make('cancelled');
+    const runner = leader.resolve(JobRunner);
+    const run = runner.run.bind(runner);
+    const spy = jest.spyOn(runner, 'run').mockImplementation((spec, call, work) =>
+      run(spec, call, async (jobCall) => {
+        const job = (await leader.jobs.list()).find(({ subject }) => subject === 'rbd/cancelled');
+        if (job?.kind === 'free') await leader.jobs.cancel(job.id);
+        return work(jobCall);
+      }),
+    );
+    try {
+      await remove();
+      await eventually(() => expect(logged.join()).toContain('Freeing a deleted image was cancelled'));
+    } finally {
+      spy.mockRestore();
+    }
+    const other = await make('not-cancelled');
+    await other.remove();
+    await vanishes(other.retired.id);
+    expect(await sh('rbd ls')).toContain(retired.name);
+    leader.resolve(Reaper).resume();
+    await vanishes(retired.id);
+  });
+
+  it('reports the progress of a removal in bytes', async () => {
+    await rig().sh('rbd create --size 64 measured');
+    const progress = jest.fn();
+    await removeImage(await rbdPool(), 'measured', 64 * MIB, { ...healthy(), progress });
+    expect(progress).toHaveBeenCalledWith(32 * MIB, 64 * MIB);
+  });
+
   it('only reads an image that a snapshot still needs', async () => {
     const { ref, retired, remove } = await make('needed');
     const snapshot = await snapshots().createSnapshot(ref, specOf('of-needed', {}), healthy());
@@ -104,7 +136,7 @@ export function removalTests(rig: () => Rig) {
       if (doing.startsWith('listing')) watchers.push(await watchersOf(retired, healthy()));
       return inner();
     };
-    expect(await removeRetired(retired, true, { ...healthy(), step })).toBe('kept');
+    expect(await isRemovable(retired, true, { ...healthy(), step })).toBe(false);
     expect(steps.filter((doing) => !/^(reading|opening|listing)/.test(doing))).toEqual([]);
     expect(watchers).toEqual([[]]);
     await snapshots().deleteSnapshot(snapshot.ref, healthy());
