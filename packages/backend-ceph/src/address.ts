@@ -1,6 +1,6 @@
 import { InvalidArgument, MAX_REF_LENGTH, type Ref, fitsHandle } from '@hawser/sdk';
 
-// Pools and filesystems go into a ref by number, which is short and survives a renaming.
+// A ref names a pool or a filesystem by its id, which is short and survives a rename.
 
 /** An RBD image or one of Hawser's snapshots: `CLUSTER/POOL/NAME` or `CLUSTER/POOL/NAMESPACE/NAME`. */
 export interface RbdAddress {
@@ -51,7 +51,7 @@ export function formatRef(address: Address): Ref {
   return [address.cluster, ...parts.filter(Boolean)].join('/');
 }
 
-/** The ref of something that is about to be made. */
+/** The ref of something that is about to be created. Throws if it is too long for a handle. */
 export function newRef(address: Address): Ref {
   const ref = formatRef(address);
   if (fitsHandle(ref)) return ref;

@@ -16,9 +16,9 @@ const path = z.string().min(1).optional();
 export const configSchema = z.object({
   /** A ceph.conf, which describes the cluster `default`. */
   configFile: path,
-  /** More clusters, in the format of ceph-csi's config.json. Read live. */
+  /** More clusters, in the format of ceph-csi's config.json. A change needs no restart. */
   clustersFile: path,
-  /** Which local cluster and pools stand for a mirrored peer's, in the format of ceph-csi's cluster-mapping.json. */
+  /** Maps a mirrored peer's cluster and pools to local ones, in the format of ceph-csi's cluster-mapping.json. */
   clusterMappingFile: path,
   user: z
     .string()

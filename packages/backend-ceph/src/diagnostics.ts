@@ -1,20 +1,20 @@
 import { CONFIG, type Call, type Diagnostics, type Finding, Machine, formatSize, inject, messageOf } from '@hawser/sdk';
 import { pendingPurges } from './cephfs/purges.js';
 import { volumeRecords } from './cephfs/volume-records.js';
-import { type Cluster, Clusters } from './cluster/clusters.js';
-import { Connections } from './cluster/connections.js';
+import { ConnectionCache } from './cluster/connection-cache.js';
 import { listFilesystems } from './cluster/maps.js';
+import { type CephCluster, ClusterRegistry } from './cluster/registry.js';
 import type { Config } from './config.js';
 import { checkRightToFence } from './fencing/blocklist.js';
 import { healthOf } from './inventory.js';
 import { loadLibraries } from './native/bindings.js';
 import { ignore } from './native/ceph-error.js';
 import type { Connection } from './native/connection.js';
-import { Clients } from './node/clients.js';
+import { MounterRegistry } from './node/mounter-registry.js';
 import { imagePools } from './rbd/images.js';
 import { awaitingRemoval } from './rbd/reaper.js';
 
-/** This back end's errors end with their remedy. */
+/** Runs one check. The last sentence of this back end's errors says what to do, so it becomes the remedy. */
 async function check(
   name: string,
   ifFailed: Finding['status'],
@@ -32,13 +32,13 @@ async function check(
 export class CephDiagnostics implements Diagnostics {
   constructor(
     @inject(Machine) private readonly machine: Machine,
-    @inject(Clusters) private readonly clusters: Clusters,
+    @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
     @inject(CONFIG) private readonly config: Config,
-    @inject(Clients) private readonly clients: Clients,
+    @inject(MounterRegistry) private readonly registry: MounterRegistry,
   ) {}
 
   async diagnose(call: Call): Promise<Finding[]> {
-    let clusters: Cluster[] = [];
+    let clusters: CephCluster[] = [];
     const findings = [
       await check('Ceph libraries', 'failure', () => {
         loadLibraries();
@@ -60,23 +60,23 @@ export class CephDiagnostics implements Diagnostics {
         await check(
           'RBD mounter',
           'failure',
-          async () => `Using ${await this.clients.chooseForImage({}, call, false)}.`,
+          async () => `Using ${await this.registry.chooseForRbd({}, call, false)}.`,
         ),
         await check(
           'CephFS mounter',
           'warning',
-          async () => `Using ${await this.clients.chooseForFolder({}, call, false)}.`,
+          async () => `Using ${await this.registry.chooseForCephFs({}, call, false)}.`,
         ),
       );
     }
-    // Nothing stops the back end after a diagnosis, so it has connections of its own.
-    const connections = new Connections(this.config, this.clusters);
+    // `Lifecycle.stop` is not called after a diagnosis, so it opens and closes its own connections.
+    const connections = new ConnectionCache(this.config, this.clusters);
     const examined = await Promise.all(clusters.map((cluster) => this.examine(cluster, connections, call)));
     await connections.close();
     return [...findings, ...examined.flat()];
   }
 
-  private async examine(cluster: Cluster, connections: Connections, call: Call): Promise<Finding[]> {
+  private async examine(cluster: CephCluster, connections: ConnectionCache, call: Call): Promise<Finding[]> {
     const connecting = connections.to(cluster, call);
     const login = await check(`Ceph cluster ${cluster.id}`, 'failure', async () => {
       const { fsid, login } = await connecting;
@@ -96,7 +96,7 @@ export class CephDiagnostics implements Diagnostics {
       }),
       await check(`Deleted volumes in ${cluster.id}`, 'warning', async () => {
         const places = await this.stillFreeing(cluster, await connecting, call);
-        if (places.length === 0) return 'None is known to take space.';
+        if (places.length === 0) return 'No deleted volume is known to take space.';
         throw new Error(
           `Space is still to be freed: ${places.join('; ')}. Wait, or delete the snapshots and clones that need it.`,
         );
@@ -104,7 +104,7 @@ export class CephDiagnostics implements Diagnostics {
     ];
   }
 
-  private async stillFreeing(cluster: Cluster, connection: Connection, call: Call): Promise<string[]> {
+  private async stillFreeing(cluster: CephCluster, connection: Connection, call: Call): Promise<string[]> {
     const places: string[] = [];
     for (const pool of await imagePools(connection, cluster.radosNamespace, call)) {
       const { count, bytes } = (await awaitingRemoval(pool, call)) ?? {};
@@ -113,9 +113,9 @@ export class CephDiagnostics implements Diagnostics {
     }
     if (this.machine.role === 'node') return places;
     for (const filesystem of (await listFilesystems(connection, call).catch(ignore('EACCES'))) ?? []) {
-      const site = { cluster, connection, filesystem };
-      if (!(await (await volumeRecords(site, call)).wereEverUsed(call))) continue;
-      const count = await pendingPurges(site, call).catch(ignore('EACCES'));
+      const context = { cluster, connection, filesystem };
+      if (!(await (await volumeRecords(context, call)).wereEverUsed(call))) continue;
+      const count = await pendingPurges(context, call).catch(ignore('EACCES'));
       if (count) places.push(`${count} in CephFS ${filesystem.name}`);
     }
     return places;

@@ -1,21 +1,23 @@
 import { type Call, type Lifecycle, Logger, Machine, Supervisor, backgroundCall, inject, messageOf } from '@hawser/sdk';
 import { Loop } from '@hawser/sdk/util';
-import { Sites } from './cephfs/filesystems.js';
+import { FilesystemFinder } from './cephfs/filesystems.js';
 import { volumeRecords } from './cephfs/volume-records.js';
-import { type Cluster, Clusters } from './cluster/clusters.js';
-import { Connections } from './cluster/connections.js';
+import { ConnectionCache } from './cluster/connection-cache.js';
+import { type CephCluster, ClusterRegistry } from './cluster/registry.js';
 import { checkRightToFence } from './fencing/blocklist.js';
-import { Freeing } from './freeing.js';
-import { Leftovers } from './leftovers.js';
+import { GarbageCollector } from './garbage-collector.js';
 import { loadLibraries } from './native/bindings.js';
 import { ignore } from './native/ceph-error.js';
+import { PendingDeletions } from './pending-deletions.js';
 import { Images } from './rbd/images.js';
 import { Reaper } from './rbd/reaper.js';
 
 const TASK = 'Ceph housekeeping';
 const ROUND_MS = 5 * 60_000;
 
-/** Warns of what would fail later, and finishes what earlier processes began. */
+/**
+ * Starts and stops the back end. Every few minutes, it warns of missing rights and cleans up after interrupted work.
+ */
 export class Housekeeping implements Lifecycle {
   private readonly visited = new Set<string>();
   private readonly checked = new Set<string>();
@@ -24,16 +26,16 @@ export class Housekeeping implements Lifecycle {
     @inject(Machine) private readonly machine: Machine,
     @inject(Logger) private readonly log: Logger,
     @inject(Supervisor) private readonly supervisor: Supervisor,
-    @inject(Clusters) private readonly clusters: Clusters,
-    @inject(Connections) private readonly connections: Connections,
+    @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
+    @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Images) private readonly images: Images,
     @inject(Reaper) private readonly reaper: Reaper,
-    @inject(Leftovers) private readonly leftovers: Leftovers,
-    @inject(Sites) private readonly sites: Sites,
-    @inject(Freeing) private readonly freeing: Freeing,
+    @inject(GarbageCollector) private readonly collector: GarbageCollector,
+    @inject(FilesystemFinder) private readonly filesystems: FilesystemFinder,
+    @inject(PendingDeletions) private readonly deletions: PendingDeletions,
   ) {}
 
-  /** Waits for no cluster: a node must be able to unmount while Ceph is down. */
+  /** Does not wait for a cluster: a node must be able to unmount while Ceph is down. */
   async start(): Promise<void> {
     await Promise.resolve().then(loadLibraries);
     this.reaper.start();
@@ -63,10 +65,10 @@ export class Housekeeping implements Lifecycle {
     }
   }
 
-  private async visit(cluster: Cluster, call: Call): Promise<void> {
+  private async visit(cluster: CephCluster, call: Call): Promise<void> {
     if (this.machine.role !== 'node') {
       for (const pool of await this.images.poolsOf(cluster, call)) this.reaper.sweep(pool, true);
-      await this.leftovers.sweep(cluster, call);
+      await this.collector.collect(cluster, call);
       if (!this.visited.has(cluster.id)) await this.expectEarlierPurges(cluster, call);
       this.visited.add(cluster.id);
     }
@@ -75,9 +77,9 @@ export class Housekeeping implements Lifecycle {
     this.checked.add(cluster.id);
   }
 
-  private async expectEarlierPurges(cluster: Cluster, call: Call): Promise<void> {
-    for (const site of (await this.sites.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
-      if (await (await volumeRecords(site, call)).wereEverUsed(call)) this.freeing.expectPurge(site);
+  private async expectEarlierPurges(cluster: CephCluster, call: Call): Promise<void> {
+    for (const context of (await this.filesystems.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
+      if (await (await volumeRecords(context, call)).wereEverUsed(call)) this.deletions.expectPurge(context);
     }
   }
 }

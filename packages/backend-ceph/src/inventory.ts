@@ -8,23 +8,23 @@ import {
   messageOf,
   z,
 } from '@hawser/sdk';
-import { type Cluster, Clusters, reportedName } from './cluster/clusters.js';
-import { Connections } from './cluster/connections.js';
+import { ConnectionCache } from './cluster/connection-cache.js';
 import {
   ERASURE_CODED,
   type PoolEntry,
-  fullness,
+  fullPoolProblem,
   listFilesystems,
   listPools,
   mayHoldImages,
   rootsOfRules,
   usageOfPools,
 } from './cluster/maps.js';
-import { Freeing } from './freeing.js';
+import { type CephCluster, ClusterRegistry, reportedName } from './cluster/registry.js';
 import { ignore } from './native/ceph-error.js';
 import type { Connection } from './native/connection.js';
 import { Pool } from './native/pool.js';
 import { type Parameters, clusterOf, poolOf } from './parameters.js';
+import { PendingDeletions } from './pending-deletions.js';
 
 const healthSchema = z.object({
   checks: z.record(
@@ -33,22 +33,22 @@ const healthSchema = z.object({
   ),
 });
 
-/** The warnings that bear on volumes. A clock that drifts, or an old crash report, is no fault of a volume. */
+/** The health warnings that affect volumes. Others, such as clock skew or an old crash report, do not. */
 const ABOUT_DATA = /^(OSD_(DOWN|HOST_DOWN|NEARFULL|BACKFILLFULL)|PG_(AVAILABILITY|DEGRADED)|OBJECT_UNFOUND|SLOW_OPS)$/;
 const ABOUT_CEPHFS = /^(MDS|FS)_/;
 
-/** What Ceph says is wrong, each as its code and a sentence. */
+/** Ceph's failing health checks, without the muted ones. */
 export async function healthOf(
   connection: Connection,
   call: Call,
-): Promise<{ code: string; grave: boolean; message: string }[]> {
+): Promise<{ code: string; isError: boolean; message: string }[]> {
   const { checks } = await connection.query('mon', { prefix: 'health' }, healthSchema, call);
   return Object.entries(checks)
     .filter(([, { muted }]) => muted !== true)
-    .map(([code, { severity, summary }]) => ({ code, grave: severity === 'HEALTH_ERR', message: summary.message }));
+    .map(([code, { severity, summary }]) => ({ code, isError: severity === 'HEALTH_ERR', message: summary.message }));
 }
 
-/** The classes of device under a bucket share no space, unless some pool takes from the whole bucket. */
+/** The device classes under a CRUSH bucket have separate space, unless some pool uses the whole bucket. */
 export function sharedRoot(root: string, inUse: readonly string[]): string {
   const bucket = root.replace(/~.*/, '');
   return inUse.includes(bucket) ? bucket : root;
@@ -63,9 +63,9 @@ interface Entry {
 /** Reports RBD pools and CephFS filesystems. */
 export class CephInventory implements NodeInventory, Capacity<Parameters> {
   constructor(
-    @inject(Clusters) private readonly clusters: Clusters,
-    @inject(Connections) private readonly connections: Connections,
-    @inject(Freeing) private readonly freeing: Freeing,
+    @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
+    @inject(ConnectionCache) private readonly connections: ConnectionCache,
+    @inject(PendingDeletions) private readonly deletions: PendingDeletions,
   ) {}
 
   async describe(call: Call): Promise<NodeReport> {
@@ -96,7 +96,7 @@ export class CephInventory implements NodeInventory, Capacity<Parameters> {
     return pools.findLast(({ report }) => report.name === name)?.report.free ?? 0;
   }
 
-  private async offeredIn(cluster: Cluster, call: Call): Promise<PoolReport[]> {
+  private async offeredIn(cluster: CephCluster, call: Call): Promise<PoolReport[]> {
     const offered = (await this.report(cluster, call)).filter((entry) => entry.offered);
     return Promise.all(
       offered.map(async (entry) => ({
@@ -107,7 +107,7 @@ export class CephInventory implements NodeInventory, Capacity<Parameters> {
     );
   }
 
-  private async report(cluster: Cluster, call: Call): Promise<Entry[]> {
+  private async report(cluster: CephCluster, call: Call): Promise<Entry[]> {
     const connection = await this.connections.to(cluster, call);
     const [pools, filesystems = [], usage, health, roots] = await Promise.all([
       listPools(connection, call),
@@ -120,10 +120,10 @@ export class CephInventory implements NodeInventory, Capacity<Parameters> {
     /** Only a filesystem has a metadata pool. */
     const reportOf = (pool: PoolEntry, name: string, metadata?: PoolEntry): PoolReport => {
       const { stored = 0, max_avail: room = 0 } = usage.get(pool.pool) ?? {};
-      const full = fullness(pool) ?? (metadata && fullness(metadata));
+      const full = fullPoolProblem(pool) ?? (metadata && fullPoolProblem(metadata));
       const free = full ? 0 : Math.max(0, Math.min(room, (pool.quota_max_bytes || Infinity) - stored));
-      const problems = health.filter(({ code, grave }) =>
-        ABOUT_CEPHFS.test(code) ? metadata !== undefined && grave : grave || ABOUT_DATA.test(code),
+      const problems = health.filter(({ code, isError }) =>
+        ABOUT_CEPHFS.test(code) ? metadata !== undefined && isError : isError || ABOUT_DATA.test(code),
       );
       const problem = full ?? (problems.map(({ message }) => `${message}.`).join(' ') || undefined);
       const state = full ? 'failed' : problem === undefined ? 'healthy' : 'degraded';
@@ -140,7 +140,7 @@ export class CephInventory implements NodeInventory, Capacity<Parameters> {
             pool.type === ERASURE_CODED
               ? undefined
               : await Pool.open(connection, pool.pool, cluster.radosNamespace, call);
-          return open && this.freeing.inPool(open, call);
+          return open && this.deletions.inPool(open, call);
         },
       },
       ...filesystems
@@ -152,7 +152,7 @@ export class CephInventory implements NodeInventory, Capacity<Parameters> {
             pools.find((other) => other.pool === filesystem.metadataPool),
           ),
           offered: true,
-          freeing: () => this.freeing.inFilesystem({ cluster, connection, filesystem }, call),
+          freeing: () => this.deletions.inFilesystem({ cluster, connection, filesystem }, call),
         })),
     ]);
   }

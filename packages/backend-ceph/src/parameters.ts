@@ -1,10 +1,10 @@
 import { type Attributes, InvalidArgument, type Plan, parseSettings, parseSize, z } from '@hawser/sdk';
 import { CEPHFS_MOUNTERS, rbdMounter } from './config.js';
 import { C } from './native/bindings.js';
-import type { Layout } from './native/librbd.js';
-import { kernelMountOptions, fuseMountOptions, mapOptions } from './node/options.js';
+import type { ImageLayout } from './native/librbd.js';
+import { fuseMountOptions, kernelMountOptions, mapOptions } from './node/parameter-options.js';
 
-/** Starts the name of a snapshot that exists only while a clone is being made. */
+/** The name prefix of a snapshot that exists only while a clone is being made. */
 export const CLONE_SNAPSHOT = 'hawser-clone.';
 
 const FEATURES = new Map<string, { bit: number; needs?: string }>([
@@ -28,7 +28,7 @@ const size = optional(z.string().transform((value) => parseSize(value, 1024)));
 const unsupported = (reason: string): typeof text => optional(z.string().refine(() => false, reason));
 const NO_ENCRYPTION = 'Hawser does not encrypt Ceph volumes. Remove it, or encrypt the OSDs';
 
-/** What a node needs again to attach a volume. */
+/** The parameters that are stored with a volume, because a node needs them to attach it. */
 const attachShape = {
   mounter: optional(z.string()),
   tryOtherMounters: flag,
@@ -117,7 +117,7 @@ export function planOf(parameters: Parameters): Plan {
   fuseMountOptions(parameters.fuseMountOptions);
   if (kind === 'filesystem') return { kind, shared: true };
   poolOf(parameters);
-  const shared = canShare(layoutOf(parameters).features);
+  const shared = canShare(imageLayoutOf(parameters).features);
   return { kind, shared, mkfsOptions: mkfsOptions?.split(/\s+/).filter(Boolean) };
 }
 
@@ -130,12 +130,12 @@ export function requireFuseForFailover({ mounter, tryOtherMounters }: AttachSett
   );
 }
 
-/** Writers can pass an exclusive lock back and forth, but a journal has just one. */
+/** Several writers can pass an exclusive lock between them, but a journal allows only one writer. */
 export function canShare(features: number): boolean {
   return (features & C.RBD_FEATURE_JOURNALING) === 0;
 }
 
-export function layoutOf(parameters: Parameters): Layout {
+export function imageLayoutOf(parameters: Parameters): ImageLayout {
   const { imageFeatures = '', objectSize, stripeUnit, stripeCount, dataPool, dataBlockPool } = parameters;
   const order = objectSize === undefined ? undefined : Math.log2(objectSize);
   if (order !== undefined && (!Number.isInteger(order) || order < 12 || order > 25)) {
@@ -172,7 +172,7 @@ export function attributesOf(parameters: Parameters): Attributes {
   return Object.fromEntries(kept.map(([key, value]) => [key, String(value)]));
 }
 
-/** A request's attributes hold much else, such as a static volume's address. Of two spellings, the later one counts. */
+/** Picks the attach settings out of a request's attributes. If a key is given in two spellings, the later one wins. */
 export function attachSettingsOf(attributes: Attributes): AttachSettings {
   const known = new Set(Object.keys(attachShape).map((key) => key.toLowerCase()));
   const entries = Object.entries(attributes).map(([key, value]) => [key.toLowerCase(), value] as const);

@@ -1,7 +1,7 @@
 import { type Call, InvalidArgument, type PoolSpec, type Pools, inject, parseSettings, z } from '@hawser/sdk';
-import { Clusters } from './cluster/clusters.js';
-import { Connections } from './cluster/connections.js';
+import { ConnectionCache } from './cluster/connection-cache.js';
 import { ERASURE_CODED, listPools } from './cluster/maps.js';
+import { ClusterRegistry } from './cluster/registry.js';
 
 const poolSchema = z.object({
   clusterID: z.string().optional(),
@@ -17,8 +17,8 @@ const poolSchema = z.object({
 /** Makes replicated pools for RBD. */
 export class CephPools implements Pools {
   constructor(
-    @inject(Clusters) private readonly clusters: Clusters,
-    @inject(Connections) private readonly connections: Connections,
+    @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
+    @inject(ConnectionCache) private readonly connections: ConnectionCache,
   ) {}
 
   async createPool({ name, parameters, devices }: PoolSpec, call: Call): Promise<void> {
@@ -27,7 +27,7 @@ export class CephPools implements Pools {
     const cluster = this.clusters.forClass(clusterID);
     const connection = await this.connections.to(cluster, call);
     const existing = (await listPools(connection, call)).find((pool) => pool.pool_name === name);
-    // A pool that belongs to no application yet may be one whose making was cut short.
+    // A pool with no application may be left from an interrupted attempt, so it is initialised below.
     if (Object.keys(existing?.application_metadata ?? {}).length > 0) return;
     if (existing?.type === ERASURE_CODED) {
       throw new InvalidArgument(
@@ -37,7 +37,7 @@ export class CephPools implements Pools {
     if (!existing) {
       const settings = { pool_type: 'replicated', size: replicas, pg_num: placementGroups, rule: crushRule };
       await connection.command('mon', { prefix: 'osd pool create', pool: name, ...settings }, call);
-      await connection.catchUp(call);
+      await connection.waitForLatestMap(call);
     }
     const pool = await this.connections.poolNamed(cluster, name, call, '');
     await connection.run(`initialising pool ${name}`, call, 'rbd_pool_init', pool.io, false);

@@ -11,21 +11,21 @@ import {
 } from '@hawser/sdk';
 import { parseRef } from './address.js';
 import { SubvolumeSnapshots } from './cephfs/snapshots.js';
-import { Clusters } from './cluster/clusters.js';
+import { ClusterRegistry } from './cluster/registry.js';
 import type { Parameters, SnapshotParameters } from './parameters.js';
 import { ImageSnapshots } from './rbd/snapshots.js';
-import { distinct, managed } from './volumes.js';
+import { distinct, managedAddress } from './volumes.js';
 
 /** Sends each call to RBD or to CephFS. */
 export class CephSnapshots implements Snapshots<Parameters, SnapshotParameters>, Cloning<Parameters> {
   constructor(
-    @inject(Clusters) private readonly clusters: Clusters,
+    @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
     @inject(ImageSnapshots) private readonly rbd: ImageSnapshots,
     @inject(SubvolumeSnapshots) private readonly cephfs: SubvolumeSnapshots,
   ) {}
 
   async createSnapshot(volume: Ref, spec: SnapshotSpec<SnapshotParameters>, call: Call): Promise<Snapshot> {
-    const address = managed(volume);
+    const address = managedAddress(volume);
     return address.type === 'rbd' ? this.rbd.create(address, spec, call) : this.cephfs.create(address, spec, call);
   }
 
@@ -48,12 +48,12 @@ export class CephSnapshots implements Snapshots<Parameters, SnapshotParameters>,
   }
 
   async restore(snapshot: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
-    const address = managed(snapshot);
+    const address = managedAddress(snapshot);
     return address.type === 'rbd' ? this.rbd.restore(address, spec, call) : this.cephfs.restore(address, spec, call);
   }
 
   async clone(volume: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
-    const address = managed(volume);
+    const address = managedAddress(volume);
     return address.type === 'rbd' ? this.rbd.clone(address, spec, call) : this.cephfs.clone(address, spec, call);
   }
 }

@@ -18,24 +18,24 @@ import {
   inject,
 } from '@hawser/sdk';
 import { type RbdAddress, type SubvolumeAddress, formatRef, parseRef } from './address.js';
-import { Sites } from './cephfs/filesystems.js';
+import { FilesystemFinder } from './cephfs/filesystems.js';
 import { Subvolumes, folderVolume } from './cephfs/subvolumes.js';
-import { Clusters } from './cluster/clusters.js';
-import { Connections } from './cluster/connections.js';
+import { ConnectionCache } from './cluster/connection-cache.js';
+import { ClusterRegistry } from './cluster/registry.js';
 import { Attachments } from './node/attachments.js';
 import { AttachmentHealth } from './node/health.js';
 import { type Parameters, clusterOf, planOf, poolOf, readStatic } from './parameters.js';
 import { Images } from './rbd/images.js';
 
-/** The address of something that Hawser can change. */
-export function managed(ref: Ref): RbdAddress | SubvolumeAddress {
+/** Parses the ref of an image or a subvolume. Throws for a static CephFS path, which Hawser never changes. */
+export function managedAddress(ref: Ref): RbdAddress | SubvolumeAddress {
   const address = parseRef(ref);
   if (!address) throw new NotFound(`${ref} does not exist.`);
   if (address.type === 'path') throw new Refused(`${ref} is a static volume, which Hawser only mounts.`);
   return address;
 }
 
-/** Two entries may describe one cluster. */
+/** Joins lists without duplicates, which occur when two configured clusters are the same one. */
 export async function* distinct<T extends { readonly ref: Ref }>(lists: readonly AsyncIterable<T>[]): AsyncIterable<T> {
   const seen = new Set<Ref>();
   for (const list of lists) {
@@ -49,10 +49,10 @@ export async function* distinct<T extends { readonly ref: Ref }>(lists: readonly
 /** Sends each call to RBD or to CephFS. */
 export class CephVolumes implements VolumeManager<Parameters>, Expansion, StaticVolumes {
   constructor(
-    @inject(Clusters) private readonly clusters: Clusters,
-    @inject(Connections) private readonly connections: Connections,
+    @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
+    @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Images) private readonly images: Images,
-    @inject(Sites) private readonly sites: Sites,
+    @inject(FilesystemFinder) private readonly filesystems: FilesystemFinder,
     @inject(Subvolumes) private readonly subvolumes: Subvolumes,
     @inject(Attachments) private readonly attachments: Attachments,
     @inject(AttachmentHealth) private readonly health: AttachmentHealth,
@@ -71,8 +71,8 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
     if (address?.type === 'rbd') return this.images.get(address, call);
     if (address?.type === 'subvolume') return this.subvolumes.get(address, call);
     // Only mounting it can tell whether the folder exists.
-    const site = address && (await this.sites.at(address, call));
-    return site && folderVolume(ref, site, address.path);
+    const context = address && (await this.filesystems.at(address, call));
+    return context && folderVolume(ref, context, address.path);
   }
 
   list(call: Call): AsyncIterable<Volume> {
@@ -82,7 +82,7 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
   }
 
   async label(ref: Ref, labels: Labels, call: Call): Promise<void> {
-    const address = managed(ref);
+    const address = managedAddress(ref);
     await (address.type === 'rbd'
       ? this.images.label(address, labels, call)
       : this.subvolumes.label(address, labels, call));
@@ -90,7 +90,7 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
 
   async delete(ref: Ref, call: Call): Promise<void> {
     if (!parseRef(ref)) return;
-    const address = managed(ref);
+    const address = managedAddress(ref);
     await (address.type === 'rbd' ? this.images.delete(address, call) : this.subvolumes.delete(address, call));
   }
 
@@ -99,17 +99,17 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
     if (address?.type === 'rbd')
       return this.attachments.mapImage(ref, await this.images.forMapping(address, call), access, call);
     const found = address?.type === 'subvolume' ? await this.subvolumes.ready(address, call) : undefined;
-    const [site, path] =
+    const [context, path] =
       address?.type === 'path'
-        ? [await this.sites.at(address, call), address.path]
-        : [found?.site, found?.record.value.path];
-    if (!site || path === undefined) throw new NotFound(`${ref} does not exist.`);
+        ? [await this.filesystems.at(address, call), address.path]
+        : [found?.context, found?.record.value.path];
+    if (!context || path === undefined) throw new NotFound(`${ref} does not exist.`);
     if (address?.type === 'subvolume' && !/^\/.*[^/.]/.test(path)) {
-      throw new Refused(`Volume ${ref} has no folder on record, so mounting it would show all of the filesystem.`);
+      throw new Refused(`Volume ${ref} has no path in its record, so mounting it would show all of the filesystem.`);
     }
-    return this.attachments.mountFolder(
+    return this.attachments.mountCephFs(
       ref,
-      { connection: site.connection, filesystem: site.filesystem.name, path },
+      { connection: context.connection, filesystem: context.filesystem.name, path },
       access,
       call,
     );
@@ -124,7 +124,7 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
   }
 
   async expand(ref: Ref, size: number, call: Call): Promise<number> {
-    const address = managed(ref);
+    const address = managedAddress(ref);
     if (address.type === 'rbd') return this.images.expand(address, size, call);
     return this.subvolumes.expand(address, size, call);
   }
@@ -139,7 +139,7 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
     if (!Object.keys(attributes).some((key) => /^(staticVolume|image|rootPath)$/i.test(key))) return undefined;
     const given = readStatic(attributes);
     if (given.rootPath !== undefined) {
-      const { cluster, filesystem } = await this.sites.named(clusterOf(given), given.fsName, call);
+      const { cluster, filesystem } = await this.filesystems.named(clusterOf(given), given.fsName, call);
       return formatRef({ type: 'path', cluster: cluster.id, filesystem: filesystem.id, path: given.rootPath });
     }
     if (given.fsName !== undefined) throw new InvalidArgument('A static CephFS volume needs the attribute "rootPath".');

@@ -28,8 +28,8 @@ it.each([
 });
 
 it('reads the numbers that Ceph 18 prints as C does, and leaves strings alone', () => {
-  const printed = '{"score":inf,"scores":[-nan, nan,-inf],"name":"inf \\" nan","info":1}';
-  expect(parseReply(printed, z.unknown(), 'osd dump')).toEqual({
+  const stdout = '{"score":inf,"scores":[-nan, nan,-inf],"name":"inf \\" nan","info":1}';
+  expect(parseReply(stdout, z.unknown(), 'osd dump')).toEqual({
     score: null,
     scores: [null, null, null],
     name: 'inf " nan',
@@ -37,8 +37,8 @@ it('reads the numbers that Ceph 18 prints as C does, and leaves strings alone', 
   });
 });
 
-it.each(['', '{}', '{"size":inf}', '{"size":1'])('does not take the reply %j for an answer', (printed) => {
-  expect(() => parseReply(printed, z.object({ size: z.number() }), 'df')).toThrow('`ceph df` cannot be understood');
+it.each(['', '{}', '{"size":inf}', '{"size":1'])('does not take the reply %j for an answer', (stdout) => {
+  expect(() => parseReply(stdout, z.object({ size: z.number() }), 'df')).toThrow('`ceph df` cannot be understood');
 });
 
 it("does not take an OSD's short answer for a shorter name", () => {

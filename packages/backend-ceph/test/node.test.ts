@@ -5,9 +5,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { backgroundCall, createLogger, z } from '@hawser/sdk';
 import { afterAll, expect, it } from '@jest/globals';
+import { queryAdminSocket } from '../src/node/admin-socket.js';
 import { appliedOptions } from '../src/node/mount-options.js';
 import { withQmp } from '../src/node/qmp.js';
-import { askCeph } from '../src/node/sockets.js';
 
 const CONTEXT = 'context="system_u:object_r:container_file_t:s0:c1,c2"';
 const GREETING = '{"QMP":{"version":{"qemu":{"major":7}}}}\n';
@@ -48,11 +48,13 @@ it.each(['secret=hush', 'rasize=1,secret=hush', 'syncs=hush'])(
 it.each([
   ['', 'hung up'],
   ['\0\0\0\x09{}', 'hung up'],
-  ['\0\0\0\x05ERROR', 'odd answer to "status": ERROR'],
-  ['\0\0\0\x02{}', 'odd answer'],
+  ['\0\0\0\x05ERROR', 'unexpected answer to "status": ERROR'],
+  ['\0\0\0\x02{}', 'unexpected answer'],
 ])('does not take %j from an admin socket for an answer', async (reply, error) => {
   const path = await serve((socket) => socket.once('data', () => socket.end(reply)));
-  await expect(askCeph(path, { prefix: 'status' }, z.object({ id: z.number() }), callWith())).rejects.toThrow(error);
+  await expect(queryAdminSocket(path, { prefix: 'status' }, z.object({ id: z.number() }), callWith())).rejects.toThrow(
+    error,
+  );
 });
 
 it('sends nothing to a QEMU that has not greeted, and hangs up when the call is given up', async () => {

@@ -3,7 +3,7 @@ import { Subvolumes } from '../src/cephfs/subvolumes.js';
 import { serialize } from '../src/cluster/records.js';
 import { CephError } from '../src/native/ceph-error.js';
 import { Pool, change } from '../src/native/pool.js';
-import { replaceMark } from '../src/rbd/header.js';
+import { replaceMetadata } from '../src/rbd/header.js';
 
 const ECANCELED = -125;
 const call = { signal: new AbortController().signal, log: { warn() {} }, secrets: {}, step: (_, work) => work() };
@@ -17,27 +17,29 @@ beforeAll(() => {
   jest.spyOn(change, 'expectKey').mockImplementation((key, value) => (keys) => {
     if ((keys.get(key) ?? '') !== value) throw new CephError(ECANCELED, 'writing');
   });
-  jest.spyOn(change, 'method').mockImplementation(([, metadata]) => (keys) => {
-    for (const [key, value] of metadata) keys.set(`metadata_${key}`, value);
+  jest.spyOn(change, 'method').mockImplementation(([, entries]) => (keys) => {
+    for (const [key, value] of entries) keys.set(`metadata_${key}`, value);
   });
 });
 
 function poolOf(keys) {
   return {
     path: (name) => name,
-    keys: async () => keys,
+    readOmap: async () => keys,
     write: async (_object, changes) => changes.forEach((apply) => apply(keys)),
   };
 }
 
-it('does not let a node that stalled put the blank mark back', async () => {
-  const markOf = (labels) => ({ ref: 'ceph/1/data', labels, attributes: {}, depth: 0 });
-  const markText = serialize(markOf({ contents: 'blank' }));
-  const keys = new Map([['metadata_hawser.volume', markText]]);
-  const image = { pool: poolOf(keys), id: '1', name: 'data', markText };
+it('does not let a node that stalled label a used volume as blank again', async () => {
+  const metadataOf = (labels) => ({ ref: 'ceph/1/data', labels, attributes: {}, depth: 0 });
+  const metadataText = serialize(metadataOf({ contents: 'blank' }));
+  const keys = new Map([['metadata_hawser.volume', metadataText]]);
+  const image = { pool: poolOf(keys), id: '1', name: 'data', metadataText };
 
-  await replaceMark(image, markOf({ contents: 'used' }), call);
-  await expect(replaceMark(image, markOf({ contents: 'blank', formatting: 'yes' }), call)).rejects.toMatchObject({
+  await replaceMetadata(image, metadataOf({ contents: 'used' }), call);
+  await expect(
+    replaceMetadata(image, metadataOf({ contents: 'blank', formatting: 'yes' }), call),
+  ).rejects.toMatchObject({
     code: 'Unavailable',
   });
   expect(JSON.parse(keys.get('metadata_hawser.volume')).labels).toEqual({ contents: 'used' });
@@ -48,11 +50,11 @@ it('does not clean up a subvolume that another controller has finished', async (
   const sent = [];
   const command = async (_target, { prefix }) => {
     sent.push(prefix);
-    if (prefix !== 'fs subvolume create') return { printed: '' };
+    if (prefix !== 'fs subvolume create') return { stdout: '' };
     keys.set('data', serialize({ ...JSON.parse(keys.get('data')), state: 'ready' }));
     throw new Error('The manager failed.');
   };
-  const site = {
+  const context = {
     cluster: { id: 'ceph', subvolumeGroup: 'csi' },
     filesystem: { id: 1, name: 'files' },
     connection: { command, query: async () => ({ pools: [] }) },
@@ -60,7 +62,9 @@ it('does not clean up a subvolume that another controller has finished', async (
   jest.spyOn(Pool, 'open').mockResolvedValue(poolOf(keys));
   const spec = { name: 'data', size: 2 ** 20, parameters: { fsName: 'files' }, labels: () => ({}) };
 
-  await expect(new Subvolumes({ named: async () => site }).create(spec, call)).rejects.toThrow('The manager failed.');
+  await expect(new Subvolumes({ named: async () => context }).create(spec, call)).rejects.toThrow(
+    'The manager failed.',
+  );
   expect(sent).toEqual(['fs subvolume create']);
   expect(JSON.parse(keys.get('data')).state).toBe('ready');
 });

@@ -4,14 +4,14 @@ import { join } from 'node:path';
 import { parseSettings } from '@hawser/sdk';
 import { afterAll, describe, expect, it } from '@jest/globals';
 import { formatRef, parseRef } from '../src/address.js';
-import { Clusters } from '../src/cluster/clusters.js';
 import { credentialsFor } from '../src/cluster/credentials.js';
+import { ClusterRegistry } from '../src/cluster/registry.js';
 import { CephFencer } from '../src/fencing/fencer.js';
-import { mapOptions } from '../src/node/options.js';
+import { mapOptions } from '../src/node/parameter-options.js';
 import {
   attachSettingsOf,
   attributesOf,
-  layoutOf,
+  imageLayoutOf,
   parametersSchema,
   planOf,
   snapshotParametersSchema,
@@ -42,7 +42,7 @@ describe('parameters', () => {
       mounter: 'rbd',
     });
     expect(planOf(parameters)).toEqual({ kind: 'block', shared: true, mkfsOptions: ['-m0', '-F'] });
-    expect(layoutOf(parameters)).toEqual({ features: 13, order: 20, stripeUnit: 65536, stripeCount: 4 });
+    expect(imageLayoutOf(parameters)).toEqual({ features: 13, order: 20, stripeUnit: 65536, stripeCount: 4 });
     expect(attachSettingsOf({ ...attributesOf(parameters), MOUNTER: 'rbd-nbd', pool: 'p' })).toEqual({
       mounter: 'rbd-nbd',
       tryOtherMounters: true,
@@ -108,7 +108,7 @@ describe('clusters', () => {
   const entry = (clusterID: string) => ({ clusterID, monitors: ['127.0.0.1:3300'] });
 
   it('takes any clusterID for a lone ceph.conf, and none that a list lacks', () => {
-    const clusters = new Clusters({ user: 'a', configFile: 'ceph.conf', clustersFile: join(dir, 'live') });
+    const clusters = new ClusterRegistry({ user: 'a', configFile: 'ceph.conf', clustersFile: join(dir, 'live') });
     expect(clusters.forClass('rook-ceph').id).toBe('default');
     file('live', '\n');
     expect(clusters.forClass('rook-ceph').id).toBe('default');
@@ -123,7 +123,7 @@ describe('clusters', () => {
     'serves the others beside an entry whose monitors are %j',
     (monitors) => {
       const clustersFile = file('mixed', [entry('east'), { clusterID: 'west', monitors }, 7]);
-      const clusters = new Clusters({ user: 'a', clustersFile });
+      const clusters = new ClusterRegistry({ user: 'a', clustersFile });
       expect(clusters.all().map(({ id }) => id)).toEqual(['east']);
       expect(clusters.forClass('east').id).toBe('east');
       expect(() => clusters.forClass('west')).toThrow(/west cannot be used. Entry 2 of .*monitors/);
@@ -134,7 +134,7 @@ describe('clusters', () => {
 
   it("sends a bad entry's classes to no other cluster", () => {
     const listing = (clusterID: string) =>
-      new Clusters({ user: 'a', configFile: 'ceph.conf', clustersFile: file('bad', [{ clusterID }]) });
+      new ClusterRegistry({ user: 'a', configFile: 'ceph.conf', clustersFile: file('bad', [{ clusterID }]) });
     expect(() => listing('west').forClass('west')).toThrow('cannot be used');
     expect(() => listing('default').forClass(undefined)).toThrow('cannot be used');
   });
@@ -146,11 +146,11 @@ describe('clusters', () => {
     ['10.0.0.1; 10.0.0.2 10.0.0.3,', '10.0.0.1,10.0.0.2,10.0.0.3'],
   ])('takes the monitors %j', (monitors, host) => {
     const clustersFile = file('addresses', `\ufeff${JSON.stringify([{ clusterID: 'a', monitors, rbd: null }])}\r\n`);
-    expect(new Clusters({ user: 'a', clustersFile }).forClass('a').monitors!.join()).toBe(host);
+    expect(new ClusterRegistry({ user: 'a', clustersFile }).forClass('a').monitors!.join()).toBe(host);
   });
 
   it('asks which of several is meant', () => {
-    const clusters = new Clusters({ user: 'a', clustersFile: file('two', [entry('east'), entry('west')]) });
+    const clusters = new ClusterRegistry({ user: 'a', clustersFile: file('two', [entry('east'), entry('west')]) });
     expect(() => clusters.forClass(undefined)).toThrow('"clusterID" is required');
   });
 
@@ -160,8 +160,9 @@ describe('clusters', () => {
     ]);
     const locate = (here: string, ref: string) =>
       formatRef(
-        new Clusters({ user: 'a', clustersFile: file(here, [entry(here)]), clusterMappingFile }).locate(parseRef(ref)!)
-          .address,
+        new ClusterRegistry({ user: 'a', clustersFile: file(here, [entry(here)]), clusterMappingFile }).locate(
+          parseRef(ref)!,
+        ).address,
       );
     expect(locate('west', 'east/2/image')).toBe('west/5/image');
     expect(locate('east', 'west/2/image')).toBe('east/1/image');

@@ -8,8 +8,8 @@ import { execa } from 'execa';
 import { addUser } from '../ceph-users.js';
 import { LAB_START_MS, eventually, scratch } from '../labs.js';
 import { RELEASE, buildRelease } from '../release.js';
+import { type Harness, MIB, RAW, RWO, startHarness } from '../suites/ceph/harness.js';
 import { FUSE, QEMU, badlyZeroed, fill, helperOf, mountOn, sizeOf } from '../suites/ceph/mounted.js';
-import { MIB, RAW, RWO, type Rig, startRig } from '../suites/ceph/rig.js';
 
 const MOUNT_AND_LEAVE = `
   import backend from '@hawser/backend-ceph';
@@ -24,14 +24,14 @@ const MOUNT_AND_LEAVE = `
   }
   await engine.stop();`;
 
-let rig: Rig;
+let harness: Harness;
 let node: Engine;
 const programs = scratch();
 const { PATH } = process.env;
 
 beforeAll(async () => {
-  rig = await startRig();
-  node = await rig.start('a', rig.users.node.config, { role: 'node' });
+  harness = await startHarness();
+  node = await harness.start('a', harness.users.node.config, { role: 'node' });
   await buildRelease();
   // A `mount` that fails, as if it were gone, for each mount point that is listed in the file "gone".
   const script = `for last; do :; done
@@ -43,37 +43,37 @@ beforeAll(async () => {
 
 afterAll(async () => {
   process.env.PATH = PATH;
-  await rig?.stop();
+  await harness?.stop();
 });
 
-async function expectToOutliveMount({ path, slot, check }) {
-  writeFileSync(join(programs, 'gone'), `${slot.mountPoint}\n`);
+async function expectToOutliveMount({ path, attachmentDir, check }) {
+  writeFileSync(join(programs, 'gone'), `${attachmentDir.mountPoint}\n`);
   writeFileSync(join(programs, 'failed'), '');
   mkdirSync(join(path, 'many'));
   // Open files keep the client above what the metadata server asks for, so it remounts at each request.
   const files = Array.from({ length: 200 }, (_, index) => openSync(join(path, 'many', String(index)), 'w'));
   await eventually(async () => {
-    await rig.sh('ceph tell mds.a cache drop 1').catch(() => undefined);
+    await harness.sh('ceph tell mds.a cache drop 1').catch(() => undefined);
     // By default, it aborts at the fifth failure.
     expect(readFileSync(join(programs, 'failed'), 'utf8').trim().split('\n').length).toBeGreaterThan(5);
   }, 120_000);
-  await rig.sh('ceph tell mds.a cache drop 1').catch(() => undefined);
+  await harness.sh('ceph tell mds.a cache drop 1').catch(() => undefined);
   files.forEach((file) => closeSync(file));
   writeFileSync(join(path, 'file'), 'still here', { flush: true });
   expect(await check()).toBeUndefined();
 }
 
 it('keeps ceph-fuse running once it cannot run mount', async () => {
-  const volume = await mountOn(rig, node, await rig.create(FUSE));
+  const volume = await mountOn(harness, node, await harness.create(FUSE));
   await expectToOutliveMount(volume);
   await volume.unmount();
 });
 
 it('makes the helpers that the release started safe, and grows them', async () => {
-  const options = { node: 'old', store: 'embedded', config: rig.users.both.config, dataDir: scratch() } as const;
+  const options = { node: 'old', store: 'embedded', config: harness.users.both.config, dataDir: scratch() } as const;
   const volumes = [
-    { name: 'old-image', parameters: QEMU, usage: RAW, path: rig.path() },
-    { name: 'old-folder', parameters: FUSE, usage: RWO, path: rig.path() },
+    { name: 'old-image', parameters: QEMU, usage: RAW, path: harness.path() },
+    { name: 'old-folder', parameters: FUSE, usage: RWO, path: harness.path() },
   ];
   const request = JSON.stringify({ options, volumes });
   const { stdout } = await execa('node', ['--input-type=module', '-e', MOUNT_AND_LEAVE, request], {
@@ -103,22 +103,24 @@ it('makes the helpers that the release started safe, and grows them', async () =
 });
 
 it('waits out its own dead helper, and breaks its lock, as a user who may not blocklist', async () => {
-  const { config } = await addUser(rig.lab, 'weak', { mon: 'allow r', osd: 'profile rbd pool=rbd' }, rig.dir);
-  const weak = await rig.start('weak', config, { role: 'node' });
-  const volume = await mountOn(rig, weak, await rig.create({ ...QEMU, imageFeatures: 'exclusive-lock' }));
+  const { config } = await addUser(harness.lab, 'weak', { mon: 'allow r', osd: 'profile rbd pool=rbd' }, harness.dir);
+  const weak = await harness.start('weak', config, { role: 'node' });
+  const volume = await mountOn(harness, weak, await harness.create({ ...QEMU, imageFeatures: 'exclusive-lock' }));
   writeFileSync(join(volume.path, 'file'), 'kept', { flush: true });
   process.kill(volume.pid, 'SIGKILL');
   await volume.unmount();
-  const again = await mountOn(rig, weak, volume);
+  const again = await mountOn(harness, weak, volume);
   expect(readFileSync(join(again.path, 'file'), 'utf8')).toBe('kept');
   await again.unmount();
 });
 
 it('lets an image grow again after a node was killed while it held the size', async () => {
-  const volume = await mountOn(rig, node, await rig.create(QEMU), { usage: RAW });
-  const { id } = await rig.json(`rbd info ${volume.name}`);
-  const leaveLock = () => rig.sh(`rados -p rbd lock get rbd_header.${id} hawser.size --lock-cookie ${volume.client}`);
-  const expand = (mib: number) => rig.controller.expandVolume({ handle: volume.handle, size: { required: mib * MIB } });
+  const volume = await mountOn(harness, node, await harness.create(QEMU), { usage: RAW });
+  const { id } = await harness.json(`rbd info ${volume.name}`);
+  const leaveLock = () =>
+    harness.sh(`rados -p rbd lock get rbd_header.${id} hawser.size --lock-cookie ${volume.client}`);
+  const expand = (mib: number) =>
+    harness.controller.expandVolume({ handle: volume.handle, size: { required: mib * MIB } });
   await leaveLock();
   await expect(expand(48)).rejects.toThrow(volume.client);
   await node.mounts.expand({ path: volume.path });
@@ -127,20 +129,22 @@ it('lets an image grow again after a node was killed while it held the size', as
   await volume.unmount();
   await leaveLock();
   await (
-    await mountOn(rig, await rig.start('b', rig.users.node.config, { role: 'node' }), volume, { usage: RAW })
+    await mountOn(harness, await harness.start('b', harness.users.node.config, { role: 'node' }), volume, {
+      usage: RAW,
+    })
   ).unmount();
   expect(await expand(64)).toMatchObject({ size: 64 * MIB });
 });
 
 it('does not call a ceph-fuse healthy that was evicted with no blocklist entry', async () => {
-  await rig.sh('ceph config set mds mds_session_blocklist_on_evict false');
-  const volume = await mountOn(rig, node, await rig.create(FUSE));
-  const { id } = (await rig.json('ceph tell mds.a session ls')).find(({ inst }) => inst.includes(volume.client));
-  await rig.sh(`ceph tell mds.a session evict id=${id}`);
+  await harness.sh('ceph config set mds mds_session_blocklist_on_evict false');
+  const volume = await mountOn(harness, node, await harness.create(FUSE));
+  const { id } = (await harness.json('ceph tell mds.a session ls')).find(({ inst }) => inst.includes(volume.client));
+  await harness.sh(`ceph tell mds.a session evict id=${id}`);
   const remedy = `ceph osd blocklist add ${volume.client}`;
   const stuck = { state: 'stuck', problem: expect.stringContaining(remedy) };
   await eventually(async () => expect(await volume.check()).toMatchObject(stuck), 30_000);
-  await rig.sh(remedy);
+  await harness.sh(remedy);
   await eventually(async () => expect(await volume.check()).toMatchObject({ state: 'dead' }), 30_000);
   await volume.unmount();
 });

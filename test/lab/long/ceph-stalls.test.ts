@@ -2,42 +2,42 @@ import backend from '@hawser/backend-ceph';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { LAB_START_MS, eventually } from '../labs.js';
 import { healthy, specOf, stallingAt } from '../suites/ceph/calls.js';
+import { type Harness, MIB, startHarness } from '../suites/ceph/harness.js';
 import { subvolumeOf, whileStopped } from '../suites/ceph/manager.js';
-import { MIB, type Rig, startRig } from '../suites/ceph/rig.js';
 
 const CEPHFS = { fsName: 'cephfs' };
 
-let rig: Rig;
+let harness: Harness;
 
-beforeAll(async () => void (rig = await startRig()), LAB_START_MS);
-afterAll(() => rig?.stop());
+beforeAll(async () => void (harness = await startHarness()), LAB_START_MS);
+afterAll(() => harness?.stop());
 
 it('takes no snapshot and deletes no volume on the word of a manager whose metadata server is stalled', async () => {
-  const { create, controller, json } = rig;
+  const { create, controller, json } = harness;
   const [source, doomed] = [await create(CEPHFS), await create(CEPHFS)];
   const request = { name: 'stalled', volume: source.handle };
-  await whileStopped(rig, 'mds', async () => {
+  await whileStopped(harness, 'mds', async () => {
     const outcomes = await Promise.allSettled([controller.createSnapshot(request), controller.deleteVolume(doomed)]);
     expect(outcomes).toMatchObject([{ reason: { code: 'Unavailable' } }, { reason: { code: 'Unavailable' } }]);
   });
   await eventually(() => controller.createSnapshot(request));
   await controller.deleteVolume(doomed);
-  const { subvolume } = await subvolumeOf(rig, source.name);
+  const { subvolume } = await subvolumeOf(harness, source.name);
   expect(await json(`ceph fs subvolume snapshot ls cephfs ${subvolume} csi`)).toHaveLength(1);
   expect(await json('ceph fs subvolume ls cephfs csi')).toEqual([{ name: subvolume }]);
 });
 
-it('ends at the larger quota when a controller outstays its turn', async () => {
-  const [volumes, expansion] = [rig.leader.resolve(backend.volumes), rig.leader.resolve(backend.expansion!)];
+it('ends at the larger quota when a controller stalls until its lease has expired', async () => {
+  const [volumes, expansion] = [harness.leader.resolve(backend.volumes), harness.leader.resolve(backend.expansion!)];
   const { ref } = await volumes.create(specOf('outstayed', CEPHFS), healthy());
   const late = stallingAt(/subvolume resize/, () => expansion.expand(ref, 64 * MIB, healthy()));
   expect(await expansion.expand(ref, 32 * MIB, late)).toBe(64 * MIB);
-  expect(await subvolumeOf(rig, 'outstayed')).toMatchObject({ bytes_quota: 64 * MIB });
+  expect(await subvolumeOf(harness, 'outstayed')).toMatchObject({ bytes_quota: 64 * MIB });
 });
 
 it('does not wait for good to learn that a pool is missing, or say so unasked', async () => {
-  const volumes = rig.leader.resolve(backend.volumes);
-  await whileStopped(rig, 'mon', async () => {
+  const volumes = harness.leader.resolve(backend.volumes);
+  await whileStopped(harness, 'mon', async () => {
     await expect(volumes.get('default/999/image', healthy())).rejects.toMatchObject({ code: 'Unavailable' });
   });
   expect(await eventually(() => volumes.get('default/999/image', healthy()))).toBeUndefined();

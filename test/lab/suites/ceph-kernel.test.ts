@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { BOTH, addUser } from '../ceph-users.js';
 import { type CephLab, type GuestLab, LAB_START_MS, REPO, install, scratch, startCeph, startGuest } from '../labs.js';
-import { FENCE_TRIAL, RAW, RWO, expectSafeFences } from './ceph/rig.js';
+import { FENCE_TRIAL, RAW, RWO, expectSafeFences } from './ceph/harness.js';
 
 let ceph: CephLab;
 let guest: GuestLab;

@@ -10,6 +10,7 @@ import { execa } from 'execa';
 import { addUser } from '../ceph-users.js';
 import { LAB_START_MS, eventually } from '../labs.js';
 import { healthy } from './ceph/calls.js';
+import { type Harness, MIB, RAW, RWO, startHarness } from './ceph/harness.js';
 import {
   FUSE,
   QEMU,
@@ -23,28 +24,27 @@ import {
   whileStopped,
   writeDirect,
 } from './ceph/mounted.js';
-import { MIB, RAW, RWO, type Rig, startRig } from './ceph/rig.js';
 
 const SHARED = { mode: 'ReadWriteMany', block: true } as const;
 const LOCKING = { ...QEMU, imageFeatures: 'exclusive-lock' };
 
-let rig: Rig;
+let harness: Harness;
 let node: Engine;
 let other: Engine;
 let qemuVersion: number;
 
 beforeAll(async () => {
-  rig = await startRig();
-  node = await rig.start('a', rig.users.node.config, { role: 'node' });
-  other = await rig.start('b', rig.users.node.config, { role: 'node' });
+  harness = await startHarness();
+  node = await harness.start('a', harness.users.node.config, { role: 'node' });
+  other = await harness.start('b', harness.users.node.config, { role: 'node' });
   qemuVersion = Number(/version (\d+)/.exec((await execa('qemu-storage-daemon', ['--version'])).stdout)[1]);
 }, LAB_START_MS);
-afterAll(() => rig?.stop());
+afterAll(() => harness?.stop());
 
 const mounted = async (parameters: Record<string, string>, usage: object = RWO, request = {}) =>
-  mountOn(rig, node, await rig.create(parameters, { usages: [usage] }), { usage, ...request });
-const expand = ({ handle }, mib: number) => rig.controller.expandVolume({ handle, size: { required: mib * MIB } });
-const imageSize = async ({ name }) => (await rig.json(`rbd info ${name}`)).size / MIB;
+  mountOn(harness, node, await harness.create(parameters, { usages: [usage] }), { usage, ...request });
+const expand = ({ handle }, mib: number) => harness.controller.expandVolume({ handle, size: { required: mib * MIB } });
+const imageSize = async ({ name }) => (await harness.json(`rbd info ${name}`)).size / MIB;
 const write = ({ path }) => writeFileSync(join(path, 'file'), 'kept', { flush: true });
 const read = ({ path }) => readFileSync(join(path, 'file'), 'utf8');
 
@@ -73,7 +73,7 @@ describe('growing', () => {
   it('promises no size that a command on its way to the helper could undo', async () => {
     const volume = await mounted(QEMU, RAW);
     await expand(volume, 48);
-    const { socket } = volume.slot;
+    const { socket } = volume.attachmentDir;
     let deliver: () => void;
     const relay = createServer((near) => {
       const far = connect(`${socket}2`);
@@ -108,7 +108,7 @@ describe('growing', () => {
 
   it('grows a shared volume on each node, while both are being checked', async () => {
     const first = await mounted(QEMU, SHARED);
-    const second = await mountOn(rig, other, first, { usage: SHARED });
+    const second = await mountOn(harness, other, first, { usage: SHARED });
     await expand(first, 64);
     const growing = Promise.all([node.mounts.expand({ path: first.path }), other.mounts.expand({ path: second.path })]);
     for (let round = 0; round < 10; round++) {
@@ -126,7 +126,9 @@ describe('growing', () => {
   });
 
   it('grows a read-only mapping, or says when it will', async () => {
-    const volume = await mountOn(rig, node, await rig.create(QEMU), { usage: { mode: 'ReadOnlyMany', block: true } });
+    const volume = await mountOn(harness, node, await harness.create(QEMU), {
+      usage: { mode: 'ReadOnlyMany', block: true },
+    });
     await expand(volume, 64);
     const outcome = await node.mounts.expand({ path: volume.path }).catch((error) => error.message);
     expect(outcome).toEqual(qemuVersion >= 10 ? { size: 64 * MIB } : expect.stringContaining('at the next mount'));
@@ -140,19 +142,20 @@ describe.each([
   ['a subvolume', FUSE, RWO],
 ])('after the state file is lost, %s', (kind, parameters, usage) => {
   async function mountAndLose(name: string, meanwhile: (volume, engine: Engine) => Promise<unknown>) {
-    const start = () => rig.start(`${name}-${kind.replaceAll(' ', '-')}`, rig.users.node.config, { role: 'node' });
+    const start = () =>
+      harness.start(`${name}-${kind.replaceAll(' ', '-')}`, harness.users.node.config, { role: 'node' });
     const before = await start();
-    const volume = await mountOn(rig, before, await rig.create(parameters, { usages: [usage] }), { usage });
+    const volume = await mountOn(harness, before, await harness.create(parameters, { usages: [usage] }), { usage });
     await before.stop();
     await meanwhile(volume, before);
-    rmSync(join(rig.dir, before.machine.node, 'engine/ceph/state.mdb'));
+    rmSync(join(harness.dir, before.machine.node, 'engine/ceph/state.mdb'));
     return { volume, after: await start() };
   }
 
   it('can be unmounted although its helper has died too', async () => {
     const { volume, after } = await mountAndLose('dead', kill);
     await after.mounts.unmount({ path: volume.path });
-    await eventually(() => rig.controller.deleteVolume(volume));
+    await eventually(() => harness.controller.deleteVolume(volume));
   });
 
   it('gives up its hold if it had just been detached', async () => {
@@ -162,31 +165,31 @@ describe.each([
       await execa('umount', [path, ...stages]);
       await engine.resolve(backend.volumes).detach(handle.split(':').slice(3).join(':'), healthy());
     });
-    await eventually(() => rig.controller.deleteVolume(volume));
+    await eventually(() => harness.controller.deleteVolume(volume));
   });
 });
 
 describe('zeroing', () => {
   it('zeroes all that it acknowledges, in a clone too, whatever the monitors set', async () => {
-    await rig.sh('ceph config set client rbd_skip_partial_discard true');
+    await harness.sh('ceph config set client rbd_skip_partial_discard true');
     const origin = await mounted(QEMU, RAW);
     await fill(origin.path);
-    const copy = await rig.create(LOCKING, { usages: [RAW], origin: { kind: 'volume', handle: origin.handle } });
-    for (const volume of [origin, await mountOn(rig, node, copy, { usage: RAW })]) {
+    const copy = await harness.create(LOCKING, { usages: [RAW], origin: { kind: 'volume', handle: origin.handle } });
+    for (const volume of [origin, await mountOn(harness, node, copy, { usage: RAW })]) {
       expect(await badlyZeroed(volume.path)).toEqual([]);
       await volume.unmount();
     }
   });
 
   it.each(['pool', 'image'])('does so when a setting of the %s says to skip parts', async (level) => {
-    const made = await rig.create(QEMU);
+    const made = await harness.create(QEMU);
     const place = level === 'pool' ? 'rbd' : made.name;
-    await rig.sh(`rbd config ${level} set ${place} rbd_skip_partial_discard true`);
-    const volume = await mountOn(rig, node, made, { usage: RAW });
+    await harness.sh(`rbd config ${level} set ${place} rbd_skip_partial_discard true`);
+    const volume = await mountOn(harness, node, made, { usage: RAW });
     await fill(volume.path);
     expect(await badlyZeroed(volume.path)).toEqual([]);
     await volume.unmount();
-    await rig.sh(`rbd config ${level} remove ${place} rbd_skip_partial_discard`);
+    await harness.sh(`rbd config ${level} remove ${place} rbd_skip_partial_discard`);
   });
 });
 
@@ -205,8 +208,8 @@ describe('health', () => {
       await eventually(async () => expect(await volume.check()).toBeUndefined());
       await kill(volume);
       await volume.unmount();
-      expect(await rig.sh('ceph osd blocklist ls')).toContain(volume.client);
-      const next = await mountOn(rig, other, volume);
+      expect(await harness.sh('ceph osd blocklist ls')).toContain(volume.client);
+      const next = await mountOn(harness, other, volume);
       expect(read(next)).toBe('kept');
       write(next);
       await next.unmount();
@@ -215,7 +218,7 @@ describe('health', () => {
 
   it('calls a blocklisted client dead', async () => {
     const volumes = [await mounted(QEMU, RAW), await mounted(FUSE)];
-    for (const { client } of volumes) await rig.sh(`ceph osd blocklist add ${client}`);
+    for (const { client } of volumes) await harness.sh(`ceph osd blocklist add ${client}`);
     for (const volume of volumes) {
       const dead = { state: 'dead', problem: expect.stringContaining('blocklisted') };
       await eventually(async () => expect(await volume.check()).toEqual(dead));
@@ -229,31 +232,31 @@ describe('health', () => {
     const holder = execa('sh', [
       '-c',
       'exec 3<>"$0"; printf "%4096s" cached >&3; echo; cat',
-      volume.slot.read().device.path,
+      volume.attachmentDir.read().device.path,
     ]);
     await once(holder.stdout, 'data');
-    await whileStopped(osdOf(rig), async () => {
+    await whileStopped(osdOf(harness), async () => {
       await expect(volume.unmount()).rejects.toThrow('is still writing back');
       expect(await volume.check()).toMatchObject({ state: 'stuck' });
     });
     // With a single OSD, a placement group whose read lease ran out stays laggy until it peers again.
-    await rig.sh('ceph osd down 0');
+    await harness.sh('ceph osd down 0');
     holder.stdin.end();
     await holder;
-    const next = await eventually(() => mountOn(rig, other, volume, { usage: RAW }), 90_000);
+    const next = await eventually(() => mountOn(harness, other, volume, { usage: RAW }), 90_000);
     expect(String(await readDirect(next.path, 0)).trim()).toBe('cached');
     await next.unmount();
   });
 
   it("names a dead client's lock that this user may not break", async () => {
-    const { config } = await addUser(rig.lab, 'weak', { mon: 'allow r', osd: 'profile rbd pool=rbd' }, rig.dir);
-    const weak = await rig.start('weak', config, { role: 'node' });
-    const volume = await rig.create(LOCKING);
-    const { id } = await rig.json(`rbd info ${volume.name}`);
+    const { config } = await addUser(harness.lab, 'weak', { mon: 'allow r', osd: 'profile rbd pool=rbd' }, harness.dir);
+    const weak = await harness.start('weak', config, { role: 'node' });
+    const volume = await harness.create(LOCKING);
+    const { id } = await harness.json(`rbd info ${volume.name}`);
     const lock = ['lock', 'get', `rbd_header.${id}`, 'rbd_lock', '--lock-cookie', 'auto 1', '--lock-tag', 'internal'];
-    await rig.lab.run(['rados', '-p', 'rbd', ...lock]);
-    await expect(mountOn(rig, weak, volume)).rejects.toThrow(/exclusive lock.*client.weak lacks the right/);
-    await (await mountOn(rig, node, volume)).unmount();
+    await harness.lab.run(['rados', '-p', 'rbd', ...lock]);
+    await expect(mountOn(harness, weak, volume)).rejects.toThrow(/exclusive lock.*client.weak lacks the right/);
+    await (await mountOn(harness, node, volume)).unmount();
   });
 });
 
@@ -263,10 +266,10 @@ describe('CephFS', () => {
     const volume = await mounted(FUSE, { ...RWO, mountFlags });
     const { stdout } = await execa('findmnt', ['-no', 'OPTIONS', volume.path]);
     expect(stdout.split(',')).toEqual(expect.arrayContaining(['max_read=65536', 'noexec']));
-    const { stdout: mode } = await rig.lab.run([
+    const { stdout: mode } = await harness.lab.run([
       'ceph',
       'daemon',
-      volume.slot.socket,
+      volume.attachmentDir.socket,
       'config',
       'get',
       'ms_client_mode',
@@ -274,7 +277,9 @@ describe('CephFS', () => {
     expect(JSON.parse(String(mode))).toEqual({ ms_client_mode: 'secure' });
     write(volume);
     await volume.unmount();
-    const refusal = await mountOn(rig, node, volume, { usage: { ...RWO, mountFlags: ['token=hush'] } }).catch(String);
+    const refusal = await mountOn(harness, node, volume, { usage: { ...RWO, mountFlags: ['token=hush'] } }).catch(
+      String,
+    );
     expect(refusal).toContain('"token"');
     expect(refusal).not.toContain('hush');
   });
@@ -290,8 +295,8 @@ describe('CephFS', () => {
 
 describe('with the engine', () => {
   it("lets a pod's mount go although a stats call hangs on it", async () => {
-    const { handle } = await rig.create(FUSE);
-    const [stage, path] = [rig.path(), rig.path()];
+    const { handle } = await harness.create(FUSE);
+    const [stage, path] = [harness.path(), harness.path()];
     await node.mounts.stage({ handle, path: stage, usage: RWO });
     await node.mounts.publish({ handle, stagingPath: stage, path, usage: RWO });
     await whileStopped((await helperOf(node, handle)).pid, async () => {
@@ -302,8 +307,8 @@ describe('with the engine', () => {
   });
 
   it('gives a new pod a fresh mount in place of a dead one, once no pod uses that', async () => {
-    const { handle } = await rig.create(QEMU);
-    const [stagingPath, first, second] = [rig.path(), rig.path(), rig.path()];
+    const { handle } = await harness.create(QEMU);
+    const [stagingPath, first, second] = [harness.path(), harness.path(), harness.path()];
     const publish = (path: string, name: string) =>
       node.mounts.publish({ handle, stagingPath, path, usage: RWO, pod: { namespace: 'shop', name, uid: name } });
     await node.mounts.stage({ handle, path: stagingPath, usage: RWO });
@@ -329,7 +334,7 @@ describe('with the engine', () => {
     await once(agent.stdout, 'data');
     try {
       await volume.unmount();
-      expect(await node.resolve(Helpers).find(volume.slot.name)).toBeUndefined();
+      expect(await node.resolve(Helpers).find(volume.attachmentDir.name)).toBeUndefined();
     } finally {
       agent.stdin.end();
       await agent;
@@ -338,7 +343,7 @@ describe('with the engine', () => {
 
   it("shows another node's write through a read-only raw mount", async () => {
     const reader = await mounted(QEMU, SHARED, { readOnly: true });
-    const writer = await mountOn(rig, other, reader, { usage: SHARED });
+    const writer = await mountOn(harness, other, reader, { usage: SHARED });
     for (const letter of 'ab') {
       await writeDirect(writer.path, 0, Buffer.alloc(4096, letter));
       expect(String(await readDirect(reader.path, 0))[0]).toBe(letter);
@@ -348,21 +353,21 @@ describe('with the engine', () => {
 
   it.each(['ext4', 'xfs'])('mounts a read-only restore of a mounted %s, with what was fsynced', async (fsType) => {
     const [size, usage, readers] = [{ required: 320 * MIB }, { ...RWO, fsType }, { mode: 'ReadOnlyMany', fsType }];
-    const origin = await mountOn(rig, node, await rig.create(QEMU, { size, usages: [usage] }), { usage });
+    const origin = await mountOn(harness, node, await harness.create(QEMU, { size, usages: [usage] }), { usage });
     write(origin);
-    const { handle } = await rig.controller.createSnapshot({ name: `of-${fsType}`, volume: origin.handle });
-    const restored = await rig.create(QEMU, { size, usages: [readers], origin: { kind: 'snapshot', handle } });
-    const copy = await mountOn(rig, other, restored, { usage: readers });
+    const { handle } = await harness.controller.createSnapshot({ name: `of-${fsType}`, volume: origin.handle });
+    const restored = await harness.create(QEMU, { size, usages: [readers], origin: { kind: 'snapshot', handle } });
+    const copy = await mountOn(harness, other, restored, { usage: readers });
     expect(read(copy)).toBe('kept');
     await Promise.all([copy.unmount(), origin.unmount()]);
   });
 });
 
 it('names the pool that is too full to map from', async () => {
-  const volume = await rig.create(QEMU);
-  await rig.sh('ceph osd pool set-quota rbd max_objects 1');
-  await eventually(async () => expect(await rig.sh('ceph osd pool ls detail')).toContain('full_quota'));
-  await expect(mountOn(rig, node, volume)).rejects.toMatchObject({
+  const volume = await harness.create(QEMU);
+  await harness.sh('ceph osd pool set-quota rbd max_objects 1');
+  await eventually(async () => expect(await harness.sh('ceph osd pool ls detail')).toContain('full_quota'));
+  await expect(mountOn(harness, node, volume)).rejects.toMatchObject({
     code: 'NoSpace',
     message: expect.stringContaining('the pool "rbd" is full'),
   });

@@ -5,26 +5,26 @@ import { CSI_SANITY, SANITY_CHECKS, runCsiSanity } from '../csi-sanity.js';
 import { startDriver } from '../driver.js';
 import { LAB_START_MS, scratch } from '../labs.js';
 import { badInputTests } from './ceph/bad-input.js';
+import { garbageCollectionTests } from './ceph/garbage-collection.js';
+import { type Harness, startHarness } from './ceph/harness.js';
 import { interruptionTests } from './ceph/interruption.js';
-import { leftoverTests } from './ceph/leftovers.js';
 import { managerTests } from './ceph/manager.js';
 import { removalTests } from './ceph/removal.js';
-import { type Rig, startRig } from './ceph/rig.js';
 import { sizeTests } from './ceph/sizes.js';
 import { volumeTests } from './ceph/volumes.js';
 
-let rig: Rig;
+let harness: Harness;
 
-beforeAll(async () => void (rig = await startRig()), LAB_START_MS);
-afterAll(() => rig?.stop());
+beforeAll(async () => void (harness = await startHarness()), LAB_START_MS);
+afterAll(() => harness?.stop());
 
-describe('volumes', () => volumeTests(() => rig));
-describe('interruption', () => interruptionTests(() => rig));
-describe('the manager', () => managerTests(() => rig));
-describe('sizes and space', () => sizeTests(() => rig));
-describe('removing deleted images', () => removalTests(() => rig));
-describe('leftovers', () => leftoverTests(() => rig));
-describe('bad input', () => badInputTests(() => rig));
+describe('volumes', () => volumeTests(() => harness));
+describe('interruption', () => interruptionTests(() => harness));
+describe('the manager', () => managerTests(() => harness));
+describe('sizes and space', () => sizeTests(() => harness));
+describe('removing deleted images', () => removalTests(() => harness));
+describe('garbage collection', () => garbageCollectionTests(() => harness));
+describe('bad input', () => badInputTests(() => harness));
 
 (CSI_SANITY ? describe : describe.skip)('csi-sanity', () => {
   it.each([
@@ -33,7 +33,7 @@ describe('bad input', () => badInputTests(() => rig));
     ['mount', { fsName: 'cephfs' }],
   ] as const)('passes for %s access with %j', async (accessType, parameters) => {
     const dir = scratch();
-    const settings = Object.entries(rig.users.both.config).flatMap(([key, value]) => ['--set', `${key}=${value}`]);
+    const settings = Object.entries(harness.users.both.config).flatMap(([key, value]) => ['--set', `${key}=${value}`]);
     const driver = await startDriver(dir, ['--backend', 'ceph', '--store', 'embedded', ...settings]);
     try {
       const { passed, failures } = await runCsiSanity({ endpoint: driver.endpoint, accessType, parameters, dir });
@@ -79,7 +79,7 @@ for (const [kind, parameters] of [
   ['CephFS', { fsName: 'cephfs' }],
   ['RBD', { pool: 'rbd' }],
 ] as const) {
-  const options = () => ({ backend, ...rig.users.both, parameters, tempDir: scratch(), settleMs: 45_000 });
+  const options = () => ({ backend, ...harness.users.both, parameters, tempDir: scratch(), settleMs: 45_000 });
   describeConformance({ describe, it, beforeAll, afterAll }, `conformance of ${kind}`, options, {
     ...(process.env.CEPH_CHECKS === 'all' ? {} : CHECKS[kind]),
     expectedSkips: SKIPS[kind],

@@ -1,19 +1,24 @@
 import { type Call, NotFound } from '@hawser/sdk';
 import { Leases } from '../cluster/leases.js';
-import { Subvolume } from './subvolume.js';
-import type { Found } from './volume-records.js';
+import { SubvolumeCommands } from './subvolume-commands.js';
+import type { StoredVolume } from './volume-records.js';
 
 /**
  * Grows a subvolume to at least `wanted`, and returns its size.
  *
- * The manager sets any quota that it is sent: its `no_shrink` only compares with the bytes in use. So controllers take
- * turns. The manager cannot fence one that outstays its turn, so each also reads the record after it has set the quota,
- * and the quota after it has written the record. Whichever of two acts last then sees what the other has promised.
+ * The manager sets any quota that it is sent: its `no_shrink` only compares with the bytes in use. So a controller
+ * takes a lease first. The manager cannot fence a controller whose lease has expired, so each one also reads the record
+ * after it has set the quota, and the quota after it has written the record. Whichever of two acts last then sees the
+ * size that the other has promised.
  */
-export function growSubvolume({ site, records, record: seen }: Found, wanted: number, call: Call): Promise<number> {
+export function growSubvolume(
+  { context, records, record: seen }: StoredVolume,
+  wanted: number,
+  call: Call,
+): Promise<number> {
   const { name, value } = seen;
-  const subvolume = new Subvolume(site, value.place);
-  return new Leases(records.pool).during(name, call, async () => {
+  const subvolume = new SubvolumeCommands(context, value.place);
+  return new Leases(records.pool).withLease(name, call, async () => {
     for (let size = Math.max(wanted, value.size); ;) {
       await subvolume.raiseQuota(size, call);
       const record = await records.get(name, call);

@@ -15,18 +15,18 @@ import {
 } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
 import { type SubvolumeAddress, formatRef, newRef } from '../address.js';
-import { type Cluster, reportedName } from '../cluster/clusters.js';
 import { listPools, refuseIfFull } from '../cluster/maps.js';
-import type { Leftover } from '../cluster/records.js';
-import { Freeing } from '../freeing.js';
+import type { UnfinishedItem } from '../cluster/records.js';
+import { type CephCluster, reportedName } from '../cluster/registry.js';
 import { ignore } from '../native/ceph-error.js';
 import { type Parameters, attributesOf, clusterOf } from '../parameters.js';
-import { type Site, Sites } from './filesystems.js';
+import { PendingDeletions } from '../pending-deletions.js';
+import { type FilesystemContext, FilesystemFinder } from './filesystems.js';
 import { growSubvolume } from './quota.js';
-import { HalfMade, type Place, Subvolume } from './subvolume.js';
+import { IncompleteSubvolume, SubvolumeCommands, type SubvolumeLocation } from './subvolume-commands.js';
 import {
-  type Found,
   type Origin,
+  type StoredVolume,
   type VolumeRecord,
   discardVolume,
   lacksPath,
@@ -40,7 +40,7 @@ const NO_PATH =
   "exists. Otherwise delete it, and look in the filesystem's root for what its pods wrote.";
 
 /** A folder as a volume. A static volume that names a subvolume's path gets the subvolume's id. */
-export function folderVolume(ref: Ref, { cluster, connection, filesystem }: Site, path: string): Volume {
+export function folderVolume(ref: Ref, { cluster, connection, filesystem }: FilesystemContext, path: string): Volume {
   const id = `${connection.fsid}/fs${filesystem.id}${path}`;
   return {
     ref,
@@ -53,103 +53,111 @@ export function folderVolume(ref: Ref, { cluster, connection, filesystem }: Site
   };
 }
 
-function volumeOf(ref: Ref, site: Site, record: VolumeRecord): Volume {
+function volumeOf(ref: Ref, context: FilesystemContext, record: VolumeRecord): Volume {
   const { path, size, labels, attributes } = record;
-  const volume = { ...folderVolume(ref, site, path), size, labels, attributes };
+  const volume = { ...folderVolume(ref, context, path), size, labels, attributes };
   return lacksPath(record) ? { ...volume, problem: NO_PATH } : volume;
 }
 
 /** Volumes that are CephFS subvolumes. */
 export class Subvolumes {
   constructor(
-    @inject(Sites) private readonly sites: Sites,
+    @inject(FilesystemFinder) private readonly filesystems: FilesystemFinder,
     @inject(Machine) private readonly machine: Machine,
-    @inject(Freeing) private readonly freeing: Freeing,
+    @inject(PendingDeletions) private readonly deletions: PendingDeletions,
   ) {}
 
-  async create(spec: VolumeSpec<Parameters>, call: Call, from?: { site: Site; origin: Origin }): Promise<Volume> {
+  async create(
+    spec: VolumeSpec<Parameters>,
+    call: Call,
+    from?: { context: FilesystemContext; origin: Origin },
+  ): Promise<Volume> {
     const { parameters, size } = spec;
-    const site = await this.sites.named(clusterOf(parameters), parameters.fsName, call);
+    const context = await this.filesystems.named(clusterOf(parameters), parameters.fsName, call);
     if (
       from &&
-      (from.site.connection.fsid !== site.connection.fsid || from.site.filesystem.id !== site.filesystem.id)
+      (from.context.connection.fsid !== context.connection.fsid || from.context.filesystem.id !== context.filesystem.id)
     ) {
       throw new InvalidArgument(
-        `A copy must be in its origin's filesystem, ${from.site.filesystem.name}. Use such a class.`,
+        `A copy must be in its origin's filesystem, ${from.context.filesystem.name}. Use a class with that fsName.`,
       );
     }
-    await checkDataPool(site, parameters.pool, call);
+    await checkDataPool(context, parameters.pool, call);
     const name = `${parameters.volumeNamePrefix ?? ''}${spec.name}`;
-    const ref = newRef({ type: 'subvolume', cluster: site.cluster.id, filesystem: site.filesystem.id, name });
-    const records = await volumeRecords(site, call);
+    const ref = newRef({ type: 'subvolume', cluster: context.cluster.id, filesystem: context.filesystem.id, name });
+    const records = await volumeRecords(context, call);
     let record = await records.get(name, call);
     if (record && lacksPath(record.value)) {
       // The request that made it may never have reached the manager.
-      if (!from) await new Subvolume(site, record.value.place).create(parameters.pool, call);
-      ({ record } = await repairPath({ site, records, record }, call));
+      if (!from) await new SubvolumeCommands(context, record.value.place).create(parameters.pool, call);
+      ({ record } = await repairPath({ context, records, record }, call));
     }
-    if (record?.value.state === 'ready') return volumeOf(ref, site, record.value);
+    if (record?.value.state === 'ready') return volumeOf(ref, context, record.value);
 
     const wanted = JSON.stringify([spec.labels(ref), size, from?.origin]);
     if (record && (record.value.state === 'deleting' || record.value.wanted !== wanted)) {
-      await discardVolume({ site, records, record }, call);
+      await discardVolume({ context, records, record }, call);
       record = undefined;
     }
-    if (!record) await checkRoom(site, parameters.pool, call);
-    const fresh = { group: site.cluster.subvolumeGroup, subvolume: `${name}-${randomBytes(4).toString('hex')}` };
+    if (!record) await checkFreeSpace(context, parameters.pool, call);
+    const fresh = { group: context.cluster.subvolumeGroup, subvolume: `${name}-${randomBytes(4).toString('hex')}` };
     const blank = { ref, size, path: '', labels: {}, attributes: attributesOf(parameters) };
-    const making =
+    const pending =
       record ??
       (await records.add(name, { ...blank, state: 'making', wanted, place: fresh, origin: from?.origin }, call));
-    const { place, origin } = making.value;
-    const path = await fill(site, place, origin, spec, call).catch(async (error: unknown) => {
-      // The manager goes on without Hawser, and the retry picks that up.
-      const passing = call.signal.aborted || toHawserError(error).code === 'Unavailable';
-      if (!passing || error instanceof HalfMade)
-        await cleanUp(call, (late) => discardVolume({ site, records, record: making }, late));
+    const { place, origin } = pending.value;
+    const path = await createSubvolume(context, place, origin, spec, call).catch(async (error: unknown) => {
+      // After a temporary failure the manager keeps working, and the retry resumes from there.
+      const temporary = call.signal.aborted || toHawserError(error).code === 'Unavailable';
+      if (!temporary || error instanceof IncompleteSubvolume)
+        await cleanUp(call, (cleanupCall) => discardVolume({ context, records, record: pending }, cleanupCall));
       throw error;
     });
-    const labels = spec.labels(folderVolume(ref, site, path).id);
+    const labels = spec.labels(folderVolume(ref, context, path).id);
     const ready = await records
-      .replace(making, { ...blank, state: 'ready', place, path, labels }, call)
+      .replace(pending, { ...blank, state: 'ready', place, path, labels }, call)
       .catch(async (error: unknown) => {
-        await cleanUp(call, (late) => undoLateWork({ site, records, record: making }, late));
+        await cleanUp(call, (cleanupCall) => undoLateWork({ context, records, record: pending }, cleanupCall));
         throw error;
       });
-    return volumeOf(ref, site, ready.value);
+    return volumeOf(ref, context, ready.value);
   }
 
   async get(address: SubvolumeAddress, call: Call): Promise<Volume | undefined> {
     const found = await this.repaired(await this.find(address, call), call);
     return found?.record.value.state === 'ready'
-      ? volumeOf(formatRef(address), found.site, found.record.value)
+      ? volumeOf(formatRef(address), found.context, found.record.value)
       : undefined;
   }
 
-  async ready(address: SubvolumeAddress, call: Call): Promise<Found> {
+  async ready(address: SubvolumeAddress, call: Call): Promise<StoredVolume> {
     const found = await this.repaired(await this.find(address, call), call);
     if (found?.record.value.state !== 'ready') throw new NotFound(`Subvolume ${formatRef(address)} does not exist.`);
     if (lacksPath(found.record.value)) throw new Refused(`Volume ${formatRef(address)} cannot be used. ${NO_PATH}`);
     return found;
   }
 
-  async *list(cluster: Cluster, call: Call): AsyncIterable<Volume> {
-    for (const site of (await this.sites.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
-      for await (const { value } of (await volumeRecords(site, call)).permitted(call)) {
-        if (value.state === 'ready') yield volumeOf(value.ref, site, value);
+  async *list(cluster: CephCluster, call: Call): AsyncIterable<Volume> {
+    for (const context of (await this.filesystems.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
+      for await (const { value } of (await volumeRecords(context, call)).allIfPermitted(call)) {
+        if (value.state === 'ready') yield volumeOf(value.ref, context, value);
       }
     }
   }
 
-  /** Unfinished volumes that the manager is not copying. On the way, repairs those with no path. */
-  async *leftovers(cluster: Cluster, call: Call): AsyncIterable<Leftover> {
-    for (const site of (await this.sites.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
-      const records = await volumeRecords(site, call);
-      for await (const record of records.permitted(call)) {
-        const [found, { state, ref, place, origin }] = [{ site, records, record }, record.value];
+  /** The unfinished volumes that the manager is not copying. Also repairs the volumes that have no path. */
+  async *listUnfinished(cluster: CephCluster, call: Call): AsyncIterable<UnfinishedItem> {
+    for (const context of (await this.filesystems.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
+      const records = await volumeRecords(context, call);
+      for await (const record of records.allIfPermitted(call)) {
+        const [found, { state, ref, place, origin }] = [{ context, records, record }, record.value];
         if (state === 'ready') await this.repaired(found, call);
-        else if (state === 'deleting' || !origin || !(await willBeCopied(new Subvolume(site, place), origin, call))) {
-          yield { name: ref, state: record.text, discard: () => this.discard(found, call) };
+        else if (
+          state === 'deleting' ||
+          !origin ||
+          !(await willBeCopied(new SubvolumeCommands(context, place), origin, call))
+        ) {
+          yield { name: ref, fingerprint: record.text, discard: () => this.discard(found, call) };
         }
       }
     }
@@ -169,13 +177,13 @@ export class Subvolumes {
     return growSubvolume(await this.ready(address, call), wanted, call);
   }
 
-  private async discard(found: Found, call: Call): Promise<void> {
+  private async discard(found: StoredVolume, call: Call): Promise<void> {
     await discardVolume(found, call);
-    this.freeing.expectPurge(found.site);
+    this.deletions.expectPurge(found.context);
   }
 
   /** A node has no right to ask the manager. */
-  private async repaired(found: Found | undefined, call: Call): Promise<Found | undefined> {
+  private async repaired(found: StoredVolume | undefined, call: Call): Promise<StoredVolume | undefined> {
     if (!found || !lacksPath(found.record.value) || this.machine.role === 'node') return found;
     return repairPath(found, call).catch((error: unknown) => {
       call.log.warn('A CephFS volume has no path, and was not repaired.', { error: messageOf(error) });
@@ -183,56 +191,69 @@ export class Subvolumes {
     });
   }
 
-  private async find(address: SubvolumeAddress, call: Call): Promise<Found | undefined> {
-    const site = await this.sites.at(address, call);
-    if (!site) return undefined;
-    const records = await volumeRecords(site, call);
+  private async find(address: SubvolumeAddress, call: Call): Promise<StoredVolume | undefined> {
+    const context = await this.filesystems.at(address, call);
+    if (!context) return undefined;
+    const records = await volumeRecords(context, call);
     const record = await records.get(address.name, call);
-    return record && { site, records, record };
+    return record && { context, records, record };
   }
 }
 
-async function willBeCopied(copy: Subvolume, { place, snapshot }: Origin, call: Call): Promise<boolean> {
+async function willBeCopied(copy: SubvolumeCommands, { place, snapshot }: Origin, call: Call): Promise<boolean> {
   return (await copy.isBeingCopied(call)) && !(await copy.seemsLost(place, snapshot, call));
 }
 
 /** Makes the subvolume, and returns its path. */
-async function fill(
-  site: Site,
-  place: Place,
+async function createSubvolume(
+  context: FilesystemContext,
+  place: SubvolumeLocation,
   origin: Origin | undefined,
   spec: VolumeSpec<Parameters>,
   call: Call,
 ): Promise<string> {
-  const subvolume = new Subvolume(site, place);
+  const subvolume = new SubvolumeCommands(context, place);
   if (origin) {
-    const source = new Subvolume(site, origin.place);
-    // A retry needs no snapshot once the copy has begun, and its source may be gone by then.
-    if (origin.temporary && !(await subvolume.hasBegunAsCopy(call))) await source.takeSnapshot(origin.snapshot, call);
+    const originSubvolume = new SubvolumeCommands(context, origin.place);
+    // A retry needs no snapshot once the copy has begun, and its origin may be gone by then.
+    if (origin.temporary && !(await subvolume.hasBegunAsCopy(call)))
+      await originSubvolume.takeSnapshot(origin.snapshot, call);
     await subvolume.copy(origin.place, origin.snapshot, spec.parameters.pool, call);
-    if (origin.temporary) await source.removeSnapshot(origin.snapshot, call);
+    if (origin.temporary) await originSubvolume.removeSnapshot(origin.snapshot, call);
   } else {
     await subvolume.create(spec.parameters.pool, call);
   }
   return subvolume.finish(spec.size, call);
 }
 
-/** Another controller has finished or discarded the volume, perhaps before this one's commands reached the manager. */
-async function undoLateWork({ site, records, record: making }: Found, call: Call): Promise<void> {
-  const record = await records.get(making.name, call);
-  if (record?.value.place.subvolume !== making.value.place.subvolume) await removeSubvolume(site, making.value, call);
-  else if (record.value.state === 'ready') await growSubvolume({ site, records, record }, 0, call);
+/**
+ * Another controller has finished or discarded the volume, and this one's commands may have reached the manager after
+ * that. Removes the subvolume that they recreated, or restores the quota that they lowered.
+ */
+async function undoLateWork({ context, records, record: pending }: StoredVolume, call: Call): Promise<void> {
+  const record = await records.get(pending.name, call);
+  if (record?.value.place.subvolume !== pending.value.place.subvolume)
+    await removeSubvolume(context, pending.value, call);
+  else if (record.value.state === 'ready') await growSubvolume({ context, records, record }, 0, call);
 }
 
-async function checkDataPool({ connection, filesystem }: Site, pool: string | undefined, call: Call): Promise<void> {
+async function checkDataPool(
+  { connection, filesystem }: FilesystemContext,
+  pool: string | undefined,
+  call: Call,
+): Promise<void> {
   if (pool === undefined || filesystem.dataPools.includes((await connection.poolId(pool, call)) ?? -1)) return;
   throw new InvalidArgument(
     `"${pool}" is not a data pool of CephFS ${filesystem.name}. Name one that \`ceph fs ls\` shows, or remove "pool".`,
   );
 }
 
-/** The manager would make the subvolume all the same, or wait for room with every other command behind it. */
-async function checkRoom({ connection, filesystem }: Site, named: string | undefined, call: Call): Promise<void> {
+/** In a full pool the manager would create the subvolume anyway, or wait for space and block every other command. */
+async function checkFreeSpace(
+  { connection, filesystem }: FilesystemContext,
+  named: string | undefined,
+  call: Call,
+): Promise<void> {
   for (const entry of await listPools(connection, call)) {
     const holdsData = named === undefined ? entry.pool === filesystem.dataPools[0] : entry.pool_name === named;
     if (holdsData || entry.pool === filesystem.metadataPool) refuseIfFull(entry);

@@ -1,27 +1,27 @@
 import { type Call, z } from '@hawser/sdk';
 import { Leases } from '../cluster/leases.js';
-import { Records, type Stored, strings } from '../cluster/records.js';
-import { type Site, recordsPool } from './filesystems.js';
-import { Subvolume, placeSchema } from './subvolume.js';
+import { OmapRecords, type Stored, strings } from '../cluster/records.js';
+import { type FilesystemContext, recordsPool } from './filesystems.js';
+import { SubvolumeCommands, locationSchema } from './subvolume-commands.js';
 
 const originSchema = z.object({
-  place: placeSchema,
+  place: locationSchema,
   snapshot: z.string(),
   /** The snapshot is taken for this copy, and removed after it. */
   temporary: z.boolean(),
 });
 
 /**
- * Ceph cannot make a subvolume and its metadata in one step. So a record is written first, and names a subvolume with a
- * random ending, which nobody else can have made. Only a `ready` record is a volume.
+ * Ceph cannot create a subvolume and its metadata in one step. So a record is written first. It names a subvolume with
+ * a random suffix, which nobody else can have created. Only a `ready` record is a volume.
  */
 const recordSchema = z.object({
   ref: z.string(),
   state: z.enum(['making', 'ready', 'deleting']),
-  place: placeSchema,
-  /** Of a copy that is being made. */
+  place: locationSchema,
+  /** Set while a copy is being made. */
   origin: originSchema.optional(),
-  /** Tells a retry from another request, while the volume is being made. */
+  /** The request, while the volume is being created. It tells a retry from a different request. */
   wanted: z.string().optional(),
   path: z.string(),
   size: z.number(),
@@ -32,14 +32,14 @@ const recordSchema = z.object({
 export type VolumeRecord = z.infer<typeof recordSchema>;
 export type Origin = z.infer<typeof originSchema>;
 
-export interface Found {
-  readonly site: Site;
-  readonly records: Records<VolumeRecord>;
+export interface StoredVolume {
+  readonly context: FilesystemContext;
+  readonly records: OmapRecords<VolumeRecord>;
   readonly record: Stored<VolumeRecord>;
 }
 
-export async function volumeRecords(site: Site, call: Call): Promise<Records<VolumeRecord>> {
-  return new Records(await recordsPool(site, call), 'hawser.volumes', recordSchema);
+export async function volumeRecords(context: FilesystemContext, call: Call): Promise<OmapRecords<VolumeRecord>> {
+  return new OmapRecords(await recordsPool(context, call), 'hawser.volumes', recordSchema);
 }
 
 /** Hawser 0.1.0 recorded an empty path when the manager did not answer, and that would mount the whole filesystem. */
@@ -47,29 +47,33 @@ export function lacksPath({ state, path }: VolumeRecord): boolean {
   return state === 'ready' && path === '';
 }
 
-export async function repairPath({ site, records, record }: Found, call: Call): Promise<Found> {
+export async function repairPath({ context, records, record }: StoredVolume, call: Call): Promise<StoredVolume> {
   const { place, size, ref } = record.value;
-  const { path } = await new Subvolume(site, place).raiseQuota(size, call);
+  const { path } = await new SubvolumeCommands(context, place).raiseQuota(size, call);
   const repaired = await records.replace(record, { ...record.value, path }, call);
   call.log.warn(
     "A CephFS volume had no path, and has one now. Restart its pods. What they wrote so far is in the filesystem's root.",
     { volume: ref, path },
   );
-  return { site, records, record: repaired };
+  return { context, records, record: repaired };
 }
 
-/** Claims the record first, so that a volume which another controller has finished meanwhile is left alone. */
-export async function discardVolume({ site, records, record: seen }: Found, call: Call): Promise<void> {
+/** Marks the record as `deleting` first. That fails if another controller has finished the volume meanwhile. */
+export async function discardVolume({ context, records, record: seen }: StoredVolume, call: Call): Promise<void> {
   const record = await records.replace(seen, { ...seen.value, state: 'deleting' }, call);
-  await removeSubvolume(site, record.value, call);
+  await removeSubvolume(context, record.value, call);
   const { origin } = record.value;
-  if (origin?.temporary) await new Subvolume(site, origin.place).removeSnapshot(origin.snapshot, call);
+  if (origin?.temporary) await new SubvolumeCommands(context, origin.place).removeSnapshot(origin.snapshot, call);
   await new Leases(records.pool).forget(record.name, call);
   await records.remove(record, call);
 }
 
-export async function removeSubvolume(site: Site, { place, origin }: VolumeRecord, call: Call): Promise<void> {
-  const subvolume = new Subvolume(site, place);
+export async function removeSubvolume(
+  context: FilesystemContext,
+  { place, origin }: VolumeRecord,
+  call: Call,
+): Promise<void> {
+  const subvolume = new SubvolumeCommands(context, place);
   if (origin && !(await subvolume.cancelCopy(origin.place, origin.snapshot, call))) {
     call.log.warn("Ceph's manager has lost a copy, and cannot remove its empty subvolume.", place);
     return;

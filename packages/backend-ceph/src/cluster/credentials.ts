@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { InvalidArgument, PermissionDenied, type Secrets } from '@hawser/sdk';
 import { type Config, USER } from '../config.js';
 import type { Connection, Login } from '../native/connection.js';
-import { readIfPresent } from './files.js';
+import { readIfPresent } from '../read-if-present.js';
 import { isKeyring, keyInKeyring, normalKey } from './keyring.js';
 
 type Credentials = Pick<Login, 'user' | 'key'>;

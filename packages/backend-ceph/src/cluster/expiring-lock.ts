@@ -27,7 +27,7 @@ export class ExpiringLock {
     try {
       return await work();
     } finally {
-      await cleanUp(call, (late) => this.pool.unlock(this.object, this.name, this.cookie, late));
+      await cleanUp(call, (cleanupCall) => this.pool.unlock(this.object, this.name, this.cookie, cleanupCall));
     }
   }
 

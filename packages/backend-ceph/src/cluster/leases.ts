@@ -1,34 +1,36 @@
 import { randomUUID } from 'node:crypto';
 import { type Call, z } from '@hawser/sdk';
 import { cleanUp, waitUntil } from '@hawser/sdk/util';
-import { wasOvertaken } from '../native/ceph-error.js';
+import { isWriteConflict } from '../native/ceph-error.js';
 import type { Pool } from '../native/pool.js';
-import { Records, type Stored } from './records.js';
+import { OmapRecords, type Stored } from './records.js';
 
 const leaseSchema = z.object({ token: z.string() });
 type Lease = z.infer<typeof leaseSchema>;
 
 const LEASE_MS = 30_000;
 
-/** Turns that controllers take, by name. They are records, because RADOS's own locks take the right to execute. */
+/** Named locks between controllers. They are records, because RADOS's own locks need the execute capability. */
 export class Leases {
   private readonly records;
 
   constructor(pool: Pool) {
-    this.records = new Records(pool, 'hawser.leases', leaseSchema);
+    this.records = new OmapRecords(pool, 'hawser.leases', leaseSchema);
   }
 
-  /** A lease lapses once its successor has watched it for a while. A holder that stalls for longer goes on without it. */
-  async during<T>(name: string, call: Call, work: () => Promise<T>): Promise<T> {
+  /**
+   * A waiter takes over a lease that it has seen unchanged for 30 seconds. A stalled holder then goes on without it.
+   */
+  async withLease<T>(name: string, call: Call, work: () => Promise<T>): Promise<T> {
     const lease = await call.step('waiting for another controller', () => this.take(name, call));
     try {
       return await work();
     } finally {
-      await cleanUp(call, (late) => this.records.remove(lease, late));
+      await cleanUp(call, (cleanupCall) => this.records.remove(lease, cleanupCall));
     }
   }
 
-  /** Removes what a holder that died has left. */
+  /** Removes the lease of a holder that crashed. */
   async forget(name: string, call: Call): Promise<void> {
     const lease = await this.records.get(name, call);
     if (lease) await this.records.remove(lease, call);
@@ -42,7 +44,7 @@ export class Leases {
       try {
         return await this.records.replace({ name, text }, { token: randomUUID() }, call);
       } catch (error) {
-        if (!wasOvertaken(error)) throw error;
+        if (!isWriteConflict(error)) throw error;
       }
     }
   }

@@ -39,15 +39,15 @@ export function refuseIfFull(entry: PoolEntry): void {
   if (hasFlag(entry, 'full')) throw poolIsFull(entry.pool_name, hasFlag(entry, 'full_quota'));
 }
 
-/** Says that the pool is full, if it is. */
-export function fullness(entry: PoolEntry): string | undefined {
+/** The message for a pool that is full, or `undefined`. */
+export function fullPoolProblem(entry: PoolEntry): string | undefined {
   return hasFlag(entry, 'full') ? poolIsFull(entry.pool_name, hasFlag(entry, 'full_quota')).message : undefined;
 }
 
 const statsSchema = z.object({ stored: z.number(), max_avail: z.number(), objects: z.number() });
 const usageSchema = z.object({ pools: z.array(z.object({ id: z.number(), stats: statsSchema })) });
 
-/** By the pool's number, as the manager last told the monitors. */
+/** Usage by pool id, as the manager last reported it to the monitors. */
 export async function usageOfPools(
   connection: Connection,
   call: Call,
@@ -60,7 +60,9 @@ const rulesSchema = z.array(
   z.object({ rule_id: z.number(), steps: z.array(z.object({ item_name: z.string().optional() })) }),
 );
 
-/** By the number of a CRUSH rule, where it takes its OSDs from: a bucket such as `default`, or its class `default~ssd`. */
+/**
+ * For each CRUSH rule id, where it takes its OSDs from: a bucket such as `default`, or a class such as `default~ssd`.
+ */
 export async function rootsOfRules(connection: Connection, call: Call): Promise<Map<number, string>> {
   const rules = await connection.query('mon', { prefix: 'osd crush rule dump' }, rulesSchema, call);
   return new Map(rules.map(({ rule_id: id, steps }) => [id, steps.find((step) => step.item_name)?.item_name ?? '']));
@@ -110,7 +112,7 @@ const monitorsSchema = z.object({
   ),
 });
 
-/** The kernel speaks Ceph's first protocol unless an `ms_mode` says otherwise, and needs addresses to match. */
+/** The kernel uses the msgr1 protocol unless `ms_mode` says otherwise, and needs monitor addresses to match. */
 export async function monitorsForKernel(
   connection: Connection,
   options: readonly string[],

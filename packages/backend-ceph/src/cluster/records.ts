@@ -1,5 +1,5 @@
 import { type Call, Refused, Unavailable, z } from '@hawser/sdk';
-import { failedWith, wasOvertaken } from '../native/ceph-error.js';
+import { failedWith, isWriteConflict } from '../native/ceph-error.js';
 import { type Change, type Pool, change } from '../native/pool.js';
 
 const VERSION = 1;
@@ -20,23 +20,23 @@ export function deserialize<T>(text: string, schema: z.ZodType<T>, what: string)
   return schema.parse(value);
 }
 
-/** A record as it was read. Changing it fails if somebody else has since. */
+/** A record as it was read. Replacing or removing it fails if somebody else has changed it since. */
 export interface Stored<T> {
   readonly name: string;
   readonly value: T;
   readonly text: string;
 }
 
-/** What a call has left unfinished. */
-export interface Leftover {
+/** A draft, a subvolume or a snapshot that a call has left unfinished. */
+export interface UnfinishedItem {
   readonly name: string;
-  /** Differs between leftovers, and changes when somebody gets further with this one. */
-  readonly state: string;
+  /** Unique to the item, and changes when somebody makes progress on it. */
+  readonly fingerprint: string;
   discard(): Promise<void>;
 }
 
-/** Named records in the keys of one RADOS object, for what Ceph has no place for. */
-export class Records<T extends object> {
+/** Named records in the omap of one RADOS object, for metadata that Ceph has no place for. */
+export class OmapRecords<T extends object> {
   constructor(
     readonly pool: Pool,
     private readonly object: string,
@@ -44,20 +44,20 @@ export class Records<T extends object> {
   ) {}
 
   async get(name: string, call: Call): Promise<Stored<T> | undefined> {
-    const text = (await this.pool.keys(this.object, { after: '', prefix: name, limit: 1 }, call)).get(name);
+    const text = (await this.pool.readOmap(this.object, { after: '', prefix: name, limit: 1 }, call)).get(name);
     return text === undefined ? undefined : this.read(name, text);
   }
 
   async *all(call: Call): AsyncIterable<Stored<T>> {
     for (let after = ''; ;) {
-      const page = await this.pool.keys(this.object, { after, prefix: '', limit: PAGE }, call);
+      const page = await this.pool.readOmap(this.object, { after, prefix: '', limit: PAGE }, call);
       if (page.size === 0) return;
       for (const [name, text] of page) yield this.read((after = name), text);
     }
   }
 
   /** Like `all`, but yields nothing from a pool that the user's rights do not cover. */
-  async *permitted(call: Call): AsyncIterable<Stored<T>> {
+  async *allIfPermitted(call: Call): AsyncIterable<Stored<T>> {
     try {
       yield* this.all(call);
     } catch (error) {
@@ -67,7 +67,7 @@ export class Records<T extends object> {
 
   /** The object stays when its last record goes. */
   wereEverUsed(call: Call): Promise<boolean> {
-    return this.pool.touch(this.object, call);
+    return this.pool.stat(this.object, call);
   }
 
   add(name: string, value: T, call: Call): Promise<Stored<T>> {
@@ -76,7 +76,7 @@ export class Records<T extends object> {
 
   async addIfMissing(name: string, value: T, call: Call): Promise<void> {
     await this.add(name, value, call).catch((error: unknown) => {
-      if (!wasOvertaken(error)) throw error;
+      if (!isWriteConflict(error)) throw error;
     });
   }
 

@@ -7,7 +7,7 @@ import type { Connection } from '../native/connection.js';
 import { Pool } from '../native/pool.js';
 import { namesInEveryGroup } from './placement.js';
 
-/** Ceph's default is an hour, after which the old writer carries on. This is 31 years, since Ceph's clock ends in 2106. */
+/** 31 years, since Ceph's clock ends in 2106. The default is an hour, after which the old writer could write again. */
 const FENCE_SECONDS = 1e9;
 
 function send(
@@ -17,7 +17,7 @@ function send(
   call: Call,
   seconds = FENCE_SECONDS,
 ): Promise<Reply> {
-  // The monitors want a fraction.
+  // The monitors accept only a floating-point number.
   const expire = blocklistop === 'add' ? seconds + 0.5 : undefined;
   return connection.command('mon', { prefix: 'osd blocklist', blocklistop, addr, expire }, call);
 }
@@ -29,9 +29,9 @@ function checked(client: string): string {
 }
 
 export async function blocklist(connection: Connection, client: string, call: Call, seconds?: number): Promise<void> {
-  const { said } = await send(connection, 'add', checked(client), call, seconds);
-  if (!said.includes('blocklisting ')) {
-    throw new Unavailable(`The monitors did not confirm that ${client} is blocklisted (${said.trim()}). Try again.`);
+  const { stderr } = await send(connection, 'add', checked(client), call, seconds);
+  if (!stderr.includes('blocklisting ')) {
+    throw new Unavailable(`The monitors did not confirm that ${client} is blocklisted (${stderr.trim()}). Try again.`);
   }
 }
 
@@ -43,7 +43,7 @@ export type Blocklist = (client: string) => boolean;
 
 /** Reads which clients the cluster refuses. The reply is two JSON arrays back to back, so it is searched as text. */
 export async function blocklistOf(connection: Connection, call: Call): Promise<Blocklist> {
-  const { printed: text } = await connection.command('mon', { prefix: 'osd blocklist ls' }, call);
+  const { stdout: text } = await connection.command('mon', { prefix: 'osd blocklist ls' }, call);
   if (!text.trim().startsWith('[')) {
     throw new Unavailable(`Ceph cluster ${connection.login.cluster} did not list its blocklist. Try again.`);
   }
@@ -53,8 +53,8 @@ export async function blocklistOf(connection: Connection, call: Call): Promise<B
 }
 
 /**
- * Resolves once these pools' OSDs refuse whoever is blocklisted. OSDs learn of a new map in their own time, but none
- * answers a request before it has the map that the request was sent with. So each placement group is asked something.
+ * Resolves once these pools' OSDs refuse blocklisted clients. OSDs get a new map at different times, but none answers a
+ * request before it has the map that the request was sent with. So this sends a request to every placement group.
  */
 export async function awaitOsds(
   connection: Connection,
@@ -62,10 +62,10 @@ export async function awaitOsds(
   namespace: string,
   call: Call,
 ): Promise<void> {
-  await connection.catchUp(call);
+  await connection.waitForLatestMap(call);
   for (const { pool: id, pg_num: groups } of await listPools(connection, call)) {
     const pool = pools.includes(id) ? await Pool.open(connection, id, namespace, call) : undefined;
-    if (pool) await Promise.all(namesInEveryGroup(namespace, groups).map((name) => pool.touch(name, call)));
+    if (pool) await Promise.all(namesInEveryGroup(namespace, groups).map((name) => pool.stat(name, call)));
   }
 }
 

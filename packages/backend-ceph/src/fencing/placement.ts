@@ -1,5 +1,5 @@
-// Which placement group an object is in, as Ceph reckons it: Bob Jenkins's lookup2 hash of its name, folded to the
-// number of groups. librados's C interface does not tell.
+// Computes an object's placement group as Ceph does: Bob Jenkins's lookup2 hash of its name, folded to the number of
+// groups. librados's C interface has no call for this.
 
 /** To the right, or to the left where negative. */
 const SHIFTS = [13, -8, 13, 12, -16, 5, 3, -10, 15];

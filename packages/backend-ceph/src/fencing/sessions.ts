@@ -2,7 +2,7 @@ import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { type Call, CommandFailed, type Executor, PermissionDenied, z } from '@hawser/sdk';
-import type { Site } from '../cephfs/filesystems.js';
+import type { FilesystemContext } from '../cephfs/filesystems.js';
 import { addressIn } from '../cluster/client-address.js';
 import { configOf } from '../cluster/credentials.js';
 import { parseReply } from '../native/replies.js';
@@ -10,7 +10,11 @@ import { parseReply } from '../native/replies.js';
 const sessionsSchema = z.array(z.object({ inst: z.string() }));
 
 /** The clients that have a session with the filesystem. librados cannot talk to a metadata server, and `ceph` can. */
-export async function sessionsOf({ connection, filesystem }: Site, executor: Executor, call: Call): Promise<string[]> {
+export async function sessionsOf(
+  { connection, filesystem }: FilesystemContext,
+  executor: Executor,
+  call: Call,
+): Promise<string[]> {
   const { user } = connection.login;
   const folder = await mkdtemp(join(tmpdir(), 'hawser-'));
   const config = join(folder, 'ceph.conf');

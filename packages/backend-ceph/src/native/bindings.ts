@@ -189,8 +189,8 @@ export function bind(name: FunctionName): Bound {
   return bound;
 }
 
-/** Calls a function that touches only memory. */
-export function callNow(name: FunctionName, ...args: Argument[]): number {
+/** Calls a function that does no I/O, on the main thread. */
+export function callSync(name: FunctionName, ...args: Argument[]): number {
   return Number(bind(name)(...args));
 }
 
@@ -232,8 +232,8 @@ export async function withProgress<T>(
   }
 }
 
-/** Eight bytes for a function to leave a pointer or a size in. */
-export class Cell {
+/** An output parameter: eight bytes in which a C function stores a pointer or a size. */
+export class OutParam {
   readonly memory = Buffer.alloc(8);
 
   constructor(initial: number | Pointer = 0) {
@@ -251,21 +251,21 @@ export class Cell {
 
 /** Copies the bytes that a struct points to at `offset`, and whose length it has at `lengthOffset`. */
 export function bytesIn(struct: Buffer, offset: number, lengthOffset: number): Buffer {
-  const [address, length] = [new Cell(), new Cell()];
+  const [address, length] = [new OutParam(), new OutParam()];
   struct.copy(address.memory, 0, offset);
   struct.copy(length.memory, 0, lengthOffset);
   return bytesAt(address, length);
 }
 
 /** Copies native memory. */
-export function bytesAt(address: Cell, length: Cell): Buffer {
+export function bytesAt(address: OutParam, length: OutParam): Buffer {
   return length.size === 0 ? Buffer.alloc(0) : Buffer.from(new Uint8Array(ffi().view(address.pointer, length.size)));
 }
 
 /** Copies a buffer that librados allocated, and frees it. */
-export function takeBytes(address: Cell, length: Cell): Buffer {
+export function takeBytes(address: OutParam, length: OutParam): Buffer {
   const bytes = bytesAt(address, length);
-  if (address.pointer !== 0n) callNow('rados_buffer_free', address.pointer);
+  if (address.pointer !== 0n) callSync('rados_buffer_free', address.pointer);
   return bytes;
 }
 

@@ -11,13 +11,13 @@ const NAMES = new Map<number, string>([
 type Meaning = readonly [code: ErrorCode, explanation: string];
 
 const DENIED: Meaning = ['PermissionDenied', 'The user lacks the right. Compare `ceph auth get` with docs/ceph.md.'];
-const SILENT: Meaning = ['Unavailable', 'The cluster did not answer in time. Check the network and `ceph status`.'];
+const NO_ANSWER: Meaning = ['Unavailable', 'The cluster did not answer in time. Check the network and `ceph status`.'];
 
 const MEANINGS: Readonly<Record<string, Meaning>> = {
   EPERM: DENIED,
   EACCES: DENIED,
-  ETIMEDOUT: SILENT,
-  ENOTCONN: SILENT,
+  ETIMEDOUT: NO_ANSWER,
+  ENOTCONN: NO_ANSWER,
   ENOSPC: ['NoSpace', 'The pool is full. Delete something, or add OSDs.'],
   EDQUOT: ['NoSpace', 'The pool is full: it has reached its quota. Delete something, or raise the quota.'],
   EBUSY: ['InUse', 'Another client is using it.'],
@@ -33,11 +33,11 @@ export class CephError extends HawserError {
   /** Such as `ENOENT`. */
   readonly errno: string;
 
-  constructor(result: number, context: string, said = '') {
+  constructor(result: number, context: string, stderr = '') {
     // A failed comparison of bytes is reported as -4095 less the offset of the first difference.
     const errno = result <= -4095 ? 'ECANCELED' : (NAMES.get(-result) ?? `unexpected result ${result}`);
     const [code, explanation] = MEANINGS[errno] ?? ['Internal', ''];
-    super(code, `${context} (${[errno, said.trim()].filter(Boolean).join(': ')}). ${explanation}`.trim());
+    super(code, `${context} (${[errno, stderr.trim()].filter(Boolean).join(': ')}). ${explanation}`.trim());
     this.errno = errno;
   }
 }
@@ -46,8 +46,8 @@ export function failedWith(error: unknown, ...errnos: string[]): boolean {
   return error instanceof CephError && errnos.includes(error.errno);
 }
 
-/** A record or a mark was not replaced, because somebody else had changed it first. */
-export function wasOvertaken(error: unknown): boolean {
+/** Whether a compare-and-swap of a record or of image metadata failed, because somebody else had changed it first. */
+export function isWriteConflict(error: unknown): boolean {
   return error instanceof Error && failedWith(error.cause, 'ECANCELED');
 }
 

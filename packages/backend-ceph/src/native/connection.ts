@@ -1,6 +1,14 @@
 import { type Call, InvalidArgument, PermissionDenied, Refused, Unavailable, type z } from '@hawser/sdk';
 import { Semaphore, abortable, withTimeout } from '@hawser/sdk/util';
-import { type Argument, Cell, type FunctionName, type Pointer, callNow, callOnThread, textIn } from './bindings.js';
+import {
+  type Argument,
+  type FunctionName,
+  OutParam,
+  type Pointer,
+  callOnThread,
+  callSync,
+  textIn,
+} from './bindings.js';
 import { CephError, failedWith, ignore } from './ceph-error.js';
 import { type CephCommand, type Reply, sendCommand } from './commands.js';
 import { ManagerClient } from './manager-client.js';
@@ -29,12 +37,12 @@ const SETTINGS = {
   log_file: '',
   admin_socket: '',
   rbd_cache: 'false',
-  // librbd would blocklist a dead lock owner for an hour, and so cut short a fence on the same client.
+  // By default librbd blocklists a dead lock owner for an hour, which would shorten a fence on the same client.
   rbd_blocklist_expire_seconds: '1000000000',
 };
 
-/** The calls for which a positive result is an answer, such as a length. From any other it is an unknown code. */
-const COUNTING = new Set<FunctionName>([
+/** The calls whose positive result is a value, such as a length. From any other call it is an unknown error. */
+const RETURNS_VALUE = new Set<FunctionName>([
   'rados_pool_lookup',
   'rados_pool_reverse_lookup',
   'rados_list_lockers',
@@ -76,8 +84,8 @@ export class Connection {
   }
 
   static async open(login: Login): Promise<Connection> {
-    const handle = new Cell();
-    const result = callNow('rados_create2', handle.memory, 'ceph', `client.${login.user}`, 0);
+    const handle = new OutParam();
+    const result = callSync('rados_create2', handle.memory, 'ceph', `client.${login.user}`, 0);
     if (result < 0) throw new CephError(result, 'librados could not start');
     const connection = new Connection(login, handle.pointer);
     try {
@@ -94,41 +102,41 @@ export class Connection {
   }
 
   /** Makes a blocking call. Without a `call` it runs even after the deadline, as closing something must. */
-  async run(doing: string, call: Call | undefined, name: FunctionName, ...args: Argument[]): Promise<number> {
+  async run(description: string, call: Call | undefined, name: FunctionName, ...args: Argument[]): Promise<number> {
     const native = (): Promise<number> => this.onThread(call, () => callOnThread(name, ...args));
     const work = (): Promise<number> => (UNTIMED.has(name) ? this.withinLimit(call, native) : native());
-    const result = await (call ? call.step(doing, work) : work());
-    if (result < 0 || (result > 0 && !COUNTING.has(name))) throw this.errorOf(result, doing);
+    const result = await (call ? call.step(description, work) : work());
+    if (result < 0 || (result > 0 && !RETURNS_VALUE.has(name))) throw this.errorOf(result, description);
     return result;
   }
 
   async command(to: 'mon' | 'mgr', command: CephCommand, call: Call): Promise<Reply> {
-    const doing = `running \`ceph ${command.prefix}\``;
-    const reply = await call.step(doing, () =>
+    const description = `running \`ceph ${command.prefix}\``;
+    const reply = await call.step(description, () =>
       to === 'mgr'
-        ? this.pinned(() => this.manager.send(command, call.signal))
+        ? this.keepOpen(() => this.manager.send(command, call.signal))
         : this.onThread(call, () => sendCommand(this.handle, to, command)),
     );
     if (reply.result === 0) return reply;
-    // That is how a manager which has only just started says that it cannot run the command yet. A warning may come first.
-    const starting = to === 'mgr' && /^Module '/m.test(reply.said);
-    throw this.errorOf(starting ? EAGAIN : reply.result, doing, reply.said);
+    // A manager that has just started answers "Module '…'" if it cannot run the command yet. A warning may come first.
+    const starting = to === 'mgr' && /^Module '/m.test(reply.stderr);
+    throw this.errorOf(starting ? EAGAIN : reply.result, description, reply.stderr);
   }
 
   async query<T>(to: 'mon' | 'mgr', command: CephCommand, schema: z.ZodType<T>, call: Call): Promise<T> {
-    return parseReply((await this.command(to, command, call)).printed, schema, command.prefix);
+    return parseReply((await this.command(to, command, call)).stdout, schema, command.prefix);
   }
 
   /** Reads one of the client's settings. */
   setting(name: string): string {
     const value = Buffer.alloc(4096);
-    const result = callNow('rados_conf_get', this.handle, name, value, value.length);
+    const result = callSync('rados_conf_get', this.handle, name, value, value.length);
     if (result !== 0) throw this.errorOf(result, `reading the setting ${name}`);
     return textIn(value);
   }
 
-  /** From now on, an OSD answers this client only once it has seen what the monitors have committed so far. */
-  async catchUp(call: Call): Promise<void> {
+  /** Fetches the latest OSD map. From then on, an OSD answers this client only once it has that map too. */
+  async waitForLatestMap(call: Call): Promise<void> {
     await this.run('fetching the OSD map', call, 'rados_wait_for_latest_osdmap', this.handle);
   }
 
@@ -157,29 +165,29 @@ export class Connection {
     if (known !== undefined) return known;
     const name = await this.poolName(id, call);
     if (name === undefined) return undefined;
-    const io = new Cell();
+    const io = new OutParam();
     await this.run(`opening pool ${name}`, call, 'rados_ioctx_create2', this.handle, id, io.memory);
-    callNow('rados_ioctx_set_namespace', io.pointer, namespace);
-    // Otherwise a write to a full pool waits for room, even a write that would make some.
-    callNow('rados_set_pool_full_try', io.pointer);
+    callSync('rados_ioctx_set_namespace', io.pointer, namespace);
+    // Otherwise a write to a full pool waits for free space, even a write that would free some.
+    callSync('rados_set_pool_full_try', io.pointer);
     // Another call may have opened the pool meanwhile.
     const first = this.ioContexts.get(key) ?? io.pointer;
-    if (first !== io.pointer) callNow('rados_ioctx_destroy', io.pointer);
+    if (first !== io.pointer) callSync('rados_ioctx_destroy', io.pointer);
     this.ioContexts.set(key, first);
     return first;
   }
 
-  /** A client with calls under way is left for the process's exit to free. */
+  /** A client with calls in progress is not shut down. It is freed when the process exits. */
   async close(): Promise<void> {
     this.manager.stop();
     if (this.closed || this.running > 0) return;
     this.closed = true;
-    for (const io of this.ioContexts.values()) callNow('rados_ioctx_destroy', io);
+    for (const io of this.ioContexts.values()) callSync('rados_ioctx_destroy', io);
     await callOnThread('rados_shutdown', this.handle);
   }
 
-  /** Keeps the client open while `work` has something of it in hand, such as an image. */
-  async pinned<T>(work: () => Promise<T>): Promise<T> {
+  /** Keeps the client from being closed while `work` uses one of its resources, such as an open image. */
+  async keepOpen<T>(work: () => Promise<T>): Promise<T> {
     if (this.closed)
       throw new Unavailable(`The connection to Ceph cluster ${this.login.cluster} is closed. Try again.`);
     this.running += 1;
@@ -193,28 +201,31 @@ export class Connection {
 
   private async connect(): Promise<void> {
     const { configFile } = this.login;
-    if (configFile !== undefined && callNow('rados_conf_read_file', this.handle, configFile) < 0) {
+    if (configFile !== undefined && callSync('rados_conf_read_file', this.handle, configFile) < 0) {
       throw new InvalidArgument(
-        `${configFile} is missing or is no Ceph config file. Correct the setting "configFile".`,
+        `${configFile} is missing or is not a Ceph config file. Correct the setting "configFile".`,
       );
     }
     for (const [name, value] of Object.entries(settingsOf(this.login))) {
-      const result = callNow('rados_conf_set', this.handle, name, value);
+      const result = callSync('rados_conf_set', this.handle, name, value);
       if (result !== 0)
         throw new Refused(`librados refused its setting ${name} (error ${-result}). Use release 16 or later.`);
     }
     await this.run('connecting', undefined, 'rados_connect', this.handle);
     const fsid = Buffer.alloc(64);
-    const length = callNow('rados_cluster_fsid', this.handle, fsid, fsid.length);
+    const length = callSync('rados_cluster_fsid', this.handle, fsid, fsid.length);
     if (length <= 0) throw this.errorOf(length, "reading the cluster's id");
     this.fsid = textIn(fsid);
   }
 
   private onThread<T>(call: Call | undefined, job: () => Promise<T>): Promise<T> {
-    return this.pinned(() => onThreadOf(this.login.cluster, call?.signal, job));
+    return this.keepOpen(() => onThreadOf(this.login.cluster, call?.signal, job));
   }
 
-  /** Stops waiting for a call that does not end by itself. It keeps its thread, its buffers and the client until it does. */
+  /**
+   * Stops waiting for a call that has no time-out. The call keeps its thread, its buffers and the client until it
+   * returns.
+   */
   private withinLimit(call: Call | undefined, native: () => Promise<number>): Promise<number> {
     return withTimeout(UNTIMED_MS, call?.signal, (signal) =>
       abortable(this.untimed.run(signal, native), signal).catch((error: unknown) => {
@@ -224,9 +235,9 @@ export class Connection {
     );
   }
 
-  private errorOf(result: number, doing: string, said?: string): CephError {
+  private errorOf(result: number, description: string, stderr?: string): CephError {
     const { cluster, user } = this.login;
-    const error = new CephError(result, `In Ceph cluster ${cluster}, client.${user} failed at ${doing}`, said);
+    const error = new CephError(result, `In Ceph cluster ${cluster}, client.${user} failed at ${description}`, stderr);
     this.broken ||= error.errno === 'EBLOCKLISTED';
     return error;
   }

@@ -2,10 +2,10 @@ import type { Call } from '@hawser/sdk';
 import {
   type Argument,
   C,
-  Cell,
   type FunctionName,
+  OutParam,
   type Pointer,
-  callNow,
+  callSync,
   stringAt,
   withProgress,
 } from './bindings.js';
@@ -14,7 +14,7 @@ import { type Pool, change } from './pool.js';
 import { slowWork } from './threads.js';
 
 /** How a new image is laid out. What is left out is the cluster's default, or the parent's. */
-export interface Layout {
+export interface ImageLayout {
   readonly features: number;
   readonly order?: number;
   readonly stripeUnit?: number;
@@ -22,7 +22,7 @@ export interface Layout {
   readonly dataPool?: string;
 }
 
-export function createImage(pool: Pool, name: string, size: number, layout: Layout, call: Call): Promise<number> {
+export function createImage(pool: Pool, name: string, size: number, layout: ImageLayout, call: Call): Promise<number> {
   return withOptions(layout, (options) =>
     pool.connection.run(`creating ${pool.path(name)}`, call, 'rbd_create4', pool.io, name, size, options),
   );
@@ -32,26 +32,36 @@ export function cloneImage(
   from: { readonly pool: Pool; readonly image: string; readonly snapshot: string },
   pool: Pool,
   name: string,
-  layout: Layout,
+  layout: ImageLayout,
   call: Call,
 ): Promise<number> {
-  const doing = `cloning ${from.pool.path(from.image)}@${from.snapshot}`;
-  // With the second format a snapshot needs no protecting, and can be deleted while it has clones.
+  const description = `cloning ${from.pool.path(from.image)}@${from.snapshot}`;
+  // With clone format 2 a snapshot need not be protected, and can be deleted while it has clones.
   return withOptions({ ...layout, cloneFormat: 2 }, (options) =>
-    pool.connection.run(doing, call, 'rbd_clone3', from.pool.io, from.image, from.snapshot, pool.io, name, options),
+    pool.connection.run(
+      description,
+      call,
+      'rbd_clone3',
+      from.pool.io,
+      from.image,
+      from.snapshot,
+      pool.io,
+      name,
+      options,
+    ),
   );
 }
 
-/** Deletes an image's data, which takes as long as the image is large. */
+/** Removes an image and its data. The time that this takes grows with the image's size. */
 export async function removeImage(pool: Pool, name: string, size: number, call: Call): Promise<void> {
   // librbd removes by way of the trash. A full pool does not let it create the trash's index, and it then says ENOENT.
   await pool.write('rbd_trash', [change.create], call);
-  await slowly(size, call, (progress) =>
+  await runLong(size, call, (progress) =>
     pool.connection.run(`removing ${pool.path(name)}`, call, 'rbd_remove_with_progress', pool.io, name, progress, null),
   );
 }
 
-/** Opens an image for the length of `work`. Opened to `read`, it does not show among the image's watchers. */
+/** Opens an image while `work` runs. If it is opened to `read`, this client is not among its watchers. */
 export function withImage<T>(
   { pool, id, name }: { readonly pool: Pool; readonly id: string; readonly name: string },
   purpose: 'read' | 'change',
@@ -59,13 +69,13 @@ export function withImage<T>(
   work: (image: OpenImage) => Promise<T>,
 ): Promise<T> {
   const { connection } = pool;
-  return connection.pinned(async () => {
-    const [handle, path] = [new Cell(), pool.path(name)];
+  return connection.keepOpen(async () => {
+    const [handle, path] = [new OutParam(), pool.path(name)];
     const open = purpose === 'read' ? 'rbd_open_by_id_read_only' : 'rbd_open_by_id';
     await connection.run(`opening ${path}`, call, open, pool.io, id, handle.memory, null);
     try {
-      const run: Run = (doing, method, ...args) =>
-        connection.run(`${doing} ${path}`, call, method, handle.pointer, ...args);
+      const run: Run = (description, method, ...args) =>
+        connection.run(`${description} ${path}`, call, method, handle.pointer, ...args);
       return await work(new OpenImage(run, call));
     } finally {
       // The handle is freed whatever this answers, and no data was written through it.
@@ -74,7 +84,7 @@ export function withImage<T>(
   });
 }
 
-type Run = (doing: string, name: FunctionName, ...args: Argument[]) => Promise<number>;
+type Run = (description: string, name: FunctionName, ...args: Argument[]) => Promise<number>;
 
 class OpenImage {
   constructor(
@@ -92,15 +102,15 @@ class OpenImage {
   }
 
   async flatten(size: number): Promise<void> {
-    await slowly(size, this.call, (progress) => this.run('flattening', 'rbd_flatten_with_progress', progress, null));
+    await runLong(size, this.call, (progress) => this.run('flattening', 'rbd_flatten_with_progress', progress, null));
   }
 
-  /** Leaves a snapshot of that name as it is. */
+  /** Does nothing if the snapshot exists. */
   async takeSnapshot(name: string): Promise<void> {
     await this.run('taking a snapshot of', 'rbd_snap_create', name).catch(ignore('EEXIST'));
   }
 
-  /** Ceph keeps a snapshot that has clones out of sight, until the last of them is gone. */
+  /** If the snapshot has clones, Ceph hides it and keeps it until the last of them is gone. */
   async removeSnapshot(name: string): Promise<void> {
     await this.run('removing a snapshot of', 'rbd_snap_remove', name).catch(ignore('ENOENT'));
   }
@@ -109,7 +119,7 @@ class OpenImage {
   async isPrimary(): Promise<boolean> {
     const info = Buffer.alloc(C['sizeof(rbd_mirror_image_info_t)']);
     await this.run('reading the mirror state of', 'rbd_mirror_image_get_info', info, info.length);
-    callNow('rbd_mirror_image_get_info_cleanup', info);
+    callSync('rbd_mirror_image_get_info_cleanup', info);
     return info[C['offsetof(rbd_mirror_image_info_t, primary)']] === 1;
   }
 
@@ -121,10 +131,10 @@ class OpenImage {
       id: array.readBigUInt64LE(i * each + C['offsetof(rbd_snap_info_t, id)']),
       name: stringAt(array, i * each + C['offsetof(rbd_snap_info_t, name)']),
     }));
-    callNow('rbd_snap_list_end', array);
+    callSync('rbd_snap_list_end', array);
     const names = [];
     for (const { id, name } of all) {
-      const type = new Cell();
+      const type = new OutParam();
       const asking = this.run('reading a snapshot of', 'rbd_snap_get_namespace_type', id, type.memory);
       if ((await asking.catch(ignore('ENOENT'))) === 0 && type.size === C.RBD_SNAP_NAMESPACE_TYPE_USER)
         names.push(name);
@@ -138,36 +148,36 @@ class OpenImage {
     const { array, room } = await this.list('listing the clients of', 'rbd_watchers_list', each);
     const at = (i: number): string => stringAt(array, i * each + C['offsetof(rbd_image_watcher_t, addr)']);
     const addresses = Array.from({ length: room }, (_, i) => at(i));
-    callNow('rbd_watchers_list_cleanup', array, room);
+    callSync('rbd_watchers_list_cleanup', array, room);
     return addresses;
   }
 
   /** librbd answers ERANGE to an array that is too short, and says how long it must be. */
   private async list(
-    doing: string,
+    description: string,
     name: FunctionName,
     each: number,
   ): Promise<{ array: Buffer; length: number; room: number }> {
-    for (const room = new Cell(16); ;) {
+    for (const room = new OutParam(16); ;) {
       const array = Buffer.alloc(room.size * each);
-      const length = await this.run(doing, name, array, room.memory).catch(ignore('ERANGE'));
+      const length = await this.run(description, name, array, room.memory).catch(ignore('ERANGE'));
       if (length !== undefined) return { array, length, room: room.size };
     }
   }
 }
 
 /** Runs work that goes through all `size` bytes of an image, and reports its progress. */
-function slowly(size: number, call: Call, work: (progress: Pointer) => Promise<number>): Promise<number> {
+function runLong(size: number, call: Call, work: (progress: Pointer) => Promise<number>): Promise<number> {
   const report = (fraction: number): void => call.progress?.(Math.round(size * fraction), size);
   return slowWork.run(call.signal, () => withProgress(call.signal, work, report));
 }
 
 async function withOptions(
-  layout: Layout & { cloneFormat?: number },
+  layout: ImageLayout & { cloneFormat?: number },
   work: (options: Pointer) => Promise<number>,
 ): Promise<number> {
-  const options = new Cell();
-  callNow('rbd_image_options_create', options.memory);
+  const options = new OutParam();
+  callSync('rbd_image_options_create', options.memory);
   const settings = [
     [C.RBD_IMAGE_OPTION_FORMAT, 2],
     [C.RBD_IMAGE_OPTION_CLONE_FORMAT, layout.cloneFormat],
@@ -180,11 +190,12 @@ async function withOptions(
   try {
     for (const [option, value] of settings) {
       const type = typeof value === 'string' ? 'string' : 'uint64';
-      const result = value === undefined ? 0 : callNow(`rbd_image_options_set_${type}`, options.pointer, option, value);
+      const result =
+        value === undefined ? 0 : callSync(`rbd_image_options_set_${type}`, options.pointer, option, value);
       if (result !== 0) throw new CephError(result, `librbd refused ${String(value)} as image option ${option}`);
     }
     return await work(options.pointer);
   } finally {
-    callNow('rbd_image_options_destroy', options.pointer);
+    callSync('rbd_image_options_destroy', options.pointer);
   }
 }

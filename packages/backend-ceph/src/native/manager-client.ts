@@ -9,7 +9,7 @@ const ANSWER_MS = 15_000;
 /** What the process may take on top of that to start and connect. */
 const START_MS = 10_000;
 const IDLE_MS = 5 * 60_000;
-/** The manager runs these commands one at a time, so more would only wait there, with their time running. */
+/** The manager runs these commands one at a time, so more would only queue there and use up their time limit. */
 const AT_ONCE = 4;
 
 const answerSchema = replySchema.extend({ id: z.number() });
@@ -20,7 +20,7 @@ const answerSchema = replySchema.extend({ id: z.number() });
  * no time-out it keeps a thread for good, and sends the command again to each new manager. A process can be killed.
  */
 export class ManagerClient {
-  private readonly gate = new Semaphore(AT_ONCE);
+  private readonly semaphore = new Semaphore(AT_ONCE);
   private readonly waiting = new Map<number, (outcome: Reply | Error) => void>();
   private child: ChildProcess | undefined;
   private hasAnswered = false;
@@ -35,7 +35,7 @@ export class ManagerClient {
   /** A command that was not answered may still take effect. */
   send(command: CephCommand, signal: AbortSignal): Promise<Reply> {
     return abortable(
-      this.gate.run(signal, () => this.exchange(command)),
+      this.semaphore.run(signal, () => this.exchange(command)),
       signal,
     );
   }
@@ -77,11 +77,11 @@ export class ManagerClient {
       execArgv: [],
       env: { ...process.env, UV_THREADPOOL_SIZE: String(AT_ONCE) },
       stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
-      // Out of reach of the Ctrl-C after which Hawser finishes its calls. It ends when its channel closes.
+      // Ctrl-C must not reach it, because Hawser first finishes its calls. It exits when its channel closes.
       detached: true,
     });
     const lost = (how: string): void => {
-      if (this.child === child) this.stop(`the process that asks it ${how}`);
+      if (this.child === child) this.stop(`the child process that sends it commands ${how}`);
     };
     child.on('error', (error) => lost(`failed (${messageOf(error)})`));
     child.on('exit', (code, signal) => lost(`ended with ${signal ?? `exit code ${String(code)}`}`));

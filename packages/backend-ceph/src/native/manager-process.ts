@@ -1,6 +1,6 @@
 // The program that `ManagerClient` starts. It passes commands to Ceph's manager, and waits for as long as they take.
 import { z } from '@hawser/sdk';
-import { Cell, type Pointer, callNow, callOnThread } from './bindings.js';
+import { OutParam, type Pointer, callOnThread, callSync } from './bindings.js';
 import { type Reply, sendCommand } from './commands.js';
 
 const requestSchema = z.object({
@@ -14,11 +14,11 @@ export type ManagerRequest = z.infer<typeof requestSchema>;
 let connecting: Promise<{ result: number; handle: Pointer }> | undefined;
 
 async function connect({ name, configFile, settings }: ManagerRequest['client']): NonNullable<typeof connecting> {
-  const handle = new Cell();
-  let result = callNow('rados_create2', handle.memory, 'ceph', name, 0);
-  if (configFile !== undefined) result ||= callNow('rados_conf_read_file', handle.pointer, configFile);
+  const handle = new OutParam();
+  let result = callSync('rados_create2', handle.memory, 'ceph', name, 0);
+  if (configFile !== undefined) result ||= callSync('rados_conf_read_file', handle.pointer, configFile);
   for (const setting of Object.entries({ ...settings, rados_mon_op_timeout: '0' })) {
-    result ||= callNow('rados_conf_set', handle.pointer, ...setting);
+    result ||= callSync('rados_conf_set', handle.pointer, ...setting);
   }
   result ||= await callOnThread('rados_connect', handle.pointer);
   return { result, handle: handle.pointer };
@@ -28,8 +28,8 @@ async function answer({ client, command }: ManagerRequest): Promise<Reply> {
   const { result, handle } = await (connecting ??= connect(client));
   if (result === 0) return sendCommand(handle, 'mgr', command);
   connecting = undefined;
-  // Whatever the reason, this is not the manager's word on the command: ENOENT would mean "no such subvolume".
-  return { result: -107, printed: '', said: `connecting failed with error ${-result}` };
+  // Always ENOTCONN, so that the error is not taken for the manager's answer: ENOENT would mean "no such subvolume".
+  return { result: -107, stdout: '', stderr: `connecting failed with error ${-result}` };
 }
 
 process.on('message', (message) => {

@@ -2,12 +2,12 @@ import type { Call } from '@hawser/sdk';
 import {
   type Argument,
   C,
-  Cell,
   type FunctionName,
+  OutParam,
   type Pointer,
   allocate,
   bytesAt,
-  callNow,
+  callSync,
   takeBytes,
   textIn,
 } from './bindings.js';
@@ -22,7 +22,7 @@ export type Method = readonly [name: string, ...args: Value[]];
 export type Change = (operation: Pointer) => void;
 
 function part(name: FunctionName, ...args: Argument[]): Change {
-  return (operation) => void callNow(name, operation, ...args);
+  return (operation) => void callSync(name, operation, ...args);
 }
 
 /** The changes that Hawser makes to objects. A failed `expect…` is ECANCELED. */
@@ -80,7 +80,7 @@ export class Pool {
   /** As the connection's OSD map has it, since a pool can be renamed. After `catchUp`, that map is the latest. */
   get name(): string {
     const name = Buffer.alloc(1024);
-    if (!this.connection.closed && callNow('rados_ioctx_get_pool_name', this.io, name, name.length) > 0) {
+    if (!this.connection.closed && callSync('rados_ioctx_get_pool_name', this.io, name, name.length) > 0) {
       this.lastName = textIn(name);
     }
     return this.lastName;
@@ -91,12 +91,12 @@ export class Pool {
     return [this.name, this.namespace, name].filter(Boolean).join('/');
   }
 
-  /** Runs methods on one object at one instant, and returns a function that gives each one's answer. */
+  /** Runs methods on one object atomically, and returns a function that gives each one's answer. */
   async read(object: string, methods: readonly Method[], call: Call): Promise<(index: number) => Decoder> {
     const operation = allocate('rados_create_read_op');
     const outputs = methods.map(([name, ...args]) => {
-      const [input, address, length] = [encode(...args), new Cell(), new Cell()];
-      callNow('rados_read_op_exec', operation, 'rbd', name, input, input.length, address.memory, length.memory, null);
+      const [input, address, length] = [encode(...args), new OutParam(), new OutParam()];
+      callSync('rados_read_op_exec', operation, 'rbd', name, input, input.length, address.memory, length.memory, null);
       return [address, length] as const;
     });
     let answers: Buffer[];
@@ -111,7 +111,7 @@ export class Pool {
         0,
       );
     } finally {
-      callNow('rados_release_read_op', operation);
+      callSync('rados_release_read_op', operation);
       answers = outputs.map((output) => takeBytes(...output));
     }
     return (index) => new Decoder(answers[index] ?? Buffer.alloc(0));
@@ -125,18 +125,18 @@ export class Pool {
       const args = [operation, this.io, object, null, C.LIBRADOS_OPERATION_FULL_FORCE];
       await this.connection.run(`writing ${this.path(object)}`, call, 'rados_write_op_operate', ...args);
     } finally {
-      callNow('rados_release_write_op', operation);
+      callSync('rados_release_write_op', operation);
     }
   }
 
   /** Reads an object's keys and values in order. A missing object has none. */
-  async keys(
+  async readOmap(
     object: string,
     range: { after: string; prefix: string; limit: number },
     call: Call,
   ): Promise<Map<string, string>> {
-    const [operation, iterator] = [allocate('rados_create_read_op'), new Cell()];
-    callNow(
+    const [operation, iterator] = [allocate('rados_create_read_op'), new OutParam()];
+    callSync(
       'rados_read_op_omap_get_vals2',
       operation,
       range.after,
@@ -152,9 +152,9 @@ export class Pool {
         .catch(ignore('ENOENT'));
       const entries = new Map<string, string>();
       if (found === undefined) return entries;
-      const [key, value, keyLength, valueLength] = [new Cell(), new Cell(), new Cell(), new Cell()];
+      const [key, value, keyLength, valueLength] = [new OutParam(), new OutParam(), new OutParam(), new OutParam()];
       for (;;) {
-        callNow(
+        callSync(
           'rados_omap_get_next2',
           iterator.pointer,
           key.memory,
@@ -166,20 +166,22 @@ export class Pool {
         entries.set(bytesAt(key, keyLength).toString(), bytesAt(value, valueLength).toString());
       }
     } finally {
-      callNow('rados_release_read_op', operation);
-      callNow('rados_omap_get_end', iterator.pointer);
+      callSync('rados_release_read_op', operation);
+      callSync('rados_omap_get_end', iterator.pointer);
     }
   }
 
   /** Resolves once the OSD in charge of the object has answered, and says whether the user can see such an object. */
-  async touch(object: string, call: Call): Promise<boolean> {
+  async stat(object: string, call: Call): Promise<boolean> {
     const result = await this.connection
       .run(`waiting for the OSDs of pool ${this.name}`, call, 'rados_stat', this.io, object, null, null)
       .catch(ignore('ENOENT', 'EPERM'));
     return result !== undefined;
   }
 
-  /** Takes a lock, or returns `false` if somebody has it. With `seconds` it lapses, unless it is taken again in time. */
+  /**
+   * Takes a lock, or returns `false` if somebody has it. With `seconds` it expires, unless it is taken again in time.
+   */
   async lock(object: string, lock: string, cookie: string, seconds: number | undefined, call: Call): Promise<boolean> {
     const term = seconds === undefined ? [null, 0] : [encode(BigInt(seconds), 0n), C.LIBRADOS_LOCK_FLAG_MAY_RENEW];
     const args = [this.io, object, lock, cookie, '', ...term];
@@ -203,8 +205,8 @@ export class Pool {
       Buffer.alloc(room),
       Buffer.alloc(room),
     ];
-    const outputs = [tag, clients, cookies, addresses].flatMap((buffer) => [buffer, new Cell(room).memory]);
-    const args = [this.io, object, lock, new Cell().memory, ...outputs];
+    const outputs = [tag, clients, cookies, addresses].flatMap((buffer) => [buffer, new OutParam(room).memory]);
+    const args = [this.io, object, lock, new OutParam().memory, ...outputs];
     const length = await this.connection.run(`reading the lock of ${object}`, call, 'rados_list_lockers', ...args);
     const nth = (list: Buffer, index: number): string => list.toString().split('\0')[index] ?? '';
     return Array.from({ length }, (_, i) => ({

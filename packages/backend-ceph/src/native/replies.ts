@@ -4,9 +4,9 @@ import { HawserError, messageOf, z } from '@hawser/sdk';
 const STRING_OR_NOT_FINITE = /"(?:[^"\\]|\\.)*"|-?\b(?:inf|nan)\b/g;
 
 /** Reads the JSON that one of Ceph's commands printed. A number that is not finite becomes `null`. */
-export function parseReply<T>(printed: string, schema: z.ZodType<T>, command: string): T {
+export function parseReply<T>(stdout: string, schema: z.ZodType<T>, command: string): T {
   try {
-    const json = printed.replace(STRING_OR_NOT_FINITE, (found) => (found.startsWith('"') ? found : 'null'));
+    const json = stdout.replace(STRING_OR_NOT_FINITE, (found) => (found.startsWith('"') ? found : 'null'));
     return schema.parse(JSON.parse(json));
   } catch (cause) {
     const message = `Ceph's answer to \`ceph ${command}\` cannot be understood (${reasonOf(cause)}). Check \`ceph status\`.`;

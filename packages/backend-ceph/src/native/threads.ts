@@ -13,7 +13,7 @@ const clusters = new Map<string, Semaphore>();
 export const slowWork = new Semaphore(Math.ceil(FOR_ONE_CLUSTER / 4));
 
 export function onThreadOf<T>(cluster: string, signal: AbortSignal | undefined, job: () => Promise<T>): Promise<T> {
-  const gate = clusters.get(cluster) ?? new Semaphore(FOR_ONE_CLUSTER);
-  clusters.set(cluster, gate);
-  return gate.run(signal, () => ceph.run(signal, job));
+  const semaphore = clusters.get(cluster) ?? new Semaphore(FOR_ONE_CLUSTER);
+  clusters.set(cluster, semaphore);
+  return semaphore.run(signal, () => ceph.run(signal, job));
 }

@@ -2,12 +2,12 @@ import { type AttachmentFault, type Call, Helpers, InUse, Mounter, Refused, inje
 import { waitUntil, withTimeout } from '@hawser/sdk/util';
 import { addressIn } from '../cluster/client-address.js';
 import { configOf } from '../cluster/credentials.js';
-import { type Attached, type Folder, type FolderClient, type FolderRequest, SHOWS_ROOT } from './client.js';
-import { HelperWatch } from './helper-watch.js';
-import { fuseMountOptions } from './options.js';
-import { lacksFuse, lacksProgram } from './requirements.js';
-import { type Note, type Slot, checkSocketPath } from './slot.js';
-import { askCeph } from './sockets.js';
+import { queryAdminSocket } from './admin-socket.js';
+import { type AttachmentDir, type ClientRecord, checkSocketPath } from './attachment-dir.js';
+import { HelperProbe } from './helper-probe.js';
+import { type CephFsMounter, type CephFsPath, type CheckRequest, type MountRequest, SHOWS_ROOT } from './mounter.js';
+import { fuseMountOptions } from './parameter-options.js';
+import { missingFuse, missingProgram } from './requirements.js';
 
 const FLUSH_MS = 10_000;
 const ASK_MS = 2000;
@@ -33,30 +33,30 @@ const FATAL_REMOUNTS = ['client_die_on_failed_remount', 'client_die_on_failed_de
 const ENCRYPTED = 'ms_mode=secure';
 
 /** ceph-fuse. */
-export class CephFuse implements FolderClient {
+export class CephFuse implements CephFsMounter {
   constructor(
     @inject(Helpers) private readonly helpers: Helpers,
     @inject(Mounter) private readonly mounter: Mounter,
-    @inject(HelperWatch) private readonly watch: HelperWatch,
+    @inject(HelperProbe) private readonly probe: HelperProbe,
   ) {}
 
-  lacks(): Promise<string | undefined> {
-    return Promise.resolve(lacksProgram('ceph-fuse') ?? lacksFuse());
+  missingRequirement(): Promise<string | undefined> {
+    return Promise.resolve(missingProgram('ceph-fuse') ?? missingFuse());
   }
 
   async mount(
-    { connection, filesystem, path }: Folder,
-    { slot, readOnly, settings, mountOptions }: FolderRequest,
+    { connection, filesystem, path }: CephFsPath,
+    { dir, readOnly, settings, mountOptions }: MountRequest,
     call: Call,
   ): Promise<string> {
     // libfuse splits an option at each comma that is not escaped, and an SELinux context has some.
     const own = mountOptions.filter((option) => option !== ENCRYPTED).map((option) => option.replaceAll(',', '\\,'));
     const options = [...fuseMountOptions(settings.fuseMountOptions), ...own, ...(readOnly ? ['ro'] : [])];
-    const config = configOf(connection, { admin_socket: checkSocketPath(slot.socket) });
-    const mountPoint = await this.mounter.canonical(slot.mountPoint);
-    await slot.withConfig(config, (file) =>
+    const config = configOf(connection, { admin_socket: checkSocketPath(dir.socket) });
+    const mountPoint = await this.mounter.canonical(dir.mountPoint);
+    await dir.withConfig(config, (file) =>
       this.helpers.start(
-        slot.name,
+        dir.name,
         [
           'ceph-fuse',
           '-f',
@@ -75,24 +75,29 @@ export class CephFuse implements FolderClient {
         call,
       ),
     );
-    const status = await askCeph(slot.socket, { prefix: 'status' }, statusSchema, call);
+    const status = await queryAdminSocket(dir.socket, { prefix: 'status' }, statusSchema, call);
     const address = addressIn(status.addr_str);
     if (address === undefined)
       throw new Refused(`ceph-fuse has the address "${status.addr_str}", which cannot be fenced.`);
     return address;
   }
 
-  async isAlive(slot: Slot): Promise<boolean> {
-    const mounted = this.mounter.table().at(await this.mounter.canonical(slot.mountPoint));
-    return mounted !== undefined && (await this.helpers.find(slot.name)) !== undefined;
+  async isAlive(dir: AttachmentDir): Promise<boolean> {
+    const mounted = this.mounter.table().at(await this.mounter.canonical(dir.mountPoint));
+    return mounted !== undefined && (await this.helpers.find(dir.name)) !== undefined;
   }
 
-  check({ slot, note, isSubvolume }: Attached, call: Call): Promise<AttachmentFault | undefined> {
-    return this.watch.check(slot, 'ceph-fuse', call, async (brief) => {
-      const { blocklisted, metadata } = await askCeph(slot.socket, { prefix: 'status' }, statusSchema, brief);
+  check({ dir, record, isSubvolume }: CheckRequest, call: Call): Promise<AttachmentFault | undefined> {
+    return this.probe.check(dir, 'ceph-fuse', call, async (shortCall) => {
+      const { blocklisted, metadata } = await queryAdminSocket(
+        dir.socket,
+        { prefix: 'status' },
+        statusSchema,
+        shortCall,
+      );
       if (blocklisted) return { state: 'dead', problem: 'Ceph has evicted and blocklisted its client.' };
       if (isSubvolume && /^\/?$/.test(metadata.root)) return SHOWS_ROOT;
-      const { sessions } = await askCeph(slot.socket, { prefix: 'mds_sessions' }, sessionsSchema, brief);
+      const { sessions } = await queryAdminSocket(dir.socket, { prefix: 'mds_sessions' }, sessionsSchema, shortCall);
       if (sessions.some(({ state }) => state === 'rejected')) {
         return { state: 'dead', problem: 'A metadata server has ended its session.' };
       }
@@ -100,14 +105,14 @@ export class CephFuse implements FolderClient {
       if (sessions.some(({ state }) => state === 'stale')) {
         const problem =
           'A metadata server has dropped its connection. If `ceph status` shows none that is recovering, the client ' +
-          `was evicted: run \`ceph osd blocklist add ${String(note.client)}\`, and restart its pods.`;
+          `was evicted: run \`ceph osd blocklist add ${String(record.client)}\`, and restart its pods.`;
         return { state: 'stuck', problem };
       }
       // `cap_ttl` is when the session lapses unless it is renewed. It is "0.000000" until the first answer.
       const lapsed = sessions.some(({ cap_ttl: end }) => end.includes('T') && Date.parse(end) < Date.now());
       if (lapsed)
         return { state: 'stuck', problem: 'Its session with a metadata server has lapsed. Check `ceph status`.' };
-      const { ops } = await askCeph(slot.socket, { prefix: 'objecter_requests' }, requestsSchema, brief);
+      const { ops } = await queryAdminSocket(dir.socket, { prefix: 'objecter_requests' }, requestsSchema, shortCall);
       return ops.some(({ age }) => age > STALL_SECONDS)
         ? {
             state: 'stuck',
@@ -117,34 +122,34 @@ export class CephFuse implements FolderClient {
     });
   }
 
-  async detach(slot: Slot, { client }: Note, call: Call): Promise<void> {
-    await this.mounter.unmount(await this.mounter.canonical(slot.mountPoint), call);
+  async detach(dir: AttachmentDir, { client }: ClientRecord, call: Call): Promise<void> {
+    await this.mounter.unmount(await this.mounter.canonical(dir.mountPoint), call);
     // This also detaches the copies of the mount in other namespaces, which would keep the client alive.
-    await this.mounter.removeMountPoint(slot.mountPoint);
-    // Unmounted, it writes back what it has cached, and ends. It is cut short only if it has nothing that could land.
+    await this.mounter.removeMountPoint(dir.mountPoint);
+    // Once unmounted, it writes back its cache and exits. It is killed only if it never served the volume or is fenced.
     let pid: number | undefined;
-    const ended = async (): Promise<boolean> => (pid = await this.helpers.find(slot.name)) === undefined;
-    if (client !== undefined && !(await waitUntil(ended, FLUSH_MS, call.signal)) && !(await isFenced(slot, call))) {
+    const ended = async (): Promise<boolean> => (pid = await this.helpers.find(dir.name)) === undefined;
+    if (client !== undefined && !(await waitUntil(ended, FLUSH_MS, call.signal)) && !(await isFenced(dir, call))) {
       throw new InUse(
         `ceph-fuse (process ${String(pid)}) is still writing back, or still mounted in a container. Check \`ceph status\`, ` +
           'and try again. Killing it would lose what it has cached.',
       );
     }
-    await this.helpers.stop(slot.name, call);
+    await this.helpers.stop(dir.name, call);
   }
 }
 
 /** Gives a running ceph-fuse the settings that a new one starts with. */
-export async function keepAliveWithoutMount(slot: Slot, call: Call): Promise<void> {
+export async function ignoreFailedRemounts(dir: AttachmentDir, call: Call): Promise<void> {
   for (const setting of FATAL_REMOUNTS) {
     const command = { prefix: 'config set', var: setting, val: ['false'] };
-    await askCeph(slot.socket, command, z.object({ success: z.string() }), call);
+    await queryAdminSocket(dir.socket, command, z.object({ success: z.string() }), call);
   }
 }
 
-async function isFenced(slot: Slot, call: Call): Promise<boolean> {
+async function isFenced(dir: AttachmentDir, call: Call): Promise<boolean> {
   const status = withTimeout(ASK_MS, call.signal, (signal) =>
-    askCeph(slot.socket, { prefix: 'status' }, statusSchema, withSignal(call, signal)),
+    queryAdminSocket(dir.socket, { prefix: 'status' }, statusSchema, withSignal(call, signal)),
   );
   return (await status.catch(() => undefined))?.blocklisted === true;
 }

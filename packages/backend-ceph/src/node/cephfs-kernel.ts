@@ -15,31 +15,31 @@ import {
 import { waitUntil } from '@hawser/sdk/util';
 import { addressIn } from '../cluster/client-address.js';
 import { keyOf } from '../cluster/credentials.js';
-import { readIfPresent } from '../cluster/files.js';
 import { monitorsForKernel } from '../cluster/maps.js';
 import { callOnThread, textIn } from '../native/bindings.js';
-import { type Attached, type Folder, type FolderClient, type FolderRequest, SHOWS_ROOT } from './client.js';
+import { readIfPresent } from '../read-if-present.js';
+import type { AttachmentDir, ClientRecord } from './attachment-dir.js';
 import { nameOf } from './mount-options.js';
-import { kernelMountOptions } from './options.js';
-import { lacksModule } from './requirements.js';
-import type { Note, Slot } from './slot.js';
+import { type CephFsMounter, type CephFsPath, type CheckRequest, type MountRequest, SHOWS_ROOT } from './mounter.js';
+import { kernelMountOptions } from './parameter-options.js';
+import { missingModule } from './requirements.js';
 
 const SETTLE_MS = 3000;
 
 /** The kernel's CephFS driver. */
-export class KernelCephFs implements FolderClient {
+export class KernelCephFs implements CephFsMounter {
   constructor(
     @inject(Executor) private readonly executor: Executor,
     @inject(Mounter) private readonly mounter: Mounter,
   ) {}
 
-  lacks(call: Call, { loadModules } = { loadModules: true }): Promise<string | undefined> {
-    return lacksModule(this.executor, 'ceph', loadModules, call);
+  missingRequirement(call: Call, { loadModules } = { loadModules: true }): Promise<string | undefined> {
+    return missingModule(this.executor, 'ceph', loadModules, call);
   }
 
   async mount(
-    { connection, filesystem, path }: Folder,
-    { slot, readOnly, settings, mountOptions }: FolderRequest,
+    { connection, filesystem, path }: CephFsPath,
+    { dir, readOnly, settings, mountOptions }: MountRequest,
     call: Call,
   ): Promise<string> {
     const wanted = [...kernelMountOptions(settings.kernelMountOptions), ...mountOptions];
@@ -60,7 +60,7 @@ export class KernelCephFs implements FolderClient {
       ...(readOnly ? ['ro'] : []),
     ];
     await this.mounter
-      .mount(`${addresses.join(',')}:${path}`, slot.mountPoint, 'ceph', all, call)
+      .mount(`${addresses.join(',')}:${path}`, dir.mountPoint, 'ceph', all, call)
       .catch((cause: unknown) => {
         if (wanted.length === 0 || !(cause instanceof HawserError) || errnoOf(cause.cause) !== 'EINVAL') throw cause;
         const names = wanted.map((option) => `"${nameOf(option)}"`).join(', ');
@@ -70,30 +70,30 @@ export class KernelCephFs implements FolderClient {
       });
 
     const id = Buffer.alloc(64);
-    await callOnThread('getxattr', slot.mountPoint, 'ceph.client_id', id, id.length - 1);
-    const address = (await this.clients(slot, call)).get(`${connection.fsid}.${textIn(id)}`);
+    await callOnThread('getxattr', dir.mountPoint, 'ceph.client_id', id, id.length - 1);
+    const address = (await this.kernelClients(dir, call)).get(`${connection.fsid}.${textIn(id)}`);
     if (address !== undefined) return address;
     throw new Refused(
-      'This kernel does not tell its CephFS client\'s address, so it could not be fenced. Use Linux 5.12 or later, or "mounter: fuse".',
+      'This kernel does not report its CephFS client\'s address, so it could not be fenced. Use Linux 5.12 or later, or "mounter: fuse".',
     );
   }
 
-  async isAlive(slot: Slot): Promise<boolean> {
-    return this.mounter.table().at(await this.mounter.canonical(slot.mountPoint)) !== undefined;
+  async isAlive(dir: AttachmentDir): Promise<boolean> {
+    return this.mounter.table().at(await this.mounter.canonical(dir.mountPoint)) !== undefined;
   }
 
-  async check({ slot, isSubvolume }: Attached): Promise<AttachmentFault | undefined> {
-    const mount = this.mounter.table().at(await this.mounter.canonical(slot.mountPoint));
+  async check({ dir, isSubvolume }: CheckRequest): Promise<AttachmentFault | undefined> {
+    const mount = this.mounter.table().at(await this.mounter.canonical(dir.mountPoint));
     if (!mount) return { state: 'dead', problem: 'Its CephFS mount is gone.' };
     return isSubvolume && /:\/?$/.test(mount.from) ? SHOWS_ROOT : undefined;
   }
 
-  async detach(slot: Slot, { client }: Note, call: Call): Promise<void> {
-    await this.mounter.unmount(slot.mountPoint, call);
-    if (client === undefined) return this.mounter.unmount(join(slot.folder, 'debug'), call);
+  async detach(dir: AttachmentDir, { client }: ClientRecord, call: Call): Promise<void> {
+    await this.mounter.unmount(dir.mountPoint, call);
+    if (client === undefined) return this.mounter.unmount(join(dir.path, 'debug'), call);
     // The client lives on while any mount namespace has the filesystem. Removing the mount point detaches its copies.
-    await this.mounter.removeMountPoint(slot.mountPoint);
-    const gone = async (): Promise<boolean> => ![...(await this.clients(slot, call)).values()].includes(client);
+    await this.mounter.removeMountPoint(dir.mountPoint);
+    const gone = async (): Promise<boolean> => ![...(await this.kernelClients(dir, call)).values()].includes(client);
     if (await waitUntil(gone, SETTLE_MS, call.signal)) return;
     throw new InUse(
       `The CephFS client ${client} is still mounted, perhaps in a container. Stop what uses it, and try again.`,
@@ -101,8 +101,8 @@ export class KernelCephFs implements FolderClient {
   }
 
   /** The addresses of the kernel's Ceph clients, by `FSID.clientID`. Only debugfs has them, and a container lacks it. */
-  private async clients(slot: Slot, call: Call): Promise<Map<string, string | undefined>> {
-    const debug = join(slot.folder, 'debug');
+  private async kernelClients(dir: AttachmentDir, call: Call): Promise<Map<string, string | undefined>> {
+    const debug = join(dir.path, 'debug');
     await this.mounter.makeMountPoint(debug, 'folder');
     try {
       await this.mounter.unmount(debug, call);

@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import { type Call, type Executor, InUse, withSignal } from '@hawser/sdk';
 import { abortable, waitUntil, withTimeout } from '@hawser/sdk/util';
-import { readIfPresent } from '../cluster/files.js';
+import { readIfPresent } from '../read-if-present.js';
 
 const FLUSH_MS = 10_000;
 
@@ -18,7 +18,7 @@ export async function drain(device: string, program: string, executor: Executor,
   try {
     await withTimeout(FLUSH_MS, call.signal, async (signal) => {
       const idle = (): Promise<boolean> => waitUntil(() => inFlight(device).writes === 0, Infinity, signal);
-      // A process that waits for a write cannot be killed, so no second one is started beside it.
+      // A process that waits for a write cannot be killed, so wait first, or each retry would add a stuck `blockdev`.
       await idle();
       await abortable(
         executor.run(['blockdev', '--flushbufs', device], withSignal(call, signal), { accept: [1] }),

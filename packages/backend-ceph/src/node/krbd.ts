@@ -3,14 +3,14 @@ import { type AttachmentFault, type Call, CommandFailed, Executor, InUse, Refuse
 import { waitUntil } from '@hawser/sdk/util';
 import { addressIn } from '../cluster/client-address.js';
 import { configOf } from '../cluster/credentials.js';
-import { readIfPresent } from '../cluster/files.js';
 import { monitorsForKernel } from '../cluster/maps.js';
 import { type Image, volumeIdOf } from '../rbd/header.js';
 import { openElsewhere } from '../rbd/images.js';
-import { type Attached, type ImageClient, type Request } from './client.js';
-import { mapOptions } from './options.js';
-import { lacksModule, lacksProgram } from './requirements.js';
-import type { Note, Slot } from './slot.js';
+import { readIfPresent } from '../read-if-present.js';
+import type { AttachmentDir, ClientRecord } from './attachment-dir.js';
+import { type AttachRequest, type CheckRequest, type RbdMounter } from './mounter.js';
+import { mapOptions } from './parameter-options.js';
+import { missingModule, missingProgram } from './requirements.js';
 
 const BUS = '/sys/bus/rbd';
 
@@ -18,16 +18,16 @@ const BUS = '/sys/bus/rbd';
 const SETTLE_MS = 3000;
 
 /** The kernel's RBD driver. */
-export class KernelRbd implements ImageClient {
+export class KernelRbd implements RbdMounter {
   constructor(@inject(Executor) private readonly executor: Executor) {}
 
-  async lacks(call: Call, { loadModules } = { loadModules: true }): Promise<string | undefined> {
-    return lacksProgram('rbd') ?? (await lacksModule(this.executor, 'rbd', loadModules, call));
+  async missingRequirement(call: Call, { loadModules } = { loadModules: true }): Promise<string | undefined> {
+    return missingProgram('rbd') ?? (await missingModule(this.executor, 'rbd', loadModules, call));
   }
 
   async map(
     image: Image,
-    { slot, readOnly, settings }: Request,
+    { dir, readOnly, settings }: AttachRequest,
     call: Call,
   ): Promise<{ device: string; address?: string }> {
     const { pool, name } = image;
@@ -37,13 +37,13 @@ export class KernelRbd implements ImageClient {
         image,
         foreign.map((id) => `of /dev/rbd${id}`),
       );
-    // From here on, a mapping of this image is Hawser's to undo.
-    await slot.write({ mounter: 'krbd', image: volumeIdOf(image) });
+    // From here on, `detach` unmaps any mapping of this image.
+    await dir.write({ mounter: 'krbd', image: volumeIdOf(image) });
 
     const { options } = await monitorsForKernel(pool.connection, mapOptions(settings.mapOptions).krbd, call);
     // udev's events do not reach a container's network namespace. The timeout also bounds an unmap with no cluster.
     const all = ['mount_timeout=15', ...options, 'noshare', 'noudev', ...(readOnly ? ['ro'] : [])];
-    await slot.withConfig(configOf(pool.connection), (config) =>
+    await dir.withConfig(configOf(pool.connection), (config) =>
       this.executor.run(
         [
           'rbd',
@@ -63,19 +63,19 @@ export class KernelRbd implements ImageClient {
     return { device: `/dev/rbd${id}`, address: addressIn(attribute(id, 'client_addr')) };
   }
 
-  isAlive(_slot: Slot, { image, device }: Note): boolean {
+  isAlive(_slot: AttachmentDir, { image, device }: ClientRecord): boolean {
     return mappingsOf(image).some((id) => `/dev/rbd${id}` === device?.path);
   }
 
-  check({ note: { image, device } }: Attached): Promise<AttachmentFault | undefined> {
+  check({ record: { image, device } }: CheckRequest): Promise<AttachmentFault | undefined> {
     const mapped = shows(device?.path.replace('/dev/rbd', '') ?? '', image);
     return Promise.resolve(mapped ? undefined : { state: 'dead', problem: 'The kernel no longer maps its image.' });
   }
 
-  async detach(_slot: Slot, { image, device }: Note, call: Call): Promise<void> {
+  async detach(_slot: AttachmentDir, { image, device }: ClientRecord, call: Call): Promise<void> {
     const control = [`${BUS}/remove_single_major`].find(existsSync) ?? `${BUS}/remove`;
     for (const id of mappingsOf(image).filter((found) => !device || device.path === `/dev/rbd${found}`)) {
-      // `rbd device unmap` would need the cluster's config. The write can block, so a process makes it, not a thread.
+      // `rbd device unmap` would need the cluster's config. The write to sysfs can block, so a child process does it.
       const unmapped = (): Promise<boolean> =>
         this.executor.run(['tee', control], call, { input: id }).then(
           () => true,

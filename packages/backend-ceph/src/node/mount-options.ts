@@ -1,6 +1,6 @@
 import { InvalidArgument } from '@hawser/sdk';
-import { readIfPresent } from '../cluster/files.js';
 import type { CEPHFS_MOUNTERS } from '../config.js';
+import { readIfPresent } from '../read-if-present.js';
 
 function named(...lists: string[]): RegExp {
   return new RegExp(`^(${lists.join(' ').replaceAll(' ', '|')})(=[\\w.:|/+-]+)?$`);
@@ -16,13 +16,16 @@ const TAKEN_BY = {
     'osd_request_timeout osdkeepalive rasize read_from_replica readdir_max_(bytes entries) rsize rxbounce snapdirname',
     'write_congestion_kb wsize',
   ),
-  // ceph-fuse has a setting for the one option of the kernel's that promises protection.
+  // `ms_mode=secure` is a kernel option. It asks for encryption, so it is translated to ceph-fuse's own setting.
   fuse: named('allow_other big_writes default_permissions max_(read readahead write background) ms_mode=secure'),
 };
 
 const SELINUX = /^(fs|def|root)?context=("[\w:.,-]+"|[\w:.-]+)$/;
 
-/** Hawser decides these itself, or they mean nothing to CephFS, and classes that were written for others have them. */
+/**
+ * Ignored options: Hawser sets them itself, or they mean nothing to CephFS. Classes written for other drivers have
+ * them.
+ */
 const LEFT_OUT = named(
   'recover_session (no)?share name fs fsid mds_namespace mon_addr conf (no)?discard debug nonempty',
 );
@@ -44,7 +47,7 @@ export function appliedOptions(
   });
 }
 
-/** A value may be a secret. */
+/** An option without its value, which may be a secret. */
 export function nameOf(option: string): string {
   return option.replace(/=.*/s, '');
 }

@@ -13,19 +13,19 @@ import {
 } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
 import { addressIn } from '../cluster/client-address.js';
-import { readIfPresent } from '../cluster/files.js';
 import { C } from '../native/bindings.js';
 import { type Image, readImage } from '../rbd/header.js';
-import { PASSING_CLIENT_MS, watchersOf } from '../rbd/images.js';
-import { sizeHolder, withSizeLockFor } from '../rbd/size-lock.js';
-import { type Mapping } from './client.js';
+import { TRANSIENT_CLIENT_MS, watchersOf } from '../rbd/images.js';
+import { helperWithSizeLock, withSizeLockFor } from '../rbd/size-lock.js';
+import { readIfPresent } from '../read-if-present.js';
+import type { AttachmentDir } from './attachment-dir.js';
+import { type Mapping } from './mounter.js';
 import { type Qmp, withQmp } from './qmp.js';
-import type { Slot } from './slot.js';
 
-/** This QEMU reads an image's size anew when it reopens it. QEMU 7 does so only after setting it. */
+/** From this version on, QEMU rereads an image's size when it reopens it. QEMU 7 does so only after setting it. */
 const REREADS_SIZE = 10;
 
-/** The kernel believes the file's old size for another second. */
+/** The kernel caches the file's old size for another second. */
 const NEW_SIZE_MS = 6000;
 
 const diskSchema = z.looseObject({ 'node-name': z.string(), 'read-only': z.boolean() });
@@ -41,19 +41,19 @@ export class QemuGrowth {
     @inject(Executor) private readonly executor: Executor,
   ) {}
 
-  async follow(image: Image, { slot, device, client }: Mapping, call: Call): Promise<void> {
+  async follow(image: Image, { dir, device, client }: Mapping, call: Call): Promise<void> {
     const grown = async (): Promise<boolean> => ((await this.devices.inspect(device))?.size ?? 0) >= image.size;
     // The lock is still held if Hawser was killed in the middle of this.
-    if ((await grown()) && (await sizeHolder(image, call)) !== client) return;
-    const disk = await this.diskOf(slot, image);
+    if ((await grown()) && (await helperWithSizeLock(image, call)) !== client) return;
+    const disk = await this.diskOf(dir, image);
     const shown = async (): Promise<boolean> => {
-      // By a process, since a daemon that is stuck would keep a thread.
-      await this.executor.run(['stat', '--', slot.mountPoint], call);
+      // In a child process, since a stuck daemon would block one of our threads.
+      await this.executor.run(['stat', '--', dir.mountPoint], call);
       await this.loops.refresh(device, call);
       return grown();
     };
     await call.step('waiting for qemu-storage-daemon to take the new size', () =>
-      withQmp(slot.socket, call, async (qmp) => {
+      withQmp(dir.socket, call, async (qmp) => {
         if (qmp.version < REREADS_SIZE) return setSameSize(qmp, disk, image, client, call);
         // The daemon hears of the growth a moment after the controller made it.
         const reopened = (): Promise<boolean> => qmp.run('blockdev-reopen', { options: [disk] }).then(shown);
@@ -66,9 +66,9 @@ export class QemuGrowth {
     );
   }
 
-  /** Reopening takes the very options that the daemon was started with. */
-  private async diskOf(slot: Slot, { pool, name }: Image): Promise<Disk> {
-    const pid = await this.helpers.find(slot.name);
+  /** Reopening needs exactly the options that the daemon was started with. */
+  private async diskOf(dir: AttachmentDir, { pool, name }: Image): Promise<Disk> {
+    const pid = await this.helpers.find(dir.name);
     const args = pid === undefined ? [] : readIfPresent(`/proc/${pid}/cmdline`).split('\0');
     const disk = args.find((_, index) => args[index - 1] === '--blockdev');
     if (disk !== undefined) return diskSchema.parse(JSON.parse(disk));
@@ -88,7 +88,7 @@ async function setSameSize(qmp: Qmp, disk: Disk, image: Image, client: string, c
     // librbd passes a resize on to the owner of the exclusive lock, which could run it after this helper has ended.
     const alone = async (): Promise<boolean> =>
       (await watchersOf(image, call)).every((watcher) => addressIn(watcher) === client);
-    if (image.features & C.RBD_FEATURE_EXCLUSIVE_LOCK && !(await waitUntil(alone, PASSING_CLIENT_MS, call.signal))) {
+    if (image.features & C.RBD_FEATURE_EXCLUSIVE_LOCK && !(await waitUntil(alone, TRANSIENT_CLIENT_MS, call.signal))) {
       throw cannot('an image with the feature "exclusive-lock" while another client has it open');
     }
     const now = await readImage(image, call);

@@ -22,7 +22,7 @@ export interface Qmp {
 /** QEMU serves one client at a time, and refuses more than one or two that wait. */
 const busy = new Set<string>();
 
-/** Lends `work` a connection. If the call is given up, the connection stays open until `work` has ended. */
+/** Runs `work` with a connection. If the call is aborted, the connection stays open until `work` has ended. */
 export async function withQmp<T>(path: string, { signal }: Call, work: (qmp: Qmp) => Promise<T>): Promise<T> {
   await waitUntil(() => !busy.has(path) && busy.add(path).has(path), Infinity, signal);
   const socket = connect({ path });

@@ -3,16 +3,16 @@ import { type Call, type Command, type Executor, messageOf } from '@hawser/sdk';
 
 // Each of these returns `undefined` if the host has what a mounter needs, and otherwise its name, for an error message.
 
-export function lacksProgram(program: string): string | undefined {
+export function missingProgram(program: string): string | undefined {
   const folders = `${process.env.PATH ?? ''}:/usr/sbin:/sbin`.split(':');
   return folders.some((folder) => existsSync(`${folder}/${program}`)) ? undefined : `the program ${program}`;
 }
 
-export function lacksFuse(): string | undefined {
+export function missingFuse(): string | undefined {
   return existsSync('/dev/fuse') ? undefined : '/dev/fuse';
 }
 
-export async function lacksModule(
+export async function missingModule(
   executor: Executor,
   module: string,
   load: boolean,

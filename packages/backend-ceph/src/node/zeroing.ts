@@ -4,9 +4,10 @@ import { withImage } from '../native/librbd.js';
 import { Pool } from '../native/pool.js';
 import { type ImageId, headerOf } from '../rbd/header.js';
 
-// A loop device zeroes a range by punching a hole, which QEMU 7 turns into a discard. By default librbd acknowledges the
-// unaligned parts of a discard without doing them. With this setting off it does them all, whatever the granularity.
-// The image's metadata goes before the pool's, that before the helper's file, and that before the monitors' settings.
+// A loop device zeroes a range by punching a hole, which QEMU 7 turns into a discard. By default librbd acknowledges
+// the unaligned parts of a discard without doing them. With this setting off it does them all, whatever the
+// granularity. In order of precedence, the setting comes from the image's metadata, the pool's, the helper's ceph.conf,
+// and the monitors.
 
 export const EXACT_DISCARDS = { rbd_skip_partial_discard: 'false' } as const;
 

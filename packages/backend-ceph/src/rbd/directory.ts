@@ -4,8 +4,9 @@ import { encode } from '../native/encoding.js';
 import { type Pool, change } from '../native/pool.js';
 
 // An image's name is in two places: the object `rbd_id.NAME`, by which it is opened, and the pool's directory, by which
-// it is listed. `rbd_rename` writes both, but cannot finish what a killed process began, does not check which image has
-// the name by then, and fails in a full pool. These are its steps, each of which checks the image and can be repeated.
+// it is listed. `rbd_rename` writes both, but it cannot finish what a killed process began, does not check which image
+// has the name by then, and fails in a full pool. These functions are its steps. Each checks the image's id, and can be
+// repeated.
 
 const DIRECTORY = 'rbd_directory';
 const PAGE = 1024n;
@@ -36,12 +37,12 @@ export async function* listImages(
   }
 }
 
-/** Leaves a name that has come to mean another image. */
+/** Removes the image from the directory, unless the name now belongs to another image. */
 export async function unlist(pool: Pool, id: string, name: string, call: Call): Promise<void> {
   await pool.write(DIRECTORY, [change.method(['dir_remove_image', name, id])], call).catch(ignore('ENOENT', 'ESTALE'));
 }
 
-/** Fails with EEXIST if another image is listed under the new name. */
+/** Renames the image in the directory. Fails with EEXIST if another image has the new name. */
 export async function relist(pool: Pool, id: string, from: string, to: string, call: Call): Promise<void> {
   await pool
     .write(DIRECTORY, [change.method(['dir_rename_image', from, to, id])], call)
@@ -50,7 +51,7 @@ export async function relist(pool: Pool, id: string, from: string, to: string, c
     });
 }
 
-/** Lets the image be opened by this name. Fails with EEXIST if another one is. */
+/** Creates `rbd_id.NAME`, so that the image opens by this name. Fails with EEXIST if another image has it. */
 export async function link(pool: Pool, id: string, name: string, call: Call): Promise<void> {
   await pool
     .write(`rbd_id.${name}`, [change.createNew, change.method(['set_id', id])], call)
@@ -59,7 +60,7 @@ export async function link(pool: Pool, id: string, name: string, call: Call): Pr
     });
 }
 
-/** Undoes `link`. A name that has come to mean another image stays. */
+/** Undoes `link`, unless the name now belongs to another image. */
 export async function unlink(pool: Pool, id: string, name: string, call: Call): Promise<void> {
   await pool
     .write(`rbd_id.${name}`, [change.expectBytes(encode(id)), change.remove], call)

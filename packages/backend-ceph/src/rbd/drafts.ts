@@ -4,21 +4,21 @@ import type { Pool } from '../native/pool.js';
 import { idOf, listImages, unlink, unlist } from './directory.js';
 import { type ImageId, readImage } from './header.js';
 
-/** Starts the name of an image that is not complete. Only Hawser uses such names. */
-export const DRAFT = 'hawser-draft.';
+/** The name prefix of a draft: an image that is still being created. Only Hawser uses such names. */
+export const DRAFT_PREFIX = 'hawser-draft.';
 
-/** Each attempt has a draft of its own, so that none finishes another's half-made image. No volume's name has a `+`. */
+/** Each attempt has its own draft, so that it never publishes another's incomplete image. No volume name has a `+`. */
 export function newDraftName(name: string): string {
-  return `${DRAFT}${name}+${randomBytes(4).toString('hex')}`;
+  return `${DRAFT_PREFIX}${name}+${randomBytes(4).toString('hex')}`;
 }
 
 export function volumeNameOf(draft: string): string {
-  return draft.slice(DRAFT.length).replace(/\+.*/, '');
+  return draft.slice(DRAFT_PREFIX.length).replace(/\+.*/, '');
 }
 
-/** The drafts of the volume `name`, or of any volume. Those of Hawser 0.1.0 have no ending. */
+/** The drafts of the volume `name`, or of all volumes. Drafts of Hawser 0.1.0 have no random suffix. */
 export async function listDrafts(pool: Pool, name: string | undefined, call: Call): Promise<ImageId[]> {
-  const start = `${DRAFT}${name ?? ''}`;
+  const start = `${DRAFT_PREFIX}${name ?? ''}`;
   const justBefore = `${start.slice(0, -1)}${String.fromCharCode(start.charCodeAt(start.length - 1) - 1)}\x7f`;
   const drafts: ImageId[] = [];
   for await (const page of listImages(pool, call, { after: justBefore, pageSize: 4n })) {
@@ -31,10 +31,10 @@ export async function listDrafts(pool: Pool, name: string | undefined, call: Cal
 }
 
 /**
- * Hawser 0.1.0 made most images by hand: first the name, and the header last. Their ids start with `h`, where librbd's
- * are hexadecimal. This frees a name that never got its header.
+ * Hawser 0.1.0 wrote most images without librbd: first the name, and the header last. Their ids start with `h`, while
+ * librbd's are hexadecimal. This frees a name that never got its header.
  */
-export async function clearHalfMade(pool: Pool, name: string, call: Call): Promise<void> {
+export async function clearIncompleteImage(pool: Pool, name: string, call: Call): Promise<void> {
   const id = await idOf(pool, name, call);
   if (!id?.startsWith('h') || (await readImage({ pool, id, name }, call))) return;
   await unlist(pool, id, name, call);

@@ -13,7 +13,7 @@ export async function growImage(image: ImageId, size: number, call: Call): Promi
     if (!found) throw gone();
     return found.size;
   };
-  // An open image cannot be removed, so locking will not make its header anew.
+  // Taking a lock creates a missing object. An open image cannot be removed, so its header is not recreated that way.
   return withImage(image, 'change', call, (open) =>
     withSizeLock(image, call, async () => {
       const before = await currentSize();

@@ -1,26 +1,28 @@
 import { type Call, InUse, type Labels, NotFound, Refused, type Volume, type VolumeSpec, inject } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
 import { type RbdAddress, formatRef } from '../address.js';
-import { type Cluster, Clusters } from '../cluster/clusters.js';
-import { Connections } from '../cluster/connections.js';
-import { ERASURE_CODED, fullness, listPools, mayHoldImages } from '../cluster/maps.js';
-import type { Leftover } from '../cluster/records.js';
-import { ignore, wasOvertaken } from '../native/ceph-error.js';
+import { ConnectionCache } from '../cluster/connection-cache.js';
+import { ERASURE_CODED, fullPoolProblem, listPools, mayHoldImages } from '../cluster/maps.js';
+import type { UnfinishedItem } from '../cluster/records.js';
+import { type CephCluster, ClusterRegistry } from '../cluster/registry.js';
+import { ignore, isWriteConflict } from '../native/ceph-error.js';
 import type { Connection } from '../native/connection.js';
 import { createImage, withImage } from '../native/librbd.js';
 import { Pool } from '../native/pool.js';
 import { type Parameters, clusterOf, poolOf } from '../parameters.js';
-import { blueprintOf } from './blueprint.js';
 import { idOf, listImages } from './directory.js';
-import { clearHalfMade, listDrafts, volumeNameOf } from './drafts.js';
+import { clearIncompleteImage, listDrafts, volumeNameOf } from './drafts.js';
 import { growImage } from './growth.js';
-import { type Image, type ImageId, findImage, readImage, replaceMark, volumeIdOf, volumeOf } from './header.js';
-import { type Recipe, makeImage } from './making.js';
+import { type Image, type ImageId, findImage, readImage, replaceMetadata, volumeIdOf, volumeOf } from './header.js';
+import { imageSpecOf } from './image-spec.js';
 import { refuseReplica } from './mirroring.js';
+import { type ImageBuilder, provisionImage } from './provisioning.js';
 import { Reaper } from './reaper.js';
 
-/** A snapshot or an expansion has an image open for a moment, and so does a client that is just leaving. */
-export const PASSING_CLIENT_MS = 2000;
+/**
+ * How long to wait for a client that has an image open only briefly: for a snapshot, an expansion, or while it exits.
+ */
+export const TRANSIENT_CLIENT_MS = 2000;
 
 const READS_AT_ONCE = 32;
 
@@ -39,12 +41,15 @@ export async function imagePools(connection: Connection, namespace: string, call
 
 /** Volumes that are RBD images. */
 export class Images {
-  /** The engine looks at a volume before it acts on it, and the action is meant for the very image that it saw. */
+  /**
+   * The image that each call last read. The engine gets a volume before it acts on it, and the action must apply to
+   * that same image, even if another has taken its name since.
+   */
   private readonly seen = new WeakMap<Call, { ref: string; image: Image }>();
 
   constructor(
-    @inject(Clusters) private readonly clusters: Clusters,
-    @inject(Connections) private readonly connections: Connections,
+    @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
+    @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Reaper) private readonly reaper: Reaper,
   ) {}
 
@@ -53,14 +58,14 @@ export class Images {
   }
 
   /** The pools in which this cluster's images may be. */
-  async poolsOf(cluster: Cluster, call: Call): Promise<Pool[]> {
+  async poolsOf(cluster: CephCluster, call: Call): Promise<Pool[]> {
     return imagePools(await this.connections.to(cluster, call), cluster.radosNamespace, call);
   }
 
   async create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const pool = await this.poolFor(spec.parameters, call);
-    const recipe: Recipe = { begin: (name, layout) => createImage(pool, name, spec.size, layout, call) };
-    return makeImage(this.reaper, blueprintOf(pool, spec), recipe, call);
+    const builder: ImageBuilder = { begin: (name, layout) => createImage(pool, name, spec.size, layout, call) };
+    return provisionImage(this.reaper, imageSpecOf(pool, spec), builder, call);
   }
 
   async find(address: RbdAddress, call: Call): Promise<Image | undefined> {
@@ -72,14 +77,14 @@ export class Images {
   }
 
   /** The image as this call last saw it. */
-  async recall(address: RbdAddress, call: Call): Promise<Image> {
+  async lastSeenOrFind(address: RbdAddress, call: Call): Promise<Image> {
     return this.lastSeen(address, call) ?? (await this.find(address, call)) ?? missing(address);
   }
 
   /** Mounters find an image by the name of its pool, which may have just changed. */
   async forMapping(address: RbdAddress, call: Call): Promise<Image> {
-    const image = await this.recall(address, call);
-    await image.pool.connection.catchUp(call);
+    const image = await this.lastSeenOrFind(address, call);
+    await image.pool.connection.waitForLatestMap(call);
     return image;
   }
 
@@ -90,17 +95,18 @@ export class Images {
     if (image.dataPool === undefined) return volume;
     // The engine adds the health of one pool only.
     const data = (await listPools(image.pool.connection, call)).find(({ pool }) => pool === image.dataPool);
-    const problem = data && fullness(data);
+    const problem = data && fullPoolProblem(data);
     return problem === undefined ? volume : { ...volume, problem };
   }
 
-  async *list(cluster: Cluster, call: Call): AsyncIterable<Volume> {
+  async *list(cluster: CephCluster, call: Call): AsyncIterable<Volume> {
     for (const pool of await this.poolsOf(cluster, call)) {
       try {
         for await (const page of listImages(pool, call)) {
           while (page.length > 0) {
             const reads = page.splice(0, READS_AT_ONCE).map(([name, id]) => readImage({ pool, id, name }, call));
-            for (const image of await Promise.all(reads)) if (image?.mark) yield volumeOf(image.mark.ref, image);
+            for (const image of await Promise.all(reads))
+              if (image?.metadata) yield volumeOf(image.metadata.ref, image);
           }
         }
       } catch (error) {
@@ -109,32 +115,35 @@ export class Images {
     }
   }
 
-  /** Drafts that nobody is working on. */
-  async *leftovers(cluster: Cluster, call: Call): AsyncIterable<Leftover> {
+  /** The drafts that no client has open. */
+  async *listUnfinished(cluster: CephCluster, call: Call): AsyncIterable<UnfinishedItem> {
     for (const pool of await this.poolsOf(cluster, call)) {
       for (const draft of (await listDrafts(pool, undefined, call).catch(ignore('EPERM'))) ?? []) {
         if ((await watchersOf(draft, call).catch(ignore('ENOENT')))?.length) continue;
-        // librbd may have been cut short in renaming it, and then it is a volume.
+        // If the volume's name already opens it, librbd was interrupted while renaming it, and it is a volume.
         if ((await idOf(pool, volumeNameOf(draft.name), call)) === draft.id) continue;
         const discard = async (): Promise<void> => {
-          await this.reaper.retireDraft(draft, call);
-          // Its origin may be deleted, and kept by the snapshot that was taken for this copy.
+          await this.reaper.discardDraft(draft, call);
+          // Its origin may be a deleted image that only this copy's snapshot was keeping.
           this.reaper.sweep(pool, true);
         };
-        yield { name: pool.path(draft.name), state: volumeIdOf(draft), discard };
+        yield { name: pool.path(draft.name), fingerprint: volumeIdOf(draft), discard };
       }
     }
   }
 
   async label(address: RbdAddress, labels: Labels, call: Call): Promise<void> {
     const image = (await this.find(address, call)) ?? missing(address);
-    const { mark } = image;
-    if (!mark) throw new Refused(`${image.pool.path(image.name)} was not made by Hawser, and gets no labels.`);
-    await replaceMark(image, { ...mark, labels: { ...mark.labels, ...labels } }, call).catch((error: unknown) => {
-      // Nodes that share a new volume all label it at once.
-      if (wasOvertaken(error)) return this.label(address, labels, call);
-      throw error;
-    });
+    const { metadata } = image;
+    if (!metadata)
+      throw new Refused(`${image.pool.path(image.name)} was not created by Hawser, so it cannot be labelled.`);
+    await replaceMetadata(image, { ...metadata, labels: { ...metadata.labels, ...labels } }, call).catch(
+      (error: unknown) => {
+        // Nodes that share a new volume all label it at once.
+        if (isWriteConflict(error)) return this.label(address, labels, call);
+        throw error;
+      },
+    );
   }
 
   async delete(address: RbdAddress, call: Call): Promise<void> {
@@ -142,14 +151,14 @@ export class Images {
     this.seen.delete(call);
     if (!image) {
       const pool = await this.connections.poolAt(address, call);
-      if (pool) await clearHalfMade(pool, address.name, call);
+      if (pool) await clearIncompleteImage(pool, address.name, call);
       return;
     }
     await refuseReplica(image, call);
     let watchers: string[] = [];
     const idle = async (): Promise<boolean> => (watchers = await watchersOf(image, call)).length === 0;
-    if (!(await waitUntil(idle, PASSING_CLIENT_MS, call.signal))) throw openElsewhere(image, watchers);
-    await this.reaper.retire(image, call);
+    if (!(await waitUntil(idle, TRANSIENT_CLIENT_MS, call.signal))) throw openElsewhere(image, watchers);
+    await this.reaper.deleteImage(image, call);
   }
 
   async expand(address: RbdAddress, size: number, call: Call): Promise<number> {

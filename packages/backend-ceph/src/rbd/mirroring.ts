@@ -3,7 +3,7 @@ import { ignore } from '../native/ceph-error.js';
 import { withImage } from '../native/librbd.js';
 import type { ImageId } from './header.js';
 
-/** One round trip, where opening the image takes eight. */
+/** Takes one round trip. Opening the image would take eight. */
 export async function isMirrored({ pool, id }: ImageId, call: Call): Promise<boolean> {
   return (await pool.read('rbd_mirroring', [['mirror_image_get', id]], call).catch(ignore('ENOENT'))) !== undefined;
 }

@@ -11,45 +11,45 @@ import {
   z,
 } from '@hawser/sdk';
 import { Loop, backOff } from '@hawser/sdk/util';
-import { reportedName } from '../cluster/clusters.js';
-import { Records } from '../cluster/records.js';
+import { OmapRecords } from '../cluster/records.js';
+import { reportedName } from '../cluster/registry.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import type { Pool } from '../native/pool.js';
 import { idOf, link, listedName, relist, unlink } from './directory.js';
 import { type ImageId, readImage, volumeIdOf } from './header.js';
 import {
-  type Outcome,
   REMOVAL_QUEUE,
+  type RemovalOutcome,
   clearStrayNames,
+  deletedName,
+  isDeleted,
   isRemovable,
-  isRetired,
-  removeRetired,
-  retiredName,
+  removeDeleted,
   withRemovalLock,
 } from './removal.js';
 
 const entrySchema = z.object({ name: z.string() });
 
 /** The images that are to be removed, by id, each with the name that it had. */
-function queueOf(pool: Pool): Records<z.infer<typeof entrySchema>> {
-  return new Records(pool, REMOVAL_QUEUE, entrySchema);
+function queueOf(pool: Pool): OmapRecords<z.infer<typeof entrySchema>> {
+  return new OmapRecords(pool, REMOVAL_QUEUE, entrySchema);
 }
 
 const TASK = 'removing deleted Ceph images';
-const LONGEST_PAUSE_MS = 60_000;
+const MAX_BACK_OFF_MS = 60_000;
 
 /** Adding up more sizes than this would slow the inventory down. */
 const SIZES_READ = 64;
 
-/** The pool's deleted images, with those that snapshots or clones still need. */
+/** Counts the pool's deleted images, including those that snapshots or clones still need. */
 export async function awaitingRemoval(pool: Pool, call: Call): Promise<PoolReport['freeing']> {
   const ids: string[] = [];
-  for await (const { name } of queueOf(pool).permitted(call)) ids.push(name);
+  for await (const { name } of queueOf(pool).allIfPermitted(call)) ids.push(name);
   if (ids.length > SIZES_READ) return { count: ids.length };
   let [count, bytes] = [0, 0];
   for (const id of ids) {
-    const image = { pool, id, name: retiredName(id) };
-    const size = (await isRetired(image, call)) ? (await readImage(image, call))?.size : undefined;
+    const image = { pool, id, name: deletedName(id) };
+    const size = (await isDeleted(image, call)) ? (await readImage(image, call))?.size : undefined;
     if (size !== undefined) [count, bytes] = [count + 1, bytes + size];
   }
   return count === 0 ? undefined : { count, bytes };
@@ -60,9 +60,9 @@ export async function awaitingRemoval(pool: Pool, call: Call): Promise<PoolRepor
  * cannot clone a snapshot of an image that is in the trash.
  */
 export class Reaper {
-  /** The pools to look at, and whether to look closely at images that still have snapshots. */
+  /** The pools to sweep, and whether the sweep is thorough: that also removes temporary snapshots and stray names. */
   private readonly due = new Map<Pool, boolean>();
-  /** Pools in which something had to wait. */
+  /** Pools that still have deleted images. */
   private readonly unfinished = new Set<Pool>();
   /** Pools that are tried again soon, because an image was busy or Ceph failed. */
   private readonly retries = new Map<Pool, { failures: number; thorough: boolean; timer: NodeJS.Timeout }>();
@@ -89,22 +89,28 @@ export class Reaper {
     for (const { timer } of this.retries.values()) clearTimeout(timer);
   }
 
-  /** The image is deleted by the last step. Until then it opens by its name, and the queue's entry has no effect. */
-  async retire({ pool, id, name }: ImageId, call: Call): Promise<void> {
+  /**
+   * Deletes the image, and queues its removal. Until the last step it still opens by its name, and the queue entry has
+   * no effect.
+   */
+  async deleteImage({ pool, id, name }: ImageId, call: Call): Promise<void> {
     await queueOf(pool).set(id, { name }, call);
-    await link(pool, id, retiredName(id), call);
-    await relist(pool, id, name, retiredName(id), call);
-    // A step that times out may still land, and the caller's retry then finds nothing to delete.
+    await link(pool, id, deletedName(id), call);
+    await relist(pool, id, name, deletedName(id), call);
+    // Sweep even after a failure: a write that times out may still succeed, and the caller's retry then finds nothing
+    // to delete.
     await unlink(pool, id, name, call).finally(() => {
       this.sweep(pool);
     });
   }
 
-  /** Leaves a draft that has been published meanwhile, and the entry of a delete that has begun since. */
-  async retireDraft({ pool, id, name }: ImageId, call: Call): Promise<void> {
+  /**
+   * Queues a draft's removal. If it was published meanwhile it stays, and so does the queue entry of a later delete.
+   */
+  async discardDraft({ pool, id, name }: ImageId, call: Call): Promise<void> {
     await unlink(pool, id, name, call);
     await queueOf(pool).addIfMissing(id, { name }, call);
-    await relist(pool, id, name, retiredName(id), call).catch(ignore('ENOENT', 'ESTALE'));
+    await relist(pool, id, name, deletedName(id), call).catch(ignore('ENOENT', 'ESTALE'));
     this.sweep(pool);
   }
 
@@ -113,7 +119,7 @@ export class Reaper {
     this.loop.trigger();
   }
 
-  /** Looks again wherever something was left, which may be a pool that only a call's secrets gave access to. */
+  /** Sweeps each pool that still has deleted images. That includes pools which only a call's secrets gave access to. */
   resume(): void {
     this.cancelled.clear();
     for (const pool of this.unfinished) this.sweep(pool, true);
@@ -128,7 +134,7 @@ export class Reaper {
       this.unfinished.delete(pool);
       const left = await this.drain(pool, asked || thorough, call).catch((error: unknown) => {
         this.report(pool.path(''), error, call);
-        return new Set<Outcome>(failedWith(error, 'EPERM') ? [] : ['busy']);
+        return new Set<RemovalOutcome>(failedWith(error, 'EPERM') ? [] : ['busy']);
       });
       if (left.size === 0 || pool.connection.broken || pool.connection.closed) continue;
       this.unfinished.add(pool);
@@ -141,15 +147,15 @@ export class Reaper {
     const sweep = (): void => {
       this.sweep(pool);
     };
-    this.retries.set(pool, { failures, thorough, timer: setTimeout(sweep, backOff(failures, LONGEST_PAUSE_MS)) });
+    this.retries.set(pool, { failures, thorough, timer: setTimeout(sweep, backOff(failures, MAX_BACK_OFF_MS)) });
   }
 
-  /** Returns why images are left. */
-  private async drain(pool: Pool, thorough: boolean, call: Call): Promise<Set<Outcome>> {
+  /** Removes the pool's deleted images, and returns the reasons why some are left. */
+  private async drain(pool: Pool, thorough: boolean, call: Call): Promise<Set<RemovalOutcome>> {
     const queue = queueOf(pool);
-    const left = new Set<Outcome>();
+    const left = new Set<RemovalOutcome>();
     for await (const entry of queue.all(call)) {
-      const image = { pool, id: entry.name, name: retiredName(entry.name) };
+      const image = { pool, id: entry.name, name: deletedName(entry.name) };
       if (await wasRenamed(image, entry.value.name, call)) {
         await queue.remove(entry, call);
         continue;
@@ -173,13 +179,13 @@ export class Reaper {
     return left;
   }
 
-  private async free(image: ImageId, formerName: string, thorough: boolean, call: Call): Promise<Outcome> {
+  private async free(image: ImageId, formerName: string, thorough: boolean, call: Call): Promise<RemovalOutcome> {
     const { pool } = image;
     const id = volumeIdOf(image);
     if (this.cancelled.has(id) || !(await isRemovable(image, thorough, call))) return 'kept';
     const job = { kind: 'free', subject: reportedName(pool.connection.login.cluster, pool.path(formerName)) };
-    const remove = (jobCall: Call): Promise<Outcome> =>
-      removeRetired(image, jobCall).catch((error: unknown) => {
+    const remove = (jobCall: Call): Promise<RemovalOutcome> =>
+      removeDeleted(image, jobCall).catch((error: unknown) => {
         if (!jobCall.signal.aborted || call.signal.aborted) throw error;
         this.log.info('Freeing a deleted image was cancelled, and will be tried again later.', { image: job.subject });
         this.cancelled.add(id);
@@ -190,11 +196,14 @@ export class Reaper {
 
   private report(place: string, error: unknown, call: Call): void {
     if (call.signal.aborted || failedWith(error, 'EPERM')) return;
-    this.log.warn('The space of deleted images is not freed yet.', { place, error: messageOf(error) });
+    this.log.warn('Freeing the space of deleted images failed, and will be tried again.', {
+      place,
+      error: messageOf(error),
+    });
   }
 }
 
-/** A draft that was published, or an image that was taken back. */
-async function wasRenamed({ pool, id, name: retired }: ImageId, formerName: string, call: Call): Promise<boolean> {
-  return ![undefined, formerName, retired].includes(await listedName(pool, id, call));
+/** True for a draft that was published, and for an image that an administrator restored by renaming it. */
+async function wasRenamed({ pool, id, name: deleted }: ImageId, formerName: string, call: Call): Promise<boolean> {
+  return ![undefined, formerName, deleted].includes(await listedName(pool, id, call));
 }

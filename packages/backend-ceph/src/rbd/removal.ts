@@ -5,32 +5,35 @@ import { removeImage, withImage } from '../native/librbd.js';
 import { type Pool, change } from '../native/pool.js';
 import { CLONE_SNAPSHOT } from '../parameters.js';
 import { listImages, listedName, unlink, unlist } from './directory.js';
-import { emptyIfThin } from './emptying.js';
 import { type ImageId, readImage } from './header.js';
+import { removeDataIfSparse } from './sparse-removal.js';
 
 /** The object that lists a pool's deleted images. */
 export const REMOVAL_QUEUE = 'hawser.deleted';
 const REMOVAL_LOCK = 'hawser.removal';
-const RETIRED = 'hawser-deleted.';
+const DELETED_PREFIX = 'hawser-deleted.';
 const TRASH_STATE = { normal: 0, restoring: 3 };
 
 /** An image is `kept` for its snapshots, its clones or an administrator. It is `busy` while a client is at work on it. */
-export type Outcome = 'removed' | 'kept' | 'busy';
+export type RemovalOutcome = 'removed' | 'kept' | 'busy';
 
 /** The name that a deleted image has until it is removed. */
-export function retiredName(id: string): string {
-  return `${RETIRED}${id}`;
+export function deletedName(id: string): string {
+  return `${DELETED_PREFIX}${id}`;
 }
 
-/** Somebody who renames the image has taken it back. One that is half removed, or in Ceph's trash, is not listed at all. */
-export async function isRetired(image: ImageId, call: Call): Promise<boolean> {
+/**
+ * False if somebody has restored the image by renaming it. One that is half removed, or in Ceph's trash, is not listed,
+ * and counts as deleted.
+ */
+export async function isDeleted(image: ImageId, call: Call): Promise<boolean> {
   return ((await listedName(image.pool, image.id, call)) ?? image.name) === image.name;
 }
 
 /** Whether the image is still deleted and no snapshot needs it. A `thorough` check first removes temporary snapshots. */
 export async function isRemovable(image: ImageId, thorough: boolean, call: Call): Promise<boolean> {
-  if (!(await isRetired(image, call))) return false;
-  return !(await readImage(image, call))?.snapshots || (thorough && shedSnapshots(image, call));
+  if (!(await isDeleted(image, call))) return false;
+  return !(await readImage(image, call))?.snapshots || (thorough && removeCloneSnapshots(image, call));
 }
 
 /**
@@ -49,23 +52,23 @@ export async function withRemovalLock<T>(
 }
 
 /**
- * When librbd gives up a removal, it puts the image's name back, even if another client has removed the image meanwhile.
- * A controller that has lost its turn can do that, and so can one of Hawser 0.1.0, which takes none.
+ * When librbd gives up a removal, it puts the image's name back, even if another client has removed the image
+ * meanwhile. This can happen to a controller whose removal lock has expired, and to Hawser 0.1.0, which takes no lock.
  */
 export async function clearStrayNames(pool: Pool, call: Call): Promise<void> {
-  for await (const page of listImages(pool, call, { after: RETIRED, pageSize: 64n })) {
+  for await (const page of listImages(pool, call, { after: DELETED_PREFIX, pageSize: 64n })) {
     for (const [name, id] of page) {
-      if (!name.startsWith(RETIRED)) return;
-      if (name === retiredName(id)) await clearNameIfGone({ pool, id, name }, call);
+      if (!name.startsWith(DELETED_PREFIX)) return;
+      if (name === deletedName(id)) await clearNameIfGone({ pool, id, name }, call);
     }
   }
 }
 
 /** Removes an image that `isRemovable`. The caller holds the removal lock. */
-export async function removeRetired(image: ImageId, call: Call): Promise<Outcome> {
+export async function removeDeleted(image: ImageId, call: Call): Promise<RemovalOutcome> {
   const { pool, id, name } = image;
   const found = await readImage(image, call);
-  if (found) await emptyIfThin(found, () => mayEmpty(image, call), call);
+  if (found) await removeDataIfSparse(found, () => mayRemoveData(image, call), call);
   try {
     await removeImage(pool, name, found?.size ?? 0, call).catch(ignore('ENOENT', 'ENOTEMPTY', 'ECHILD'));
   } catch (error) {
@@ -78,7 +81,7 @@ export async function removeRetired(image: ImageId, call: Call): Promise<Outcome
   return (await clearNameIfGone(image, call)) ? 'removed' : 'kept';
 }
 
-/** Says whether the image is gone. */
+/** Removes the name of an image that no longer exists. Returns `false` if the image still does. */
 async function clearNameIfGone(image: ImageId, call: Call): Promise<boolean> {
   if (await readImage(image, call)) return false;
   await unlink(image.pool, image.id, image.name, call);
@@ -90,15 +93,15 @@ async function clearNameIfGone(image: ImageId, call: Call): Promise<boolean> {
  * Removes the snapshots that unfinished clones left, and says whether no others remain. librbd would find that out too,
  * but only under the image's exclusive lock, and a snapshot that was being deleted meanwhile would be refused.
  */
-async function shedSnapshots(image: ImageId, call: Call): Promise<boolean> {
+async function removeCloneSnapshots(image: ImageId, call: Call): Promise<boolean> {
   const names = (await withImage(image, 'read', call, (open) => open.snapshots()).catch(ignore('ENOENT'))) ?? [];
   const temporary = names.filter((name) => name.startsWith(CLONE_SNAPSHOT));
   for (const name of temporary) await withImage(image, 'change', call, (open) => open.removeSnapshot(name));
   return temporary.length === names.length;
 }
 
-/** Only for an image that is listed as deleted. One in the trash may be waiting to be restored. */
-async function mayEmpty(image: ImageId, call: Call): Promise<boolean> {
+/** Data may be removed only while the image is listed as deleted. One in the trash may be waiting to be restored. */
+async function mayRemoveData(image: ImageId, call: Call): Promise<boolean> {
   return (
     (await listedName(image.pool, image.id, call)) === image.name && (await readImage(image, call))?.snapshots === 0
   );

@@ -8,12 +8,12 @@ import type { Locker } from '../native/pool.js';
 import { type ImageId, headerOf } from './header.js';
 
 // An OSD stores whatever size it is sent, so a client that stalls between reading a size and setting one would undo a
-// later expansion. Two do that: a controller that grows the image, and QEMU 7, which learns a size only by setting it.
-// Both work under a lock that never lapses, and that is broken only once its owner can no longer reach the OSDs.
-// A controller's cookie is random. A node's is the address of the helper that it holds the lock for.
+// later expansion. Two kinds of client set the size: a controller that grows the image, and QEMU 7, which learns a size
+// only by setting it. Both hold a lock that never expires, and that is broken only once its owner can no longer reach
+// the OSDs. A controller's lock cookie is random. A node's is the address of the helper that it holds the lock for.
 
 const LOCK = 'hawser.size';
-const PATIENCE_MS = 10_000;
+const OWNER_TIMEOUT_MS = 10_000;
 const UNLOCK_MS = 30_000;
 const BLOCKLIST_SECONDS = 7 * 86_400;
 
@@ -30,8 +30,8 @@ export async function withSizeLock<T>(image: ImageId, call: Call, work: () => Pr
   } finally {
     // An OSD keeps the order of one client's writes to an object, so even a resize that timed out lands before this.
     abandoned.set(cookie, pool.connection);
-    await cleanUp(call, (late) =>
-      pool.unlock(headerOf(image), LOCK, cookie, late).then(() => abandoned.delete(cookie)),
+    await cleanUp(call, (cleanupCall) =>
+      pool.unlock(headerOf(image), LOCK, cookie, cleanupCall).then(() => abandoned.delete(cookie)),
     );
   }
 }
@@ -44,24 +44,24 @@ export async function withSizeLockFor(
   work: () => Promise<void>,
 ): Promise<void> {
   try {
-    await releaseSize(image, (owner) => owner === helper, call);
+    await releaseSizeLock(image, (owner) => owner === helper, call);
     await take(image, helper, call);
     await work();
   } finally {
-    // A failure is not swallowed: the caller's retry is what releases the lock then.
+    // Not `cleanUp`, which hides a failure: the caller must see it and retry, because the retry releases the lock.
     await withTimeout(UNLOCK_MS, undefined, (signal) =>
-      releaseSize(image, (owner) => owner === helper, backgroundCall(call.log, signal)),
+      releaseSizeLock(image, (owner) => owner === helper, backgroundCall(call.log, signal)),
     );
   }
 }
 
 /** The helper for which the lock is held, if any. */
-export async function sizeHolder(image: ImageId, call: Call): Promise<string | undefined> {
+export async function helperWithSizeLock(image: ImageId, call: Call): Promise<string | undefined> {
   return addressIn((await ownerOf(image, call))?.cookie ?? '');
 }
 
 /** Releases the lock if it is held for a helper that can no longer set the size. */
-export async function releaseSize(
+export async function releaseSizeLock(
   image: ImageId,
   isDone: (helper: string) => boolean | Promise<boolean>,
   call: Call,
@@ -77,32 +77,35 @@ function take(image: ImageId, cookie: string, call: Call): Promise<void> {
     while (!(await attempt())) {
       const owner = await ownerOf(image, call);
       if (!owner) continue;
-      if (!(await isHarmless(owner, image, call))) {
-        if (await waitUntil(attempt, PATIENCE_MS, call.signal)) return;
+      if (!(await isSafeToBreak(owner, image, call))) {
+        if (await waitUntil(attempt, OWNER_TIMEOUT_MS, call.signal)) return;
         if ((await ownerOf(image, call))?.cookie !== owner.cookie) continue;
-        await cutOff(owner, image, call);
+        await blocklistOwner(owner, image, call);
       }
-      // The header's OSD then takes the next request only once it has the latest blocklist.
-      await image.pool.connection.catchUp(call);
+      // After this, the header's OSD serves our next request only once it has the latest blocklist.
+      await image.pool.connection.waitForLatestMap(call);
       await breakLock(image, owner, call);
     }
   });
 }
 
-/** A lock that this connection abandoned is harmless too, since breaking it cannot overtake the connection's resize. */
-async function isHarmless({ cookie }: Locker, { pool }: ImageId, call: Call): Promise<boolean> {
+/**
+ * True if the owner is a blocklisted helper, or if this connection abandoned the lock: a request to break it cannot
+ * overtake the same connection's resize.
+ */
+async function isSafeToBreak({ cookie }: Locker, { pool }: ImageId, call: Call): Promise<boolean> {
   const helper = addressIn(cookie);
   if (helper === undefined) return abandoned.get(cookie) === pool.connection;
   return (await blocklistOf(pool.connection, call))(helper);
 }
 
-/** A controller reconnects when it is blocklisted. A helper would take its volume down, so it is waited for. */
-async function cutOff({ cookie, address }: Locker, { pool, name }: ImageId, call: Call): Promise<void> {
+/** A blocklisted controller just reconnects. Blocklisting a helper would break its volume, so this fails instead. */
+async function blocklistOwner({ cookie, address }: Locker, { pool, name }: ImageId, call: Call): Promise<void> {
   const [image, helper] = [pool.path(name), addressIn(cookie)];
   if (helper !== undefined) {
     throw new Unavailable(
-      `Image ${image} cannot grow now: the qemu-storage-daemon that is Ceph client ${helper} has not finished taking its ` +
-        'last size, and could shrink it again. Check that node, and try again. If the volume is mounted nowhere, mount it once.',
+      `Image ${image} cannot grow now: the qemu-storage-daemon that is Ceph client ${helper} has not finished its ` +
+        'last resize, and could shrink it again. Check that node, and try again. If the volume is mounted nowhere, mount it once.',
     );
   }
   call.log.warn('A controller has stalled or died while growing an image, and is blocklisted.', { image, address });

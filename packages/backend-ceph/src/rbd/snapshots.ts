@@ -13,19 +13,19 @@ import {
 } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
 import { type RbdAddress, formatRef, newRef } from '../address.js';
-import type { Cluster } from '../cluster/clusters.js';
-import { Connections } from '../cluster/connections.js';
-import { type Leftover, Records, type Stored, strings } from '../cluster/records.js';
+import { ConnectionCache } from '../cluster/connection-cache.js';
+import { OmapRecords, type Stored, type UnfinishedItem, strings } from '../cluster/records.js';
+import type { CephCluster } from '../cluster/registry.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
-import { type Layout, cloneImage, withImage } from '../native/librbd.js';
+import { type ImageLayout, cloneImage, withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 import { CLONE_SNAPSHOT, type Parameters, type SnapshotParameters } from '../parameters.js';
-import { blueprintOf } from './blueprint.js';
 import { idOf, listedName } from './directory.js';
 import { growImage } from './growth.js';
 import type { Image, ImageId } from './header.js';
+import { imageSpecOf } from './image-spec.js';
 import { Images } from './images.js';
-import { makeImage } from './making.js';
+import { provisionImage } from './provisioning.js';
 import { Reaper } from './reaper.js';
 
 /** Each parent slows a read down, and the kernel maps no image with more than 16. */
@@ -39,7 +39,7 @@ const recordSchema = z.object({
   ref: z.string(),
   /** The id of its image. */
   image: z.string(),
-  /** Only a `ready` one shows. The others are there for the next attempt to finish. */
+  /** Only a `ready` snapshot is visible. The other states tell the next attempt what to clean up. */
   state: z.enum(['taking', 'ready', 'deleting']),
   size: z.number(),
   depth: z.number(),
@@ -49,8 +49,8 @@ const recordSchema = z.object({
 
 type SnapshotRecord = z.infer<typeof recordSchema>;
 
-function recordsOf(pool: Pool): Records<SnapshotRecord> {
-  return new Records(pool, 'hawser.snapshots', recordSchema);
+function recordsOf(pool: Pool): OmapRecords<SnapshotRecord> {
+  return new OmapRecords(pool, 'hawser.snapshots', recordSchema);
 }
 
 function snapshotOf({ ref, size, createdAt, labels }: SnapshotRecord): Snapshot {
@@ -60,20 +60,20 @@ function snapshotOf({ ref, size, createdAt, labels }: SnapshotRecord): Snapshot 
 /** Snapshots and copies of RBD images. */
 export class ImageSnapshots {
   constructor(
-    @inject(Connections) private readonly connections: Connections,
+    @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Images) private readonly images: Images,
     @inject(Reaper) private readonly reaper: Reaper,
   ) {}
 
   async create(volume: RbdAddress, spec: SnapshotSpec<SnapshotParameters>, call: Call): Promise<Snapshot> {
-    const image = await this.images.recall(volume, call);
+    const image = await this.images.lastSeenOrFind(volume, call);
     const { pool, size } = image;
     const name = `${spec.parameters.snapshotNamePrefix ?? ''}${spec.name}`;
     const ref = newRef({ ...volume, cluster: pool.connection.login.cluster, pool: pool.id, name });
     const records = recordsOf(pool);
     const earlier = await records.get(name, call);
     if (earlier?.value.state === 'ready') return snapshotOf(earlier.value);
-    // What an interrupted attempt captured may be older than what the labels say of it.
+    // An interrupted attempt's snapshot may be older than the new labels say, so take it again.
     if (earlier) await this.discard(records, earlier, call);
     refuseAtLimit(image);
 
@@ -81,7 +81,7 @@ export class ImageSnapshots {
       ref,
       image: image.id,
       size,
-      depth: image.mark?.depth ?? 0,
+      depth: image.metadata?.depth ?? 0,
       createdAt: Date.now(),
       labels: spec.labels(ref),
     };
@@ -90,8 +90,8 @@ export class ImageSnapshots {
       await withImage(image, 'change', call, (open) => open.takeSnapshot(name));
       await requireUndeleted(image, call);
     } catch (error) {
-      await cleanUp(call, (late) => this.discard(records, taking, late));
-      throw failedWith(error, 'ENOENT') ? deleted(`Image ${formatRef(volume)}`, error) : error;
+      await cleanUp(call, (cleanupCall) => this.discard(records, taking, cleanupCall));
+      throw failedWith(error, 'ENOENT') ? deletedError(`Image ${formatRef(volume)}`, error) : error;
     }
     return snapshotOf((await records.replace(taking, { ...value, state: 'ready' }, call)).value);
   }
@@ -101,18 +101,18 @@ export class ImageSnapshots {
     return found?.record.value.state === 'ready' ? snapshotOf(found.record.value) : undefined;
   }
 
-  async *list(cluster: Cluster, call: Call): AsyncIterable<Snapshot> {
+  async *list(cluster: CephCluster, call: Call): AsyncIterable<Snapshot> {
     for (const pool of await this.images.poolsOf(cluster, call)) {
-      for await (const { value } of recordsOf(pool).permitted(call))
+      for await (const { value } of recordsOf(pool).allIfPermitted(call))
         if (value.state === 'ready') yield snapshotOf(value);
     }
   }
 
-  async *leftovers(cluster: Cluster, call: Call): AsyncIterable<Leftover> {
+  async *listUnfinished(cluster: CephCluster, call: Call): AsyncIterable<UnfinishedItem> {
     for (const records of (await this.images.poolsOf(cluster, call)).map(recordsOf)) {
-      for await (const record of records.permitted(call)) {
+      for await (const record of records.allIfPermitted(call)) {
         const discard = (): Promise<void> => this.discard(records, record, call);
-        if (record.value.state !== 'ready') yield { name: record.value.ref, state: record.text, discard };
+        if (record.value.state !== 'ready') yield { name: record.value.ref, fingerprint: record.text, discard };
       }
     }
   }
@@ -129,14 +129,14 @@ export class ImageSnapshots {
     const { image: id, size, depth } = found.record.value;
     const pool = await this.destination(found.records.pool, spec, call);
     const parent = { pool: found.records.pool, id, name: `the image of ${address.name}` };
-    return makeImage(
+    return provisionImage(
       this.reaper,
-      blueprintOf(pool, spec),
+      imageSpecOf(pool, spec),
       {
         begin: (name, layout) =>
           cloneOf(parent, address.name, { pool, name, layout }, call).catch(async (error: unknown) => {
             const gone = failedWith(error, 'ENOENT', 'EINVAL') && !(await hasSnapshot(parent, address.name, call));
-            throw gone ? deleted(`Snapshot ${formatRef(address)}`, error) : error;
+            throw gone ? deletedError(`Snapshot ${formatRef(address)}`, error) : error;
           }),
         finish: (copy) => finishCopy(copy, { size, depth, flatten: depth >= MAX_DEPTH }, spec.size, call),
       },
@@ -145,33 +145,35 @@ export class ImageSnapshots {
   }
 
   async clone(address: RbdAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
-    const source = await this.images.recall(address, call);
-    const pool = await this.destination(source.pool, spec, call);
+    const origin = await this.images.lastSeenOrFind(address, call);
+    const pool = await this.destination(origin.pool, spec, call);
     const snapshot = `${CLONE_SNAPSHOT}${spec.name}`;
-    const begin = (name: string, layout: Layout): Promise<void> =>
-      this.withTemporary(source, snapshot, call, () => cloneOf(source, snapshot, { pool, name, layout }, call)).catch(
+    const begin = (name: string, layout: ImageLayout): Promise<void> =>
+      this.withTemporary(origin, snapshot, call, () => cloneOf(origin, snapshot, { pool, name, layout }, call)).catch(
         async (error: unknown) => {
           const gone =
             failedWith(error, 'ENOENT', 'EINVAL', 'EROFS') &&
-            (await idOf(source.pool, source.name, call)) !== source.id;
-          throw gone ? deleted(`Image ${formatRef(address)}`, error) : error;
+            (await idOf(origin.pool, origin.name, call)) !== origin.id;
+          throw gone ? deletedError(`Image ${formatRef(address)}`, error) : error;
         },
       );
-    const depth = source.mark?.depth ?? 0;
-    const origin = {
-      size: source.size,
+    const depth = origin.metadata?.depth ?? 0;
+    const parent = {
+      size: origin.size,
       depth,
-      flatten: depth >= MAX_DEPTH || source.snapshots >= SNAPSHOTS_FOR_CLONES,
+      flatten: depth >= MAX_DEPTH || origin.snapshots >= SNAPSHOTS_FOR_CLONES,
     };
-    return makeImage(
+    return provisionImage(
       this.reaper,
-      blueprintOf(pool, spec),
-      { begin, finish: (copy) => finishCopy(copy, origin, spec.size, call) },
+      imageSpecOf(pool, spec),
+      { begin, finish: (copy) => finishCopy(copy, parent, spec.size, call) },
       call,
     );
   }
 
-  /** The snapshot's record never becomes `ready`, so the sweep of leftovers removes it if this process dies. */
+  /**
+   * Takes a temporary snapshot. Its record never becomes `ready`, so the garbage collector removes it after a crash.
+   */
   private async withTemporary(image: Image, name: string, call: Call, use: () => Promise<void>): Promise<void> {
     refuseAtLimit(image);
     const records = recordsOf(image.pool);
@@ -196,9 +198,9 @@ export class ImageSnapshots {
         await use();
       });
     } finally {
-      await cleanUp(call, async (late) => {
-        await removeSnapshot(image, name, late);
-        await records.remove(record, late);
+      await cleanUp(call, async (cleanupCall) => {
+        await removeSnapshot(image, name, cleanupCall);
+        await records.remove(record, cleanupCall);
       });
     }
   }
@@ -206,7 +208,7 @@ export class ImageSnapshots {
   private async find(
     address: RbdAddress,
     call: Call,
-  ): Promise<{ records: Records<SnapshotRecord>; record: Stored<SnapshotRecord> } | undefined> {
+  ): Promise<{ records: OmapRecords<SnapshotRecord>; record: Stored<SnapshotRecord> } | undefined> {
     const pool = await this.connections.poolAt(address, call);
     const record = pool && (await recordsOf(pool).get(address.name, call));
     return record && { records: recordsOf(pool), record };
@@ -216,12 +218,12 @@ export class ImageSnapshots {
     const pool = await this.images.poolFor(spec.parameters, call);
     if (pool.connection === connection) return pool;
     throw new InvalidArgument(
-      `A copy must have its origin's clusterID, "${connection.login.cluster}". Use such a class.`,
+      `A copy must have its origin's clusterID, "${connection.login.cluster}". Use a class with that clusterID.`,
     );
   }
 
-  /** Claims the record first, so that a snapshot which another controller has finished meanwhile is left alone. */
-  private async discard(records: Records<SnapshotRecord>, seen: Stored<SnapshotRecord>, call: Call): Promise<void> {
+  /** Marks the record as `deleting` first. That fails if another controller has finished the snapshot meanwhile. */
+  private async discard(records: OmapRecords<SnapshotRecord>, seen: Stored<SnapshotRecord>, call: Call): Promise<void> {
     const record = await records.replace(seen, { ...seen.value, state: 'deleting' }, call);
     const image = { pool: records.pool, id: record.value.image, name: `the image of ${record.name}` };
     await removeSnapshot(image, record.name, call);
@@ -245,12 +247,12 @@ async function removeSnapshot(image: ImageId, name: string, call: Call): Promise
   }
 }
 
-/** A snapshot that was taken after the delete may have caught the image half emptied. */
+/** A snapshot that was taken after the image's deletion may lack data that the reaper had already removed. */
 async function requireUndeleted({ pool, id, name }: ImageId, call: Call): Promise<void> {
-  if ((await idOf(pool, name, call)) !== id) throw deleted(`Image ${pool.path(name)}`);
+  if ((await idOf(pool, name, call)) !== id) throw deletedError(`Image ${pool.path(name)}`);
 }
 
-function deleted(what: string, cause?: unknown): NotFound {
+function deletedError(what: string, cause?: unknown): NotFound {
   return new NotFound(`${what} has been deleted.`, { cause });
 }
 
@@ -265,12 +267,12 @@ function refuseAtLimit({ pool, name, snapshots }: Image): void {
 async function cloneOf(
   parent: Pick<ImageId, 'pool' | 'id'>,
   snapshot: string,
-  copy: { pool: Pool; name: string; layout: Layout },
+  copy: { pool: Pool; name: string; layout: ImageLayout },
   call: Call,
 ): Promise<void> {
   for (let tried: string | undefined, failure: unknown; ;) {
     const image = await listedName(parent.pool, parent.id, call);
-    if (image === undefined) throw deleted(`The image of snapshot ${snapshot}`, failure);
+    if (image === undefined) throw deletedError(`The image of snapshot ${snapshot}`, failure);
     if (image === tried) throw failure;
     try {
       await cloneImage({ pool: parent.pool, image, snapshot }, copy.pool, copy.name, copy.layout, call);
@@ -282,14 +284,17 @@ async function cloneOf(
   }
 }
 
-/** A copy is flattened before anybody can map it or take a snapshot of it, either of which would be in the way later. */
+/**
+ * Flattens and grows a copy, and returns its depth. This happens before it can be mapped or have snapshots, which would
+ * both get in the way of flattening.
+ */
 async function finishCopy(
   copy: ImageId,
-  origin: { size: number; depth: number; flatten: boolean },
+  parent: { size: number; depth: number; flatten: boolean },
   size: number,
   call: Call,
 ): Promise<number> {
-  if (origin.flatten) await withImage(copy, 'change', call, (open) => open.flatten(origin.size));
-  if (size > origin.size) await growImage(copy, size, call);
-  return origin.flatten ? 0 : origin.depth + 1;
+  if (parent.flatten) await withImage(copy, 'change', call, (open) => open.flatten(parent.size));
+  if (size > parent.size) await growImage(copy, size, call);
+  return parent.flatten ? 0 : parent.depth + 1;
 }

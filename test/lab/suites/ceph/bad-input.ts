@@ -11,9 +11,9 @@ import { execa } from 'execa';
 import { C, type FunctionName, PROTOTYPES, bind } from '../../../../packages/backend-ceph/src/native/bindings.js';
 import { addUser } from '../../ceph-users.js';
 import { eventually, scratch } from '../../labs.js';
-import { RAW, RWO, type Rig } from './rig.js';
+import { type Harness, RAW, RWO } from './harness.js';
 
-export function badInputTests(rig: () => Rig) {
+export function badInputTests(harness: () => Harness) {
   it("binds librados and librbd as Ceph's headers declare them", async () => {
     const source = [
       ...['stddef.h', 'sys/xattr.h', 'rados/librados.h', 'rbd/librbd.h'].map((header) => `#include <${header}>`),
@@ -29,41 +29,44 @@ export function badInputTests(rig: () => Rig) {
   });
 
   it('names a wrong key, a missing pool, data pool or filesystem, and leaves no image', async () => {
-    const before = await rig().sh('rbd ls');
-    const secrets = { userID: 'controller', userKey: rig().users.node.secrets.userKey };
-    await expect(rig().create({ pool: 'rbd' }, {}, undefined, { secrets })).rejects.toThrow(
+    const before = await harness().sh('rbd ls');
+    const secrets = { userID: 'controller', userKey: harness().users.node.secrets.userKey };
+    await expect(harness().create({ pool: 'rbd' }, {}, undefined, { secrets })).rejects.toThrow(
       /refused the key of client/,
     );
-    await expect(rig().create({ pool: 'nope' })).rejects.toThrow('has no pool "nope"');
-    await expect(rig().create({ pool: 'rbd', dataPool: 'nope' })).rejects.toThrow('no pool "nope"');
-    await expect(rig().create({ pool: 'cephfs.cephfs.data' })).rejects.toMatchObject({ code: 'PermissionDenied' });
-    await expect(rig().create({ fsName: 'nope' })).rejects.toThrow('has no filesystem "nope"');
-    await expect(rig().create({ fsName: 'cephfs', pool: 'rbd' })).rejects.toThrow('not a data pool');
-    await expect(rig().create({ pool: 'rbd', volumeNamePrefix: 'x'.repeat(90) })).rejects.toThrow('does not fit');
-    expect(before.split('\n')).toEqual(expect.arrayContaining((await rig().sh('rbd ls')).split('\n')));
+    await expect(harness().create({ pool: 'nope' })).rejects.toThrow('has no pool "nope"');
+    await expect(harness().create({ pool: 'rbd', dataPool: 'nope' })).rejects.toThrow('no pool "nope"');
+    await expect(harness().create({ pool: 'cephfs.cephfs.data' })).rejects.toMatchObject({ code: 'PermissionDenied' });
+    await expect(harness().create({ fsName: 'nope' })).rejects.toThrow('has no filesystem "nope"');
+    await expect(harness().create({ fsName: 'cephfs', pool: 'rbd' })).rejects.toThrow('not a data pool');
+    await expect(harness().create({ pool: 'rbd', volumeNamePrefix: 'x'.repeat(90) })).rejects.toThrow('does not fit');
+    expect(before.split('\n')).toEqual(expect.arrayContaining((await harness().sh('rbd ls')).split('\n')));
   });
 
   it('refuses to create in a full pool, and still deletes from it', async () => {
-    const { controller } = await rig().start('filler', { configFile: rig().lab.configFile });
+    const { controller } = await harness().start('filler', { configFile: harness().lab.configFile });
     await controller!.createPool({ name: 'small' });
-    const { handle } = await rig().create({ pool: 'small' }, {}, controller);
-    await rig().sh('ceph osd pool set-quota small max_objects 1');
+    const { handle } = await harness().create({ pool: 'small' }, {}, controller);
+    await harness().sh('ceph osd pool set-quota small max_objects 1');
     await eventually(async () => expect((await controller!.getVolume({ handle })).problem).toContain('full'), 30_000);
     expect((await controller!.capacity({ parameters: { pool: 'small' } })).available).toBe(0);
-    await expect(rig().create({ pool: 'small' }, {}, controller)).rejects.toMatchObject({
+    await expect(harness().create({ pool: 'small' }, {}, controller)).rejects.toMatchObject({
       code: 'NoSpace',
       message: expect.stringContaining('Pool small is full: it has reached its quota'),
     });
-    await expect(rig().create({ pool: 'rbd', dataPool: 'small' }, {}, controller)).rejects.toThrow(
+    await expect(harness().create({ pool: 'rbd', dataPool: 'small' }, {}, controller)).rejects.toThrow(
       'Pool small is full',
     );
     await controller!.deleteVolume({ handle });
-    await eventually(async () => expect(await rig().sh('rados -p small ls')).not.toMatch(/rbd_(id|header)/), 30_000);
-    expect(await rig().sh('rbd ls small')).toBe('');
+    await eventually(
+      async () => expect(await harness().sh('rados -p small ls')).not.toMatch(/rbd_(id|header)/),
+      30_000,
+    );
+    expect(await harness().sh('rbd ls small')).toBe('');
   });
 
   it('refuses an erasure-coded pool, and leaves nothing in it', async () => {
-    const { sh, start, create, lab } = rig();
+    const { sh, start, create, lab } = harness();
     const { controller } = await start('coder', { configFile: lab.configFile }, { role: 'controller' });
     await sh('ceph osd pool create coded 1 1 erasure');
     try {
@@ -80,7 +83,7 @@ export function badInputTests(rig: () => Rig) {
   });
 
   it('mounts from a pool that was renamed', async () => {
-    const { sh, start, create, lab, path } = rig();
+    const { sh, start, create, lab, path } = harness();
     const { controller, mounts } = await start('renamer', { configFile: lab.configFile });
     await controller!.createPool({ name: 'before', parameters: { placementGroups: '1' } });
     const [{ handle }, at] = [await create({ pool: 'before' }, {}, controller), path()];
@@ -98,17 +101,17 @@ export function badInputTests(rig: () => Rig) {
       clustersFile,
       JSON.stringify([{ clusterID: 'down', monitors: [`v2:127.0.0.1:${(silent.address() as AddressInfo).port}`] }]),
     );
-    const engine = await rig().start(
+    const engine = await harness().start(
       'patient',
-      { ...rig().users.controller.config, clustersFile },
+      { ...harness().users.controller.config, clustersFile },
       { role: 'controller' },
     );
     const create = (timeoutMs: number) =>
-      rig().create({ pool: 'rbd', clusterID: 'down' }, {}, engine.controller, { timeoutMs });
+      harness().create({ pool: 'rbd', clusterID: 'down' }, {}, engine.controller, { timeoutMs });
     let settled = false;
     const patient = Promise.allSettled(Array.from({ length: 8 }, () => create(30_000))).finally(() => (settled = true));
     await expect(create(300)).rejects.toThrow('connecting to the monitors');
-    await engine.controller!.deleteVolume(await rig().create({ pool: 'rbd' }, {}, engine.controller));
+    await engine.controller!.deleteVolume(await harness().create({ pool: 'rbd' }, {}, engine.controller));
     await readFile(clustersFile);
     expect(settled).toBe(false);
     expect((await patient)[0]).toMatchObject({
@@ -119,10 +122,15 @@ export function badInputTests(rig: () => Rig) {
   });
 
   it('tells a user who may not fence at start-up, in a class and in the doctor', async () => {
-    const { config } = await addUser(rig().lab, 'weak', { mon: 'allow r', osd: 'profile rbd pool=rbd' }, rig().dir);
-    const { controller } = await rig().start('weak', config);
-    await eventually(() => expect(rig().logged.join()).toContain('client.weak may not fence'), 30_000);
-    await expect(rig().create({ pool: 'rbd', failover: 'auto' }, {}, controller)).rejects.toThrow('may not fence');
+    const { config } = await addUser(
+      harness().lab,
+      'weak',
+      { mon: 'allow r', osd: 'profile rbd pool=rbd' },
+      harness().dir,
+    );
+    const { controller } = await harness().start('weak', config);
+    await eventually(() => expect(harness().logged.join()).toContain('client.weak may not fence'), 30_000);
+    await expect(harness().create({ pool: 'rbd', failover: 'auto' }, {}, controller)).rejects.toThrow('may not fence');
     const findings = await diagnoseBackend(
       { backend, config, dataDir: scratch(), log: createLogger('silent') },
       AbortSignal.timeout(30_000),
@@ -134,14 +142,14 @@ export function badInputTests(rig: () => Rig) {
   });
 
   it('puts no key in a log, on a command line or in its data folder', async () => {
-    const volumes = [await rig().create(), await rig().create({ fsName: 'cephfs' })].map(({ handle }) => ({
+    const volumes = [await harness().create(), await harness().create({ fsName: 'cephfs' })].map(({ handle }) => ({
       handle,
-      path: rig().path(),
+      path: harness().path(),
     }));
-    for (const volume of volumes) await rig().one.mount({ ...volume, usage: RWO });
+    for (const volume of volumes) await harness().one.mount({ ...volume, usage: RWO });
     const { stdout: processes } = await execa('ps', ['-eww', '-o', 'args']);
     const { stdout: files } = await execa('find', [
-      join(rig().dir, 'one'),
+      join(harness().dir, 'one'),
       '-xdev',
       '-type',
       'f',
@@ -152,10 +160,10 @@ export function badInputTests(rig: () => Rig) {
       '{}',
       '+',
     ]);
-    for (const volume of volumes) await rig().one.unmount(volume);
+    for (const volume of volumes) await harness().one.unmount(volume);
     expect(processes).toContain('ceph-fuse');
-    for (const { secrets } of Object.values(rig().users)) {
-      expect([processes, files, ...rig().logged].filter((text) => text.includes(secrets.userKey))).toEqual([]);
+    for (const { secrets } of Object.values(harness().users)) {
+      expect([processes, files, ...harness().logged].filter((text) => text.includes(secrets.userKey))).toEqual([]);
     }
   });
 }

@@ -1,6 +1,6 @@
 import backend from '@hawser/backend-ceph';
 import { type Call, backgroundCall, createLogger, parseSettings } from '@hawser/sdk';
-import { MIB } from './rig.js';
+import { MIB } from './harness.js';
 
 // For calling the back end itself, and getting between its calls to Ceph.
 

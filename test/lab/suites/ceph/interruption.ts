@@ -3,11 +3,11 @@ import { type Call, parseSettings } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
 import { eventually } from '../../labs.js';
 import { diesAt, healthy } from './calls.js';
-import { MIB, type Rig } from './rig.js';
+import { type Harness, MIB } from './harness.js';
 
 // The conformance kit kills an operation at its commands, and this back end's steps are calls into librados.
 
-export function interruptionTests(rig: () => Rig) {
+export function interruptionTests(harness: () => Harness) {
   it.each([
     ['RBD', { pool: 'rbd' }, 'rados -p rbd ls', 'rbd ls'],
     [
@@ -17,7 +17,7 @@ export function interruptionTests(rig: () => Rig) {
       'rados -p cephfs.cephfs.meta -N hawser listomapkeys hawser.volumes',
     ],
   ])('finishes each %s operation after a death at any call, and leaks nothing', async (kind, given, ...listings) => {
-    const { leader, sh } = rig();
+    const { leader, sh } = harness();
     const [volumes, snapshots, cloning] = [
       leader.resolve(backend.volumes),
       leader.resolve(backend.snapshots!),

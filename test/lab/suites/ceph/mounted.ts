@@ -4,8 +4,8 @@ import backend from '@hawser/backend-ceph';
 import { Helpers, backgroundCall, createLogger } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
 import { execa } from 'execa';
-import { Slot } from '../../../../packages/backend-ceph/src/node/slot.js';
-import { RWO, type Rig } from './rig.js';
+import { AttachmentDir } from '../../../../packages/backend-ceph/src/node/attachment-dir.js';
+import { type Harness, RWO } from './harness.js';
 
 export const QEMU = { pool: 'rbd', mounter: 'qemu-storage-daemon' };
 export const FUSE = { fsName: 'cephfs', mounter: 'fuse' };
@@ -15,22 +15,23 @@ const newCall = () => backgroundCall(createLogger('silent'), new AbortController
 /** The helper of an attached volume, and what the back end says of it. */
 export async function helperOf(node: Engine, handle: string) {
   const ref = handle.split(':').slice(3).join(':');
-  const slot = new Slot(node.machine, ref);
+  const attachmentDir = new AttachmentDir(node.machine, ref);
   return {
-    slot,
-    pid: (await node.resolve(Helpers).find(slot.name))!,
-    client: slot.read()!.client!,
-    check: () => node.resolve(backend.volumes).check!(ref, { kind: 'directory', path: slot.mountPoint }, newCall()),
+    attachmentDir,
+    pid: (await node.resolve(Helpers).find(attachmentDir.name))!,
+    client: attachmentDir.read()!.client!,
+    check: () =>
+      node.resolve(backend.volumes).check!(ref, { kind: 'directory', path: attachmentDir.mountPoint }, newCall()),
   };
 }
 
 export async function mountOn(
-  rig: Rig,
+  harness: Harness,
   node: Engine,
   { handle, name }: { handle: string; name: string },
   request = {},
 ) {
-  const path = rig.path();
+  const path = harness.path();
   await node.mounts!.mount({ handle, path, usage: RWO, ...request });
   const unmount = () => node.mounts!.unmount({ path }, { timeoutMs: 60_000 });
   return { handle, name, path, unmount, ...(await helperOf(node, handle)) };
@@ -45,7 +46,7 @@ export async function whileStopped<T>(pid: number, work: () => Promise<T>) {
   }
 }
 
-export const osdOf = (rig: Rig) => Number(readFileSync(join(rig.lab.dir, 'run/osd.pid'), 'utf8'));
+export const osdOf = (harness: Harness) => Number(readFileSync(join(harness.lab.dir, 'run/osd.pid'), 'utf8'));
 
 export const sizeOf = async (device: string) => Number((await execa('blockdev', ['--getsize64', device])).stdout);
 

@@ -3,32 +3,34 @@ import backend from '@hawser/backend-ceph';
 import { type Call, JobRunner } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
 import { expect, it, jest } from '@jest/globals';
-import { Clusters } from '../../../../packages/backend-ceph/src/cluster/clusters.js';
-import { Connections } from '../../../../packages/backend-ceph/src/cluster/connections.js';
+import { ConnectionCache } from '../../../../packages/backend-ceph/src/cluster/connection-cache.js';
+import { ClusterRegistry } from '../../../../packages/backend-ceph/src/cluster/registry.js';
 import { encode } from '../../../../packages/backend-ceph/src/native/encoding.js';
 import { removeImage, withImage } from '../../../../packages/backend-ceph/src/native/librbd.js';
 import { type Pool, change } from '../../../../packages/backend-ceph/src/native/pool.js';
 import { link, unlink, unlist } from '../../../../packages/backend-ceph/src/rbd/directory.js';
 import { watchersOf } from '../../../../packages/backend-ceph/src/rbd/images.js';
 import { Reaper } from '../../../../packages/backend-ceph/src/rbd/reaper.js';
-import { isRemovable, retiredName, withRemovalLock } from '../../../../packages/backend-ceph/src/rbd/removal.js';
+import { deletedName, isRemovable, withRemovalLock } from '../../../../packages/backend-ceph/src/rbd/removal.js';
 import { eventually } from '../../labs.js';
 import { healthy, specOf, stallingAt } from './calls.js';
-import { MIB, type Rig } from './rig.js';
+import { type Harness, MIB } from './harness.js';
 
-export function removalTests(rig: () => Rig) {
+export function removalTests(harness: () => Harness) {
   const rbdPool = () => {
-    const { leader } = rig();
-    return leader.resolve(Connections).poolNamed(leader.resolve(Clusters).forClass(undefined), 'rbd', healthy());
+    const { leader } = harness();
+    return leader
+      .resolve(ConnectionCache)
+      .poolNamed(leader.resolve(ClusterRegistry).forClass(undefined), 'rbd', healthy());
   };
   const make = async (name: string) => {
-    const volumes = rig().leader.resolve(backend.volumes);
+    const volumes = harness().leader.resolve(backend.volumes);
     const { ref, id: fullId } = await volumes.create(specOf(name, { pool: 'rbd' }), healthy());
     const id = fullId.split('/')[2];
-    const retired = { pool: await rbdPool(), id, name: retiredName(id) };
-    return { ref, retired, remove: () => volumes.delete(ref, healthy()) };
+    const deleted = { pool: await rbdPool(), id, name: deletedName(id) };
+    return { ref, deleted, remove: () => volumes.delete(ref, healthy()) };
   };
-  const snapshots = () => rig().leader.resolve(backend.snapshots!);
+  const snapshots = () => harness().leader.resolve(backend.snapshots!);
   const traces = async () =>
     (
       await Promise.all(
@@ -37,7 +39,7 @@ export function removalTests(rig: () => Rig) {
           'rbd ls',
           'rados -p rbd listomapkeys rbd_trash',
           'rados -p rbd listomapkeys hawser.deleted',
-        ].map(rig().sh),
+        ].map(harness().sh),
       )
     ).join('\n');
   const vanishes = (id: string) => eventually(async () => expect(await traces()).not.toContain(id), 30_000);
@@ -50,15 +52,15 @@ export function removalTests(rig: () => Rig) {
     );
 
   it('leaves an image alone while another controller has the removal lock, however long that takes', async () => {
-    const { retired, remove } = await make('queued');
+    const { deleted, remove } = await make('queued');
     const outlast = async () => {
       await remove();
       await sleep(7000);
-      expect(await withRemovalLock(retired.pool, healthy(), async () => 'mine')).toBeUndefined();
-      expect(await rig().sh('rbd ls')).toContain(retired.name);
+      expect(await withRemovalLock(deleted.pool, healthy(), async () => 'mine')).toBeUndefined();
+      expect(await harness().sh('rbd ls')).toContain(deleted.name);
     };
-    await holdLock(retired.pool, outlast, 6);
-    await vanishes(retired.id);
+    await holdLock(deleted.pool, outlast, 6);
+    await vanishes(deleted.id);
   });
 
   it.each([
@@ -66,8 +68,8 @@ export function removalTests(rig: () => Rig) {
     ['removing it', 2],
     ['restoring it', 3],
   ])('removes an image that a dead client left while %s', async (_doing, state) => {
-    const { retired, remove } = await make('abandoned');
-    const { pool, id, name } = retired;
+    const { deleted, remove } = await make('abandoned');
+    const { pool, id, name } = deleted;
     // The entry that rbd_remove writes: its source is "removing", and its two times are zero.
     const fields = [3, name, 0n, 0n, state];
     const entry = [2, 1, encode(...fields).length, 0, 0, 0, ...fields];
@@ -76,26 +78,26 @@ export function removalTests(rig: () => Rig) {
       await pool.write('rbd_trash', [change.create, change.method(['trash_add', id, ...entry])], healthy());
       await unlink(pool, id, name, healthy());
       await unlist(pool, id, name, healthy());
-      expect(await rig().sh('rados -p rbd listomapkeys rbd_trash')).toContain(id);
+      expect(await harness().sh('rados -p rbd listomapkeys rbd_trash')).toContain(id);
     });
     await vanishes(id);
   });
 
   it('tries again soon at an image that a client had open', async () => {
-    const { ref, retired, remove } = await make('looked-at');
+    const { ref, deleted, remove } = await make('looked-at');
     const snapshot = await snapshots().createSnapshot(ref, specOf('of-looked-at', {}), healthy());
     await remove();
-    await withImage(retired, 'change', healthy(), async () => {
+    await withImage(deleted, 'change', healthy(), async () => {
       await snapshots().deleteSnapshot(snapshot.ref, healthy());
       await sleep(1000);
-      expect(await rig().sh('rbd ls')).toContain(retired.name);
+      expect(await harness().sh('rbd ls')).toContain(deleted.name);
     });
-    await vanishes(retired.id);
+    await vanishes(deleted.id);
   });
 
   it('frees an image as a job, and leaves a cancelled one until the next round', async () => {
-    const { leader, logged, sh } = rig();
-    const { retired, remove } = await make('cancelled');
+    const { leader, logged, sh } = harness();
+    const { deleted, remove } = await make('cancelled');
     const runner = leader.resolve(JobRunner);
     const run = runner.run.bind(runner);
     const spy = jest.spyOn(runner, 'run').mockImplementation((spec, call, work) =>
@@ -113,55 +115,55 @@ export function removalTests(rig: () => Rig) {
     }
     const other = await make('not-cancelled');
     await other.remove();
-    await vanishes(other.retired.id);
-    expect(await sh('rbd ls')).toContain(retired.name);
+    await vanishes(other.deleted.id);
+    expect(await sh('rbd ls')).toContain(deleted.name);
     leader.resolve(Reaper).resume();
-    await vanishes(retired.id);
+    await vanishes(deleted.id);
   });
 
   it('reports the progress of a removal in bytes', async () => {
-    await rig().sh('rbd create --size 64 measured');
+    await harness().sh('rbd create --size 64 measured');
     const progress = jest.fn();
     await removeImage(await rbdPool(), 'measured', 64 * MIB, { ...healthy(), progress });
     expect(progress).toHaveBeenCalledWith(32 * MIB, 64 * MIB);
   });
 
   it('only reads an image that a snapshot still needs', async () => {
-    const { ref, retired, remove } = await make('needed');
+    const { ref, deleted, remove } = await make('needed');
     const snapshot = await snapshots().createSnapshot(ref, specOf('of-needed', {}), healthy());
     await remove();
     const [steps, watchers] = [[], []];
     const step: Call['step'] = async (doing, inner) => {
       steps.push(doing);
-      if (doing.startsWith('listing')) watchers.push(await watchersOf(retired, healthy()));
+      if (doing.startsWith('listing')) watchers.push(await watchersOf(deleted, healthy()));
       return inner();
     };
-    expect(await isRemovable(retired, true, { ...healthy(), step })).toBe(false);
+    expect(await isRemovable(deleted, true, { ...healthy(), step })).toBe(false);
     expect(steps.filter((doing) => !/^(reading|opening|listing)/.test(doing))).toEqual([]);
     expect(watchers).toEqual([[]]);
     await snapshots().deleteSnapshot(snapshot.ref, healthy());
-    await vanishes(retired.id);
+    await vanishes(deleted.id);
   });
 
   it('removes an image although its draft is retired in the middle of the delete', async () => {
-    const { leader } = rig();
-    const { ref, retired } = await make('redrafted');
+    const { leader } = harness();
+    const { ref, deleted } = await make('redrafted');
     const late = stallingAt(/^writing rbd\/rbd_id/, async () => {
-      await leader.resolve(Reaper).retireDraft({ ...retired, name: 'hawser-draft.redrafted+00000000' }, healthy());
+      await leader.resolve(Reaper).discardDraft({ ...deleted, name: 'hawser-draft.redrafted+00000000' }, healthy());
       await sleep(1000);
     });
     await leader.resolve(backend.volumes).delete(ref, late);
-    await vanishes(retired.id);
+    await vanishes(deleted.id);
   });
 
   it('clears a name that librbd put back after its image had gone, and no image', async () => {
-    const { leader, sh, json } = rig();
+    const { leader, sh, json } = harness();
     const [pool, id] = [await rbdPool(), 'dead1d'];
     await sh('rbd create --size 8 bystander');
-    const bystander = retiredName((await json('rbd info bystander')).id);
+    const bystander = deletedName((await json('rbd info bystander')).id);
     await sh(`rbd rename bystander ${bystander}`);
-    await link(pool, id, retiredName(id), healthy());
-    await pool.write('rbd_directory', [change.method(['dir_add_image', retiredName(id), id])], healthy());
+    await link(pool, id, deletedName(id), healthy());
+    await pool.write('rbd_directory', [change.method(['dir_add_image', deletedName(id), id])], healthy());
     leader.resolve(Reaper).sweep(pool, true);
     await vanishes(id);
     expect(await sh('rbd ls')).toContain(bystander);

@@ -4,15 +4,15 @@ import { diagnoseBackend } from '@hawser/sdk/engine';
 import { expect, it } from '@jest/globals';
 import { eventually, scratch } from '../../labs.js';
 import { healthy, specOf, stallingAt } from './calls.js';
+import { type Harness, MIB } from './harness.js';
 import { subvolumeOf } from './manager.js';
-import { MIB, type Rig } from './rig.js';
 
-export function sizeTests(rig: () => Rig) {
+export function sizeTests(harness: () => Harness) {
   const reportOf = async (name: string) =>
-    (await rig().leader.resolve(backend.inventory).describe(healthy())).pools.find((pool) => pool.name === name)!;
+    (await harness().leader.resolve(backend.inventory).describe(healthy())).pools.find((pool) => pool.name === name)!;
 
   it('lets no stalled controller shrink an image', async () => {
-    const { leader, start, users, json } = rig();
+    const { leader, start, users, json } = harness();
     const slow = await start('slow', users.controller.config, { role: 'controller' });
     const volumes = leader.resolve(backend.volumes);
     const { ref } = await volumes.create(specOf('outgrown', { pool: 'rbd' }), healthy());
@@ -31,31 +31,33 @@ export function sizeTests(rig: () => Rig) {
     ['RBD', { pool: 'rbd' }],
     ['CephFS', { fsName: 'cephfs' }],
   ])('ends at the largest of many %s expansions at once', async (kind, parameters) => {
-    const { leader, json } = rig();
+    const { leader, json } = harness();
     const [volumes, expansion] = [leader.resolve(backend.volumes), leader.resolve(backend.expansion!)];
     const { ref } = await volumes.create(specOf('contested', parameters), healthy());
     await Promise.all([64, 16, 48, 32, 24].map((size) => expansion.expand(ref, size * MIB, healthy())));
     const size =
-      kind === 'RBD' ? (await json('rbd info contested')).size : (await subvolumeOf(rig(), 'contested')).bytes_quota;
+      kind === 'RBD'
+        ? (await json('rbd info contested')).size
+        : (await subvolumeOf(harness(), 'contested')).bytes_quota;
     expect([size, (await volumes.get(ref, healthy()))!.size]).toEqual([64 * MIB, 64 * MIB]);
     await volumes.delete(ref, healthy());
   });
 
   it('keeps the quota of a subvolume that a stalled controller creates again', async () => {
-    const { leader } = rig();
+    const { leader } = harness();
     const [volumes, spec] = [leader.resolve(backend.volumes), specOf('recreated', { fsName: 'cephfs' }, MIB)];
     const late = stallingAt(/subvolume create/, async () => {
       const { ref } = await volumes.create(spec, healthy());
-      expect(await subvolumeOf(rig(), 'recreated')).toMatchObject({ bytes_quota: 4 * MIB });
+      expect(await subvolumeOf(harness(), 'recreated')).toMatchObject({ bytes_quota: 4 * MIB });
       await leader.resolve(backend.expansion!).expand(ref, 64 * MIB, healthy());
     });
     await expect(volumes.create(spec, late)).rejects.toThrow('Another Hawser');
-    expect(await subvolumeOf(rig(), 'recreated')).toMatchObject({ bytes_quota: 64 * MIB });
+    expect(await subvolumeOf(harness(), 'recreated')).toMatchObject({ bytes_quota: 64 * MIB });
     await volumes.delete((await volumes.create(spec, healthy())).ref, healthy());
   });
 
   it('frees a huge thin image by what was written, and shows it until then', async () => {
-    const { create, controller, sh, json, users } = rig();
+    const { create, controller, sh, json, users } = harness();
     const size = 500 * 2 ** 40;
     const [huge, neighbour] = [await create({ pool: 'rbd' }, { size: { required: size } }), await create()];
     const stems: string[] = [];
@@ -82,8 +84,8 @@ export function sizeTests(rig: () => Rig) {
     await controller.deleteVolume(neighbour);
   });
 
-  it('empties no image that was taken back, and then put in the trash', async () => {
-    const { leader, sh, json } = rig();
+  it('removes no data of an image that was restored, and then put in the trash', async () => {
+    const { leader, sh, json } = harness();
     const [volumes, snapshots] = [leader.resolve(backend.volumes), leader.resolve(backend.snapshots!)];
     const { ref } = await volumes.create(specOf('regretted', { pool: 'rbd' }, 2 ** 34), healthy());
     const { id } = await json('rbd info regretted');
@@ -102,7 +104,7 @@ export function sizeTests(rig: () => Rig) {
   });
 
   it('deletes no mirror that is not primary', async () => {
-    const { create, controller, sh } = rig();
+    const { create, controller, sh } = harness();
     const volume = await create({ pool: 'rbd' });
     await sh('rbd mirror pool enable rbd image');
     await sh(`rbd mirror image enable ${volume.name} snapshot`);
@@ -118,7 +120,7 @@ export function sizeTests(rig: () => Rig) {
   });
 
   it('keeps no snapshot that was taken of an image after it was deleted', async () => {
-    const { leader, sh } = rig();
+    const { leader, sh } = harness();
     const [volumes, snapshots] = [leader.resolve(backend.volumes), leader.resolve(backend.snapshots!)];
     const { ref, id } = await volumes.create(specOf('going', { pool: 'rbd' }), healthy());
     // This one keeps the deleted image from being removed.

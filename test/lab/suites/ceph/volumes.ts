@@ -6,7 +6,7 @@ import { expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { placementGroupOf } from '../../../../packages/backend-ceph/src/fencing/placement.js';
 import { eventually, scratch } from '../../labs.js';
-import { FENCE_TRIAL, MIB, RAW, RWO, type Rig, expectSafeFences } from './rig.js';
+import { FENCE_TRIAL, type Harness, MIB, RAW, RWO, expectSafeFences } from './harness.js';
 
 const secretNames = (prefix: string) =>
   Object.fromEntries(
@@ -16,9 +16,9 @@ const secretNames = (prefix: string) =>
     ]),
   );
 
-export function volumeTests(rig: () => Rig) {
-  async function using<T>(handle: string, work: (path: string) => T, request = {}, node = rig().one) {
-    const path = rig().path();
+export function volumeTests(harness: () => Harness) {
+  async function using<T>(handle: string, work: (path: string) => T, request = {}, node = harness().one) {
+    const path = harness().path();
     await node.mount({ handle, path, usage: RWO, ...request });
     try {
       return await work(path);
@@ -29,7 +29,7 @@ export function volumeTests(rig: () => Rig) {
   const write = (text: string) => (path: string) => writeFileSync(join(path, 'file'), text);
   const read = (path: string) => readFileSync(join(path, 'file'), 'utf8');
   const imagesLeft = (pattern: RegExp, pool = 'rbd') =>
-    eventually(async () => expect(await rig().sh(`rbd ls ${pool}`)).not.toMatch(pattern), 60_000);
+    eventually(async () => expect(await harness().sh(`rbd ls ${pool}`)).not.toMatch(pattern), 60_000);
 
   it.each([
     [
@@ -44,14 +44,14 @@ export function volumeTests(rig: () => Rig) {
     ],
     ['CephFS', { fsName: 'cephfs', pool: 'cephfs.cephfs.data', ...secretNames('cephfs') }],
   ])("takes Rook's stock %s class, with each role's least rights", async (_kind, parameters) => {
-    const { handle } = await rig().create({ clusterID: 'rook-ceph', ...parameters });
+    const { handle } = await harness().create({ clusterID: 'rook-ceph', ...parameters });
     await using(handle, write('kept'));
-    expect(await using(handle, read, {}, rig().two)).toBe('kept');
-    await rig().controller.deleteVolume({ handle });
+    expect(await using(handle, read, {}, harness().two)).toBe('kept');
+    await harness().controller.deleteVolume({ handle });
   });
 
   it("follows a pool's defaults for new images", async () => {
-    const { create, json, sh, controller } = rig();
+    const { create, json, sh, controller } = harness();
     await sh('rbd config pool set rbd rbd_default_order 20');
     const tuned = await create().finally(() => sh('rbd config pool remove rbd rbd_default_order'));
     expect(await json(`rbd info ${tuned.name}`)).toMatchObject({ order: 20 });
@@ -59,7 +59,7 @@ export function volumeTests(rig: () => Rig) {
   });
 
   it('makes one image of a name that two controllers are asked for at once', async () => {
-    const { create, start, users, controller } = rig();
+    const { create, start, users, controller } = harness();
     const rival = (await start('rival', users.controller.config, { role: 'controller' })).controller;
     for (let round = 0; round < 20; round++) {
       const name = `twice-${round}`;
@@ -71,8 +71,8 @@ export function volumeTests(rig: () => Rig) {
   });
 
   it('lets ceph-fuse write back for as long as the cluster takes', async () => {
-    const { create, lab, one, two, controller } = rig();
-    const [{ handle }, path] = [await create({ fsName: 'cephfs' }), rig().path()];
+    const { create, lab, one, two, controller } = harness();
+    const [{ handle }, path] = [await create({ fsName: 'cephfs' }), harness().path()];
     await one.mount({ handle, path, usage: RWO });
     const file = await open(join(path, 'file'), 'w');
     await file.write('synced');
@@ -95,27 +95,27 @@ export function volumeTests(rig: () => Rig) {
 
   it('fences a writer, and no other', async () => {
     const classes = [{ pool: 'rbd', fstype: 'xfs', imageFeatures: 'exclusive-lock,object-map' }, { fsName: 'cephfs' }];
-    const request = JSON.stringify({ config: rig().users.both.config, dir: scratch(), classes });
+    const request = JSON.stringify({ config: harness().users.both.config, dir: scratch(), classes });
     expectSafeFences((await execa('node', [FENCE_TRIAL, request], { timeout: 180_000 })).stdout, 2);
   });
 
   it('hands a volume on beside its fenced holder, breaks the lock, and lifts the fence after the detach', async () => {
-    const { handle, name } = await rig().create({ pool: 'rbd', imageFeatures: 'exclusive-lock' });
-    const blocklist = () => rig().sh('ceph osd blocklist ls');
+    const { handle, name } = await harness().create({ pool: 'rbd', imageFeatures: 'exclusive-lock' });
+    const blocklist = () => harness().sh('ceph osd blocklist ls');
     let client = '';
     await using(handle, async (path) => {
       await execa('dd', ['conv=fsync', `of=${path}/file`], { input: 'acknowledged' });
-      const [{ key, holders }] = await rig().leader.holds.list({ handle });
+      const [{ key, holders }] = await harness().leader.holds.list({ handle });
       client = holders[0].client!;
-      expect(await rig().sh(`rbd lock ls ${name}`)).toContain(client);
-      await rig().leader.holds.revoke({ key, token: holders[0].token, reason: 'a test' });
-      expect(await rig().sh(`rbd lock ls ${name}`)).toBe('');
-      expect(await using(handle, read, {}, rig().two)).toBe('acknowledged');
+      expect(await harness().sh(`rbd lock ls ${name}`)).toContain(client);
+      await harness().leader.holds.revoke({ key, token: holders[0].token, reason: 'a test' });
+      expect(await harness().sh(`rbd lock ls ${name}`)).toBe('');
+      expect(await using(handle, read, {}, harness().two)).toBe('acknowledged');
       const year = Number((await blocklist()).split(`${client} `)[1].slice(0, 4));
       expect(year).toBeGreaterThan(new Date().getFullYear() + 30);
     });
     expect(await blocklist()).not.toContain(client);
-    await rig().controller.deleteVolume({ handle });
+    await harness().controller.deleteVolume({ handle });
   });
 
   it('knows the placement group of an object as Ceph does', async () => {
@@ -123,17 +123,17 @@ export function volumeTests(rig: () => Rig) {
       ['', 'hawser.fence.7'],
       ['a-namespace', 'twelve.bytes'],
     ]) {
-      const { raw_pgid: raw } = await rig().json(`ceph osd map rbd ${object} ${namespace}`.trim());
+      const { raw_pgid: raw } = await harness().json(`ceph osd map rbd ${object} ${namespace}`.trim());
       expect(placementGroupOf(namespace, object, 2 ** 30)).toBe(parseInt(raw.split('.')[1], 16) % 2 ** 30);
     }
   });
 
   it('shares a raw volume between nodes that attach at once', async () => {
     const usage = { mode: 'ReadWriteMany', block: true } as const;
-    const { handle } = await rig().create({ pool: 'rbd' }, { usages: [usage] });
-    const places = [rig().one, rig().two].map((node) => ({ node, path: rig().path() }));
+    const { handle } = await harness().create({ pool: 'rbd' }, { usages: [usage] });
+    const places = [harness().one, harness().two].map((node) => ({ node, path: harness().path() }));
     await Promise.all(places.map(({ node, path }) => node.mount({ handle, path, usage })));
-    const [{ holders }] = await rig().leader.holds.list({ handle });
+    const [{ holders }] = await harness().leader.holds.list({ handle });
     expect(new Set(holders.map(({ client }) => client)).size).toBe(2);
     for (const text of ['first', 'again']) {
       await execa('dd', [`of=${places[0].path}`, 'bs=4096', 'conv=sync,fsync', 'oflag=direct'], { input: text });
@@ -142,93 +142,98 @@ export function volumeTests(rig: () => Rig) {
       ).toBe(text);
     }
     for (const { node, path } of places) await node.unmount({ path });
-    await rig().controller.deleteVolume({ handle });
+    await harness().controller.deleteVolume({ handle });
   });
 
   it('flattens a long chain of clones, and frees it when it is deleted', async () => {
     const parameters = { pool: 'rbd', volumeNamePrefix: 'chain-' };
-    const chain = [await rig().create(parameters)];
+    const chain = [await harness().create(parameters)];
     await using(chain[0].handle, write('root'));
     while (chain.length < 10)
-      chain.push(await rig().create(parameters, { origin: { kind: 'volume', handle: chain.at(-1)!.handle } }));
-    expect(await rig().json(`rbd info chain-${chain[8].name}`)).toHaveProperty('parent');
-    expect(await rig().json(`rbd info chain-${chain[9].name}`)).not.toHaveProperty('parent');
-    for (const { handle } of chain.slice(0, 9)) await rig().controller.deleteVolume({ handle });
+      chain.push(await harness().create(parameters, { origin: { kind: 'volume', handle: chain.at(-1)!.handle } }));
+    expect(await harness().json(`rbd info chain-${chain[8].name}`)).toHaveProperty('parent');
+    expect(await harness().json(`rbd info chain-${chain[9].name}`)).not.toHaveProperty('parent');
+    for (const { handle } of chain.slice(0, 9)) await harness().controller.deleteVolume({ handle });
     await imagesLeft(/hawser-/);
     expect(await using(chain[9].handle, read)).toBe('root');
-    await rig().controller.deleteVolume({ handle: chain[9].handle });
+    await harness().controller.deleteVolume({ handle: chain[9].handle });
   });
 
   it('finishes or removes what a killed create left, and takes no foreign image for its own', async () => {
-    await rig().sh('rbd create --size 8 hawser-draft.redone');
-    const redone = await rig().create({ pool: 'rbd' }, { name: 'redone' });
+    await harness().sh('rbd create --size 8 hawser-draft.redone');
+    const redone = await harness().create({ pool: 'rbd' }, { name: 'redone' });
     expect(redone.size).toBe(32 * MIB);
-    await rig().sh('rbd cp --no-progress redone copied');
-    await expect(rig().create({ pool: 'rbd' }, { name: 'copied' })).rejects.toThrow('not made by Hawser');
-    await rig().controller.deleteVolume({ handle: redone.handle.replace('redone', 'copied') });
-    await rig().controller.deleteVolume({ handle: redone.handle });
+    await harness().sh('rbd cp --no-progress redone copied');
+    await expect(harness().create({ pool: 'rbd' }, { name: 'copied' })).rejects.toThrow('not made by Hawser');
+    await harness().controller.deleteVolume({ handle: redone.handle.replace('redone', 'copied') });
+    await harness().controller.deleteVolume({ handle: redone.handle });
     await imagesLeft(/hawser-|redone/);
-    expect(await rig().sh('rbd ls')).toContain('copied');
+    expect(await harness().sh('rbd ls')).toContain('copied');
   });
 
   it('mounts static images and paths, never formats one, and holds an alias as the volume itself', async () => {
-    await rig().sh('rbd create --size 32 --image-feature layering foreign');
+    await harness().sh('rbd create --size 32 --image-feature layering foreign');
     await expect(
       using('foreign', read, { attributes: { staticVolume: 'true', pool: 'rbd', clusterID: 'rook-ceph' } }),
     ).rejects.toThrow(/filesystem/);
-    const [image, folder] = [await rig().create(), await rig().create({ fsName: 'cephfs' })];
-    const subvolume = (await rig().json('ceph fs subvolume ls cephfs csi')).find(({ name }) =>
+    const [image, folder] = [await harness().create(), await harness().create({ fsName: 'cephfs' })];
+    const subvolume = (await harness().json('ceph fs subvolume ls cephfs csi')).find(({ name }) =>
       name.startsWith(`${folder.name}-`),
     ).name;
-    const rootPath = await rig().sh(`ceph fs subvolume getpath cephfs ${subvolume} csi`);
+    const rootPath = await harness().sh(`ceph fs subvolume getpath cephfs ${subvolume} csi`);
     for (const [{ handle }, attributes] of [
       [image, { pool: 'rbd', image: image.name, clusterNamespace: 'rook-ceph', storageClass: 'rook-block' }],
       [folder, { staticVolume: 'true', fsName: 'cephfs', rootPath }],
     ] as const) {
       await using(handle, async (path) => {
         write('same')(path);
-        await expect(using('', read, { attributes }, rig().two)).rejects.toThrow('held by node one');
+        await expect(using('', read, { attributes }, harness().two)).rejects.toThrow('held by node one');
       });
-      expect(await using('', read, { attributes }, rig().two)).toBe('same');
-      await rig().controller.deleteVolume({ handle });
+      expect(await using('', read, { attributes }, harness().two)).toBe('same');
+      await harness().controller.deleteVolume({ handle });
     }
   });
 
   it('mounts CephFS for automatic failover by FUSE alone, whatever the class said', async () => {
-    const { handle } = await rig().create({ fsName: 'cephfs' });
+    const { handle } = await harness().create({ fsName: 'cephfs' });
     const asking = (attributes: object) =>
       using(handle, write('kept'), { attributes: { failover: 'auto', ...attributes } });
     await expect(asking({})).rejects.toThrow('Set "mounter: fuse"');
     await expect(asking({ mounter: 'fuse', tryOtherMounters: 'true' })).rejects.toThrow('Set "mounter: fuse"');
     await asking({ mounter: 'fuse' });
-    expect(await using(handle, read, {}, rig().two)).toBe('kept');
-    await rig().controller.deleteVolume({ handle });
+    expect(await using(handle, read, {}, harness().two)).toBe('kept');
+    await harness().controller.deleteVolume({ handle });
   });
 
   it('refuses an image that a client unknown to the ledger has open', async () => {
-    const { handle, name } = await rig().create();
-    const stranger = rig().lab.run(['rbd', 'watch', name]);
-    const address = await eventually(async () => (await rig().json(`rbd status ${name}`)).watchers[0].address, 30_000);
+    const { handle, name } = await harness().create();
+    const stranger = harness().lab.run(['rbd', 'watch', name]);
+    const address = await eventually(
+      async () => (await harness().json(`rbd status ${name}`)).watchers[0].address,
+      30_000,
+    );
     await expect(using(handle, read)).rejects.toThrow(address);
-    await expect(rig().controller.deleteVolume({ handle })).rejects.toThrow(address);
+    await expect(harness().controller.deleteVolume({ handle })).rejects.toThrow(address);
     stranger.stdin!.end('\n');
     await stranger;
-    await rig().controller.deleteVolume({ handle });
+    await harness().controller.deleteVolume({ handle });
   });
 
   it('keeps I/O going over a restart, and detaches beside a stuck daemon and from a dead one', async () => {
-    const { config } = rig().users.node;
-    const [stuck, dead] = [await rig().create(), await rig().create()];
-    const [stuckPath, deadPath] = [rig().path(), rig().path()];
-    const before = await rig().start('three', config, { role: 'node' });
+    const { config } = harness().users.node;
+    const [stuck, dead] = [await harness().create(), await harness().create()];
+    const [stuckPath, deadPath] = [harness().path(), harness().path()];
+    const before = await harness().start('three', config, { role: 'node' });
     const daemons = async () =>
-      Promise.all(readdirSync(before.machine.dataDir).map((slot) => before.resolve(Helpers).find(slot)));
+      Promise.all(
+        readdirSync(before.machine.dataDir).map((attachmentDir) => before.resolve(Helpers).find(attachmentDir)),
+      );
     await before.mounts!.mount({ handle: stuck.handle, path: stuckPath, usage: RAW });
     const [stuckPid] = await daemons();
     await before.stop();
     await execa('dd', [`of=${stuckPath}`, 'conv=fsync'], { input: 'while Hawser is down' });
 
-    const { mounts } = await rig().start('three', config, { role: 'node' });
+    const { mounts } = await harness().start('three', config, { role: 'node' });
     process.kill(stuckPid!, 'SIGSTOP');
     try {
       await new Promise((resolve) => setTimeout(resolve, 1200)); // FUSE remembers a file's size for a second.
@@ -249,14 +254,16 @@ export function volumeTests(rig: () => Rig) {
   });
 
   it('makes a pool, and uses namespaces, data pools, journals, listed clusters and a peer’s handles', async () => {
-    const [clustersFile, clusterMappingFile] = ['clusters.json', 'mapping.json'].map((name) => join(rig().dir, name));
-    const admin = await rig().start('admin', {
+    const [clustersFile, clusterMappingFile] = ['clusters.json', 'mapping.json'].map((name) =>
+      join(harness().dir, name),
+    );
+    const admin = await harness().start('admin', {
       clustersFile,
       clusterMappingFile,
-      keyFile: join(rig().lab.dir, 'keyring'),
+      keyFile: join(harness().lab.dir, 'keyring'),
     });
     const controller = admin.controller!;
-    await expect(rig().create({ pool: 'rbd', clusterID: 'east' }, {}, controller)).rejects.toThrow(
+    await expect(harness().create({ pool: 'rbd', clusterID: 'east' }, {}, controller)).rejects.toThrow(
       /No Ceph cluster|not configured/,
     );
     const monitors = ['127.0.0.1:3300'];
@@ -270,10 +277,10 @@ export function volumeTests(rig: () => Rig) {
       objectSize: '1Mi',
       imageFeatures: 'exclusive-lock,journaling',
     };
-    await expect(rig().create(parameters, {}, controller)).rejects.toThrow('rbd namespace create made/tenant');
-    await rig().sh('rbd namespace create made/tenant');
-    const { handle, name } = await rig().create(parameters, {}, controller);
-    expect(await rig().json(`rbd info made/tenant/${name}`)).toMatchObject({
+    await expect(harness().create(parameters, {}, controller)).rejects.toThrow('rbd namespace create made/tenant');
+    await harness().sh('rbd namespace create made/tenant');
+    const { handle, name } = await harness().create(parameters, {}, controller);
+    expect(await harness().json(`rbd info made/tenant/${name}`)).toMatchObject({
       data_pool: 'rbd',
       order: 20,
       features: expect.arrayContaining(['journaling']),

@@ -40,7 +40,7 @@ export function mapOptions(text = ''): { krbd: string[]; nbd: string[] } {
   for (const part of text.split(';')) {
     const [, mounter = 'krbd', list = ''] = /^\s*(?:([\w-]+):)?(.*)$/s.exec(part) ?? [];
     if (mounter !== 'krbd' && mounter !== 'nbd') {
-      throw new InvalidArgument(`"${mounter}:" is no prefix of "mapOptions". Write them as "krbd:a,b;nbd:c".`);
+      throw new InvalidArgument(`"${mounter}:" is not a valid prefix in "mapOptions". Write them as "krbd:a,b;nbd:c".`);
     }
     options[mounter].push(...split(list, 'mapOptions'));
   }

@@ -1,21 +1,21 @@
 import type { Ref, VolumeSpec } from '@hawser/sdk';
 import { newRef } from '../address.js';
-import type { Layout } from '../native/librbd.js';
+import type { ImageLayout } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
-import { type Parameters, attributesOf, layoutOf } from '../parameters.js';
-import { type ImageId, type Mark, volumeIdOf } from './header.js';
+import { type Parameters, attributesOf, imageLayoutOf } from '../parameters.js';
+import { type ImageId, type ImageMetadata, volumeIdOf } from './header.js';
 
 /** The image that a request asks for. */
-export interface Blueprint {
+export interface ImageSpec {
   readonly pool: Pool;
   readonly name: string;
   readonly ref: Ref;
   readonly size: number;
-  readonly layout: Layout;
-  markOf(image: ImageId, depth: number): Mark;
+  readonly layout: ImageLayout;
+  metadataOf(image: ImageId, depth: number): ImageMetadata;
 }
 
-export function blueprintOf(pool: Pool, spec: VolumeSpec<Parameters>): Blueprint {
+export function imageSpecOf(pool: Pool, spec: VolumeSpec<Parameters>): ImageSpec {
   const { parameters, size } = spec;
   const name = `${parameters.volumeNamePrefix ?? ''}${spec.name}`;
   const { cluster } = pool.connection.login;
@@ -25,8 +25,8 @@ export function blueprintOf(pool: Pool, spec: VolumeSpec<Parameters>): Blueprint
     name,
     ref,
     size,
-    layout: layoutOf(parameters),
-    markOf: (image, depth) => ({
+    layout: imageLayoutOf(parameters),
+    metadataOf: (image, depth) => ({
       ref,
       labels: spec.labels(volumeIdOf(image)),
       attributes: attributesOf(parameters),

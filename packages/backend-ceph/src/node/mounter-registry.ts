@@ -1,21 +1,21 @@
 import { CONFIG, type Call, Refused, inject, parseSettings, z } from '@hawser/sdk';
 import { CEPHFS_MOUNTERS, type Config, RBD_MOUNTERS, rbdMounter } from '../config.js';
 import type { AttachSettings } from '../parameters.js';
+import type { ClientRecord } from './attachment-dir.js';
 import { CephFuse } from './cephfs-fuse.js';
 import { KernelCephFs } from './cephfs-kernel.js';
-import type { Client, FolderClient, ImageClient } from './client.js';
 import { KernelRbd } from './krbd.js';
+import type { CephFsMounter, CephMounter, RbdMounter } from './mounter.js';
 import { RbdNbd } from './nbd.js';
 import { QemuExport } from './qemu.js';
-import type { Note } from './slot.js';
 
-type RbdMounter = (typeof RBD_MOUNTERS)[number];
-type CephFsMounter = (typeof CEPHFS_MOUNTERS)[number];
+type RbdMounterName = (typeof RBD_MOUNTERS)[number];
+type CephFsMounterName = (typeof CEPHFS_MOUNTERS)[number];
 
 /** The mounters, and which of them to use. */
-export class Clients {
-  readonly forImages: Readonly<Record<RbdMounter, ImageClient>>;
-  readonly forFolders: Readonly<Record<CephFsMounter, FolderClient>>;
+export class MounterRegistry {
+  readonly rbd: Readonly<Record<RbdMounterName, RbdMounter>>;
+  readonly cephfs: Readonly<Record<CephFsMounterName, CephFsMounter>>;
   private readonly announced = new Set<string>();
 
   constructor(
@@ -26,20 +26,20 @@ export class Clients {
     @inject(KernelCephFs) kernel: KernelCephFs,
     @inject(CephFuse) fuse: CephFuse,
   ) {
-    this.forImages = { krbd, 'rbd-nbd': nbd, 'qemu-storage-daemon': qemu };
-    this.forFolders = { kernel, fuse };
+    this.rbd = { krbd, 'rbd-nbd': nbd, 'qemu-storage-daemon': qemu };
+    this.cephfs = { kernel, fuse };
   }
 
-  named(name: Note['mounter']): Client & Pick<ImageClient, 'resize'> {
-    return { ...this.forImages, ...this.forFolders }[name];
+  named(name: ClientRecord['mounter']): CephMounter & Pick<RbdMounter, 'resize'> {
+    return { ...this.rbd, ...this.cephfs }[name];
   }
 
-  chooseForImage(settings: AttachSettings, call: Call, loadModules = true): Promise<RbdMounter> {
+  chooseForRbd(settings: AttachSettings, call: Call, loadModules = true): Promise<RbdMounterName> {
     const wanted = settings.mounter === undefined ? this.config.mounter : readMounter(rbdMounter, settings.mounter);
     return this.choose(candidates(RBD_MOUNTERS, wanted, settings), 'map RBD images', loadModules, call);
   }
 
-  chooseForFolder(settings: AttachSettings, call: Call, loadModules = true): Promise<CephFsMounter> {
+  chooseForCephFs(settings: AttachSettings, call: Call, loadModules = true): Promise<CephFsMounterName> {
     const wanted =
       settings.mounter === undefined
         ? this.config.cephfsMounter
@@ -47,7 +47,7 @@ export class Clients {
     return this.choose(candidates(CEPHFS_MOUNTERS, wanted, settings), 'mount CephFS', loadModules, call);
   }
 
-  private async choose<Name extends Note['mounter']>(
+  private async choose<Name extends ClientRecord['mounter']>(
     names: readonly Name[],
     job: string,
     loadModules: boolean,
@@ -55,13 +55,13 @@ export class Clients {
   ): Promise<Name> {
     const reasons: string[] = [];
     for (const name of names) {
-      const lacking = await this.named(name).lacks(call, { loadModules });
-      if (lacking === undefined) {
+      const missing = await this.named(name).missingRequirement(call, { loadModules });
+      if (missing === undefined) {
         if (!this.announced.has(name)) call.log.info(`Using ${name} to ${job}.`, { passedOver: reasons });
         this.announced.add(name);
         return name;
       }
-      reasons.push(`"${name}" needs ${lacking}`);
+      reasons.push(`"${name}" needs ${missing}`);
     }
     throw new Refused(
       `This node cannot ${job}: the mounter ${reasons.join(', and ')}. Install that, or choose another "mounter".`,

@@ -1,33 +1,33 @@
 import { writeFileSync } from 'node:fs';
 import backend from '@hawser/backend-ceph';
 import { expect, it } from '@jest/globals';
-import { Clusters } from '../../../../packages/backend-ceph/src/cluster/clusters.js';
-import { Connections } from '../../../../packages/backend-ceph/src/cluster/connections.js';
-import { Leftovers } from '../../../../packages/backend-ceph/src/leftovers.js';
+import { ConnectionCache } from '../../../../packages/backend-ceph/src/cluster/connection-cache.js';
+import { ClusterRegistry } from '../../../../packages/backend-ceph/src/cluster/registry.js';
+import { GarbageCollector } from '../../../../packages/backend-ceph/src/garbage-collector.js';
 import { type Method, change } from '../../../../packages/backend-ceph/src/native/pool.js';
 import { eventually } from '../../labs.js';
 import { dyingAfter, healthy, specOf, stallingAt } from './calls.js';
-import { MIB, RAW, type Rig } from './rig.js';
+import { type Harness, MIB, RAW } from './harness.js';
 
 const KINDS = [
   ['RBD', { pool: 'rbd' }],
   ['CephFS', { fsName: 'cephfs' }],
 ] as const;
 
-export function leftoverTests(rig: () => Rig) {
+export function garbageCollectionTests(harness: () => Harness) {
   const parts = () => ({
-    volumes: rig().leader.resolve(backend.volumes),
-    cloning: rig().leader.resolve(backend.cloning!),
-    snapshots: rig().leader.resolve(backend.snapshots!),
-    cluster: rig().leader.resolve(Clusters).forClass(undefined),
+    volumes: harness().leader.resolve(backend.volumes),
+    cloning: harness().leader.resolve(backend.cloning!),
+    snapshots: harness().leader.resolve(backend.snapshots!),
+    cluster: harness().leader.resolve(ClusterRegistry).forClass(undefined),
   });
 
-  it.each(KINDS)('clears away a %s copy that is never retried, and its deleted source', async (kind, parameters) => {
+  it.each(KINDS)('removes a %s copy that is never retried, and its deleted source', async (kind, parameters) => {
     const { volumes, cloning, cluster } = parts();
     const source = await volumes.create(specOf('forsaken-source', parameters), healthy());
     const id = source.id.split('/')[2];
     const left = async () =>
-      (await rig().sh(kind === 'RBD' ? 'rbd ls' : 'ceph fs subvolume ls cephfs csi'))
+      (await harness().sh(kind === 'RBD' ? 'rbd ls' : 'ceph fs subvolume ls cephfs csi'))
         .split('\n')
         .filter((line) => line.includes('forsaken') || line.includes(`.${id}`));
     const copying = cloning.clone(
@@ -37,25 +37,25 @@ export function leftoverTests(rig: () => Rig) {
     );
     await expect(copying).rejects.toThrow('killed');
     await volumes.delete(source.ref, healthy());
-    const leftovers = rig().leader.resolve(Leftovers);
-    await leftovers.sweep(cluster, healthy());
+    const collector = harness().leader.resolve(GarbageCollector);
+    await collector.collect(cluster, healthy());
     expect(await left()).toHaveLength(2);
     await eventually(async () => {
-      await leftovers.sweep(cluster, healthy(), 0);
+      await collector.collect(cluster, healthy(), 0);
       expect(await left()).toEqual([]);
     });
   });
 
-  it('clears away the snapshot of an RBD clone that is never retried, and leaves its source', async () => {
+  it('removes the snapshot of an RBD clone that is never retried, and leaves its source', async () => {
     const { volumes, cloning, cluster } = parts();
     const source = await volumes.create(specOf('kept-source', { pool: 'rbd' }), healthy());
     const copying = cloning.clone(source.ref, specOf('dropped-copy', { pool: 'rbd' }), dyingAfter(/^cloning/));
     await expect(copying).rejects.toThrow('killed');
-    expect(await rig().sh('rbd snap ls --all kept-source')).toContain('hawser-clone.dropped-copy');
+    expect(await harness().sh('rbd snap ls --all kept-source')).toContain('hawser-clone.dropped-copy');
     await eventually(async () => {
-      await rig().leader.resolve(Leftovers).sweep(cluster, healthy(), 0);
-      expect(await rig().sh('rbd snap ls --all kept-source')).toBe('');
-      expect(await rig().sh('rbd ls')).not.toContain('dropped-copy');
+      await harness().leader.resolve(GarbageCollector).collect(cluster, healthy(), 0);
+      expect(await harness().sh('rbd snap ls --all kept-source')).toBe('');
+      expect(await harness().sh('rbd ls')).not.toContain('dropped-copy');
     });
     await volumes.delete(source.ref, healthy());
   });
@@ -71,13 +71,15 @@ export function leftoverTests(rig: () => Rig) {
     const copying = stallingAt(/^opening rbd\/fleeting|snapshot create/, async () => {
       await volumes.delete(source.ref, healthy());
       await eventually(async () =>
-        expect(await rig().sh('rados -p rbd ls')).not.toContain(`rbd_header.${source.id.split('/')[2]}`),
+        expect(await harness().sh('rados -p rbd ls')).not.toContain(`rbd_header.${source.id.split('/')[2]}`),
       );
     });
     await expect(cloning.clone(source.ref, specOf('too-late', parameters), copying)).rejects.toMatchObject({
       code: 'NotFound',
     });
-    expect((await rig().sh('rbd ls')) + (await rig().sh('ceph fs subvolume ls cephfs csi'))).not.toContain('too-late');
+    expect((await harness().sh('rbd ls')) + (await harness().sh('ceph fs subvolume ls cephfs csi'))).not.toContain(
+      'too-late',
+    );
   });
 
   it('lets no stalled create put its labels on the volume that another has made', async () => {
@@ -89,13 +91,13 @@ export function leftoverTests(rig: () => Rig) {
     const { ref } = await volumes.create(spec, late);
     expect((await volumes.get(ref, healthy()))!.labels).toEqual({ own: 'used' });
     await volumes.delete(ref, healthy());
-    await eventually(async () => expect(await rig().sh('rados -p rbd ls')).not.toContain('overtaken'));
+    await eventually(async () => expect(await harness().sh('rados -p rbd ls')).not.toContain('overtaken'));
   });
 
   it('opens, finishes and deletes the images that Hawser 0.1.0 wrote by hand', async () => {
     const { volumes, cluster } = parts();
-    const { leader, create, controller, one, path, sh } = rig();
-    const pool = await leader.resolve(Connections).poolNamed(cluster, 'rbd', healthy());
+    const { leader, create, controller, one, path, sh } = harness();
+    const pool = await leader.resolve(ConnectionCache).poolNamed(cluster, 'rbd', healthy());
     const refOf = (name: string) => `default/${pool.id}/${name}`;
     /** The first `count` of that release's three writes. */
     const writeByHand = async (name: string, id: string, count: number) => {

@@ -11,10 +11,10 @@ export const RWO = { mode: 'ReadWriteOnce' } as const;
 export const RAW = { mode: 'ReadWriteOnce', block: true } as const;
 export const FENCE_TRIAL = join(REPO, 'test/lab/suites/ceph/fence-trial.mjs');
 
-export type Rig = Awaited<ReturnType<typeof startRig>>;
+export type Harness = Awaited<ReturnType<typeof startHarness>>;
 
 /** Ceph, a controller and two nodes, each as a user with its role's least rights. */
-export async function startRig() {
+export async function startHarness() {
   const lab = await startCeph();
   const dir = scratch();
   const logged: string[] = [];

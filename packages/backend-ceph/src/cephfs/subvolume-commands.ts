@@ -2,11 +2,11 @@ import { type Call, HawserError, NotFound, Unavailable, z } from '@hawser/sdk';
 import { sleep, waitUntil } from '@hawser/sdk/util';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import type { CephCommand } from '../native/commands.js';
-import type { Site } from './filesystems.js';
+import type { FilesystemContext } from './filesystems.js';
 
-/** Where a subvolume is in its filesystem. */
-export const placeSchema = z.object({ group: z.string(), subvolume: z.string() });
-export type Place = z.infer<typeof placeSchema>;
+/** A subvolume's group and name. Records store it in the field `place`. */
+export const locationSchema = z.object({ group: z.string(), subvolume: z.string() });
+export type SubvolumeLocation = z.infer<typeof locationSchema>;
 
 const statusSchema = z.object({
   status: z.object({ state: z.string(), failure: z.object({ error_msg: z.string() }).partial().optional() }),
@@ -19,39 +19,40 @@ const CANCEL_MS = 20_000;
 const NO_COPY = 'no copy';
 
 /**
- * A manager that is cut off while it makes a subvolume leaves a folder with no metadata, and from then on takes that for a
- * subvolume of its oldest format, which cannot be removed while it has snapshots. It has to go, and be made anew.
+ * A manager that is interrupted while it creates a subvolume leaves a folder with no metadata. From then on it takes
+ * that for a subvolume of its oldest format, which cannot be removed while it has snapshots. It must be removed and
+ * created again.
  */
-export class HalfMade extends Unavailable {
-  constructor({ subvolume }: Place) {
+export class IncompleteSubvolume extends Unavailable {
+  constructor({ subvolume }: SubvolumeLocation) {
     super(`Ceph's manager was interrupted while it made the subvolume ${subvolume}. Try again.`);
   }
 }
 
 /** The manager's commands for one subvolume. Each can be repeated. */
-export class Subvolume {
+export class SubvolumeCommands {
   constructor(
-    private readonly site: Site,
-    private readonly place: Place,
+    private readonly context: FilesystemContext,
+    private readonly place: SubvolumeLocation,
   ) {}
 
-  /** It gets no quota here, since a late repeat of this command would put that one back. */
+  /** Sets no quota, because a delayed repeat of this command would undo a later expansion. */
   async create(pool: string | undefined, call: Call): Promise<void> {
     // Pods run as any user, and only those that the volume is bound into can see it.
-    await this.inGroup(call, () => this.send('create', { mode: '777', pool_layout: pool }, call));
+    await this.withGroup(call, () => this.send('create', { mode: '777', pool_layout: pool }, call));
   }
 
   /** Gives a new subvolume its quota, and returns its path. */
   async finish(size: number, call: Call): Promise<string> {
     const path = (await this.raiseQuota(size, call).catch(ignore('ENODATA')))?.path;
-    if (path === undefined || path.endsWith(`/${this.place.subvolume}`)) throw new HalfMade(this.place);
+    if (path === undefined || path.endsWith(`/${this.place.subvolume}`)) throw new IncompleteSubvolume(this.place);
     return path;
   }
 
   /** Sets a quota of at least `size`, unless it has one. Only `growSubvolume` is safe beside another controller. */
   async raiseQuota(size: number, call: Call): Promise<{ path: string }> {
     const wanted = Math.ceil(size / BLOCK) * BLOCK;
-    const info = (): ReturnType<Subvolume['info']> => this.info(call).catch(this.explainMissing());
+    const info = (): ReturnType<SubvolumeCommands['info']> => this.info(call).catch(this.explainMissing());
     const before = await info();
     if (before.quota >= wanted) return before;
     await this.send('resize', { new_size: String(wanted) }, call).catch(this.explainMissing());
@@ -65,7 +66,7 @@ export class Subvolume {
     const remove = (retain: boolean): Promise<unknown> =>
       this.send('rm', { force: true, retain_snapshots: retain || undefined }, call).catch(ignore('ENOENT'));
     await remove(true).catch((error: unknown) => {
-      // One that is half made cannot keep snapshots. Asked the plain way, Ceph refuses if it has any.
+      // An incomplete subvolume cannot retain snapshots. Without that option, Ceph refuses if it has any.
       if (!failedWith(error, 'EINVAL')) throw error;
       return remove(false);
     });
@@ -80,8 +81,10 @@ export class Subvolume {
     await this.send('snapshot rm', { snap_name: name, force: true }, call).catch(ignore('ENOENT'));
   }
 
-  /** Has the manager make this subvolume as a copy, unless it has begun, and waits for the end. */
-  async copy(from: Place, snapshot: string, pool: string | undefined, call: Call): Promise<void> {
+  /**
+   * Asks the manager to create this subvolume as a copy, unless it has already begun, and waits until it is complete.
+   */
+  async copy(from: SubvolumeLocation, snapshot: string, pool: string | undefined, call: Call): Promise<void> {
     const { group, subvolume } = this.place;
     const target = {
       snap_name: snapshot,
@@ -89,18 +92,18 @@ export class Subvolume {
       target_group_name: groupName(group),
       pool_layout: pool,
     };
-    const source = new Subvolume(this.site, from);
+    const origin = new SubvolumeCommands(this.context, from);
     if (!(await this.hasBegunAsCopy(call))) {
-      await this.inGroup(call, () => source.send('snapshot clone', target, call))
+      await this.withGroup(call, () => origin.send('snapshot clone', target, call))
         .catch(ignore('EEXIST'))
-        .catch(source.explainMissing(`Snapshot ${snapshot} of subvolume`));
+        .catch(origin.explainMissing(`Snapshot ${snapshot} of subvolume`));
     }
     for (let pause = 20; ; pause = Math.min(pause * 1.5, 5000)) {
       const { state = 'removed', failure } = (await this.copyStatus(call)) ?? {};
       if (state === 'complete') return;
-      if (state === NO_COPY) throw new HalfMade(this.place);
+      if (state === NO_COPY) throw new IncompleteSubvolume(this.place);
       if (pause > 1000 && state === 'pending' && (await this.seemsLost(from, snapshot, call)))
-        throw new HalfMade(this.place);
+        throw new IncompleteSubvolume(this.place);
       if (!isUnderWay(state)) {
         throw new HawserError(
           'Internal',
@@ -111,10 +114,13 @@ export class Subvolume {
     }
   }
 
-  /** Returns `false` for a lost copy. The manager's refusal is the proof, since only cancelling consults its queue. */
-  async cancelCopy(from: Place, snapshot: string, call: Call): Promise<boolean> {
+  /**
+   * Returns `false` if the manager has lost the copy. Only its refusal to cancel proves that, since no other command
+   * checks its queue.
+   */
+  async cancelCopy(from: SubvolumeLocation, snapshot: string, call: Call): Promise<boolean> {
     try {
-      await this.site.connection.command('mgr', this.aboutCopy('cancel'), call);
+      await this.context.connection.command('mgr', this.cloneCommand('cancel'), call);
     } catch (error) {
       if (!failedWith(error, 'ENOENT', 'EINVAL', 'EOPNOTSUPP')) throw error;
       if (failedWith(error, 'EINVAL') && (await this.seemsLost(from, snapshot, call))) return false;
@@ -135,12 +141,15 @@ export class Subvolume {
    * The manager records a copy as pending, and then queues it. If it dies in between, it never makes, cancels or removes
    * that copy. One that was queued leaves `pending` before it leaves the queue, so its state is asked for again last.
    */
-  async seemsLost(from: Place, snapshot: string, call: Call): Promise<boolean> {
+  async seemsLost(from: SubvolumeLocation, snapshot: string, call: Call): Promise<boolean> {
     const isPending = async (): Promise<boolean> => (await this.copyStatus(call))?.state === 'pending';
     if (!(await isPending())) return false;
-    const command = { ...new Subvolume(this.site, from).about('snapshot info'), snap_name: snapshot };
+    const command = {
+      ...new SubvolumeCommands(this.context, from).subvolumeCommand('snapshot info'),
+      snap_name: snapshot,
+    };
     const schema = z.object({ has_pending_clones: z.enum(['yes', 'no']) });
-    const info = await this.site.connection.query('mgr', command, schema, call).catch(ignore('ENOENT'));
+    const info = await this.context.connection.query('mgr', command, schema, call).catch(ignore('ENOENT'));
     return info?.has_pending_clones !== 'yes' && isPending();
   }
 
@@ -150,7 +159,12 @@ export class Subvolume {
       path: z.string().refine((path) => path.startsWith('/') && path.split('/').includes(this.place.subvolume)),
       bytes_quota: z.union([z.number(), z.literal('infinite').transform(() => 0)]),
     });
-    const { path, bytes_quota: quota } = await this.site.connection.query('mgr', this.about('info'), schema, call);
+    const { path, bytes_quota: quota } = await this.context.connection.query(
+      'mgr',
+      this.subvolumeCommand('info'),
+      schema,
+      call,
+    );
     return { path, quota };
   }
 
@@ -158,7 +172,7 @@ export class Subvolume {
     return (cause) => {
       if (!failedWith(cause, 'ENOENT')) throw cause;
       const { group, subvolume } = this.place;
-      throw new NotFound(`${what} ${group}/${subvolume} does not exist in CephFS ${this.site.filesystem.name}.`, {
+      throw new NotFound(`${what} ${group}/${subvolume} does not exist in CephFS ${this.context.filesystem.name}.`, {
         cause,
       });
     };
@@ -166,7 +180,7 @@ export class Subvolume {
 
   private async copyStatus(call: Call): Promise<z.infer<typeof statusSchema>['status'] | undefined> {
     try {
-      return (await this.site.connection.query('mgr', this.aboutCopy('status'), statusSchema, call)).status;
+      return (await this.context.connection.query('mgr', this.cloneCommand('status'), statusSchema, call)).status;
     } catch (error) {
       if (failedWith(error, 'EOPNOTSUPP')) return { state: NO_COPY };
       if (failedWith(error, 'ENOENT')) return undefined;
@@ -174,36 +188,36 @@ export class Subvolume {
     }
   }
 
-  private aboutCopy(verb: string): CephCommand {
+  private cloneCommand(verb: string): CephCommand {
     const { group, subvolume } = this.place;
     return {
       prefix: `fs clone ${verb}`,
-      vol_name: this.site.filesystem.name,
+      vol_name: this.context.filesystem.name,
       clone_name: subvolume,
       group_name: groupName(group),
     };
   }
 
-  private async inGroup(call: Call, work: () => Promise<object>): Promise<void> {
+  private async withGroup(call: Call, work: () => Promise<object>): Promise<void> {
     if ((await work().catch(ignore('ENOENT'))) !== undefined) return;
     const group = {
       prefix: 'fs subvolumegroup create',
-      vol_name: this.site.filesystem.name,
+      vol_name: this.context.filesystem.name,
       group_name: this.place.group,
     };
-    await this.site.connection.command('mgr', group, call);
+    await this.context.connection.command('mgr', group, call);
     await work();
   }
 
   private send(verb: string, args: object, call: Call): Promise<object> {
-    return this.site.connection.command('mgr', { ...this.about(verb), ...args }, call);
+    return this.context.connection.command('mgr', { ...this.subvolumeCommand(verb), ...args }, call);
   }
 
-  private about(verb: string): CephCommand {
+  private subvolumeCommand(verb: string): CephCommand {
     const { group, subvolume } = this.place;
     return {
       prefix: `fs subvolume ${verb}`,
-      vol_name: this.site.filesystem.name,
+      vol_name: this.context.filesystem.name,
       sub_name: subvolume,
       group_name: groupName(group),
     };

@@ -10,21 +10,26 @@ import { isMirrored } from './mirroring.js';
 
 /** librbd is quick enough for an image of fewer objects. */
 const MANY_OBJECTS = 4096;
-/** Listing an object costs less than this part of asking an OSD to remove one. */
+/** Listing this many objects costs less than asking an OSD to remove one. */
 const LISTED_PER_REMOVAL = 10;
 const TO_TRASH = 'rbd_move_to_trash_on_remove';
 const FEATURE_MIGRATING = 1 << 9;
 const OPERATION_CLONE_CHILD = 1 << 1;
 
 /**
- * librbd removes an image by trying every object that it could have, which for 500 TiB takes days. Where listing the
- * pool is cheaper, this removes the objects that do exist and sets the size to zero, which leaves librbd the metadata.
- * `isUnwanted` is asked again as the work goes on, since an administrator may take the image back.
+ * librbd removes an image by trying every object that it could have, which takes days for 500 TiB. If listing the pool
+ * is cheaper, this removes the objects that exist and sets the size to zero, so that librbd has only the metadata to
+ * remove. `isStillDeleted` is checked again during the work, since an administrator may restore the image by renaming
+ * it.
  */
-export async function emptyIfThin(image: Image, isUnwanted: () => Promise<boolean>, call: Call): Promise<void> {
+export async function removeDataIfSparse(
+  image: Image,
+  isStillDeleted: () => Promise<boolean>,
+  call: Call,
+): Promise<void> {
   const { pool, size, order, dataPool = pool.id } = image;
   const possible = size / 2 ** order;
-  if (possible < MANY_OBJECTS || !(await isUnwanted())) return;
+  if (possible < MANY_OBJECTS || !(await isStillDeleted())) return;
   if ((await keepsTrash(pool, call)) || (await isMirrored(image, call))) return;
   const present = (await usageOfPools(pool.connection, call)).get(dataPool)?.objects ?? 0;
   const data = await Pool.open(pool.connection, dataPool, pool.namespace, call);
@@ -32,18 +37,19 @@ export async function emptyIfThin(image: Image, isUnwanted: () => Promise<boolea
   if ((await withImage(image, 'read', call, (open) => open.watchers())).length > 0) return;
 
   const answer = await pool.read(headerOf(image), [['get_object_prefix'], ['op_features_get']], call);
-  const stem = answer(0).string();
-  // librbd would refuse to remove an image that is migrating or in a group, and must find it whole.
-  const entangled = image.features & FEATURE_MIGRATING || answer(1).number() & ~OPERATION_CLONE_CHILD;
-  if (entangled || !stem.endsWith(`.${image.id}`)) return;
+  const prefix = answer(0).string();
+  // librbd refuses to remove an image that is migrating or in a group, so its data must stay.
+  const migratingOrGrouped = image.features & FEATURE_MIGRATING || answer(1).number() & ~OPERATION_CLONE_CHILD;
+  if (migratingOrGrouped || !prefix.endsWith(`.${image.id}`)) return;
   const confirm = async (): Promise<void> => {
-    if (!(await isUnwanted())) throw new Refused(`${pool.path(image.name)} was taken back while it was being freed.`);
+    if (!(await isStillDeleted()))
+      throw new Refused(`${pool.path(image.name)} was restored or got a snapshot while its space was being freed.`);
   };
   const remove = (name: string): Promise<void> =>
     slowWork.run(call.signal, () => data.write(name, [change.remove], call).catch(ignore('ENOENT')));
   let listed = 0;
   await forEachObject(data, call, async (names) => {
-    const own = names.filter((name) => isDataObject(name, stem));
+    const own = names.filter((name) => isDataObject(name, prefix));
     if (own.length > 0) await confirm();
     await Promise.all(own.map(remove));
     // An estimate: the pool's count of objects is a few seconds old, and covers all of its namespaces.
@@ -54,9 +60,12 @@ export async function emptyIfThin(image: Image, isUnwanted: () => Promise<boolea
   await pool.write(headerOf(image), [change.mustExist, change.method(['set_size', 0n])], call);
 }
 
-/** Nothing may follow the object's number: with a data pool, a stem is `rbd_data.POOL.ID`, and an id can look like a pool. */
-function isDataObject(name: string, stem: string): boolean {
-  return name.startsWith(`${stem}.`) && /^[\da-f]{16}$/.test(name.slice(stem.length + 1));
+/**
+ * Nothing may follow the object number: with a data pool the prefix is `rbd_data.POOL.ID`, and another image's id can
+ * look like a pool id.
+ */
+function isDataObject(name: string, prefix: string): boolean {
+  return name.startsWith(`${prefix}.`) && /^[\da-f]{16}$/.test(name.slice(prefix.length + 1));
 }
 
 /** An administrator can have librbd keep removed images in the trash, for the client or for the pool. */

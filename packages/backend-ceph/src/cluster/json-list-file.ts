@@ -1,6 +1,6 @@
 import { Unavailable, z } from '@hawser/sdk';
 import { reasonOf } from '../native/replies.js';
-import { readIfPresent } from './files.js';
+import { readIfPresent } from '../read-if-present.js';
 
 /** An entry that cannot be used, and why, as a sentence. */
 export interface BadEntry {
@@ -12,7 +12,7 @@ export interface BadEntry {
 const listSchema = z.array(z.unknown()).nullable();
 
 /** A JSON list in a file that may change, be empty or be missing. One bad entry does not spoil the others. */
-export class LiveList<T> {
+export class JsonListFile<T> {
   private last = { text: '', good: new Array<T>(), bad: new Array<BadEntry>() };
 
   constructor(
@@ -27,7 +27,7 @@ export class LiveList<T> {
     for (const [index, entry] of this.entriesIn(text).entries()) {
       const parsed = this.schema.safeParse(entry);
       if (parsed.success) next.good.push(parsed.data);
-      else next.bad.push({ entry, problem: this.complaint(`Entry ${index + 1} of `, parsed.error) });
+      else next.bad.push({ entry, problem: this.problemWith(`Entry ${index + 1} of `, parsed.error) });
     }
     return (this.last = next);
   }
@@ -36,11 +36,11 @@ export class LiveList<T> {
     try {
       return text === '' ? [] : (listSchema.parse(JSON.parse(text)) ?? []);
     } catch (cause) {
-      throw new Unavailable(this.complaint('', cause), { cause });
+      throw new Unavailable(this.problemWith('', cause), { cause });
     }
   }
 
-  private complaint(part: string, cause: unknown): string {
+  private problemWith(part: string, cause: unknown): string {
     return `${part}${String(this.path)} cannot be understood (${reasonOf(cause)}). Correct it.`;
   }
 }

@@ -1,24 +1,24 @@
 import { type Call, Logger, backgroundCall, inject, messageOf } from '@hawser/sdk';
 import { abortable, withTimeout } from '@hawser/sdk/util';
-import type { Cluster } from '../cluster/clusters.js';
-import { Connections } from '../cluster/connections.js';
+import { ConnectionCache } from '../cluster/connection-cache.js';
+import type { CephCluster } from '../cluster/registry.js';
 import { type Blocklist, blocklistOf } from '../fencing/blocklist.js';
 
 const FRESH_MS = 10_000;
 const READ_MS = 20_000;
 const WAIT_MS = 1000;
 
-/** Each cluster's blocklist as lately read, with one request for all of the node's volumes. */
-export class Blocklists {
+/** Caches each cluster's blocklist, so that one request serves all of the node's volumes. */
+export class BlocklistCache {
   private readonly latest = new Map<string, { list?: Blocklist; reading: Promise<void>; freshUntil: number }>();
 
   constructor(
-    @inject(Connections) private readonly connections: Connections,
+    @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Logger) private readonly log: Logger,
   ) {}
 
-  /** Monitors that cannot be asked say nothing about an attachment, so the last answer stands. */
-  async has(cluster: Cluster, client: string, call: Call): Promise<boolean> {
+  /** Uses the previous list if the monitors cannot be reached, since that says nothing about the attachment. */
+  async has(cluster: CephCluster, client: string, call: Call): Promise<boolean> {
     const known = this.latest.get(cluster.id) ?? { reading: Promise.resolve(), freshUntil: 0 };
     this.latest.set(cluster.id, known);
     if (performance.now() >= known.freshUntil) {
@@ -32,7 +32,7 @@ export class Blocklists {
     return known.list?.(client) ?? false;
   }
 
-  private read(cluster: Cluster): Promise<Blocklist | undefined> {
+  private read(cluster: CephCluster): Promise<Blocklist | undefined> {
     return withTimeout(READ_MS, undefined, async (signal) => {
       const call = backgroundCall(this.log, signal);
       return blocklistOf(await this.connections.to(cluster, call), call);

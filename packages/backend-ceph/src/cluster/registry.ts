@@ -1,11 +1,11 @@
 import { CONFIG, InvalidArgument, Unavailable, inject, z } from '@hawser/sdk';
 import type { Address } from '../address.js';
 import type { Config } from '../config.js';
-import { readIfPresent } from './files.js';
-import { LiveList } from './live-list.js';
+import { readIfPresent } from '../read-if-present.js';
+import { JsonListFile } from './json-list-file.js';
 
-/** A Ceph cluster, and Hawser's place in it. */
-export interface Cluster {
+/** A configured Ceph cluster, with the RADOS namespace and the subvolume group that Hawser uses in it. */
+export interface CephCluster {
   readonly id: string;
   readonly configFile?: string;
   readonly monitors?: readonly string[];
@@ -19,7 +19,7 @@ const SYSTEM_CONFIG = '/etc/ceph/ceph.conf';
 
 const plain = z.string().regex(/^(\w[\w.-]*)?$/);
 
-/** As in `mon_host`, commas, semicolons and spaces all separate addresses. Ceph itself judges what is between them. */
+/** As in `mon_host`, commas, semicolons and spaces all separate addresses. Ceph validates the addresses. */
 const monitorsSchema = z
   .union([z.array(z.string()), z.string()])
   .transform((given) =>
@@ -45,22 +45,22 @@ const mappingSchema = z.object({
   CephFSFscIDMapping: z.array(pairs).nullish(),
 });
 
-/** What the inventory calls a pool or a filesystem. Two clusters may each have one of a name. */
+/** The name of a pool or a filesystem in reports. It includes the cluster, since two clusters may use the same name. */
 export function reportedName(cluster: string, name: string): string {
   return cluster === DEFAULT_ID ? name : `${cluster}/${name}`;
 }
 
 /** The clusters that are configured now. */
-export class Clusters {
+export class ClusterRegistry {
   private readonly listed;
   private readonly mappings;
 
   constructor(@inject(CONFIG) private readonly config: Config) {
-    this.listed = new LiveList(config.clustersFile, clusterSchema);
-    this.mappings = new LiveList(config.clusterMappingFile, mappingSchema);
+    this.listed = new JsonListFile(config.clustersFile, clusterSchema);
+    this.mappings = new JsonListFile(config.clusterMappingFile, mappingSchema);
   }
 
-  /** Listed clusters whose entry is wrong. What is meant for one of them fails, and goes to no other. */
+  /** Listed clusters whose entry is invalid. A request for one of them fails, and is never sent to another cluster. */
   unusable(): { id: string; problem: string }[] {
     const { good, bad } = this.listed.read();
     return bad
@@ -71,7 +71,7 @@ export class Clusters {
       .filter(({ id }) => !good.some(({ clusterID }) => clusterID === id));
   }
 
-  all(): Cluster[] {
+  all(): CephCluster[] {
     const unusable = this.unusable();
     const listed = this.listed.read().good.map(({ clusterID, monitors, radosNamespace, rbd, cephFS }) => ({
       id: clusterID,
@@ -86,11 +86,11 @@ export class Clusters {
     return [{ id: DEFAULT_ID, configFile, radosNamespace: '', subvolumeGroup: 'csi' }, ...listed];
   }
 
-  /** The cluster that a class means. Where a ceph.conf is all there is, any `clusterID` means that one. */
-  forClass(id: string | undefined): Cluster {
+  /** The cluster that a class names. If only a ceph.conf is configured, any `clusterID` means that cluster. */
+  forClass(id: string | undefined): CephCluster {
     const [all, unusable] = [this.all(), this.unusable()];
     this.refuseUnusable(id ?? (all.length === 0 ? unusable[0]?.id : undefined) ?? DEFAULT_ID);
-    // A class that names no cluster may have meant the one whose entry has gone bad.
+    // Invalid entries count too: a class that names no cluster may have meant one of them.
     const only = all.length + unusable.length === 1 ? all[0] : undefined;
     const found =
       id === undefined
@@ -101,8 +101,8 @@ export class Clusters {
     throw new InvalidArgument(`The parameter "clusterID" is required. Choose from ${names([...all, ...unusable])}.`);
   }
 
-  /** Where a handle's address is here: itself, or the mirror of a peer's. */
-  locate<T extends Address>(address: T): { cluster: Cluster; address: T } {
+  /** Finds an address's cluster. The address of a mirrored peer is translated to that of the local mirror. */
+  locate<T extends Address>(address: T): { cluster: CephCluster; address: T } {
     const all = this.all();
     const own = all.find(({ id }) => id === address.cluster);
     if (own) return { cluster: own, address };
@@ -134,11 +134,11 @@ export class Clusters {
   }
 }
 
-function unknown(id: string | undefined, all: readonly Cluster[]): string {
+function unknown(id: string | undefined, all: readonly CephCluster[]): string {
   if (all.length === 0) return 'No Ceph cluster is configured. Set "configFile", or list one in "clustersFile".';
   return `The Ceph cluster "${String(id)}" is not configured. Add it to "clustersFile", which has ${names(all)}.`;
 }
 
-function names(all: readonly Pick<Cluster, 'id'>[]): string {
+function names(all: readonly Pick<CephCluster, 'id'>[]): string {
   return all.map(({ id }) => `"${id}"`).join(', ');
 }

@@ -10,7 +10,12 @@ interface AdminCommand {
 }
 
 /** Asks a Ceph program through its admin socket, which answers with a length and then JSON, or with an error as text. */
-export async function askCeph<T>(path: string, command: AdminCommand, schema: z.ZodType<T>, call: Call): Promise<T> {
+export async function queryAdminSocket<T>(
+  path: string,
+  command: AdminCommand,
+  schema: z.ZodType<T>,
+  call: Call,
+): Promise<T> {
   const socket = connect({ path, signal: call.signal });
   socket.write(`${JSON.stringify({ format: 'json', ...command })}\0`);
   const reply = await buffer(socket);
@@ -22,6 +27,8 @@ export async function askCeph<T>(path: string, command: AdminCommand, schema: z.
     return schema.parse(JSON.parse(text));
   } catch (cause) {
     const said = text.slice(0, 200).trim();
-    throw new Unavailable(`The Ceph program at ${path} gave an odd answer to "${command.prefix}": ${said}`, { cause });
+    throw new Unavailable(`The Ceph program at ${path} gave an unexpected answer to "${command.prefix}": ${said}`, {
+      cause,
+    });
   }
 }

@@ -1,16 +1,19 @@
 import { type Call, InvalidArgument } from '@hawser/sdk';
 import { ERASURE_CODED, hasFlag, listPools, refuseIfFull } from '../cluster/maps.js';
-import type { Layout } from '../native/librbd.js';
+import type { ImageLayout } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 
-// Refuses pools that cannot take a new image. librbd would find out late or never, and leave objects behind.
+// Checks that a pool can take a new image. librbd would find out late or never, and leave objects behind.
 
-/** A pool never changes its type. */
+/** The pools that are known to be replicated. A pool never changes its type. */
 const replicated = new WeakSet<Pool>();
 
-/** A burst of creates asks the monitors once. If the pool fills up meanwhile, its OSDs refuse. */
-const TRUSTED_MS = 1000;
-const hadRoomAt = new WeakMap<Pool, number>();
+/**
+ * How long a check is cached, so that a burst of creates asks the monitors once. If the pool fills up meanwhile, its
+ * OSDs refuse.
+ */
+const CACHE_MS = 1000;
+const hadSpaceAt = new WeakMap<Pool, number>();
 
 export async function refuseErasureCoded(pool: Pool, call: Call): Promise<void> {
   if (replicated.has(pool)) return;
@@ -23,8 +26,8 @@ export async function refuseErasureCoded(pool: Pool, call: Call): Promise<void> 
   replicated.add(pool);
 }
 
-export async function checkRoom(pool: Pool, { dataPool }: Layout, call: Call): Promise<void> {
-  if (dataPool === undefined && performance.now() - (hadRoomAt.get(pool) ?? -Infinity) < TRUSTED_MS) return;
+export async function checkFreeSpace(pool: Pool, { dataPool }: ImageLayout, call: Call): Promise<void> {
+  if (dataPool === undefined && performance.now() - (hadSpaceAt.get(pool) ?? -Infinity) < CACHE_MS) return;
   const entries = await listPools(pool.connection, call);
   const data = entries.find((entry) => entry.pool_name === dataPool);
   if (data?.type === ERASURE_CODED && !hasFlag(data, 'ec_overwrites')) {
@@ -34,5 +37,5 @@ export async function checkRoom(pool: Pool, { dataPool }: Layout, call: Call): P
     );
   }
   for (const entry of entries) if (entry === data || entry.pool === pool.id) refuseIfFull(entry);
-  hadRoomAt.set(pool, performance.now());
+  hadSpaceAt.set(pool, performance.now());
 }

@@ -2,8 +2,8 @@ import { type Call, PermissionDenied, type Ref, inject, messageOf, withSignal } 
 import { waitUntil, withTimeout, abortable } from '@hawser/sdk/util';
 import { parseRef } from '../address.js';
 import { addressIn } from '../cluster/client-address.js';
-import { Clusters } from '../cluster/clusters.js';
-import { Connections } from '../cluster/connections.js';
+import { ConnectionCache } from '../cluster/connection-cache.js';
+import { ClusterRegistry } from '../cluster/registry.js';
 import { blocklist, probeBlocklist } from '../fencing/blocklist.js';
 import { C } from '../native/bindings.js';
 import { failedWith } from '../native/ceph-error.js';
@@ -11,22 +11,22 @@ import type { Connection } from '../native/connection.js';
 import { breakExclusiveLock, exclusiveLockOwners } from '../rbd/exclusive-lock.js';
 import type { Image } from '../rbd/header.js';
 import { Images, watchersOf } from '../rbd/images.js';
-import { releaseSize } from '../rbd/size-lock.js';
+import { releaseSizeLock } from '../rbd/size-lock.js';
 
-/** The client has ended, so the entry only has to outlast what it had sent. */
+/** The client has exited, so the entry only has to outlast the requests that it had already sent. */
 const BLOCKLIST_SECONDS = 300;
 
 const EVICT_MS = 3000;
 const REMEMBERED = 1000;
 
-/** Clears away what Ceph keeps of a client that ended without a word: its watch, its locks and its session. */
-export class EndedClients {
+/** Cleans up what Ceph keeps of a client that exited without closing: its watch, its locks and its session. */
+export class StaleClients {
   /** The client that last served each volume on this node, which is known to have ended. */
   private readonly last = new Map<Ref, string>();
 
   constructor(
-    @inject(Clusters) private readonly clusters: Clusters,
-    @inject(Connections) private readonly connections: Connections,
+    @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
+    @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Images) private readonly images: Images,
   ) {}
 
@@ -37,14 +37,17 @@ export class EndedClients {
     if (this.last.size > REMEMBERED && oldest !== undefined) this.last.delete(oldest);
   }
 
-  /** Spares the next node, or a delete, the wait. A detach must work with no cluster, so this never fails. */
+  /**
+   * Saves the next node, or a delete, from waiting for Ceph's time-out. It never fails, because a detach must work
+   * while Ceph is down.
+   */
   async tryToEvict(ref: Ref, client: string, call: Call): Promise<void> {
-    const evict = async (brief: Call): Promise<void> => {
+    const evict = async (shortCall: Call): Promise<void> => {
       const address = parseRef(ref);
       if (!address) return;
-      const connection = await this.connections.to(this.clusters.locate(address).cluster, brief);
-      const image = address.type === 'rbd' ? await this.images.find(address, brief) : undefined;
-      if ((await tryToBlocklist(connection, client, brief)) && image) await breakLocks(image, client, brief);
+      const connection = await this.connections.to(this.clusters.locate(address).cluster, shortCall);
+      const image = address.type === 'rbd' ? await this.images.find(address, shortCall) : undefined;
+      if ((await tryToBlocklist(connection, client, shortCall)) && image) await breakLocks(image, client, shortCall);
     };
     await withTimeout(EVICT_MS, call.signal, (signal) => abortable(evict(withSignal(call, signal)), signal)).catch(
       (error: unknown) => {
@@ -53,13 +56,13 @@ export class EndedClients {
     );
   }
 
-  /** Resolves once this node's last client of the image is out of the next one's way. */
-  async clearAway(ref: Ref, image: Image, call: Call): Promise<void> {
+  /** Resolves once this node's previous client of the image has no watch and no lock left. */
+  async evictPrevious(ref: Ref, image: Image, call: Call): Promise<void> {
     const client = this.last.get(ref);
     if (client === undefined) return;
     const forgotten = async (): Promise<boolean> => !(await watchersOf(image, call)).map(addressIn).includes(client);
     if (!(await forgotten())) {
-      // That ends its watch at once, and keeps out any write that is still on its way. Otherwise it takes 30 seconds.
+      // Blocklisting ends its watch at once instead of after 30 seconds, and rejects any write that is still in flight.
       await tryToBlocklist(image.pool.connection, client, call);
       await call.step(`waiting for Ceph to forget this node's ended client ${client}`, () =>
         waitUntil(forgotten, Infinity, call.signal),
@@ -99,6 +102,6 @@ async function wasAllowed(request: Promise<unknown>): Promise<boolean> {
 }
 
 async function breakLocks(image: Image, client: string, call: Call): Promise<void> {
-  await releaseSize(image, (owner) => owner === client, call);
+  await releaseSizeLock(image, (owner) => owner === client, call);
   await breakExclusiveLock(image, client, call);
 }

@@ -4,28 +4,28 @@ import type { RbdAddress } from '../address.js';
 import type { Config } from '../config.js';
 import { Connection } from '../native/connection.js';
 import { Pool } from '../native/pool.js';
-import { type Cluster, Clusters } from './clusters.js';
 import { credentialsFor } from './credentials.js';
+import { type CephCluster, ClusterRegistry } from './registry.js';
 
-/** Keys are rotated and monitors move, which leaves connections that nothing asks for again. */
+/** Idle connections are closed after this long. They pile up when keys are rotated or monitors move. */
 const IDLE_MS = 15 * 60_000;
 
 /** Keeps one connection for each cluster and user. */
-export class Connections {
+export class ConnectionCache {
   private readonly wanted = new Map<string, Promise<Connection>>();
   private readonly open = new Map<Connection, string>();
   private stopped = false;
 
   constructor(
     @inject(CONFIG) private readonly config: Config,
-    @inject(Clusters) private readonly clusters: Clusters,
+    @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
   ) {}
 
   /** Connects as the user that the call's secrets name, or else as the configured one. */
-  async to({ id, configFile, monitors }: Cluster, call: Call): Promise<Connection> {
+  async to({ id, configFile, monitors }: CephCluster, call: Call): Promise<Connection> {
     const login = { cluster: id, configFile, monitors, ...credentialsFor(call.secrets, this.config) };
     const key = JSON.stringify(login);
-    this.dropUseless();
+    this.dropIdleAndBroken();
     let connecting = this.wanted.get(key);
     if (!connecting) {
       this.wanted.set(key, (connecting = Connection.open(login)));
@@ -46,7 +46,7 @@ export class Connections {
     return Pool.open(await this.to(cluster, call), address.pool, address.namespace, call);
   }
 
-  async poolNamed(cluster: Cluster, name: string, call: Call, namespace = cluster.radosNamespace): Promise<Pool> {
+  async poolNamed(cluster: CephCluster, name: string, call: Call, namespace = cluster.radosNamespace): Promise<Pool> {
     const connection = await this.to(cluster, call);
     const id = await connection.poolId(name, call);
     const pool = id === undefined ? undefined : await Pool.open(connection, id, namespace, call);
@@ -61,7 +61,7 @@ export class Connections {
     await Promise.all([...this.open.keys()].map((connection) => connection.close()));
   }
 
-  private dropUseless(): void {
+  private dropIdleAndBroken(): void {
     for (const [connection, key] of this.open) {
       const idle = connection.idleMs > IDLE_MS;
       if (key !== '' && (idle || connection.broken)) {
