@@ -77,7 +77,7 @@ export class Pool {
     return pool;
   }
 
-  /** As the connection's OSD map has it, since a pool can be renamed. After `catchUp`, that map is the latest. */
+  /** Read from the connection's OSD map, since a pool can be renamed. `waitForLatestMap` brings that up to date. */
   get name(): string {
     const name = Buffer.alloc(1024);
     if (!this.connection.closed && callSync('rados_ioctx_get_pool_name', this.io, name, name.length) > 0) {

@@ -6,6 +6,7 @@ import { deserialize, serialize } from '../cluster/records.js';
 import { CEPHFS_MOUNTERS, RBD_MOUNTERS } from '../config.js';
 import { readIfPresent } from '../read-if-present.js';
 
+/** Running attachments of earlier releases have this file too, so its name must stay. */
 const RECORD_FILE = 'note';
 const MAX_SOCKET_PATH_BYTES = 107;
 

@@ -23,6 +23,7 @@ import { StaleClients, requireBreakableLock } from './stale-clients.js';
 import { knownWatchers, newWatcher, withMappingLock } from './watchers.js';
 import { makeDiscardsExact, skipsDiscards } from './zeroing.js';
 
+/** Tells attachments of this release from older ones. See `ClientRecord.revision`. */
 const REVISION = 2;
 
 /** What this node has mapped and mounted. */
@@ -75,7 +76,7 @@ export class Attachments {
       return { kind: 'directory', path: dir.mountPoint, applied };
     }
     const settings = attachSettingsOf(access.attributes);
-    // A static volume has no class that was checked, and a PersistentVolume's attributes beat its class's.
+    // A static volume has no class that was checked, and a PersistentVolume's attributes override its class's.
     if (access.failover === 'auto') requireFuseForFailover(settings);
     const mounter = await this.registry.chooseForCephFs(settings, call);
     const applied = appliedOptions(mounter, access.mountOptions);

@@ -104,9 +104,7 @@ export class Reaper {
     });
   }
 
-  /**
-   * Queues a draft's removal. If it was published meanwhile it stays, and so does the queue entry of a later delete.
-   */
+  /** Queues a draft's removal. A draft that was published meanwhile stays, as does a later delete's queue entry. */
   async discardDraft({ pool, id, name }: ImageId, call: Call): Promise<void> {
     await unlink(pool, id, name, call);
     await queueOf(pool).addIfMissing(id, { name }, call);

@@ -102,14 +102,14 @@ export function garbageCollectionTests(harness: () => Harness) {
     /** The first `count` of that release's three writes. */
     const writeByHand = async (name: string, id: string, count: number) => {
       const labels = { hawser: '1', name: Buffer.from(name).toString('base64url'), request: 'old', contents: 'used' };
-      const mark = JSON.stringify({ version: 1, ref: refOf(name), labels, attributes: {}, depth: 0 });
+      const metadata = JSON.stringify({ version: 1, ref: refOf(name), labels, attributes: {}, depth: 0 });
       const writes: [string, ...Method[]][] = [
         [`rbd_id.${name}`, ['set_id', id]],
         ['rbd_directory', ['dir_add_image', name, id]],
         [
           `rbd_header.${id}`,
           ['create', BigInt(8 * MIB), 22, 1n, `rbd_data.${id}`, -1n],
-          ['metadata_set', new Map([['hawser.volume', mark]])],
+          ['metadata_set', new Map([['hawser.volume', metadata]])],
         ],
       ];
       for (const [object, ...methods] of writes.slice(0, count))

@@ -145,7 +145,7 @@ export function removalTests(harness: () => Harness) {
     await vanishes(deleted.id);
   });
 
-  it('removes an image although its draft is retired in the middle of the delete', async () => {
+  it('removes an image although its draft is discarded in the middle of the delete', async () => {
     const { leader } = harness();
     const { ref, deleted } = await make('redrafted');
     const late = stallingAt(/^writing rbd\/rbd_id/, async () => {
