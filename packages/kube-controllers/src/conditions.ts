@@ -1,7 +1,7 @@
 import type { KubeObject } from '@hawser/kube';
 
 /** Whether something holds and, if not, why. */
-export interface Verdict {
+export interface ConditionState {
   readonly ok: boolean;
   /** One word in UpperCamelCase. */
   readonly reason: string;
@@ -21,10 +21,10 @@ type Conditioned = KubeObject & { status?: { conditions?: Condition[] } };
 
 const MAX_MESSAGE = 2000;
 
-/** The object's conditions with these verdicts in them. The same verdicts give the same list, so nothing is rewritten. */
-export function withVerdicts(object: Conditioned, verdicts: Readonly<Record<string, Verdict>>): Condition[] {
+/** The object's conditions with these states in them. The same states give the same list, so nothing is rewritten. */
+export function withConditions(object: Conditioned, states: Readonly<Record<string, ConditionState>>): Condition[] {
   const conditions = new Map(object.status?.conditions?.map((condition) => [condition.type, condition]));
-  for (const [type, { ok, reason, message }] of Object.entries(verdicts)) {
+  for (const [type, { ok, reason, message }] of Object.entries(states)) {
     const status = ok ? 'True' : 'False';
     const earlier = conditions.get(type);
     conditions.set(type, {

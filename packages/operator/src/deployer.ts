@@ -3,16 +3,16 @@ import { Conflict, type KubeClient, type Stored } from '@hawser/kube';
 import {
   type Pod,
   VOLUMES,
-  type Verdict,
+  type ConditionState,
   isDeleting,
   isServedBy,
   setFinalizer,
-  withVerdicts,
+  withConditions,
 } from '@hawser/kube-controllers/internal';
 import { InvalidArgument, messageOf } from '@hawser/sdk';
 import { driverName } from '@hawser/sdk/engine';
-import { createCephFiles } from './ceph-files.js';
-import type { Driver, Half } from './driver-pods.js';
+import { createInitialFiles } from './backend-config.js';
+import type { Driver, Role } from './driver-pods.js';
 import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS, type StorageBackend } from './kinds.js';
 import {
   chooseNodePort,
@@ -22,7 +22,7 @@ import {
   nodeDaemonSet,
   workloadName,
 } from './manifests.js';
-import { controllerVerdict, nodeVerdict } from './readiness.js';
+import { controllerReadiness, nodeReadiness } from './readiness.js';
 import type { Settings } from './settings.js';
 
 const FINALIZER = 'hawser.dev/volumes';
@@ -36,11 +36,11 @@ export interface DeployerContext {
   readonly namespace: string;
   /** Throws while the settings are wrong. */
   settings(): Settings;
-  pods(backend: string, half: Half): Pod[];
-  checkAgain(backend: string, ms: number): void;
+  pods(backend: string, role: Role): Pod[];
+  requeueAfter(backend: string, ms: number): void;
 }
 
-/** Makes one StorageBackend's workloads match it. Only one run at a time, because runs hand out ports. */
+/** Makes one StorageBackend's workloads match it. Runs must not overlap, because they allocate node ports. */
 export class Deployer {
   constructor(private readonly context: DeployerContext) {}
 
@@ -49,7 +49,7 @@ export class Deployer {
     const all = await client.list(BACKENDS, {}, signal);
     const backend = all.find(({ metadata }) => metadata.name === name);
     if (!backend) return;
-    if (isDeleting(backend)) return this.retire(backend, signal);
+    if (isDeleting(backend)) return this.finalize(backend, signal);
     try {
       await setFinalizer(client, BACKENDS, backend, { name: FINALIZER, present: true }, signal);
       const driver = { backend, namespace, settings: this.context.settings(), nodePort: chooseNodePort(backend, all) };
@@ -62,47 +62,47 @@ export class Deployer {
     }
   }
 
-  /** The controller goes first. Its start proves the image, the package and the config before any node gets them. */
+  /** Nodes are updated only once the new controller runs, which shows that the image, package and config work. */
   private async deploy(driver: Driver, signal: AbortSignal): Promise<void> {
     const { client, namespace } = this.context;
     const { backend, settings, nodePort } = driver;
     const { name } = backend.metadata;
     const wanted = nodeDaemonSet(driver);
-    if (name === 'ceph') await createCephFiles(client, namespace, signal);
+    await createInitialFiles(client, backend, namespace, signal);
     const deployment = await client.apply(DEPLOYMENTS, controllerDeployment(driver), signal);
-    const controller = controllerVerdict(deployment, this.context.pods(name, 'controller'));
+    const controller = controllerReadiness(deployment, this.context.pods(name, 'controller'));
 
     let daemonSet = await client.get(DAEMON_SETS, { name: workloadName(name, 'node'), namespace }, signal);
-    const proven = controller.ok || isSameRevision(wanted, daemonSet);
-    if (proven) {
-      await this.declare(backend, signal);
+    const isNodeSpecSafe = controller.ok || isSameRevision(wanted, daemonSet);
+    if (isNodeSpecSafe) {
+      await this.syncCsiDriver(backend, signal);
       daemonSet = await client.apply(DAEMON_SETS, wanted, signal);
     }
     const nodes = daemonSet
-      ? nodeVerdict(daemonSet, this.context.pods(name, 'node'))
+      ? nodeReadiness(daemonSet, this.context.pods(name, 'node'))
       : { ok: false, reason: 'WaitingForController', message: 'Node pods are deployed once the controller runs.' };
     const running = { ok: true, reason: 'Running', message: 'The driver is running.' };
     await this.report(
       backend,
       { Ready: [controller, nodes].find(({ ok }) => !ok) ?? running, ControllerReady: controller, NodesReady: nodes },
-      { nodePort, ...(proven && backend.spec.flex && { flexDir: settings.flexDir }) },
+      { nodePort, ...(isNodeSpecSafe && backend.spec.flex && { flexDir: settings.flexDir }) },
       signal,
     );
   }
 
-  /** Tells Kubernetes of the CSI driver, or takes that back. */
-  private async declare(backend: Backend, signal: AbortSignal): Promise<void> {
+  /** Creates, replaces or deletes the CSIDriver object. */
+  private async syncCsiDriver(backend: Backend, signal: AbortSignal): Promise<void> {
     const { client } = this.context;
-    const facts = backend.status?.driver;
+    const capabilities = backend.status?.driver;
     const present = await client.get(CSI_DRIVERS, { name: driverName(backend.metadata.name, 'csi') }, signal);
     // attachRequired cannot be changed in place.
-    const outdated = facts !== undefined && present?.spec.attachRequired !== facts.grants;
+    const outdated = capabilities !== undefined && present?.spec.attachRequired !== capabilities.grants;
     if (present && (outdated || !backend.spec.csi)) await client.delete(CSI_DRIVERS, present.metadata, signal);
-    if (facts && backend.spec.csi) await client.apply(CSI_DRIVERS, csiDriver(backend, facts), signal);
+    if (capabilities && backend.spec.csi) await client.apply(CSI_DRIVERS, csiDriver(backend, capabilities), signal);
   }
 
-  /** Once the finalizer is off, Kubernetes collects the workloads by their owner references. */
-  private async retire(backend: Backend, signal: AbortSignal): Promise<void> {
+  /** Removes the finalizer once no PV is left. Kubernetes then deletes the workloads by their owner references. */
+  private async finalize(backend: Backend, signal: AbortSignal): Promise<void> {
     const { client } = this.context;
     const { name } = backend.metadata;
     const volumes = (await client.list(VOLUMES, {}, signal)).filter((volume) => isServedBy(name, volume));
@@ -111,16 +111,16 @@ export class Deployer {
     const some = volumes.slice(0, 3).map(({ metadata }) => metadata.name);
     const message = `The driver stays until its PersistentVolumes are deleted. ${volumes.length} left: ${some.join(', ')}`;
     await this.report(backend, { Ready: { ok: false, reason: 'VolumesRemain', message } }, {}, signal);
-    this.context.checkAgain(name, DELETION_CHECK_MS);
+    this.context.requeueAfter(name, DELETION_CHECK_MS);
   }
 
   private async report(
     backend: Backend,
-    verdicts: Record<string, Verdict>,
+    states: Record<string, ConditionState>,
     more: Status,
     signal: AbortSignal,
   ): Promise<void> {
-    const status = { ...more, conditions: withVerdicts(backend, verdicts) };
+    const status = { ...more, conditions: withConditions(backend, states) };
     if (isDeepStrictEqual({ ...backend.status, ...status }, backend.status)) return;
     await this.context.client.patchStatus(BACKENDS, backend.metadata, { status }, signal);
   }

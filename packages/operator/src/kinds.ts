@@ -6,25 +6,38 @@ export type CsiDriver = Plain<k8s.V1CSIDriver>;
 export type DaemonSet = Plain<k8s.V1DaemonSet>;
 export type Deployment = Plain<k8s.V1Deployment>;
 
-/** Where one half of a driver may run. */
-export interface Placement {
+/** Where a driver's node pods, or its controller pods, may run. */
+export interface PodPlacement {
   nodeSelector?: Record<string, string>;
   tolerations?: Plain<k8s.V1Toleration>[];
   affinity?: Plain<k8s.V1Affinity>;
 }
 
-/** Named as the back end that it deploys. */
+/** One entry of `spec.files`. The CRD requires exactly one of `configMap` and `secret`, and a key that no other entry has. */
+export interface BackendFile {
+  configMap?: string;
+  secret?: string;
+  /** The key in that object, and the file's name. */
+  key: string;
+  /** The back end's setting that is given the file's path. */
+  setting?: string;
+  /** With this, a missing ConfigMap is created. One that exists is never changed. */
+  initialContent?: string;
+}
+
+/** Has the name of the back end that it deploys. */
 export interface StorageBackend extends KubeObject {
   spec: {
     package?: string;
     image?: string;
     config?: Record<string, unknown>;
     secretName?: string;
+    files?: BackendFile[];
     csi: boolean;
     flex: boolean;
     flexInline?: boolean;
     nodePort?: number;
-    placement?: { node?: Placement; controller?: Placement };
+    placement?: { node?: PodPlacement; controller?: PodPlacement };
   };
   status?: { conditions?: Condition[]; driver?: DriverCapabilities; nodePort?: number; flexDir?: string };
 }

@@ -3,17 +3,17 @@ import type { KubeObject, Stored } from '@hawser/kube';
 import { BACKEND_LABEL, type DriverCapabilities, ownedBy } from '@hawser/kube-controllers/internal';
 import { InvalidArgument } from '@hawser/sdk';
 import { driverName } from '@hawser/sdk/engine';
-import { type Driver, type Half, controllerPod, labelsOf, nodePod } from './driver-pods.js';
+import { type Driver, type Role, controllerPod, labelsOf, nodePod } from './driver-pods.js';
 import type { CsiDriver, DaemonSet, Deployment, StorageBackend } from './kinds.js';
 
 const FIRST_NODE_PORT = 9810;
 const REVISION = 'hawser.dev/revision';
 
-export function workloadName(backend: string, half: Half): string {
-  return `hawser-${backend}-${half}`;
+export function workloadName(backend: string, role: Role): string {
+  return `hawser-${backend}-${role}`;
 }
 
-/** A new controller must be ready before an old one goes, so that a spec that cannot start takes nothing down. */
+/** A new controller must be ready before an old one goes, so that a broken spec causes no outage. */
 export function controllerDeployment(driver: Driver): Deployment {
   const metadata = metadataOf(driver, 'controller');
   return {
@@ -40,7 +40,7 @@ export function nodeDaemonSet(driver: Driver): DaemonSet {
   return { metadata: { ...metadata, annotations: { [REVISION]: revision } }, spec };
 }
 
-/** Whether applying `wanted` would only undo what others changed. */
+/** Whether `wanted` was applied before, so that applying it again only undoes edits by others. */
 export function isSameRevision(wanted: DaemonSet, present: DaemonSet | undefined): boolean {
   return wanted.metadata?.annotations?.[REVISION] === present?.metadata?.annotations?.[REVISION];
 }
@@ -52,7 +52,7 @@ export function csiDriver(backend: Stored<StorageBackend>, { grants, scope }: Dr
     spec: {
       attachRequired: grants,
       podInfoOnMount: true,
-      // Shared storage is as full from one node as from another, so its capacity cannot help the scheduler.
+      // Shared storage has the same free space on every node, so its capacity cannot help the scheduler.
       storageCapacity: scope === 'node',
       fsGroupPolicy: 'File',
       volumeLifecycleModes: ['Persistent'],
@@ -77,7 +77,7 @@ export function chooseNodePort(backend: Stored<StorageBackend>, all: readonly St
   return port;
 }
 
-function metadataOf({ backend, namespace }: Driver, half: Half): NonNullable<KubeObject['metadata']> {
+function metadataOf({ backend, namespace }: Driver, role: Role): NonNullable<KubeObject['metadata']> {
   const { name } = backend.metadata;
-  return { name: workloadName(name, half), namespace, labels: labelsOf(name, half), ownerReferences: ownedBy(backend) };
+  return { name: workloadName(name, role), namespace, labels: labelsOf(name, role), ownerReferences: ownedBy(backend) };
 }

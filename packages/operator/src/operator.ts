@@ -1,6 +1,6 @@
 import { hostname } from 'node:os';
 import { type KubeClient, type KubeObject, Watch, type WatchListener, WorkQueue, lead } from '@hawser/kube';
-import { BACKEND_LABEL, CONFIG_MAPS, PODS, POOLS, withVerdicts } from '@hawser/kube-controllers/internal';
+import { BACKEND_LABEL, CONFIG_MAPS, PODS, POOLS, withConditions } from '@hawser/kube-controllers/internal';
 import { type Logger, Unsupported } from '@hawser/sdk';
 import { Deployer } from './deployer.js';
 import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS } from './kinds.js';
@@ -14,7 +14,7 @@ export interface OperatorOptions {
   /** Supplies the settings that the ConfigMap leaves out. */
   readonly environment: Readonly<Record<string, string | undefined>>;
   readonly log: Logger;
-  /** Called once the cluster has been found fit, whether or not this process comes to lead. */
+  /** Called once the cluster's version has been checked, whether or not this process becomes the leader. */
   readonly onStarted?: () => void;
 }
 
@@ -23,7 +23,7 @@ const NAME = 'hawser-operator';
 /** From this release on, ReadWriteOncePod is stable and a CSIDriver's policies can be changed in place. */
 const OLDEST_MINOR = 29;
 
-/** Deploys a driver for each StorageBackend whenever it leads, until the signal aborts. */
+/** Deploys a driver for each StorageBackend while this process is the leader, until the signal aborts. */
 export async function runOperator(options: OperatorOptions, signal: AbortSignal): Promise<void> {
   const { client, namespace, log } = options;
   checkVersion(await client.version(signal));
@@ -48,38 +48,38 @@ async function operate({ client, namespace, environment, log }: OperatorOptions,
     client,
     namespace,
     settings: () => readSettings(configMaps.get(`${namespace}/${NAME}`)?.data ?? {}, environment),
-    pods: (backend, half) =>
+    pods: (backend, role) =>
       pods.list().filter(({ metadata: { labels = {} } }) => {
-        return labels[BACKEND_LABEL] === backend && labels['app.kubernetes.io/component'] === half;
+        return labels[BACKEND_LABEL] === backend && labels['app.kubernetes.io/component'] === role;
       }),
-    checkAgain: (backend, ms) => drivers.addAfter(backend, ms),
+    requeueAfter: (backend, ms) => drivers.addAfter(backend, ms),
   });
   const drivers = new WorkQueue((name, run) => deployer.reconcile(name, run), { name: 'drivers', log, concurrency: 1 });
 
-  // A pool is its back end's controller's to make. Without one, nobody else would say why nothing happens.
-  const explainPool = async (name: string, run: AbortSignal): Promise<void> => {
+  // The back end's controller creates pools. If there is no such back end, only the operator can report that.
+  const reportMissingBackend = async (name: string, run: AbortSignal): Promise<void> => {
     const pool = pools.get(name);
     if (!pool || pool.status?.conditions || backends.get(pool.spec.backend)) return;
     const message = `There is no StorageBackend ${pool.spec.backend}. The pool is made once there is.`;
-    const conditions = withVerdicts(pool, { Ready: { ok: false, reason: 'NoBackend', message } });
+    const conditions = withConditions(pool, { Ready: { ok: false, reason: 'NoBackend', message } });
     await client.patchStatus(POOLS, pool.metadata, { status: { conditions } }, run);
   };
-  const orphans = new WorkQueue(explainPool, { name: 'pools', log });
+  const poolQueue = new WorkQueue(reportMissingBackend, { name: 'pools', log });
 
-  const wakeOwner: WatchListener<KubeObject> = (_key, object, previous) => {
+  const enqueueOwner: WatchListener<KubeObject> = (_key, object, previous) => {
     const owner = (object ?? previous)?.metadata.labels?.[BACKEND_LABEL];
-    // After a moment, so that a rollout's many changes merge, and a fight with another writer cannot spin.
+    // The delay merges a rollout's many changes, and prevents a busy loop if another writer undoes each change.
     if (owner !== undefined) drivers.addAfter(owner, 200);
   };
   const watches = [
     backends.onChange((name) => drivers.addAfter(name, 200)),
-    pools.onChange((name) => orphans.add(name)),
+    pools.onChange((name) => poolQueue.add(name)),
     configMaps.onChange(() => backends.list().forEach(({ metadata }) => drivers.addAfter(metadata.name, 200))),
-    pods.onChange(wakeOwner),
-    new Watch(client, DEPLOYMENTS, { ...ours, namespace }).onChange(wakeOwner),
-    new Watch(client, DAEMON_SETS, { ...ours, namespace }).onChange(wakeOwner),
-    new Watch(client, CSI_DRIVERS, ours).onChange(wakeOwner),
+    pods.onChange(enqueueOwner),
+    new Watch(client, DEPLOYMENTS, { ...ours, namespace }).onChange(enqueueOwner),
+    new Watch(client, DAEMON_SETS, { ...ours, namespace }).onChange(enqueueOwner),
+    new Watch(client, CSI_DRIVERS, ours).onChange(enqueueOwner),
   ];
   await Promise.all(watches.map((watch) => watch.start(signal)));
-  await Promise.all([drivers.run(signal), orphans.run(signal)]);
+  await Promise.all([drivers.run(signal), poolQueue.run(signal)]);
 }

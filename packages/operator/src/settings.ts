@@ -74,7 +74,7 @@ export type Settings = z.infer<typeof schema>;
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
-/** The ConfigMap beats the environment (`HAWSER_KUBELET_DIR` for `kubeletDir`), which beats the defaults. */
+/** The ConfigMap overrides the environment (`HAWSER_KUBELET_DIR` for `kubeletDir`), which overrides the defaults. */
 export function readSettings(configMap: Readonly<Record<string, string>>, environment: Environment): Settings {
   const given = new Set(Object.keys(configMap).map((key) => key.toLowerCase()));
   const inherited = Object.keys(schema.shape).flatMap((key) => {

@@ -85,6 +85,24 @@ describe('a cluster on Kubernetes', () => {
 });
 
 describe('the API server', () => {
+  it("checks a StorageBackend's files", async () => {
+    const apply = (...files: object[]) =>
+      kube.apply({
+        apiVersion: 'hawser.dev/v1alpha1',
+        kind: 'StorageBackend',
+        metadata: { name: 'acme' },
+        spec: { files },
+      });
+    const file = { configMap: 'lists', key: 'a.json', setting: 'aFile', initialContent: '{}' };
+    await apply(file, { secret: 'login', key: '.token' });
+    await expect(apply({ key: 'a' })).rejects.toThrow('either configMap or secret');
+    await expect(apply({ ...file, secret: 'login' })).rejects.toThrow('either configMap or secret');
+    await expect(apply({ secret: 'login', key: 'a', initialContent: '' })).rejects.toThrow('Only a ConfigMap');
+    await expect(apply({ ...file, key: '../a' })).rejects.toThrow('should match');
+    await expect(apply(file, { secret: 'login', key: file.key })).rejects.toThrow(/duplicate/i);
+    await kube.kubectl('delete', 'storagebackend', 'acme');
+  });
+
   it('is followed through a restart', () =>
     missChanges(
       reach,

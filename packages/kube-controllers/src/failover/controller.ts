@@ -117,7 +117,7 @@ export class FailoverController {
     const { tenants, pods, state, trouble } = await withTimeout(RECHECK_MS + READ_MS, signal, async (limit) => ({
       tenants: tenantsOf(await engine.holds.list({ node }, { signal: limit }), node),
       pods: await orchestrator.pods(node, limit),
-      // Last, so that nothing comes between the verdict and the first step.
+      // Last, so that nothing comes between the state and the first step.
       ...(await this.lookout.confirm(node, limit)),
     }));
     const now = performance.now();

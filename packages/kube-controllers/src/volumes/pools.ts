@@ -1,5 +1,5 @@
 import { messageOf, toHawserError } from '@hawser/sdk';
-import { type Verdict, isReady, withVerdicts } from '../conditions.js';
+import { type ConditionState, isReady, withConditions } from '../conditions.js';
 import { POOLS } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
 import type { Context } from './context.js';
@@ -12,8 +12,8 @@ export async function reconcilePool(
 ): Promise<void> {
   const pool = await client.get(POOLS, { name }, signal);
   if (pool?.spec.backend !== engine.name || isReady(pool) || isDeleting(pool)) return;
-  const report = async (verdict: Verdict): Promise<void> => {
-    const status = { conditions: withVerdicts(pool, { Ready: verdict }) };
+  const report = async (state: ConditionState): Promise<void> => {
+    const status = { conditions: withConditions(pool, { Ready: state }) };
     await client.patchStatus(POOLS, pool.metadata, { metadata: { uid: pool.metadata.uid }, status }, signal);
   };
   const { name: poolName = name, node, devices, parameters } = pool.spec;

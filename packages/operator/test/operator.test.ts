@@ -35,7 +35,7 @@ it('needs Kubernetes 1.29', () => {
 });
 
 describe('deploying', () => {
-  function rig() {
+  function setUp() {
     const cluster = fakeCluster();
     const settings = {};
     const deployer = new Deployer({
@@ -43,7 +43,7 @@ describe('deploying', () => {
       namespace: 'h',
       settings: () => readSettings(settings, environment),
       pods: () => [],
-      checkAgain: () => undefined,
+      requeueAfter: () => undefined,
     });
     const run = (name = 'ceph') => deployer.reconcile(name, signal);
     const rollOut = async (name = 'ceph') => {
@@ -62,7 +62,7 @@ describe('deploying', () => {
   }
 
   it('gives nodes a new config only once the controller runs with it, and keeps its text literal', async () => {
-    const { run, rollOut, edit, nodes } = rig();
+    const { run, rollOut, edit, nodes } = setUp();
     await rollOut();
     edit({ spec: { config: { user: '$(HOME)' } } });
     await run();
@@ -72,7 +72,7 @@ describe('deploying', () => {
   });
 
   it('explains a wrong setting, and touches nothing', async () => {
-    const { run, rollOut, settings, all, ready } = rig();
+    const { run, rollOut, settings, all, ready } = setUp();
     await rollOut();
     const before = [all(DEPLOYMENTS), all(DAEMON_SETS)];
     Object.assign(settings, { logLevel: 'loud', image: 'hawser:2' });
@@ -82,7 +82,7 @@ describe('deploying', () => {
   });
 
   it('writes no status when nothing has changed, and never resets the Ceph clusters', async () => {
-    const { run, rollOut, put, all, read } = rig();
+    const { run, rollOut, put, all, read } = setUp();
     const clusters = put(CONFIG_MAPS, { metadata: { name: 'hawser-ceph-clusters', namespace: 'h' }, data: { a: 'b' } });
     await rollOut();
     const before = all(BACKENDS);
@@ -91,8 +91,93 @@ describe('deploying', () => {
     expect(read(CONFIG_MAPS, clusters.metadata)).toEqual(clusters);
   });
 
+  describe('files', () => {
+    /** What the controller and node pods of one back end mount under /etc/hawser, and their settings. */
+    async function deployed(name, spec) {
+      const cluster = setUp();
+      cluster.put(BACKENDS, { metadata: { name }, spec: { csi: true, ...spec } });
+      await cluster.rollOut(name);
+      const [controller, node] = [DEPLOYMENTS, DAEMON_SETS].map((kind) => {
+        const { volumes, containers } = cluster.all(kind)[0].spec.template.spec;
+        const { volumeMounts, env } = containers[0];
+        return {
+          mounts: volumeMounts
+            .filter(({ mountPath }) => mountPath.startsWith('/etc/hawser/'))
+            .map(({ name, mountPath }) => [mountPath, volumes.find((volume) => volume.name === name)]),
+          settings: env.flatMap(({ name, value }) =>
+            name.startsWith('HAWSER_SET_') ? `${name.slice(11)}=${value}` : [],
+          ),
+        };
+      });
+      expect(node).toEqual(controller);
+      const created = cluster.all(CONFIG_MAPS).map(({ metadata, data }) => [metadata.name, data]);
+      return { ...node, created: Object.fromEntries(created) };
+    }
+
+    it('are the two ConfigMaps for Ceph by default', async () => {
+      const sources = ['hawser-ceph-clusters', 'hawser-ceph-cluster-mapping'].map((name) => ({ configMap: { name } }));
+      expect(await deployed('ceph', { secretName: 'key' })).toEqual({
+        mounts: [
+          ['/etc/hawser/ceph', { name: 'ceph', projected: { sources } }],
+          ['/etc/hawser/secret', { name: 'secret', secret: { secretName: 'key', defaultMode: 0o440 } }],
+        ],
+        settings: [
+          'clustersFile=/etc/hawser/ceph/config.json',
+          'clusterMappingFile=/etc/hawser/ceph/cluster-mapping.json',
+          'secretDir=/etc/hawser/secret',
+        ],
+        created: {
+          'hawser-ceph-clusters': { 'config.json': '[]' },
+          'hawser-ceph-cluster-mapping': { 'cluster-mapping.json': '[]' },
+        },
+      });
+    });
+
+    it.each([
+      ['local', {}],
+      ['constructor', {}],
+      ['ceph', { files: [] }],
+    ])('are none for %s with %j', async (name, spec) => {
+      expect(await deployed(name, spec)).toEqual({ mounts: [], settings: [], created: {} });
+    });
+
+    it.each(['acme', 'ceph'])('are those that %s names, and config overrides their paths', async (name) => {
+      const files = [
+        { configMap: 'lists', key: 'a.json', setting: 'aFile', initialContent: '{}' },
+        { configMap: 'lists', key: 'b.json', setting: 'bFile', initialContent: '' },
+        { configMap: 'theirs', key: 'ca.crt' },
+        { secret: 'login', key: 'token', setting: 'tokenFile' },
+      ];
+      const sources = [
+        { configMap: { name: 'lists' } },
+        { configMap: { name: 'theirs' } },
+        { secret: { name: 'login' } },
+      ];
+      expect(await deployed(name, { files, config: { BFILE: '/elsewhere' } })).toEqual({
+        mounts: [['/etc/hawser/files', { name: 'files', projected: { sources, defaultMode: 0o440 } }]],
+        settings: ['aFile=/etc/hawser/files/a.json', 'tokenFile=/etc/hawser/files/token', 'BFILE=/elsewhere'],
+        created: { lists: { 'a.json': '{}', 'b.json': '' } },
+      });
+    });
+
+    it('are refused if two have one setting, before anything is created', async () => {
+      const { run, edit, all, ready } = setUp();
+      const file = { configMap: 'c', initialContent: '' };
+      edit({
+        spec: {
+          files: [
+            { ...file, key: 'a', setting: 'file' },
+            { ...file, key: 'b', setting: 'File' },
+          ],
+        },
+      });
+      await expect(run()).rejects.toThrow('Two entries of spec.files');
+      expect([ready().reason, all(DEPLOYMENTS), all(CONFIG_MAPS)]).toEqual(['Invalid', [], []]);
+    });
+  });
+
   it('gives each back end its own port', async () => {
-    const { rollOut, put, nodes } = rig();
+    const { rollOut, put, nodes } = setUp();
     put(BACKENDS, { metadata: { name: 'local' }, spec: { csi: true } });
     await rollOut();
     await rollOut('local');
@@ -100,7 +185,7 @@ describe('deploying', () => {
   });
 
   it('removes a front end that is switched off', async () => {
-    const { rollOut, edit, all, nodes } = rig();
+    const { rollOut, edit, all, nodes } = setUp();
     await rollOut();
     edit({ spec: { flex: false } });
     await rollOut();
@@ -112,7 +197,7 @@ describe('deploying', () => {
   });
 
   it('keeps a deleted back end until its volumes are gone', async () => {
-    const { run, rollOut, edit, put, client, all, ready } = rig();
+    const { run, rollOut, edit, put, client, all, ready } = setUp();
     await rollOut();
     put(VOLUMES, { metadata: { name: 'pv' }, spec: { flexVolume: { driver: 'hawser.dev/ceph' } } });
     edit({ metadata: { deletionTimestamp: 'now' } });
