@@ -102,6 +102,36 @@ spec:
                   description: A Secret in the operator's namespace, which is mounted at /etc/hawser/secret.
                   type: string
                   pattern: '^[a-z0-9][a-z0-9.-]*$'
+                files:
+                  description: >-
+                    Files from ConfigMaps and Secrets in the operator's namespace, which are mounted in /etc/hawser/files.
+                    This list replaces the back end's default one.
+                  type: array
+                  maxItems: 32
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [key]
+                  items:
+                    type: object
+                    required: [key]
+                    x-kubernetes-validations:
+                      - { rule: has(self.configMap) != has(self.secret), message: Give either configMap or secret. }
+                      - rule: has(self.configMap) || !has(self.initialContent)
+                        message: Only a ConfigMap can have initialContent.
+                    properties:
+                      configMap: { type: string, maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$' }
+                      secret: { type: string, maxLength: 253, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$' }
+                      key:
+                        description: The key in that ConfigMap or Secret, and the file's name.
+                        type: string
+                        maxLength: 253
+                        pattern: '^\.?[\w-][\w.-]*$'
+                      setting:
+                        description: The back end's setting that is given the file's path, unless config has it.
+                        type: string
+                        pattern: '^[\w.-]+$'
+                      initialContent:
+                        description: If the ConfigMap is missing, it is created with this text. It is never changed.
+                        type: string
                 csi: { description: Whether to offer the CSI driver NAME.hawser.dev., type: boolean, default: true }
                 flex: { description: Whether to offer the Flex driver hawser.dev/NAME., type: boolean, default: false }
                 flexInline:
@@ -485,7 +515,7 @@ rules:
   - apiGroups: ['']
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
-  # Those that classes name, in any namespace.
+  # StorageClasses may name Secrets in any namespace.
   - apiGroups: ['']
     resources: [secrets]
     verbs: [get]
@@ -643,7 +673,7 @@ metadata:
   name: hawser-operator
   namespace: hawser
 rules:
-  # Where the API server guards owner references, setting one takes the right to delete.
+  # With the admission plugin OwnerReferencesPermissionEnforcement, setting an owner needs the right to delete.
   - apiGroups: [apps]
     resources: [daemonsets, deployments]
     verbs: [get, list, watch, create, patch, delete]

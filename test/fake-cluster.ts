@@ -13,7 +13,7 @@ function merged(target, patch) {
   return result;
 }
 
-/** A client whose objects are in memory, for putting a reconciler in states that a real cluster passes through too fast. */
+/** An in-memory KubeClient. It puts a reconciler in states that a real cluster passes through too fast to test. */
 export function fakeCluster() {
   const objects = new Map();
   let revision = 0;

@@ -29,15 +29,15 @@ export class ApiServer {
     for (const watcher of this.watchers) {
       if (watcher.query.collection !== collection) continue;
       if (!matches(watcher.query, row) && !matches(watcher.query, before)) continue;
-      watcher.behind.add(key);
+      watcher.pendingKeys.add(key);
       queueMicrotask(() => this.deliver(watcher));
     }
     return row?.revision;
   }
 
-  /** While `listens()` is false the watcher falls behind, and then hears only the latest states. */
+  /** While `listens()` is false the watcher falls behind, and then gets only the latest states. */
   watch(query, listener, listens, signal?) {
-    const watcher = { query, listener, listens, behind: new Set(this.select(query).map(({ key }) => key)) };
+    const watcher = { query, listener, listens, pendingKeys: new Set(this.select(query).map(({ key }) => key)) };
     this.watchers.add(watcher);
     signal?.addEventListener('abort', () => this.watchers.delete(watcher));
     this.deliver(watcher);
@@ -62,7 +62,7 @@ export class ApiServer {
       delete: (collection, key, expected, signal) =>
         ask('delete', collection, signal, () => isAt(collection, key, expected) && !this.write(collection, key)),
       watch: (query, listener, signal) => this.watchFor(process, query, listener, signal),
-      // Every candidate leads at once, which is the worst that a lease can do.
+      // Every candidate leads at once, which is the worst case for a lease.
       lead: (_name, _candidate, work, signal) => work(signal),
       close: async () => undefined,
     };
@@ -105,10 +105,10 @@ export class ApiServer {
     return [...this.rows(query.collection).values()].filter((row) => matches(query, row));
   }
 
-  private deliver({ query, listener, listens, behind }) {
-    if (behind.size === 0 || !listens()) return;
-    for (const key of behind) {
-      behind.delete(key);
+  private deliver({ query, listener, listens, pendingKeys }) {
+    if (pendingKeys.size === 0 || !listens()) return;
+    for (const key of pendingKeys) {
+      pendingKeys.delete(key);
       const row = this.get(query.collection, key);
       listener(key, matches(query, row) ? row : undefined);
     }

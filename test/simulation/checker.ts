@@ -1,9 +1,9 @@
-/** Holds a schedule's history to the guarantee. It believes the disks, and never the code under test. */
+/** Checks a schedule's history against the failover guarantee. It reads the disks, and never trusts the code under test. */
 export class Checker {
   readonly violations = new Set<string>();
   /** The time and node of each workload's latest acknowledged write. */
   readonly progress = new Map();
-  private readonly promised = new Map();
+  private readonly acknowledgedBlocks = new Map();
   private readonly writers = new Map();
   private readonly declaredFenced = new Set();
   private writes = 0;
@@ -28,16 +28,16 @@ export class Checker {
   /** Returns the block's content. */
   acknowledged({ name, node }, disk) {
     if (disk.filesystem !== 'clean') this.fail(`${disk.ref} was used with a filesystem that is ${disk.filesystem}.`);
-    if (!this.promised.has(disk)) this.promised.set(disk, []);
-    this.promised.get(disk).push(++this.writes);
+    if (!this.acknowledgedBlocks.has(disk)) this.acknowledgedBlocks.set(disk, []);
+    this.acknowledgedBlocks.get(disk).push(++this.writes);
     this.progress.set(name, { at: performance.now(), node });
     return this.writes;
   }
 
   readBack() {
-    for (const [disk, promised] of this.promised) {
+    for (const [disk, acknowledgedBlocks] of this.acknowledgedBlocks) {
       const found = new Set(disk.blocks);
-      const lost = promised.filter((block) => !found.has(block));
+      const lost = acknowledgedBlocks.filter((block) => !found.has(block));
       if (lost.length > 0) this.fail(`${disk.ref} lost ${lost.length} acknowledged writes.`);
     }
   }

@@ -22,7 +22,7 @@ const edit =
     return () => api.write('Node', node, { ...now(), outOfService: false });
   };
 
-/** What can befall one node. Each gives a function that begins it, which returns one that repairs it. */
+/** Faults of one node. Each returns a function that begins the fault, which returns a function that repairs it. */
 export const NODE_FAULTS = {
   'link cut': (_world, { host }) => together(host.cut.api, host.cut.storage),
   'cut off from the API server': (_world, { host }) => together(host.cut.api),
@@ -52,7 +52,7 @@ export const FALSE_ALARMS = {
     together(...hosts.slice(0, Math.floor(hosts.length / 2) + 1).map(({ cut }) => cut.api)),
 };
 
-/** People, who may well be wrong about a node being down. */
+/** What administrators do. They may be wrong about a node being down. */
 export const INTERVENTIONS = {
   'out of service': (world, { host }) => edit(world, host, { outOfService: true }),
   'Node deleted': (world, { host }) => edit(world, host, undefined),
@@ -73,13 +73,13 @@ export function injectOne(world, table, kubelet, ms) {
   world.inject(`${name} (${kubelet.host.node})`, ms, table[name](world, kubelet));
 }
 
-/** Has something go wrong just before or just after one of a process's next steps. */
-export function setTrap(world, host, role, withinSteps) {
+/** Arranges for a fault just before or just after one of a process's next steps. */
+export function armFault(world, host, role, withinSteps) {
   const { random } = world;
   const process = host.processes.get(role);
   const kubelet = world.kubelets.find((candidate) => candidate.host === host);
   const longMs = random.between(17_000, 30_000);
-  const springs = [
+  const faults = [
     (where) => world.inject(`${process.name} killed ${where}`, random.between(100, 5000), restart(host, role)),
     (where) => world.inject(`${process.name} paused ${where}`, longMs, together(process.paused)),
     (where) => {
@@ -93,6 +93,6 @@ export function setTrap(world, host, role, withinSteps) {
     },
     ...(kubelet && role === 'node' ? Array(3).fill(() => injectOne(world, NODE_FAULTS, kubelet, longMs)) : []),
   ];
-  const [when, spring] = [random.pick(['before', 'after']), random.pick(springs)];
-  process.trap = { countdown: random.between(1, withinSteps), when, spring: (step) => spring(`${when} "${step}"`) };
+  const [when, fire] = [random.pick(['before', 'after']), random.pick(faults)];
+  process.armedFault = { countdown: random.between(1, withinSteps), when, fire: (step) => fire(`${when} "${step}"`) };
 }

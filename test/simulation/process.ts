@@ -4,7 +4,7 @@ import { abortable } from '@hawser/sdk/util';
 export const wait = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const never = () => new Promise(() => undefined);
 
-/** Counts the overlapping reasons why something is out of order. */
+/** Something that is down for as long as any of several overlapping faults lasts. */
 export class Outage {
   private reasons = 0;
 
@@ -19,14 +19,14 @@ export class Outage {
   }
 }
 
-/** One life of a `hawser serve`. All that it does to the world goes through `step`, where the faults are. */
+/** One run of `hawser serve`. Each of its effects goes through `step`, which injects the faults. */
 export class Process {
   dead = false;
   engine;
-  /** Springs at the step that brings `countdown` to zero, before or after its effect. */
-  trap;
+  /** Fires at the step that brings `countdown` to zero, before or after its effect. */
+  armedFault;
   readonly paused = new Outage();
-  private readonly hangUps = new Set<() => void>();
+  private readonly pendingCalls = new Set<() => void>();
 
   constructor(
     readonly world,
@@ -40,7 +40,7 @@ export class Process {
 
   kill() {
     this.dead = true;
-    for (const hangUp of this.hangUps) hangUp();
+    for (const failCall of this.pendingCalls) failCall();
     // Nothing that it does has an effect any more. This only ends its timers.
     void this.engine?.stop(0);
   }
@@ -48,27 +48,27 @@ export class Process {
   /** A call from kubelet, which fails when the process dies. */
   call(work) {
     return new Promise((resolve, reject) => {
-      const hangUp = () => reject(new Unavailable('The driver is not running.'));
-      if (this.dead || !this.engine) return hangUp();
-      this.hangUps.add(hangUp);
+      const failCall = () => reject(new Unavailable('The driver is not running.'));
+      if (this.dead || !this.engine) return failCall();
+      this.pendingCalls.add(failCall);
       work(this.engine.mounts)
         .then(resolve, reject)
-        .finally(() => this.hangUps.delete(hangUp));
+        .finally(() => this.pendingCalls.delete(failCall));
     });
   }
 
   /** A request to the API server. Its caller can give up, and it may take effect all the same. */
   ask(name, signal, effect, routine = false) {
     if (signal.aborted) return Promise.reject(signal.reason);
-    const isSmooth = routine && !this.dead && !this.stopped && this.host.reaches('api');
-    return isSmooth ? Promise.resolve(effect()) : abortable(this.step(name, 'api', effect, routine), signal);
+    const isImmediate = routine && !this.dead && !this.stopped && this.host.reaches('api');
+    return isImmediate ? Promise.resolve(effect()) : abortable(this.step(name, 'api', effect, routine), signal);
   }
 
   async step(name, target: 'api' | 'storage' | 'host', effect, routine = false) {
     const { random } = this.world;
-    const trap = !routine && this.trap && --this.trap.countdown === 0 ? this.trap : undefined;
+    const armedFault = !routine && this.armedFault && --this.armedFault.countdown === 0 ? this.armedFault : undefined;
     if (target !== 'host' && random.chance(0.25)) await wait(random.between(1, 40));
-    if (trap?.when === 'before') await trap.spring(name);
+    if (armedFault?.when === 'before') await armedFault.fire(name);
     await this.running();
     if (!this.host.reaches(target)) {
       // A refusal comes at once; a cut link is found out by a time-out.
@@ -78,7 +78,7 @@ export class Process {
     }
     const result = effect();
     if (!routine) this.world.trace(`${this.name}: ${name}`);
-    if (trap?.when === 'after') await trap.spring(name);
+    if (armedFault?.when === 'after') await armedFault.fire(name);
     await this.running();
     return result;
   }

@@ -1,5 +1,5 @@
 import FakeTimers from '@sinonjs/fake-timers';
-import { FALSE_ALARMS, INTERVENTIONS, NODE_FAULTS, injectOne, setTrap } from './faults.js';
+import { FALSE_ALARMS, INTERVENTIONS, NODE_FAULTS, injectOne, armFault } from './faults.js';
 import { wait } from './process.js';
 import { World } from './world.js';
 
@@ -39,32 +39,32 @@ const KINDS = {
   },
 
   /** Something goes wrong at one step of the very first attachment, while the volume is still blank. */
-  async stumble(world) {
-    for (const host of world.hosts) setTrap(world, host, 'node', 15);
+  async firstAttachFault(world) {
+    for (const host of world.hosts) armFault(world, host, 'node', 15);
     await wait(2000);
   },
 
   /** Faults of every kind overlap, from the first attachment on. Anything may move, but nothing may be lost. */
   async chaos(world) {
     const { random } = world;
-    for (const host of world.hosts) if (random.chance(0.6)) setTrap(world, host, 'node', 22);
-    for (const host of world.controllers) if (random.chance(0.6)) setTrap(world, host, 'controller', 18);
+    for (const host of world.hosts) if (random.chance(0.6)) armFault(world, host, 'node', 22);
+    for (const host of world.controllers) if (random.chance(0.6)) armFault(world, host, 'controller', 18);
     for (let left = random.between(1, 4); left > 0; left--) {
       await wait(random.between(0, 12_000));
       const kubelet = random.chance(0.7) ? kubeletOf(world) : random.pick(world.kubelets);
       const table = random.pick([NODE_FAULTS, NODE_FAULTS, FALSE_ALARMS, INTERVENTIONS]);
-      if (random.chance(0.4)) setTrap(world, kubelet.host, 'node', 20);
+      if (random.chance(0.4)) armFault(world, kubelet.host, 'node', 20);
       injectOne(world, table, kubelet, random.between(1000, 32_000));
     }
   },
 };
 
-const MIX = ['loss', 'falseAlarm', 'stumble', 'chaos', 'chaos'];
+const MIX = ['loss', 'falseAlarm', 'firstAttachFault', 'chaos', 'chaos'];
 
 async function settle(world) {
   const limit = performance.now() + SETTLED_WITHIN_MS;
-  while (world.unrest() && performance.now() < limit) await wait(1000);
-  if (world.unrest()) world.checker.fail(`The cluster never settled: ${world.unrest()}.`);
+  while (world.whyUnsettled() && performance.now() < limit) await wait(1000);
+  if (world.whyUnsettled()) world.checker.fail(`The cluster never settled: ${world.whyUnsettled()}.`);
 }
 
 async function play(world, kind) {

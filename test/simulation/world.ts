@@ -124,12 +124,12 @@ export class World {
     return this.repaired.promise;
   }
 
-  /** What keeps the cluster from being as good as new, if anything. */
-  unrest() {
+  /** Why the cluster has not fully recovered yet, if it has not. */
+  whyUnsettled() {
     // A stated limit: a fenced node's late "formatted" can meet its successor's interrupted mkfs. The volume, which never
     // had data, is then refused for good.
-    const isSpoilt = (disk) => disk.wasFormatted && disk.filesystem !== 'clean' && disk.labels.contents === 'used';
-    if (this.faults === 0 && [...this.storage.disks.values()].some(isSpoilt)) return undefined;
+    const isUnusable = (disk) => disk.wasFormatted && disk.filesystem !== 'clean' && disk.labels.contents === 'used';
+    if (this.faults === 0 && [...this.storage.disks.values()].some(isUnusable)) return undefined;
     const { holders } = this;
     const isOnRecord = ({ id }) => holders.some(({ client }) => client === id);
     const isIdle = ({ name }) => !(this.checker.progress.get(name)?.at >= performance.now() - 1000);

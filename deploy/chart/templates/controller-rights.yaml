@@ -20,7 +20,7 @@ rules:
   - apiGroups: ['']
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
-  # Those that classes name, in any namespace.
+  # StorageClasses may name Secrets in any namespace.
   - apiGroups: ['']
     resources: [secrets]
     verbs: [get]

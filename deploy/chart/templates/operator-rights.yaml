@@ -18,7 +18,7 @@ rules:
     verbs: [list]
 {{ include "hawser.rights" (dict "root" . "account" "operator" "namespace" .Release.Namespace) }}
 rules:
-  # Where the API server guards owner references, setting one takes the right to delete.
+  # With the admission plugin OwnerReferencesPermissionEnforcement, setting an owner needs the right to delete.
   - apiGroups: [apps]
     resources: [daemonsets, deployments]
     verbs: [get, list, watch, create, patch, delete]

@@ -1,6 +1,6 @@
 import type { KubeObject } from '@hawser/kube';
 
-/** Whether something holds and, if not, why. */
+/** Whether a condition is true, and why. */
 export interface ConditionState {
   readonly ok: boolean;
   /** One word in UpperCamelCase. */
@@ -21,7 +21,7 @@ type Conditioned = KubeObject & { status?: { conditions?: Condition[] } };
 
 const MAX_MESSAGE = 2000;
 
-/** The object's conditions with these states in them. The same states give the same list, so nothing is rewritten. */
+/** The object's conditions with these states in them. Equal states give an equal list, so callers can skip the write. */
 export function withConditions(object: Conditioned, states: Readonly<Record<string, ConditionState>>): Condition[] {
   const conditions = new Map(object.status?.conditions?.map((condition) => [condition.type, condition]));
   for (const [type, { ok, reason, message }] of Object.entries(states)) {

@@ -10,7 +10,7 @@ export type StorageCapacity = Plain<k8s.V1CSIStorageCapacity>;
 export type ConfigMap = Plain<k8s.V1ConfigMap>;
 export type Pod = Plain<k8s.V1Pod>;
 
-/** What only the back end's own code knows. Its controller reports it, since the operator's image may lack that code. */
+/** The controller reports these to the operator, whose image may not contain the back end's code. */
 export interface DriverCapabilities {
   scope: 'cluster' | 'node';
   grants: boolean;

@@ -9,7 +9,7 @@ export function ownedBy({ apiVersion, kind, metadata }: Stored<KubeObject>): Pla
   return [{ apiVersion, kind, name: metadata.name, uid: metadata.uid, controller: true }];
 }
 
-/** Adds or removes a finalizer, unless that is done. Throws `Conflict` if the object has changed since it was read. */
+/** Adds or removes a finalizer, if needed. Throws `Conflict` if the object has changed since it was read. */
 export async function setFinalizer(
   client: KubeClient,
   resource: Resource<KubeObject>,

@@ -6,6 +6,12 @@ export type FrontEnd = 'csi' | 'flex';
 /** The label on everything that is made for one back end. */
 export const BACKEND_LABEL = 'hawser.dev/backend';
 
+/** The reverse of `driverName`. Returns `undefined` for a driver that is not Hawser's. */
+export function backendOf(driver: string | undefined, frontEnd: FrontEnd): string | undefined {
+  const pattern = driverName('(*)', frontEnd).replaceAll('.', '\\.').replace('*', '.+');
+  return new RegExp(`^${pattern}$`).exec(driver ?? '')?.[1];
+}
+
 export function frontEndOf(backend: string, driver: string | undefined): FrontEnd | undefined {
   return (['csi', 'flex'] as const).find((frontEnd) => driverName(backend, frontEnd) === driver);
 }

@@ -1,23 +1,23 @@
 import { InvalidArgument, NoSpace, NotFound, PermissionDenied, Timeout, Unavailable } from '@hawser/sdk';
 import { describe, expect, it, jest } from '@jest/globals';
+import { fakeCluster } from '../../../test/fake-cluster.js';
 import { ATTACHMENTS, CLAIMS, CLASSES, CONFIG_MAPS, PODS, SNAPSHOT_CONTENTS, VOLUMES } from '../src/kinds.js';
 import { reconcileAttachment } from '../src/volumes/attachments.js';
 import { expand } from '../src/volumes/expansion.js';
-import { OrderBook } from '../src/volumes/order-book.js';
-import { bytesOf } from '../src/volumes/order.js';
+import { IntentStore } from '../src/volumes/intent-store.js';
 import { Provisioning } from '../src/volumes/provisioning.js';
+import { bytesOf } from '../src/volumes/quantity.js';
 import { reclaim } from '../src/volumes/reclaiming.js';
 import { Recycling } from '../src/volumes/recycling.js';
 import { secretRef } from '../src/volumes/secrets.js';
 import { reconcileSnapshot } from '../src/volumes/snapshots.js';
-import { fakeCluster } from '../../../test/fake-cluster.js';
 
 const { signal } = new AbortController();
 const DRIVER = 'acme.hawser.dev';
 const SELECTED = 'volume.kubernetes.io/selected-node';
 const PV = { name: 'pvc-u' };
 
-function rig(reclaimPolicy = 'Delete') {
+function setUp(reclaimPolicy = 'Delete') {
   const cluster = fakeCluster();
   const controller = {
     createVolume: jest.fn(async () => ({ handle: 'h', size: 20 * 2 ** 30, attributes: {}, recycle: true })),
@@ -50,16 +50,16 @@ function rig(reclaimPolicy = 'Delete') {
   });
   /** As a new leader would. */
   const provision = async (seen) => {
-    const orders = new OrderBook(context);
-    await orders.load(signal);
-    await new Provisioning(context, orders, { get: () => storageClass }).provision(PV.name, seen, signal);
+    const intents = new IntentStore(context);
+    await intents.load(signal);
+    await new Provisioning(context, intents, { get: () => storageClass }).provision(PV.name, seen, signal);
   };
   return { ...context, context, claim, provision, volume: () => cluster.read(VOLUMES, PV) };
 }
 
 describe('provisioning', () => {
   it('finishes a volume whose claim was deleted mid-creation, so that its policy can delete it', async () => {
-    const { controller, provision, claim, all, volume } = rig();
+    const { controller, provision, claim, all, volume } = setUp();
     controller.createVolume.mockRejectedValueOnce(new Timeout('stuck'));
     await expect(provision(claim)).rejects.toThrow('stuck');
     await provision(undefined);
@@ -69,7 +69,7 @@ describe('provisioning', () => {
   });
 
   it('hands a claim back to the scheduler when its node is full', async () => {
-    const { controller, provision, claim, all, events } = rig();
+    const { controller, provision, claim, all, events } = setUp();
     controller.createVolume.mockRejectedValueOnce(new NoSpace('full'));
     await expect(provision(claim)).rejects.toThrow('full');
     expect(Object.keys(all(CLAIMS)[0].metadata.annotations)).not.toContain(SELECTED);
@@ -78,30 +78,46 @@ describe('provisioning', () => {
   });
 
   it.each([
-    ['stays open', new NotFound('Node n1 is unknown.'), async () => []],
-    ['stays open', new PermissionDenied('The key was rotated.'), async () => []],
-    ['stays open', new NoSpace('Full.'), async () => [PV]],
-    ['stays open', new InvalidArgument('No such pool.'), () => Promise.reject(new Unavailable('Down.'))],
-    ['is closed', new InvalidArgument('No such pool.'), async () => []],
-  ])('has a resumed order that %s after %s (%#)', async (fate, error, listing) => {
-    const { controller, provision, claim, all } = rig();
+    ['is kept', new NotFound('Node n1 is unknown.'), async () => []],
+    ['is kept', new PermissionDenied('The key was rotated.'), async () => []],
+    ['is kept', new NoSpace('Full.'), async () => [PV]],
+    ['is kept', new InvalidArgument('No such pool.'), () => Promise.reject(new Unavailable('Down.'))],
+    ['is removed', new InvalidArgument('No such pool.'), async () => []],
+  ])('has a resumed intent that %s after %s (%#)', async (outcome, error, listing) => {
+    const { controller, provision, claim, all } = setUp();
     controller.createVolume.mockRejectedValueOnce(new Timeout('stuck')).mockRejectedValueOnce(error);
     controller.listVolumes.mockImplementation(listing);
     await expect(provision(claim)).rejects.toThrow('stuck');
     await expect(provision(claim)).rejects.toBe(error);
-    expect(all(CONFIG_MAPS)).toHaveLength(fate === 'stays open' ? 1 : 0);
+    expect(all(CONFIG_MAPS)).toHaveLength(outcome === 'is kept' ? 1 : 0);
     expect(all(CLAIMS)[0].metadata.annotations[SELECTED]).toBe('n1');
   });
 
-  it('keeps a first order whose node left the cluster before it answered', async () => {
-    const { controller, provision, claim, all } = rig();
+  it('removes a first intent that was refused for its credentials, without a listing', async () => {
+    const { controller, provision, claim, all } = setUp();
+    controller.createVolume.mockRejectedValueOnce(new PermissionDenied('Wrong key.'));
+    await expect(provision(claim)).rejects.toThrow('Wrong key.');
+    expect([all(CONFIG_MAPS), controller.listVolumes.mock.calls]).toEqual([[], []]);
+  });
+
+  it('stores an intent under the names that existing clusters have', async () => {
+    const { controller, provision, claim, all } = setUp();
+    controller.createVolume.mockRejectedValueOnce(new Timeout('stuck'));
+    await expect(provision(claim)).rejects.toThrow('stuck');
+    const [{ metadata, data }] = all(CONFIG_MAPS);
+    expect(metadata.labels).toEqual({ 'hawser.dev/order': '', 'hawser.dev/backend': 'acme' });
+    expect(JSON.parse(data.order)).toMatchObject({ version: 1, name: PV.name });
+  });
+
+  it('keeps a first intent whose node left the cluster before it answered', async () => {
+    const { controller, provision, claim, all } = setUp();
     controller.createVolume.mockRejectedValueOnce(new NotFound('Node n1 is unknown.'));
     await expect(provision(claim)).rejects.toThrow('unknown');
     expect(all(CONFIG_MAPS)).toHaveLength(1);
   });
 
   it("does not clone a volume through a claim that only names another's PV", async () => {
-    const { provision, claim, put } = rig();
+    const { provision, claim, put } = setUp();
     put(VOLUMES, {
       metadata: { name: 'theirs' },
       spec: { claimRef: { uid: 'x' }, csi: { driver: DRIVER, volumeHandle: 'h' } },
@@ -112,7 +128,7 @@ describe('provisioning', () => {
   });
 
   it("makes a copy on its origin's node, whichever node the scheduler chose", async () => {
-    const { controller, engine, provision, claim, put } = rig();
+    const { controller, engine, provision, claim, put } = setUp();
     engine.scope = 'node';
     put(VOLUMES, {
       metadata: { name: 'source' },
@@ -154,7 +170,7 @@ describe('a released volume', () => {
     ['is kept if its policy has just become Retain', { persistentVolumeReclaimPolicy: 'Retain' }, 0],
     ['is kept if it has just been freed for another claim', { claimRef: { uid: null } }, 0],
   ])('%s', async (_title, spec, deletions) => {
-    const { context, controller, provision, claim, change, all } = rig();
+    const { context, controller, provision, claim, change, all } = setUp();
     await provision(claim);
     await context.client.delete(CLAIMS, claim.metadata, signal);
     const seen = change(VOLUMES, PV, { status: { phase: 'Released' } });
@@ -164,7 +180,7 @@ describe('a released volume', () => {
   });
 
   it.each(['Delete', 'Retain'])('is left alone under %s while the claim that it names lives', async (policy) => {
-    const { context, controller, provision, claim, change, volume } = rig(policy);
+    const { context, controller, provision, claim, change, volume } = setUp(policy);
     await provision(claim);
     const seen = change(VOLUMES, PV, { status: { phase: 'Released' } });
     await reclaim(context, seen, signal);
@@ -176,7 +192,7 @@ describe('a released volume', () => {
     ['Succeeded', undefined],
     ['Failed', 'recycle-pvc-u'],
   ])('whose recycler %s is reserved for: %s', async (phase, holder) => {
-    const { context, provision, claim, change, all, volume } = rig('Retain');
+    const { context, provision, claim, change, all, volume } = setUp('Retain');
     const step = () => new Recycling(context, () => undefined).reconcile(volume(), signal);
     await provision(claim);
     await context.client.delete(CLAIMS, claim.metadata, signal);
@@ -198,7 +214,7 @@ describe('a released volume', () => {
 });
 
 it('expands once, and leaves the rest to the node', async () => {
-  const { context, controller, provision, claim, change, all, volume } = rig();
+  const { context, controller, provision, claim, change, all, volume } = setUp();
   await provision(claim);
   const status = { phase: 'Bound', capacity: { storage: '20Gi' } };
   change(CLAIMS, claim.metadata, { spec: { resources: { requests: { storage: '30Gi' } } }, status });
@@ -210,7 +226,7 @@ it('expands once, and leaves the rest to the node', async () => {
 });
 
 it('finishes a snapshot that was deleted mid-creation, and then deletes it', async () => {
-  const { context, controller, put, change } = rig();
+  const { context, controller, put, change } = setUp();
   const step = () => reconcileSnapshot(context, 'sc', signal);
   const spec = {
     driver: DRIVER,
@@ -228,7 +244,7 @@ it('finishes a snapshot that was deleted mid-creation, and then deletes it', asy
 });
 
 it('gives up a snapshot that may have been taken only once its volume is gone and it is not listed', async () => {
-  const { context, controller, put, all } = rig();
+  const { context, controller, put, all } = setUp();
   const spec = { driver: DRIVER, source: { volumeHandle: 'h' }, volumeSnapshotRef: { uid: 'v' } };
   put(SNAPSHOT_CONTENTS, { metadata: { name: 'sc' }, spec });
   const staysMarked = async () => {
@@ -243,7 +259,7 @@ it('gives up a snapshot that may have been taken only once its volume is gone an
 });
 
 it('grants for a VolumeAttachment, and withdraws even after the PV is gone', async () => {
-  const { context, controller, provision, claim, put, change, all, client } = rig();
+  const { context, controller, provision, claim, put, change, all, client } = setUp();
   await provision(claim);
   const spec = { attacher: DRIVER, nodeName: 'n1', source: { persistentVolumeName: PV.name } };
   const { metadata } = put(ATTACHMENTS, { metadata: { name: 'va' }, spec });

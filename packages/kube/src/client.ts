@@ -1,9 +1,9 @@
 import { createInterface } from 'node:readline';
 import { InvalidArgument, NotFound, type z } from '@hawser/sdk';
-import { DELETION, OBJECT, PAGE, VERSION, checkAnswer } from './answers.js';
+import { DELETION, OBJECT, PAGE, VERSION, checkResponse } from './responses.js';
 import { Connection, type Request } from './connection.js';
-import { Expired } from './failures.js';
-import { type Cluster, findCluster } from './kubeconfig.js';
+import { Expired } from './errors.js';
+import { type ClusterConfig, findCluster } from './kubeconfig.js';
 import { type KubeObject, type MergePatch, type ObjectName, type Resource, type Stored, keyOf } from './resource.js';
 
 /** Where the cluster is. */
@@ -54,12 +54,12 @@ export class KubeClient {
   private readonly connection: Connection;
 
   /** @internal */
-  constructor({ config, server, namespace }: Cluster) {
+  constructor({ config, server, namespace }: ClusterConfig) {
     this.namespace = namespace;
     this.connection = new Connection(config, server);
   }
 
-  /** Reads past every cache. Returns `undefined` if there is no such object. */
+  /** Reads from the API server, never from a cache. Returns `undefined` if there is no such object. */
   get<T extends KubeObject>(
     resource: Resource<T>,
     name: ObjectName,
@@ -81,9 +81,9 @@ export class KubeClient {
 
   /** Throws `AlreadyExists` if the name is taken. */
   create<T extends KubeObject>(resource: Resource<T>, object: NoInfer<T>, signal: AbortSignal): Promise<Stored<T>> {
-    const doing = `create ${resource.kind} ${object.metadata?.name ?? object.metadata?.generateName ?? ''}`;
+    const action = `create ${resource.kind} ${object.metadata?.name ?? object.metadata?.generateName ?? ''}`;
     const path = pathOf(resource, object.metadata?.namespace);
-    return this.send({ method: 'POST', doing, path, body: typed(resource, object) }, signal);
+    return this.send({ method: 'POST', action, path, body: typed(resource, object) }, signal);
   }
 
   /** Throws `Conflict` unless the object still has the `resourceVersion` given in its metadata. */
@@ -109,8 +109,8 @@ export class KubeClient {
     body: NoInfer<MergePatch<T>> & object,
     signal: AbortSignal,
   ): Promise<Stored<T>> {
-    const { doing, path } = target('set the status of', resource, name);
-    return this.send({ method: 'PATCH', doing, path: `${path}/status`, body, contentType: MERGE_PATCH }, signal);
+    const { action, path } = target('set the status of', resource, name);
+    return this.send({ method: 'PATCH', action, path: `${path}/status`, body, contentType: MERGE_PATCH }, signal);
   }
 
   /** Server-side apply: creates the object, or takes over the given fields and drops those that it gave before. */
@@ -143,7 +143,7 @@ export class KubeClient {
 
   /** The API server's release, such as `v1.34.3`. */
   async version(signal: AbortSignal): Promise<string> {
-    const call = { method: 'GET', doing: 'tell its version', path: '/version' } as const;
+    const call = { method: 'GET', action: 'tell its version', path: '/version' } as const;
     return (await this.send<{ gitVersion: string }>(call, signal, VERSION)).gitVersion;
   }
 
@@ -158,7 +158,7 @@ export class KubeClient {
     { namespace, labelSelector, fieldSelector }: Selector,
     signal: AbortSignal,
   ): AsyncGenerator<Page<T>> {
-    const call = { method: 'GET', doing: `list ${resource.plural}`, path: pathOf(resource, namespace) } as const;
+    const call = { method: 'GET', action: `list ${resource.plural}`, path: pathOf(resource, namespace) } as const;
     let next: string | undefined;
     do {
       const query = { labelSelector, fieldSelector, limit: PAGE_SIZE, continue: next };
@@ -171,7 +171,8 @@ export class KubeClient {
   }
 
   /**
-   * One watch request, which the server is asked to end after `seconds`. If it has not soon after, the connection is dead.
+   * One watch request, which the server is asked to end after `seconds`. If it is still open soon after, the connection
+   * is dead.
    * @internal
    */
   stream<T extends KubeObject>(
@@ -185,7 +186,7 @@ export class KubeClient {
     const query = { labelSelector, fieldSelector, resourceVersion, ...how };
     const call: Request = {
       method: 'GET',
-      doing: `watch ${resource.plural}`,
+      action: `watch ${resource.plural}`,
       path: pathOf(resource, namespace),
       query,
     };
@@ -202,11 +203,11 @@ export class KubeClient {
     });
   }
 
-  /** The API server checks objects against their kind's schema, so an answer of the right shape is taken as typed. */
+  /** The API server checks objects against their kind's schema, so a response of the right shape can be cast. */
   private async send<T>(call: Request, signal: AbortSignal, shape: z.ZodType = OBJECT): Promise<T> {
-    const answer = await this.connection.send(call, signal);
-    checkAnswer(call.doing, shape, answer);
-    return answer as T;
+    const response = await this.connection.send(call, signal);
+    checkResponse(call.action, shape, response);
+    return response as T;
   }
 }
 
@@ -215,9 +216,9 @@ function pathOf({ apiVersion, plural }: Resource<KubeObject>, namespace: string 
   return `/${root}/${apiVersion}${namespace === undefined ? '' : `/namespaces/${segment(namespace)}`}/${plural}`;
 }
 
-function target(verb: string, resource: Resource<KubeObject>, name: ObjectName): Pick<Request, 'doing' | 'path'> {
+function target(verb: string, resource: Resource<KubeObject>, name: ObjectName): Pick<Request, 'action' | 'path'> {
   const path = `${pathOf(resource, name.namespace)}/${segment(name.name)}`;
-  return { doing: `${verb} ${resource.kind} ${keyOf(name)}`, path };
+  return { action: `${verb} ${resource.kind} ${keyOf(name)}`, path };
 }
 
 /** An empty name or a dot would address the whole collection, which a DELETE would empty. */

@@ -4,11 +4,11 @@ import { text } from 'node:stream/consumers';
 import { HawserError, Unavailable, errnoOf, messageOf } from '@hawser/sdk';
 import { abortable, sleep, withTimeout } from '@hawser/sdk/util';
 import type { KubeConfig } from '@kubernetes/client-node';
-import { failureOf } from './failures.js';
+import { errorOf } from './errors.js';
 
 export interface Request {
   /** Completes "Kubernetes would not …". */
-  readonly doing: string;
+  readonly action: string;
   readonly method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
   readonly path: string;
   readonly query?: Readonly<Record<string, string | undefined>>;
@@ -18,16 +18,19 @@ export interface Request {
 
 const REQUEST_MS = 10_000;
 
-/** A caller that gives up sooner than this has learnt nothing about the connection. */
+/** An abort that comes sooner than this does not suggest a broken connection. */
 const SLOW_MS = 1000;
 
 /** Tokens and certificates rotate on disk, but are too costly to read for each request. */
 const CREDENTIALS_MS = 10_000;
 
-/** Below the 60 s after which common load balancers drop an idle connection without a word. */
+/** Below the 60 s after which common load balancers silently drop an idle connection. */
 const IDLE_MS = 30_000;
 
-/** HTTPS to one API server. client-node supplies the credentials; its own agents shake hands anew for each request. */
+/**
+ * HTTPS to one API server. client-node supplies the credentials; its own agents make a new TLS handshake for each
+ * request.
+ */
 export class Connection {
   private readonly agent = new Agent({ keepAlive: true, maxFreeSockets: 16, timeout: IDLE_MS });
   private credentials: { readonly options: RequestOptions; readonly until: number } | undefined;
@@ -37,12 +40,12 @@ export class Connection {
     private readonly server: string,
   ) {}
 
-  /** Returns the answer's JSON. */
+  /** Returns the response's JSON. */
   send(call: Request, signal: AbortSignal): Promise<unknown> {
     return this.exchange(call, REQUEST_MS, signal, bodyOf);
   }
 
-  /** `read` must be done with the answer within `limitMs`. */
+  /** `read` must be done with the response within `limitMs`. */
   async exchange<T>(
     call: Request,
     limitMs: number,
@@ -53,13 +56,13 @@ export class Connection {
     const began = performance.now();
     return withTimeout(limitMs, parent, async (signal) => {
       try {
-        return await read(await this.accepted(call, signal));
+        return await read(await this.openSuccessful(call, signal));
       } catch (error) {
         if (error instanceof HawserError && error !== signal.reason) throw error;
         // Whatever broke or silenced this connection has probably done the same to the idle ones.
         if (!parent.aborted || performance.now() - began > SLOW_MS) this.dropIdle();
         const why = messageOf(signal.aborted ? signal.reason : error).replace(/\.$/, '');
-        throw new Unavailable(`The Kubernetes API at ${this.server} cannot be reached to ${call.doing}: ${why}.`, {
+        throw new Unavailable(`The Kubernetes API at ${this.server} cannot be reached to ${call.action}: ${why}.`, {
           cause: error,
         });
       }
@@ -70,14 +73,14 @@ export class Connection {
     this.agent.destroy();
   }
 
-  private async accepted(call: Request, signal: AbortSignal): Promise<IncomingMessage> {
+  private async openSuccessful(call: Request, signal: AbortSignal): Promise<IncomingMessage> {
     for (let attempt = 1; ; attempt++) {
       const response = await this.open(call, signal);
       const code = response.statusCode ?? 0;
       if (code >= 200 && code < 300) return response;
-      const failure = failureOf(call.doing, code, await bodyOf(response));
+      const failure = errorOf(call.action, code, await bodyOf(response));
       if (code === 401) this.credentials = undefined;
-      // A request that was turned away for load has had no effect, so even a write can be repeated.
+      // A request that was rejected with 429 has had no effect, so even a write can be repeated.
       if (code !== 429 || attempt === 4) throw failure;
       await sleep(1000 * (Number(response.headers['retry-after']) || 1), signal);
     }

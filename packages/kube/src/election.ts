@@ -4,13 +4,13 @@ import { runLeadership } from '@hawser/sdk/store';
 import { abortable } from '@hawser/sdk/util';
 import type { V1Lease, V1LeaseSpec } from '@kubernetes/client-node';
 import type { KubeClient } from './client.js';
-import { Conflict } from './failures.js';
+import { Conflict } from './errors.js';
 import { LEASES, type ObjectName, type Plain, type Stored } from './resource.js';
 import { Watch } from './watch.js';
 
 type Lease = Stored<Plain<V1Lease>>;
 
-/** Which Lease to stand for. */
+/** Which Lease to compete for. */
 export interface ElectionOptions {
   readonly name: string;
   readonly namespace: string;
@@ -22,7 +22,7 @@ export interface ElectionOptions {
 }
 
 /**
- * Stands for a Lease until the signal aborts, and runs `work` whenever it has it. The signal of `work` aborts before
+ * Competes for a Lease until the signal aborts, and runs `work` whenever it has it. The signal of `work` aborts before
  * anyone else can win. Once `work` has ended the Lease is given up at once; if it threw, so does this.
  */
 export async function lead(
@@ -34,14 +34,14 @@ export async function lead(
   const { name, log, leaseSeconds = 15 } = options;
   await runLeadership(
     { name, log, leaseMs: leaseSeconds * 1000 },
-    new Candidacy(client, options, leaseSeconds),
+    new LeaseCandidacy(client, options, leaseSeconds),
     work,
     signal,
   );
 }
 
-/** A Lease has run out when this process has seen it unchanged for its duration. The times in it are for people. */
-class Candidacy {
+/** A Lease has expired when this process has seen it unchanged for its duration. The times in it are never compared. */
+class LeaseCandidacy {
   private readonly identity: string;
   private readonly name: ObjectName;
   private seen: Lease | undefined;
@@ -60,7 +60,7 @@ class Candidacy {
     this.observe(await this.client.get(LEASES, this.name, signal));
     if (performance.now() < this.freeAt) return false;
     const leaseTransitions = (this.seen?.spec?.leaseTransitions ?? -1) + 1;
-    return this.write({ acquireTime: microTime(), leaseTransitions, ...this.claim() }, signal);
+    return this.write({ acquireTime: microTime(), leaseTransitions, ...this.heldSpec() }, signal);
   }
 
   async vacancy(parent: AbortSignal): Promise<void> {
@@ -87,14 +87,17 @@ class Candidacy {
   }
 
   renew(signal: AbortSignal): Promise<boolean> {
-    return this.writeOwn(this.claim(), signal);
+    return this.writeOwn(this.heldSpec(), signal);
   }
 
   async release(signal: AbortSignal): Promise<void> {
     await this.writeOwn({ holderIdentity: '' }, signal);
   }
 
-  /** After a conflict the Lease may still be this one's: a write whose answer was lost changes its version too. */
+  /**
+   * After a conflict the Lease may still belong to this process: a write whose response was lost changes its version
+   * too.
+   */
   private async writeOwn(spec: Plain<V1LeaseSpec>, signal: AbortSignal): Promise<boolean> {
     while (this.seen?.spec?.holderIdentity === this.identity) {
       if (await this.write(spec, signal)) return true;
@@ -119,14 +122,14 @@ class Candidacy {
 
   private observe(lease: Lease | undefined): void {
     if (lease?.metadata.resourceVersion === this.seen?.metadata.resourceVersion) return;
-    // Deleting a Lease does not stop its holder, so the wait for that holder stands.
+    // Deleting a Lease does not stop its holder, so keep waiting for that holder's time to run out.
     const { holderIdentity, leaseDurationSeconds = this.seconds } = (lease ?? this.seen)?.spec ?? {};
     const taken = holderIdentity && holderIdentity !== this.identity;
     this.freeAt = taken ? performance.now() + leaseDurationSeconds * 1000 : 0;
     this.seen = lease;
   }
 
-  private claim(): Plain<V1LeaseSpec> {
+  private heldSpec(): Plain<V1LeaseSpec> {
     return { holderIdentity: this.identity, leaseDurationSeconds: this.seconds, renewTime: microTime() };
   }
 }

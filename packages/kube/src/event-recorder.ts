@@ -19,14 +19,14 @@ interface Series {
   sending?: Promise<void>;
 }
 
-const REMEMBERED = 1000;
-const MAX_UNDER_WAY = 100;
+const MAX_SERIES = 1000;
+const MAX_IN_FLIGHT = 100;
 const MAX_MESSAGE = 1024;
 
 /** Writes Events in the background. A repeat raises the first one's count. A failure is logged, and never thrown. */
 export class EventRecorder {
   private readonly series = new Map<string, Series>();
-  private readonly underWay = new Set<Promise<void>>();
+  private readonly inFlight = new Set<Promise<void>>();
 
   constructor(
     private readonly client: KubeClient,
@@ -37,30 +37,30 @@ export class EventRecorder {
   record(subject: EventSubject, type: 'Normal' | 'Warning', reason: string, message: string): void {
     const { apiVersion, kind } = subject;
     const { name, namespace, uid } = subject.metadata;
-    const facts = {
+    const fields = {
       involvedObject: { apiVersion, kind, name, namespace, uid },
       type,
       reason,
       message: message.slice(0, MAX_MESSAGE),
     };
-    const series = this.seriesOf(JSON.stringify(facts), subject.metadata);
+    const series = this.seriesOf(JSON.stringify(fields), subject.metadata);
     series.count++;
     if (series.sending) return;
-    if (this.underWay.size >= MAX_UNDER_WAY) {
+    if (this.inFlight.size >= MAX_IN_FLIGHT) {
       this.options.log.warn('An Event was dropped, as too many are waiting for the API server.', { reason, name });
       return;
     }
-    const sending = this.send(series, facts).finally(() => {
+    const sending = this.send(series, fields).finally(() => {
       series.sending = undefined;
-      this.underWay.delete(sending);
+      this.inFlight.delete(sending);
     });
     series.sending = sending;
-    this.underWay.add(sending);
+    this.inFlight.add(sending);
   }
 
   /** Resolves once what was recorded has been written or given up. */
   async flush(): Promise<void> {
-    await Promise.all(this.underWay);
+    await Promise.all(this.inFlight);
   }
 
   private seriesOf(key: string, { name, namespace = 'default' }: ObjectName): Series {
@@ -73,17 +73,17 @@ export class EventRecorder {
     this.series.delete(key);
     this.series.set(key, series);
     const [oldest] = this.series.keys();
-    if (this.series.size > REMEMBERED && oldest !== undefined) this.series.delete(oldest);
+    if (this.series.size > MAX_SERIES && oldest !== undefined) this.series.delete(oldest);
     return series;
   }
 
-  private async send(series: Series, facts: { involvedObject: object; reason: string }): Promise<void> {
+  private async send(series: Series, fields: { involvedObject: object; reason: string }): Promise<void> {
     const { component, log } = this.options;
     const { signal } = new AbortController();
     const source = { source: { component }, reportingComponent: component, reportingInstance: hostname() };
     while (series.sent < series.count) {
       const latest = { count: series.count, lastTimestamp: new Date().toISOString() };
-      const first = { metadata: series.name, ...facts, ...source, ...latest, firstTimestamp: latest.lastTimestamp };
+      const first = { metadata: series.name, ...fields, ...source, ...latest, firstTimestamp: latest.lastTimestamp };
       try {
         if (series.sent > 0) await this.client.patch(EVENTS, series.name, latest, signal);
         else await this.client.create(EVENTS, first, signal);
@@ -91,7 +91,7 @@ export class EventRecorder {
       } catch (error) {
         // The API server forgets an Event after an hour.
         if (!(error instanceof NotFound) || series.sent === 0) {
-          log.warn('An Event could not be written.', { reason: facts.reason, error: messageOf(error) });
+          log.warn('An Event could not be written.', { reason: fields.reason, error: messageOf(error) });
           return;
         }
         series.sent = 0;

@@ -1,15 +1,15 @@
 import { InvalidArgument, messageOf } from '@hawser/sdk';
 import type { KubeConfig } from '@kubernetes/client-node';
 
-export interface Cluster {
+export interface ClusterConfig {
   readonly config: KubeConfig;
   readonly server: string;
   readonly namespace: string;
 }
 
 /** Finds the cluster as kubectl would: in the given file, `KUBECONFIG`, `~/.kube/config`, or the pod's service account. */
-export async function findCluster(file: string | undefined): Promise<Cluster> {
-  // The package's entry point loads every generated API, at 70 MiB. From this module a bundler can shake them out.
+export async function findCluster(file: string | undefined): Promise<ClusterConfig> {
+  // The package's entry point loads every generated API, at 70 MiB. From this module a bundler can leave them out.
   const { KubeConfig } = await import('@kubernetes/client-node/dist/config.js');
   const config = new KubeConfig();
   try {
@@ -20,7 +20,7 @@ export async function findCluster(file: string | undefined): Promise<Cluster> {
     const [why] = messageOf(error).split('\n');
     throw new InvalidArgument(`The kubeconfig cannot be read: ${why ?? ''}. Correct it, or name another.`);
   }
-  // With nothing to go on, client-node makes up a cluster at http://localhost:8080.
+  // Without any configuration, client-node assumes a cluster at http://localhost:8080.
   const server = config.getCurrentCluster()?.server;
   if (!server?.startsWith('https://')) {
     throw new InvalidArgument(

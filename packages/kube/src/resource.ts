@@ -1,6 +1,6 @@
 import type { CoreV1Event, V1Lease, V1Node, V1ObjectMeta } from '@kubernetes/client-node';
 
-/** One of client-node's models as it travels: plain JSON, whose dates are strings. */
+/** One of client-node's models as it is sent: plain JSON, whose dates are strings. */
 export type Plain<T> = T extends Date ? string : T extends object ? { [K in keyof T]: Plain<T[K]> } : T;
 
 /** What every object has. The client fills in `apiVersion` and `kind`. */

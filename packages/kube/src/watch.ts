@@ -1,7 +1,7 @@
-import { type Logger, messageOf } from '@hawser/sdk';
-import { backOff, sleep } from '@hawser/sdk/util';
+import { type Logger, Unavailable, messageOf } from '@hawser/sdk';
+import { Loop } from '@hawser/sdk/util';
 import type { KubeClient, Selector } from './client.js';
-import { Expired } from './failures.js';
+import { Expired } from './errors.js';
 import { type KubeObject, type Resource, type Stored, keyOf } from './resource.js';
 
 /** `object` is `undefined` once it is deleted or no longer matches, and `previous` when it is new. */
@@ -14,13 +14,14 @@ export type WatchListener<T extends KubeObject> = (
 /** What to watch. */
 export interface WatchOptions<T extends KubeObject> extends Selector {
   readonly log: Logger;
-  /** Cuts an object down before it is kept. Never `replace` what was trimmed. `managedFields` always goes. */
+  /** Drops fields before an object is cached. Never `replace` a trimmed object. `managedFields` is always dropped. */
   readonly trim?: (object: Stored<T>) => Stored<T>;
   /** How long one request lasts: 30 by default. A connection that went quiet is noticed a quarter of this later. */
   readonly renewSeconds?: number;
 }
 
-const LONGEST_PAUSE_MS = 5000;
+const MAX_BACK_OFF_MS = 5000;
+const MIN_WATCH_MS = 900;
 
 /** A copy of the matching objects that follows the cluster through restarts, expiry and dead connections. */
 export class Watch<T extends KubeObject> {
@@ -34,7 +35,10 @@ export class Watch<T extends KubeObject> {
     private readonly options: WatchOptions<T>,
   ) {}
 
-  /** Listeners hear of each object at the start, then of changes. States may be skipped, but never the latest. */
+  /**
+   * Listeners are called for each object at the start, then for each change. States may be skipped, but never the
+   * latest.
+   */
   onChange(listener: WatchListener<T>): this {
     this.listeners.push(listener);
     return this;
@@ -42,10 +46,19 @@ export class Watch<T extends KubeObject> {
 
   /** Watches until the signal aborts. Resolves once the copy is complete, however long that takes, or at the abort. */
   start(signal: AbortSignal): Promise<void> {
-    return new Promise((resolve) => void this.run(resolve, signal).finally(resolve));
+    const settings = { name: `watching ${this.resource.plural}`, log: this.options.log, maxBackOffMs: MAX_BACK_OFF_MS };
+    return new Promise((resolve) => {
+      const loop: Loop = new Loop(settings, async () => {
+        this.version ??= await this.relist(signal);
+        resolve();
+        await this.watchOnce(this.version, signal);
+        loop.trigger();
+      });
+      void loop.run(signal).finally(resolve);
+    });
   }
 
-  /** By `keyOf` its metadata. The copy may lag, so confirm with the client before doing what cannot be undone. */
+  /** By `keyOf` its metadata. The copy may lag, so confirm with the client before any step that cannot be undone. */
   get(key: string): Stored<T> | undefined {
     return this.objects.get(key);
   }
@@ -55,25 +68,24 @@ export class Watch<T extends KubeObject> {
     return [...this.objects.values()];
   }
 
-  private async run(listed: () => void, signal: AbortSignal): Promise<void> {
-    for (let failures = 0; !signal.aborted;) {
-      let began = Infinity;
-      try {
-        this.version ??= await this.relist(signal);
-        listed();
-        began = performance.now();
-        await this.follow(this.version, signal);
-      } catch (error) {
-        if (error instanceof Expired) this.version = undefined;
-        else this.complain(error, signal);
-      }
-      // A watch that ends at once, even cleanly, must not be renewed in a tight loop.
-      failures = performance.now() - began > 900 ? 0 : failures + 1;
-      if (failures > 0) await sleep(backOff(failures, LONGEST_PAUSE_MS), signal).catch(() => undefined);
+  /** Makes one watch request. If that ends at once, even cleanly, this throws, so that the loop backs off. */
+  private async watchOnce(version: string, signal: AbortSignal): Promise<void> {
+    const began = performance.now();
+    const endedAtOnce = (): boolean => performance.now() - began <= MIN_WATCH_MS;
+    try {
+      await this.follow(version, signal);
+    } catch (error) {
+      if (error instanceof Expired) this.version = undefined;
+      if (signal.aborted || endedAtOnce()) throw error;
+      if (error instanceof Expired) return;
+      this.options.log.warn(`The watch on ${this.resource.plural} broke, and will be renewed.`, {
+        error: messageOf(error),
+      });
     }
+    if (endedAtOnce()) throw new Unavailable('The API server ended the watch at once.');
   }
 
-  /** Listeners are told only once the copy is whole, and only of what differs. */
+  /** Listeners are called only once the copy is complete, and only for objects that changed. */
   private async relist(signal: AbortSignal): Promise<string> {
     const found = new Map<string, Stored<T>>();
     let version = '';
@@ -86,7 +98,7 @@ export class Watch<T extends KubeObject> {
     for (const [key, object] of found) this.objects.set(key, object);
     for (const key of new Set([...before.keys(), ...found.keys()])) {
       const [object, previous] = [found.get(key), before.get(key)];
-      if (object?.metadata.resourceVersion !== previous?.metadata.resourceVersion) this.tell(key, object, previous);
+      if (object?.metadata.resourceVersion !== previous?.metadata.resourceVersion) this.notify(key, object, previous);
     }
     return version;
   }
@@ -103,7 +115,7 @@ export class Watch<T extends KubeObject> {
         const previous = this.objects.get(key);
         if (type === 'DELETED') this.objects.delete(key);
         else this.objects.set(key, this.trim(object));
-        this.tell(key, this.objects.get(key), previous);
+        this.notify(key, this.objects.get(key), previous);
       },
       signal,
     );
@@ -114,7 +126,7 @@ export class Watch<T extends KubeObject> {
     return this.options.trim?.(object) ?? object;
   }
 
-  private tell(...change: Parameters<WatchListener<T>>): void {
+  private notify(...change: Parameters<WatchListener<T>>): void {
     for (const listener of this.listeners) {
       try {
         listener(...change);
@@ -123,12 +135,5 @@ export class Watch<T extends KubeObject> {
         this.options.log.error(`A listener for ${this.resource.plural} failed.`, fields);
       }
     }
-  }
-
-  private complain(error: unknown, signal: AbortSignal): void {
-    if (signal.aborted) return;
-    this.options.log.warn(`The watch on ${this.resource.plural} broke, and will be renewed.`, {
-      error: messageOf(error),
-    });
   }
 }

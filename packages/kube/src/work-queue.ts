@@ -2,9 +2,9 @@ import { channel } from 'node:diagnostics_channel';
 import { setMaxListeners } from 'node:events';
 import { type Logger, messageOf } from '@hawser/sdk';
 import { abortable, backOff, withTimeout } from '@hawser/sdk/util';
-import { Conflict } from './failures.js';
+import { Conflict } from './errors.js';
 
-/** Brings one key's object to where it should be. If it throws, it is tried again after a back-off. */
+/** Brings one key's object to its desired state. If it throws, it is tried again after a back-off. */
 export type Reconcile = (key: string, signal: AbortSignal) => Promise<unknown>;
 
 /** How a queue works. */

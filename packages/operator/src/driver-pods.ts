@@ -40,7 +40,10 @@ export function labelsOf(backend: string, role: Role): Record<string, string> {
   return { 'app.kubernetes.io/name': 'hawser', 'app.kubernetes.io/component': role, [BACKEND_LABEL]: backend };
 }
 
-/** Helper processes must outlive the pod, so it shares the host's processes and network, and mounts host folders at their own paths. */
+/**
+ * Helper processes must outlive the pod, so it shares the host's processes and network, and mounts host folders at
+ * their own paths.
+ */
 export function nodePod(driver: Driver): PodTemplate {
   const { backend, settings, nodePort } = driver;
   const { kubeletDir, dataDir, modulesDir } = settings;

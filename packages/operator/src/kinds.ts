@@ -13,7 +13,10 @@ export interface PodPlacement {
   affinity?: Plain<k8s.V1Affinity>;
 }
 
-/** One entry of `spec.files`. The CRD requires exactly one of `configMap` and `secret`, and a key that no other entry has. */
+/**
+ * One entry of `spec.files`. The CRD requires exactly one of `configMap` and `secret`, and a key that no other entry
+ * has.
+ */
 export interface BackendFile {
   configMap?: string;
   secret?: string;

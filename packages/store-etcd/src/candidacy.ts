@@ -16,7 +16,7 @@ export class EtcdCandidacy implements Candidacy {
 
   async acquire(signal: AbortSignal): Promise<boolean> {
     const { etcd, key } = this;
-    // An earlier attempt may have won unawares, or failed to give up.
+    // An earlier attempt may have won without getting the response, or failed to release its lease.
     await this.release(signal);
     const lease = (this.lease = await etcd.grant(this.seconds, signal));
     const compare: ICompare[] = [{ key, target: 'Create', result: 'Equal', create_revision: 0 }];

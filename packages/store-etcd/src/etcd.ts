@@ -25,7 +25,7 @@ type Call<T> = (member: Member, options: { deadline: number }) => Promise<T>;
 
 const REQUEST_MS = 5000;
 
-/** A caller that gives up sooner than this has learnt nothing about the server. */
+/** An abort that comes sooner than this does not suggest that the server has failed. */
 const SLOW_MS = 1000;
 
 /** The calls that Hawser makes, on one server at a time. After a failure it moves on to the next. */
@@ -37,20 +37,20 @@ export class Etcd {
   }
 
   range(request: IRangeRequest, signal: AbortSignal): Promise<IRangeResponse> {
-    return this.repeatable((member, options) => new KVClient(member).range(request, options).then(whole), signal);
+    return this.onAnyMember((member, options) => new KVClient(member).range(request, options).then(checkPage), signal);
   }
 
   /** A transaction that only reads. */
   read(request: ITxnRequest, signal: AbortSignal): Promise<ITxnResponse> {
-    return this.repeatable((member, options) => transact(member, request, options), signal);
+    return this.onAnyMember((member, options) => transact(member, request, options), signal);
   }
 
   write(request: ITxnRequest, signal: AbortSignal): Promise<ITxnResponse> {
-    return this.once((member, options) => transact(member, request, options), signal);
+    return this.onCurrentMember((member, options) => transact(member, request, options), signal);
   }
 
   grant(seconds: number, signal: AbortSignal): Promise<string> {
-    return this.repeatable(async (member, options) => {
+    return this.onAnyMember(async (member, options) => {
       const { ID, error } = await new LeaseClient(member).leaseGrant({ TTL: seconds }, options);
       // A key that is put with the lease 0 never expires.
       if (!Number(ID)) throw new Error(error || 'It granted no lease.');
@@ -60,8 +60,8 @@ export class Etcd {
 
   /** Returns `false` if the lease has run out. */
   keepAlive(ID: string, signal: AbortSignal): Promise<boolean> {
-    return this.repeatable(async (member, options) => {
-      for await (const { TTL } of answers(await new LeaseClient(member).leaseKeepAlive(options), { ID }, signal)) {
+    return this.onAnyMember(async (member, options) => {
+      for await (const { TTL } of responses(await new LeaseClient(member).leaseKeepAlive(options), { ID }, signal)) {
         return Number(TTL) > 0;
       }
       throw new Error('The renewal got no answer.');
@@ -69,19 +69,19 @@ export class Etcd {
   }
 
   revoke(ID: string, signal: AbortSignal): Promise<void> {
-    return this.repeatable(async (member, options) => {
+    return this.onAnyMember(async (member, options) => {
       await new LeaseClient(member).leaseRevoke({ ID }, options).catch((error: unknown) => {
         if (!(error instanceof EtcdLeaseInvalidError)) throw error;
       });
     }, signal);
   }
 
-  /** The changes after a revision. It ends only by throwing, or when the caller leaves. */
+  /** The changes after a revision. It ends only by throwing, or when the caller stops iterating. */
   async *changes(range: Range, after: string, signal: AbortSignal): AsyncGenerator<IEvent[]> {
     const member = this.current;
     const request = { create_request: { ...range, start_revision: String(BigInt(after) + 1n) } };
     try {
-      for await (const answer of answers(await new WatchClient(member).watch(), request, signal)) {
+      for await (const answer of responses(await new WatchClient(member).watch(), request, signal)) {
         if (answer.canceled) throw new Error(answer.cancel_reason || 'Its history was compacted.');
         if (answer.events.length > 0) yield answer.events;
       }
@@ -95,17 +95,18 @@ export class Etcd {
     for (const member of this.members) member.close();
   }
 
-  private async repeatable<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
+  /** Tries each member in turn, so the call must be safe to repeat. */
+  private async onAnyMember<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
     for (let left = this.members.length - 1; ; left--) {
       try {
-        return await this.once(call, signal);
+        return await this.onCurrentMember(call, signal);
       } catch (error) {
         if (left === 0 || signal.aborted || !(error instanceof Unavailable)) throw error;
       }
     }
   }
 
-  private async once<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
+  private async onCurrentMember<T>(call: Call<T>, signal: AbortSignal): Promise<T> {
     signal.throwIfAborted();
     const [member, began] = [this.current, performance.now()];
     try {
@@ -115,7 +116,7 @@ export class Etcd {
     }
   }
 
-  private failure(member: Member, cause: unknown, moveOn: boolean): HawserError {
+  private failure(member: Member, cause: unknown, switchMember: boolean): HawserError {
     const why = messageOf(cause)
       .replace(/^\d+ [A-Z_]+: | Resolution note:.*$/g, '')
       .replace(/[.\s]+$/, '');
@@ -129,7 +130,7 @@ export class Etcd {
     if (/request is too large|too many operations|larger than max/.test(why)) {
       return new Refused(`${at} cannot take a record this large: ${why}.`, { cause });
     }
-    if (moveOn && this.current === member) {
+    if (switchMember && this.current === member) {
       this.current = this.members[this.members.indexOf(member) + 1] ?? this.members[0];
     }
     return new Unavailable(`${at} cannot be reached: ${why}.`, { cause });
@@ -141,7 +142,7 @@ function requireHeader({ header }: { readonly header?: { readonly revision: stri
   if (!Number(header?.revision)) throw new Error('Its answer is empty.');
 }
 
-function whole(page: IRangeResponse): IRangeResponse {
+function checkPage(page: IRangeResponse): IRangeResponse {
   requireHeader(page);
   if (page.more && page.kvs.length === 0) throw new Error('Its answer lacks the keys that it announces.');
   return page;
@@ -156,7 +157,7 @@ async function transact(member: Member, request: ITxnRequest, options: { deadlin
 }
 
 /** Sends one request, and yields what comes back until the stream ends or the signal aborts. */
-async function* answers<Request, Answer>(
+async function* responses<Request, Answer>(
   stream: IDuplexStream<Request, Answer>,
   request: Request,
   signal: AbortSignal,
@@ -181,7 +182,7 @@ async function* answers<Request, Answer>(
     silent = error instanceof Timeout && !signal.aborted;
     throw error;
   } finally {
-    // etcd3 takes the cancellation of a stream that was not ended for a failure, and connects anew.
+    // etcd3 takes the cancellation of a stream that was not ended for a failure, and reconnects.
     if (!silent) stream.end();
     stream.cancel();
   }

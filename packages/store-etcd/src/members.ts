@@ -17,7 +17,7 @@ export interface EtcdTls {
 }
 
 const GRPC_OPTIONS = {
-  // These find a connection that just went quiet. etcd hangs up on pings less than 5 s apart.
+  // These detect a dead connection. etcd closes a connection whose pings are less than 5 s apart.
   'grpc.keepalive_time_ms': 10_000,
   'grpc.keepalive_timeout_ms': 5000,
   'grpc.max_reconnect_backoff_ms': 2000,
@@ -27,7 +27,10 @@ const GRPC_OPTIONS = {
   'grpc.enable_http_proxy': 0,
 };
 
-/** The connection to one etcd server. etcd3's retries are off: a repeated compare-and-swap would lose against itself. */
+/**
+ * The connection to one etcd server. etcd3's retries are off: a repeated compare-and-swap would conflict with its own
+ * first attempt.
+ */
 export class Member extends ConnectionPool {
   constructor(
     readonly address: string,

@@ -30,9 +30,9 @@ export class Records {
   table(collection: CollectionName): RecordTable {
     return {
       get: async (key, signal) => (await this.list({ collection, key }, signal)).entries[0],
-      put: (write, signal) => this.swap(collection, write.key, write.expected, write, signal),
+      put: (write, signal) => this.compareAndSwap(collection, write.key, write.expected, write, signal),
       delete: async (key, expected, signal) =>
-        (await this.swap(collection, key, expected, undefined, signal)) !== undefined,
+        (await this.compareAndSwap(collection, key, expected, undefined, signal)) !== undefined,
       list: async (tag, signal) => (await this.list({ collection, tag }, signal)).entries,
     };
   }
@@ -45,7 +45,7 @@ export class Records {
     return { key: Buffer.from(folder), range_end: Buffer.from(`${folder.slice(0, -1)}0`) };
   }
 
-  keyIn({ collection, tag }: RecordQuery, kv: IKeyValue): string {
+  recordKeyOf({ collection, tag }: RecordQuery, kv: IKeyValue): string {
     return kv.key.toString().slice(this.folder(collection, tag).length);
   }
 
@@ -64,21 +64,23 @@ export class Records {
     }
   }
 
-  /** The records behind keys of the query's range. Those found by tag are read anew, and may have left it since. */
+  /** The records behind keys of the query's range. Those found by tag are read again, and may have lost the tag since. */
   async resolve(query: RecordQuery, kvs: readonly IKeyValue[], signal: AbortSignal): Promise<Entry[]> {
     const { collection, tag } = query;
     const entryOf = (kv: IKeyValue, { value }: Row): Entry => ({
-      key: this.keyIn({ collection }, kv),
+      key: this.recordKeyOf({ collection }, kv),
       value,
       revision: kv.mod_revision,
     });
-    if (tag === undefined) return kvs.map((kv) => entryOf(kv, rowIn(kv)));
+    if (tag === undefined) return kvs.map((kv) => entryOf(kv, parseRow(kv)));
     const entries: Entry[] = [];
     for (const batch of batches(kvs)) {
-      const success = batch.map((kv) => ({ request_range: this.rangeOf({ collection, key: this.keyIn(query, kv) }) }));
+      const success = batch.map((kv) => ({
+        request_range: this.rangeOf({ collection, key: this.recordKeyOf(query, kv) }),
+      }));
       const { responses } = await this.etcd.read({ success }, signal);
       for (const kv of responses.flatMap((response) => response.response_range.kvs)) {
-        const row = rowIn(kv);
+        const row = parseRow(kv);
         if (row.tags.includes(tag) || row.tags === UNREADABLE) entries.push(entryOf(kv, row));
       }
     }
@@ -86,7 +88,7 @@ export class Records {
   }
 
   /** Writes a record, or without `next` deletes it. Returns the revision, or `undefined` if it was not as expected. */
-  private async swap(
+  private async compareAndSwap(
     collection: CollectionName,
     key: string,
     expected: string | undefined,
@@ -98,7 +100,7 @@ export class Records {
     const [before] = (await this.etcd.range(at(), signal)).kvs;
     if (before?.mod_revision !== expected) return undefined;
     const tags = new Set(next?.tags);
-    const dropped = (before ? rowIn(before).tags : []).filter((tag) => !tags.has(tag));
+    const dropped = (before ? parseRow(before).tags : []).filter((tag) => !tags.has(tag));
     const operations: IRequestOp[] = [
       next
         ? { request_put: { ...at(), value: Buffer.from(JSON.stringify({ value: next.value, tags: [...tags] })) } }
@@ -119,8 +121,8 @@ export class Records {
 
 const UNREADABLE: string[] = [];
 
-/** What is not a row is passed on as text, for the record's reader to refuse. */
-function rowIn(kv: IKeyValue): Row {
+/** A value that cannot be parsed is returned as text, so that the record's reader reports it. */
+function parseRow(kv: IKeyValue): Row {
   const text = kv.value.toString();
   try {
     return rowSchema.parse(JSON.parse(text));

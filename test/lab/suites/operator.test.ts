@@ -244,7 +244,7 @@ describe('the driver', () => {
       const task = ['ctr', '-n', 'k8s.io', 'tasks', 'kill', '-s'];
       const signal = (name: string) =>
         lab.kube.on(where.nodeName, [...task, name, status.containerStatuses[0].containerID.split('/').at(-1)]);
-      const orders = async () =>
+      const intents = async () =>
         (await lab.read('/api/v1/namespaces/hawser-work/configmaps?labelSelector=hawser.dev/order')).items;
       const many = (from: number, count: number) =>
         Array.from({ length: count }, (_, index) => claim(`many-${from + index}`, 'many'));
@@ -254,14 +254,14 @@ describe('the driver', () => {
       // Holding up the OSD makes sure that the kill finds creations under way.
       await lab.ceph.run(['ceph', 'osd', 'pause']);
       await lab.kube.apply(...many(60, 145));
-      await soon(async () => expect((await orders()).length).toBeGreaterThanOrEqual(10));
+      await soon(async () => expect((await intents()).length).toBeGreaterThanOrEqual(10));
       await signal('SIGKILL');
-      const doomed = (await orders()).slice(0, 5).map(({ data }) => `pvc/${JSON.parse(data.order).claim.name}`);
+      const doomed = (await intents()).slice(0, 5).map(({ data }) => `pvc/${JSON.parse(data.order).claim.name}`);
       await remove(...doomed);
       await lab.ceph.run(['ceph', 'osd', 'unpause']);
 
       await soon(async () => {
-        expect(await orders()).toEqual([]);
+        expect(await intents()).toEqual([]);
         const ofClass = async (path: string) =>
           (await lab.read(path)).items.filter(({ spec }) => spec.storageClassName === 'many');
         const claims = await ofClass(`${CORE}/persistentvolumeclaims`);

@@ -1,24 +1,26 @@
 import { messageOf } from '@hawser/sdk';
 import type { HoldEvent } from '@hawser/sdk/engine';
-import { sleep, withTimeout } from '@hawser/sdk/util';
-import { Comparison } from './comparison.js';
-import { Evacuation, type Tools } from './evacuation.js';
-import { Lookout } from './lookout.js';
-import { planFailover, planRecovery, tenantsOf } from './plan.js';
+import { Loop, withTimeout } from '@hawser/sdk/util';
+import type { FailoverContext } from './context.js';
+import { Evacuation } from './evacuation.js';
+import { NodeMonitor } from './node-monitor.js';
+import { OrphanHoldCollector } from './orphan-hold-collector.js';
+import { holdersOn, planFailover, planRecovery } from './plan.js';
 
-/** How patient the controller is. */
-export interface Timing {
+/** How long the controller waits. */
+export interface FailoverTiming {
   readonly graceMs: number;
   /** 0 switches the comparison off. */
   readonly comparisonMs: number;
 }
 
-const SURVEY_MS = 1000;
+const CHECK_MS = 1000;
 const READ_MS = 5000;
 const ACT_MS = 45_000;
-/** Pods are not watched, so a silent node that keeps a volume is asked this often whether one was force-deleted. */
+/** Pods are not watched, so a silent node that still holds a volume is checked this often for force-deleted pods. */
 const RECHECK_MS = 3000;
-const REST_MS = 30_000;
+/** How often any other suspect node is checked while nothing about it changes. */
+const RESYNC_MS = 30_000;
 
 const REASONS: Partial<Record<HoldEvent['step'], string>> = {
   revoking: 'Fencing',
@@ -26,118 +28,121 @@ const REASONS: Partial<Record<HoldEvent['step'], string>> = {
   'fence-failed': 'FenceFailed',
 };
 
-/** A node that needs attention. */
-interface Case {
+/** A node that may be lost, or has not recovered yet. */
+interface Suspect {
   readonly evacuation: Evacuation;
   dueAt: number;
   work?: Promise<void>;
   /** When this controller first saw the taint. */
   taintedAt?: number;
-  announced?: boolean;
+  eventEmitted?: boolean;
 }
 
 /**
- * Moves volumes off lost nodes, and lets those nodes back in. Every replica runs it, with no election: each step is
- * safe to take twice, and a leader that was lost along with its node would double the time to recover.
+ * Moves volumes off lost nodes, and untaints the nodes when they return. Every replica runs it, with no election: each
+ * step is safe to take twice, and a leader that was lost along with its node would double the time to recover.
  */
 export class FailoverController {
-  private readonly cases = new Map<string, Case>();
-  private readonly lookout: Lookout;
+  private readonly suspects = new Map<string, Suspect>();
+  private readonly monitor: NodeMonitor;
 
   constructor(
-    private readonly tools: Tools,
-    private readonly timing: Timing,
+    private readonly context: FailoverContext,
+    private readonly timing: FailoverTiming,
   ) {
-    this.lookout = new Lookout(tools, timing.graceMs, (node) => {
-      const open = this.cases.get(node);
-      if (open) open.dueAt = 0;
+    this.monitor = new NodeMonitor(context, timing.graceMs, (node) => {
+      const suspect = this.suspects.get(node);
+      if (suspect) suspect.dueAt = 0;
     });
   }
 
   /** Resolves once the signal has aborted and the work under way has ended. */
   async run(signal: AbortSignal): Promise<void> {
-    const { engine, orchestrator } = this.tools;
+    const { engine, orchestrator } = this.context;
     const { comparisonMs } = this.timing;
-    const comparison = new Comparison(this.tools, this.lookout.liveness);
+    const collector = new OrphanHoldCollector(this.context, this.monitor.liveness);
     const stopListening = engine.events.on('hold', ({ step, node, handle, message }) => {
       const reason = REASONS[step];
       if (reason) orchestrator.report({ about: { node }, type: 'Warning', reason, message: `${handle}: ${message}` });
     });
     try {
-      await this.lookout.watch(signal);
+      await this.monitor.watch(signal);
       await Promise.all([
-        this.repeat('looking for lost nodes', SURVEY_MS, signal, () => this.survey(signal)),
-        comparisonMs > 0 &&
-          this.repeat('comparing holds with pods', comparisonMs, signal, () => comparison.run(signal)),
+        this.repeat('looking for lost nodes', CHECK_MS, signal, () => this.checkNodes(signal)),
+        comparisonMs > 0 && this.repeat('comparing holds with pods', comparisonMs, signal, () => collector.run(signal)),
       ]);
     } catch (error) {
       if (!signal.aborted) throw error;
     } finally {
-      await Promise.all([...this.cases.values()].flatMap(({ work }) => work ?? []));
+      await Promise.all([...this.suspects.values()].flatMap(({ work }) => work ?? []));
       stopListening();
     }
   }
 
-  private async repeat(doing: string, ms: number, signal: AbortSignal, work: () => Promise<void>): Promise<never> {
-    for (let failing = false; ;) {
+  /** Logs only the first of several failures in a row, since an outage would otherwise be logged every second. */
+  private repeat(name: string, intervalMs: number, signal: AbortSignal, work: () => Promise<void>): Promise<void> {
+    let failing = false;
+    return new Loop({ name, log: this.context.engine.log, intervalMs }, async () => {
       try {
         await work();
         failing = false;
       } catch (error) {
-        signal.throwIfAborted();
-        if (!failing) this.tools.engine.log.warn(`Failed at ${doing}, and will go on.`, { error: messageOf(error) });
+        if (failing) return;
         failing = true;
+        throw error;
       }
-      await sleep(ms, signal);
-    }
+    }).run(signal);
   }
 
-  private async survey(signal: AbortSignal): Promise<void> {
-    const suspects = await withTimeout(READ_MS, signal, (limit) => this.lookout.survey(limit));
-    for (const [node, { work }] of this.cases) if (!work && !suspects.has(node)) this.cases.delete(node);
-    for (const node of suspects) {
-      const open = this.cases.get(node) ?? { evacuation: new Evacuation(this.tools, node), dueAt: 0 };
-      this.cases.set(node, open);
-      if (open.work || open.dueAt > performance.now()) continue;
-      open.dueAt = performance.now() + REST_MS;
-      // Not awaited, so that a fence that hangs holds up no other node.
-      open.work = this.attend(node, open, signal)
+  private async checkNodes(signal: AbortSignal): Promise<void> {
+    const nodes = await withTimeout(READ_MS, signal, (limit) => this.monitor.findSuspects(limit));
+    for (const [node, { work }] of this.suspects) if (!work && !nodes.has(node)) this.suspects.delete(node);
+    for (const node of nodes) {
+      const suspect = this.suspects.get(node) ?? { evacuation: new Evacuation(this.context, node), dueAt: 0 };
+      this.suspects.set(node, suspect);
+      if (suspect.work || suspect.dueAt > performance.now()) continue;
+      suspect.dueAt = performance.now() + RESYNC_MS;
+      // Not awaited, so that a fence that hangs delays no other node.
+      suspect.work = this.reconcileNode(node, suspect, signal)
         .catch((error: unknown) => {
-          open.dueAt = 0;
+          suspect.dueAt = 0;
           if (!signal.aborted)
-            this.tools.engine.log.warn('Failover will try again.', { node, error: messageOf(error) });
+            this.context.engine.log.warn('Failover of a node failed, and will be tried again.', {
+              node,
+              error: messageOf(error),
+            });
         })
-        .finally(() => (open.work = undefined));
+        .finally(() => (suspect.work = undefined));
     }
   }
 
-  private async attend(node: string, open: Case, signal: AbortSignal): Promise<void> {
-    const { engine, orchestrator } = this.tools;
-    const { liveness } = this.lookout;
-    const { tenants, pods, state, trouble } = await withTimeout(RECHECK_MS + READ_MS, signal, async (limit) => ({
-      tenants: tenantsOf(await engine.holds.list({ node }, { signal: limit }), node),
+  private async reconcileNode(node: string, suspect: Suspect, signal: AbortSignal): Promise<void> {
+    const { engine, orchestrator } = this.context;
+    const { liveness } = this.monitor;
+    const { holders, pods, state, problem } = await withTimeout(RECHECK_MS + READ_MS, signal, async (limit) => ({
+      holders: holdersOn(await engine.holds.list({ node }, { signal: limit }), node),
       pods: await orchestrator.pods(node, limit),
-      // Last, so that nothing comes between the state and the first step.
-      ...(await this.lookout.confirm(node, limit)),
+      // Read last, so that the node's state is as fresh as possible when the first step is taken.
+      ...(await this.monitor.confirm(node, limit)),
     }));
     const now = performance.now();
-    open.taintedAt = state?.tainted ? (open.taintedAt ?? now) : undefined;
-    if (tenants.some((tenant) => tenant.state === 'held')) open.dueAt = Math.min(open.dueAt, now + RECHECK_MS);
-    if (!trouble && open.taintedAt === undefined) return;
+    suspect.taintedAt = state?.tainted ? (suspect.taintedAt ?? now) : undefined;
+    if (holders.some((holder) => holder.state === 'held')) suspect.dueAt = Math.min(suspect.dueAt, now + RECHECK_MS);
+    if (!problem && suspect.taintedAt === undefined) return;
 
-    const plan = trouble ? planFailover(trouble, tenants, pods) : planRecovery(tenants, pods);
+    const plan = problem ? planFailover(problem, holders, pods) : planRecovery(holders, pods);
     const hasWork = plan.fence.length + plan.move.length > 0;
-    // Only a sign of life from after the taint counts, or one replica could undo what another has just begun.
-    const isBack = !trouble && liveness.heardSince(node, open.taintedAt ?? Infinity);
+    // Only a heartbeat from after the taint counts, or one replica could undo what another has just begun.
+    const isBack = !problem && liveness.heardSince(node, suspect.taintedAt ?? Infinity);
     await withTimeout(ACT_MS, signal, async (limit) => {
-      // First, so that no replacement is scheduled there, and so that the next controller knows to finish the job.
-      if (trouble && hasWork && state?.tainted === false) await open.evacuation.taint(trouble, limit);
-      await open.evacuation.carryOut(plan, trouble, limit);
-      if (isBack && !hasWork && tenants.every((tenant) => tenant.state === 'held'))
-        await open.evacuation.untaint(limit);
+      // Taint first, so that no replacement pod is scheduled there, and so that the next controller knows to finish the job.
+      if (problem && hasWork && state?.tainted === false) await suspect.evacuation.taint(problem, limit);
+      await suspect.evacuation.execute(plan, problem, limit);
+      if (isBack && !hasWork && holders.every((holder) => holder.state === 'held'))
+        await suspect.evacuation.untaint(limit);
     });
-    if (!trouble || !hasWork || open.announced) return;
-    open.announced = true;
+    if (!problem || !hasWork || suspect.eventEmitted) return;
+    suspect.eventEmitted = true;
     engine.events.emit('failover', { node, durationMs: liveness.silenceOf(node, performance.now()) });
   }
 }

@@ -1,97 +1,85 @@
 import { messageOf } from '@hawser/sdk';
-import type { Engine } from '@hawser/sdk/engine';
-import type { Notice, Orchestrator } from './orchestrator.js';
-import type { Plan, Tenant, Trouble } from './plan.js';
-
-/** Long enough for a storage system to elect a new leader. A fence that takes longer is started again. */
-const FENCE_MS = 30_000;
-
-/** What the steps of a failover work with. */
-export interface Tools {
-  readonly engine: Engine;
-  readonly orchestrator: Orchestrator;
-}
-
-/** Takes a volume from its holder. The engine announces each step, and a failure. */
-export async function fence(tools: Tools, tenant: Tenant, reason: string, signal: AbortSignal): Promise<void> {
-  const { engine, orchestrator } = tools;
-  await engine.holds.revoke({ key: tenant.key, token: tenant.token, reason }, { signal, timeoutMs: FENCE_MS });
-  if (engine.abilities.grants) await orchestrator.deleteAttachment(tenant.node, tenant.handle, signal);
-}
+import type { FailoverContext } from './context.js';
+import { fence } from './fence.js';
+import type { EventReport } from './orchestrator.js';
+import type { KeyedHolder, NodeProblem, Plan } from './plan.js';
 
 /**
- * Carries out plans for one node, from when it needs attention until it is well again. It remembers only what it has
- * said: each step follows from the taint, the ledger and the pods, so any controller can go on where another stopped.
+ * Executes plans for one node, until it has recovered. It remembers only which Events it has reported. Each step follows
+ * from the taint, the ledger and the pods, so any controller can continue where another stopped.
  */
 export class Evacuation {
-  private readonly explained = new Set<string>();
+  private readonly reportedPods = new Set<string>();
 
   constructor(
-    private readonly tools: Tools,
+    private readonly context: FailoverContext,
     private readonly node: string,
   ) {}
 
-  async taint(trouble: Trouble, signal: AbortSignal): Promise<void> {
-    if (!(await this.tools.orchestrator.setTaint(this.node, true, signal))) return;
-    const message = `Node ${this.node} is ${trouble}. It takes no new pods until it has dropped its fenced volumes.`;
-    this.say({ about: { node: this.node }, type: 'Warning', reason: 'FailoverStarted', message });
+  async taint(problem: NodeProblem, signal: AbortSignal): Promise<void> {
+    if (!(await this.context.orchestrator.setTaint(this.node, true, signal))) return;
+    const message = `Node ${this.node} is ${problem}. It takes no new pods until it has dropped its fenced volumes.`;
+    this.report({ about: { node: this.node }, type: 'Warning', reason: 'FailoverStarted', message });
   }
 
   async untaint(signal: AbortSignal): Promise<void> {
-    if (!(await this.tools.orchestrator.setTaint(this.node, false, signal))) return;
+    if (!(await this.context.orchestrator.setTaint(this.node, false, signal))) return;
     const message = `Node ${this.node} is back, has no fenced volume left, and takes pods again.`;
-    this.say({ about: { node: this.node }, type: 'Normal', reason: 'NodeRecovered', message });
+    this.report({ about: { node: this.node }, type: 'Normal', reason: 'NodeRecovered', message });
   }
 
-  /** Each pod waits for its own fences alone. Throws the first failure, after all else has been tried. */
-  async carryOut(plan: Plan, trouble: Trouble | undefined, signal: AbortSignal): Promise<void> {
-    const { orchestrator } = this.tools;
-    // A fenced mount never works again, and kubelet never mounts anew for the same pod. So the pod is marked for deletion
-    // before the fence, which ends it even if the node returns and no controller takes the last step.
+  /** Each pod waits only for its own fences. Throws the first failure, after every other step has been tried. */
+  async execute(plan: Plan, problem: NodeProblem | undefined, signal: AbortSignal): Promise<void> {
+    const { orchestrator } = this.context;
+    // A fenced mount never works again, and kubelet never mounts again for the same pod. So the pod is marked for deletion
+    // before the fence. Then it ends even if the node returns and no controller force-deletes it.
     const moves = plan.move.map((move) => ({
       ...move,
       marked: move.pod.terminating ? Promise.resolve(true) : orchestrator.deletePod(move.pod, 'gracefully', signal),
     }));
     const fences = new Map(
-      plan.fence.map(({ tenant, reason }) => {
-        const marks = moves.filter(({ tenants }) => tenants.includes(tenant)).map(({ marked }) => marked);
-        return [tenant, Promise.all(marks).then(() => fence(this.tools, tenant, reason, signal))];
+      plan.fence.map(({ holder, reason }) => {
+        const marks = moves.filter(({ holders }) => holders.includes(holder)).map(({ marked }) => marked);
+        return [holder, Promise.all(marks).then(() => fence(this.context, holder, reason, signal))];
       }),
     );
-    const deletions = moves.map(async ({ pod, tenants, marked }) => {
-      await Promise.all([marked, ...tenants.flatMap((tenant) => fences.get(tenant) ?? [])]);
-      if (trouble && !(await orchestrator.deletePod(pod, 'at once', signal))) return;
+    const deletions = moves.map(async ({ pod, holders, marked }) => {
+      await Promise.all([marked, ...holders.flatMap((holder) => fences.get(holder) ?? [])]);
+      if (problem && !(await orchestrator.deletePod(pod, 'at once', signal))) return;
       const message = `Deleted pod ${pod.namespace}/${pod.name}, which can no longer write from node ${this.node}.`;
-      this.say({ about: { pod }, type: 'Warning', reason: 'FailedOver', message });
-      await this.annotate(tenants, message, signal);
+      this.report({ about: { pod }, type: 'Warning', reason: 'FailedOver', message });
+      await this.annotate(holders, message, signal);
     });
-    const steps = [...fences.values(), ...deletions, ...plan.leave.map((left) => this.explain(left, signal))];
+    const steps = [...fences.values(), ...deletions, ...plan.leave.map((left) => this.reportSkipped(left, signal))];
     await Promise.allSettled(steps);
     await Promise.all(steps);
   }
 
-  private async explain({ pod, tenants, why }: Plan['leave'][number], signal: AbortSignal): Promise<void> {
-    if (this.explained.has(pod.uid)) return;
-    this.explained.add(pod.uid);
+  private async reportSkipped({ pod, holders, why }: Plan['leave'][number], signal: AbortSignal): Promise<void> {
+    if (this.reportedPods.has(pod.uid)) return;
+    this.reportedPods.add(pod.uid);
     const message =
       `Pod ${pod.namespace}/${pod.name} stays on the silent node ${this.node}, because ${why}. If the node is down ` +
       'for sure, give it the taint node.kubernetes.io/out-of-service=nodeshutdown:NoExecute.';
-    this.say({ about: { pod }, type: 'Warning', reason: 'FailoverSkipped', message });
-    await this.annotate(tenants, message, signal);
+    this.report({ about: { pod }, type: 'Warning', reason: 'FailoverSkipped', message });
+    await this.annotate(holders, message, signal);
   }
 
-  /** The history is for people, so a failure to write it fails no step. */
-  private async annotate(tenants: readonly Tenant[], message: string, signal: AbortSignal): Promise<void> {
-    const { holds, log } = this.tools.engine;
-    await Promise.all(tenants.map(({ key }) => holds.annotate({ key, message }, { signal }))).catch(
+  /** The history is only for people to read, so a failure to write it does not fail the step. */
+  private async annotate(holders: readonly KeyedHolder[], message: string, signal: AbortSignal): Promise<void> {
+    const { holds, log } = this.context.engine;
+    await Promise.all(holders.map(({ key }) => holds.annotate({ key, message }, { signal }))).catch(
       (error: unknown) => {
-        log.warn("A step is missing from a volume's history.", { step: message, error: messageOf(error) });
+        log.warn("A failover step could not be written to a volume's history.", {
+          step: message,
+          error: messageOf(error),
+        });
       },
     );
   }
 
-  private say(notice: Notice): void {
-    this.tools.engine.log.warn(notice.message, { node: this.node, reason: notice.reason });
-    this.tools.orchestrator.report(notice);
+  private report(event: EventReport): void {
+    this.context.engine.log.warn(event.message, { node: this.node, reason: event.reason });
+    this.context.orchestrator.report(event);
   }
 }

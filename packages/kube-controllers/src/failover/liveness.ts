@@ -1,96 +1,100 @@
-/** The two processes of a node that show, independently, that it lives. */
-export type Voice = 'kubelet' | 'agent';
+/** The two processes of a node that send heartbeats, independently of each other. */
+export type HeartbeatSource = 'kubelet' | 'agent';
 
-/** kubelet renews its Lease this often, so a shorter silence of its own means nothing. */
+/** kubelet renews its Lease this often, so a shorter silence is normal. */
 const KUBELET_RENEWAL_MS = 10_000;
 
 /** Two of the agent's heartbeats, and some slack. */
 const OVERDUE_MS = 7000;
 
-/** An observer that could not read for longer than this may have missed an outage. */
-const BLIND_MS = 5000;
+/** After a longer gap between two reads, this process may have missed an outage. */
+const MAX_READ_GAP_MS = 5000;
 
-interface Sign {
+interface Heartbeat {
   readonly revision: string | undefined;
   /** When this revision was first seen. */
   readonly at: number;
-  /** Whether it replaced an earlier one. A record that is merely there may be years old. */
+  /** Whether it replaced an earlier revision. The first one that is seen may be years old. */
   readonly renewed: boolean;
 }
 
 /**
- * Judges which nodes are lost, from changes of revision on the observer's own clock. No node's clock is trusted, and
- * silence counts only while the observer, and most of the cluster, could be heard.
+ * Decides which nodes are lost. It times changes of revision on this process's own clock, and trusts no node's clock.
+ * Silence counts only while this process can read from the API server and at least half of the nodes send heartbeats.
  */
 export class Liveness {
-  private readonly signs = new Map<string, Partial<Record<Voice, Sign>>>();
-  /** Nodes that were lost by themselves. They do not make a later loss look like part of an outage. */
-  private readonly writtenOff = new Set<string>();
+  private readonly heartbeats = new Map<string, Partial<Record<HeartbeatSource, Heartbeat>>>();
+  /** Nodes that were found lost. They no longer count, or a later loss would look like part of an outage. */
+  private readonly lost = new Set<string>();
+  /** The nodes that count towards a majority. */
   private voters: readonly string[] = [];
   private countsFrom = Infinity;
   private lastRead = -Infinity;
 
   constructor(private readonly graceMs: number) {}
 
-  /** Returns whether this is a sign of life. */
-  observe(node: string, voice: Voice, revision: string | undefined, now: number): boolean {
-    const signs = this.signs.get(node) ?? {};
-    const last = signs[voice];
+  /** Returns whether this is a new heartbeat. */
+  observe(node: string, source: HeartbeatSource, revision: string | undefined, now: number): boolean {
+    const heartbeats = this.heartbeats.get(node) ?? {};
+    const last = heartbeats[source];
     if (last && (revision === undefined || revision === last.revision)) return false;
-    this.signs.set(node, { ...signs, [voice]: { revision, at: now, renewed: last !== undefined } });
-    if (last) this.writtenOff.delete(node);
+    this.heartbeats.set(node, { ...heartbeats, [source]: { revision, at: now, renewed: last !== undefined } });
+    if (last) this.lost.delete(node);
     return last !== undefined;
   }
 
   forget(node: string): void {
-    this.signs.delete(node);
-    this.writtenOff.delete(node);
+    this.heartbeats.delete(node);
+    this.lost.delete(node);
   }
 
-  /** The observer has failed to read from the API server. */
-  blinded(): void {
+  /** Call it when a read from the API server has failed. */
+  readFailed(): void {
     this.lastRead = -Infinity;
   }
 
-  /** The observer has just read from the API server. `nodes` says of each Node whether it is known to be in trouble. */
+  /** Call it after each successful read. `nodes` says of each Node whether it is tainted as fenced or out of service. */
   tick(nodes: ReadonlyMap<string, boolean>, now: number): void {
     const isOverdue = (node: string): boolean => this.silenceOf(node, now) >= OVERDUE_MS;
-    const isExcused = (node: string): boolean => this.writtenOff.has(node) || (!!nodes.get(node) && isOverdue(node));
-    this.voters = [...nodes.keys()].filter((node) => this.signs.get(node)?.agent?.revision && !isExcused(node));
+    const isExcluded = (node: string): boolean => this.lost.has(node) || (!!nodes.get(node) && isOverdue(node));
+    this.voters = [...nodes.keys()].filter((node) => this.heartbeats.get(node)?.agent?.revision && !isExcluded(node));
     const mostAreSilent = this.voters.filter(isOverdue).length * 2 > this.voters.length;
-    if (mostAreSilent || now - this.lastRead > BLIND_MS) this.countsFrom = now;
+    if (mostAreSilent || now - this.lastRead > MAX_READ_GAP_MS) this.countsFrom = now;
     this.lastRead = now;
-    for (const node of this.voters) if (this.isLost(node, now)) this.writtenOff.add(node);
+    for (const node of this.voters) if (this.isLost(node, now)) this.lost.add(node);
   }
 
-  /** Whether both of its voices have been silent for the grace period, while at least half of the nodes were heard. */
+  /**
+   * Whether kubelet and the agent have both been silent for the grace period, while at least half of the nodes were
+   * heard.
+   */
   isLost(node: string, now: number): boolean {
     const silentFrom = Math.max(this.countsFrom, now - this.silenceOf(node, now));
-    if (now - silentFrom < this.graceMs || now - this.lastRead > BLIND_MS) return false;
+    if (now - silentFrom < this.graceMs || now - this.lastRead > MAX_READ_GAP_MS) return false;
     const others = this.voters.filter((voter) => voter !== node);
-    // Nodes that are cut off at one instant gave their last signs up to one renewal apart.
+    // Nodes that are cut off at one instant sent their last heartbeats up to one renewal apart.
     const witnesses = others.filter((other) => this.heardSince(other, silentFrom + KUBELET_RENEWAL_MS));
     return witnesses.length * 2 >= others.length + 1;
   }
 
   /** Whether kubelet and the agent have both been heard within the grace period. */
-  isWell(node: string, now: number): boolean {
-    const { kubelet, agent } = this.signs.get(node) ?? {};
-    return [kubelet, agent].every((sign) => sign !== undefined && now - sign.at < this.graceMs);
+  isHealthy(node: string, now: number): boolean {
+    const { kubelet, agent } = this.heartbeats.get(node) ?? {};
+    return [kubelet, agent].every((heartbeat) => heartbeat !== undefined && now - heartbeat.at < this.graceMs);
   }
 
   /** Whether most nodes have been heard, without a break, for the grace period. */
-  isSteady(now: number): boolean {
-    return now - this.countsFrom >= this.graceMs && now - this.lastRead <= BLIND_MS;
+  isClusterStable(now: number): boolean {
+    return now - this.countsFrom >= this.graceMs && now - this.lastRead <= MAX_READ_GAP_MS;
   }
 
   heardSince(node: string, time: number): boolean {
-    return Object.values(this.signs.get(node) ?? {}).some(({ at, renewed }) => renewed && at >= time);
+    return Object.values(this.heartbeats.get(node) ?? {}).some(({ at, renewed }) => renewed && at >= time);
   }
 
-  /** The time since its last sign of life, or since the observer first looked at it. */
+  /** The time since its last heartbeat, or since it was first observed. */
   silenceOf(node: string, now: number): number {
-    const { kubelet, agent } = this.signs.get(node) ?? {};
+    const { kubelet, agent } = this.heartbeats.get(node) ?? {};
     return kubelet || agent ? now - Math.max(kubelet?.at ?? -Infinity, agent?.at ?? -Infinity) : 0;
   }
 }

@@ -20,7 +20,7 @@ export interface PodVolume {
 /** A pod that is bound to a node, and has not finished. */
 export interface BoundPod {
   readonly uid: string;
-  /** What kubelet, and so the ledger, knows it by. */
+  /** The UID that kubelet uses, and so the one in the ledger. */
   readonly uidOnNode: string;
   readonly namespace: string;
   readonly name: string;
@@ -31,27 +31,27 @@ export interface BoundPod {
 }
 
 /** Becomes an Event. */
-export interface Notice {
+export interface EventReport {
   readonly about: { readonly node: string } | { readonly pod: BoundPod };
   readonly type: 'Normal' | 'Warning';
   readonly reason: string;
   readonly message: string;
 }
 
-/** All that failover asks of Kubernetes. Every read is fresh, and every change is safe to repeat. */
+/** What failover needs from Kubernetes. Every read is fresh, and every change is safe to repeat. */
 export interface Orchestrator {
-  /** Reports the Nodes there are, resolves, and reports changes until the signal aborts. */
+  /** Reports the existing Nodes, resolves, and reports changes until the signal aborts. */
   watchNodes(listener: (node: string, state: NodeState | undefined) => void, signal: AbortSignal): Promise<void>;
   /** Likewise for the revision of each kubelet's Lease. */
   watchLeases(listener: (node: string, revision: string | undefined) => void, signal: AbortSignal): Promise<void>;
   node(node: string, signal: AbortSignal): Promise<NodeState | undefined>;
   lease(node: string, signal: AbortSignal): Promise<string | undefined>;
   pods(node: string, signal: AbortSignal): Promise<BoundPod[]>;
-  /** Puts this back end's taint on or takes it off, and leaves all others. Returns whether that changed anything. */
+  /** Adds or removes this back end's taint, and keeps all others. Returns whether that changed anything. */
   setTaint(node: string, tainted: boolean, signal: AbortSignal): Promise<boolean>;
-  /** Deletes that very pod, never a later one of its name. Returns `false` if it was gone. */
+  /** Deletes the pod by UID, so never a later one with the same name. Returns `false` if it was gone. */
   deletePod(pod: BoundPod, how: 'gracefully' | 'at once', signal: AbortSignal): Promise<boolean>;
   deleteAttachment(node: string, handle: string, signal: AbortSignal): Promise<void>;
-  /** Never fails, and holds nothing up. */
-  report(notice: Notice): void;
+  /** Never throws, and does not wait for the write. */
+  report(event: EventReport): void;
 }

@@ -1,29 +1,23 @@
-import type { KubeClient, Plain, Resource } from '@hawser/kube';
-import type { V1PersistentVolume, V1PersistentVolumeClaim, V1Pod, V1Volume } from '@kubernetes/client-node';
+import type { KubeClient, Plain } from '@hawser/kube';
+import type { V1Pod, V1Volume } from '@kubernetes/client-node';
+import { CLAIMS, VOLUMES } from '../kinds.js';
+import { backendOf } from '../names.js';
 import type { PodVolume } from './orchestrator.js';
 
-const CLAIMS: Resource<Plain<V1PersistentVolumeClaim>> = {
-  apiVersion: 'v1',
-  kind: 'PersistentVolumeClaim',
-  plural: 'persistentvolumeclaims',
-};
-const VOLUMES: Resource<Plain<V1PersistentVolume>> = {
-  apiVersion: 'v1',
-  kind: 'PersistentVolume',
-  plural: 'persistentvolumes',
-};
-
-/** Kinds of volume that die with the pod, or that it cannot write to. Any kind that is not known here may hold data. */
+/** Kinds of volume that end with the pod, or that it cannot write to. Any kind that is not known here may hold data. */
 const STATELESS = ['emptyDir', 'configMap', 'secret', 'projected', 'downwardAPI', 'image', 'gitRepo'] as const;
 
 type Options = Readonly<Record<string, string>>;
 
-interface Source {
+interface VolumeSource {
   readonly csi?: { readonly driver: string; readonly volumeHandle?: string; readonly volumeAttributes?: Options };
   readonly flexVolume?: { readonly driver: string; readonly options?: Options };
 }
 
-/** Follows a pod's claims to their volumes. A class says nothing: it may have changed, and no node has checked it. */
+/**
+ * Follows a pod's claims to their volumes. It ignores their classes, which may have changed and which no node has
+ * checked.
+ */
 export async function volumesOf(
   client: Pick<KubeClient, 'get'>,
   backend: string,
@@ -51,9 +45,8 @@ function mayHoldData(volume: Plain<V1Volume>, { spec }: Plain<V1Pod>): boolean {
     .some(({ name, readOnly }) => name === volume.name && !readOnly);
 }
 
-function describe(name: string, { csi, flexVolume }: Source, backend: string): PodVolume {
-  const owner = (/^(.+)\.hawser\.dev$/.exec(csi?.driver ?? '') ??
-    /^hawser\.dev\/(.+)$/.exec(flexVolume?.driver ?? ''))?.[1];
+function describe(name: string, { csi, flexVolume }: VolumeSource, backend: string): PodVolume {
+  const owner = backendOf(csi?.driver, 'csi') ?? backendOf(flexVolume?.driver, 'flex');
   if (owner === undefined) return { name, driver: 'foreign', auto: false };
   return {
     name,

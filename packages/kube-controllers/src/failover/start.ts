@@ -1,8 +1,8 @@
 import { EventRecorder, type KubeClient, connectKube } from '@hawser/kube';
 import { InvalidArgument } from '@hawser/sdk';
 import { type Engine, driverName } from '@hawser/sdk/engine';
-import { FailoverController, type Timing } from './controller.js';
-import { Kubernetes } from './kubernetes.js';
+import { FailoverController, type FailoverTiming } from './controller.js';
+import { KubeOrchestrator } from './kube-orchestrator.js';
 
 /** How failover runs. */
 export interface FailoverOptions {
@@ -29,9 +29,11 @@ export async function startFailover(engine: Engine, options: FailoverOptions = {
 
   const client = options.client ?? (await connectKube());
   const recorder = new EventRecorder(client, { component: driverName(name), log });
-  // Each attempt starts afresh: a node must not count as silent for the time that nobody was listening.
+  // Each restart gets a new controller, so that the time in which nothing was watched does not count as silence.
   const task = engine.supervise('failover', (signal) =>
-    new FailoverController({ engine, orchestrator: new Kubernetes(client, recorder, name, log) }, timing).run(signal),
+    new FailoverController({ engine, orchestrator: new KubeOrchestrator(client, recorder, name, log) }, timing).run(
+      signal,
+    ),
   );
   return {
     stop: async () => {
@@ -42,7 +44,7 @@ export async function startFailover(engine: Engine, options: FailoverOptions = {
   };
 }
 
-function timingOf({ graceSeconds = 15, comparisonSeconds = 60 }: FailoverOptions): Timing {
+function timingOf({ graceSeconds = 15, comparisonSeconds = 60 }: FailoverOptions): FailoverTiming {
   if (!(graceSeconds >= MIN_GRACE_SECONDS && graceSeconds <= MAX_SECONDS)) {
     throw new InvalidArgument(
       `A failover grace period of ${graceSeconds} s is refused. Give ${MIN_GRACE_SECONDS} to ${MAX_SECONDS} s: a healthy ` +

@@ -2,7 +2,7 @@ import { NotFound, messageOf } from '@hawser/sdk';
 import { type AccessMode, type Usage, driverName } from '@hawser/sdk/engine';
 import { ATTACHMENTS, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, setFinalizer } from '../metadata.js';
-import type { Context } from './context.js';
+import type { ReconcileContext } from './context.js';
 import { readSecret } from './secrets.js';
 
 const FINALIZER = 'hawser.dev/withdraw';
@@ -13,14 +13,14 @@ const HANDLE = 'hawser.dev/handle';
 /** kubelet mounts a PV in its first access mode. */
 const MODES: readonly AccessMode[] = ['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany'];
 
-/** Lets a node reach a volume for as long as a VolumeAttachment asks. kubelet shows the errors on the pod. */
-export async function reconcileAttachment(context: Context, name: string, signal: AbortSignal): Promise<void> {
+/** Grants a node access to a volume while its VolumeAttachment exists. kubelet shows the errors on the pod. */
+export async function reconcileAttachment(context: ReconcileContext, name: string, signal: AbortSignal): Promise<void> {
   const { client, controller, engine } = context;
   const attachment = await client.get(ATTACHMENTS, { name }, signal);
   if (attachment?.spec.attacher !== driverName(engine.name, 'csi')) return;
   const { metadata, spec } = attachment;
-  const leaving = isDeleting(attachment);
-  if (leaving ? !metadata.finalizers?.includes(FINALIZER) : attachment.status?.attached) return;
+  const detaching = isDeleting(attachment);
+  if (detaching ? !metadata.finalizers?.includes(FINALIZER) : attachment.status?.attached) return;
   const { nodeName: node, source } = spec;
   try {
     const volume = await client.get(VOLUMES, { name: source.persistentVolumeName ?? '' }, signal);
@@ -28,7 +28,7 @@ export async function reconcileAttachment(context: Context, name: string, signal
     const handle = metadata.annotations?.[HANDLE] ?? csi?.volumeHandle;
     if (handle === undefined) throw new NotFound(`There is no CSI volume ${source.persistentVolumeName ?? ''}.`);
     const caller = { signal, secrets: await readSecret(client, csi?.controllerPublishSecretRef, signal) };
-    if (leaving) {
+    if (detaching) {
       await controller.withdraw({ handle, node }, caller);
       await setFinalizer(client, ATTACHMENTS, attachment, { name: FINALIZER, present: false }, signal);
       return;
@@ -41,7 +41,7 @@ export async function reconcileAttachment(context: Context, name: string, signal
     await client.patchStatus(ATTACHMENTS, metadata, { status }, signal);
   } catch (error) {
     const failure = { message: messageOf(error).slice(0, 1000), time: new Date().toISOString() };
-    const status = leaving ? { detachError: failure } : { attachError: failure };
+    const status = detaching ? { detachError: failure } : { attachError: failure };
     await client.patchStatus(ATTACHMENTS, metadata, { status }, signal);
     throw error;
   }

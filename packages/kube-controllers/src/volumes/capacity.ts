@@ -5,31 +5,39 @@ import { NODE_KEY, driverName } from '@hawser/sdk/engine';
 import { CAPACITIES, type StorageClass } from '../kinds.js';
 import { ownedBy } from '../metadata.js';
 import { BACKEND_LABEL } from '../names.js';
-import { type Context, explained } from './context.js';
-import { bytesOf } from './order.js';
+import { type ReconcileContext, withFailureEvent } from './context.js';
+import { bytesOf } from './quantity.js';
 
 const REFRESH_MS = 60_000;
 const SETTLE_MS = 500;
 
-/** Tells the scheduler how much room each node has for each class that waits for a pod. For `node`-scope back ends. */
-export async function runCapacity(context: Context, classes: Watch<StorageClass>, signal: AbortSignal): Promise<void> {
+/** Tells the scheduler each node's free space for each WaitForFirstConsumer class. For `node`-scope back ends. */
+export async function runCapacity(
+  context: ReconcileContext,
+  classes: Watch<StorageClass>,
+  signal: AbortSignal,
+): Promise<void> {
   const { engine } = context;
   const refresh = async (name: string, run: AbortSignal): Promise<void> => {
     const storageClass = classes.get(name);
-    // What was published for a class is collected with it.
+    // Kubernetes deletes a class's CSIStorageCapacity objects with the class, which owns them.
     if (storageClass?.provisioner !== driverName(engine.name, 'csi')) return;
     if (storageClass.volumeBindingMode !== 'WaitForFirstConsumer') return;
     queue.addAfter(name, REFRESH_MS);
-    await explained(context, storageClass, 'CapacityUnknown', () => publish(context, storageClass, run));
+    await withFailureEvent(context, storageClass, 'CapacityUnknown', () => publish(context, storageClass, run));
   };
   const queue: WorkQueue = new WorkQueue(refresh, { name: 'capacities', log: engine.log });
   const refreshAll = (): void => classes.list().forEach(({ metadata }) => queue.addAfter(metadata.name, SETTLE_MS));
   classes.onChange((name) => queue.add(name));
   refreshAll();
-  await Promise.all([engine.store.watch({ collection: 'nodes' }, refreshAll, signal), queue.run(signal)]);
+  await Promise.all([engine.nodes.watch(refreshAll, signal), queue.run(signal)]);
 }
 
-async function publish(context: Context, storageClass: Stored<StorageClass>, signal: AbortSignal): Promise<void> {
+async function publish(
+  context: ReconcileContext,
+  storageClass: Stored<StorageClass>,
+  signal: AbortSignal,
+): Promise<void> {
   const { client, controller, engine, namespace } = context;
   const { name: storageClassName, uid } = storageClass.metadata;
   const labels = { [BACKEND_LABEL]: engine.name, 'hawser.dev/class-uid': uid };

@@ -1,12 +1,11 @@
 import { type Stored, Watch, WorkQueue } from '@hawser/kube';
-import { messageOf } from '@hawser/sdk';
-import { sleep } from '@hawser/sdk/util';
+import { Loop } from '@hawser/sdk/util';
 import { CLAIMS, type Claim, PODS, type StorageClass, VOLUMES } from '../kinds.js';
 import { BACKEND_LABEL, isServedBy } from '../names.js';
-import type { Context } from './context.js';
+import type { ReconcileContext } from './context.js';
 import { expand } from './expansion.js';
-import { OrderBook } from './order-book.js';
-import { volumeNameOf } from './order.js';
+import { IntentStore } from './intent-store.js';
+import { volumeNameOf } from './provisioning-intent.js';
 import { Provisioning, awaitedFrontEnd, classNameOf } from './provisioning.js';
 import { reclaim } from './reclaiming.js';
 import { RECYCLING_LABEL, Recycling } from './recycling.js';
@@ -14,23 +13,27 @@ import { RECYCLING_LABEL, Recycling } from './recycling.js';
 const CONCURRENCY = 16;
 
 /**
- * Takes each volume through its life. The queue's key is the PV's name from before the PV exists, so that making,
- * growing and deleting one volume never overlap.
+ * Provisions, expands, recycles and deletes volumes. The queue's key is the PV's name, even before the PV exists, so
+ * that two operations on one volume never overlap.
  */
-export async function runClaims(context: Context, classes: Watch<StorageClass>, signal: AbortSignal): Promise<void> {
+export async function runClaims(
+  context: ReconcileContext,
+  classes: Watch<StorageClass>,
+  signal: AbortSignal,
+): Promise<void> {
   const { client, engine, namespace } = context;
   const { log } = engine;
   const claims = new Map<string, Stored<Claim>>();
   const volumes = new Watch(client, VOLUMES, { log });
-  const orders = new OrderBook(context);
-  const provisioning = new Provisioning(context, orders, classes);
+  const intents = new IntentStore(context);
+  const provisioning = new Provisioning(context, intents, classes);
   const recycling = new Recycling(context, (name, ms) => queue.addAfter(name, ms));
 
   const reconcile = async (name: string, run: AbortSignal): Promise<void> => {
     const volume = volumes.get(name);
     if (!volume) return provisioning.provision(name, claims.get(name), run);
     if (!isServedBy(engine.name, volume)) return;
-    await orders.close(name, run);
+    await intents.remove(name, run);
     await reclaim(context, volume, run);
     await recycling.reconcile(volume, run);
     const claim = claims.get(name);
@@ -41,7 +44,7 @@ export async function runClaims(context: Context, classes: Watch<StorageClass>, 
   const claimWatch = new Watch(client, CLAIMS, { log }).onChange((_key, claim, previous) => {
     if (previous && claims.get(keyOfClaim(previous))?.metadata.uid === previous.metadata.uid)
       claims.delete(keyOfClaim(previous));
-    // Any claim may name any PV, but only the one that is bound to it has a say.
+    // Any claim may name any PV, but only the one that is bound to it counts.
     if (!claim || !(claim.status?.phase === 'Bound' || awaitedFrontEnd(engine.name, claim))) return;
     claims.set(keyOfClaim(claim), claim);
     queue.add(keyOfClaim(claim));
@@ -58,15 +61,10 @@ export async function runClaims(context: Context, classes: Watch<StorageClass>, 
   });
 
   await Promise.all([claimWatch, volumes, recyclers].map((watch) => watch.start(signal)));
-  while (!signal.aborted) {
-    try {
-      for (const name of await orders.load(signal)) queue.add(name);
-      break;
-    } catch (error) {
-      log.warn('The open orders cannot be read, and no volume is made until they can.', { error: messageOf(error) });
-      await sleep(5000, signal).catch(() => undefined);
-    }
-  }
+  // No volume is created until the intents of earlier leaders are known.
+  await new Loop({ name: 'reading the provisioning intents', log, maxBackOffMs: 5000 }, async () => {
+    for (const name of await intents.load(signal)) queue.add(name);
+  }).runUntilSuccess(signal);
   await queue.run(signal);
 }
 

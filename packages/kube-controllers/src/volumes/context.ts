@@ -5,20 +5,20 @@ import type { FrontEnd } from '../names.js';
 import type { Recycler } from './recycler-pod.js';
 
 /** What every volume controller works with. */
-export interface Context {
+export interface ReconcileContext {
   readonly engine: Engine;
   readonly controller: Controller;
   readonly client: KubeClient;
   readonly events: EventRecorder;
   readonly frontEnds: readonly FrontEnd[];
-  /** Where orders, recyclers and capacities are kept. */
+  /** Where provisioning intents, recyclers and capacities are kept. */
   readonly namespace: string;
   readonly recycler: Recycler;
 }
 
-/** Runs `work`. If it fails, whoever describes the subject sees why, and the failure goes on to be retried. */
-export async function explained<T>(
-  { events }: Context,
+/** Runs `work`. If it fails, records a Warning Event on the subject, and throws again so that the queue retries. */
+export async function withFailureEvent<T>(
+  { events }: ReconcileContext,
   subject: EventSubject,
   reason: string,
   work: () => Promise<T>,

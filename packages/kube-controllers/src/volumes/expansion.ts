@@ -2,14 +2,14 @@ import type { Stored } from '@hawser/kube';
 import { formatSize } from '@hawser/sdk';
 import { CLAIMS, type Claim, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { handleOf } from '../names.js';
-import { type Context, explained } from './context.js';
-import { bytesOf, quantityOf } from './order.js';
+import { type ReconcileContext, withFailureEvent } from './context.js';
 import { provisionerSecret } from './persistent-volume.js';
+import { bytesOf, quantityOf } from './quantity.js';
 import { readSecret } from './secrets.js';
 
 const AWAITS_NODE = 'FileSystemResizePending';
 
-/** Also true for an expansion that was cut short between the PV and the claim. */
+/** Also true for an expansion that was interrupted after the PV was updated and before the claim was. */
 function needsExpansion({ spec, status, metadata }: Claim, volume: PersistentVolume): boolean {
   if (status?.phase !== 'Bound' || volume.spec?.claimRef?.uid !== metadata?.uid) return false;
   const wanted = bytesOf(spec?.resources?.requests);
@@ -19,7 +19,7 @@ function needsExpansion({ spec, status, metadata }: Claim, volume: PersistentVol
 
 /** Grows the volume to what its claim asks. kubelet grows the filesystem once the PV is larger than the claim's status. */
 export async function expand(
-  context: Context,
+  context: ReconcileContext,
   claim: Stored<Claim>,
   volume: Stored<PersistentVolume>,
   signal: AbortSignal,
@@ -29,7 +29,7 @@ export async function expand(
   if (handle === undefined || !needsExpansion(claim, volume)) return;
   const required = bytesOf(claim.spec?.resources?.requests);
   events.record(claim, 'Normal', 'Resizing', `Growing volume ${volume.metadata.name} to ${formatSize(required)}.`);
-  const { size, onNode } = await explained(context, claim, 'VolumeResizeFailed', async () => {
+  const { size, onNode } = await withFailureEvent(context, claim, 'VolumeResizeFailed', async () => {
     const ref = volume.spec?.csi?.controllerExpandSecretRef ?? provisionerSecret(volume);
     const secrets = await readSecret(client, ref, signal);
     return controller.expandVolume({ handle, size: { required } }, { secrets, signal });

@@ -1,7 +1,8 @@
 import type { Topology } from '@hawser/sdk';
 import { type VolumeInfo, driverName } from '@hawser/sdk/engine';
 import type { PersistentVolume } from '../kinds.js';
-import { type Order, quantityOf } from './order.js';
+import type { ProvisioningIntent } from './provisioning-intent.js';
+import { quantityOf } from './quantity.js';
 import type { SecretRef } from './secrets.js';
 
 export const PROVISIONED_BY = 'pv.kubernetes.io/provisioned-by';
@@ -10,24 +11,24 @@ export const RECYCLE = 'hawser.dev/recycle';
 /** Keeps a PV whose policy is Delete until its volume is gone, even if the PV is deleted before its claim. */
 export const DELETION_FINALIZER = 'hawser.dev/delete-volume';
 
-// The standard provisioner's, so that either can delete what the other made.
+// The standard provisioner uses the same annotations, so either can delete a volume that the other created.
 const SECRET_NAME = 'volume.kubernetes.io/provisioner-deletion-secret-name';
 const SECRET_NAMESPACE = 'volume.kubernetes.io/provisioner-deletion-secret-namespace';
 
-/** The PV for a volume, already promised to its claim. `nodeLabels` are those of the nodes that can reach it. */
+/** The PV for a volume, pre-bound to its claim. `nodeLabels` are those of the nodes that can reach it. */
 export function persistentVolume(
   backend: string,
-  order: Order,
+  intent: ProvisioningIntent,
   volume: VolumeInfo,
   nodeLabels: Topology = {},
 ): PersistentVolume {
-  const { provisioner } = order.secrets;
-  const driver = driverName(backend, order.frontEnd);
+  const { provisioner } = intent.secrets;
+  const driver = driverName(backend, intent.frontEnd);
   const matchExpressions = Object.entries(nodeLabels).map(([key, value]) => ({ key, operator: 'In', values: [value] }));
   return {
     metadata: {
-      name: order.name,
-      finalizers: order.reclaimPolicy === 'Delete' ? [DELETION_FINALIZER] : [],
+      name: intent.name,
+      finalizers: intent.reclaimPolicy === 'Delete' ? [DELETION_FINALIZER] : [],
       annotations: {
         [PROVISIONED_BY]: driver,
         ...(provisioner && { [SECRET_NAME]: provisioner.name, [SECRET_NAMESPACE]: provisioner.namespace }),
@@ -35,16 +36,16 @@ export function persistentVolume(
       },
     },
     spec: {
-      claimRef: { apiVersion: 'v1', kind: 'PersistentVolumeClaim', ...order.claim },
-      storageClassName: order.className,
+      claimRef: { apiVersion: 'v1', kind: 'PersistentVolumeClaim', ...intent.claim },
+      storageClassName: intent.className,
       capacity: { storage: quantityOf(volume.size) },
-      accessModes: order.accessModes,
-      volumeMode: order.block ? 'Block' : 'Filesystem',
-      mountOptions: order.mountOptions,
-      persistentVolumeReclaimPolicy: order.reclaimPolicy,
+      accessModes: intent.accessModes,
+      volumeMode: intent.block ? 'Block' : 'Filesystem',
+      mountOptions: intent.mountOptions,
+      persistentVolumeReclaimPolicy: intent.reclaimPolicy,
       nodeAffinity:
         matchExpressions.length > 0 ? { required: { nodeSelectorTerms: [{ matchExpressions }] } } : undefined,
-      ...sourceOf(driver, order, volume),
+      ...sourceOf(driver, intent, volume),
     },
   };
 }
@@ -55,14 +56,14 @@ export function provisionerSecret({ metadata }: PersistentVolume): Partial<Secre
 
 function sourceOf(
   driver: string,
-  order: Order,
+  intent: ProvisioningIntent,
   { handle, attributes, ...volume }: VolumeInfo,
 ): PersistentVolume['spec'] {
-  const { secrets } = order;
-  const fsType = order.block ? undefined : volume.fsType;
-  if (order.frontEnd === 'flex') {
+  const { secrets } = intent;
+  const fsType = intent.block ? undefined : volume.fsType;
+  if (intent.frontEnd === 'flex') {
     const options = { ...attributes, volumeId: handle };
-    const readOnly = order.accessModes.every((mode) => mode === 'ReadOnlyMany');
+    const readOnly = intent.accessModes.every((mode) => mode === 'ReadOnlyMany');
     return { flexVolume: { driver, fsType, options, readOnly, secretRef: secrets.nodePublish ?? secrets.nodeStage } };
   }
   return {

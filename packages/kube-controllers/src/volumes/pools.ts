@@ -2,11 +2,11 @@ import { messageOf, toHawserError } from '@hawser/sdk';
 import { type ConditionState, isReady, withConditions } from '../conditions.js';
 import { POOLS } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
-import type { Context } from './context.js';
+import type { ReconcileContext } from './context.js';
 
 /** Makes a StoragePool's pool, once. If the pool vanishes later, its disks may still hold data, so it is not made again. */
 export async function reconcilePool(
-  { client, controller, engine }: Context,
+  { client, controller, engine }: ReconcileContext,
   name: string,
   signal: AbortSignal,
 ): Promise<void> {

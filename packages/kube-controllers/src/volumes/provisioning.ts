@@ -4,12 +4,12 @@ import type { VolumeInfo } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, type StorageClass, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
 import { type FrontEnd, frontEndOf } from '../names.js';
-import { type Context, explained } from './context.js';
-import type { OrderBook } from './order-book.js';
-import { type Order, orderOf, requestOf } from './order.js';
+import { type ReconcileContext, withFailureEvent } from './context.js';
+import { noAttemptCreated } from './failed-request.js';
+import type { IntentStore } from './intent-store.js';
 import { needsPopulator, originOf } from './origin.js';
 import { persistentVolume } from './persistent-volume.js';
-import { madeNothing } from './refusal.js';
+import { type ProvisioningIntent, intentOf, requestOf } from './provisioning-intent.js';
 import { readSecret } from './secrets.js';
 
 const PROVISIONER = 'volume.kubernetes.io/storage-provisioner';
@@ -17,7 +17,7 @@ const SELECTED_NODE = 'volume.kubernetes.io/selected-node';
 const BETA_CLASS = 'volume.beta.kubernetes.io/storage-class';
 const HOSTNAME = 'kubernetes.io/hostname';
 
-/** Through which front end a claim waits for a volume from this back end, if it does. Kubernetes's binder marks those. */
+/** If the claim waits for a volume from this back end, returns the front end. Kubernetes's binder annotates such claims. */
 export function awaitedFrontEnd(backend: string, claim: Claim): FrontEnd | undefined {
   const waiting = !claim.spec?.volumeName && !isDeleting(claim) && !needsPopulator(claim);
   return waiting ? frontEndOf(backend, claim.metadata?.annotations?.[PROVISIONER]) : undefined;
@@ -28,35 +28,39 @@ export function classNameOf({ metadata, spec }: Claim): string {
 }
 
 /**
- * Makes volumes and their PVs. An order that was opened is carried through even if its claim has gone: Kubernetes then
- * releases the PV, and its reclaim policy decides, as for any other.
+ * Creates volumes and their PVs. A stored intent is completed even if its claim is gone. Kubernetes then releases the
+ * PV, and its reclaim policy applies as usual.
  */
 export class Provisioning {
   constructor(
-    private readonly context: Context,
-    private readonly orders: OrderBook,
+    private readonly context: ReconcileContext,
+    private readonly intents: IntentStore,
     private readonly classes: Pick<Watch<StorageClass>, 'get'>,
   ) {}
 
-  /** For a name that has no PV. */
+  /** Call it only for a name that has no PV. */
   async provision(name: string, claim: Stored<Claim> | undefined, signal: AbortSignal): Promise<void> {
-    const earlier = this.orders.get(name);
+    const earlier = this.intents.get(name);
     const frontEnd = claim && awaitedFrontEnd(this.context.engine.name, claim);
     const attempt = async (): Promise<void> => {
       try {
-        const order = earlier ?? (claim && frontEnd && (await this.draft(claim, frontEnd, signal)));
-        if (order) await this.fulfil(order, order === earlier, signal);
+        const intent = earlier ?? (claim && frontEnd && (await this.newIntent(claim, frontEnd, signal)));
+        if (intent) await this.createVolume(intent, intent === earlier, signal);
       } catch (error) {
-        // An order that stays open stays with its node.
-        if (claim && toHawserError(error).code === 'NoSpace' && !this.orders.get(name))
+        // While the intent is stored, the volume may exist on the chosen node, so the claim must stay there.
+        if (claim && toHawserError(error).code === 'NoSpace' && !this.intents.get(name))
           await this.reschedule(claim, signal);
         throw error;
       }
     };
-    await (claim ? explained(this.context, claim, 'ProvisioningFailed', attempt) : attempt());
+    await (claim ? withFailureEvent(this.context, claim, 'ProvisioningFailed', attempt) : attempt());
   }
 
-  private async draft(claim: Stored<Claim>, frontEnd: FrontEnd, signal: AbortSignal): Promise<Order | undefined> {
+  private async newIntent(
+    claim: Stored<Claim>,
+    frontEnd: FrontEnd,
+    signal: AbortSignal,
+  ): Promise<ProvisioningIntent | undefined> {
     const { engine, frontEnds } = this.context;
     const storageClass = this.classes.get(classNameOf(claim));
     if (!storageClass) throw new Unavailable(`The StorageClass ${classNameOf(claim)} does not exist.`);
@@ -71,54 +75,58 @@ export class Provisioning {
     // A copy can be made only on its origin's node. The scheduler knows nothing of that, and if refused may choose the
     // same wrong node for ever. Given a PV on another node, it moves the pod there.
     const pinned = origin !== undefined && engine.scope === 'node';
-    const place = node === undefined || pinned ? undefined : await this.placeOf(node, signal);
-    return orderOf(claim, storageClass, { frontEnd, place, origin });
+    const topology = node === undefined || pinned ? undefined : await this.topologyOf(node, signal);
+    return intentOf(claim, storageClass, { frontEnd, topology, origin });
   }
 
-  private async placeOf(node: string, signal: AbortSignal): Promise<Topology> {
+  private async topologyOf(node: string, signal: AbortSignal): Promise<Topology> {
     const { engine } = this.context;
     const found = (await engine.nodes.list({ signal })).find(({ name }) => name === node);
     if (!found) throw new NoSpace(`Node ${node} does not run the ${engine.name} driver.`);
     return found.topology;
   }
 
-  private async fulfil(order: Order, resumed: boolean, signal: AbortSignal): Promise<void> {
+  private async createVolume(intent: ProvisioningIntent, resumed: boolean, signal: AbortSignal): Promise<void> {
     const { client, controller, engine, events } = this.context;
-    const { name } = order;
-    const claim: EventSubject = { ...CLAIMS, metadata: order.claim };
-    const secrets = await readSecret(client, order.secrets.provisioner, signal);
-    if (!resumed) await this.orders.open(order, signal);
+    const { name } = intent;
+    const claim: EventSubject = { ...CLAIMS, metadata: intent.claim };
+    const secrets = await readSecret(client, intent.secrets.provisioner, signal);
+    if (!resumed) await this.intents.add(intent, signal);
     events.record(claim, 'Normal', 'Provisioning', `Making volume ${name}.`);
 
     const volume = await controller
-      .createVolume(requestOf(order), { secrets, signal })
+      .createVolume(requestOf(intent), { secrets, signal })
       .catch(async (error: unknown) => {
-        const failed = { kind: 'volume', name, source: order.origin, resumed, error } as const;
-        if (await madeNothing(controller, failed, { secrets, signal })) await this.orders.close(name, signal);
+        const failed = { kind: 'volume', name, source: intent.origin, resumed, error } as const;
+        if (await noAttemptCreated(controller, failed, { secrets, signal })) await this.intents.remove(name, signal);
         throw error;
       });
-    const nodeLabels = await this.nodeLabelsOf(order, volume, signal);
+    const nodeLabels = await this.nodeLabelsOf(intent, volume, signal);
     try {
-      await client.create(VOLUMES, persistentVolume(engine.name, order, volume, nodeLabels), signal);
+      await client.create(VOLUMES, persistentVolume(engine.name, intent, volume, nodeLabels), signal);
       events.record(claim, 'Normal', 'ProvisioningSucceeded', `Made volume ${name}.`);
     } catch (error) {
       if (!(error instanceof AlreadyExists)) throw error;
     }
-    if (volume.recycle && (order.block || order.reclaimPolicy !== 'Retain')) {
+    if (volume.recycle && (intent.block || intent.reclaimPolicy !== 'Retain')) {
       const message = 'This volume will not be recycled: that takes reclaimPolicy Retain and volumeMode Filesystem.';
       events.record(claim, 'Warning', 'RecycleIgnored', message);
     }
-    await this.orders.close(name, signal);
+    await this.intents.remove(name, signal);
   }
 
-  /** kubelet labels a node with a driver's topology only when a CSI driver registers, so Flex goes by the host name. */
-  private async nodeLabelsOf(order: Order, volume: VolumeInfo, signal: AbortSignal): Promise<Topology | undefined> {
-    if (order.frontEnd === 'csi' || volume.node === undefined) return volume.topology;
+  /** kubelet labels a node with a driver's topology only when a CSI driver registers, so Flex uses the host name label. */
+  private async nodeLabelsOf(
+    intent: ProvisioningIntent,
+    volume: VolumeInfo,
+    signal: AbortSignal,
+  ): Promise<Topology | undefined> {
+    if (intent.frontEnd === 'csi' || volume.node === undefined) return volume.topology;
     const node = await this.context.client.get(NODES, { name: volume.node }, signal);
     return { [HOSTNAME]: node?.metadata.labels?.[HOSTNAME] ?? volume.node };
   }
 
-  /** Without the annotation, the scheduler chooses again. */
+  /** Removing the annotation makes the scheduler choose a node again. */
   private async reschedule({ metadata }: Stored<Claim>, signal: AbortSignal): Promise<void> {
     if (metadata.annotations?.[SELECTED_NODE] === undefined) return;
     const patch = { metadata: { resourceVersion: metadata.resourceVersion, annotations: { [SELECTED_NODE]: null } } };

@@ -2,23 +2,23 @@ import type { Stored } from '@hawser/kube';
 import { CLAIMS, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, setFinalizer } from '../metadata.js';
 import { frontEndOf, handleOf } from '../names.js';
-import { type Context, explained } from './context.js';
+import { type ReconcileContext, withFailureEvent } from './context.js';
 import { DELETION_FINALIZER, PROVISIONED_BY, provisionerSecret } from './persistent-volume.js';
 import { readSecret } from './secrets.js';
 
-/** `delete` the volume, `guard` a PV whose volume will be deleted some day, or `leave` the volume alone. */
-function fateOf(backend: string, volume: PersistentVolume): 'delete' | 'guard' | 'leave' {
+/** `delete` the volume now, `guard` the PV with a finalizer until its volume is deleted, or `leave` the volume alone. */
+function actionFor(backend: string, volume: PersistentVolume): 'delete' | 'guard' | 'leave' {
   const { metadata, spec, status } = volume;
   const ours = frontEndOf(backend, metadata?.annotations?.[PROVISIONED_BY]) !== undefined;
   if (!ours || spec?.persistentVolumeReclaimPolicy !== 'Delete') return 'leave';
-  // The phase lags behind an administrator who takes the claim's uid off to bind the PV again.
+  // The phase stays `Released` for a while after an administrator removes the claim's uid to bind the PV again.
   if (spec.claimRef?.uid === undefined) return isDeleting(volume) ? 'leave' : 'guard';
   return status?.phase === 'Released' ? 'delete' : 'guard';
 }
 
-/** `Released` also lags behind an administrator who points the PV at another claim. */
-export async function claimLives(
-  { client }: Context,
+/** A PV also stays `Released` for a while after an administrator points it at another claim. */
+export async function boundClaimExists(
+  { client }: ReconcileContext,
   { spec }: PersistentVolume,
   signal: AbortSignal,
 ): Promise<boolean> {
@@ -27,20 +27,24 @@ export async function claimLives(
   return claim !== undefined && claim.metadata.uid === uid;
 }
 
-/** Carries out a PV's reclaim policy. */
-export async function reclaim(context: Context, seen: Stored<PersistentVolume>, signal: AbortSignal): Promise<void> {
+/** Applies a PV's reclaim policy. */
+export async function reclaim(
+  context: ReconcileContext,
+  seen: Stored<PersistentVolume>,
+  signal: AbortSignal,
+): Promise<void> {
   const { client, controller, engine } = context;
-  const fate = fateOf(engine.name, seen);
-  if (fate === 'guard' && isDeleting(seen)) return;
-  if (fate !== 'delete')
-    return setFinalizer(client, VOLUMES, seen, { name: DELETION_FINALIZER, present: fate === 'guard' }, signal);
+  const action = actionFor(engine.name, seen);
+  if (action === 'guard' && isDeleting(seen)) return;
+  if (action !== 'delete')
+    return setFinalizer(client, VOLUMES, seen, { name: DELETION_FINALIZER, present: action === 'guard' }, signal);
 
-  // The policy may have been changed to Retain since the watch last heard.
+  // The policy may have been changed to Retain since the watch last reported it.
   const volume = await client.get(VOLUMES, seen.metadata, signal);
   const handle = volume && handleOf(volume);
-  if (!volume || handle === undefined || fateOf(engine.name, volume) !== 'delete') return;
-  if (await claimLives(context, volume, signal)) return;
-  await explained(context, volume, 'VolumeFailedDelete', async () => {
+  if (!volume || handle === undefined || actionFor(engine.name, volume) !== 'delete') return;
+  if (await boundClaimExists(context, volume, signal)) return;
+  await withFailureEvent(context, volume, 'VolumeFailedDelete', async () => {
     const secrets = await readSecret(client, provisionerSecret(volume), signal);
     await controller.deleteVolume({ handle }, { secrets, signal });
   });

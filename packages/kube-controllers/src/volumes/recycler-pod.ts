@@ -3,7 +3,7 @@ import { InvalidArgument, messageOf, z } from '@hawser/sdk';
 import { parse } from 'yaml';
 import type { Claim, Pod } from '../kinds.js';
 import { ownedBy } from '../metadata.js';
-import { bytesOf } from './order.js';
+import { bytesOf } from './quantity.js';
 
 /** How released volumes are emptied. */
 export interface Recycler {
@@ -20,7 +20,7 @@ export interface Recycler {
 const VOLUME = 'volume';
 const strings = z.record(z.string(), z.string()).optional();
 
-// The rest is the API server's to check.
+// The API server checks the other fields.
 const mounts = z.array(z.looseObject({ name: z.string(), mountPath: z.string() })).optional();
 const templateSchema = z.object({
   metadata: z.object({ labels: strings, annotations: strings }).optional(),
@@ -44,7 +44,7 @@ export function parseRecyclerTemplate(text: string): Pod {
   return template;
 }
 
-/** Named for the claim's uid, so that an earlier round's success can never be taken for this one's. */
+/** Named for the claim's uid, so that the pod of an earlier recycling is never mistaken for this one. */
 export function recyclerName({ metadata }: Stored<Claim>): string {
   return `recycle-${metadata.uid}`;
 }

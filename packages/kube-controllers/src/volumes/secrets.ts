@@ -14,7 +14,8 @@ const NAME = /^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/;
 
 /**
  * The Secret that a class names for one use, with its templates filled in by the standard provisioner's rules. A claim's
- * author chooses its name and annotations, so those never pick the namespace, and annotations never the provisioner's Secret.
+ * author chooses its name and annotations, so neither may choose the namespace, and annotations may not
+ * choose the provisioner's Secret.
  */
 export function secretRef(
   parameters: Readonly<Record<string, string>>,
@@ -48,7 +49,7 @@ export function secretRef(
   };
 }
 
-/** Read anew each time, so that a rotated key applies at once. */
+/** Never cached, so that a rotated key applies at once. */
 export async function readSecret(
   client: KubeClient,
   { name, namespace }: Partial<SecretRef> = {},

@@ -3,11 +3,11 @@ import { Unavailable, messageOf } from '@hawser/sdk';
 import { type Caller, type SnapshotInfo, driverName } from '@hawser/sdk/engine';
 import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotContent } from '../kinds.js';
 import { isDeleting, setFinalizer } from '../metadata.js';
-import { type Context, explained } from './context.js';
-import { madeNothing } from './refusal.js';
+import { type ReconcileContext, withFailureEvent } from './context.js';
+import { noAttemptCreated } from './failed-request.js';
 import { readSecret } from './secrets.js';
 
-// The words in which the standard snapshot controller and a driver talk.
+// The standard snapshot controller and a driver coordinate through these.
 const PREFIX = 'snapshot.storage.kubernetes.io';
 const FINALIZER = `${PREFIX}/volumesnapshotcontent-bound-protection`;
 const BEING_CREATED = `${PREFIX}/volumesnapshot-being-created`;
@@ -15,25 +15,25 @@ const BEING_DELETED = `${PREFIX}/volumesnapshot-being-deleted`;
 
 type Content = Stored<SnapshotContent>;
 
-/** Plays the driver's part for one VolumeSnapshotContent. */
-export async function reconcileSnapshot(context: Context, name: string, signal: AbortSignal): Promise<void> {
+/** Creates or deletes the snapshot of one VolumeSnapshotContent, as the standard CSI sidecar would. */
+export async function reconcileSnapshot(context: ReconcileContext, name: string, signal: AbortSignal): Promise<void> {
   const { client, engine } = context;
   const content = await client.get(SNAPSHOT_CONTENTS, { name }, signal);
   if (content?.spec.driver !== driverName(engine.name, 'csi')) return;
   const { annotations = {} } = content.metadata;
   const unclaimed = content.spec.source.snapshotHandle !== undefined && !content.spec.volumeSnapshotRef.uid;
   const unwanted = isDeleting(content) && (unclaimed || BEING_DELETED in annotations);
-  // A snapshot that may have been taken is finished first, since only its handle can delete it.
+  // A snapshot that may have been taken is finished first, since deleting it needs its handle.
   if (unwanted && !(BEING_CREATED in annotations)) {
-    await explained(context, content, 'SnapshotDeleteError', () => remove(context, content, signal));
+    await withFailureEvent(context, content, 'SnapshotDeleteError', () => remove(context, content, signal));
   } else if (content.status?.readyToUse) {
     await markCreating(context, content, false, signal);
   } else {
-    await explained(context, content, 'SnapshotCreationFailed', () => complete(context, content, signal));
+    await withFailureEvent(context, content, 'SnapshotCreationFailed', () => complete(context, content, signal));
   }
 }
 
-async function complete(context: Context, content: Content, signal: AbortSignal): Promise<void> {
+async function complete(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<void> {
   const { client, events } = context;
   const { metadata } = content;
   try {
@@ -53,7 +53,7 @@ async function complete(context: Context, content: Content, signal: AbortSignal)
   }
 }
 
-async function take(context: Context, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
+async function take(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
   const { client, controller } = context;
   const { source, volumeSnapshotClassName: className, volumeSnapshotRef } = content.spec;
   const caller = await callerOf(context, content, signal);
@@ -70,26 +70,31 @@ async function take(context: Context, content: Content, signal: AbortSignal): Pr
   } catch (error) {
     const volume = { kind: 'volume', handle: source.volumeHandle } as const;
     const failed = { kind: 'snapshot', name, source: volume, resumed, error } as const;
-    if (await madeNothing(controller, failed, caller)) await markCreating(context, marked, false, signal);
+    if (await noAttemptCreated(controller, failed, caller)) await markCreating(context, marked, false, signal);
     throw error;
   }
 }
 
-async function remove(context: Context, content: Content, signal: AbortSignal): Promise<void> {
+async function remove(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<void> {
   const handle = content.status?.snapshotHandle ?? content.spec.source.snapshotHandle;
   if (handle !== undefined && content.spec.deletionPolicy === 'Delete')
     await context.controller.deleteSnapshot({ handle }, await callerOf(context, content, signal));
   await setFinalizer(context.client, SNAPSHOT_CONTENTS, content, { name: FINALIZER, present: false }, signal);
 }
 
-async function markCreating({ client }: Context, content: Content, on: boolean, signal: AbortSignal): Promise<Content> {
+async function markCreating(
+  { client }: ReconcileContext,
+  content: Content,
+  on: boolean,
+  signal: AbortSignal,
+): Promise<Content> {
   if (BEING_CREATED in (content.metadata.annotations ?? {}) === on) return content;
   const metadata = { annotations: { [BEING_CREATED]: on ? 'yes' : null } };
   return client.patch(SNAPSHOT_CONTENTS, content.metadata, { metadata }, signal);
 }
 
-/** The snapshot controller fills in the class's secret templates, and notes the outcome on the content. */
-async function callerOf({ client }: Context, { metadata }: Content, signal: AbortSignal): Promise<Caller> {
+/** The snapshot controller fills in the class's secret templates, and writes the result in these annotations. */
+async function callerOf({ client }: ReconcileContext, { metadata }: Content, signal: AbortSignal): Promise<Caller> {
   const [name, namespace] = ['name', 'namespace'].map(
     (part) => metadata.annotations?.[`${PREFIX}/deletion-secret-${part}`],
   );

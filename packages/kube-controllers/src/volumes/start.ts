@@ -7,14 +7,14 @@ import {
   Watch,
   WorkQueue,
 } from '@hawser/kube';
-import { InvalidArgument, messageOf } from '@hawser/sdk';
+import { InvalidArgument } from '@hawser/sdk';
 import { type Engine, driverName } from '@hawser/sdk/engine';
-import { sleep } from '@hawser/sdk/util';
+import { Loop } from '@hawser/sdk/util';
 import { ATTACHMENTS, BACKENDS, CLASSES, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
 import { reconcileAttachment } from './attachments.js';
 import { runCapacity } from './capacity.js';
 import { runClaims } from './claims.js';
-import type { Context } from './context.js';
+import type { ReconcileContext } from './context.js';
 import { reconcilePool } from './pools.js';
 import { type Recycler, parseRecyclerTemplate } from './recycler-pod.js';
 import { reconcileSnapshot } from './snapshots.js';
@@ -22,11 +22,11 @@ import { reconcileSnapshot } from './snapshots.js';
 /** How to run a back end's volume controllers. */
 export interface VolumeControllerOptions {
   readonly client: KubeClient;
-  /** Where orders, recyclers and capacities are kept: the client's namespace by default. */
+  /** Where provisioning intents, recyclers and capacities are kept: the client's namespace by default. */
   readonly namespace?: string;
   /** Through which front ends new volumes are offered: both by default. */
   readonly frontEnds?: readonly ('csi' | 'flex')[];
-  /** The StorageBackend that deployed this process, which is told what the back end can do. */
+  /** The StorageBackend that deployed this process, whose status gets the back end's capabilities. */
   readonly storageBackend?: string;
   readonly recycler?: Recycler;
 }
@@ -42,12 +42,12 @@ export async function startVolumeControllers(
   const { client, namespace = client.namespace, frontEnds = ['csi', 'flex'], recycler = {} } = options;
   if (!controller) throw new InvalidArgument('The volume controllers need the role "controller" or "all".');
   if (recycler.template !== undefined) parseRecyclerTemplate(recycler.template);
-  if (options.storageBackend !== undefined) await introduce(engine, client, options.storageBackend);
+  if (options.storageBackend !== undefined) await reportCapabilities(engine, client, options.storageBackend);
 
   const events = new EventRecorder(client, { component: driverName(engine.name, 'csi'), log });
   const context = { engine, controller, client, events, namespace, frontEnds, recycler };
   const task = engine.supervise('the volume controllers', (signal) =>
-    store.lead('volumes', machine.node, (term) => control(context, term), signal),
+    store.lead('volumes', machine.node, (term) => runControllers(context, term), signal),
   );
   return {
     async stop() {
@@ -57,14 +57,14 @@ export async function startVolumeControllers(
   };
 }
 
-async function introduce(engine: Engine, client: KubeClient, name: string): Promise<void> {
+async function reportCapabilities(engine: Engine, client: KubeClient, name: string): Promise<void> {
   if (name !== engine.name)
     throw new InvalidArgument(`The StorageBackend ${name} loads the back end "${engine.name}". Give it that name.`);
   const driver = { scope: engine.scope, grants: engine.abilities.grants };
   await client.patchStatus(BACKENDS, { name }, { status: { driver } }, new AbortController().signal);
 }
 
-async function control(context: Context, signal: AbortSignal): Promise<void> {
+async function runControllers(context: ReconcileContext, signal: AbortSignal): Promise<void> {
   const { client, engine } = context;
   const driver = driverName(engine.name, 'csi');
   const classes = new Watch(client, CLASSES, { log: engine.log });
@@ -72,47 +72,52 @@ async function control(context: Context, signal: AbortSignal): Promise<void> {
   await Promise.all([
     runClaims(context, classes, signal),
     engine.scope === 'node' && runCapacity(context, classes, signal),
-    follow(context, SNAPSHOT_CONTENTS, ({ spec }) => spec.driver === driver, reconcileSnapshot, signal),
-    follow(context, POOLS, ({ spec }) => spec.backend === engine.name, reconcilePool, signal),
-    follow(context, ATTACHMENTS, ({ spec }) => spec.attacher === driver, reconcileAttachment, signal),
+    runReconciler(context, SNAPSHOT_CONTENTS, ({ spec }) => spec.driver === driver, reconcileSnapshot, signal),
+    runReconciler(context, POOLS, ({ spec }) => spec.backend === engine.name, reconcilePool, signal),
+    runReconciler(context, ATTACHMENTS, ({ spec }) => spec.attacher === driver, reconcileAttachment, signal),
   ]);
 }
 
-/** Reconciles this back end's objects of one kind, from whenever the cluster has that kind. */
-async function follow<T extends KubeObject>(
-  context: Context,
+/** Reconciles this back end's objects of one kind, as soon as the cluster has that kind. */
+async function runReconciler<T extends KubeObject>(
+  context: ReconcileContext,
   resource: Resource<T>,
   isOurs: (object: Stored<T>) => boolean,
-  reconcile: (context: Context, name: string, signal: AbortSignal) => Promise<void>,
+  reconcile: (context: ReconcileContext, name: string, signal: AbortSignal) => Promise<void>,
   signal: AbortSignal,
 ): Promise<void> {
   const { client } = context;
   const { log } = context.engine;
-  while (!signal.aborted) {
-    try {
-      await client.get(resource, { name: 'any' }, signal);
-      break;
-    } catch (error) {
-      log.debug(`Waiting for the cluster to serve ${resource.plural}.`, { error: messageOf(error) });
-      await sleep(INSTALLED_CHECK_MS, signal).catch(() => undefined);
-    }
-  }
+  await waitUntilServed(context, resource, signal);
   const unfinished = new Set<string>();
   const changed = new Set<string>();
   const attempt = async (name: string, run: AbortSignal): Promise<void> => {
     unfinished.add(name);
     await reconcile(context, name, run);
     unfinished.delete(name);
-    // What changed during the run was held back, in case the run was going to fail.
+    // The run succeeded, so handle any change that arrived meanwhile.
     if (changed.delete(name)) queue.add(name);
   };
   const queue: WorkQueue = new WorkQueue(attempt, { name: resource.plural, log });
   const watch = new Watch(client, resource, { log }).onChange((name, object) => {
     if (!object || !isOurs(object)) return;
-    // A failed run writes its error to the object, which must not cut its own back-off short.
+    // A failed run writes its error to the object. That change must not trigger a run before the back-off ends.
     if (unfinished.has(name)) changed.add(name);
     else queue.add(name);
   });
   await watch.start(signal);
   await queue.run(signal);
+}
+
+async function waitUntilServed(
+  { client, engine }: ReconcileContext,
+  resource: Resource<KubeObject>,
+  signal: AbortSignal,
+): Promise<void> {
+  // Many clusters never get the snapshot CRDs, so a failure here is no reason to warn.
+  const debug = engine.log.debug.bind(engine.log);
+  const log = { debug, info: debug, warn: debug, error: debug };
+  await new Loop({ name: `reading ${resource.plural}`, log, maxBackOffMs: INSTALLED_CHECK_MS }, async () => {
+    await client.get(resource, { name: 'any' }, signal);
+  }).runUntilSuccess(signal);
 }

@@ -1,9 +1,9 @@
 import { describe, expect, it } from '@jest/globals';
-import { planFailover, planRecovery, tenantsOf } from '../../src/failover/plan.js';
+import { planFailover, planRecovery, holdersOn } from '../../src/failover/plan.js';
 
 const own = (name, auto = true) => ({ name, driver: 'own', handle: name, auto });
 const pod = (name, volumes, more = {}) => ({ uid: name, uidOnNode: name, name, namespace: 'shop', volumes, ...more });
-const tenant = (handle, uids, more = {}) => ({
+const holder = (handle, uids, more = {}) => ({
   handle,
   node: 'a',
   state: 'held',
@@ -14,7 +14,7 @@ const tenant = (handle, uids, more = {}) => ({
 const MANUAL = { failover: 'manual' };
 
 const summary = ({ fence, move, leave }) => ({
-  fence: fence.map(({ tenant }) => tenant.handle),
+  fence: fence.map(({ holder }) => holder.handle),
   move: move.map(({ pod }) => pod.name),
   leave: Object.fromEntries(leave.map(({ pod, why }) => [pod.name, why])),
 });
@@ -23,16 +23,16 @@ const because = expect.stringContaining;
 
 describe('a silent node', () => {
   it.each([
-    ['loses a volume that opted in', [tenant('x', ['p'])], [pod('p', [own('x')])], plan(['x'], ['p'])],
+    ['loses a volume that opted in', [holder('x', ['p'])], [pod('p', [own('x')])], plan(['x'], ['p'])],
     [
       'keeps a volume that did not, and the others of its pod',
-      [tenant('x', ['p']), tenant('y', ['p'], MANUAL)],
+      [holder('x', ['p']), holder('y', ['p'], MANUAL)],
       [pod('p', [own('x'), own('y')])],
       plan([], [], { p: because('"y" does not have') }),
     ],
     [
       'keeps a pod with a foreign volume, and every pod that is tied to it',
-      [tenant('x', ['p', 'q']), tenant('y', ['q', 'r']), tenant('z', ['s'])],
+      [holder('x', ['p', 'q']), holder('y', ['q', 'r']), holder('z', ['s'])],
       [
         pod('r', [own('y')]),
         pod('q', [own('x'), own('y')]),
@@ -43,25 +43,25 @@ describe('a silent node', () => {
     ],
     [
       "moves a pod with another back end's volume only if that opted in",
-      [tenant('x', ['p']), tenant('y', ['q'])],
+      [holder('x', ['p']), holder('y', ['q'])],
       [true, false].map((auto, at) => pod('pq'[at], [own('xy'[at]), { name: 'other', driver: 'sibling', auto }])),
       plan(['x'], ['p'], { q: because('"other"') }),
     ],
-    ['believes the hold over the class', [tenant('x', ['p'])], [pod('p', [own('x', false)])], plan(['x'], ['p'])],
-    ["loses a force-deleted pod's volume, whatever its class", [tenant('x', ['p'], MANUAL)], [], plan(['x'], [])],
+    ['believes the hold over the class', [holder('x', ['p'])], [pod('p', [own('x', false)])], plan(['x'], ['p'])],
+    ["loses a force-deleted pod's volume, whatever its class", [holder('x', ['p'], MANUAL)], [], plan(['x'], [])],
     [
       'loses the replacement of a force-deleted pod too',
-      [tenant('x', ['p'], MANUAL)],
+      [holder('x', ['p'], MANUAL)],
       [pod('p2', [own('x', false)])],
       plan(['x'], ['p2']),
     ],
     [
       'keeps a volume that is staged for a pod that did not opt in',
-      [tenant('x', [], MANUAL)],
+      [holder('x', [], MANUAL)],
       [pod('p', [own('x', false)])],
       plan([], [], { p: because('"x"') }),
     ],
-    ['keeps a mount that was made by hand', [tenant('x', ['/mnt/x'], MANUAL)], [], plan([], [])],
+    ['keeps a mount that was made by hand', [holder('x', ['/mnt/x'], MANUAL)], [], plan([], [])],
     [
       'loses a pod that never got its volume, unless it would come back',
       [],
@@ -70,26 +70,26 @@ describe('a silent node', () => {
     ],
     [
       'loses the pod that an earlier controller only fenced',
-      [tenant('x', ['p'], { state: 'fenced' })],
+      [holder('x', ['p'], { state: 'fenced' })],
       [pod('p', [own('x')])],
       plan([], ['p']),
     ],
-  ])('%s', (_name, tenants, pods, expected) => {
-    expect(summary(planFailover('silent', tenants, pods))).toEqual(expected);
+  ])('%s', (_name, holders, pods, expected) => {
+    expect(summary(planFailover('silent', holders, pods))).toEqual(expected);
   });
 });
 
-it.each(['out of service', 'deleted'])('takes every volume of a node that is %s', (trouble) => {
+it.each(['out of service', 'deleted'])('takes every volume of a node that is %s', (problem) => {
   const pods = [pod('p', [own('x', false), { name: 'nfs', driver: 'foreign' }]), pod('q', [])];
-  expect(summary(planFailover(trouble, [tenant('x', ['p'], MANUAL)], pods))).toEqual(plan(['x'], ['p']));
+  expect(summary(planFailover(problem, [holder('x', ['p'], MANUAL)], pods))).toEqual(plan(['x'], ['p']));
 });
 
 it('finishes what was begun on a node that is back, and no more', () => {
-  const tenants = [tenant('x', ['p'], { state: 'revoking' }), tenant('y', ['q'])];
-  expect(summary(planRecovery(tenants, [pod('p', [own('x')]), pod('q', [own('y')])]))).toEqual(plan(['x'], ['p']));
+  const holders = [holder('x', ['p'], { state: 'revoking' }), holder('y', ['q'])];
+  expect(summary(planRecovery(holders, [pod('p', [own('x')]), pod('q', [own('y')])]))).toEqual(plan(['x'], ['p']));
 });
 
 it("takes neither a deletion nor another node's hold for an attachment", () => {
-  const holders = [tenant('x', []), tenant('x', [], { node: 'b' }), tenant('x', [], { mode: 'Delete' })];
-  expect(tenantsOf([{ key: 'k', holders }], 'a')).toEqual([{ ...holders[0], key: 'k' }]);
+  const holders = [holder('x', []), holder('x', [], { node: 'b' }), holder('x', [], { mode: 'Delete' })];
+  expect(holdersOn([{ key: 'k', holders }], 'a')).toEqual([{ ...holders[0], key: 'k' }]);
 });

@@ -3,7 +3,7 @@ import type { Entry, RecordTable, Store, Write } from '@hawser/sdk/store';
 import type { V1OwnerReference } from '@kubernetes/client-node';
 import { type ConnectOptions, type KubeClient, connectKube } from '../client.js';
 import { lead } from '../election.js';
-import { Conflict } from '../failures.js';
+import { Conflict } from '../errors.js';
 import type { Stored } from '../resource.js';
 import { Watch } from '../watch.js';
 import { NodeOwners } from './node-owners.js';
@@ -13,7 +13,7 @@ import {
   RecordMapper,
   type RecordObject,
   type RecordQuery,
-  keyIn,
+  recordKeyOf,
   preconditionsOf,
   revisionOf,
 } from './record-mapper.js';
@@ -34,7 +34,10 @@ export interface KubeStoreOptions extends ConnectOptions {
   readonly watchSeconds?: number;
 }
 
-/** Opens the store on VolumeHolds, StorageNodes, NodeTasks, VolumePlacements and Leases. The API server need not be up yet. */
+/**
+ * Opens the store on VolumeHolds, StorageNodes, NodeTasks, VolumePlacements and Leases. The API server need not be up
+ * yet.
+ */
 export async function openKubeStore(options: KubeStoreOptions): Promise<Store> {
   const client = await connectKube(options);
   const namespace = options.namespace ?? client.namespace;
@@ -74,7 +77,7 @@ class KubeStore implements Store {
     try {
       return revisionOf(await this.client[isNew ? 'create' : 'replace'](RESOURCES[collection], object, signal));
     } catch (error) {
-      // A create meets NotFound only if the namespace is missing.
+      // A create fails with NotFound only if the namespace is missing.
       const lost = isNew ? error instanceof AlreadyExists : error instanceof Conflict || error instanceof NotFound;
       if (lost) return undefined;
       throw error;
@@ -106,7 +109,7 @@ class KubeStore implements Store {
       .onChange((_name, object, previous) => {
         if (object && !previous) this.checkNamespace(object);
         const entry = object && this.mapper.entryOf(query.collection, object, query.key);
-        const former = previous && (query.key ?? keyIn(previous));
+        const former = previous && (query.key ?? recordKeyOf(previous));
         if (former !== undefined && former !== entry?.key) listener(former, undefined);
         if (entry) listener(entry.key, entry);
       })
@@ -133,7 +136,7 @@ class KubeStore implements Store {
     if (namespace === undefined) return;
     this.options.log.warn(
       "A node's Leases are in another namespace, so it will seem silent. Give every process the same --namespace.",
-      { node: keyIn(object), namespace },
+      { node: recordKeyOf(object), namespace },
     );
   }
 
@@ -141,7 +144,8 @@ class KubeStore implements Store {
     const { key: node, expected } = write;
     if (collection !== 'nodes' && collection !== 'heartbeats') return [];
     if (expected === undefined) return this.owners.ofNew(node, signal);
-    // Heartbeats are too frequent to look the Node up each time. One with an outdated owner is collected and made anew.
+    // Heartbeats are too frequent to look the Node up each time. One with an outdated owner is garbage-collected and
+    // created again.
     const known = collection === 'heartbeats' ? this.owners.last(node) : undefined;
     return known ?? this.owners.ofExisting(node, RESOURCES[collection], this.mapper.nameOf(collection, node), signal);
   }

@@ -3,13 +3,13 @@ import type { V1OwnerReference } from '@kubernetes/client-node';
 import type { KubeClient } from '../client.js';
 import { type KubeObject, NODES, type ObjectName, type Resource } from '../resource.js';
 
-/** Ties a node's records to its Node, so that Kubernetes removes them with it. */
+/** Makes a Node the owner of its records, so that Kubernetes removes them with it. */
 export class NodeOwners {
   private readonly known = new Map<string, V1OwnerReference[]>();
 
   constructor(private readonly client: KubeClient) {}
 
-  /** The answer that `ofNew` or `ofExisting` last gave. */
+  /** What `ofNew` or `ofExisting` last returned. */
   last(node: string): V1OwnerReference[] | undefined {
     return this.known.get(node);
   }
@@ -23,7 +23,7 @@ export class NodeOwners {
     return this.remember(node, owners);
   }
 
-  /** If its Node has just gone, a record keeps that owner, or this write would save it from being collected. */
+  /** If the Node was just deleted, the record keeps it as owner. Otherwise this write would stop its garbage collection. */
   async ofExisting(
     node: string,
     resource: Resource<KubeObject>,

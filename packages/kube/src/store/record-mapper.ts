@@ -5,7 +5,7 @@ import type { Selector } from '../client.js';
 import { microTime } from '../election.js';
 import { type KubeObject, LEASES, type ObjectName, type Resource, type Stored } from '../resource.js';
 
-/** A record in Kubernetes. Its value is its `spec`, but for a Lease, whose schema is not Hawser's. */
+/** A record in Kubernetes. Its value is its `spec`. A Lease has a fixed schema, so its value is in an annotation. */
 export interface RecordObject extends KubeObject {
   spec?: object;
 }
@@ -31,14 +31,14 @@ const KEY = 'hawser.dev/key';
 const VALUE = 'hawser.dev/value';
 const NAMESPACE = 'hawser.dev/namespace';
 
-/** The API server keeps an object's version if a write changes nothing, and a compare-and-swap must not. */
+/** Gets a random value with each write. The API server keeps the version if nothing changes, but a revision must change. */
 const WRITE = 'hawser.dev/write';
 
 const WORD = '[a-z0-9]([a-z0-9-]*[a-z0-9])?';
 const SUBDOMAIN = new RegExp(`^${WORD}(\\.${WORD})*$`);
 const HASHED = /(^|\.)h[0-9a-f]{32}$/;
 
-/** Where one back end's records are among Kubernetes objects. Existing clusters depend on all of it. */
+/** Maps one back end's records to Kubernetes objects and back. Existing clusters depend on every name in it. */
 export class RecordMapper {
   constructor(
     private readonly backend: string,
@@ -86,23 +86,23 @@ export class RecordMapper {
     };
   }
 
-  /** The namespace of the Leases of whoever wrote a StorageNode, if that is not this one. */
+  /** The namespace in which a StorageNode's writer keeps its Leases, if it differs from this process's. */
   foreignNamespaceOf({ metadata }: Stored<RecordObject>): string | undefined {
     const namespace = metadata.annotations?.[NAMESPACE];
     return namespace === this.namespace ? undefined : namespace;
   }
 
-  entryOf(collection: CollectionName, object: Stored<RecordObject>, key = keyIn(object)): Entry {
+  entryOf(collection: CollectionName, object: Stored<RecordObject>, key = recordKeyOf(object)): Entry {
     const { labels, annotations } = object.metadata;
     const revision = revisionOf(object);
-    if (collection === 'heartbeats') return { key, revision, value: jsonIn(annotations?.[VALUE]) };
-    // Stripped of these, a StorageNode is hidden from the leader. Reported as emptied, it is restored by its agent.
+    if (collection === 'heartbeats') return { key, revision, value: parseJsonOrText(annotations?.[VALUE]) };
+    // Without its label or key, a StorageNode is invisible to the leader. Report it as empty, so that its agent rewrites it.
     const hidden = collection === 'nodes' && (labels?.[BACKEND] !== this.backend || annotations?.[KEY] !== key);
     return { key, revision, value: hidden ? versionOnly(object.spec) : object.spec };
   }
 }
 
-/** With the UID, a write can neither hit a namesake nor, as it would for a Lease, bring a deleted object back. */
+/** With the UID, a write cannot change a newer object of the same name, or re-create a deleted Lease. */
 export function revisionOf({ metadata }: Stored<RecordObject>): string {
   return `${metadata.uid}/${metadata.resourceVersion}`;
 }
@@ -113,7 +113,7 @@ export function preconditionsOf(revision: string): { uid: string; resourceVersio
   return uid && resourceVersion ? { uid, resourceVersion } : { uid: 'none', resourceVersion: '1' };
 }
 
-export function keyIn({ metadata }: Stored<RecordObject>): string {
+export function recordKeyOf({ metadata }: Stored<RecordObject>): string {
   return metadata.annotations?.[KEY] ?? metadata.name;
 }
 
@@ -138,7 +138,7 @@ function versionOnly(spec: object | undefined): object {
 }
 
 /** Text that is not JSON is passed on as it is, for the record's reader to refuse. */
-function jsonIn(text = ''): unknown {
+function parseJsonOrText(text = ''): unknown {
   try {
     return JSON.parse(text);
   } catch {

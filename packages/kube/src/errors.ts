@@ -17,7 +17,7 @@ export class Conflict extends HawserError {
   }
 }
 
-/** The API server no longer has the version that a watch or a paged list wanted to go on from. */
+/** The API server no longer has the version that a watch or a paged list wanted to continue from. */
 export class Expired extends Unavailable {}
 
 /** The statuses with which the API server says that the request itself is wrong. */
@@ -29,11 +29,11 @@ const statusSchema = z.object({
   details: z.object({ name: z.string().optional() }).optional(),
 });
 
-/** Turns a failed request's answer into a typed error. A proxy or the API server's router may answer in plain text. */
-export function failureOf(doing: string, code: number, body: unknown): HawserError {
+/** Turns a failed request's response into a typed error. A proxy or the API server's router may answer in plain text. */
+export function errorOf(action: string, code: number, body: unknown): HawserError {
   const status = statusSchema.safeParse(body).data;
   const why = status?.message ?? (typeof body === 'string' ? body.trim().slice(0, 200) : '');
-  const message = `Kubernetes would not ${doing}: ${why.replace(/\.$/, '') || `status ${code}`}.`;
+  const message = `Kubernetes would not ${action}: ${why.replace(/\.$/, '') || `status ${code}`}.`;
   switch (code) {
     case 401:
       return new PermissionDenied(`${message} Check the kubeconfig or the service account's token.`);
@@ -49,7 +49,7 @@ export function failureOf(doing: string, code: number, body: unknown): HawserErr
     case 410:
       return new Expired(message);
     default:
-      // A proxy's time-out or redirect is no verdict on the request, which may even have been carried out.
+      // A proxy's time-out or redirect does not mean that the request is wrong. It may even have taken effect.
       return REJECTIONS.includes(code) ? new InvalidArgument(message) : new Unavailable(message);
   }
 }

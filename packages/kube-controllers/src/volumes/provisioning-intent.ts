@@ -1,16 +1,17 @@
 import type { Stored } from '@hawser/kube';
-import { InvalidArgument, type Topology, parseSize, z } from '@hawser/sdk';
+import { InvalidArgument, type Topology, z } from '@hawser/sdk';
 import type { CreateVolumeRequest, Usage } from '@hawser/sdk/engine';
 import type { Claim, StorageClass } from '../kinds.js';
 import type { FrontEnd } from '../names.js';
+import { bytesOf } from './quantity.js';
 import { type SecretUse, secretRef } from './secrets.js';
 
 const strings = z.record(z.string(), z.string());
 const accessModes = z.array(z.enum(['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany']));
 const secret = z.object({ name: z.string(), namespace: z.string() }).optional();
 
-/** All that it takes to make a volume and its PV, even after the claim and the class are gone. */
-export const orderSchema = z.object({
+/** Everything needed to create a volume and its PV, even after the claim and the class are gone. */
+export const intentSchema = z.object({
   version: z.literal(1),
   /** Of the volume and of the PV. */
   name: z.string(),
@@ -35,18 +36,18 @@ export const orderSchema = z.object({
   }),
 });
 
-export type Order = z.infer<typeof orderSchema>;
+export type ProvisioningIntent = z.infer<typeof intentSchema>;
 
 export function volumeNameOf({ metadata }: Stored<Claim>): string {
   return `pvc-${metadata.uid}`;
 }
 
-/** `place` is the topology of the node that the scheduler chose, if it has. */
-export function orderOf(
+/** `topology` is that of the node which the scheduler chose, if it has chosen one. */
+export function intentOf(
   claim: Stored<Claim>,
   storageClass: Stored<StorageClass>,
-  { frontEnd, origin, place }: { frontEnd: FrontEnd; origin?: Order['origin']; place?: Topology },
-): Order {
+  { frontEnd, origin, topology }: { frontEnd: FrontEnd; origin?: ProvisioningIntent['origin']; topology?: Topology },
+): ProvisioningIntent {
   const { spec = {}, metadata } = claim;
   const { parameters = {}, mountOptions, reclaimPolicy = 'Delete' } = storageClass;
   const block = spec.volumeMode === 'Block';
@@ -70,7 +71,7 @@ export function orderOf(
     mountOptions,
     reclaimPolicy,
     origin,
-    requisite: place ? [place] : allowedPlaces(storageClass),
+    requisite: topology ? [topology] : allowedTopologiesOf(storageClass),
     secrets: {
       provisioner: ref('provisioner'),
       controllerPublish: ref('controller-publish'),
@@ -82,26 +83,28 @@ export function orderOf(
   };
 }
 
-export function requestOf({ name, size, parameters, origin, requisite, ...order }: Order): CreateVolumeRequest {
-  const usages = order.accessModes.map((mode): Usage => ({ mode, block: order.block, mountFlags: order.mountOptions }));
+export function requestOf({
+  name,
+  size,
+  parameters,
+  origin,
+  requisite,
+  ...intent
+}: ProvisioningIntent): CreateVolumeRequest {
+  const usages = intent.accessModes.map((mode): Usage => ({
+    mode,
+    block: intent.block,
+    mountFlags: intent.mountOptions,
+  }));
   return { name, size: { required: size }, usages, parameters, origin, requisite };
 }
 
-/** The API server writes 1.1Gi as thousandths of a byte, with the suffix `m`. */
-export function bytesOf({ storage = '0' }: Readonly<Record<string, string>> = {}): number {
-  return storage.endsWith('m') ? Math.ceil(Number(storage.slice(0, -1)) / 1000) : parseSize(storage);
-}
-
-/** Exact, and in a unit that people read. The API server shortens it further where it can. */
-export function quantityOf(bytes: number): string {
-  return bytes % 2 ** 20 === 0 ? `${bytes / 2 ** 20}Mi` : String(bytes);
-}
-
 /** Each term allows every combination of its keys' values. */
-function allowedPlaces({ allowedTopologies = [] }: StorageClass): Topology[] {
+function allowedTopologiesOf({ allowedTopologies = [] }: StorageClass): Topology[] {
   return allowedTopologies.flatMap(({ matchLabelExpressions = [] }) =>
     matchLabelExpressions.reduce<Topology[]>(
-      (places, { key, values }) => places.flatMap((place) => values.map((value) => ({ ...place, [key]: value }))),
+      (topologies, { key, values }) =>
+        topologies.flatMap((topology) => values.map((value) => ({ ...topology, [key]: value }))),
       [{}],
     ),
   );

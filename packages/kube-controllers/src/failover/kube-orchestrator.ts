@@ -3,25 +3,18 @@ import {
   Conflict,
   type EventRecorder,
   type KubeClient,
-  type KubeObject,
   LEASES,
   NODES,
   type Plain,
-  type Resource,
   type Stored,
   Watch,
 } from '@hawser/kube';
 import type { Logger } from '@hawser/sdk';
+import { driverName } from '@hawser/sdk/engine';
 import type { V1Node, V1Pod } from '@kubernetes/client-node';
-import type { BoundPod, NodeState, Notice, Orchestrator } from './orchestrator.js';
+import { ATTACHMENTS, PODS } from '../kinds.js';
+import type { BoundPod, NodeState, EventReport, Orchestrator } from './orchestrator.js';
 import { volumesOf } from './pod-volumes.js';
-
-const PODS: Resource<Plain<V1Pod>> = { apiVersion: 'v1', kind: 'Pod', plural: 'pods' };
-const ATTACHMENTS: Resource<KubeObject> = {
-  apiVersion: 'storage.k8s.io/v1',
-  kind: 'VolumeAttachment',
-  plural: 'volumeattachments',
-};
 
 const OUT_OF_SERVICE = 'node.kubernetes.io/out-of-service';
 const KUBELET_LEASES = 'kube-node-lease';
@@ -29,7 +22,7 @@ const KUBELET_LEASES = 'kube-node-lease';
 type Node = Stored<Plain<V1Node>>;
 
 /** The `Orchestrator` on a real API server. */
-export class Kubernetes implements Orchestrator {
+export class KubeOrchestrator implements Orchestrator {
   private readonly driver: string;
   /** Each back end has its own, so that a node takes pods again only once all of them have cleaned up. */
   private readonly taint: string;
@@ -41,7 +34,7 @@ export class Kubernetes implements Orchestrator {
     private readonly backend: string,
     private readonly log: Logger,
   ) {
-    this.driver = `${backend}.hawser.dev`;
+    this.driver = driverName(backend);
     this.taint = `${this.driver}/fenced`;
     const trim = ({ apiVersion, kind, metadata: { name, uid, resourceVersion }, spec }: Node): Node => ({
       apiVersion,
@@ -116,12 +109,12 @@ export class Kubernetes implements Orchestrator {
   }
 
   async deleteAttachment(node: string, handle: string, signal: AbortSignal): Promise<void> {
-    // This is how Kubernetes names them.
+    // This is how Kubernetes names a VolumeAttachment.
     const name = `csi-${createHash('sha256').update(`${handle}${this.driver}${node}`).digest('hex')}`;
     await this.client.delete(ATTACHMENTS, { name }, signal);
   }
 
-  report({ about, type, reason, message }: Notice): void {
+  report({ about, type, reason, message }: EventReport): void {
     const subject =
       'pod' in about
         ? { ...PODS, metadata: about.pod }

@@ -1,4 +1,4 @@
-import { type ErrorCode, toHawserError } from '@hawser/sdk';
+import { toHawserError } from '@hawser/sdk';
 import type { Caller, Controller, VolumeOrigin } from '@hawser/sdk/engine';
 
 /** A request for a volume or a snapshot that has failed. */
@@ -7,21 +7,23 @@ export interface FailedRequest {
   readonly name: string;
   /** What it was to be a copy of. */
   readonly source: VolumeOrigin | undefined;
-  /** An earlier attempt ended with no answer, or may have. */
+  /** There may have been an earlier attempt, whose outcome is unknown. */
   readonly resumed: boolean;
   readonly error: unknown;
 }
 
-/** With these, the attempt that failed has made nothing. They say nothing of an earlier one. */
-const REFUSALS: readonly ErrorCode[] = ['NoSpace', 'InvalidArgument', 'OutOfRange', 'Unsupported'];
-
-/** Whether it is certain that nothing was made, so that the record of the request can go. */
-export async function madeNothing(controller: Controller, request: FailedRequest, caller: Caller): Promise<boolean> {
+/** Whether it is certain that no attempt created anything, so that the record of the request can be deleted. */
+export async function noAttemptCreated(
+  controller: Controller,
+  request: FailedRequest,
+  caller: Caller,
+): Promise<boolean> {
   const { kind, name, source, resumed, error } = request;
-  const { code } = toHawserError(error);
+  const { code, nothingCreated } = toHawserError(error);
+  // A listing with the wrong credentials would prove nothing about an earlier attempt.
   if (code === 'PermissionDenied') return !resumed;
-  // NotFound may also mean that the node which was at work on it has left the cluster.
-  const refused = code === 'NotFound' ? await isGone(controller, source, caller) : REFUSALS.includes(code);
+  // NotFound may also mean that the node that was creating it has left the cluster.
+  const refused = code === 'NotFound' ? await isGone(controller, source, caller) : nothingCreated;
   if (!refused || !resumed) return refused;
   const listing = kind === 'volume' ? controller.listVolumes(caller) : controller.listSnapshots(caller);
   return listing.then(

@@ -1,6 +1,6 @@
 import { Unavailable, z } from '@hawser/sdk';
 
-// The API server checks an object against its kind's schema. These tell its answer from an empty one, or a proxy's page.
+// The API server checks an object against its kind's schema. These only reject an empty response or a proxy's page.
 
 const version = z.string().min(1);
 
@@ -12,11 +12,11 @@ export const DELETION: z.ZodType = OBJECT.or(z.object({ kind: z.literal('Status'
 
 export const VERSION: z.ZodType = z.object({ gitVersion: version });
 
-export function checkAnswer(doing: string, shape: z.ZodType, answer: unknown): void {
-  const { error } = shape.safeParse(answer);
+export function checkResponse(action: string, shape: z.ZodType, response: unknown): void {
+  const { error } = shape.safeParse(response);
   if (!error) return;
   throw new Unavailable(
-    `Kubernetes was asked to ${doing}, and the answer is empty or is not an API server's. Check any proxy in between.`,
+    `Kubernetes was asked to ${action}, and the answer is empty or is not an API server's. Check any proxy in between.`,
     { cause: error },
   );
 }

@@ -1,33 +1,36 @@
 import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
-import { Comparison } from '../../src/failover/comparison.js';
+import { OrphanHoldCollector } from '../../src/failover/orphan-hold-collector.js';
 import { startFailover } from '../../src/failover/start.js';
 
 beforeEach(() => void jest.useFakeTimers());
 afterEach(() => void jest.useRealTimers());
 
 /** Compares once a minute, and returns the minute at which the hold was revoked, if it was. */
-async function revokedAt({ uid = 'p', state = 'held', hasPod = () => false, well = false, steady = true }) {
+async function revokedAt({ uid = 'p', state = 'held', hasPod = () => false, healthy = false, stable = true }) {
   const holders = [{ token: 't', node: 'a', state, pods: [{ uid }] }];
   const revoke = jest.fn();
   const engine = { abilities: {}, holds: { list: async () => [{ key: 'k', holders }], revoke } };
   let minute = 0;
   const orchestrator = { pods: async () => (hasPod(minute) ? [{ uidOnNode: 'p' }] : []) };
-  const comparison = new Comparison({ engine, orchestrator }, { isSteady: () => steady, isWell: () => well });
+  const collector = new OrphanHoldCollector(
+    { engine, orchestrator },
+    { isClusterStable: () => stable, isHealthy: () => healthy },
+  );
   for (; minute < 10; minute++, jest.advanceTimersByTime(60_000)) {
-    await comparison.run(new AbortController().signal);
+    await collector.run(new AbortController().signal);
     if (revoke.mock.calls.length > 0) return minute;
   }
   return undefined;
 }
 
 it.each([
-  ['at the second look, where nobody is left to unmount it', {}, 1],
-  ['after six minutes on a healthy node', { well: true }, 6],
-  ['at the second look, if its fence was cut short', { state: 'revoking', well: true, hasPod: () => true }, 1],
+  ['at the second comparison, where nobody is left to unmount it', {}, 1],
+  ['after six minutes on a healthy node', { healthy: true }, 6],
+  ['at the second comparison, if its fence was cut short', { state: 'revoking', healthy: true, hasPod: () => true }, 1],
   ['never while its pod is there', { hasPod: () => true }, undefined],
   ['never for a pod that was missing once', { hasPod: (minute) => minute % 2 === 0 }, undefined],
   ['never if it was mounted by hand', { uid: '/mnt/data' }, undefined],
-  ['never during an outage', { steady: false }, undefined],
+  ['never during an outage', { stable: false }, undefined],
 ])('releases a hold %s', async (_name, situation, minute) => {
   expect(await revokedAt(situation)).toBe(minute);
 });

@@ -1,7 +1,7 @@
 import { afterEach, expect, it, jest } from '@jest/globals';
 import { KubeClient } from '../src/client.js';
 import { Connection } from '../src/connection.js';
-import { failureOf } from '../src/failures.js';
+import { errorOf } from '../src/errors.js';
 import { NODES } from '../src/resource.js';
 
 const { signal } = new AbortController();
@@ -37,5 +37,5 @@ it.each([
   [404, 'Refused'],
   [422, 'InvalidArgument'],
 ])('reads a bare status %i as %s', (status, code) => {
-  expect(failureOf('read Node a', status, '').code).toBe(code);
+  expect(errorOf('read Node a', status, '').code).toBe(code);
 });

@@ -1,0 +1,100 @@
+import type { Hold, Holder } from '@hawser/sdk/engine';
+import type { FailoverContext } from './context.js';
+import { type HeartbeatSource, Liveness } from './liveness.js';
+import type { NodeState } from './orchestrator.js';
+import type { NodeProblem } from './plan.js';
+
+/** Watches nodes, their heartbeats and their holds. The watches only find suspects: `confirm` decides from fresh reads. */
+export class NodeMonitor {
+  readonly liveness: Liveness;
+  private readonly nodes = new Map<string, NodeState>();
+  private readonly holders = new Map<string, readonly Holder[]>();
+  /** Nodes whose deletion was seen. A holder that never had a Node may be a machine outside Kubernetes on the same store. */
+  private readonly deleted = new Set<string>();
+
+  constructor(
+    private readonly context: FailoverContext,
+    graceMs: number,
+    private readonly onChange: (node: string) => void,
+  ) {
+    this.liveness = new Liveness(graceMs);
+  }
+
+  /** Resolves once the initial state is loaded, and watches until the signal aborts. */
+  async watch(signal: AbortSignal): Promise<void> {
+    const { engine, orchestrator } = this.context;
+    await Promise.all([
+      orchestrator.watchNodes((node, state) => this.onNode(node, state), signal),
+      orchestrator.watchLeases((node, revision) => this.onHeartbeat(node, 'kubelet', revision), signal),
+      engine.nodes.watchHeartbeats((node, heartbeat) => this.onHeartbeat(node, 'agent', heartbeat), signal),
+      engine.holds.watch((key, hold) => this.onHold(key, hold), signal),
+    ]);
+  }
+
+  /** Returns the nodes that need attention. It first makes a read, because a quiet watch may be a dead connection. */
+  async findSuspects(signal: AbortSignal): Promise<Set<string>> {
+    const { engine } = this.context;
+    const { liveness, nodes } = this;
+    await engine.nodes.heartbeat(engine.machine.node, signal).catch((error: unknown) => {
+      liveness.readFailed();
+      throw error;
+    });
+    const now = performance.now();
+    const flagged = new Map([...nodes].map(([node, state]) => [node, state.tainted || state.outOfService]));
+    liveness.tick(flagged, now);
+
+    const suspects = new Set([...nodes.keys()].filter((node) => flagged.get(node) || liveness.isLost(node, now)));
+    for (const holders of this.holders.values()) {
+      for (const { node, state } of holders) if (!nodes.has(node) && state !== 'fenced') suspects.add(node);
+    }
+    return suspects;
+  }
+
+  /** Reads the Node and both of its heartbeats again, and says what is wrong with it, if anything. */
+  async confirm(node: string, signal: AbortSignal): Promise<{ state?: NodeState; problem?: NodeProblem }> {
+    const { engine, orchestrator } = this.context;
+    const [state, lease, heartbeat] = await Promise.all([
+      orchestrator.node(node, signal),
+      orchestrator.lease(node, signal),
+      engine.nodes.heartbeat(node, signal),
+    ]);
+    this.onHeartbeat(node, 'kubelet', lease);
+    this.onHeartbeat(node, 'agent', heartbeat);
+    if (state?.outOfService) return { state, problem: 'out of service' };
+    const isLost = this.liveness.isLost(node, performance.now());
+    if (!state && (isLost || this.deleted.has(node))) return { problem: 'deleted' };
+    return { state, problem: isLost ? 'silent' : undefined };
+  }
+
+  private onHeartbeat(node: string, source: HeartbeatSource, revision: string | undefined): void {
+    if (this.liveness.observe(node, source, revision, performance.now())) this.onChange(node);
+  }
+
+  private onNode(node: string, state: NodeState | undefined): void {
+    if (state) {
+      this.nodes.set(node, state);
+      this.deleted.delete(node);
+    } else {
+      this.nodes.delete(node);
+      // An autoscaler deletes nodes all day, and only those with holds need to be remembered.
+      if ([...this.holders.values()].flat().some((holder) => holder.node === node)) this.deleted.add(node);
+      else this.liveness.forget(node);
+    }
+    this.onChange(node);
+  }
+
+  private onHold(key: string, hold: Hold | undefined): void {
+    const before = this.holders.get(key) ?? [];
+    const after = hold?.holders.filter(({ mode }) => mode !== 'Delete') ?? [];
+    if (after.length > 0) this.holders.set(key, after);
+    else this.holders.delete(key);
+    for (const { node } of [...before, ...after]) this.onChange(node);
+
+    // A node lifts its own fence, but has no right to write Events, so that is reported here.
+    for (const { node, handle, state, token } of before) {
+      if (state === 'held' || after.some((holder) => holder.token === token)) continue;
+      const message = `Node ${node} has detached volume ${handle}, and its fence is lifted.`;
+      this.context.orchestrator.report({ about: { node }, type: 'Normal', reason: 'Unfenced', message });
+    }
+  }
+}
