@@ -1,3 +1,4 @@
+import 'reflect-metadata';
 import { CONFIG, type Class, asTsyringeToken, dependenciesOf } from './inject.js';
 import { type DependencyContainer, container as root, inject, injectable, instanceCachingFactory } from 'tsyringe';
 import type { Token } from '../contracts/token.js';
