@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { COMMANDS } from './command-list.js';
-import { report } from './failure.js';
+import { reportError } from './exit-codes.js';
 
 const { version } = createRequire(import.meta.url)('../package.json') as { version: string };
 
@@ -9,7 +9,7 @@ const { version } = createRequire(import.meta.url)('../package.json') as { versi
 export async function main(args: readonly string[]): Promise<void> {
   // A reader that has seen enough, such as `head`, closes the pipe.
   process.stdout.on('error', (error: NodeJS.ErrnoException) => {
-    if (error.code !== 'EPIPE') process.exitCode = report(error);
+    if (error.code !== 'EPIPE') process.exitCode = reportError(error);
   });
   const program = new Command('hawser')
     .description('Storage drivers for Kubernetes, and the means to run and inspect them.')
@@ -25,6 +25,6 @@ export async function main(args: readonly string[]): Promise<void> {
     }
     await program.parseAsync(args, { from: 'user' });
   } catch (error) {
-    process.exitCode = report(error);
+    process.exitCode = reportError(error);
   }
 }

@@ -1,23 +1,14 @@
-import { homedir } from 'node:os';
-import { join } from 'node:path';
+import { DEFAULT_ENDPOINT } from '@hawser/driver/internal';
 import { InvalidArgumentError, Option } from 'commander';
 
-const isRoot = process.geteuid?.() === 0;
-
-export const DEFAULT_DATA_DIR: string = isRoot
-  ? '/var/lib/hawser'
-  : join(process.env.XDG_STATE_HOME || join(homedir(), '.local/state'), 'hawser');
-
-export const DEFAULT_ENDPOINT = `unix://${join(isRoot ? '/run/hawser' : DEFAULT_DATA_DIR, 'csi.sock')}`;
-
 /** An option that a variable can also set: `HAWSER_DATA_DIR` for `--data-dir`. */
-export function setting(flags: string, description: string): Option {
+export function envOption(flags: string, description: string): Option {
   const option = new Option(flags, description);
   return option.env(`HAWSER_${option.name().replaceAll('-', '_').toUpperCase()}`);
 }
 
 export function endpointOption(): Option {
-  return setting('--endpoint <unix:///path>', "the driver's socket").default(DEFAULT_ENDPOINT);
+  return envOption('--endpoint <unix:///path>', "the driver's socket").default(DEFAULT_ENDPOINT);
 }
 
 /** Collects a repeated `KEY=VALUE` option. */

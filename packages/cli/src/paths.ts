@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import { InvalidArgumentError } from 'commander';
 import { notEmpty } from './options.js';
 
-/** Reads a path that no shell may have seen, as in a config file, a variable or `--option=~/path`. */
+/** Reads a path and expands `~`, which no shell does in a config file, a variable or `--option=~/path`. */
 export function readPath(text: string): string {
   if (text.trim() === '') throw new InvalidArgumentError('It is empty. Give a path, or . for the working directory.');
   if (!/^[~$]/.test(text)) return text;

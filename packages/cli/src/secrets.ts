@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { InvalidArgument, type Secrets, messageOf } from '@hawser/sdk';
 import { readPath } from './paths.js';
 
-/** From files, because any user of the machine can read a command line. */
+/** Secrets come from files, because any user of the machine can read a command line. */
 export async function readSecrets(files: Readonly<Record<string, string>>): Promise<Secrets> {
   const entries = Object.entries(files).map(async ([key, file]) => {
     try {

@@ -5,7 +5,7 @@ import { afterAll, afterEach, expect, it, jest } from '@jest/globals';
 import * as sdk from '@hawser/sdk';
 import { Command } from 'commander';
 import { ignoredOptions } from '../src/serve/ignored-options.js';
-import { addSettings } from '../src/serve/settings.js';
+import { addServeFlags } from '../src/serve/flags.js';
 
 const { z } = sdk;
 const config = z.object({
@@ -14,7 +14,7 @@ const config = z.object({
   tls: z.boolean().optional(),
   hosts: z.array(z.string()).optional(),
 });
-jest.unstable_mockModule('@hawser/sdk', () => ({ ...sdk, loadBackend: async (name) => ({ name, config }) }));
+jest.unstable_mockModule('@hawser/sdk/engine', () => ({ loadBackend: async (name) => ({ name, config }) }));
 
 const folder = mkdtempSync(join(tmpdir(), 'hawser-config-'));
 const file = join(folder, 'hawser.yaml');
@@ -26,7 +26,7 @@ afterEach(() => {
 /** What `hawser serve` would go by, with the back end's settings as the engine would read them. */
 async function read(text, ...flags) {
   writeFileSync(file, text);
-  const command = addSettings(new Command()).action(() => undefined);
+  const command = addServeFlags(new Command()).action(() => undefined);
   const settings = (await command.parseAsync(['--config', file, ...flags], { from: 'user' })).opts();
   return { ...settings, set: sdk.parseSettings(config, settings.set, 'setting') };
 }

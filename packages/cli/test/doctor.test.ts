@@ -2,14 +2,12 @@ import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { afterEach, beforeEach, describe, expect, it, jest } from '@jest/globals';
+import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 import local from '@hawser/backend-local';
 import { serveCsi } from '@hawser/frontend-csi';
-import { MountTable, createLogger } from '@hawser/sdk';
+import { createLogger } from '@hawser/sdk';
 import { startEngine } from '@hawser/sdk/engine';
 import { execa } from 'execa';
-import { propagation } from '../src/doctor/host.js';
-import { poolTroubles, staleHold, stuckOperations, unreferenced } from '../src/doctor/troubles.js';
 
 const HAWSER = fileURLToPath(new URL('../bin/hawser.cjs', import.meta.url));
 let folder;
@@ -41,7 +39,7 @@ it('fails where nothing is served, and makes no file', async () => {
   expect([exitCode, fs.readdirSync(folder)]).toEqual([1, []]);
 });
 
-it('finds an open socket, a kubelet that has not come, and a volume without its data', async () => {
+it('finds an open socket, a kubelet that has not registered it, and a volume without its data', async () => {
   const engine = await startEngine({ backend: local, dataDir: join(folder, 'data'), log: createLogger('silent') });
   const csi = await serveCsi(engine, { endpoint: `unix://${folder}/csi.sock`, kubeletDir: folder });
   try {
@@ -92,65 +90,3 @@ it('fails for a dead volume, a failing task, an unwritable state and a failed po
     await Promise.all([csi.stop(), engine.stop()]);
   }
 }, 60_000);
-
-it("judges propagation by the mount that kubelet's pods are on", () => {
-  fs.mkdirSync(join(folder, 'pods'));
-  const judge = (root, own) =>
-    propagation(
-      folder,
-      new MountTable(`1 0 8:1 / / rw ${root} - ext4 a rw\n2 1 8:1 /k ${folder} rw ${own} - ext4 a rw\n`),
-    );
-  expect(judge('master:1', 'shared:2').status).toBe('ok');
-  expect(judge('shared:1', 'master:2')).toMatchObject({ status: 'failure', remedy: expect.stringContaining(folder) });
-});
-
-describe('a hold', () => {
-  const now = Date.parse('2030-01-01T01:00:00Z');
-  const driver = { node: 'n1', bootId: 'b', fencing: 'client' };
-  const cluster = { nodes: new Map(Object.entries({ n1: true, n2: true, down: false })), gonePods: new Set(['gone']) };
-  const holder = {
-    handle: 'h',
-    node: 'n1',
-    bootId: 'b',
-    mode: 'ReadWriteOnce',
-    state: 'held',
-    since: '2030-01-01T00:00:00Z',
-  };
-  const judge = (change) => staleHold({ ...holder, pods: [], ...change }, driver, now, cluster)?.join(' ');
-
-  it.each([
-    [{ mode: 'Delete' }, /volume delete h/],
-    [{ state: 'revoking', problem: 'No right.' }, /No right.*volume fence h/],
-    [{ state: 'fenced' }, /fenced off/],
-    [{ node: 'down' }, /not Ready.*volume fence h/],
-    [{ node: 'deleted' }, /not in the cluster/],
-    [{ bootId: 'a' }, /before its last boot/],
-    [{ pods: [{ uid: 'gone' }] }, /no longer exist/],
-  ])('is stale with %j', (change, message) => expect(judge(change)).toMatch(message));
-
-  it.each([
-    {},
-    { node: 'n2', bootId: 'c' },
-    { pods: [{ uid: 'gone' }, { uid: 'live' }] },
-    { mode: 'Delete', since: '2030-01-01T00:59:59Z' },
-  ])('is sound with %j', (change) => expect(judge(change)).toBeUndefined());
-});
-
-it('names only the operations, pools and volumes that need it', () => {
-  const details = (troubles) => troubles.map(([detail]) => detail);
-  const operations = [1000, 300_000].map((ageMs) => ({
-    operation: 'stage',
-    subject: 'h',
-    ageMs,
-    step: 'running mkfs',
-  }));
-  expect(details(stuckOperations({ operations }))).toEqual(['stage of h has run for 300 s, and is running mkfs.']);
-  const pools = [
-    { name: 'roomy', size: 100, free: 50, health: 'healthy' },
-    { name: 'full', size: 100, free: 5, health: 'healthy' },
-    { name: 'sick', size: 100, free: 50, health: 'degraded' },
-  ];
-  expect(details(poolTroubles([{ name: 'n1', pools }])).map((text) => text.split(/\W/)[1])).toEqual(['full', 'sick']);
-  const volumes = ['a', 'b'].map((name) => ({ name, handle: name, size: 1 }));
-  expect(details(unreferenced(volumes, new Set(['a'])))).toEqual([expect.stringContaining('refers to b')]);
-});

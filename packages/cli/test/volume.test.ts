@@ -185,7 +185,9 @@ it('lists volumes without loading a back end or Kubernetes', async () => {
   await hawser(['volume', 'list'], { env: { HAWSER_ENDPOINT: endpoint, NODE_V8_COVERAGE: coverage } });
   const { result } = JSON.parse(readFileSync(join(coverage, readdirSync(coverage)[0]), 'utf8'));
   const packages = result.flatMap(({ url }) => /\/packages\/([^/]+)\/dist\//.exec(url)?.[1] ?? []);
-  expect(new Set(packages)).toEqual(new Set(['cli', 'frontend-csi', 'sdk']));
+  expect(new Set(packages)).toEqual(new Set(['cli', 'driver', 'frontend-csi', 'sdk']));
+  // Of the driver, only the entry with its defaults.
+  expect(result.filter(({ url }) => /\/(driver|frontend-csi)\/dist\/index\.js/.test(url))).toEqual([]);
 });
 
 it('measures a driver, and leaves no volume behind', async () => {

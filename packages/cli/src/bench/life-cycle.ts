@@ -2,7 +2,7 @@ import { mkdir, rmdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ControllerRpc, Mode, NodeRpc, type Volume } from '@hawser/frontend-csi/client';
 import { errnoOf } from '@hawser/sdk';
-import type { Driver } from '../remote/driver.js';
+import type { Connection } from '../client/connection.js';
 
 /** The volumes to measure with. */
 export interface Workload {
@@ -17,7 +17,7 @@ export interface Workload {
 }
 
 /** One volume on its way through the calls. */
-export interface Subject {
+export interface TestVolume {
   readonly name: string;
   volume?: Volume;
   publishContext?: Record<string, string>;
@@ -25,78 +25,81 @@ export interface Subject {
 
 export interface Step {
   readonly call: string;
-  readonly run: (subject: Subject) => Promise<unknown>;
+  readonly run: (testVolume: TestVolume) => Promise<unknown>;
 }
 
 /** A call, and the one that undoes it. */
-export type Layer = readonly [up: Step, down: Step];
+export type CallPair = readonly [up: Step, down: Step];
 
-/** The calls that take a volume into a pod, as this driver wants them made. Nothing here is particular to Hawser. */
-export async function layersOf(driver: Driver, workload: Workload): Promise<Layer[]> {
-  const { controller, node, limit, secrets } = driver;
+/** The calls that take a volume into a pod, as far as this driver has them. Nothing here is specific to Hawser. */
+export async function lifeCycleOf(driver: Connection, workload: Workload): Promise<CallPair[]> {
+  const { controller, node, callOptions, secrets } = driver;
   const { size, parameters, block, mount, dir } = workload;
   const type = block ? { block: {} } : { mount: {} };
   const volumeCapability = { ...type, accessMode: { mode: Mode.SINGLE_NODE_WRITER } };
-  const offers = (await controller.controllerGetCapabilities({}, limit)).capabilities.map(({ rpc }) => rpc?.type);
-  const here = mount ? await node.nodeGetInfo({}, limit) : undefined;
+  const offers = (await controller.controllerGetCapabilities({}, callOptions)).capabilities.map(({ rpc }) => rpc?.type);
+  const here = mount ? await node.nodeGetInfo({}, callOptions) : undefined;
   const requirements = here?.accessibleTopology && { requisite: [here.accessibleTopology] };
 
-  const create = async (subject: Subject): Promise<void> => {
+  const create = async (testVolume: TestVolume): Promise<void> => {
     const request = {
-      name: subject.name,
+      name: testVolume.name,
       capacityRange: { requiredBytes: String(size) },
       volumeCapabilities: [volumeCapability],
       accessibilityRequirements: requirements,
       parameters,
       secrets,
     };
-    subject.volume = (await controller.createVolume(request, limit)).volume;
+    testVolume.volume = (await controller.createVolume(request, callOptions)).volume;
   };
-  const remove = async ({ volume }: Subject): Promise<unknown> =>
-    volume && controller.deleteVolume({ volumeId: volume.volumeId, secrets }, limit);
-  const creation = layer('CreateVolume', create, 'DeleteVolume', remove);
+  const remove = async ({ volume }: TestVolume): Promise<unknown> =>
+    volume && controller.deleteVolume({ volumeId: volume.volumeId, secrets }, callOptions);
+  const creation = pair('CreateVolume', create, 'DeleteVolume', remove);
   if (!here) return [creation];
 
   const attaches = workload.attach && offers.includes(ControllerRpc.PUBLISH_UNPUBLISH_VOLUME);
-  const { capabilities } = await node.nodeGetCapabilities({}, limit);
+  const { capabilities } = await node.nodeGetCapabilities({}, callOptions);
   const stages = capabilities.some(({ rpc }) => rpc?.type === NodeRpc.STAGE_UNSTAGE_VOLUME);
-  const staging = ({ name }: Subject): string => join(dir, `${name}-staging`);
-  const target = ({ name }: Subject): string => join(dir, name);
+  const staging = ({ name }: TestVolume): string => join(dir, `${name}-staging`);
+  const target = ({ name }: TestVolume): string => join(dir, name);
   // One request serves every call, since each encodes only the fields that it has.
-  const about = (subject: Subject): object => ({
-    ...subject.volume,
-    publishContext: subject.publishContext,
-    stagingTargetPath: stages ? staging(subject) : '',
-    targetPath: target(subject),
+  const requestFor = (testVolume: TestVolume): object => ({
+    ...testVolume.volume,
+    publishContext: testVolume.publishContext,
+    stagingTargetPath: stages ? staging(testVolume) : '',
+    targetPath: target(testVolume),
     nodeId: here.nodeId,
     volumeCapability,
     secrets,
   });
 
-  const attachment = layer(
+  const attachment = pair(
     'ControllerPublishVolume',
-    async (subject) => {
-      subject.publishContext = (await controller.controllerPublishVolume(about(subject), limit)).publishContext;
+    async (testVolume) => {
+      testVolume.publishContext = (
+        await controller.controllerPublishVolume(requestFor(testVolume), callOptions)
+      ).publishContext;
     },
     'ControllerUnpublishVolume',
-    (subject) => controller.controllerUnpublishVolume(about(subject), limit),
+    (testVolume) => controller.controllerUnpublishVolume(requestFor(testVolume), callOptions),
   );
-  const stage = layer(
+  const stage = pair(
     'NodeStageVolume',
-    (subject) => mkdir(staging(subject)).then(() => node.nodeStageVolume(about(subject), limit)),
+    (testVolume) => mkdir(staging(testVolume)).then(() => node.nodeStageVolume(requestFor(testVolume), callOptions)),
     'NodeUnstageVolume',
-    (subject) => node.nodeUnstageVolume(about(subject), limit).then(() => removeFolder(staging(subject))),
+    (testVolume) =>
+      node.nodeUnstageVolume(requestFor(testVolume), callOptions).then(() => removeFolder(staging(testVolume))),
   );
-  const publication = layer(
+  const publication = pair(
     'NodePublishVolume',
-    (subject) => node.nodePublishVolume(about(subject), limit),
+    (testVolume) => node.nodePublishVolume(requestFor(testVolume), callOptions),
     'NodeUnpublishVolume',
-    (subject) => node.nodeUnpublishVolume(about(subject), limit),
+    (testVolume) => node.nodeUnpublishVolume(requestFor(testVolume), callOptions),
   );
   return [creation, ...(attaches ? [attachment] : []), ...(stages ? [stage] : []), publication];
 }
 
-function layer(up: string, runUp: Step['run'], down: string, runDown: Step['run']): Layer {
+function pair(up: string, runUp: Step['run'], down: string, runDown: Step['run']): CallPair {
   return [
     { call: up, run: runUp },
     { call: down, run: runDown },

@@ -3,12 +3,12 @@ import { tmpdir } from 'node:os';
 import { resolve } from 'node:path';
 import { Refused } from '@hawser/sdk';
 import type { Command } from 'commander';
-import { layersOf } from '../bench/life-cycle.js';
-import { type Figures, Trial } from '../bench/trial.js';
+import { type CallStats, Benchmark } from '../bench/benchmark.js';
+import { lifeCycleOf } from '../bench/life-cycle.js';
+import { type Connection, addConnectionOptions, count, withConnection } from '../client/connection.js';
 import { examples, keyValue } from '../options.js';
+import { print, table } from '../output.js';
 import { readPath } from '../paths.js';
-import { type Driver, addDriverOptions, count, withDriver } from '../remote/driver.js';
-import { print, table } from '../remote/output.js';
 import { readVolumeSize } from '../volume/class-options.js';
 
 interface Options {
@@ -23,7 +23,7 @@ interface Options {
 }
 
 export function define(command: Command): void {
-  addDriverOptions(command)
+  addConnectionOptions(command)
     .description("Measure any CSI driver's calls, one at a time and many at once. It makes volumes, and deletes them.")
     .option('--volumes <count>', 'how many times to make each call', count, 100)
     .option('--in-flight <count>', 'how many calls to make at once, after the serial run', count, 16)
@@ -40,23 +40,23 @@ export function define(command: Command): void {
         'hawser bench --endpoint unix:///run/other/csi.sock --no-mount -o json',
       ),
     )
-    .action((options: Options) => withDriver(command, (driver) => bench(driver, options)));
+    .action((options: Options) => withConnection(command, (driver) => bench(driver, options)));
 }
 
-async function bench(driver: Driver, options: Options): Promise<void> {
+async function bench(driver: Connection, options: Options): Promise<void> {
   const { volumes, parameter: parameters, block = false, attach, mount } = options;
   const size = readVolumeSize(options.size);
-  const { name, vendorVersion: version } = await driver.identity.getPluginInfo({}, driver.limit);
+  const { name, vendorVersion: version } = await driver.identity.getPluginInfo({}, driver.callOptions);
   const interruption = new AbortController();
   const interrupt = (): void => interruption.abort(new Refused('The benchmark was interrupted.'));
   process.on('SIGINT', interrupt).on('SIGTERM', interrupt);
 
   const dir = await mkdtemp(resolve(options.dir, 'hawser-bench-'));
-  const results: Figures[] = [];
+  const results: CallStats[] = [];
   try {
-    const layers = await layersOf(driver, { size, parameters, block, attach, mount, dir });
+    const pairs = await lifeCycleOf(driver, { size, parameters, block, attach, mount, dir });
     for (const inFlight of new Set([1, options.inFlight])) {
-      results.push(...(await new Trial(layers, volumes, inFlight, interruption.signal).run()));
+      results.push(...(await new Benchmark(pairs, volumes, inFlight, interruption.signal).run()));
     }
   } finally {
     // Never recursively: whatever is left in there may be a mounted volume.

@@ -1,6 +1,7 @@
 import { open } from 'node:fs/promises';
 import { styleText } from 'node:util';
-import { createLogger } from '@hawser/sdk';
+import { exitNow } from '@hawser/driver/internal';
+import { HawserError, createLogger } from '@hawser/sdk';
 import { loadBackend } from '@hawser/sdk/engine';
 import {
   type CheckResult,
@@ -12,8 +13,7 @@ import {
 } from '@hawser/sdk/testing';
 import type { Command } from 'commander';
 import { create } from 'xmlbuilder';
-import { exitNow } from '../exit.js';
-import { Failure, report } from '../failure.js';
+import { reportError } from '../exit-codes.js';
 import { examples, keyValue } from '../options.js';
 import { readBackend, readPath } from '../paths.js';
 import { readSecrets } from '../secrets.js';
@@ -63,7 +63,7 @@ export function define(command: Command): void {
     .action(async (specifier: string, flags: Flags) => {
       if (flags.list) for (const { id, promise } of listChecks(flags)) print(`${id.padEnd(31)}${promise}`);
       // A back end that never answered may still have work under way, which would keep the process alive.
-      else exitNow(await conformance(specifier, flags).then(() => 0, report));
+      else exitNow(await conformance(specifier, flags).then(() => 0, reportError));
     });
 }
 
@@ -87,9 +87,9 @@ async function conformance(specifier: string, flags: Flags): Promise<void> {
 
   const failed = count(results, 'failed');
   print(`\n${count(results, 'passed')} passed, ${failed} failed, ${count(results, 'skipped')} skipped.`);
-  if (count(results, 'skipped') > 0) print('A skipped check was not made, and says nothing about the back end.');
-  if (results.length < total) throw new Failure('Internal', `Stopped with ${total - results.length} checks to go.`);
-  if (failed > 0) throw new Failure('Internal', `The back end ${options.backend.name} does not conform.`);
+  if (count(results, 'skipped') > 0) print('A skipped check did not run, and says nothing about the back end.');
+  if (results.length < total) throw new HawserError('Internal', `Stopped with ${total - results.length} checks to go.`);
+  if (failed > 0) throw new HawserError('Internal', `The back end ${options.backend.name} does not conform.`);
 }
 
 async function optionsOf(specifier: string, flags: Flags): Promise<ConformanceOptions> {

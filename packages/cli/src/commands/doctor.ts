@@ -1,13 +1,16 @@
+import { diagnoseDriver } from '@hawser/driver';
+import { exitNow } from '@hawser/driver/internal';
 import type { Finding } from '@hawser/sdk';
 import type { Command } from 'commander';
-import { examine } from '../doctor/examination.js';
-import { exitNow } from '../exit.js';
 import { examples } from '../options.js';
-import { type Format, outputOption, print, printable } from '../remote/output.js';
-import { type Settings, addSettings } from '../serve/settings.js';
+import { type Format, outputOption, print, printable } from '../output.js';
+import { toDriverOptions } from '../serve/driver-options.js';
+import { addServeFlags } from '../serve/flags.js';
+import { ignoredOptions } from '../serve/ignored-options.js';
+import type { Settings } from '../serve/settings.js';
 
 export function define(command: Command): void {
-  addSettings(command)
+  addServeFlags(command)
     .description(
       'Check this node, its back end and its driver, and change nothing. Give it the options of "hawser serve".',
     )
@@ -21,11 +24,18 @@ export function define(command: Command): void {
       ),
     )
     .action(async (settings: Settings & { readonly output: Format }) => {
-      const findings = await examine(settings);
+      const findings = [
+        ...ignoredOptions(settings).map(toWarning),
+        ...(await diagnoseDriver(await toDriverOptions(settings))),
+      ];
       await print(settings.output, findings, () => findings.map(describe).join('\n'));
       // A check that timed out may have left a thread stuck.
       process.stdout.write('', () => exitNow(findings.some(({ status }) => status === 'failure') ? 1 : 0));
     });
+}
+
+function toWarning(detail: string): Finding {
+  return { check: 'options', status: 'warning', detail, remedy: 'Remove it, or add what it needs.' };
 }
 
 function describe({ status, check, detail, remedy }: Finding): string {

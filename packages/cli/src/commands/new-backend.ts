@@ -7,10 +7,10 @@ import type { Command } from 'commander';
 import { examples } from '../options.js';
 import { readPath } from '../paths.js';
 
-/** What the template calls itself. */
+/** The back end's name in the template. */
 const PLACEHOLDER = /\bacme\b/g;
 
-/** npm would leave the one out of this package, and tools would take the other for a package within it. */
+/** npm would leave a .gitignore out of this package, and tools would take a package.json for a nested package. */
 const RENAMED: Readonly<Record<string, string>> = { gitignore: '.gitignore', 'manifest.json': 'package.json' };
 
 const manifestSchema = z.record(z.string(), z.unknown());
@@ -39,7 +39,7 @@ async function scaffold(target: string, name: string): Promise<void> {
       `"${name}" cannot name a back end. Give --name up to 20 lower-case letters, digits and hyphens, a letter first.`,
     );
   }
-  if (!(await isVacant(target)))
+  if (!(await isEmptyOrMissing(target)))
     throw new Refused(`${target} is not an empty folder, and was left alone. Choose another.`);
 
   const template = join(packageFolder('@hawser/cli'), 'template');
@@ -50,11 +50,11 @@ async function scaffold(target: string, name: string): Promise<void> {
     const file = join(target, RENAMED[path] ?? path);
     // The asynchronous form reports a full disk as ENOENT.
     mkdirSync(dirname(file), { recursive: true });
-    await writeFile(file, path === 'manifest.json' ? await withOwnSdk(text) : text, { flag: 'wx' });
+    await writeFile(file, path === 'manifest.json' ? await withLinkedSdk(text) : text, { flag: 'wx' });
   }
 }
 
-async function isVacant(folder: string): Promise<boolean> {
+async function isEmptyOrMissing(folder: string): Promise<boolean> {
   try {
     return (await readdir(folder)).every((name) => name === '.git');
   } catch (error) {
@@ -64,7 +64,7 @@ async function isVacant(folder: string): Promise<boolean> {
 }
 
 /** npm makes a link of a `file:` folder, so the back end and this command share one copy of the sdk, as they must. */
-async function withOwnSdk(text: string): Promise<string> {
+async function withLinkedSdk(text: string): Promise<string> {
   const sdk = packageFolder('@hawser/sdk');
   const { version } = z
     .object({ version: z.string() })

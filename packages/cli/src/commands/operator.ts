@@ -1,10 +1,9 @@
+import { createProbeServer, handleUncaughtErrors } from '@hawser/driver/internal';
 import { connectKube } from '@hawser/kube';
 import { runOperator } from '@hawser/operator';
 import { type LogLevel, createLogger } from '@hawser/sdk';
 import { type Command, InvalidArgumentError } from 'commander';
-import { handleFaults } from '../faults.js';
-import { createProbeServer } from '../monitoring/http.js';
-import { examples, notEmpty, setting } from '../options.js';
+import { examples, notEmpty, envOption } from '../options.js';
 
 interface Options {
   readonly namespace?: string;
@@ -15,11 +14,13 @@ interface Options {
 export function define(command: Command): void {
   command
     .addOption(
-      setting('--namespace <name>', "where its ConfigMap is and drivers go (default: this pod's)").argParser(notEmpty),
+      envOption('--namespace <name>', "where its ConfigMap is and drivers go (default: this pod's)").argParser(
+        notEmpty,
+      ),
     )
-    .addOption(setting('--probe-port <port>', 'where to answer probes over HTTP').argParser(port))
+    .addOption(envOption('--probe-port <port>', 'where to answer probes over HTTP').argParser(port))
     .addOption(
-      setting('--log-level <level>', 'how much to log').choices(['debug', 'info', 'warn', 'error']).default('info'),
+      envOption('--log-level <level>', 'how much to log').choices(['debug', 'info', 'warn', 'error']).default('info'),
     )
     .addHelpText('after', examples('HAWSER_IMAGE=registry.example/hawser:0.1.0 hawser operator --namespace hawser'))
     .action(operate);
@@ -30,7 +31,7 @@ async function operate({ namespace, probePort, logLevel }: Options): Promise<voi
   const stop = (): void => stopping.abort();
   process.on('SIGTERM', stop).on('SIGINT', stop);
   const log = createLogger(logLevel);
-  handleFaults(log);
+  handleUncaughtErrors(log);
   const probes = createProbeServer((_request, response) => response.end('ok\n'));
   const onStarted = (): void => {
     if (probePort !== undefined) probes.listen(probePort);

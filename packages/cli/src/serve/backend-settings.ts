@@ -9,9 +9,9 @@ export function fromEnvironment(environment: NodeJS.ProcessEnv): BackendSettings
   return Object.fromEntries(own.map(([name, value]) => [name.slice(PREFIX.length), value]));
 }
 
-/** All of `stronger`, and what it leaves of `weaker`. */
-export function overlay(weaker: BackendSettings, stronger: BackendSettings = {}): BackendSettings {
-  const taken = Object.keys(stronger).map((key) => key.toLowerCase());
-  const kept = Object.entries(weaker).filter(([key]) => !taken.includes(key.toLowerCase()));
-  return { ...Object.fromEntries(kept), ...stronger };
+/** Merges two sets of settings. Where both have a key, in any letter case, `overrides` wins. */
+export function overlay(base: BackendSettings, overrides: BackendSettings = {}): BackendSettings {
+  const taken = Object.keys(overrides).map((key) => key.toLowerCase());
+  const kept = Object.entries(base).filter(([key]) => !taken.includes(key.toLowerCase()));
+  return { ...Object.fromEntries(kept), ...overrides };
 }

@@ -17,13 +17,13 @@ export async function applyConfigFile(command: Command, path: string): Promise<v
   const { top, set } = parse(path, await readText(path));
   const options = command.options.filter((option) => !['config', 'set'].includes(option.name()));
   const keyOf = (option: Option): string =>
-    Object.keys(top.values).find((key) => plain(key) === plain(option.name())) ?? option.attributeName();
+    Object.keys(top.values).find((key) => normalizeKey(key) === normalizeKey(option.name())) ?? option.attributeName();
   const schema = z.object(Object.fromEntries(options.map((option) => [keyOf(option), schemaOf(option).optional()])));
-  const values = located(path, top, () => parseSettings(schema, top.values, 'key', ['set']));
+  const values = withLineNumber(path, top, () => parseSettings(schema, top.values, 'key', ['set']));
   for (const option of options) {
     const [name, value] = [option.attributeName(), values[keyOf(option)]];
-    const isFree = [undefined, 'default'].includes(command.getOptionValueSource(name));
-    if (value !== undefined && isFree) command.setOptionValueWithSource(name, value, 'config');
+    const isUnset = [undefined, 'default'].includes(command.getOptionValueSource(name));
+    if (value !== undefined && isUnset) command.setOptionValueWithSource(name, value, 'config');
   }
 
   const { backend: specifier, set: given = {} } = command.opts<Settings>();
@@ -31,7 +31,7 @@ export async function applyConfigFile(command: Command, path: string): Promise<v
   // The engine checks these too, but knows no line numbers.
   const { name, config = z.object({}) } = await loadBackend(specifier, import.meta.url);
   const lines = new Map([...set.lines].filter(([key]) => !(key in given)));
-  located(path, { values: merged, lines }, () => parseSettings(config, merged, `${name} setting`));
+  withLineNumber(path, { values: merged, lines }, () => parseSettings(config, merged, `${name} setting`));
   command.setOptionValueWithSource('set', merged, 'config');
 }
 
@@ -48,7 +48,7 @@ async function readText(path: string): Promise<string> {
 
 function parse(path: string, text: string): { top: Section; set: Section } {
   const counter = new LineCounter();
-  // A pretty error quotes its line, which may hold a secret.
+  // yaml's pretty errors quote the line, which may hold a secret.
   const document = parseDocument(text.replace(/\r\n?/g, '\n'), {
     lineCounter: counter,
     prettyErrors: false,
@@ -57,33 +57,34 @@ function parse(path: string, text: string): { top: Section; set: Section } {
   const lineOf = (node: unknown): number => counter.linePos(isNode(node) ? (node.range?.[0] ?? 0) : 0).line;
   const [problem] = [...document.errors, ...document.warnings];
   if (problem)
-    throw at(path, counter.linePos(problem.pos[0]).line, `This is not valid YAML or JSON: ${problem.message}.`);
+    throw errorAt(path, counter.linePos(problem.pos[0]).line, `This is not valid YAML or JSON: ${problem.message}.`);
 
   // A file that was cut short must not start a driver on the defaults.
-  if (document.contents === null) throw at(path, 1, 'The file is empty. Write {} to take the defaults.');
+  if (document.contents === null) throw errorAt(path, 1, 'The file is empty. Write {} to take the defaults.');
   visit(document, {
     Alias(_key, alias) {
       if (!alias.resolve(document))
-        throw at(path, lineOf(alias), `No anchor is named ${alias.source}. Quote a value that starts with *.`);
+        throw errorAt(path, lineOf(alias), `No anchor is named ${alias.source}. Quote a value that starts with *.`);
     },
   });
 
   const pairsOf = (node: unknown, what: string): YAMLMap['items'] => {
     if (isMap(node)) return node.items;
     if (node === undefined || valueOf(node, document) === undefined) return [];
-    throw at(path, lineOf(node), `${what} must be a mapping, with lines such as "key: value".`);
+    throw errorAt(path, lineOf(node), `${what} must be a mapping, with lines such as "key: value".`);
   };
   const sectionOf = (pairs: YAMLMap['items']): Section => {
     const lines = new Map<string, number>();
     for (const { key } of pairs) {
-      if (lines.has(String(key))) throw at(path, lineOf(key), `The key "${String(key)}" is given twice. Remove one.`);
+      if (lines.has(String(key)))
+        throw errorAt(path, lineOf(key), `The key "${String(key)}" is given twice. Remove one.`);
       lines.set(String(key), lineOf(key));
     }
     const entries = pairs.map(({ key, value }) => [String(key), valueOf(value, document)] as const);
     return { values: Object.fromEntries(entries.filter(([, value]) => value !== undefined)), lines };
   };
   const pairs = pairsOf(document.contents, 'The file');
-  const sets = pairs.filter(({ key }) => plain(String(key)) === 'set');
+  const sets = pairs.filter(({ key }) => normalizeKey(String(key)) === 'set');
   return {
     top: sectionOf(pairs.filter((pair) => !sets.includes(pair))),
     set: sectionOf(sets.flatMap(({ value }) => pairsOf(value, 'The key "set"'))),
@@ -105,19 +106,19 @@ function schemaOf(option: Option): z.ZodType {
 }
 
 /** `dataDir`, `data-dir` and `DATA_DIR` are one key. */
-function plain(key: string): string {
+function normalizeKey(key: string): string {
   return key.toLowerCase().replace(/[-_]/g, '');
 }
 
-function located<T>(path: string, { lines }: Section, check: () => T): T {
+function withLineNumber<T>(path: string, { lines }: Section, check: () => T): T {
   try {
     return check();
   } catch (error) {
     const line = error instanceof InvalidSetting ? lines.get(error.key) : undefined;
-    throw line === undefined ? error : at(path, line, messageOf(error));
+    throw line === undefined ? error : errorAt(path, line, messageOf(error));
   }
 }
 
-function at(path: string, line: number, message: string): InvalidArgument {
+function errorAt(path: string, line: number, message: string): InvalidArgument {
   return new InvalidArgument(`${path}, line ${line}: ${message}`);
 }

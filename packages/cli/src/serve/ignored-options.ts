@@ -13,7 +13,7 @@ const CLAIMS: readonly Key[] = [
   'recyclerSecondsPerGib',
 ];
 
-/** Whoever gives these means to share holds through etcd, and must not end up with a store that guards one machine. */
+/** A user who gives etcd's TLS files means to share holds, and must not silently get a store that guards one machine. */
 export function refuseStrayTls(settings: Settings): void {
   const [stray] = flagsGiven(settings, ['etcdCaFile', 'etcdCertFile', 'etcdKeyFile']);
   if (stray === undefined || /^etcds?:/.test(settings.store ?? '')) return;

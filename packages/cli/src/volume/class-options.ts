@@ -3,7 +3,7 @@ import { InvalidArgument, parseSize } from '@hawser/sdk';
 const MIB = 2 ** 20;
 const FS_TYPE_KEYS = ['fstype', 'csi.storage.k8s.io/fstype'];
 
-/** Reads `--size`. CSI takes zero for "any", and nobody who writes a small bare number means bytes. */
+/** Reads `--size`. Zero is refused because it means "any" in CSI, and a small bare number because a unit was forgotten. */
 export function readVolumeSize(text: string): number {
   const bytes = parseSize(text);
   if (bytes === 0) throw new InvalidArgument('A volume cannot have a size of zero. Write it as 10Gi or 500M.');
@@ -12,14 +12,14 @@ export function readVolumeSize(text: string): number {
   throw new InvalidArgument(`A size of ${written} is that many bytes. Add a unit, as in ${written}Mi or ${written}Gi.`);
 }
 
-/** The engine lets the parameter win, since an orchestrator sends a default beside it. A person has chosen both. */
+/** The engine lets the parameter win, since an orchestrator may add a default. Here the user chose both, so it is an error. */
 export function refuseTwoFilesystems(
   fsType: string | undefined,
   parameters: Readonly<Record<string, string>> = {},
 ): void {
-  const plain = (text: string): string => text.trim().toLowerCase();
+  const normalize = (text: string): string => text.trim().toLowerCase();
   for (const [key, value] of Object.entries(parameters)) {
-    if (!fsType || !value || !FS_TYPE_KEYS.includes(plain(key)) || plain(value) === plain(fsType)) continue;
+    if (!fsType || !value || !FS_TYPE_KEYS.includes(normalize(key)) || normalize(value) === normalize(fsType)) continue;
     throw new InvalidArgument(`--fs-type ${fsType} and the parameter ${key}=${value} disagree. Remove one.`);
   }
 }

@@ -4,7 +4,7 @@ import { type Labels, Machine, type Ref, type Volume, inject, undefinedIfMissing
 
 export type Image = Volume & { readonly createdAt: Date };
 
-/** An image is `REF.img`. It exists from when `REF.json`, its labels, appears: so it is never seen half made. */
+/** An image is `REF.img`. It counts as existing only once `REF.json` has its labels, so it is never seen half made. */
 export class Images {
   constructor(@inject(Machine) private readonly machine: Machine) {}
 
@@ -15,7 +15,7 @@ export class Images {
   async find(prefix: string, ref: Ref): Promise<Image | undefined> {
     if (!ref.startsWith(prefix) || ref.includes('/')) return undefined;
     const text = await readFile(this.path(ref, 'json'), 'utf8').catch(undefinedIfMissing);
-    // "Cannot say" must never be taken for "does not exist". This throws if the whole folder is gone, as with its disk.
+    // Answer "does not exist" only when that is certain. This throws if the whole folder is gone, as when its disk is.
     if (text === undefined) return stat(this.machine.dataDir).then(() => undefined);
     const labels: Labels = JSON.parse(text);
     const file = await stat(this.path(ref)).catch(undefinedIfMissing);
@@ -38,7 +38,7 @@ export class Images {
     }
   }
 
-  /** Returns the image that exists, or else has `fill` make its file, over whatever an interrupted call left. */
+  /** Returns the image if it exists. Otherwise removes what an interrupted call left, and has `fill` make the file. */
   async ensure(ref: Ref, labels: Labels, fill: (file: string) => Promise<unknown>): Promise<Image> {
     const existing = await this.find('', ref);
     if (existing) return existing;

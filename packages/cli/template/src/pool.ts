@@ -8,7 +8,7 @@ export class Pool implements NodeInventory {
   async describe(): Promise<NodeReport> {
     const name = 'default';
     try {
-      // Healthy means that a write would work. A filesystem that has stopped after an error still tells its size.
+      // Healthy means that a write would work. A filesystem that has stopped after an error still reports its size.
       await appendFile(join(this.machine.dataDir, 'probe'), '');
       const { blocks, bavail, bsize } = await statfs(this.machine.dataDir);
       const pool = { name, size: blocks * bsize, free: bavail * bsize };

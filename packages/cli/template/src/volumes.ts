@@ -4,7 +4,7 @@ import { Images } from './images.js';
 
 export const VOLUME = 'volume-';
 
-/** Any method may be killed at any point and called again. The engine sees to locks, filesystems and mounts. */
+/** Any method may be killed at any point and called again. The engine handles locks, filesystems and mounts. */
 export class Volumes implements VolumeManager {
   constructor(
     @inject(Images) private readonly images: Images,

@@ -1,0 +1,80 @@
+import { type CallOptions, type Client, Status, connect } from '@hawser/frontend-csi/client';
+import { type ErrorCode, HawserError, InvalidArgument, type Secrets, Unavailable } from '@hawser/sdk';
+import { type Command, InvalidArgumentError } from 'commander';
+import { endpointOption, keyValue, envOption } from '../options.js';
+import { type Format, outputOption } from '../output.js';
+import { readSecrets } from '../secrets.js';
+
+/** A client of a running driver, with the options that the command was given. */
+export interface Connection extends Client {
+  readonly format: Format;
+  readonly secrets: Secrets;
+  readonly callOptions: CallOptions;
+}
+
+interface Options {
+  readonly endpoint: string;
+  readonly output: Format;
+  readonly secret?: Readonly<Record<string, string>>;
+  readonly timeout?: number;
+}
+
+const CODES: Readonly<Record<number, ErrorCode>> = {
+  [Status.INVALID_ARGUMENT]: 'InvalidArgument',
+  [Status.OUT_OF_RANGE]: 'OutOfRange',
+  [Status.NOT_FOUND]: 'NotFound',
+  [Status.ALREADY_EXISTS]: 'AlreadyExists',
+  [Status.FAILED_PRECONDITION]: 'Refused',
+  [Status.RESOURCE_EXHAUSTED]: 'NoSpace',
+  [Status.PERMISSION_DENIED]: 'PermissionDenied',
+  [Status.UNIMPLEMENTED]: 'Unsupported',
+  [Status.UNAVAILABLE]: 'Unavailable',
+  [Status.DEADLINE_EXCEEDED]: 'Timeout',
+};
+
+/** Gives a command, and those below it, the options that `withConnection` reads. */
+export function addConnectionOptions(command: Command): Command {
+  return command
+    .enablePositionalOptions(false)
+    .configureHelp({ showGlobalOptions: true })
+    .addOption(endpointOption())
+    .addOption(outputOption())
+    .addOption(envOption('--secret <key=file>', 'a credential, read from a file; may be repeated').argParser(keyValue))
+    .addOption(
+      envOption('--timeout <seconds>', 'how long to wait (default: 120, and a day for a copy)').argParser(count),
+    );
+}
+
+/** Reads a whole number, which is kept small enough to be a timer's delay in seconds. */
+export function count(text: string): number {
+  if (!/^[1-9]\d{0,5}$/.test(text)) throw new InvalidArgumentError('Give a whole number from 1 to 999999.');
+  return Number(text);
+}
+
+/** Runs `work` on the driver that the command's options name, and turns gRPC statuses back into Hawser's errors. */
+export async function withConnection(command: Command, work: (driver: Connection) => Promise<void>): Promise<void> {
+  const { endpoint, output: format, secret = {}, timeout } = command.optsWithGlobals<Options>();
+  const secrets = await readSecrets(secret);
+  let client: Client | undefined;
+  try {
+    client = connect(endpoint);
+    await work({ ...client, format, secrets, callOptions: timeout === undefined ? {} : { timeoutMs: timeout * 1000 } });
+  } catch (error) {
+    throw explain(error, endpoint);
+  } finally {
+    client?.close();
+  }
+}
+
+function explain(cause: unknown, endpoint: string): unknown {
+  if (cause instanceof RangeError) return new InvalidArgument(cause.message, { cause });
+  if (!(cause instanceof Error && 'code' in cause && 'details' in cause)) return cause;
+  const details = String(cause.details);
+  const errno = /^No connection established.*?\b(E[A-Z]{4,})\b/.exec(details)?.[1];
+  if (errno === undefined) return new HawserError(CODES[Number(cause.code)] ?? 'Internal', details, { cause });
+  if (errno === 'EACCES') {
+    return new HawserError('PermissionDenied', `Only its owner may use ${endpoint}. Run this as that user.`, { cause });
+  }
+  const message = `No driver answers at ${endpoint} (${errno}). Start one with "hawser serve", as the same user, or give its --endpoint.`;
+  return new Unavailable(message, { cause });
+}

@@ -1,0 +1,33 @@
+import type { Holder } from '@hawser/frontend-csi/client';
+import { type KubeClient, NODES, connectKube } from '@hawser/kube';
+import { PERSISTENT_VOLUMES, PODS } from '../kube-resources.js';
+import type { ClusterView } from './problems.js';
+
+/** Asks Kubernetes about the nodes and pods that these holders name. */
+export function readClusterView(holders: readonly Holder[], signal: AbortSignal): Promise<ClusterView> {
+  return withKube(async (kube) => {
+    const nodes = (await kube.list(NODES, {}, signal)).map(({ metadata, status }) => {
+      const ready = status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
+      return [metadata.name, ready] as const;
+    });
+    const named = holders.flatMap(({ pods }) => pods).filter(({ name, namespace }) => name && namespace);
+    const gonePods = new Set(named.map(({ uid }) => uid));
+    for (const namespace of new Set(named.map((pod) => pod.namespace))) {
+      for (const { metadata } of await kube.list(PODS, { namespace }, signal)) gonePods.delete(metadata.uid);
+    }
+    return { nodes: new Map(nodes), gonePods };
+  });
+}
+
+/** The handles that PersistentVolumes name, through CSI or Flex. */
+export async function referencedHandles(signal: AbortSignal): Promise<Set<string>> {
+  const volumes = await withKube((kube) => kube.list(PERSISTENT_VOLUMES, {}, signal));
+  return new Set(
+    volumes.flatMap(({ spec }) => spec?.csi?.volumeHandle ?? Object.values(spec?.flexVolume?.options ?? {})),
+  );
+}
+
+async function withKube<T>(work: (kube: KubeClient) => Promise<T>): Promise<T> {
+  const kube = await connectKube();
+  return work(kube).finally(() => kube.close());
+}

@@ -1,0 +1,7 @@
+// `@hawser/driver/internal`: what the `hawser` command shares with the driver. It may change in any release.
+// Every command loads this entry, so it must import no front end, store or controller.
+export { DEFAULT_DATA_DIR, DEFAULT_ENDPOINT } from '../defaults.js';
+export { describeFreeing } from '../freeing.js';
+export { createProbeServer } from '../monitoring/probe-server.js';
+export { exitNow } from '../process/exit.js';
+export { handleUncaughtErrors } from '../process/uncaught-errors.js';

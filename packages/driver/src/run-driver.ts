@@ -1,0 +1,74 @@
+import { serveCsi } from '@hawser/frontend-csi';
+import { type Logger, createLogger, messageOf } from '@hawser/sdk';
+import { type Engine, startEngine } from '@hawser/sdk/engine';
+import type { Component } from './component.js';
+import { type DriverOptions, type ResolvedOptions, withDefaults } from './options.js';
+import { exitOnSignal } from './process/signals.js';
+import { handleUncaughtErrors } from './process/uncaught-errors.js';
+import { openStore } from './store.js';
+
+/** A running driver. Outsiders only call it. */
+export interface Driver {
+  readonly engine: Engine;
+  /**
+   * Removes the sockets, gives the calls under way 20 seconds, and closes the store if the driver opened it. Mounted
+   * volumes are not disturbed. It is safe to repeat.
+   */
+  stop(): Promise<void>;
+}
+
+/**
+ * Starts all that `hawser serve` does: the store, the engine, the front ends, the Kubernetes controllers, metrics and
+ * probes. Resolves once they serve. If one of them fails to start, it stops the others and rejects.
+ */
+export function runDriver(options: DriverOptions): Promise<Driver> {
+  const log = options.log ?? createLogger();
+  const starting = start(withDefaults(options), log);
+  if (options.manageProcess) {
+    handleUncaughtErrors(log);
+    exitOnSignal(starting, log);
+  }
+  return starting;
+}
+
+async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
+  const { store, close } = await openStore(options, log);
+  const components: Component[] = [];
+  const stop = async (): Promise<void> => {
+    // All at once, because the front ends wait for their calls, and only the engine can abort one that is stuck.
+    const stopping = components.map((component) =>
+      component.stop().catch((error: unknown) => log.error('Stopping failed.', { error: messageOf(error) })),
+    );
+    await Promise.all(stopping);
+    await close();
+  };
+  try {
+    const { backend, config, dataDir, node, role, replacements } = options;
+    const engine = await startEngine({ backend, config, dataDir, node, role, replacements, store, log });
+    components.push(engine);
+    // The engine stays last, so that the front ends are told to stop before it is.
+    for await (const component of startComponents(engine, options)) components.splice(-1, 0, component);
+    let stopped: Promise<void> | undefined;
+    return { engine, stop: () => (stopped ??= stop()) };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}
+
+/** All but CSI are loaded only if they are wanted, which keeps start-up quick and idle memory small. */
+async function* startComponents(engine: Engine, options: ResolvedOptions): AsyncGenerator<Component> {
+  const { endpoint, kubeletDir, frontEnds, flexDir, failover, volumeControllers = {}, metricsAddress } = options;
+  yield serveCsi(engine, { endpoint, kubeletDir: frontEnds?.includes('csi') === false ? undefined : kubeletDir });
+  if (flexDir) yield (await import('./flex.js')).startFlex(engine, flexDir, options);
+  if (options.kubernetes && options.role !== 'node') {
+    yield (await import('@hawser/kube-controllers')).startFailover(engine, failover);
+    if (volumeControllers) {
+      const namespace = volumeControllers.namespace ?? options.namespace;
+      const { startControllers } = await import('./volume-controllers.js');
+      yield startControllers(engine, { ...volumeControllers, namespace, frontEnds });
+    }
+  }
+  // Last, so that /readyz does not answer before the rest has started.
+  if (metricsAddress) yield (await import('./monitoring/server.js')).serveMonitoring(engine, metricsAddress);
+}
