@@ -1,6 +1,6 @@
 import type { BackendOptions } from '@hawser/sdk/engine';
 import type { Store } from '@hawser/sdk/store';
-import { DEFAULT_DATA_DIR, DEFAULT_ENDPOINT } from './defaults.js';
+import { DEFAULT_DATA_DIR, DEFAULT_ENDPOINT } from './internal/index.js';
 
 /** How to run a driver. Only `backend` is required, and the defaults are those of `hawser serve`. */
 export interface DriverOptions extends Omit<BackendOptions, 'dataDir'> {

@@ -3,8 +3,8 @@ import type { AddressInfo } from 'node:net';
 import { InvalidArgument, Unavailable, messageOf } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
 import type { Component } from '../component.js';
+import { createProbeServer } from '../internal/index.js';
 import { createRegistry } from './metrics.js';
-import { createProbeServer } from './probe-server.js';
 import { Readiness } from './readiness.js';
 
 type Page = readonly [status: number, body: string, type?: string];
