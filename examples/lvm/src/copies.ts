@@ -1,4 +1,4 @@
-import { InvalidArgument, NotFound, inject } from '@hawser/sdk';
+import { InvalidArgument, NotFound, inject, withSignal } from '@hawser/sdk';
 import type { Call, Cloning, Ref, Snapshot, SnapshotSpec, Snapshots, Volume, VolumeSpec } from '@hawser/sdk';
 import { DORMANT, Lvm, SNAPSHOT_REF, groupOf, tags } from './lvm.js';
 import type { Parameters } from './volumes.js';
@@ -53,8 +53,10 @@ export class Copies implements Snapshots<Parameters>, Cloning<Parameters> {
     const labels = tags('--addtag', spec.labels(ref));
     await this.lvm.run(['lvcreate', '--snapshot', `--name=${draft}`, ...DORMANT, ...labels, from], call);
     if (grows) {
-      await this.lvm.run(['lvextend', `--size=${spec.size}b`, draft], call);
-      await this.lvm.run(['lvrename', draft, ref], call);
+      // A cancelled copy may never be retried, so an abort here would leave the draft behind.
+      const unabortable = withSignal(call, new AbortController().signal);
+      await this.lvm.run(['lvextend', `--size=${spec.size}b`, draft], unabortable);
+      await this.lvm.run(['lvrename', draft, ref], unabortable);
     }
     return this.lvm.require(ref, call);
   }

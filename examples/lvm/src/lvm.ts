@@ -1,4 +1,4 @@
-import { CommandFailed, Executor, InUse, NotFound, Unavailable, backgroundCall, inject, z } from '@hawser/sdk';
+import { CommandFailed, Executor, InUse, NotFound, Unavailable, inject, withSignal, z } from '@hawser/sdk';
 import { withTimeout } from '@hawser/sdk/util';
 import type { Call, Labels, Ref, Volume } from '@hawser/sdk';
 
@@ -41,7 +41,7 @@ export class Lvm {
   async run(args: readonly string[], call: Call): Promise<string> {
     call.signal.throwIfAborted();
     return call.step(`running ${args[0]}`, () =>
-      withTimeout(CHANGE_MS, undefined, (signal) => this.execute(args, backgroundCall(call.log, signal))),
+      withTimeout(CHANGE_MS, undefined, (signal) => this.execute(args, withSignal(call, signal))),
     );
   }
 

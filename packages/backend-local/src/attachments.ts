@@ -1,6 +1,5 @@
-import { lstatSync, readFileSync } from 'node:fs';
+import { lstatSync } from 'node:fs';
 import { lstat, realpath } from 'node:fs/promises';
-import { basename } from 'node:path';
 import {
   type AttachmentFault,
   BlockDevices,
@@ -9,7 +8,7 @@ import {
   Refused,
   type Source,
   Unavailable,
-  errnoOf,
+  backingFileOf,
   inject,
   undefinedIfMissing,
 } from '@hawser/sdk';
@@ -73,7 +72,10 @@ export class Attachments {
 
   /** Writes what is in a device's cache to its image. */
   async flush(device: string, call: Call): Promise<void> {
-    const flushing = durably(device).finally(() => this.flushes.delete(device));
+    // A flush cannot be aborted, so that of an aborted copy may still be running. `release` must wait for both.
+    const flushing: Promise<void> = Promise.allSettled([this.flushes.get(device)])
+      .then(() => durably(device))
+      .finally(() => this.flushes.get(device) === flushing && this.flushes.delete(device));
     this.flushes.set(device, flushing);
     await call.step(`flushing ${device}`, () => abortable(flushing, call.signal));
   }
@@ -107,15 +109,5 @@ export class Attachments {
     const found = await lstat(data, { bigint: true }).catch(undefinedIfMissing);
     if (found && (this.directories.get(data) ?? identityOf(found)) === identityOf(found)) return undefined;
     return `${data} was removed or replaced while it was mounted.`;
-  }
-}
-
-/** Empty for a device that has none. */
-function backingFileOf(device: string): string {
-  try {
-    return readFileSync(`/sys/block/${basename(device)}/loop/backing_file`, 'utf8').replace(/\n$/, '');
-  } catch (error) {
-    if (errnoOf(error) === 'ENOENT' || errnoOf(error) === 'ENODEV') return '';
-    throw error;
   }
 }

@@ -12,6 +12,7 @@ import {
 import { Copier } from './copier.js';
 import { durably, growTo } from './files.js';
 import { type Entry, type Shelf, Shelves } from './shelf.js';
+import { Trash } from './trash.js';
 import { LocalVolumes, type Parameters, toVolume, traitsOf } from './volumes.js';
 
 /** Snapshots, restores and clones. Each is a copy that stands alone, so they can be deleted in any order. */
@@ -20,6 +21,7 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
     @inject(Shelves) private readonly shelves: Shelves,
     @inject(LocalVolumes) private readonly volumes: LocalVolumes,
     @inject(Copier) private readonly copier: Copier,
+    @inject(Trash) private readonly trash: Trash,
   ) {}
 
   async createSnapshot(volume: Ref, spec: SnapshotSpec, call: Call): Promise<Snapshot> {
@@ -29,7 +31,7 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
     const origin = volumes.get(volume);
     const description = { type: origin.type, size: toVolume(origin).size, labels: spec.labels(spec.name) };
     return toSnapshot(
-      await snapshots.add(spec.name, description, (data) => this.copier.copy(origin, data, call), call),
+      await snapshots.add(spec.name, description, (data) => this.copy(origin, spec.name, data, call), call),
     );
   }
 
@@ -59,9 +61,15 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
   private makeFrom(shelf: Shelf, ref: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     return this.volumes.make(spec, call, async (data) => {
       const origin = shelf.get(ref);
-      await this.copier.copy(origin, data, call);
+      await this.copy(origin, spec.name, data, call);
       if (origin.type === 'image') await durably(data, 'r+', (file) => growTo(file, spec.size));
     });
+  }
+
+  private async copy(origin: Entry, name: string, to: string, call: Call): Promise<void> {
+    // The draft of an aborted attempt may still take the space that this one needs. If it stays, the copy may fit anyway.
+    await this.trash.empty(call, name).catch(() => call.signal.throwIfAborted());
+    await this.copier.copy(origin, to, call);
   }
 }
 

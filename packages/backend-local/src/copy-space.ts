@@ -1,5 +1,5 @@
 import { stat, statfs } from 'node:fs/promises';
-import { type Call, Machine, NoSpace, formatSize, inject, undefinedIfMissing } from '@hawser/sdk';
+import { type Call, Machine, NoSpace, formatSize, inject, undefinedIfMissing, withSignal } from '@hawser/sdk';
 import { sleep } from '@hawser/sdk/util';
 import { lacksInodes } from './pool.js';
 
@@ -28,23 +28,25 @@ export class CopySpace {
   /** Runs `copy` if it fits beside the copies that began earlier, and stops it as soon as it no longer does. */
   async within<T>(need: Need, call: Call, copy: (call: Call) => Promise<T>): Promise<T> {
     const stop = new AbortController();
-    const signal = AbortSignal.any([call.signal, stop.signal]);
+    const watched = withSignal(call, AbortSignal.any([call.signal, stop.signal]));
     this.needs.add(need);
     try {
       await this.requireRoom(need, false);
-      this.watch(need, signal).catch((error: unknown) => stop.abort(error));
-      const step: Call['step'] = (description, work) => call.step(description, work);
-      return await copy({ log: call.log, secrets: call.secrets, step, signal });
+      this.watch(need, watched).catch((error: unknown) => stop.abort(error));
+      return await copy(watched);
     } finally {
       stop.abort();
       this.needs.delete(need);
     }
   }
 
-  private async watch(need: Need, signal: AbortSignal): Promise<never> {
+  /** Reports the copy's progress, and throws once it no longer fits. */
+  private async watch(need: Need, call: Call): Promise<never> {
+    const { bytes, file } = need;
     for (;;) {
-      await sleep(WATCH_MS, signal);
+      await sleep(WATCH_MS, call.signal);
       await this.requireRoom(need, true);
+      if (file !== undefined) call.progress?.(Math.min(await writtenTo(file), bytes), bytes);
     }
   }
 
@@ -56,7 +58,7 @@ export class CopySpace {
     let wanted = 0;
     for (const { bytes, file } of queue.slice(0, queue.indexOf(need) + 1)) {
       if (file === undefined) wanted += begun ? 0 : bytes;
-      else wanted += Math.max(0, bytes - ((await stat(file).catch(undefinedIfMissing))?.blocks ?? 0) * 512);
+      else wanted += Math.max(0, bytes - (await writtenTo(file)));
     }
     const free = space.bavail * space.bsize;
     const margin = Math.min(space.blocks * space.bsize * MARGIN_SHARE, MARGIN_BYTES);
@@ -68,4 +70,8 @@ export class CopySpace {
         `and ${formatSize(margin)} is kept for the volumes in use. Delete volumes or snapshots, or grow the disk.`,
     );
   }
+}
+
+async function writtenTo(file: string): Promise<number> {
+  return ((await stat(file).catch(undefinedIfMissing))?.blocks ?? 0) * 512;
 }

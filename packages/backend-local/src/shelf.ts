@@ -25,6 +25,9 @@ const NAME = /^[a-z][a-z0-9-]{0,39}$/;
 
 const LOCK_RETRY_MS = 5;
 
+/** A mount of the origin may be waiting for an aborted copy to end. What this leaves of the draft stays in the trash. */
+const DISCARD_AFTER_ABORT_MS = 2000;
+
 /** A volume or a snapshot. */
 export interface Entry extends EntryRecord {
   readonly name: string;
@@ -113,10 +116,11 @@ export class Shelf {
       call.signal.throwIfAborted();
       await rename(draft, join(this.path, name));
     } catch (cause) {
-      await cleanUp(call, async (late) => {
+      const discard = async (late: Call): Promise<void> => {
         await this.trash.put(draft, name);
         await this.trash.empty(late, name);
-      });
+      };
+      await cleanUp(call, discard, call.signal.aborted ? DISCARD_AFTER_ABORT_MS : undefined);
       // XFS says EEXIST when the name is taken, and the others ENOTEMPTY.
       if (errnoOf(cause) !== 'ENOTEMPTY' && errnoOf(cause) !== 'EEXIST') throw cause;
       if (!this.find(name)) {

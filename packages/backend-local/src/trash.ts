@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { existsSync, opendirSync, readdirSync, realpathSync } from 'node:fs';
 import { lstat, readdir, rename, rmdir, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Call, Executor, InUse, Machine, Mounter, type PoolReport, errnoOf, inject } from '@hawser/sdk';
+import { type Call, Executor, InUse, JobRunner, Machine, Mounter, type PoolReport, errnoOf, inject } from '@hawser/sdk';
 import { isWithin } from './files.js';
 import { readRecord } from './record.js';
 
@@ -18,6 +18,7 @@ export class Trash {
     @inject(Machine) machine: Machine,
     @inject(Mounter) private readonly mounter: Mounter,
     @inject(Executor) private readonly executor: Executor,
+    @inject(JobRunner) private readonly jobs: JobRunner,
   ) {
     this.path = join(machine.dataDir, 'trash');
   }
@@ -69,8 +70,11 @@ export class Trash {
       .find(({ path }) => isWithin(path, folder));
     if (inside) throw new InUse(`Something is mounted at ${inside.path}, so ${folder} was not removed. Unmount it.`);
     if (await removeFew(folder, { left: FEW }).catch(() => false)) return;
-    // Unlike `fs.rm`, it copes with any depth and any number of files, and can be stopped.
-    await this.executor.run(['rm', '--recursive', '--force', '--one-file-system', '--', folder], call);
+    const [name = item] = item.split('.');
+    await this.jobs.run({ kind: 'free', subject: name }, call, (job) =>
+      // Unlike `fs.rm`, `rm` copes with any depth and any number of files, and can be stopped.
+      this.executor.run(['rm', '--recursive', '--force', '--one-file-system', '--', folder], job),
+    );
   }
 }
 

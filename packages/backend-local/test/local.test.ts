@@ -125,6 +125,96 @@ it.each([
   expect([...leftovers(), ...(await local.controller.listSnapshots())]).toEqual([]);
 });
 
+/** Replaces the next matching command with one that runs until it is killed. Resolves once `act` has run and it begins. */
+function stall(matches, act = () => undefined) {
+  const executor = local.engine.resolve(Executor);
+  const run = (executor.run.getMockImplementation?.() ?? executor.run).bind(executor);
+  let stalled = false;
+  return new Promise((begun) => {
+    jest.spyOn(executor, 'run').mockImplementation((command, ...rest) => {
+      if (stalled || !matches(command)) return run(command, ...rest);
+      stalled = true;
+      act(command);
+      begun();
+      return run(['sleep', '600'], ...rest);
+    });
+  });
+}
+
+const isCopy = (command) => command[0] === 'cp' && !command.includes('--reflink=always');
+const isRemoval = ([program]) => program === 'rm';
+const eventually = async (condition) => expect(await waitUntil(condition, 20_000, call.signal)).toBe(true);
+
+function addManyFiles(folder) {
+  fs.mkdirSync(folder, { recursive: true });
+  for (let i = 0; i < 200; i++) fs.writeFileSync(join(folder, `${i}`), '');
+}
+
+async function cancelJob(kind, subject) {
+  const job = (await local.engine.jobs.list()).find((one) => one.kind === kind && one.subject === subject);
+  await local.engine.jobs.cancel(job.id);
+}
+
+describe('an aborted copy', () => {
+  it('of an image has reported its progress, leaves nothing behind, and can be repeated', async () => {
+    const volume = await local.create('a', 'image');
+    fs.writeFileSync(local.data('a'), Buffer.alloc(4 * MIB, 1), { flag: 'r+', flush: true });
+    // As on a filesystem without reflinks.
+    const executor = local.engine.resolve(Executor);
+    const run = executor.run.bind(executor);
+    jest
+      .spyOn(executor, 'run')
+      .mockImplementation((command, ...rest) =>
+        run(command.includes('--reflink=always') ? ['false'] : command, ...rest),
+      );
+    const begun = stall(isCopy, (command) => fs.writeFileSync(command.at(-1), Buffer.alloc(MIB, 1), { flush: true }));
+    const first = local.create('b', 'image', cloneOf(volume)).catch((error) => error);
+    await begun;
+    const progress = async () => (await local.engine.jobs.list())[0].progress;
+    await eventually(progress);
+    const { done, total } = await progress();
+    expect(done / total).toBeCloseTo(0.25, 1);
+
+    await cancelJob('clone', 'b');
+    expect((await first).message).toMatch(/was cancelled/);
+    expect(leftovers()).toEqual([]);
+    await local.create('b', 'image', cloneOf(volume));
+    expect(fs.readFileSync(local.data('b')).equals(fs.readFileSync(local.data('a')))).toBe(true);
+  });
+
+  it('ends without waiting for a slow removal of its draft, which the next attempt finishes before it copies', async () => {
+    const { handle } = await local.create('a', 'directory');
+    const snapshot = () => local.controller.createSnapshot({ name: 's', volume: handle });
+    const begun = stall(isCopy, (command) => addManyFiles(command.at(-1)));
+    void stall(isRemoval);
+    const first = snapshot().catch((error) => error);
+    await begun;
+    await cancelJob('snapshot', 's');
+    expect((await first).message).toMatch(/was cancelled/);
+    expect(leftovers()).toHaveLength(1);
+
+    jest.restoreAllMocks();
+    let inTrash;
+    before('cp', () => (inTrash = fs.readdirSync(join(local.root, 'trash'))));
+    await snapshot();
+    expect([inTrash, leftovers()]).toEqual([[], []]);
+  }, 30_000);
+});
+
+it('frees a large deleted volume as a job, and finishes a cancelled one at a later round', async () => {
+  const volume = await local.create('a', 'directory');
+  addManyFiles(local.data('a'));
+  const begun = stall(isRemoval);
+  const deleting = local.controller.deleteVolume(volume).catch((error) => error);
+  await begun;
+  await cancelJob('free', 'a');
+  expect((await deleting).message).toMatch(/was cancelled/);
+  expect([await local.controller.listVolumes(), leftovers().length]).toEqual([[], 1]);
+  await local.engine.stop();
+  local = await startLocal(local.dataDir);
+  await eventually(() => leftovers().length === 0);
+});
+
 it('starts no program to make, find and delete a small directory volume', async () => {
   const run = jest.spyOn(local.engine.resolve(Executor), 'run');
   const volume = await local.create('a', 'directory');

@@ -7,6 +7,7 @@ import {
   type Volume,
   type VolumeSpec,
   inject,
+  withSignal,
 } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
 import type { Dataset } from './dataset.js';
@@ -95,17 +96,20 @@ export class Copies implements Cloning<Parameters> {
     if (isZvol) await this.keys.load(origin, call);
     const space = isZvol ? { volsize: size, refreservation: thick ? 'auto' : undefined } : {};
     const command = ['zfs', 'clone', ...options({ ...properties, ...space }), snapshot, name] as const;
+    // An abort must not come between the clone and its growth: a retry would find a volume that is too small.
+    const unabortable = withSignal(call, new AbortController().signal);
     // ZFS sets a clone's size while it is still making its device, which OpenZFS 2.1 can find busy. It then destroys the
     // clone, unless udev has that open.
     for (let attempt = 1; ; attempt += 1) {
+      call.signal.throwIfAborted();
       try {
-        await this.zfs.run(command, call);
+        await this.zfs.run(command, unabortable);
         return;
       } catch (error) {
         if (attempt === CLONE_ATTEMPTS || !said(error, /is busy/)) throw error;
-        const left = await this.zfs.peek(name, call);
+        const left = await this.zfs.peek(name, unabortable);
         if (left?.isMarked) {
-          await this.expansion.growZvol(left, size, thick, call);
+          await this.expansion.growZvol(left, size, thick, unabortable);
           return;
         }
       }

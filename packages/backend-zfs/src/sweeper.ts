@@ -1,11 +1,12 @@
-import { type Call, type Lifecycle, Machine, backgroundCall, inject, messageOf } from '@hawser/sdk';
-import { sleep, withTimeout } from '@hawser/sdk/util';
+import { type Call, type Lifecycle, Machine, Supervisor, backgroundCall, inject, messageOf } from '@hawser/sdk';
+import { Loop, sleep, withTimeout } from '@hawser/sdk/util';
 import { Copies } from './copies.js';
 import { PARTIAL, SCAFFOLD, looksLikeTombstone, splitSnapshot } from './names.js';
 import { Scaffolds } from './scaffolds.js';
 import { Tombstones } from './tombstones.js';
 import { Zfs } from './zfs.js';
 
+const TASK = 'sweeping the pools';
 const FIRST_MS = 5 * 60_000;
 const PERIOD_MS = 60 * 60_000;
 
@@ -14,35 +15,28 @@ const PERIOD_MS = 60 * 60_000;
  * snapshot was destroyed by another program, such as one that prunes backups.
  */
 export class Sweeper implements Lifecycle {
-  private readonly stopping = new AbortController();
-  private running: Promise<void> | undefined;
-
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
     @inject(Machine) private readonly machine: Machine,
     @inject(Tombstones) private readonly tombstones: Tombstones,
     @inject(Scaffolds) private readonly scaffolds: Scaffolds,
     @inject(Copies) private readonly copies: Copies,
+    @inject(Supervisor) private readonly supervisor: Supervisor,
   ) {}
 
   start({ log }: Call): Promise<void> {
-    const { signal } = this.stopping;
-    const sweepForever = async (): Promise<void> => {
-      for (let pause = FIRST_MS; !signal.aborted; pause = PERIOD_MS) {
-        await sleep(pause, signal)
-          .then(() => withTimeout(PERIOD_MS, signal, (limit) => this.sweep(backgroundCall(log, limit))))
-          .catch((error: unknown) => {
-            if (!signal.aborted) log.warn('The pools could not be swept.', { error: messageOf(error) });
-          });
-      }
-    };
-    if (this.machine.role !== 'controller') this.running = sweepForever();
+    if (this.machine.role === 'controller') return Promise.resolve();
+    const loop = new Loop({ name: TASK, log, intervalMs: PERIOD_MS }, (signal) =>
+      withTimeout(PERIOD_MS, signal, (limit) => this.sweep(backgroundCall(log, limit))).catch((error: unknown) => {
+        // Nothing here is urgent, and a node may have no ZFS at all. So a failure waits a whole period too.
+        if (!signal.aborted) log.warn('The pools could not be swept.', { error: messageOf(error) });
+      }),
+    );
+    this.supervisor.run(TASK, async (signal) => {
+      await sleep(FIRST_MS, signal);
+      await loop.run(signal);
+    });
     return Promise.resolve();
-  }
-
-  async stop(): Promise<void> {
-    this.stopping.abort();
-    await this.running;
   }
 
   async sweep(call: Call): Promise<void> {

@@ -1,4 +1,4 @@
-import { BlockDevices, type Call, Executor, Freezer, Mounter, inject } from '@hawser/sdk';
+import { BlockDevices, type Call, Executor, Freezer, Mounter, inject, withSignal } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
 import { linkedDevice } from './devices.js';
 
@@ -29,9 +29,8 @@ export class ZvolFreeze {
     const open = (within: Call): Promise<unknown> => this.executor.run(['blockdev', '--getsize64', device], within);
     call.signal.throwIfAborted();
     // The kernel finishes a resize even if its command is killed, so the caller's deadline must not end the freeze.
-    const step: Call['step'] = (description, work) => call.step(description, work);
-    const patient = { log: call.log, secrets: call.secrets, step, signal: new AbortController().signal };
-    await this.freezer.during(own, LIMIT_MS, patient, async (frozen) => {
+    const unabortable = withSignal(call, new AbortController().signal);
+    await this.freezer.during(own, LIMIT_MS, unabortable, async (frozen) => {
       await resize(frozen).catch(async (error: unknown) => {
         await cleanUp(frozen, open);
         throw error;

@@ -1,7 +1,9 @@
 import { join } from 'node:path';
 import { inject } from '../backend/inject.js';
 import { HawserError, InUse, messageOf, toHawserError } from '../errors.js';
+import { Logger } from '../log.js';
 import { Database } from '../store/database.js';
+import { Loop } from '../util/loop.js';
 import { sleep } from '../util/time.js';
 import { tryLock } from './file-lock.js';
 import { makeFolders } from './folders.js';
@@ -31,6 +33,7 @@ export class LockedDataFolder implements DataFolder {
     @inject(StateDir) private readonly state: StateDir,
     @inject(Machine) private readonly machine: Machine,
     @inject(Database) private readonly database: Database,
+    @inject(Logger) private readonly log: Logger,
   ) {}
 
   get problem(): string | undefined {
@@ -59,10 +62,11 @@ export class LockedDataFolder implements DataFolder {
   }
 
   async watch(signal: AbortSignal): Promise<void> {
-    while (this.unlocks.length > 0) {
-      await sleep(WATCH_MS, signal);
-      await this.database.probe();
-    }
+    // Without a lock, the database is not open.
+    if (this.unlocks.length === 0) return;
+    await sleep(WATCH_MS, signal);
+    const settings = { name: 'probing the state file', log: this.log, intervalMs: WATCH_MS };
+    await new Loop(settings, () => this.database.probe()).run(signal);
   }
 
   async close(): Promise<void> {

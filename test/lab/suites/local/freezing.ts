@@ -92,6 +92,37 @@ describe('an unmount in the middle of a copy', () => {
   });
 });
 
+describe('a copy of an image', () => {
+  let local;
+  beforeAll(async () => void (local = await startLocal(await disk('ext4', '256M'))));
+  afterAll(() => local.engine.stop());
+
+  it('thaws its origin when the job is cancelled, and can be repeated at once', async () => {
+    const volume = await local.create('a', 'image');
+    const { path, unmount } = await mounted(local, volume);
+    const begun = stallNextCopy(local);
+    const first = local.create('b', 'image', cloneOf(volume)).catch((error) => error);
+    await begun;
+    expect(await isFrozen(path)).toBe(true);
+    await local.engine.jobs.cancel((await local.engine.jobs.list())[0].id);
+    expect((await first).message).toMatch(/was cancelled/);
+    expect([await isFrozen(path), leftovers(local)]).toEqual([false, []]);
+    await local.create('b', 'image', cloneOf(volume));
+    await unmount();
+  });
+
+  it('gives way to a mount of its idle origin, and starts over', async () => {
+    const volume = await local.create('c', 'image');
+    const begun = stallNextCopy(local);
+    const cloning = local.create('d', 'image', cloneOf(volume));
+    await begun;
+    const { path, unmount } = await mounted(local, volume);
+    expect(await cloning).toMatchObject({ name: 'd' });
+    expect([await isFrozen(path), leftovers(local)]).toEqual([false, []]);
+    await unmount();
+  });
+});
+
 it('thaws at start-up what the first release left frozen', async () => {
   let local = await startLocal(scratch());
   const { path } = await mounted(local, await local.create('a', 'image'));
