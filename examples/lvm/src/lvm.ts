@@ -7,7 +7,7 @@ export const VOLUME_REF = /^\w[\w.+-]*\/(?!snap-)[a-z][a-z0-9-]*$/;
 export const SNAPSHOT_REF = /^\w[\w.+-]*\/snap-[a-z0-9-]+$/;
 
 /** Keeps a volume inactive, through a reboot too, until `attach` asks for it. */
-export const DORMANT = ['--setactivationskip=y', '--activate=n'];
+export const INACTIVE = ['--setactivationskip=y', '--activate=n'];
 
 const TAG = /^hawser\.([a-z]+)=(.+)$/;
 
@@ -31,13 +31,13 @@ const row = z.object({
 const report = z.object({ report: z.tuple([z.object({ lv: z.array(row) })]) });
 
 export type Row = z.infer<typeof row>;
-export type Thin = Volume & { readonly createdAt: Date; readonly active: boolean };
+export type ThinVolume = Volume & { readonly createdAt: Date; readonly active: boolean };
 
 /** LVM's commands. Labels are tags, which LVM commits together with the volume that they are on. */
 export class Lvm {
   constructor(@inject(Executor) private readonly executor: Executor) {}
 
-  /** LVM suspends a device while it changes it. Killed just then, it would leave the device's writers waiting for good. */
+  /** LVM suspends a device while it changes it. Killed just then, it would leave the device's writers waiting forever. */
   async run(args: readonly string[], call: Call): Promise<string> {
     call.signal.throwIfAborted();
     return call.step(`running ${args[0]}`, () =>
@@ -68,15 +68,15 @@ export class Lvm {
   }
 
   /** The thin volumes of one volume group, or of all. */
-  async thins(call: Call, group?: string): Promise<Thin[]> {
-    return (await this.rows(['--select=segtype=thin', ...(group ? [group] : [])], call)).map(toThin);
+  async thinVolumes(call: Call, group?: string): Promise<ThinVolume[]> {
+    return (await this.rows(['--select=segtype=thin', ...(group ? [group] : [])], call)).map(toThinVolume);
   }
 
-  async find(ref: Ref, call: Call): Promise<Thin | undefined> {
-    return (await this.thins(call, groupOf(ref))).find((thin) => thin.ref === ref);
+  async find(ref: Ref, call: Call): Promise<ThinVolume | undefined> {
+    return (await this.thinVolumes(call, groupOf(ref))).find((thin) => thin.ref === ref);
   }
 
-  async require(ref: Ref, call: Call): Promise<Thin> {
+  async require(ref: Ref, call: Call): Promise<ThinVolume> {
     const thin = await this.find(ref, call);
     if (!thin) throw new NotFound(`The logical volume ${ref} does not exist.`);
     return thin;
@@ -96,7 +96,7 @@ export function tags(flag: '--addtag' | '--deltag', labels: Labels): string[] {
   return Object.entries(labels).map(([key, value]) => `${flag}=hawser.${key}=${value}`);
 }
 
-function toThin(lv: Row): Thin {
+function toThinVolume(lv: Row): ThinVolume {
   const ref = `${lv.vg_name}/${lv.lv_name}`;
   const matches = lv.lv_tags.split(',').map((tag) => TAG.exec(tag));
   return {

@@ -11,7 +11,7 @@ import type {
   VolumeManager,
   VolumeSpec,
 } from '@hawser/sdk';
-import { DORMANT, Lvm, VOLUME_REF, groupOf, tags } from './lvm.js';
+import { INACTIVE, Lvm, VOLUME_REF, groupOf, tags } from './lvm.js';
 
 export const parameters = z.object({
   pool: z.string().regex(/^\w[\w.+-]{0,49}\/\w[\w.+-]*$/, 'write it as VOLUME_GROUP/THIN_POOL'),
@@ -32,7 +32,7 @@ export class Volumes implements VolumeManager<Parameters>, Expansion {
     const ref = `${groupOf(pool)}/${name}`;
     const existing = await this.lvm.find(ref, call);
     if (existing) return existing;
-    const options = [`--name=${name}`, `--virtualsize=${size}b`, ...DORMANT, ...tags('--addtag', labels(ref))];
+    const options = [`--name=${name}`, `--virtualsize=${size}b`, ...INACTIVE, ...tags('--addtag', labels(ref))];
     await this.lvm.run(['lvcreate', '--thin', ...options, pool], call);
     return this.lvm.require(ref, call);
   }
@@ -42,7 +42,7 @@ export class Volumes implements VolumeManager<Parameters>, Expansion {
   }
 
   async *list(call: Call): AsyncIterable<Volume> {
-    yield* (await this.lvm.thins(call)).filter(({ ref }) => VOLUME_REF.test(ref));
+    yield* (await this.lvm.thinVolumes(call)).filter(({ ref }) => VOLUME_REF.test(ref));
   }
 
   async label(ref: Ref, labels: Labels, call: Call): Promise<void> {

@@ -14,12 +14,12 @@ import {
 } from '@hawser/sdk';
 import { abortable } from '@hawser/sdk/util';
 import { DataDisk, identityOf } from './data-disk.js';
-import { durably } from './files.js';
-import type { Entry } from './shelf.js';
+import { withFsync } from './files.js';
+import type { Entry } from './volume-directory.js';
 
 /** Puts images on loop devices, and notices when a volume's data is no longer what was attached. Keyed by data path. */
 export class Attachments {
-  /** An image that was removed, or whose disk has failed, no longer leads to its device. */
+  /** Remembered because the loop device cannot be found from an image that was removed, or whose disk has failed. */
   private readonly images = new Map<string, { device: string; sequence: string }>();
   private readonly directories = new Map<string, string>();
   private readonly flushes = new Map<string, Promise<void>>();
@@ -31,7 +31,7 @@ export class Attachments {
   ) {}
 
   async attach({ name, type, data }: Entry, readOnly: boolean, call: Call): Promise<Source> {
-    // On a read-only filesystem, losetup makes a read-only device without a word.
+    // On a read-only filesystem, losetup silently makes a read-only device.
     const fault = readOnly ? undefined : await abortable(this.disk.fault(), call.signal);
     if (fault) throw new Unavailable(`Volume ${name} was not attached. ${fault.problem}`);
     const found = lstatSync(data, { bigint: true, throwIfNoEntry: false });
@@ -57,7 +57,7 @@ export class Attachments {
       if (!found) this.disk.requirePresent();
       for (const device of found?.isFile() ? await this.loops.find(data, call) : []) await this.release(device, call);
     } catch (error) {
-      // A failed disk cannot be unmounted for repair until its volumes have let go.
+      // A failed disk cannot be unmounted for repair until its volumes are detached.
       if (!((known ?? wasDirectory) && (await this.disk.fault()))) throw error;
     }
     this.images.delete(data);
@@ -74,7 +74,7 @@ export class Attachments {
   async flush(device: string, call: Call): Promise<void> {
     // A flush cannot be aborted, so that of an aborted copy may still be running. `release` must wait for both.
     const flushing: Promise<void> = Promise.allSettled([this.flushes.get(device)])
-      .then(() => durably(device))
+      .then(() => withFsync(device))
       .finally(() => this.flushes.get(device) === flushing && this.flushes.delete(device));
     this.flushes.set(device, flushing);
     await call.step(`flushing ${device}`, () => abortable(flushing, call.signal));
@@ -98,7 +98,7 @@ export class Attachments {
     const isDeleted = backing.endsWith(`/${tail} (deleted)`);
     if (!isDeleted && !backing.endsWith(`/${tail}`)) return `${device} no longer shows ${data}. Was the image moved?`;
     if (!this.images.has(data)) await this.remember(data, device);
-    // In this order, since an image grows before its device.
+    // The device's size is read first, because an expansion grows the image before the device.
     const size = (await this.devices.inspect(device))?.size ?? 0;
     const image = isDeleted ? undefined : await lstat(data).catch(undefinedIfMissing);
     if (!image) return `${data} was removed or replaced while it was attached, so what is written now will be lost.`;

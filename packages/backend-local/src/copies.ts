@@ -9,24 +9,24 @@ import {
   type VolumeSpec,
   inject,
 } from '@hawser/sdk';
-import { Copier } from './copier.js';
-import { durably, growTo } from './files.js';
-import { type Entry, type Shelf, Shelves } from './shelf.js';
+import { ConsistentCopier } from './consistent-copier.js';
+import { withFsync, growTo } from './files.js';
+import { type Entry, type VolumeDirectory, DataDirectories } from './volume-directory.js';
 import { Trash } from './trash.js';
 import { LocalVolumes, type Parameters, toVolume, traitsOf } from './volumes.js';
 
-/** Snapshots, restores and clones. Each is a copy that stands alone, so they can be deleted in any order. */
+/** Snapshots, restores and clones. Each is an independent copy, so they can be deleted in any order. */
 export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
   constructor(
-    @inject(Shelves) private readonly shelves: Shelves,
+    @inject(DataDirectories) private readonly directories: DataDirectories,
     @inject(LocalVolumes) private readonly volumes: LocalVolumes,
-    @inject(Copier) private readonly copier: Copier,
+    @inject(ConsistentCopier) private readonly copier: ConsistentCopier,
     @inject(Trash) private readonly trash: Trash,
   ) {}
 
   async createSnapshot(volume: Ref, spec: SnapshotSpec, call: Call): Promise<Snapshot> {
-    const { snapshots, volumes } = this.shelves;
-    const existing = await snapshots.added(spec.name);
+    const { snapshots, volumes } = this.directories;
+    const existing = await snapshots.findDurable(spec.name);
     if (existing) return toSnapshot(existing);
     const origin = volumes.get(volume);
     const description = { type: origin.type, size: toVolume(origin).size, labels: spec.labels(spec.name) };
@@ -37,32 +37,32 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
 
   getSnapshot(ref: Ref): Promise<Snapshot | undefined> {
     return Promise.resolve().then(() => {
-      const entry = this.shelves.snapshots.find(ref);
+      const entry = this.directories.snapshots.find(ref);
       return entry && toSnapshot(entry);
     });
   }
 
   async *listSnapshots(call: Call): AsyncIterable<Snapshot> {
-    for await (const entry of this.shelves.snapshots.list(call)) yield toSnapshot(entry);
+    for await (const entry of this.directories.snapshots.list(call)) yield toSnapshot(entry);
   }
 
   deleteSnapshot(ref: Ref, call: Call): Promise<void> {
-    return this.shelves.snapshots.remove(ref, call);
+    return this.directories.snapshots.remove(ref, call);
   }
 
   restore(snapshot: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
-    return this.makeFrom(this.shelves.snapshots, snapshot, spec, call);
+    return this.makeFrom(this.directories.snapshots, snapshot, spec, call);
   }
 
   clone(volume: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
-    return this.makeFrom(this.shelves.volumes, volume, spec, call);
+    return this.makeFrom(this.directories.volumes, volume, spec, call);
   }
 
-  private makeFrom(shelf: Shelf, ref: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+  private makeFrom(directory: VolumeDirectory, ref: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     return this.volumes.make(spec, call, async (data) => {
-      const origin = shelf.get(ref);
+      const origin = directory.get(ref);
       await this.copy(origin, spec.name, data, call);
-      if (origin.type === 'image') await durably(data, 'r+', (file) => growTo(file, spec.size));
+      if (origin.type === 'image') await withFsync(data, 'r+', (file) => growTo(file, spec.size));
     });
   }
 

@@ -16,45 +16,45 @@ import { digest } from '@hawser/sdk/util';
 import { isWithin } from './files.js';
 
 /** Where `statx` is forbidden, Node gives the change time as the birth time. /proc never has a real one. */
-const KNOWS_BIRTHS = statSync('/proc').birthtimeMs === 0;
+const HAS_BIRTH_TIMES = statSync('/proc').birthtimeMs === 0;
 
 /** An empty file, which is opened for writing to learn whether the filesystem still takes writes. */
-export const PROBE = 'probe';
+export const PROBE_FILE = 'probe';
 
-export const REPAIR_IT =
+export const REPAIR_ADVICE =
   "See the kernel's log. Unmount each volume by its path, stop Hawser, unmount the disk and repair it, then mount it and start Hawser.";
-export const MOUNT_IT = 'Mount it, or remove its line.';
+export const MOUNT_ADVICE = 'Mount it, or remove its line.';
 
 /** The filesystem that the data folder is on, and whether it is still the one that Hawser started with. */
 export class DataDisk {
   /**
-   * Made from the inode and birth time of the `volumes` folder. Both go along with the disk, and no copy of files can
+   * Made from the inode and birth time of the `volumes` folder. Both move with the disk, and no copy of the files can
    * have the same birth time. A filesystem that keeps no birth times has no id.
    */
   id: string | undefined;
   private readonly path: string;
-  private readonly anchor: string;
+  private readonly volumesFolder: string;
   private identity: string | undefined;
   private probing: Promise<AttachmentFault | undefined> | undefined;
 
   constructor(@inject(Machine) { dataDir }: Machine) {
     this.path = dataDir;
-    this.anchor = join(dataDir, 'volumes');
+    this.volumesFolder = join(dataDir, 'volumes');
   }
 
   async open(): Promise<void> {
     const absence = await unmountedDisk(this.path);
-    if (absence !== undefined) throw new Refused(`${absence} ${MOUNT_IT}`);
-    await mkdir(this.anchor, { recursive: true, mode: 0o700 });
-    const folder = await stat(this.anchor, { bigint: true });
+    if (absence !== undefined) throw new Refused(`${absence} ${MOUNT_ADVICE}`);
+    await mkdir(this.volumesFolder, { recursive: true, mode: 0o700 });
+    const folder = await stat(this.volumesFolder, { bigint: true });
     this.identity = identityOf(folder);
-    if (hasBirth(folder)) this.id = digest(`${folder.ino} ${folder.birthtimeNs}`, 32);
+    if (hasBirthTime(folder)) this.id = digest(`${folder.ino} ${folder.birthtimeNs}`, 32);
     await this.fault();
   }
 
-  /** Call it before taking a missing file for an answer. */
+  /** Throws if the disk is not there. Call it before concluding that a missing file does not exist. */
   requirePresent(): void {
-    const absence = this.absence(statSync(this.anchor, { bigint: true, throwIfNoEntry: false }));
+    const absence = this.absence(statSync(this.volumesFolder, { bigint: true, throwIfNoEntry: false }));
     if (absence !== undefined) throw new Unavailable(absence);
   }
 
@@ -65,28 +65,28 @@ export class DataDisk {
 
   private async probe(): Promise<AttachmentFault | undefined> {
     try {
-      const absence = this.absence(await stat(this.anchor, { bigint: true }).catch(undefinedIfMissing));
+      const absence = this.absence(await stat(this.volumesFolder, { bigint: true }).catch(undefinedIfMissing));
       if (absence !== undefined) return { state: 'stuck', problem: absence };
       // The mount table does not show that XFS has shut down, nor ext4 before Linux 6.15. Both refuse this open.
-      await (await open(join(this.path, PROBE), 'a', 0o600)).close();
+      await (await open(join(this.path, PROBE_FILE), 'a', 0o600)).close();
       return undefined;
     } catch (error) {
       // A full disk is not a failed one. This happens only until the file has been made once.
       if (errnoOf(error) === 'ENOSPC' || errnoOf(error) === 'EDQUOT') return undefined;
-      return { state: 'dead', problem: `${describeFailure(this.path, error)} ${REPAIR_IT}` };
+      return { state: 'dead', problem: `${describeFailure(this.path, error)} ${REPAIR_ADVICE}` };
     }
   }
 
   private absence(folder: BigIntStats | undefined): string | undefined {
     if (folder && identityOf(folder) === this.identity) return undefined;
     return (
-      `${this.anchor} is ${folder ? 'not the folder that Hawser started with' : 'gone'}. Its disk may have been ` +
+      `${this.volumesFolder} is ${folder ? 'not the folder that Hawser started with' : 'gone'}. Its disk may have been ` +
       'unmounted, or covered by another mount. Put it back, and restart Hawser.'
     );
   }
 }
 
-/** Says so if the folder's disk did not mount. A new, empty pool in its place would answer that no volume exists. */
+/** Returns a message if the folder's disk is not mounted. A new, empty pool in its place would answer that no volume exists. */
 export async function unmountedDisk(path: string): Promise<string | undefined> {
   if (existsSync(join(path, 'volumes'))) return undefined;
   // Process 1 has the machine's own files and mounts, also from a pod with `hostPID`. Only root may read them.
@@ -110,11 +110,11 @@ export function describeFailure(path: string, error: unknown): string {
   return `${path} cannot be written to (${messageOf(error)}).`;
 }
 
-/** Tells a file from one that has taken its place. A device's number can change when its disk is plugged in again. */
+/** Distinguishes a file from one that has replaced it. A device's number can change when its disk is plugged in again. */
 export function identityOf(file: BigIntStats): string {
-  return hasBirth(file) ? String(file.birthtimeNs) : `${file.dev} ${file.ino}`;
+  return hasBirthTime(file) ? String(file.birthtimeNs) : `${file.dev} ${file.ino}`;
 }
 
-function hasBirth(file: BigIntStats): boolean {
-  return KNOWS_BIRTHS && file.birthtimeNs > 0n;
+function hasBirthTime(file: BigIntStats): boolean {
+  return HAS_BIRTH_TIMES && file.birthtimeNs > 0n;
 }

@@ -12,11 +12,11 @@ import {
   inject,
   undefinedIfMissing,
 } from '@hawser/sdk';
-import { MOUNT_IT, PROBE, REPAIR_IT, describeFailure, unmountedDisk } from './data-disk.js';
+import { MOUNT_ADVICE, PROBE_FILE, REPAIR_ADVICE, describeFailure, unmountedDisk } from './data-disk.js';
 import { shortage } from './pool.js';
 import { Trash } from './trash.js';
 
-/** Each tool, and the package that has it. BusyBox's namesakes lack options that are needed, and `--version` too. */
+/** Each tool, and the package that has it. BusyBox's versions lack options that are needed, and `--version` too. */
 const TOOLS = {
   losetup: 'util-linux',
   fsfreeze: 'util-linux',
@@ -31,7 +31,7 @@ const TOOLS = {
 };
 
 /** The magic numbers of tmpfs, ramfs and overlayfs, which last no longer than the machine's boot or the container. */
-const FLEETING = [0x01021994, 0x858458f6, 0x794c7630];
+const EPHEMERAL_FILESYSTEMS = [0x01021994, 0x858458f6, 0x794c7630];
 
 export class LocalDiagnostics implements Diagnostics {
   constructor(
@@ -48,24 +48,24 @@ export class LocalDiagnostics implements Diagnostics {
     const check = 'folder for volumes';
     let path = this.machine.dataDir;
     const absence = await unmountedDisk(path);
-    if (absence !== undefined) return { check, status: 'failure', detail: absence, remedy: MOUNT_IT };
+    if (absence !== undefined) return { check, status: 'failure', detail: absence, remedy: MOUNT_ADVICE };
     try {
       while (!(await stat(path).catch(undefinedIfMissing))) path = dirname(path);
       await access(path, constants.W_OK);
-      await (await open(join(this.machine.dataDir, PROBE), 'r+').catch(undefinedIfMissing))?.close();
+      await (await open(join(this.machine.dataDir, PROBE_FILE), 'r+').catch(undefinedIfMissing))?.close();
     } catch (error) {
       const isDenied = errnoOf(error) === 'EACCES' || errnoOf(error) === 'EPERM';
-      const remedy = isDenied ? 'Run as root, or choose another --data-dir.' : REPAIR_IT;
+      const remedy = isDenied ? 'Run as root, or choose another --data-dir.' : REPAIR_ADVICE;
       return { check, status: 'failure', detail: describeFailure(path, error), remedy };
     }
     const space = await statfs(path);
-    const lack = shortage(path, space);
-    if (lack !== undefined) {
-      return { check, status: 'warning', detail: lack, remedy: 'Delete volumes or snapshots, or grow the disk.' };
+    const problem = shortage(path, space);
+    if (problem !== undefined) {
+      return { check, status: 'warning', detail: problem, remedy: 'Delete volumes or snapshots, or grow the disk.' };
     }
     const { type, bsize, bavail } = space;
     const detail = `${this.machine.dataDir} has ${formatSize(bavail * bsize)} free`;
-    if (!FLEETING.includes(type)) return { check, status: 'ok', detail: `${detail}.` };
+    if (!EPHEMERAL_FILESYSTEMS.includes(type)) return { check, status: 'ok', detail: `${detail}.` };
     const remedy = 'Choose a --data-dir on a disk.';
     return { check, status: 'warning', detail: `${detail}, but is in memory or in a container's own layer.`, remedy };
   }
@@ -87,7 +87,7 @@ export class LocalDiagnostics implements Diagnostics {
 
   private async leftovers(): Promise<Finding> {
     const check = 'unfinished deletions';
-    // An unreadable folder is the first check's to report.
+    // The check of the folder reports one that is unreadable.
     const items = await readdir(this.trash.path).catch(() => []);
     if (items.length === 0) return { check, status: 'ok', detail: 'None.' };
     const remedy = 'If they stay, unmount whatever is mounted in them.';

@@ -7,8 +7,12 @@ import { promisify } from 'node:util';
 
 const flush = promisify(fsync);
 
-/** Opens a file or device, lets `change` at it, and resolves once it would survive a power cut. */
-export async function durably(path: string, flags = 'r', change?: (file: FileHandle) => Promise<void>): Promise<void> {
+/** Opens a file or device, runs `change` on it, and resolves once it would survive a power cut. */
+export async function withFsync(
+  path: string,
+  flags = 'r',
+  change?: (file: FileHandle) => Promise<void>,
+): Promise<void> {
   const file = await open(path, flags, 0o600);
   try {
     await change?.(file);

@@ -2,7 +2,7 @@ import { defineBackend } from '@hawser/sdk';
 import { LocalCopies } from './copies.js';
 import { LocalDiagnostics } from './diagnostics.js';
 import { LocalPool } from './pool.js';
-import { Recovery } from './recovery.js';
+import { LocalLifecycle } from './lifecycle.js';
 import { LocalVolumes, parameters } from './volumes.js';
 
 /** Volumes in a folder of one machine: sparse image files on loop devices, and plain directories. */
@@ -15,6 +15,6 @@ export default defineBackend({
   snapshots: LocalCopies,
   cloning: LocalCopies,
   inventory: LocalPool,
-  lifecycle: Recovery,
+  lifecycle: LocalLifecycle,
   diagnostics: LocalDiagnostics,
 });

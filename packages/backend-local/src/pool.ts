@@ -14,7 +14,7 @@ import { Trash } from './trash.js';
 
 export const POOL = 'local';
 
-/** Images are sparse, so a filesystem that fills up gives their pods I/O errors. This much room is the last warning. */
+/** Images are sparse, so a filesystem that fills up gives their pods I/O errors. With less than this free, the pool is degraded. */
 const LOW_SHARE = 0.02;
 const LOW_BYTES = 2 ** 30;
 const LOW_INODES = 1000;
@@ -50,7 +50,7 @@ export class LocalPool implements NodeInventory {
   }
 
   /** Volumes take space as they are written, so together they may exceed the pool. One alone may not. */
-  admit(name: string, size: number): void {
+  requireFits(name: string, size: number): void {
     const { dataDir } = this.machine;
     const { bsize, blocks } = statfsSync(dataDir);
     if (size <= blocks * bsize) return;

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Refused, errnoOf, z } from '@hawser/sdk';
-import { durably, flushFolder } from './files.js';
+import { withFsync, flushFolder } from './files.js';
 
 const RECORD_FILE = 'record.json';
 
@@ -39,9 +39,9 @@ export function readRecord(folder: string): EntryRecord | undefined {
   }
 }
 
-/** For a folder that nobody else can see yet. */
+/** Not atomic, so use it only in a folder that nobody else can see yet. */
 export function writeRecord(folder: string, record: EntryRecord, name = RECORD_FILE): Promise<void> {
-  return durably(join(folder, name), 'w', (file) => file.writeFile(`${JSON.stringify(record)}\n`));
+  return withFsync(join(folder, name), 'w', (file) => file.writeFile(`${JSON.stringify(record)}\n`));
 }
 
 /** A crash leaves the old record or the new one, whole. */

@@ -7,9 +7,9 @@ import { isWithin } from './files.js';
 import { readRecord } from './record.js';
 
 /** Up to this many files are quicker to remove than `rm` is to start. */
-const FEW = 64;
+const FEW_FILES = 64;
 
-/** Where a folder goes to be removed, so that nobody ever sees it half gone. */
+/** A folder is moved here before it is removed, so that nobody sees it half removed. */
 export class Trash {
   readonly path: string;
   private readonly removing = new Set<string>();
@@ -36,8 +36,9 @@ export class Trash {
     const items = await readdir(this.path);
     const count = items.length;
     if (count === 0) return undefined;
-    // An item that is half removed no longer tells its size.
-    const sizes = count > FEW ? [NaN] : await Promise.all(items.map((item) => this.sizeOf(item).catch(() => NaN)));
+    // An item that is half removed has no known size.
+    const sizes =
+      count > FEW_FILES ? [NaN] : await Promise.all(items.map((item) => this.sizeOf(item).catch(() => NaN)));
     const bytes = sizes.reduce((sum, size) => sum + size);
     return Number.isNaN(bytes) ? { count } : { count, bytes };
   }
@@ -69,7 +70,7 @@ export class Trash {
       .all(folder)
       .find(({ path }) => isWithin(path, folder));
     if (inside) throw new InUse(`Something is mounted at ${inside.path}, so ${folder} was not removed. Unmount it.`);
-    if (await removeFew(folder, { left: FEW }).catch(() => false)) return;
+    if (await removeFew(folder, { left: FEW_FILES }).catch(() => false)) return;
     const [name = item] = item.split('.');
     await this.jobs.run({ kind: 'free', subject: name }, call, (job) =>
       // Unlike `fs.rm`, `rm` copes with any depth and any number of files, and can be stopped.

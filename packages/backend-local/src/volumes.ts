@@ -19,26 +19,26 @@ import {
   z,
 } from '@hawser/sdk';
 import { Attachments } from './attachments.js';
-import { durably, growTo } from './files.js';
+import { withFsync, growTo } from './files.js';
 import { LocalPool, POOL } from './pool.js';
 import { type VolumeType, volumeType } from './record.js';
-import { type Entry, type Shelf, Shelves } from './shelf.js';
-import { Users } from './users.js';
+import { type Entry, type VolumeDirectory, DataDirectories } from './volume-directory.js';
+import { UseDetector } from './use-detector.js';
 
 export const parameters = z.object({ type: volumeType.default('image') });
 export type Parameters = z.infer<typeof parameters>;
 
 export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
-  private readonly shelf: Shelf;
+  private readonly directory: VolumeDirectory;
 
   constructor(
-    @inject(Shelves) shelves: Shelves,
+    @inject(DataDirectories) directories: DataDirectories,
     @inject(LocalPool) private readonly pool: LocalPool,
-    @inject(Users) private readonly users: Users,
+    @inject(UseDetector) private readonly useDetector: UseDetector,
     @inject(Attachments) private readonly attachments: Attachments,
     @inject(LoopDevices) private readonly loops: LoopDevices,
   ) {
-    this.shelf = shelves.volumes;
+    this.directory = directories.volumes;
   }
 
   plan({ type }: Parameters): Plan {
@@ -47,7 +47,7 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
 
   create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     return this.make(spec, call, async (data) => {
-      if (spec.parameters.type === 'image') return durably(data, 'wx', (file) => file.truncate(spec.size));
+      if (spec.parameters.type === 'image') return withFsync(data, 'wx', (file) => file.truncate(spec.size));
       await mkdir(data);
       // A pod may run as any user. On the host, the folders above it let only Hawser's own user in.
       await chmod(data, 0o777);
@@ -57,33 +57,33 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
   /** Returns the volume of that name, or makes it with the data that `fill` puts at a path. */
   async make(spec: VolumeSpec<Parameters>, call: Call, fill: (data: string) => Promise<void>): Promise<Volume> {
     const { name, size } = spec;
-    const existing = await this.shelf.added(name);
+    const existing = await this.directory.findDurable(name);
     if (existing) return toVolume(existing);
-    this.pool.admit(name, size);
+    this.pool.requireFits(name, size);
     const description = { type: spec.parameters.type, size, labels: spec.labels(name) };
-    return toVolume(await this.shelf.add(name, description, fill, call));
+    return toVolume(await this.directory.add(name, description, fill, call));
   }
 
   get(ref: Ref): Promise<Volume | undefined> {
     return Promise.resolve().then(() => {
-      const entry = this.shelf.find(ref);
+      const entry = this.directory.find(ref);
       return entry && toVolume(entry);
     });
   }
 
   async *list(call: Call): AsyncIterable<Volume> {
-    for await (const entry of this.shelf.list(call)) yield toVolume(entry);
+    for await (const entry of this.directory.list(call)) yield toVolume(entry);
   }
 
   label(ref: Ref, labels: Labels, call: Call): Promise<void> {
-    return this.shelf.locked(ref, call, (entry) =>
-      this.shelf.update(entry, { labels: { ...entry.labels, ...labels } }),
+    return this.directory.locked(ref, call, (entry) =>
+      this.directory.update(entry, { labels: { ...entry.labels, ...labels } }),
     );
   }
 
   delete(ref: Ref, call: Call): Promise<void> {
-    return this.shelf.remove(ref, call, async (entry) => {
-      const { devices, mounts, nested } = await this.users.of(entry, call);
+    return this.directory.remove(ref, call, async (entry) => {
+      const { devices, mounts, nested } = await this.useDetector.inspect(entry, call);
       const user = [...mounts, ...nested][0]?.path ?? devices[0];
       if (user === undefined) return;
       throw new InUse(`Volume ${ref} is in use at ${user}, so it was not deleted. Unmount or detach that first.`);
@@ -91,28 +91,28 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
   }
 
   async attach(ref: Ref, { readOnly }: Access, call: Call): Promise<Source> {
-    return this.attachments.attach(this.shelf.get(ref), readOnly, call);
+    return this.attachments.attach(this.directory.get(ref), readOnly, call);
   }
 
-  /** Reads no record, so that a volume with a damaged one can still be let go. */
+  /** Reads no record, so that a volume with a damaged one can still be detached. */
   async detach(ref: Ref, call: Call): Promise<void> {
-    const data = this.shelf.dataOf(ref);
+    const data = this.directory.dataOf(ref);
     if (data !== undefined) await this.attachments.detach(data, call);
   }
 
   async check(ref: Ref, source: Source): Promise<AttachmentFault | undefined> {
-    const data = this.shelf.dataOf(ref);
+    const data = this.directory.dataOf(ref);
     return data === undefined ? undefined : this.attachments.check(data, source);
   }
 
   expand(ref: Ref, wanted: number, call: Call): Promise<number> {
-    return this.shelf.locked(ref, call, async (entry) => {
+    return this.directory.locked(ref, call, async (entry) => {
       const now = toVolume(entry).size;
       const size = Math.max(now, wanted);
-      if (size > now) this.pool.admit(ref, size);
+      if (size > now) this.pool.requireFits(ref, size);
       // Also when it has the size already: the attempt that grew it may have been killed before it flushed.
-      if (entry.type === 'directory') await this.shelf.update(entry, { size });
-      else await durably(entry.data, 'r+', (file) => growTo(file, size));
+      if (entry.type === 'directory') await this.directory.update(entry, { size });
+      else await withFsync(entry.data, 'r+', (file) => growTo(file, size));
       return size;
     });
   }

@@ -6,7 +6,7 @@ import { waitUntil } from '@hawser/sdk/util';
 import { unmountedAbove } from '../src/data-disk.js';
 import { LocalDiagnostics } from '../src/diagnostics.js';
 import { LocalPool } from '../src/pool.js';
-import { bindsOf } from '../src/users.js';
+import { bindsOf } from '../src/use-detector.js';
 import { LocalVolumes } from '../src/volumes.js';
 import { MIB, startLocal } from './engine.js';
 
@@ -260,10 +260,10 @@ it("leaves alone a folder that is somebody else's, and one whose record it canno
   await expect(local.create('theirs', 'directory')).rejects.toThrow(/not made by Hawser/);
   await local.engine.resolve(LocalVolumes).delete('theirs', call);
 
-  const [damaged, sound] = [await local.create('a', 'image'), await local.create('b', 'image')];
+  const [damaged, intact] = [await local.create('a', 'image'), await local.create('b', 'image')];
   fs.writeFileSync(join(local.data('a'), '../record.json'), '{"version":2}');
   await expect(local.controller.deleteVolume(damaged)).rejects.toThrow(/newer Hawser/);
-  expect(await local.controller.listVolumes()).toMatchObject([{ handle: sound.handle }]);
+  expect(await local.controller.listVolumes()).toMatchObject([{ handle: intact.handle }]);
   expect(['theirs', 'a'].map((name) => fs.existsSync(local.data(name)))).toEqual([true, true]);
 });
 

@@ -17,16 +17,16 @@ import { Keys } from './keys.js';
 import { isUsable, stateOf } from './kstat.js';
 import { poolOf } from './names.js';
 import { FENCE } from './properties.js';
-import { Users } from './users.js';
+import { UseDetector } from './use-detector.js';
 import { Zfs } from './zfs.js';
 
 /** Prints the name of the zvol behind a device. It comes with the ZFS commands. */
 export const ZVOL_ID = '/lib/udev/zvol_id';
 
-const USUAL_MS = 2000;
-const APPEAR_MS = 20_000;
+const USUAL_WAIT_MS = 2000;
+const MAX_WAIT_MS = 20_000;
 
-/** A volume is always within reach of its node. What is left to do is to check it, unlock it and find its device. */
+/** A volume is always local to its node, so attaching only checks it, loads its key and finds its device. */
 export class Attachments {
   /** The zvols that this process has attached for writing. */
   private readonly writable = new Set<string>();
@@ -35,7 +35,7 @@ export class Attachments {
     @inject(Executor) private readonly executor: Executor,
     @inject(Machine) private readonly machine: Machine,
     @inject(Keys) private readonly keys: Keys,
-    @inject(Users) private readonly users: Users,
+    @inject(UseDetector) private readonly useDetector: UseDetector,
     @inject(Zfs) private readonly zfs: Zfs,
   ) {}
 
@@ -47,7 +47,7 @@ export class Attachments {
       throw new Refused(
         dataset.own(FENCE) === undefined
           ? `${name} has readonly=on. Use it read-only, or run "zfs set readonly=off ${name}".`
-          : `${name} is fenced until its holder lets go. If it has none, run "zfs inherit readonly ${name}".`,
+          : `${name} is fenced until its holder unmounts it. If it has none, run "zfs inherit readonly ${name}".`,
       );
     }
     if (!isZvol && dataset.text('mountpoint') !== 'legacy') {
@@ -56,8 +56,8 @@ export class Attachments {
     await this.keys.load(dataset, call);
     if (!isZvol) return { kind: 'filesystem', type: 'zfs', from: name, options: readOnly ? ['ro'] : [] };
 
-    // Two mounts of a dataset are one filesystem, but two users of a zvol can ruin it.
-    if (!(await access.knows(clientOf(this.machine)))) await this.users.requireNone(name, call);
+    // Two mounts of a dataset are one filesystem, but two users of a zvol can corrupt it.
+    if (!(await access.knows(clientOf(this.machine)))) await this.useDetector.requireIdle(name, call);
     const device = await call.step('waiting for the device', () => this.awaitDevice(name, call));
     await this.setReadOnly(device, readOnly, call);
     if (!readOnly) this.writable.add(name);
@@ -65,7 +65,7 @@ export class Attachments {
   }
 
   async detach(name: string, call: Call): Promise<void> {
-    await this.users.requireNone(name, call);
+    await this.useDetector.requireIdle(name, call);
     this.writable.delete(name);
     const linked = await linkedDevice(name);
     if (linked !== undefined && (await isReadOnly(linked)) && (await this.isDeviceOf(name, linked, call))) {
@@ -90,9 +90,9 @@ export class Attachments {
       device = await linkedDevice(name);
       return device !== undefined && this.isDeviceOf(name, device, call);
     };
-    if ((await waitUntil(appeared, USUAL_MS, call.signal)) && device !== undefined) return device;
+    if ((await waitUntil(appeared, USUAL_WAIT_MS, call.signal)) && device !== undefined) return device;
     await this.askForDevice(name, call);
-    if ((await waitUntil(appeared, APPEAR_MS, call.signal)) && device !== undefined) return device;
+    if ((await waitUntil(appeared, MAX_WAIT_MS, call.signal)) && device !== undefined) return device;
     throw new Unavailable(
       `/dev/zvol/${name} has not appeared. Check that udev runs on the node with ZFS's rules, that Hawser sees the ` +
         "node's /dev, and that the zvol's volmode is not none.",
@@ -100,15 +100,15 @@ export class Attachments {
   }
 
   /**
-   * ZFS can make a clone that is given both `volmode` and `volsize`, and never its device. Setting `volmode` to what it
-   * is makes the device, and leaves one that exists alone. A pool that is read-only or full may refuse.
+   * ZFS sometimes makes no device for a clone that is given both `volmode` and `volsize`. Setting `volmode` again
+   * makes the device, and leaves one that exists alone. A pool that is read-only or full may refuse.
    */
   private async askForDevice(name: string, call: Call): Promise<void> {
     const mode = await this.zfs.run(['zfs', 'get', '-H', '-o', 'value', '-s', 'local', 'volmode', name], call);
     if (mode.trim() === 'dev') await this.zfs.run(['zfs', 'set', 'volmode=dev', name], call, { accept: [1] });
   }
 
-  /** udev keeps the links a moment behind the kernel, so one may lead to a device that is now another zvol's. */
+  /** udev updates the links a moment after the kernel, so one may lead to a device that is now another zvol's. */
   private async isDeviceOf(name: string, device: string, call: Call): Promise<boolean> {
     return (await this.executor.run([ZVOL_ID, device], call, { accept: [1] })).stdout.trim() === name;
   }

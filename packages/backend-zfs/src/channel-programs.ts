@@ -17,11 +17,11 @@ local name = args.name
 if not zfs.exists(name) then return "${GONE}" end`;
 
 /**
- * Prints what an `Outline` needs, as `zfs get -Hp` would, and no more: ZFS opens the dataset anew for each property. Not
+ * Prints what a `DatasetSummary` needs, as `zfs get -Hp` would, and no more: ZFS opens the dataset again for each property. Not
  * everything is safe to ask here. `get_prop` seeks the `volsize` of a filesystem's snapshot in the wrong object, follows
  * a mount that may be half made for `readonly`, and does not know `encryptionroot` in OpenZFS 2.1.
  */
-export const OUTLINE: ChannelProgram<string> = {
+export const SUMMARY: ChannelProgram<string> = {
   source: `${PRELUDE}
 local rows = ""
 local function add(key)
@@ -43,16 +43,16 @@ return rows`,
   answer: z.string().min(1),
 };
 
-function committing<Answer>(body: string, answer: z.ZodType<Answer, string>): ChannelProgram<Answer> {
+function syncProgram<Answer>(body: string, answer: z.ZodType<Answer, string>): ChannelProgram<Answer> {
   return { source: `${PRELUDE}\nlocal hasSnapshots = zfs.list.snapshots(name)() ~= nil${body}`, sync: true, answer };
 }
 
 /**
- * Whether a dataset is mounted or a zvol is open, in any namespace, even after a lazy unmount. No property tells that,
+ * Whether a dataset is mounted or a zvol is open, in any namespace, even after a lazy unmount. No property shows that,
  * but the kernel's dry runs do: a destroy is busy with a user or with a snapshot, and a rollback only with a user. A
- * bookmark that is newer than every snapshot stops the rollback before it looks.
+ * bookmark that is newer than every snapshot makes the rollback fail before it checks for users.
  */
-export const USE = committing(
+export const USE = syncProgram(
   `
 local errno
 if hasSnapshots then errno = zfs.check.rollback(name) else errno = zfs.check.destroy(name) end
@@ -62,7 +62,7 @@ return hasSnapshots and errno == EEXIST and "bookmarked" or "idle"`,
 );
 
 /** Sets the labels to `after`, if they are still `before`. */
-export const RELABEL = committing(
+export const RELABEL = syncProgram(
   `
 local labels, source = zfs.get_prop(name, "${LABELS}")
 if (source == name and labels or "") ~= args.before then return "changed" end
@@ -76,7 +76,7 @@ return "labelled"`,
  * Destroys a dataset that is Hawser's and that nothing needs. `zfs destroy` would unmount a mounted one, and go on.
  * `guid` is the pool's, or empty if that is not known.
  */
-export const DESTROY = committing(
+export const DESTROY = syncProgram(
   `
 local _, source = zfs.get_prop(name, "${LABELS}")
 if source ~= name then return "foreign" end
@@ -101,7 +101,7 @@ return "destroyed\\t" .. origin`,
 );
 
 /** Frees what was written since the newest snapshot. If it cannot, that space comes back with the last snapshot. */
-export const ROLL_BACK = committing(
+export const ROLL_BACK = syncProgram(
   '\nreturn zfs.sync.rollback(name) == 0 and "rolled back" or "kept"',
   z.enum(['rolled back', 'kept']),
 );

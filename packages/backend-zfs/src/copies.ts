@@ -12,12 +12,12 @@ import {
 import { cleanUp } from '@hawser/sdk/util';
 import type { Dataset } from './dataset.js';
 import { ZfsExpansion } from './expansion.js';
-import { said } from './failures.js';
+import { failedWith } from './failures.js';
 import { Keys, PROMPT, asksForEncryption, encryptionOf } from './keys.js';
 import { PARTIAL, poolOf } from './names.js';
 import type { Parameters } from './parameters.js';
-import { type Layout, type Properties, layOut, options } from './properties.js';
-import { Scaffolds } from './scaffolds.js';
+import { type DatasetSpec, type Properties, datasetSpecOf, options } from './properties.js';
+import { TemporarySnapshots } from './temporary-snapshots.js';
 import { Tombstones } from './tombstones.js';
 import { Zfs } from './zfs.js';
 
@@ -32,28 +32,28 @@ export class Copies implements Cloning<Parameters> {
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
     @inject(Keys) private readonly keys: Keys,
-    @inject(Scaffolds) private readonly scaffolds: Scaffolds,
+    @inject(TemporarySnapshots) private readonly temporarySnapshots: TemporarySnapshots,
     @inject(Tombstones) private readonly tombstones: Tombstones,
     @inject(ZfsExpansion) private readonly expansion: ZfsExpansion,
   ) {}
 
   async clone(volume: Ref, spec: Spec, call: Call): Promise<Volume> {
     const origin = await this.zfs.volume(volume, call);
-    const made = await this.madeEarlier(spec, call);
-    if (!made) return this.scaffolds.with(volume, call, (snapshot) => this.copy(snapshot, origin, spec, call));
-    await this.scaffolds.dropAll(volume, call);
+    const made = await this.findExisting(spec, call);
+    if (!made) return this.temporarySnapshots.with(volume, call, (snapshot) => this.copy(snapshot, origin, spec, call));
+    await this.temporarySnapshots.dropAll(volume, call);
     return made;
   }
 
-  async madeEarlier(spec: Spec, call: Call): Promise<Volume | undefined> {
-    return (await this.zfs.outline(layOut(spec).name, call))?.toVolume();
+  async findExisting(spec: Spec, call: Call): Promise<Volume | undefined> {
+    return (await this.zfs.summary(datasetSpecOf(spec).name, call))?.toVolume();
   }
 
   /** Copies a snapshot of the dataset `origin`. */
   async copy(snapshot: string, origin: Dataset, spec: Spec, call: Call): Promise<Volume> {
     const { parameters } = spec;
-    const layout = layOut(spec, origin.number('volblocksize'));
-    const parent = await this.zfs.peek(parameters.poolname, call);
+    const target = datasetSpecOf(spec, origin.number('volblocksize'));
+    const parent = await this.zfs.find(parameters.poolname, call);
     if (!parent) {
       throw new InvalidArgument(`${parameters.poolname} does not exist on the origin's node. Correct "poolname".`);
     }
@@ -62,36 +62,36 @@ export class Copies implements Cloning<Parameters> {
     const inherits = parameters.encryption !== 'off' && parent.text('encryptionroot') !== undefined;
     const mustEncrypt = root === undefined && (asksForEncryption(parameters) || inherits);
 
-    if (poolOf(snapshot) === poolOf(layout.name) && !mustEncrypt) {
-      await this.share(snapshot, origin, layout, call);
+    if (poolOf(snapshot) === poolOf(target.name) && !mustEncrypt) {
+      await this.cloneInPool(snapshot, origin, target, call);
     } else if (root !== undefined) {
       // A raw stream stays encrypted on its way, and keeps its key.
       const keylocation = await this.keys.location(root, call);
-      await this.transfer(['--raw', snapshot], layout, keylocation === PROMPT ? {} : { keylocation }, call);
+      await this.sendAndReceive(['--raw', snapshot], target, keylocation === PROMPT ? {} : { keylocation }, call);
     } else {
       const encryption = encryptionOf(parameters, call);
       if (encryption.keylocation === PROMPT) {
         throw new InvalidArgument(
-          `${layout.name} cannot be encrypted with a secret's key, because its origin is not encrypted and ZFS takes ` +
+          `${target.name} cannot be encrypted with a secret's key, because its origin is not encrypted and ZFS takes ` +
             'no such key while it receives. Use a class with a "keylocation", or with an encrypted parent.',
         );
       }
       if (inherits) await this.keys.load(parent, call);
-      await this.transfer(['--large-block', snapshot], layout, encryption, call);
+      await this.sendAndReceive(['--large-block', snapshot], target, encryption, call);
     }
-    return (await this.zfs.volumeOutline(layout.name, call)).toVolume();
+    return (await this.zfs.volumeSummary(target.name, call)).toVolume();
   }
 
-  /** Destroys what is left of a transfer, unless it is under way. */
+  /** Destroys what is left of a transfer, unless the transfer is still running. */
   async discardAbandoned(partial: string, call: Call): Promise<void> {
-    const isOurs = (await this.zfs.peek(partial, call))?.isPartial;
-    if (isOurs && !this.receiving.has(partial)) await this.tombstones.bury(partial, call);
+    const isOurs = (await this.zfs.find(partial, call))?.isPartial;
+    if (isOurs && !this.receiving.has(partial)) await this.tombstones.destroyOrTombstone(partial, call);
   }
 
-  private async share(snapshot: string, origin: Dataset, layout: Layout, call: Call): Promise<void> {
-    const { name, isZvol, thick, properties } = layout;
-    // The origin may have grown since its size was checked, and a smaller `volsize` would cut the clone short.
-    const size = isZvol ? Math.max(layout.size, (await this.zfs.outline(snapshot, call))?.size ?? 0) : layout.size;
+  private async cloneInPool(snapshot: string, origin: Dataset, target: DatasetSpec, call: Call): Promise<void> {
+    const { name, isZvol, thick, properties } = target;
+    // The origin may have grown since its size was checked, and a smaller `volsize` would truncate the clone.
+    const size = isZvol ? Math.max(target.size, (await this.zfs.summary(snapshot, call))?.size ?? 0) : target.size;
     // A zvol's size is part of its encrypted data.
     if (isZvol) await this.keys.load(origin, call);
     const space = isZvol ? { volsize: size, refreservation: thick ? 'auto' : undefined } : {};
@@ -106,9 +106,9 @@ export class Copies implements Cloning<Parameters> {
         await this.zfs.run(command, unabortable);
         return;
       } catch (error) {
-        if (attempt === CLONE_ATTEMPTS || !said(error, /is busy/)) throw error;
-        const left = await this.zfs.peek(name, unabortable);
-        if (left?.isMarked) {
+        if (attempt === CLONE_ATTEMPTS || !failedWith(error, /is busy/)) throw error;
+        const left = await this.zfs.find(name, unabortable);
+        if (left?.isOwned) {
           await this.expansion.growZvol(left, size, thick, unabortable);
           return;
         }
@@ -116,25 +116,30 @@ export class Copies implements Cloning<Parameters> {
     }
   }
 
-  /** The copy gets its name last, so that it is never seen half made. */
-  private async transfer(source: readonly string[], layout: Layout, keying: Properties, call: Call): Promise<void> {
-    const partial = layout.name + PARTIAL;
-    const settings = options({ ...layout.properties, ...keying });
+  /** The copy is renamed to its final name last, so that it is never seen half made. */
+  private async sendAndReceive(
+    source: readonly string[],
+    target: DatasetSpec,
+    encryption: Properties,
+    call: Call,
+  ): Promise<void> {
+    const partial = target.name + PARTIAL;
+    const settings = options({ ...target.properties, ...encryption });
     this.receiving.add(partial);
     try {
       await this.discard(partial, call);
-      await this.scaffolds.reserve(partial, call, (snapshot) =>
+      await this.temporarySnapshots.reserve(partial, call, (snapshot) =>
         this.zfs.run(['zfs', 'send', ...source], call, { pipeTo: ['zfs', 'receive', '-u', ...settings, snapshot] }),
       );
-      if (layout.isZvol) {
-        await this.expansion.growZvol(await this.zfs.read(partial, call), layout.size, layout.thick, call);
+      if (target.isZvol) {
+        await this.expansion.growZvol(await this.zfs.read(partial, call), target.size, target.thick, call);
       } else {
         // `zfs receive` succeeds even if it could not set a property, such as a reservation that does not fit.
-        await this.zfs.set(partial, layout.properties, call);
+        await this.zfs.set(partial, target.properties, call);
       }
-      await this.zfs.run(['zfs', 'rename', partial, layout.name], call);
+      await this.zfs.run(['zfs', 'rename', partial, target.name], call);
     } catch (error) {
-      await cleanUp(call, (late) => this.discard(partial, late));
+      await cleanUp(call, (cleanUpCall) => this.discard(partial, cleanUpCall));
       throw error;
     } finally {
       this.receiving.delete(partial);
@@ -142,9 +147,9 @@ export class Copies implements Cloning<Parameters> {
   }
 
   private async discard(partial: string, call: Call): Promise<void> {
-    const dataset = await this.zfs.peek(partial, call);
+    const dataset = await this.zfs.find(partial, call);
     if (!dataset) return;
-    if (!dataset.isPartial) throw new AlreadyExists(`${partial} is in the way, and is not Hawser's. Rename it.`);
-    await this.tombstones.bury(partial, call);
+    if (!dataset.isPartial) throw new AlreadyExists(`${partial} already exists, and is not Hawser's. Rename it.`);
+    await this.tombstones.destroyOrTombstone(partial, call);
   }
 }

@@ -3,23 +3,23 @@ import { guidOf } from './kstat.js';
 import { PARTIAL, parentOf, poolOf, tombstoneName } from './names.js';
 import { FENCE, LABELS, POOL, SIZE, TAKEN, parseLabels } from './properties.js';
 
-/** What it takes to describe a volume or a snapshot. */
-export const OUTLINED = [
+/** The properties needed to describe a volume or a snapshot. */
+export const SUMMARY_PROPERTIES = [
   ...(['guid', 'used', 'available', 'quota', 'refquota', 'volsize', 'defer_destroy'] as const),
   ...([LABELS, POOL, SIZE, TAKEN, FENCE] as const),
 ] as const;
 
-/** What else it takes to attach, grow or copy one. */
-export const DETAILS = [
+/** The other properties needed to attach, grow or copy one. */
+export const DETAIL_PROPERTIES = [
   ...(['reservation', 'refreservation', 'volblocksize'] as const),
   ...(['mountpoint', 'readonly', 'encryptionroot', 'keystatus'] as const),
 ] as const;
 
-type Outlined = (typeof OUTLINED)[number];
-type Property = Outlined | (typeof DETAILS)[number];
+type SummaryProperty = (typeof SUMMARY_PROPERTIES)[number];
+type Property = SummaryProperty | (typeof DETAIL_PROPERTIES)[number];
 
-/** A dataset of which only enough was read for `toVolume`, `isHidden` and a snapshot's description. */
-export type Outline = Dataset<Outlined>;
+/** A dataset of which only enough was read for `toVolume`, `isInternal` and a snapshot's description. */
+export type DatasetSummary = Dataset<SummaryProperty>;
 
 /** A filesystem, zvol or snapshot, as `zfs get` showed it. */
 export class Dataset<in Known extends Property = Property> {
@@ -39,23 +39,23 @@ export class Dataset<in Known extends Property = Property> {
     return [...datasets.values()];
   }
 
-  text(property: Known | Outlined): string | undefined {
+  text(property: Known | SummaryProperty): string | undefined {
     return this.values.get(property)?.value;
   }
 
   /** Zero for `none`, and where the property does not apply. */
-  number(property: Known | Outlined): number {
+  number(property: Known | SummaryProperty): number {
     return Number(this.text(property)) || 0;
   }
 
   /** The value, if it was set on this very dataset. Children and snapshots inherit every user property. */
-  own(property: Known | Outlined): string | undefined {
+  own(property: Known | SummaryProperty): string | undefined {
     const { value, source } = this.values.get(property) ?? {};
     return source === 'local' ? value : undefined;
   }
 
   /** The value, if it came with the dataset in a stream of `zfs send -p` or `-R`. */
-  received(property: Known | Outlined): string | undefined {
+  received(property: Known | SummaryProperty): string | undefined {
     const { value, source } = this.values.get(property) ?? {};
     return source === 'received' ? value : undefined;
   }
@@ -64,7 +64,8 @@ export class Dataset<in Known extends Property = Property> {
     return this.values.has('volsize');
   }
 
-  get isMarked(): boolean {
+  /** Whether Hawser made it: its labels were set on this dataset, in this pool. */
+  get isOwned(): boolean {
     return this.own(LABELS) !== undefined && !this.isReplica;
   }
 
@@ -75,17 +76,17 @@ export class Dataset<in Known extends Property = Property> {
     return madeIn !== undefined && madeIn !== (guidOf(poolOf(this.name)) ?? madeIn);
   }
 
-  /** The guid tells it from a replica that somebody has received, which has the same name and properties. */
+  /** The guid distinguishes it from a replica that somebody has received, which has the same name and properties. */
   get isTombstone(): boolean {
-    return this.isMarked && this.name.endsWith(tombstoneName('', this.text('guid') ?? ''));
+    return this.isOwned && this.name.endsWith(tombstoneName('', this.text('guid') ?? ''));
   }
 
   get isPartial(): boolean {
-    return this.isMarked && this.name.endsWith(PARTIAL);
+    return this.isOwned && this.name.endsWith(PARTIAL);
   }
 
-  /** Whether it is only Hawser's own business, and no volume. */
-  get isHidden(): boolean {
+  /** Whether it is one of Hawser's working datasets, and not a volume. */
+  get isInternal(): boolean {
     return this.isTombstone || this.isPartial;
   }
 
@@ -100,13 +101,13 @@ export class Dataset<in Known extends Property = Property> {
     return {
       ...identityOf(name, this.isZvol),
       size,
-      labels: this.isMarked ? parseLabels(this.own(LABELS), name) : {},
+      labels: this.isOwned ? parseLabels(this.own(LABELS), name) : {},
       problem: this.own(FENCE) === undefined ? undefined : 'It is fenced, and refuses writes until it is unmounted.',
     };
   }
 }
 
-/** What to tell somebody who takes a replica for a volume. */
+/** What to tell somebody who mistakes a replica for a volume. */
 export function describeReplica(name: string): string {
   return (
     `${name} has Hawser's labels, but was received from elsewhere, or its pool has a new guid. It is left alone ` +

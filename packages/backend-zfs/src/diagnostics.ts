@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { type Call, type Diagnostics, type Finding, type PoolReport, inject, messageOf } from '@hawser/sdk';
 import { ZVOL_ID } from './attachments.js';
-import { type Outline, describeReplica } from './dataset.js';
+import { type DatasetSummary, describeReplica } from './dataset.js';
 import { FULL, READ_ONLY, ZfsInventory } from './inventory.js';
 import { checkLibrary, isModuleLoaded } from './libzfs-core.js';
 import { Zfs } from './zfs.js';
@@ -34,10 +34,10 @@ export class ZfsDiagnostics implements Diagnostics {
       const isReadable = pools.every(({ health }) => health !== 'failed');
       const replicas = isReadable ? (await this.zfs.all('filesystem,volume', call)).filter((one) => one.isReplica) : [];
       return [
-        judgeVersions(versions),
-        judgeZvolTool(),
-        ...(pools.length > 0 ? pools.map(judgePool) : [NO_POOL]),
-        ...judgeReplicas(replicas),
+        diagnoseVersions(versions),
+        diagnoseZvolTool(),
+        ...(pools.length > 0 ? pools.map(diagnosePool) : [NO_POOL]),
+        ...diagnoseReplicas(replicas),
       ];
     } catch (error) {
       const remedy = "Install ZFS's commands and libraries, and run Hawser as root with the node's /dev and processes.";
@@ -54,7 +54,7 @@ const NO_POOL: Finding = {
 };
 
 /** Takes the lines of `zfs version`: the commands' version, then the module's. */
-export function judgeVersions(lines: readonly string[]): Finding {
+export function diagnoseVersions(lines: readonly string[]): Finding {
   const finding = { check: 'ZFS version', detail: lines.join(', ') };
   const releases = lines.map((line) => {
     const [, major, minor] = /-(\d+)\.(\d+)/.exec(line) ?? [];
@@ -71,21 +71,21 @@ export function judgeVersions(lines: readonly string[]): Finding {
   };
 }
 
-/** Having some is normal on a node that takes backups. They are named for whoever misses a volume. */
-function judgeReplicas([first, ...others]: readonly Outline[]): Finding[] {
+/** Replicas are normal on a node that takes backups. They are listed to help somebody who looks for a missing volume. */
+function diagnoseReplicas([first, ...others]: readonly DatasetSummary[]): Finding[] {
   if (!first) return [];
   const more = others.length > 0 ? ` The same goes for ${others.length} more.` : '';
   return [{ check: 'replicas', status: 'ok', detail: describeReplica(first.name) + more }];
 }
 
-function judgeZvolTool(): Finding {
+function diagnoseZvolTool(): Finding {
   const check = 'zvol devices';
   if (existsSync(ZVOL_ID)) return { check, status: 'ok', detail: `${ZVOL_ID} is installed.` };
   const detail = `${ZVOL_ID} is missing, so only datasets can be mounted.`;
   return { check, status: 'warning', detail, remedy: "Install OpenZFS's udev helpers where Hawser runs." };
 }
 
-export function judgePool({ name, size, free, health, problem }: PoolReport): Finding {
+export function diagnosePool({ name, size, free, health, problem }: PoolReport): Finding {
   const check = `pool ${name}`;
   if (health !== 'healthy') {
     const status = health === 'failed' ? 'failure' : 'warning';

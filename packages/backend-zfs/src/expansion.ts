@@ -7,7 +7,7 @@ import { RESERVATION, roundUp } from './properties.js';
 import { Zfs } from './zfs.js';
 import { ZvolFreeze } from './zvol-freeze.js';
 
-/** Raises a volume's limit and its reservation, and never lowers a limit. One `zfs set` of both can set just one. */
+/** Raises a volume's limit and its reservation, and never lowers a limit. They are set one by one: a `zfs set` of both can fail halfway. */
 export class ZfsExpansion implements Expansion {
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
@@ -23,7 +23,7 @@ export class ZfsExpansion implements Expansion {
     return Math.max(size, dataset.size);
   }
 
-  /** Reserves first. Left to itself, ZFS grows the device, and shrinks it again if the reservation then fails. */
+  /** Reserves first. Otherwise ZFS grows the device, and shrinks it again if the reservation then fails. */
   async growZvol(zvol: Dataset, wanted: number, thick: boolean, call: Call): Promise<number> {
     const { name } = zvol;
     const size = Math.max(zvol.size, roundUp(wanted, zvol.number('volblocksize')));
@@ -37,9 +37,9 @@ export class ZfsExpansion implements Expansion {
     };
     await this.freeze.around(name, call, resize).catch(async (error: unknown) => {
       if (needed <= reserved) throw error;
-      await cleanUp(call, async (late) => {
-        const unchanged = (await this.zfs.peek(name, late))?.size === zvol.size;
-        if (unchanged) await this.zfs.set(name, { refreservation: reserved || 'none' }, late);
+      await cleanUp(call, async (cleanUpCall) => {
+        const unchanged = (await this.zfs.find(name, cleanUpCall))?.size === zvol.size;
+        if (unchanged) await this.zfs.set(name, { refreservation: reserved || 'none' }, cleanUpCall);
       });
       throw error;
     });

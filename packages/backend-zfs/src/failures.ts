@@ -1,11 +1,11 @@
 import { constants } from 'node:os';
 import { CommandFailed, type ErrorCode, HawserError } from '@hawser/sdk';
 
-// The ZFS commands exit with 1 or 255 whatever went wrong, so only their words tell one failure from another.
+// The ZFS commands exit with 1 or 255 whatever went wrong, so only their messages distinguish failures.
 
 const NO_MODULE = /ZFS modules (are not |cannot be auto-)loaded|\/dev\/zfs and \S+ are required/;
 
-const MEANINGS: readonly (readonly [said: RegExp, code: ErrorCode, advice: string])[] = [
+const KNOWN_FAILURES: readonly (readonly [pattern: RegExp, code: ErrorCode, advice: string])[] = [
   [NO_MODULE, 'Unavailable', 'The ZFS kernel module is not loaded. Run "modprobe zfs" on the node.'],
   [
     /^nsenter: /,
@@ -38,8 +38,8 @@ const MEANINGS: readonly (readonly [said: RegExp, code: ErrorCode, advice: strin
   ],
 ];
 
-/** The commands' words for the kernel's error numbers, so that one table explains both. */
-const WORDS: Readonly<Record<number, string>> = {
+/** The commands' messages for the kernel's error numbers, so that one table explains both. */
+const ERRNO_TEXT: Readonly<Record<number, string>> = {
   [constants.errno.ENOENT]: 'dataset does not exist',
   [constants.errno.EEXIST]: 'dataset already exists',
   [constants.errno.EBUSY]: 'dataset is busy',
@@ -55,52 +55,52 @@ const WORDS: Readonly<Record<number, string>> = {
 
 /** A call through libzfs_core has failed. */
 export class KernelFailed extends HawserError {
-  constructor(doing: string, errno: number, complaint?: string) {
-    super('Internal', `${doing} failed: ${complaint ?? WORDS[errno] ?? `error ${errno}`}`);
+  constructor(doing: string, errno: number, detail?: string) {
+    super('Internal', `${doing} failed: ${detail ?? ERRNO_TEXT[errno] ?? `error ${errno}`}`);
   }
 }
 
 /** Gives a failure its type, and says what to do about it. */
 export function explain(error: unknown): unknown {
-  const meaning = MEANINGS.find(([pattern]) => said(error, pattern));
-  if (!meaning) return error;
-  const [, code, advice] = meaning;
-  const words = wordsOf(error).trim().replace(/\s+/g, ' ').replace(/\.?$/, '.');
+  const known = KNOWN_FAILURES.find(([pattern]) => failedWith(error, pattern));
+  if (!known) return error;
+  const [, code, advice] = known;
+  const words = errorTextOf(error).trim().replace(/\s+/g, ' ').replace(/\.?$/, '.');
   return new HawserError(code, `ZFS says: ${words} ${advice}`, { cause: error });
 }
 
-/** Whether ZFS failed with these words, explained or not. */
-export function said(error: unknown, words: RegExp): boolean {
-  return words.test(wordsOf(error));
+/** Whether ZFS's message matches. It works before and after `explain`. */
+export function failedWith(error: unknown, words: RegExp): boolean {
+  return words.test(errorTextOf(error));
 }
 
-function wordsOf(error: unknown): string {
+function errorTextOf(error: unknown): string {
   if (error instanceof CommandFailed) return error.result.stderr;
   if (error instanceof KernelFailed) return error.message;
-  return error instanceof HawserError ? wordsOf(error.cause) : '';
+  return error instanceof HawserError ? errorTextOf(error.cause) : '';
 }
 
-/** A pool that is not imported reads the same as a dataset that is gone. */
+/** Also true if the pool is not imported: ZFS gives the same message. */
 export function isMissing(error: unknown): boolean {
-  return said(error, /dataset does not exist|could not find any snapshots/);
+  return failedWith(error, /dataset does not exist|could not find any snapshots/);
 }
 
-export function isTaken(error: unknown): boolean {
-  return said(error, /dataset already exists/);
+export function isAlreadyExists(error: unknown): boolean {
+  return failedWith(error, /dataset already exists/);
 }
 
 /** A channel program names only a pool, so that is what is missing. */
 export function isPoolAbsent(error: unknown): boolean {
-  return isMissing(error) || said(error, NO_MODULE);
+  return isMissing(error) || failedWith(error, NO_MODULE);
 }
 
 /** A read-only pool runs no channel program, not even one that only reads. */
 export function isUnwritable(error: unknown): boolean {
-  return said(error, /pool is read-only/);
+  return failedWith(error, /pool is read-only/);
 }
 
-/** For `catch`, where it is as good that the dataset has gone. */
-export function unlessMissing(error: unknown): undefined {
+/** For `catch`, where a missing dataset is not a failure. */
+export function ignoreMissing(error: unknown): undefined {
   if (!isMissing(error)) throw error;
   return undefined;
 }

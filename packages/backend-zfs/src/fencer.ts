@@ -2,7 +2,7 @@ import { type Call, type ClientId, type Fencer, Machine, type Ref, Unsupported, 
 import { isReadOnly, linkedDevice } from './devices.js';
 import { isVolumeRef } from './names.js';
 import { FENCE } from './properties.js';
-import { Users } from './users.js';
+import { UseDetector } from './use-detector.js';
 import { Zfs } from './zfs.js';
 
 const INHERITED = 'inherited';
@@ -19,7 +19,7 @@ export class ZfsFencer implements Fencer {
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
     @inject(Machine) private readonly machine: Machine,
-    @inject(Users) private readonly users: Users,
+    @inject(UseDetector) private readonly useDetector: UseDetector,
   ) {}
 
   identify(): Promise<ClientId> {
@@ -28,14 +28,14 @@ export class ZfsFencer implements Fencer {
 
   async fence(ref: Ref, _client: ClientId, call: Call): Promise<void> {
     const dataset = await this.zfs.volume(ref, call);
-    // The note goes first and leaves last, so that a fence is never taken for the administrator's own setting.
+    // FENCE is set first and removed last, so that a fence is never mistaken for the administrator's own setting.
     if (dataset.own(FENCE) === undefined) {
       await this.zfs.set(ref, { [FENCE]: dataset.own('readonly') ?? dataset.received('readonly') ?? INHERITED }, call);
     }
     await this.zfs.set(ref, { readonly: 'on' }, call);
     const device = dataset.isZvol ? await linkedDevice(ref) : undefined;
     if (!dataset.isZvol || (device !== undefined && (await isReadOnly(device)))) return;
-    if (!(await this.users.isOpen(ref, call))) return;
+    if (!(await this.useDetector.isOpen(ref, call))) return;
     throw new Unsupported(
       `${ref} still takes writes: before OpenZFS 2.3, readonly=on does not reach a zvol that is open. Stop what uses it.`,
     );
@@ -43,7 +43,7 @@ export class ZfsFencer implements Fencer {
 
   async unfence(ref: Ref, _client: ClientId, call: Call): Promise<void> {
     if (!isVolumeRef(ref)) return;
-    const before = (await this.zfs.surely(ref, call, () => this.zfs.peek(ref, call)))?.own(FENCE);
+    const before = (await this.zfs.withPoolCheck(ref, call, () => this.zfs.find(ref, call)))?.own(FENCE);
     if (before === undefined) return;
     if (before === INHERITED) await this.zfs.run(['zfs', 'inherit', 'readonly', ref], call);
     else await this.zfs.set(ref, { readonly: before }, call);

@@ -26,7 +26,7 @@ export class ZfsInventory implements NodeInventory, Capacity<Parameters> {
 
   /** ZFS's own figure, which allows for the quotas of all ancestors. */
   async available({ poolname }: Parameters, call: Call): Promise<number> {
-    return (await this.zfs.peek(poolname, call))?.number('available') ?? 0;
+    return (await this.zfs.find(poolname, call))?.number('available') ?? 0;
   }
 }
 
@@ -42,7 +42,7 @@ export function reportPools(pools: Rows, filesystems: Rows): PoolReport[] {
     const health = HEALTH[state] ?? 'failed';
     const problem = health === 'healthy' ? undefined : `ZFS reports it ${state}. See "zpool status ${pool}".`;
     if (health === 'failed') return [{ name: pool, id, size: Number(rawSize) || 0, free: 0, health, problem }];
-    // ZFS tells how much it is still freeing, but not of how many datasets.
+    // ZFS reports how much it is still freeing, but not of how many datasets.
     const freeing = Number(freeingText) > 0 ? { count: 1, bytes: Number(freeingText) } : undefined;
     // `zpool list` counts parity and overlooks reservations, so the sizes come from the datasets.
     return places

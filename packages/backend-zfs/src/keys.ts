@@ -1,6 +1,6 @@
 import { type Call, InvalidArgument, inject } from '@hawser/sdk';
 import type { Dataset } from './dataset.js';
-import { said } from './failures.js';
+import { failedWith } from './failures.js';
 import type { Parameters } from './parameters.js';
 import type { Properties } from './properties.js';
 import { Zfs } from './zfs.js';
@@ -15,7 +15,7 @@ export function asksForEncryption({ encryption, keyformat, keylocation }: Parame
   return (encryption ?? keyformat ?? keylocation ?? 'off') !== 'off';
 }
 
-/** A volume has a key of its own if the class or the secrets tell of one. Otherwise it has its parent's. */
+/** A volume has a key of its own if the class or the secrets give one. Otherwise it has its parent's. */
 export function encryptionOf(parameters: Parameters, { secrets }: Pick<Call, 'secrets'>): Properties {
   const { encryption, keyformat, keylocation } = parameters;
   const ownKey = asksForEncryption(parameters) && (keyformat ?? keylocation ?? secrets[SECRET]) !== undefined;
@@ -48,7 +48,7 @@ export class Keys {
     if (root === undefined || dataset?.text('keystatus') === 'available') return;
     const input = keyInput(root, await this.location(root, call), call);
     await this.zfs.run(['zfs', 'load-key', root], call, { input }).catch((error: unknown) => {
-      if (!said(error, /Key already loaded/)) throw error;
+      if (!failedWith(error, /Key already loaded/)) throw error;
     });
   }
 

@@ -13,7 +13,7 @@ import type { Properties } from './properties.js';
 
 const LIBRARY = 'libzfs_core.so.3';
 
-/** Every pointer is an `nvlist_t` or an `nvpair_t`, from libnvpair, which the library brings along. */
+/** Every pointer is an `nvlist_t` or an `nvpair_t`, from libnvpair, which the library loads. */
 const PROTOTYPES = {
   libzfs_core_init: ['int', ''],
   libzfs_core_fini: ['void', ''],
@@ -36,10 +36,10 @@ type Argument = string | number | Properties;
 /** For Lua: the instructions and the bytes that a channel program may use. */
 const LIMITS = [10_000_000, 2 ** 20];
 
-/** A pool that hangs keeps its threads, so each gets a quarter of libuv's. */
+/** Calls on a pool that hangs block their threads, so each pool may use only a quarter of libuv's. */
 const THREADS_PER_POOL = Math.ceil((Number(process.env.UV_THREADPOOL_SIZE) || 4) / 4);
 
-const gates = new Map<string, Semaphore>();
+const semaphores = new Map<string, Semaphore>();
 let loaded: Library | undefined;
 
 export function isModuleLoaded(): boolean {
@@ -73,7 +73,7 @@ export async function snapshot(name: string, properties: Properties, call: Call)
   await request(`taking the snapshot ${name}`, name, call, 'lzc_snapshot', { [name]: '' }, properties);
 }
 
-/** A snapshot that has clones goes with the last of them. One that does not exist counts as destroyed. */
+/** A snapshot that has clones is destroyed with the last of them. One that does not exist counts as destroyed. */
 export async function destroySnapshot(name: string, call: Call): Promise<void> {
   await request(`destroying ${name}`, name, call, 'lzc_destroy_snaps', { [name]: '' }, 1);
 }
@@ -91,14 +91,14 @@ export function runProgram(
 }
 
 function request(doing: string, dataset: string, call: Call, name: Name, ...args: Argument[]): Promise<string> {
-  const gate = gates.get(poolOf(dataset)) ?? new Semaphore(THREADS_PER_POOL);
-  gates.set(poolOf(dataset), gate);
+  const semaphore = semaphores.get(poolOf(dataset)) ?? new Semaphore(THREADS_PER_POOL);
+  semaphores.set(poolOf(dataset), semaphore);
   return call.step(doing, async () => {
     for (;;) {
-      const { errno, returned = '', complaint } = await gate.run(call.signal, () => invoke(name, args));
+      const { errno, returned = '', detail } = await semaphore.run(call.signal, () => invoke(name, args));
       if (errno === 0) return returned;
       // A signal that happens to reach the thread, such as a child's exit, cancels a channel program.
-      if (errno !== constants.errno.EINTR) throw new KernelFailed(doing, errno, complaint);
+      if (errno !== constants.errno.EINTR) throw new KernelFailed(doing, errno, detail);
     }
   });
 }
@@ -112,7 +112,7 @@ function openDevice(library: Library): number {
   throw new Unavailable("The ZFS module is loaded, but Hawser cannot open /dev/zfs. Give it the node's /dev.");
 }
 
-async function invoke(name: Name, args: Argument[]): Promise<{ errno: number; returned?: string; complaint?: string }> {
+async function invoke(name: Name, args: Argument[]): Promise<{ errno: number; returned?: string; detail?: string }> {
   const library = loadLibrary();
   // The library counts its users, so /dev/zfs is open only during calls, and the module can still be unloaded.
   const opened = openDevice(library);
@@ -138,7 +138,7 @@ async function invoke(name: Name, args: Argument[]): Promise<{ errno: number; re
         else resolve(result);
       });
     });
-    return { errno, returned: textAt('return'), complaint: textAt('error') };
+    return { errno, returned: textAt('return'), detail: textAt('error') };
   } finally {
     for (const list of [...lists, ...output]) library.nvlist_free(list);
     library.libzfs_core_fini();

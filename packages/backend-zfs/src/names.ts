@@ -1,13 +1,13 @@
-// Every name that this back end gives or takes. The engine's names have no dots, so none can be mistaken for these.
+// The names that this back end makes or accepts. The engine's names have no dots, so none can be mistaken for these.
 
 const DATASET = /^[A-Za-z][\w.:-]*(\/\w[\w.:-]*)*$/;
 const SNAPSHOT = /^[a-z][a-z0-9-]*$/;
 
-/** Ends the name of a copy from another pool, until it is whole. */
+/** Ends the name of a copy from another pool, until it is complete. */
 export const PARTIAL = '.partial';
 
-/** Starts the name of a snapshot that was taken only to get something else done. */
-export const SCAFFOLD = 'hawser.scaffold.';
+/** Starts the name of a temporary snapshot. Existing pools have this prefix, so it must not change. */
+export const TEMPORARY_PREFIX = 'hawser.scaffold.';
 
 /** Whether ZFS would read this as one pool or dataset, and not as an option, a snapshot, a range or a path. */
 export function isDatasetName(name: string): boolean {

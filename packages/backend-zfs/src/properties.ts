@@ -5,10 +5,10 @@ import { type Parameters, plan } from './parameters.js';
 
 /** The engine's labels. Having it set locally, not inherited or received, is what makes a dataset or snapshot Hawser's. */
 export const LABELS = 'dev.hawser:labels';
-/** On a volume: the guid of the pool that it was made in. It gives away a replica whose labels were set with `receive -o`. */
+/** On a volume: the guid of the pool that it was made in. It reveals a replica whose labels were set with `receive -o`. */
 export const POOL = 'dev.hawser:pool';
-/** On a scaffold. It tells Hawser's own from one that was received, on a dataset that is not Hawser's. */
-export const SCAFFOLDING = 'dev.hawser:scaffold';
+/** On a temporary snapshot. It distinguishes Hawser's own from one that was received, on a dataset that is not Hawser's. */
+export const TEMPORARY = 'dev.hawser:scaffold';
 /** On a snapshot: its volume's size, which ZFS does not keep for a filesystem. */
 export const SIZE = 'dev.hawser:size';
 /** On a snapshot: when it was taken, in milliseconds. ZFS's own `creation` would take one more command to read. */
@@ -44,7 +44,7 @@ export function parseLabels(value: string | undefined, owner: string): Labels {
 }
 
 /** The dataset that a request asks for. */
-export interface Layout {
+export interface DatasetSpec {
   readonly name: string;
   readonly isZvol: boolean;
   readonly thick: boolean;
@@ -53,7 +53,7 @@ export interface Layout {
   readonly properties: Properties;
 }
 
-export function layOut(spec: VolumeSpec<Parameters>, blockSize = spec.parameters.volblocksize): Layout {
+export function datasetSpecOf(spec: VolumeSpec<Parameters>, blockSize = spec.parameters.volblocksize): DatasetSpec {
   const { poolname, compression, dedup, recordsize, quotatype, thinprovision } = spec.parameters;
   const name = `${poolname}/${spec.name}`;
   if (!fitsHandle(name)) {
@@ -65,7 +65,7 @@ export function layOut(spec: VolumeSpec<Parameters>, blockSize = spec.parameters
   const thick = thinprovision === undefined ? isZvol : !thinprovision;
   const size = isZvol ? roundUp(spec.size, blockSize) : spec.size;
   const own = isZvol
-    ? // The host must not take the partitions on a user's raw volume for its own.
+    ? // The host must not make devices for the partitions on a user's raw volume.
       { volmode: 'dev' }
     : { mountpoint: 'legacy', recordsize, [quotatype]: size, [RESERVATION[quotatype]]: thick ? size : undefined };
   const properties = {

@@ -14,8 +14,8 @@ import {
   messageOf,
 } from '@hawser/sdk';
 import { Copies } from './copies.js';
-import type { Outline } from './dataset.js';
-import { isMissing, isTaken } from './failures.js';
+import type { DatasetSummary } from './dataset.js';
+import { isMissing, isAlreadyExists } from './failures.js';
 import { isDatasetName, isSnapshotName, poolOf, snapshotRef, splitSnapshot } from './names.js';
 import type { Parameters } from './parameters.js';
 import { LABELS, SIZE, TAKEN, formatLabels, parseLabels } from './properties.js';
@@ -32,7 +32,7 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
   ) {}
 
   async createSnapshot(volume: Ref, spec: SnapshotSpec, call: Call): Promise<Snapshot> {
-    const dataset = this.zfs.lastOutline(volume, call) ?? (await this.zfs.volumeOutline(volume, call));
+    const dataset = this.zfs.lastSummary(volume, call) ?? (await this.zfs.volumeSummary(volume, call));
     const name = `${volume}@${spec.name}`;
     const ref = snapshotRef(name);
     if (!fitsHandle(ref)) {
@@ -46,16 +46,16 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
 
     const { size, isZvol } = dataset;
     const [labels, createdAt] = [spec.labels(ref), new Date()];
-    const facts = { [LABELS]: formatLabels(labels), [SIZE]: size, [TAKEN]: createdAt.getTime() };
-    const take = (): Promise<void> => this.zfs.snapshot(name, facts, call);
+    const properties = { [LABELS]: formatLabels(labels), [SIZE]: size, [TAKEN]: createdAt.getTime() };
+    const take = (): Promise<void> => this.zfs.snapshot(name, properties, call);
     try {
       await take();
     } catch (error) {
-      const namesake = isTaken(error) ? await this.zfs.peek(name, call) : undefined;
-      if (!namesake?.isMarked) throw error;
-      if (isLive(namesake)) return toSnapshot(namesake);
-      // It was deleted, and lingers for its clones.
-      await this.zfs.run(['zfs', 'rename', name, `${name}.${namesake.text('guid') ?? ''}`], call);
+      const existing = isAlreadyExists(error) ? await this.zfs.find(name, call) : undefined;
+      if (!existing?.isOwned) throw error;
+      if (isLive(existing)) return toSnapshot(existing);
+      // It was deleted, and ZFS keeps it until its clones are gone.
+      await this.zfs.run(['zfs', 'rename', name, `${name}.${existing.text('guid') ?? ''}`], call);
       await take();
     } finally {
       // Even a call that failed may have taken it.
@@ -81,14 +81,14 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
 
   async deleteSnapshot(ref: Ref, call: Call): Promise<void> {
     if (!isSnapshotRef(ref)) return;
-    const name = await this.zfs.surely(ref, call, () => this.index.destroy(ref, call));
-    if (name === undefined) await this.tombstones.releaseAll(ref, call);
-    else await this.tombstones.release(splitSnapshot(name).dataset, call);
+    const name = await this.zfs.withPoolCheck(ref, call, () => this.index.destroy(ref, call));
+    if (name === undefined) await this.tombstones.reclaimAll(ref, call);
+    else await this.tombstones.reclaim(splitSnapshot(name).dataset, call);
   }
 
   async restore(ref: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const volume =
-      (await this.copies.madeEarlier(spec, call)) ??
+      (await this.copies.findExisting(spec, call)) ??
       (await this.use(ref, call, async ({ name }) => {
         const origin = await this.zfs.read(splitSnapshot(name).dataset, call);
         return this.copies.copy(name, origin, spec, call);
@@ -97,12 +97,12 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
     return volume;
   }
 
-  private async find(ref: Ref, call: Call): Promise<Outline | undefined> {
-    return isSnapshotRef(ref) ? this.zfs.surely(ref, call, () => this.index.byRef(ref, call)) : undefined;
+  private async find(ref: Ref, call: Call): Promise<DatasetSummary | undefined> {
+    return isSnapshotRef(ref) ? this.zfs.withPoolCheck(ref, call, () => this.index.byRef(ref, call)) : undefined;
   }
 
-  /** Runs `work` on the snapshot, if it exists. Its name changes once, should its volume be deleted meanwhile. */
-  private async use<T>(ref: Ref, call: Call, work: (snapshot: Outline) => Promise<T>): Promise<T | undefined> {
+  /** Runs `work` on the snapshot, if it exists. It tries twice, since deleting the volume meanwhile renames the snapshot. */
+  private async use<T>(ref: Ref, call: Call, work: (snapshot: DatasetSummary) => Promise<T>): Promise<T | undefined> {
     const attempt = async (): Promise<T | undefined> => {
       const found = await this.find(ref, call);
       return found && work(found);
@@ -119,11 +119,11 @@ function isSnapshotRef(ref: Ref): boolean {
   return isDatasetName(dataset) && isSnapshotName(snapshot);
 }
 
-function toSnapshot(snapshot: Outline): Snapshot {
+function toSnapshot(snapshot: DatasetSummary): Snapshot {
   return {
     ref: snapshotRef(snapshot.name),
     kind: snapshot.isZvol ? 'block' : 'filesystem',
-    // A zvol may have grown between the look at its size and the snapshot.
+    // A zvol may have grown between the reading of its size and the snapshot.
     size: Math.max(snapshot.number(SIZE), snapshot.number('volsize')),
     createdAt: new Date(snapshot.number(TAKEN)),
     labels: parseLabels(snapshot.own(LABELS), snapshot.name),

@@ -1,8 +1,8 @@
 import { type Call, type Lifecycle, Machine, Supervisor, backgroundCall, inject, messageOf } from '@hawser/sdk';
 import { Loop, sleep, withTimeout } from '@hawser/sdk/util';
 import { Copies } from './copies.js';
-import { PARTIAL, SCAFFOLD, looksLikeTombstone, splitSnapshot } from './names.js';
-import { Scaffolds } from './scaffolds.js';
+import { PARTIAL, TEMPORARY_PREFIX, looksLikeTombstone, splitSnapshot } from './names.js';
+import { TemporarySnapshots } from './temporary-snapshots.js';
 import { Tombstones } from './tombstones.js';
 import { Zfs } from './zfs.js';
 
@@ -11,15 +11,15 @@ const FIRST_MS = 5 * 60_000;
 const PERIOD_MS = 60 * 60_000;
 
 /**
- * Clears up what no retry will come for: the half of a copy that nobody asked for again, and tombstones whose last
- * snapshot was destroyed by another program, such as one that prunes backups.
+ * Removes what no retry will: temporary snapshots, partial copies that nobody asked for again, and tombstones
+ * whose last snapshot was destroyed by another program, such as one that prunes backups.
  */
 export class Sweeper implements Lifecycle {
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
     @inject(Machine) private readonly machine: Machine,
     @inject(Tombstones) private readonly tombstones: Tombstones,
-    @inject(Scaffolds) private readonly scaffolds: Scaffolds,
+    @inject(TemporarySnapshots) private readonly temporarySnapshots: TemporarySnapshots,
     @inject(Copies) private readonly copies: Copies,
     @inject(Supervisor) private readonly supervisor: Supervisor,
   ) {}
@@ -41,16 +41,18 @@ export class Sweeper implements Lifecycle {
 
   async sweep(call: Call): Promise<void> {
     const names = await this.zfs.names(['-t', 'filesystem,volume,snapshot'], call);
-    const scaffolded = names.filter((name) => name.includes(`@${SCAFFOLD}`)).map((name) => splitSnapshot(name).dataset);
-    const chores = [
-      ...[...new Set(scaffolded)].map((name) => () => this.scaffolds.dropAll(name, call)),
+    const withTemporary = names
+      .filter((name) => name.includes(`@${TEMPORARY_PREFIX}`))
+      .map((name) => splitSnapshot(name).dataset);
+    const tasks = [
+      ...[...new Set(withTemporary)].map((name) => () => this.temporarySnapshots.dropAll(name, call)),
       ...names.filter((name) => name.endsWith(PARTIAL)).map((name) => () => this.copies.discardAbandoned(name, call)),
-      ...names.filter(looksLikeTombstone).map((name) => () => this.tombstones.release(name, call)),
+      ...names.filter(looksLikeTombstone).map((name) => () => this.tombstones.reclaim(name, call)),
     ];
-    for (const chore of chores) {
-      await chore().catch((error: unknown) => {
+    for (const task of tasks) {
+      await task().catch((error: unknown) => {
         call.signal.throwIfAborted();
-        call.log.warn('Something was left for the next sweep.', { error: messageOf(error) });
+        call.log.warn('A leftover could not be removed. The next sweep tries again.', { error: messageOf(error) });
       });
     }
   }

@@ -1,62 +1,62 @@
 import { type Call, Refused, inject } from '@hawser/sdk';
 import { DESTROY, ROLL_BACK } from './channel-programs.js';
-import { unlessMissing } from './failures.js';
+import { ignoreMissing } from './failures.js';
 import { guidOf } from './kstat.js';
 import { looksLikeTombstone, poolOf, splitSnapshot, tombstoneName } from './names.js';
-import { Scaffolds } from './scaffolds.js';
+import { TemporarySnapshots } from './temporary-snapshots.js';
 import { SnapshotIndex } from './snapshot-index.js';
-import { Users, busy } from './users.js';
+import { UseDetector, busy } from './use-detector.js';
 import { Zfs } from './zfs.js';
 
 /**
  * ZFS cannot destroy a dataset that has snapshots, nor a snapshot that has clones. It can defer the second by itself.
- * For the first, the dataset is renamed to a tombstone, which is no volume, and is destroyed after its last snapshot.
+ * For the first, the dataset is renamed to a tombstone, which is not listed as a volume, and is destroyed after its last snapshot.
  */
 export class Tombstones {
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
-    @inject(Users) private readonly users: Users,
-    @inject(Scaffolds) private readonly scaffolds: Scaffolds,
+    @inject(UseDetector) private readonly useDetector: UseDetector,
+    @inject(TemporarySnapshots) private readonly temporarySnapshots: TemporarySnapshots,
     @inject(SnapshotIndex) private readonly index: SnapshotIndex,
   ) {}
 
   /** Destroys a dataset, or makes it a tombstone. Returns `false` if there was none. */
-  async bury(name: string, call: Call): Promise<boolean> {
+  async destroyOrTombstone(name: string, call: Call): Promise<boolean> {
     const outcome = await this.destroy(name, call);
     if (outcome !== 'has snapshots') return outcome === 'destroyed';
-    await this.users.requireNone(name, call);
-    const dataset = await this.zfs.peek(name, call);
+    await this.useDetector.requireIdle(name, call);
+    const dataset = await this.zfs.find(name, call);
     if (!dataset) return false;
     const tombstone = tombstoneName(name, dataset.text('guid') ?? '');
     await this.index.rename(name, tombstone, call);
-    await this.release(tombstone, call);
+    await this.reclaim(tombstone, call);
     return true;
   }
 
   /** If the dataset is a tombstone, gives back as much of its space as its snapshots allow. */
-  async release(name: string, call: Call): Promise<void> {
-    const dataset = looksLikeTombstone(name) ? await this.zfs.peek(name, call) : undefined;
+  async reclaim(name: string, call: Call): Promise<void> {
+    const dataset = looksLikeTombstone(name) ? await this.zfs.find(name, call) : undefined;
     if (!dataset?.isTombstone) return;
-    await this.scaffolds.dropAll(name, call);
+    await this.temporarySnapshots.dropAll(name, call);
     if ((await this.destroy(name, call)) !== 'has snapshots') return;
     if (dataset.number('reservation') + dataset.number('refreservation') > 0) {
-      await this.zfs.set(name, { reservation: 'none', refreservation: 'none' }, call).catch(unlessMissing);
+      await this.zfs.set(name, { reservation: 'none', refreservation: 'none' }, call).catch(ignoreMissing);
     }
     await this.zfs.evaluate(ROLL_BACK, name, call);
   }
 
-  /** Finishes a deletion that was cut short, when nothing is left to say which tombstone it concerned. */
-  async releaseAll(member: string, call: Call): Promise<void> {
+  /** Finishes an interrupted deletion. Its tombstone is not known, so this reclaims all those in the pool of `member`. */
+  async reclaimAll(member: string, call: Call): Promise<void> {
     await this.zfs.requirePool(member, call);
     const names = await this.zfs.names(['-t', 'filesystem,volume', '-r', poolOf(member)], call);
-    for (const name of names) await this.release(name, call);
+    for (const name of names) await this.reclaim(name, call);
   }
 
   private async destroy(name: string, call: Call): Promise<'destroyed' | 'absent' | 'has snapshots'> {
     const args = { guid: guidOf(poolOf(name)) ?? '' };
     let answer = await this.zfs.evaluate(DESTROY, name, call, args);
     if (answer?.state === 'open') {
-      await this.users.requireNone(name, call);
+      await this.useDetector.requireIdle(name, call);
       answer = await this.zfs.evaluate(DESTROY, name, call, args);
     }
     switch (answer?.state) {
@@ -69,7 +69,7 @@ export class Tombstones {
       case 'has snapshots':
         return 'has snapshots';
       case 'destroyed':
-        if (answer.origin) await this.release(splitSnapshot(answer.origin).dataset, call);
+        if (answer.origin) await this.reclaim(splitSnapshot(answer.origin).dataset, call);
         return 'destroyed';
       default:
         return 'absent';

@@ -20,11 +20,11 @@ import {
 import { Attachments } from './attachments.js';
 import { RELABEL } from './channel-programs.js';
 import { describeReplica, identityOf } from './dataset.js';
-import { isTaken, said } from './failures.js';
+import { isAlreadyExists, failedWith } from './failures.js';
 import { Keys, encryptionOf, keyInput } from './keys.js';
 import { isVolumeRef } from './names.js';
 import { type Parameters, plan } from './parameters.js';
-import { LABELS, formatLabels, layOut, options } from './properties.js';
+import { LABELS, formatLabels, datasetSpecOf, options } from './properties.js';
 import { Tombstones } from './tombstones.js';
 import { Zfs } from './zfs.js';
 
@@ -42,7 +42,7 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
   }
 
   async create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
-    const { name, isZvol, thick, size, properties } = layOut(spec);
+    const { name, isZvol, thick, size, properties } = datasetSpecOf(spec);
     const { poolname, volblocksize } = spec.parameters;
     const encryption = encryptionOf(spec.parameters, call);
     const input = keyInput(name, encryption.keylocation, call);
@@ -51,12 +51,12 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
       this.zfs.run(['zfs', 'create', ...zvol, ...options({ ...properties, ...encryption }), name], call, { input });
     try {
       await create().catch(async (error: unknown) => {
-        if (!said(error, /key is not loaded/)) throw error;
-        await this.keys.load(await this.zfs.peek(poolname, call), call);
+        if (!failedWith(error, /key is not loaded/)) throw error;
+        await this.keys.load(await this.zfs.find(poolname, call), call);
         await create();
       });
     } catch (cause) {
-      if (!isTaken(cause)) throw cause;
+      if (!isAlreadyExists(cause)) throw cause;
       const existing = await this.get(name, call);
       if (existing) return existing;
       throw new AlreadyExists(`${name} was being deleted. Try again.`, { cause });
@@ -66,14 +66,14 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
 
   async get(ref: Ref, call: Call): Promise<Volume | undefined> {
     if (!isVolumeRef(ref)) return undefined;
-    const dataset = await this.zfs.surely(ref, call, () => this.zfs.outline(ref, call));
+    const dataset = await this.zfs.withPoolCheck(ref, call, () => this.zfs.summary(ref, call));
     if (dataset?.isReplica) call.log.warn(describeReplica(ref));
-    return dataset?.isHidden === false ? dataset.toVolume() : undefined;
+    return dataset?.isInternal === false ? dataset.toVolume() : undefined;
   }
 
   async *list(call: Call): AsyncIterable<Volume> {
     for (const dataset of await this.zfs.all('filesystem,volume', call)) {
-      if (!dataset.isMarked || dataset.isHidden || !isVolumeRef(dataset.name)) continue;
+      if (!dataset.isOwned || dataset.isInternal || !isVolumeRef(dataset.name)) continue;
       try {
         yield dataset.toVolume();
       } catch (error) {
@@ -85,7 +85,7 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
   /** A channel program returns once its transaction group is on disk. */
   async label(ref: Ref, labels: Labels, call: Call): Promise<void> {
     for (;;) {
-      const dataset = await this.zfs.volumeOutline(ref, call);
+      const dataset = await this.zfs.volumeSummary(ref, call);
       if (dataset.isReplica) throw new Refused(describeReplica(ref));
       const [before, after] = [dataset.own(LABELS) ?? '', formatLabels({ ...dataset.toVolume().labels, ...labels })];
       if ((await this.zfs.evaluate(RELABEL, ref, call, { before, after })) === 'labelled') return;
@@ -95,7 +95,7 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
   async delete(ref: Ref, call: Call): Promise<void> {
     if (!isVolumeRef(ref)) return;
     await this.zfs.requirePool(ref, call);
-    if (!(await this.tombstones.bury(ref, call))) await this.tombstones.releaseAll(ref, call);
+    if (!(await this.tombstones.destroyOrTombstone(ref, call))) await this.tombstones.reclaimAll(ref, call);
   }
 
   async attach(ref: Ref, access: Access, call: Call): Promise<Source> {

@@ -9,17 +9,17 @@ import {
   Unavailable,
   inject,
 } from '@hawser/sdk';
-import { type ChannelProgram, GONE, OUTLINE } from './channel-programs.js';
-import { DETAILS, Dataset, OUTLINED, type Outline } from './dataset.js';
-import { explain, isPoolAbsent, isUnwritable, unlessMissing } from './failures.js';
+import { type ChannelProgram, GONE, SUMMARY } from './channel-programs.js';
+import { DETAIL_PROPERTIES, Dataset, SUMMARY_PROPERTIES, type DatasetSummary } from './dataset.js';
+import { explain, isPoolAbsent, isUnwritable, ignoreMissing } from './failures.js';
 import { isUsable, stateOf } from './kstat.js';
 import { destroySnapshot, runProgram, snapshot } from './libzfs-core.js';
 import { isVolumeRef, looksLikeTombstone, poolOf } from './names.js';
-import { onNode } from './node-files.js';
+import { inHostNamespace } from './host-namespace.js';
 import { type Properties, assignments } from './properties.js';
 
 /**
- * ZFS has no way to set a number only if that raises it, and shrinks a zvol without a word. So the look and the change
+ * ZFS has no way to set a number only if that raises it, and silently shrinks a zvol. So the read and the change
  * share a lock, which the commands hold themselves: one that outlives a killed Hawser cannot undo a later growth.
  * A limit of 0 is no limit, and is left so.
  */
@@ -32,7 +32,7 @@ const RAISE = `
 
 /** Asks ZFS, by its commands or its library. Names must have passed the checks in names.ts, so that none is an option. */
 export class Zfs {
-  private readonly outlined = new WeakMap<Call, Outline | undefined>();
+  private readonly lastSummaries = new WeakMap<Call, DatasetSummary | undefined>();
 
   constructor(
     @inject(Executor) private readonly executor: Executor,
@@ -51,59 +51,59 @@ export class Zfs {
 
   /** Oldest first. */
   async snapshotsOf(dataset: string, call: Call): Promise<string[]> {
-    return (await this.names(['-t', 'snapshot', '-d', '1', dataset], call).catch(unlessMissing)) ?? [];
+    return (await this.names(['-t', 'snapshot', '-d', '1', dataset], call).catch(ignoreMissing)) ?? [];
   }
 
   /** Everything of these types in every pool, with one command. */
-  async all(types: 'filesystem,volume' | 'snapshot', call: Call): Promise<Outline[]> {
+  async all(types: 'filesystem,volume' | 'snapshot', call: Call): Promise<DatasetSummary[]> {
     // The command leaves out a pool that it cannot read, and still succeeds.
     const failed = [...(await this.states(call))].find(([, state]) => !isUsable(state));
     if (failed) throw unusable(...failed);
-    return Dataset.parse(await this.rows(['zfs', 'get', '-Hp', '-t', types, OUTLINED.join(',')], call));
+    return Dataset.parse(await this.rows(['zfs', 'get', '-Hp', '-t', types, SUMMARY_PROPERTIES.join(',')], call));
   }
 
   async read(name: string, call: Call): Promise<Dataset> {
-    const properties = [...OUTLINED, ...DETAILS].join(',');
+    const properties = [...SUMMARY_PROPERTIES, ...DETAIL_PROPERTIES].join(',');
     const [dataset] = Dataset.parse(await this.rows(['zfs', 'get', '-Hp', properties, name], call));
     if (!dataset) throw new Unavailable(`ZFS printed nothing about ${name}. See "zpool status" on the node.`);
     return dataset;
   }
 
   /** Returns `undefined` if it does not exist or its pool is not imported. */
-  peek(name: string, call: Call): Promise<Dataset | undefined> {
-    return this.read(name, call).catch(unlessMissing);
+  find(name: string, call: Call): Promise<Dataset | undefined> {
+    return this.read(name, call).catch(ignoreMissing);
   }
 
-  /** Like `peek`, with less to tell and no process to start. */
-  async outline(name: string, call: Call): Promise<Outline | undefined> {
-    // It takes the guid to tell a tombstone, and Lua's numbers are too small for that.
-    if (looksLikeTombstone(name)) return this.peek(name, call);
+  /** Like `find`, but reads fewer properties and starts no process. */
+  async summary(name: string, call: Call): Promise<DatasetSummary | undefined> {
+    // A tombstone is recognised by its guid, and Lua's numbers are too small for one.
+    if (looksLikeTombstone(name)) return this.find(name, call);
     try {
-      const [outline] = Dataset.parse(rowsOf((await this.evaluate(OUTLINE, name, call)) ?? ''));
-      this.outlined.set(call, outline);
-      return outline;
+      const [summary] = Dataset.parse(rowsOf((await this.evaluate(SUMMARY, name, call)) ?? ''));
+      this.lastSummaries.set(call, summary);
+      return summary;
     } catch (error) {
       if (!isUnwritable(error)) throw error;
-      return this.peek(name, call);
+      return this.find(name, call);
     }
   }
 
   /** The volume as the engine has just seen it in this call, if it has. */
-  lastOutline(ref: string, call: Call): Outline | undefined {
-    const outline = this.outlined.get(call);
-    return outline?.name === ref && !outline.isHidden ? outline : undefined;
+  lastSummary(ref: string, call: Call): DatasetSummary | undefined {
+    const summary = this.lastSummaries.get(call);
+    return summary?.name === ref && !summary.isInternal ? summary : undefined;
   }
 
   /** The dataset of a volume that has to exist. */
   async volume(ref: string, call: Call): Promise<Dataset> {
-    return this.required(ref, () => this.peek(ref, call), call);
+    return this.required(ref, () => this.find(ref, call), call);
   }
 
-  async volumeOutline(ref: string, call: Call): Promise<Outline> {
-    return this.required(ref, () => this.outline(ref, call), call);
+  async volumeSummary(ref: string, call: Call): Promise<DatasetSummary> {
+    return this.required(ref, () => this.summary(ref, call), call);
   }
 
-  /** Without a pool that can be read, nobody can say that something in it does not exist. */
+  /** Throws unless the pool can be read. Otherwise everything in it would look deleted. */
   async requirePool(name: string, call: Call): Promise<void> {
     const pool = poolOf(name);
     if (isUsable(stateOf(pool))) return;
@@ -114,8 +114,8 @@ export class Zfs {
     if (!isUsable(state)) throw unusable(pool, state);
   }
 
-  /** Takes `undefined` from `look` for an answer only if the pool was there before and after. A node imports it as it boots. */
-  async surely<T>(name: string, call: Call, look: () => Promise<T | undefined>): Promise<T | undefined> {
+  /** Trusts "not found" only if the pool was there before and after `look`. A booting node may be importing it. */
+  async withPoolCheck<T>(name: string, call: Call, look: () => Promise<T | undefined>): Promise<T | undefined> {
     await this.requirePool(name, call);
     const found = await look();
     if (found === undefined) await this.requirePool(name, call);
@@ -129,8 +129,8 @@ export class Zfs {
   }
 
   async run(command: Command, call: Call, options: RunOptions = {}): Promise<string> {
-    const pipeTo = options.pipeTo && onNode(options.pipeTo);
-    return (await explained(this.executor.run(onNode(command), call, { ...options, pipeTo }))).stdout;
+    const pipeTo = options.pipeTo && inHostNamespace(options.pipeTo);
+    return (await explained(this.executor.run(inHostNamespace(command), call, { ...options, pipeTo }))).stdout;
   }
 
   /** ZFS sets them one by one, in no promised order, and keeps those that it could set. */
@@ -141,7 +141,7 @@ export class Zfs {
   /** Sets a size or a reservation, unless it is that large already. It never lowers one, whoever races with it. */
   async raise(name: string, property: string, value: number, call: Call): Promise<void> {
     const lock = join(this.machine.dataDir, `${poolOf(name)}.lock`);
-    const args = [lock, name, property, String(value), ...onNode(['zfs'])];
+    const args = [lock, name, property, String(value), ...inHostNamespace(['zfs'])];
     await call.step(`raising the ${property} of ${name}`, () =>
       explained(this.executor.run(['sh', '-c', RAISE, 'zfs', ...args], call)),
     );
@@ -171,9 +171,13 @@ export class Zfs {
     }
   }
 
-  private async required<T extends Outline>(ref: string, read: () => Promise<T | undefined>, call: Call): Promise<T> {
-    const dataset = isVolumeRef(ref) ? await this.surely(ref, call, read) : undefined;
-    if (dataset && !dataset.isHidden) return dataset;
+  private async required<T extends DatasetSummary>(
+    ref: string,
+    read: () => Promise<T | undefined>,
+    call: Call,
+  ): Promise<T> {
+    const dataset = isVolumeRef(ref) ? await this.withPoolCheck(ref, call, read) : undefined;
+    if (dataset && !dataset.isInternal) return dataset;
     throw new NotFound(`The dataset ${ref} does not exist.`);
   }
 }

@@ -2,7 +2,7 @@ import { BlockDevices, type Call, Executor, Freezer, Mounter, inject, withSignal
 import { cleanUp } from '@hawser/sdk/util';
 import { linkedDevice } from './devices.js';
 
-/** A new size waits for the pool's next commit, which a busy pool can take a minute over. */
+/** A new size waits for the pool's next commit, which can take a minute on a busy pool. */
 const LIMIT_MS = 5 * 60_000;
 
 /**

@@ -4,12 +4,12 @@ import fc from 'fast-check';
 import { encryptionOf, keyInput } from '../src/keys.js';
 import { isVolumeRef } from '../src/names.js';
 import { parameters, plan } from '../src/parameters.js';
-import { formatLabels, layOut, parseLabels } from '../src/properties.js';
+import { formatLabels, datasetSpecOf, parseLabels } from '../src/properties.js';
 
 const MIB = 2 ** 20;
 const read = (given: object) => parseSettings(parameters, { poolname: 'tank', ...given }, 'parameter');
-const layout = (given: object, fsType?: string, name = 'v') =>
-  layOut({ name, size: 3 * MIB, parameters: read(given), fsType, topology: [], labels: () => ({ a: 'b' }) });
+const datasetSpec = (given: object, fsType?: string, name = 'v') =>
+  datasetSpecOf({ name, size: 3 * MIB, parameters: read(given), fsType, topology: [], labels: () => ({ a: 'b' }) });
 
 describe('parameters', () => {
   it.each([
@@ -47,19 +47,22 @@ describe('parameters', () => {
   });
 });
 
-describe('layout', () => {
+describe('the dataset for a request', () => {
   it('makes datasets thin and zvols thick', () => {
-    expect(layout({}, 'zfs')).toMatchObject({ thick: false, properties: { quota: 3 * MIB, reservation: undefined } });
-    expect(layout({}).thick).toBe(true);
+    expect(datasetSpec({}, 'zfs')).toMatchObject({
+      thick: false,
+      properties: { quota: 3 * MIB, reservation: undefined },
+    });
+    expect(datasetSpec({}).thick).toBe(true);
   });
 
   it('rounds a zvol up to its blocks', () => {
-    expect(layout({ volblocksize: '2M' }).size).toBe(4 * MIB);
+    expect(datasetSpec({ volblocksize: '2M' }).size).toBe(4 * MIB);
   });
 
   it('refuses a name that no handle could hold', () => {
-    expect(layout({ poolname: 'p'.repeat(53) }, 'zfs', 'v'.repeat(40)).name).toHaveLength(94);
-    expect(() => layout({ poolname: 'p'.repeat(54) }, 'zfs', 'v'.repeat(40))).toThrow('shorter poolname');
+    expect(datasetSpec({ poolname: 'p'.repeat(53) }, 'zfs', 'v'.repeat(40)).name).toHaveLength(94);
+    expect(() => datasetSpec({ poolname: 'p'.repeat(54) }, 'zfs', 'v'.repeat(40))).toThrow('shorter poolname');
   });
 
   it.each(['tank', 'tank/a@b', 'tank/a#b', 'tank/a%b', 'tank/a,b', '/tank/a', '-o/a', 'tank/..'])(

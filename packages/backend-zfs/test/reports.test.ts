@@ -1,6 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { Dataset } from '../src/dataset.js';
-import { judgePool, judgeVersions } from '../src/diagnostics.js';
+import { diagnosePool, diagnoseVersions } from '../src/diagnostics.js';
 import { reportPools } from '../src/inventory.js';
 
 const rows = (...lines: string[]) => lines.map((line) => line.split('|'));
@@ -48,7 +48,7 @@ describe('the inventory', () => {
   it.each(['FAULTED', 'SUSPENDED', 'UNAVAIL'])('gives a %s pool no room', (state) => {
     const [pool] = reportPools(rows(`tank|7|-|${state}`), []);
     expect(pool).toMatchObject({ size: 0, free: 0, health: 'failed', problem: expect.stringContaining(state) });
-    expect(judgePool(pool).status).toBe('failure');
+    expect(diagnosePool(pool).status).toBe('failure');
   });
 });
 
@@ -58,10 +58,10 @@ describe('the doctor', () => {
     ['zfs-2.1.11-1', 'zfs-kmod-2.2.7-1', 'warning'],
     ['zfs-2.1.11-1', 'zfs-kmod-0.8.3-1ubuntu12', 'failure'],
   ])('judges %s with %s', (commands, module, status) => {
-    expect(judgeVersions([commands, module]).status).toBe(status);
+    expect(diagnoseVersions([commands, module]).status).toBe(status);
   });
 
   it('warns of a pool that is nearly full', () => {
-    expect(judgePool({ name: 'tank', size: 100, free: 5, health: 'healthy' }).status).toBe('warning');
+    expect(diagnosePool({ name: 'tank', size: 100, free: 5, health: 'healthy' }).status).toBe('warning');
   });
 });

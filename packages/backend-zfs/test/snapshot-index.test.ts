@@ -8,7 +8,7 @@ function poolOf(...names: string[]) {
   const zfs = {
     beforeDestroy: async () => {},
     names: async () => [...snapshots],
-    outline: async (name) =>
+    summary: async (name) =>
       snapshots.has(name) ? Dataset.parse([[name, 'dev.hawser:labels', '1:', 'local']])[0] : undefined,
     destroySnapshot: (name) => zfs.beforeDestroy().then(() => void snapshots.delete(name)),
     run: async ([, , from, to]) => {

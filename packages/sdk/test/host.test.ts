@@ -7,8 +7,10 @@ import { ProcessExecutor } from '../src/host/executor.js';
 import { tryLock } from '../src/host/file-lock.js';
 import { ProcessHelpers } from '../src/host/helpers.js';
 import { MS, splitMountFlags, toMountArguments } from '../src/host/mount-flags.js';
-import { MountTable, Timeout, backgroundCall, createLogger, waitUntil } from '../src/index.js';
+import { hasStopped } from '../src/host/mount-table.js';
+import { MountTable, Timeout, backgroundCall, createLogger } from '../src/index.js';
 import { Database } from '../src/store/database.js';
+import { waitUntil } from '../src/util/time.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'hawser-host-'));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -87,7 +89,7 @@ describe('helpers', () => {
     expect([isRunning(pid), await helpers().find('pool/image')]).toEqual([false, undefined]);
   });
 
-  it('leave their last words if they exit before they are ready', async () => {
+  it('show the end of their output if they exit before they are ready', async () => {
     const starting = helpers().start('brief', ['sh', '-c', 'echo wrong key >&2'], { ready: () => false }, call);
     await expect(starting).rejects.toThrow('sh exited before it was ready: wrong key');
   });
@@ -125,6 +127,14 @@ describe('the mount table', () => {
     expect(table.all()).toHaveLength(4);
   });
 
+  it.each([
+    ['rw', false],
+    ['rw,errors=remount-ro,emergency_ro', true],
+    ['rw,shutdown', true],
+  ])('shows whether an ext4 with the options %s has stopped', (options, stopped) => {
+    expect(hasStopped(new MountTable(`20 1 8:1 / / rw - ext4 /dev/sda1 ${options}\n`).at('/'))).toBe(stopped);
+  });
+
   it.each(['/srv/a', '/dev/sda1', '/mnt', '/pods'])('does not take %s for a mount point', (path) => {
     expect(table.at(path)).toBeUndefined();
   });
@@ -141,7 +151,7 @@ describe('mount flags', () => {
   });
 });
 
-it('gives a file lock to one taker at a time', async () => {
+it('gives a file lock to one caller at a time', async () => {
   const path = join(folder, 'lock');
   const unlock = await tryLock(path);
   expect(await tryLock(path)).toBeUndefined();

@@ -116,11 +116,11 @@ describe('formatting and checking', () => {
     expect(await use(RWO, read)).toBe('precious');
   });
 
-  it('refuses to mount damage that is not safe to mend, and lets go of the volume', async () => {
+  it('refuses to mount damage that is not safe to repair, and lets go of the volume', async () => {
     const { handle, use } = await create('damaged');
     await use(RWO, write);
     await use(RAW, (device) => execa('debugfs', ['-w', '-f', '-', device], { input: 'clri <2>\nssv state 2\n' }));
-    await expect(use(RWO, read)).rejects.toThrow('not safe to mend');
+    await expect(use(RWO, read)).rejects.toThrow('not safe to repair');
     expect(await engine.holds.list({ handle })).toEqual([]);
   });
 });

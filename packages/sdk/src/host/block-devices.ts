@@ -7,7 +7,7 @@ export interface BlockDevice {
   readonly number: string;
   /** In bytes. */
   readonly size: number;
-  /** Differs once the same number has come to mean another disk. Empty before Linux 5.15. */
+  /** Changes when the number is reused for another disk. Empty before Linux 5.15. */
   readonly sequence: string;
   /** Its node, with symbolic links resolved. */
   readonly path?: string;
@@ -15,7 +15,7 @@ export interface BlockDevice {
   readonly requests?: { readonly inFlight: number; readonly done: number };
 }
 
-/** VolumeMetadata about block devices, from sysfs, so that a dead device cannot hang the reader. Inject it. */
+/** Describes block devices from sysfs, so that a dead device cannot hang the reader. Inject it. */
 export abstract class BlockDevices {
   /** Returns `undefined` if there is no such device. */
   abstract inspect(path: string): Promise<BlockDevice | undefined>;
@@ -35,7 +35,8 @@ export class SysfsBlockDevices implements BlockDevices {
       ),
     );
     if (sectors === undefined) return undefined;
-    // A zvol gets a new diskseq whenever it grows. Its folder in sysfs gets a new inode only when it is made anew.
+    // A zvol gets a new diskseq whenever it grows. Its folder in sysfs gets a new inode only when it is recreated.
+    // This is here, and not in the ZFS back end, because back ends compiled against the release rely on it.
     const folder = number.startsWith(ZVOL_MAJOR) ? await stat(`/sys/dev/block/${number}`, { bigint: true }) : undefined;
     const counter = (column: number): number => Number(counters.trim().split(/\s+/)[column] ?? 0);
     return {

@@ -2,8 +2,8 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Refused, errnoOf, messageOf } from '../errors.js';
 
-/** The cgroups that are killed whole when Hawser stops: a pod's, a Nomad task's or a systemd service's. */
-const KILLED_WHOLE = /kubepods|nomad|\.service$/m;
+/** The cgroups whose processes are all killed when Hawser stops: a pod's, a Nomad task's or a systemd service's. */
+const KILLED_ON_STOP = /kubepods|nomad|\.service$/m;
 
 /** The hierarchies as process 1 has them mounted. In a pod with `hostPID`, those are the host's. */
 const HOST_CGROUPS = '/proc/1/root/sys/fs/cgroup';
@@ -11,7 +11,7 @@ const HOST_CGROUPS = '/proc/1/root/sys/fs/cgroup';
 /** Moves a helper out of Hawser's cgroup, if stopping Hawser would otherwise kill it. */
 export async function leaveCgroup(pid: number): Promise<void> {
   const own = await readFile('/proc/self/cgroup', 'utf8');
-  if (!KILLED_WHOLE.test(own)) return;
+  if (!KILLED_ON_STOP.test(own)) return;
   for (const folder of helperCgroups(own)) {
     try {
       await mkdir(folder).catch((error: unknown) => {
@@ -19,7 +19,7 @@ export async function leaveCgroup(pid: number): Promise<void> {
       });
       await writeFile(join(folder, 'cgroup.procs'), String(pid));
     } catch (cause) {
-      // The host may not mount every hierarchy, and the helper may have exited, which its starter reports.
+      // The host may not mount every hierarchy, and the helper may have exited, which the caller reports.
       if (errnoOf(cause) === 'ENOENT' || errnoOf(cause) === 'ESRCH') continue;
       throw new Refused(
         `A helper process cannot leave Hawser's cgroup (${messageOf(cause)}), so a restart of Hawser would cut off ` +

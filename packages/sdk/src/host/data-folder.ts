@@ -10,7 +10,7 @@ import { makeFolders } from './folders.js';
 import { Machine } from './machine.js';
 import { StateDir } from './state-dir.js';
 
-/** This process's claim on the data folder. Replace it only to simulate a node that has no disk. */
+/** The data folder, locked for this process. Replace it only to simulate a node that has no disk. */
 export abstract class DataFolder {
   /** Whether a Hawser had used it before `open`. */
   abstract readonly reused?: boolean;
@@ -46,15 +46,15 @@ export class LockedDataFolder implements DataFolder {
     try {
       for (const folder of [path, dataDir]) if (!(await makeFolders(folder, 0o700))) this.reused = true;
       if (database === 'unused') return;
-      for (const half of role === 'all' ? ['node', 'controller'] : [role]) {
-        const unlock = await tryLock(join(path, `${half}.lock`));
+      for (const part of role === 'all' ? ['node', 'controller'] : [role]) {
+        const unlock = await tryLock(join(path, `${part}.lock`));
         if (!unlock) throw new InUse(`Another Hawser is using ${path}. Stop it, or choose another data folder.`);
         this.unlocks.push(unlock);
       }
       await this.database.open(database === 'alone');
     } catch (cause) {
       if (cause instanceof HawserError) throw cause;
-      // Another data folder would leave the volumes in this one behind.
+      // Do not suggest another data folder if this one may hold volumes.
       const remedy = this.reused ? 'Check that disk, and the rights on the folder.' : 'Choose another data folder.';
       const message = `Hawser cannot keep its state in ${path} (${messageOf(cause)}). ${remedy}`;
       throw new HawserError(toHawserError(cause).code, message, { cause });

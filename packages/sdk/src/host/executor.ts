@@ -28,17 +28,17 @@ export interface RunResult {
   readonly exitCode: number;
 }
 
-/** A command ended badly. Catch it to turn what the program said into a more exact error. */
+/** A command failed. Catch it to turn the program's output into a more exact error. */
 export class CommandFailed extends HawserError {
   constructor(
     readonly program: string,
     readonly result: RunResult,
   ) {
-    const said = (result.stderr.trim() || result.stdout.trim()).replace(/\s*\n\s*/g, ' ').slice(-1000);
+    const output = (result.stderr.trim() || result.stdout.trim()).replace(/\s*\n\s*/g, ' ').slice(-1000);
     // Arguments are left out: CSI counts mount options as sensitive.
     super(
-      /No space left on device|Disk quota exceeded/.test(said) ? 'NoSpace' : 'Internal',
-      `${program} failed with exit code ${result.exitCode}${said ? `: ${said}` : '.'}`,
+      /No space left on device|Disk quota exceeded/.test(output) ? 'NoSpace' : 'Internal',
+      `${program} failed with exit code ${result.exitCode}${output ? `: ${output}` : '.'}`,
     );
   }
 }
@@ -124,7 +124,7 @@ export function signalIfAlive(pid: number, signal: NodeJS.Signals): void {
   }
 }
 
-/** When the reader of a pipe fails, its writer fails too, but has nothing to tell. */
+/** When the reader of a pipe fails, its writer fails too, but its error is not the cause. */
 function isBrokenPipe(failure: unknown): boolean {
   return (
     failure instanceof CommandFailed &&

@@ -15,24 +15,24 @@ import { CommandFailed, Executor, environment } from './executor.js';
 import { hasPrivilege } from './privileges.js';
 import { StateDir } from './state-dir.js';
 
-/** What growing a filesystem has to know of its volume. */
+/** What growing a filesystem has to know of its volume. The caller of `Filesystems.prepare` implements it. */
 export interface GrowthContext {
-  /** Tells the volume from any other, its copies included. */
+  /** Unique to the volume. Its copies have other ids. */
   readonly id: string;
   /** Whether the storage under it can take this many more bytes. */
   hasRoom(bytes: number): Promise<boolean>;
 }
 
 /** ext leaves the end of a device unused if a block group would not fit there. */
-const SLACK = 4 * 2 ** 20;
+const SLACK_BYTES = 4 * 2 ** 20;
 
-/** What `flock` is told to exit with while a growth has the device. */
+/** The exit code of `flock` while the grow script has the device locked. */
 const STILL_GROWING = 75;
 
 const DEVICE_ERROR = /Input\/output error|short (read|write)|Error (reading|writing)|unable to set superblock flags/;
 
 /**
- * Growing an unmounted ext has no journal. So it runs outside Hawser's cgroup, where a restart does not cut it short,
+ * Growing an unmounted ext has no journal. So it runs outside Hawser's cgroup, where a restart does not interrupt it,
  * and keeps an undo file, by which it is rolled back unless the result passes a full check. It begins once Hawser has
  * moved it there, and keeps the device open and locked, so that a new Hawser neither detaches nor uses it meanwhile.
  * Without `UNIX_IO_NOZEROOUT`, e2fsprogs 1.47 loses the resize inode's block when it keeps an undo file.
@@ -58,14 +58,14 @@ export class ExtTools {
   async prepare(device: string, type: string, volume: GrowthContext, call: Call): Promise<boolean> {
     const undo = join(this.state.path, `growth-${digest(volume.id, 24)}.e2undo`);
     await this.rollBack(device, undo, volume, call);
-    const { unused, needsReplay } = await this.survey(device, call);
+    const { unused, needsReplay } = await this.readSuperblock(device, call);
     if (needsReplay) await this.replayJournal(device, type, call);
     // Growing while mounted goes through the journal, and so survives a crash. Unmounted, it takes a full check.
     const online = type === 'ext4' && hasPrivilege('CAP_SYS_RESOURCE');
     // Only ext4 leaves its new inode tables unwritten. The others write them, and as much again to the undo file.
     const written = unused / (type === 'ext4' ? 1000 : 8);
     const wanted =
-      unused >= SLACK && (await volume.hasRoom(written)) && (online || (await this.fitsUndo(written, call)));
+      unused >= SLACK_BYTES && (await volume.hasRoom(written)) && (online || (await this.fitsUndo(written, call)));
     await this.check(device, type, wanted && !online, call);
     if (!wanted || online) return wanted;
     try {
@@ -78,7 +78,7 @@ export class ExtTools {
     return false;
   }
 
-  /** Undoes a growth that was killed, or that could not undo itself. A check would end that chance, so this goes first. */
+  /** Undoes a growth that was killed, or that could not undo itself. It must run before e2fsck, which makes that impossible. */
   private async rollBack(device: string, undo: string, volume: GrowthContext, call: Call): Promise<void> {
     if (!existsSync(undo)) return;
     if (!(await volume.hasRoom(0))) {
@@ -99,19 +99,19 @@ export class ExtTools {
     if (exitCode === STILL_GROWING)
       throw new Unavailable(`The filesystem on ${device} is still being grown. Try again.`);
     // e2undo exits with 0 although writes have failed, and flushes nothing.
-    const said = `${stdout} ${stderr}`.trim();
-    if (DEVICE_ERROR.test(said) || /IO error|while opening `|resource busy/.test(said))
-      throw deviceFailed(device, said);
+    const output = `${stdout} ${stderr}`.trim();
+    if (DEVICE_ERROR.test(output) || /IO error|while opening `|resource busy/.test(output))
+      throw deviceFailed(device, output);
     await this.executor.run(['sync', device], call);
-    // The filesystem has been used since, or the file is unusable. Either way, e2fsck has the last word.
-    if (exitCode !== 0) call.log.warn('A growth of the filesystem was not undone.', { error: said });
+    // The filesystem has been used since, or the file is unusable. Either way, e2fsck decides next.
+    if (exitCode !== 0) call.log.warn('A growth of the filesystem was not undone.', { error: output });
     await rm(undo, { force: true });
   }
 
   /** An undo file that runs out of space cannot be replayed at all. */
   private async fitsUndo(written: number, call: Call): Promise<boolean> {
     const { bavail, bsize } = await statfs(this.state.path);
-    if (bavail * bsize >= written / 2 + SLACK) return true;
+    if (bavail * bsize >= written / 2 + SLACK_BYTES) return true;
     call.log.warn(`${this.state.path} has no room for an undo file, so the filesystem is not grown.`);
     return false;
   }
@@ -132,8 +132,8 @@ export class ExtTools {
     });
   }
 
-  private async survey(device: string, call: Call): Promise<{ unused: number; needsReplay: boolean }> {
-    // A superblock that cannot be read is for e2fsck to report. dumpe2fs exits with the low byte of its error's number.
+  private async readSuperblock(device: string, call: Call): Promise<{ unused: number; needsReplay: boolean }> {
+    // e2fsck reports a superblock that cannot be read. dumpe2fs exits with the low byte of its error's number.
     const { stdout } = await this.executor.run(['dumpe2fs', '-h', device], call).catch((error: unknown) => {
       if (error instanceof CommandFailed) return error.result;
       throw error;
@@ -153,7 +153,7 @@ export class ExtTools {
       if (DEVICE_ERROR.test(stdout + stderr)) throw deviceFailed(device, cause);
       if (exitCode < 4 || exitCode > 7) throw cause;
       throw new Refused(
-        `The ${type} filesystem on ${device} has damage that is not safe to mend unattended, so it was not mounted. ` +
+        `The ${type} filesystem on ${device} has damage that is not safe to repair unattended, so it was not mounted. ` +
           'Take a snapshot, then use the volume as a raw block device and run e2fsck on it.',
         { cause },
       );
@@ -163,13 +163,13 @@ export class ExtTools {
 
 export function deviceFailed(device: string, cause: unknown): Unavailable {
   return new Unavailable(
-    `${device} failed a read or a write, which says nothing about its filesystem. Check that its storage is up, has ` +
+    `${device} failed a read or a write, so its filesystem may well be intact. Check that its storage is up, has ` +
       `room, and is not locked by another client. ${messageOf(cause)}`,
     { cause },
   );
 }
 
-/** It takes no signal: it must not be killed halfway, whatever becomes of the call. */
+/** It takes no signal: it must not be killed halfway, even if the call is aborted. */
 async function growUnmounted(device: string, undo: string): Promise<void> {
   const child = spawn('sh', ['-c', GROW, 'hawser-grow', device, undo], {
     cwd: '/',
@@ -179,7 +179,7 @@ async function growUnmounted(device: string, undo: string): Promise<void> {
   });
   await once(child, 'spawn');
   const ended = Promise.all([text(child.stderr), once(child, 'exit')]);
-  child.stdin.on('error', () => undefined); // Its exit tells why it reads no more.
+  child.stdin.on('error', () => undefined); // Its exit code explains a broken pipe.
   try {
     await leaveCgroup(Number(child.pid));
     child.stdin.write('\n');

@@ -8,18 +8,18 @@ import { filesystemOptions, optionNames } from './mount-flags.js';
 import { Mounter } from './mounter.js';
 import { hasPrivilege } from './privileges.js';
 
-/** ext2, ext3, ext4, XFS and btrfs on block devices. The engine decides when; this knows how. */
+/** ext2, ext3, ext4, XFS and btrfs on block devices. Formats, checks, mounts and grows them. Inject it. */
 export abstract class Filesystems {
-  /** What the device's signatures say it holds, such as `ext4` or `crypto_LUKS`. Finding nothing proves nothing. */
+  /** What the device's signatures say it holds, such as `ext4` or `crypto_LUKS`. Finding none does not prove it empty. */
   abstract probe(device: string, call: Call): Promise<string | undefined>;
   /** Overwrites the device. `options` replace the defaults. */
   abstract format(device: string, type: string, options: readonly string[] | undefined, call: Call): Promise<void>;
   /**
-   * Before a writable mount: mends what is safe to mend. Returns whether `grow` should follow the mount. Nothing is
+   * Before a writable mount: repairs what is safe to repair. Returns whether `grow` should follow the mount. Nothing is
    * grown unless `volume` says that the storage under the device can take the bytes that growing would write.
    */
   abstract prepare(device: string, type: string, call: Call, volume?: GrowthContext): Promise<boolean>;
-  /** Mounts it, beside its origin if it is a copy. */
+  /** Mounts it. A copy can be mounted while its origin is. */
   abstract mount(device: string, path: string, type: string, options: readonly string[], call: Call): Promise<void>;
   /** Grows a mounted filesystem to fill its device. */
   abstract grow(device: string, path: string, type: string, call: Call): Promise<void>;
@@ -65,7 +65,7 @@ export class FilesystemTools implements Filesystems {
       if (!options || !isMisuse) throw cause;
       throw new InvalidArgument(
         `mkfs.${type} does not take the "mkfsOptions" ${chosen.join(' ')} (${cause.result.stderr.split('\n')[0] ?? ''}). ` +
-          'The volume is still empty: correct its class, and make it anew.',
+          'The volume is still empty: correct its class, and create it again.',
         { cause },
       );
     });
@@ -89,13 +89,13 @@ export class FilesystemTools implements Filesystems {
     } catch (cause) {
       const { code, message, cause: systemError } = toHawserError(cause);
       const errno = errnoOf(systemError);
-      const isTwin = family === 'btrfs' && errno === 'EEXIST';
+      const isDuplicateUuid = family === 'btrfs' && errno === 'EEXIST';
       // btrfs says EIO where the others say EROFS.
-      if (options.includes('ro') && (isTwin || errno === 'EROFS' || (family === 'btrfs' && errno === 'EIO'))) {
+      if (options.includes('ro') && (isDuplicateUuid || errno === 'EROFS' || (family === 'btrfs' && errno === 'EIO'))) {
         const reason = 'Its journal needs replaying, as after a crash or in a copy of a live volume.';
         throw new NeedsRecovery(`${message} ${reason} Mount it writable once, as ReadWriteOnce.`, { cause });
       }
-      if (isTwin) {
+      if (isDuplicateUuid) {
         // Before Linux 6.7, btrfs does not mount a copy beside its origin until the copy has an id of its own.
         await this.executor.run(['btrfstune', '-f', '-m', device], call);
         return mount();

@@ -5,13 +5,14 @@ import { Unavailable, messageOf } from '../errors.js';
 import { leaveCgroup } from './cgroups.js';
 import { environment } from './executor.js';
 
-const BEAT_MS = 500;
+const HEARTBEAT_MS = 500;
 const SILENCE_SECONDS = 15;
 
 /**
  * Descriptor 3 is the filesystem's root, which no mount can cover. `$1` is the record of the freeze: it is locked while
- * the guard lives, and another process asks for a thaw by giving it a size. The guard freezes at Hawser's first dot, and
- * thaws when the dots stop. It exits with 0 only if the filesystem stayed frozen until Hawser sent `!`.
+ * the guard lives, and another process asks for a thaw by making it non-empty. Hawser sends dots as a heartbeat:
+ * the guard freezes at the first, and thaws when they stop. It exits with 0 only if the filesystem stayed frozen
+ * until Hawser sent `!`.
  */
 const SCRIPT = `
   trap '' PIPE HUP INT TERM
@@ -32,12 +33,12 @@ const SCRIPT = `
 export class FreezeGuard {
   /** Gives what the guard printed, once it and its children have ended. It never rejects. */
   readonly ended: Promise<string>;
-  private beating: NodeJS.Timeout | undefined;
+  private heartbeat: NodeJS.Timeout | undefined;
 
   private constructor(private readonly child: ChildProcess) {
-    child.stdin?.on('error', () => undefined); // Its exit tells why it reads no more.
+    child.stdin?.on('error', () => undefined); // Its exit code explains a broken pipe.
     this.ended = Promise.all([child.stderr ? text(child.stderr) : '', once(child, 'exit')]).then(
-      ([said]) => said.trim(),
+      ([output]) => output.trim(),
       messageOf,
     );
   }
@@ -60,15 +61,15 @@ export class FreezeGuard {
     }
   }
 
-  /** Returns `false` if somebody else, such as a backup's hook, has frozen it. Thawing is then theirs to do. */
+  /** Returns `false` if somebody else, such as a backup's hook, has frozen it. They must thaw it then. */
   async freeze(path: string): Promise<boolean> {
     const { stdin, stdout } = this.child;
     stdin?.write('.');
-    this.beating = setInterval(() => stdin?.write('.'), BEAT_MS);
-    const said = await Promise.race([this.ended, ...(stdout ? [once(stdout, 'data')] : [])]);
-    if (typeof said !== 'string') return true;
-    if (said.includes('Device or resource busy')) return false;
-    throw new Unavailable(`${path} could not be frozen: ${said || 'the process that guards the freeze was killed.'}`);
+    this.heartbeat = setInterval(() => stdin?.write('.'), HEARTBEAT_MS);
+    const output = await Promise.race([this.ended, ...(stdout ? [once(stdout, 'data')] : [])]);
+    if (typeof output !== 'string') return true;
+    if (output.includes('Device or resource busy')) return false;
+    throw new Unavailable(`${path} could not be frozen: ${output || 'the process that guards the freeze was killed.'}`);
   }
 
   /** Thaws, and says whether the filesystem was frozen all the time until now. */
@@ -78,9 +79,9 @@ export class FreezeGuard {
     return this.child.exitCode === 0;
   }
 
-  /** Has the guard thaw and end, without waiting for it. */
+  /** Tells the guard to thaw and exit, without waiting for it. */
   release(last = ''): void {
-    clearInterval(this.beating);
+    clearInterval(this.heartbeat);
     if (this.child.stdin?.writable) this.child.stdin.end(last);
   }
 }

@@ -14,7 +14,7 @@ import { type Mount, hasStopped } from './mount-table.js';
 import { Mounter } from './mounter.js';
 import { StateDir } from './state-dir.js';
 
-/** Holds a mounted filesystem still. No freeze outlasts a Hawser that has died or been stopped. Inject it. */
+/** Freezes mounted filesystems. No freeze outlasts a Hawser that has died or been stopped. Inject it. */
 export abstract class Freezer {
   /**
    * Runs `work` with a filesystem flushed and its writers waiting. `mounts` are where it is mounted; if none is
@@ -69,7 +69,7 @@ export class GuardedFreezer implements Freezer {
           const overdue = `${path} may stay frozen for ${seconds(limitMs)}, which was not enough. Try again.`;
           stop.abort(call.signal.aborted ? call.signal.reason : new Timeout(overdue));
         });
-        return this.guarded(mount, stop, withSignal(call, stop.signal), work);
+        return this.runFrozen(mount, stop, withSignal(call, stop.signal), work);
       });
     } finally {
       this.freezes.delete(device);
@@ -92,13 +92,13 @@ export class GuardedFreezer implements Freezer {
   async recover(call: Call): Promise<void> {
     for (const name of existsSync(this.folder) ? readdirSync(this.folder) : []) {
       const [bootId, device = ''] = name.split(' ');
-      await cleanUp(call, (late) =>
-        bootId === this.machine.bootId ? this.thawAbandoned(device, late) : rm(join(this.folder, name)),
+      await cleanUp(call, (cleanUpCall) =>
+        bootId === this.machine.bootId ? this.thawAbandoned(device, cleanUpCall) : rm(join(this.folder, name)),
       );
     }
   }
 
-  private async guarded<T>(
+  private async runFrozen<T>(
     { device, path }: Mount,
     stop: AbortController,
     call: Call,
@@ -109,7 +109,7 @@ export class GuardedFreezer implements Freezer {
     if (pause > 0) await sleep(pause, call.signal);
     await this.thawAbandoned(device, call);
     const guard = await this.startGuard(device, path);
-    const lapse = (): Error =>
+    const endedEarly = (): Error =>
       new Unavailable(
         `The freeze of ${path} ended early, because Hawser was stalled or something else ended it. Try again.`,
       );
@@ -117,16 +117,16 @@ export class GuardedFreezer implements Freezer {
     try {
       call.signal.throwIfAborted();
       const ours = await call.step(`freezing ${path}`, () => abortable(guard.freeze(path), call.signal));
-      if (ours) void guard.ended.then(() => stop.abort(lapse()));
+      if (ours) void guard.ended.then(() => stop.abort(endedEarly()));
       const result = await work(call);
       call.signal.throwIfAborted();
-      if (ours && !(await call.step(`thawing ${path}`, () => guard.finish()))) throw lapse();
+      if (ours && !(await call.step(`thawing ${path}`, () => guard.finish()))) throw endedEarly();
       return result;
     } finally {
       guard.release();
-      await cleanUp(call, async (late) => {
-        await abortable(guard.ended, late.signal);
-        await this.thawAbandoned(device, late);
+      await cleanUp(call, async (cleanUpCall) => {
+        await abortable(guard.ended, cleanUpCall.signal);
+        await this.thawAbandoned(device, cleanUpCall);
       });
     }
   }
@@ -151,7 +151,7 @@ export class GuardedFreezer implements Freezer {
     const file = existsSync(record) ? await open(record, 'r').catch(undefinedIfMissing) : undefined;
     if (!file) return true;
     try {
-      // `tryLock` would make the record anew if its guard had just removed it.
+      // `tryLock` would recreate the record if its guard had just removed it.
       const unlock = await tryLock(`/proc/self/fd/${file.fd}`);
       if (!unlock) return false;
       try {
@@ -180,7 +180,7 @@ export class GuardedFreezer implements Freezer {
     }
   }
 
-  /** A freeze is the filesystem's, so any of its mounts that nothing covers will do. The oldest is the last to go. */
+  /** A freeze applies to the whole filesystem, so any uncovered mount will do. The oldest is tried first: it is unmounted last. */
   private async openRoot(device: string): Promise<FileHandle | undefined> {
     const table = this.mounter.table();
     const mounts = table.all(device).filter((mount) => mount.device === device && isWritableRoot(mount));
@@ -202,7 +202,7 @@ function isWritableRoot(mount: Mount): boolean {
   return mount.root === '/' && mount.filesystemOptions.includes('rw') && !hasStopped(mount);
 }
 
-/** Differs once a loop device's number has gone to another volume. Empty where the kernel does not tell. */
+/** Changes when a loop device's number is reused for another volume. Empty on a kernel without `diskseq`. */
 function diskOf(device: string): string {
   try {
     return readFileSync(`/sys/dev/block/${device}/diskseq`, 'utf8');

@@ -12,9 +12,9 @@ import { type Command, environment, explainSpawnError, signalIfAlive } from './e
 import { makeFolders } from './folders.js';
 import { StateDir } from './state-dir.js';
 
-/** How to start a helper. */
+/** How to start a helper. The caller implements it. */
 export interface HelperOptions {
-  /** Asked until it holds, such as "the mount has appeared". */
+  /** Polled until it is true. It checks something such as "the mount has appeared". */
   ready(): boolean | Promise<boolean>;
   /** Added to Hawser's own environment. */
   readonly env?: Readonly<Record<string, string>>;
@@ -27,7 +27,7 @@ export interface HelperOptions {
 export abstract class Helpers {
   /**
    * Starts the helper unless it runs, waits until it is ready, and returns its process id. The command must be a real
-   * executable, not a script, and stay in the foreground. If it exits first, the error has its last words.
+   * executable, not a script, and stay in the foreground. If it exits first, the error has the end of its output.
    */
   abstract start(name: string, command: Command, options: HelperOptions, call: Call): Promise<number>;
   /** The helper's process id, if it runs. */
@@ -40,7 +40,7 @@ const GRACE_MS = 5000;
 
 /**
  * A helper is known by its `argv[0]`, a path inside its own folder. Unlike a pid file, that exists from the process's
- * first instant, and cannot come to mean another process.
+ * first instant, and is never reused for another process.
  */
 export class ProcessHelpers implements Helpers {
   /** Where each helper was last found, since looking through all processes is slow. */
@@ -57,8 +57,8 @@ export class ProcessHelpers implements Helpers {
         async () => {
           // Not by its command line, which is empty for a moment while the kernel loads the program.
           if (!(await hasEnded(pid))) return options.ready();
-          const said = (await readFile(join(folder, 'log'), 'utf8')).trim().split('\n').slice(-3).join(' ');
-          throw new Unavailable(`${command[0]} exited before it was ready${said ? `: ${said}` : '.'}`);
+          const output = (await readFile(join(folder, 'log'), 'utf8')).trim().split('\n').slice(-3).join(' ');
+          throw new Unavailable(`${command[0]} exited before it was ready${output ? `: ${output}` : '.'}`);
         },
         Infinity,
         call.signal,
@@ -136,7 +136,7 @@ async function belongsTo(folder: string, pid: number): Promise<boolean> {
   return (await readProcess(pid, 'cmdline')).startsWith(`${folder}/`);
 }
 
-/** A dying process loses its command line before it closes its sockets, so only its state tells that it has ended. */
+/** A dying process loses its command line before it closes its sockets, so only its state shows that it has ended. */
 async function hasEnded(pid: number): Promise<boolean> {
   const status = await readProcess(pid, 'status');
   return status === '' || (/^State:\s+Z/m.test(status) && /^Threads:\s+1$/m.test(status));

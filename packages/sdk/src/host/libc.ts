@@ -50,7 +50,7 @@ export function systemCall(name: Name, ...args: Argument[]): Promise<void> {
 
 const POLLPRI = 2;
 
-/** Whether a file of /proc says that it has changed since this was last asked. A failure to ask counts as a yes. */
+/** Whether a file of /proc says that it has changed since this was last asked. A failed poll() counts as a change. */
 export function hasChanged(fd: number): boolean {
   // A `struct pollfd`: the descriptor, then two shorts, of which the first has the events.
   return bind('poll')(new Int32Array([fd, POLLPRI]), 1, 0) !== 0;
@@ -71,7 +71,7 @@ export function keepFromChildren(path: string): void {
   }
 }
 
-/** Node builds this map anew each time that it is asked, and each unmount ends on an error. */
+/** Node builds this map again on each call, and each unmount ends on an error. */
 let systemErrors: ReturnType<typeof getSystemErrorMap> | undefined;
 
 function systemError(errno: number): Error {

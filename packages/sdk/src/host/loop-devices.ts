@@ -12,11 +12,11 @@ import { Mounter } from './mounter.js';
 /** How to set up a loop device. */
 export interface LoopOptions {
   readonly readOnly: boolean;
-  /** Goes past the file's page cache, as it must if something else also writes to the file. */
+  /** Bypasses the file's page cache, as it must if something else also writes to the file. */
   readonly direct?: boolean;
 }
 
-/** Shows files as block devices. Inject it. */
+/** Makes files available as block devices. Inject it. */
 export abstract class LoopDevices {
   /** Returns the file's loop device, setting one up unless it has one. */
   abstract attach(file: string, options: LoopOptions, call: Call): Promise<string>;
@@ -24,7 +24,7 @@ export abstract class LoopDevices {
   abstract find(file: string, call: Call): Promise<string[]>;
   /** Makes the device take its file's new size. */
   abstract refresh(device: string, call: Call): Promise<void>;
-  /** Resolves only once the device has let go of its file. Throws `InUse` while it is open or mounted. */
+  /** Resolves only once the device has released its file. Throws `InUse` while it is open or mounted. */
   abstract detach(device: string, call: Call): Promise<void>;
 }
 
@@ -45,7 +45,7 @@ export class Losetup implements LoopDevices {
     const device = stdout.trim();
     if (!/^\/dev\/loop\d+$/.test(device)) throw new Unavailable(`losetup named no device for ${file}. Try again.`);
     if (options.readOnly || (await readFile(`/sys/block/${basename(device)}/ro`, 'utf8')).trim() === '0') return device;
-    // losetup makes a read-only device, without a word, when it cannot open the file for writing.
+    // losetup silently makes a read-only device when it cannot open the file for writing.
     await this.detach(device, call);
     throw new Unavailable(`${file} cannot be opened for writing. Check that its disk has not gone read-only.`);
   }
@@ -81,7 +81,7 @@ export class Losetup implements LoopDevices {
     throw new InUse(`${device} is still open or mounted, perhaps in a container. Stop what uses it, and try again.`);
   }
 
-  /** A bind of a device's node does not keep the device. Whoever has such a bind would reach the next file on it. */
+  /** Avoids a free device whose node is still bind-mounted: whoever has that mount would get access to the next file on it. */
   private chooseDevice(): string[] {
     const bound = new Set(
       this.mounter
@@ -107,7 +107,7 @@ export function backingFileOf(device: string): string {
   }
 }
 
-/** Tells one use of a loop device from the next, which may begin the moment that it is free. */
+/** Distinguishes one use of a loop device from the next, which may begin the moment that it is free. */
 async function bindingOf(device: string): Promise<string | undefined> {
   const folder = `/sys/block/${basename(device)}`;
   try {

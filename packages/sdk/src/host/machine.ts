@@ -1,4 +1,4 @@
-/** Which halves of a driver a process runs. */
+/** Which parts of a driver a process runs. */
 export type Role = 'all' | 'controller' | 'node';
 
 /** The machine that this process runs on. Inject it. */

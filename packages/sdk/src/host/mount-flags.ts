@@ -46,7 +46,7 @@ const WITHOUT_EFFECT = new Set(
 const FORBIDDEN =
   /^(r?bind|move|remount|loop|offset|sizelimit|helper|uhelper|r?(shared|slave|private|unbindable)|[Xx]-.*)(=|$)/;
 
-/** Splits flags as users write them, `a,b` or one by one, and refuses those that are no options of a volume. */
+/** Splits flags as users write them, `a,b` or one by one, and refuses those that are not allowed on a volume. */
 export function splitMountFlags(flags: readonly string[]): string[] {
   // An SELinux context is quoted, because it holds commas.
   const options = flags.flatMap((flag) => flag.match(/(?:"[^"]*"|[^,])+/g) ?? []).map((option) => option.trim());
@@ -54,7 +54,7 @@ export function splitMountFlags(flags: readonly string[]): string[] {
   if (forbidden !== undefined) {
     throw new InvalidArgument(`The mount option "${forbidden.split('=')[0] ?? ''}" is not allowed on a volume.`);
   }
-  // The kernel reads one page of options, and drops the rest without a word.
+  // The kernel reads one page of options, and silently drops the rest.
   if (Buffer.byteLength(options.join()) > 4000) throw new InvalidArgument('The mount options are over 4,000 bytes.');
   return options.filter((option) => option !== '' && !WITHOUT_EFFECT.has(option));
 }

@@ -32,7 +32,7 @@ export abstract class Mounter {
   abstract unmount(path: string, call: Call): Promise<void>;
   /** Asks the filesystem at `path`, which can hang if it is broken, until the call aborts. No limit on inodes reads 0. */
   abstract usage(path: string, call?: Call): Promise<{ bytes: Amount; inodes: Amount }>;
-  /** Has an ext filesystem begin a change that changes nothing. It throws if that fails, and waits while it is frozen. */
+  /** Tests the journal of an ext filesystem, with a change that has no effect. It throws if that fails, and waits while it is frozen. */
   tryJournal?(path: string): Promise<void>;
 }
 
@@ -103,11 +103,11 @@ export class KernelMounter implements Mounter {
 
   mount(from: string, path: string, type: string, options: readonly string[], call: Call): Promise<void> {
     const { bits, data } = toMountArguments(options);
-    return explained(`mounting ${from} as ${type}`, call, () => systemCall('mount', from, path, type, bits, data));
+    return kernelStep(`mounting ${from} as ${type}`, call, () => systemCall('mount', from, path, type, bits, data));
   }
 
   bind(from: string, path: string, options: readonly string[], call: Call): Promise<void> {
-    return explained(`binding ${from} to ${path}`, call, async () => {
+    return kernelStep(`binding ${from} to ${path}`, call, async () => {
       await systemCall('mount', from, path, null, MS.BIND, null);
       const { bits } = toMountArguments(options);
       if (bits === 0) return;
@@ -123,7 +123,7 @@ export class KernelMounter implements Mounter {
   }
 
   unmount(path: string, call: Call): Promise<void> {
-    return explained(`unmounting ${path}`, call, async () => {
+    return kernelStep(`unmounting ${path}`, call, async () => {
       if (await waitUntil(() => unmountAll(path), BUSY_MS, call.signal)) return;
       throw new InUse(`${path} is busy. Stop the processes that \`fuser -vm ${path}\` lists, and try again.`);
     });
@@ -146,7 +146,7 @@ function isAbsent(error: unknown): boolean {
   return ['ENOENT', 'ENOTDIR', 'ENAMETOOLONG', 'ELOOP'].includes(errnoOf(error) ?? '');
 }
 
-/** Takes off every mount that is stacked at `path`. Returns `false` if one is busy. */
+/** Unmounts every mount that is stacked at `path`. Returns `false` if one is busy. */
 async function unmountAll(path: string): Promise<boolean> {
   try {
     for (;;) await systemCall('umount2', path, UMOUNT_NOFOLLOW);
@@ -158,7 +158,7 @@ async function unmountAll(path: string): Promise<boolean> {
   }
 }
 
-async function explained(doing: string, call: Call, work: () => Promise<void>): Promise<void> {
+async function kernelStep(doing: string, call: Call, work: () => Promise<void>): Promise<void> {
   try {
     await call.step(doing, work);
   } catch (cause) {

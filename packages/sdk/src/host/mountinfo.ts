@@ -14,7 +14,7 @@ let last: { table: MountTable; at: number } | undefined;
 export function currentMountTable(maxAgeMs: number = MAX_AGE_MS): MountTable {
   watched ??= openSync(PATH, 'r');
   if (hasChanged(watched) || !last || performance.now() - last.at >= maxAgeMs) {
-    // The news has been used up, so a read that fails must not leave the old table standing.
+    // poll() reports a change only once, so drop the cache before a read that may fail.
     last = undefined;
     last = { at: performance.now(), table: new MountTable(readFileSync(PATH, 'utf8')) };
   }

@@ -1,4 +1,4 @@
-/** The folder where the engine keeps its own files for one back end: notes, locks, mounts and helpers' logs. */
+/** The folder where the engine keeps its own files for one back end: its database, locks, mounts and helpers' logs. */
 export abstract class StateDir {
   abstract readonly path: string;
 }

@@ -31,7 +31,7 @@ export async function usageOf(path: string): Promise<FilesystemUsage> {
 const count = z.coerce.number();
 const figures = z.tuple([count, count, count, count, count, count]);
 
-/** A call that hangs keeps its mount busy, and takes a thread. In a process of its own, it can be killed. */
+/** Runs `statfs` in a child process, which can be killed. In this one, a call that hangs keeps its mount busy and blocks a thread. */
 export async function usageByCommand(executor: Executor, path: string, call: Call): Promise<FilesystemUsage> {
   const { stdout } = await executor.run(['stat', '--file-system', '--format=%S %b %f %a %c %d', '--', path], call);
   return toUsage(figures.parse(stdout.trim().split(' ')));

@@ -1,36 +1,36 @@
 import { type Call, InUse, inject } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
 import { USE } from './channel-programs.js';
-import { said } from './failures.js';
-import { Scaffolds } from './scaffolds.js';
+import { failedWith } from './failures.js';
+import { TemporarySnapshots } from './temporary-snapshots.js';
 import { Zfs } from './zfs.js';
 
 /** udev opens a zvol for a moment after it appears, and after each writer closes it. */
 const UDEV_MS = 3000;
 
 /** Asks the kernel whether anything on this machine has a volume mounted or open. */
-export class Users {
+export class UseDetector {
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
-    @inject(Scaffolds) private readonly scaffolds: Scaffolds,
+    @inject(TemporarySnapshots) private readonly temporarySnapshots: TemporarySnapshots,
   ) {}
 
-  async requireNone(name: string, call: Call): Promise<void> {
-    const idle = async (): Promise<boolean> => !(await this.isOpen(name, call).catch(unlessReadOnly));
+  async requireIdle(name: string, call: Call): Promise<void> {
+    const idle = async (): Promise<boolean> => !(await this.isOpen(name, call).catch(ignoreReadOnly));
     if (!(await waitUntil(idle, UDEV_MS, call.signal))) throw busy(name);
   }
 
   async isOpen(name: string, call: Call): Promise<boolean> {
     const ask = async (): Promise<string> => (await this.zfs.evaluate(USE, name, call)) ?? 'idle';
     const first = await ask();
-    const state = first === 'bookmarked' ? await this.scaffolds.with(name, call, ask) : first;
+    const state = first === 'bookmarked' ? await this.temporarySnapshots.with(name, call, ask) : first;
     return state !== 'idle';
   }
 }
 
 /** A pool that was imported read-only cannot be asked, and its users cannot write. */
-function unlessReadOnly(error: unknown): false {
-  if (!said(error, /pool is read-only/)) throw error;
+function ignoreReadOnly(error: unknown): false {
+  if (!failedWith(error, /pool is read-only/)) throw error;
   return false;
 }
 

@@ -3,32 +3,32 @@ import { join } from 'node:path';
 import { type Call, type Lifecycle, Machine, Supervisor, backgroundCall, inject, messageOf } from '@hawser/sdk';
 import { Loop, cleanUp } from '@hawser/sdk/util';
 import { DataDisk } from './data-disk.js';
-import { OldFreezes } from './old-freezes.js';
-import { Shelves } from './shelf.js';
+import { LegacyFreezeRecovery } from './legacy-freeze-recovery.js';
+import { DataDirectories } from './volume-directory.js';
 import { Trash } from './trash.js';
 
 const TASK = 'emptying the trash';
 const EMPTY_EVERY_MS = 60_000;
 
-/** Makes the folders at start-up, and clears away what a crash left. */
-export class Recovery implements Lifecycle {
+/** Makes the folders at start-up, removes what a crash left, and keeps the trash empty. */
+export class LocalLifecycle implements Lifecycle {
   constructor(
     @inject(Machine) private readonly machine: Machine,
-    @inject(Shelves) private readonly shelves: Shelves,
+    @inject(DataDirectories) private readonly directories: DataDirectories,
     @inject(Trash) private readonly trash: Trash,
     @inject(DataDisk) private readonly disk: DataDisk,
-    @inject(OldFreezes) private readonly oldFreezes: OldFreezes,
+    @inject(LegacyFreezeRecovery) private readonly legacyFreezes: LegacyFreezeRecovery,
     @inject(Supervisor) private readonly supervisor: Supervisor,
   ) {}
 
   async start(call: Call): Promise<void> {
-    const { volumes, snapshots, building } = this.shelves;
+    const { volumes, snapshots, building } = this.directories;
     await this.disk.open();
     await Promise.all([volumes.prepare(), snapshots.prepare()]);
-    // A controller may share the folder with a node that is at work in it.
+    // A controller may share the folder with a node that is using it.
     if (this.machine.role === 'controller') return;
 
-    await this.oldFreezes.recover(call);
+    await this.legacyFreezes.recover(call);
     // A failed or full disk must not keep Hawser from starting, or nothing could be unmounted or deleted.
     for (const draft of await readdir(building))
       await cleanUp(call, () => this.trash.put(join(building, draft), draft));

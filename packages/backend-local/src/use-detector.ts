@@ -2,10 +2,10 @@ import { realpathSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { type Call, LoopDevices, type Mount, type MountTable, Mounter, inject } from '@hawser/sdk';
 import { isWithin } from './files.js';
-import type { Entry } from './shelf.js';
+import type { Entry } from './volume-directory.js';
 
 /** How the kernel shows a volume in use. */
-export interface Use {
+export interface VolumeUse {
   /** The loop devices of an image. */
   readonly devices: readonly string[];
   /** Where the volume, or a part of it, is mounted. */
@@ -15,13 +15,13 @@ export interface Use {
 }
 
 /** Asks the kernel who uses a volume. It knows of users that the ledger does not, such as a mount made by hand. */
-export class Users {
+export class UseDetector {
   constructor(
     @inject(Mounter) private readonly mounter: Mounter,
     @inject(LoopDevices) private readonly loops: LoopDevices,
   ) {}
 
-  async of({ type, data }: Entry, call: Call): Promise<Use> {
+  async inspect({ type, data }: Entry, call: Call): Promise<VolumeUse> {
     const devices = type === 'image' ? await this.loops.find(data, call) : [];
     const folder = realpathSync.native(dirname(data));
     const table = this.mounter.table();
@@ -36,7 +36,7 @@ export class Users {
   }
 }
 
-/** The mount table gives a bind's source as a path within its filesystem, wherever that filesystem is mounted. */
+/** The bind mounts of a folder. The mount table gives a bind's source as a path within its filesystem, wherever that filesystem is mounted. */
 export function bindsOf(folder: string, table: MountTable): Mount[] {
   let path = folder;
   while (path !== '/' && !table.at(path)) path = dirname(path);

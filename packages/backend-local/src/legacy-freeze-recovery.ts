@@ -2,26 +2,29 @@ import { readdir, rm, rmdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Call, CommandFailed, Executor, Helpers, Machine, inject, tryLock, undefinedIfMissing } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
-import { Shelves } from './shelf.js';
-import { Users } from './users.js';
+import { DataDirectories } from './volume-directory.js';
+import { UseDetector } from './use-detector.js';
 
-/** The first release kept a folder of locks, `frozen/NAME`, for each volume that it had frozen. */
-export class OldFreezes {
+/**
+ * Needed only after an upgrade. The first release froze filesystems itself, and kept a folder of locks, `frozen/NAME`,
+ * for each. The sdk's `Freezer` does not know those folders, so such a filesystem would stay frozen. Nothing here freezes.
+ */
+export class LegacyFreezeRecovery {
   constructor(
     @inject(Machine) private readonly machine: Machine,
-    @inject(Shelves) private readonly shelves: Shelves,
-    @inject(Users) private readonly users: Users,
+    @inject(DataDirectories) private readonly directories: DataDirectories,
+    @inject(UseDetector) private readonly useDetector: UseDetector,
     @inject(Executor) private readonly executor: Executor,
     @inject(Helpers) private readonly helpers: Helpers,
   ) {}
 
-  /** Thaws what it left frozen when it was killed together with its guard. */
+  /** Thaws what that release left frozen when it was killed together with its guard. */
   async recover(call: Call): Promise<void> {
     const path = join(this.machine.dataDir, 'frozen');
     const names = await readdir(path).catch(undefinedIfMissing);
     if (!names) return;
-    for (const name of names) await cleanUp(call, (late) => this.thaw(name, join(path, name), late));
-    // It stays while a controller of that release has a freeze in it.
+    for (const name of names) await cleanUp(call, (cleanUpCall) => this.thaw(name, join(path, name), cleanUpCall));
+    // The folder stays while a controller of that release has a freeze in it.
     await rmdir(path).catch(() => undefined);
   }
 
@@ -29,8 +32,8 @@ export class OldFreezes {
     const unlock = await tryLock(join(folder, 'alive'));
     if (!unlock) return;
     try {
-      const entry = this.shelves.volumes.find(name);
-      const mounts = entry ? (await this.users.of(entry, call)).mounts : [];
+      const entry = this.directories.volumes.find(name);
+      const mounts = entry ? (await this.useDetector.inspect(entry, call)).mounts : [];
       const mount = mounts.find(({ root }) => root === '/');
       if (mount) {
         // The second lock is held by a freeze that is still flushing.

@@ -25,7 +25,7 @@ const NAME = /^[a-z][a-z0-9-]{0,39}$/;
 
 const LOCK_RETRY_MS = 5;
 
-/** A mount of the origin may be waiting for an aborted copy to end. What this leaves of the draft stays in the trash. */
+/** A mount of the origin may be waiting for an aborted copy to end. After this long, the rest of the draft stays in the trash. */
 const DISCARD_AFTER_ABORT_MS = 2000;
 
 /** A volume or a snapshot. */
@@ -38,10 +38,11 @@ export interface Entry extends EntryRecord {
 type Description = Pick<EntryRecord, 'type' | 'size' | 'labels'>;
 
 /**
- * A folder of entries, each a folder with a record and the data. An entry comes and goes by one rename, so it is whole
- * or absent wherever a crash falls. There is no index: a call costs the same however many entries there are.
+ * The folder `volumes` or `snapshots`. Each entry in it is a folder with a record and the data. One rename adds or
+ * removes an entry, so a crash leaves it complete or absent. There is no index: a call costs the same however many
+ * entries there are.
  */
-export class Shelf {
+export class VolumeDirectory {
   private readonly path: string;
 
   constructor(
@@ -97,7 +98,7 @@ export class Shelf {
     }
   }
 
-  /** Builds an entry aside and moves it into place. `fill` makes the data, durably, at the path that it is given. */
+  /** Builds an entry as a draft and moves it into place. `fill` makes the data, durably, at the path that it is given. */
   async add(name: string, what: Description, fill: (data: string) => Promise<void>, call: Call): Promise<Entry> {
     // The name is new each time, since a `cp` that outlived a killed Hawser may still be writing to the last one.
     const draft = join(this.building, `${name}.${randomUUID()}`);
@@ -116,9 +117,9 @@ export class Shelf {
       call.signal.throwIfAborted();
       await rename(draft, join(this.path, name));
     } catch (cause) {
-      const discard = async (late: Call): Promise<void> => {
+      const discard = async (cleanUpCall: Call): Promise<void> => {
         await this.trash.put(draft, name);
-        await this.trash.empty(late, name);
+        await this.trash.empty(cleanUpCall, name);
       };
       await cleanUp(call, discard, call.signal.aborted ? DISCARD_AFTER_ABORT_MS : undefined);
       // XFS says EEXIST when the name is taken, and the others ENOTEMPTY.
@@ -133,7 +134,7 @@ export class Shelf {
   }
 
   /** The entry that an earlier attempt added. That attempt may have been killed before it flushed the folder. */
-  async added(name: string): Promise<Entry | undefined> {
+  async findDurable(name: string): Promise<Entry | undefined> {
     const entry = this.find(name);
     if (entry) await flushFolder(this.path);
     return entry;
@@ -157,13 +158,13 @@ export class Shelf {
     }
   }
 
-  /** Only within `locked`. */
+  /** Call it only inside `locked`. */
   update(entry: Entry, change: Partial<Description>): Promise<void> {
     const { version, type, size, createdAt, labels } = entry;
     return replaceRecord(join(this.path, entry.name), { version, type, size, createdAt, labels, ...change });
   }
 
-  /** Also finishes a removal that was cut short. `check` may refuse, by throwing. */
+  /** Also finishes a removal that was interrupted. `check` may refuse, by throwing. */
   async remove(name: string, call: Call, check?: (entry: Entry) => Promise<void>): Promise<void> {
     const entry = this.find(name);
     if (entry) {
@@ -174,23 +175,23 @@ export class Shelf {
     await this.trash.empty(call, name);
   }
 
-  /** Throws unless an entry that is not here surely does not exist. */
+  /** Throws if the disk or this folder is missing, which would make every entry look deleted. */
   private requirePresent(): void {
     this.disk.requirePresent();
     statSync(this.path);
   }
 }
 
-/** Everything that the back end keeps. Volumes of both types share one shelf, and so one set of names. */
-export class Shelves {
-  readonly volumes: Shelf;
-  readonly snapshots: Shelf;
+/** Everything that the back end keeps. Volumes of both types share one folder, and so one set of names. */
+export class DataDirectories {
+  readonly volumes: VolumeDirectory;
+  readonly snapshots: VolumeDirectory;
   /** Where entries are built. */
   readonly building: string;
 
   constructor(@inject(Machine) { dataDir }: Machine, @inject(Trash) trash: Trash, @inject(DataDisk) disk: DataDisk) {
     this.building = join(dataDir, 'building');
-    this.volumes = new Shelf(dataDir, 'volume', this.building, trash, disk);
-    this.snapshots = new Shelf(dataDir, 'snapshot', this.building, trash, disk);
+    this.volumes = new VolumeDirectory(dataDir, 'volume', this.building, trash, disk);
+    this.snapshots = new VolumeDirectory(dataDir, 'snapshot', this.building, trash, disk);
   }
 }

@@ -9,8 +9,8 @@ const MARGIN_BYTES = 2 * 2 ** 30;
 
 const WATCH_MS = 50;
 
-/** A copy that is about to be made. */
-export interface Need {
+/** The space that one copy needs. */
+export interface Reservation {
   /** The name of its origin. */
   readonly origin: string;
   readonly bytes: number;
@@ -19,50 +19,50 @@ export interface Need {
 }
 
 /** Keeps copies from filling the disk, which would give the writers of every image I/O errors. */
-export class CopySpace {
+export class SpaceReservations {
   /** Oldest first. */
-  private readonly needs = new Set<Need>();
+  private readonly reservations = new Set<Reservation>();
 
   constructor(@inject(Machine) private readonly machine: Machine) {}
 
   /** Runs `copy` if it fits beside the copies that began earlier, and stops it as soon as it no longer does. */
-  async within<T>(need: Need, call: Call, copy: (call: Call) => Promise<T>): Promise<T> {
+  async reserve<T>(reservation: Reservation, call: Call, copy: (call: Call) => Promise<T>): Promise<T> {
     const stop = new AbortController();
     const watched = withSignal(call, AbortSignal.any([call.signal, stop.signal]));
-    this.needs.add(need);
+    this.reservations.add(reservation);
     try {
-      await this.requireRoom(need, false);
-      this.watch(need, watched).catch((error: unknown) => stop.abort(error));
+      await this.requireRoom(reservation, false);
+      this.watch(reservation, watched).catch((error: unknown) => stop.abort(error));
       return await copy(watched);
     } finally {
       stop.abort();
-      this.needs.delete(need);
+      this.reservations.delete(reservation);
     }
   }
 
   /** Reports the copy's progress, and throws once it no longer fits. */
-  private async watch(need: Need, call: Call): Promise<never> {
-    const { bytes, file } = need;
+  private async watch(reservation: Reservation, call: Call): Promise<never> {
+    const { bytes, file } = reservation;
     for (;;) {
       await sleep(WATCH_MS, call.signal);
-      await this.requireRoom(need, true);
+      await this.requireRoom(reservation, true);
       if (file !== undefined) call.progress?.(Math.min(await writtenTo(file), bytes), bytes);
     }
   }
 
-  private async requireRoom(need: Need, begun: boolean): Promise<void> {
+  private async requireRoom(reservation: Reservation, begun: boolean): Promise<void> {
     const { dataDir } = this.machine;
-    const queue = [...this.needs];
+    const queue = [...this.reservations];
     // Free space is read first, so that what a copy writes meanwhile is not counted twice.
     const space = await statfs(dataDir);
     let wanted = 0;
-    for (const { bytes, file } of queue.slice(0, queue.indexOf(need) + 1)) {
+    for (const { bytes, file } of queue.slice(0, queue.indexOf(reservation) + 1)) {
       if (file === undefined) wanted += begun ? 0 : bytes;
       else wanted += Math.max(0, bytes - (await writtenTo(file)));
     }
     const free = space.bavail * space.bsize;
     const margin = Math.min(space.blocks * space.bsize * MARGIN_SHARE, MARGIN_BYTES);
-    const failure = begun ? `The copy of ${need.origin} was stopped` : `${need.origin} was not copied`;
+    const failure = begun ? `The copy of ${reservation.origin} was stopped` : `${reservation.origin} was not copied`;
     if (lacksInodes(space)) throw new NoSpace(`${failure}: ${dataDir} has too few inodes left. Delete some files.`);
     if (free - wanted >= margin) return;
     throw new NoSpace(
