@@ -24,6 +24,8 @@ export async function runCopyJob<T>(
     if (operation.timesPreempted >= MAX_PREEMPTIONS || !operation.blocksUrgentWork()) return;
     preemption.abort(new Preempted('The copy gives way to a mount of its origin, and then starts over.'));
   }, GRACE_MS);
+  // A back end may never answer, and the timer must not keep the process alive after the engine has stopped.
+  operation.signal.addEventListener('abort', () => clearInterval(timer), { once: true });
   const call = withSignal(operation, AbortSignal.any([operation.signal, preemption.signal]));
   const attempt = (): Promise<T> =>
     copy().catch((error: unknown) => {

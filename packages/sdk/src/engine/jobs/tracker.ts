@@ -25,6 +25,8 @@ export class JobTracker implements JobRunner {
   private readonly running = new Set<Running>();
   /** By job, the upkeep of its record. A resumed job waits for that of its last attempt. */
   private readonly recording = new Map<string, Promise<void>>();
+  /** Ends that upkeep for work that never answers, which would otherwise keep the process alive. */
+  private readonly closed = new AbortController();
   private store: Store | undefined;
 
   /** `home` keeps the jobs of a `node`-scope back end apart from those of other nodes. */
@@ -43,6 +45,7 @@ export class JobTracker implements JobRunner {
     const unfinished = new Set([...this.running].map(({ job }) => job.id));
     await Promise.all([...this.recording].flatMap(([id, done]) => (unfinished.has(id) ? [] : done)));
     this.store = undefined;
+    this.closed.abort();
   }
 
   async run<T>({ kind, subject }: JobSpec, call: Call, work: (call: Call) => Promise<T>): Promise<T> {
@@ -128,7 +131,8 @@ export class JobTracker implements JobRunner {
 
     await sleep(RECORD_AFTER_MS, ended).catch(() => undefined);
     if (!ended.aborted && this.store) await removeExpired(store).catch(() => undefined);
-    await new Loop({ name: `recording job ${id}`, log, intervalMs: UPDATE_MS }, refresh).run(ended);
+    const loop = new Loop({ name: `recording job ${id}`, log, intervalMs: UPDATE_MS }, refresh);
+    if (!ended.aborted) await loop.run(AbortSignal.any([ended, this.closed.signal]));
     // Also after a short run, which may have finished what an earlier process began.
     await update((old) => (old && ended.reason === 'interrupted' ? recordAs('interrupted') : undefined));
   }
