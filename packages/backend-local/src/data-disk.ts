@@ -86,7 +86,10 @@ export class DataDisk {
   }
 }
 
-/** Returns a message if the folder's disk is not mounted. A new, empty pool in its place would answer that no volume exists. */
+/**
+ * Returns a message if the folder's disk is not mounted. A new, empty pool in its place would answer that no volume
+ * exists.
+ */
 export async function unmountedDisk(path: string): Promise<string | undefined> {
   if (existsSync(join(path, 'volumes'))) return undefined;
   // Process 1 has the machine's own files and mounts, also from a pod with `hostPID`. Only root may read them.

@@ -14,7 +14,10 @@ import { Trash } from './trash.js';
 
 export const POOL = 'local';
 
-/** Images are sparse, so a filesystem that fills up gives their pods I/O errors. With less than this free, the pool is degraded. */
+/**
+ * Images are sparse, so a filesystem that fills up gives their pods I/O errors. With less than this free, the pool is
+ * degraded.
+ */
 const LOW_SHARE = 0.02;
 const LOW_BYTES = 2 ** 30;
 const LOW_INODES = 1000;

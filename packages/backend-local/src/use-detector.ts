@@ -36,7 +36,10 @@ export class UseDetector {
   }
 }
 
-/** The bind mounts of a folder. The mount table gives a bind's source as a path within its filesystem, wherever that filesystem is mounted. */
+/**
+ * The bind mounts of a folder. The mount table gives a bind's source as a path within its filesystem, wherever that
+ * filesystem is mounted.
+ */
 export function bindsOf(folder: string, table: MountTable): Mount[] {
   let path = folder;
   while (path !== '/' && !table.at(path)) path = dirname(path);

@@ -25,7 +25,10 @@ const NAME = /^[a-z][a-z0-9-]{0,39}$/;
 
 const LOCK_RETRY_MS = 5;
 
-/** A mount of the origin may be waiting for an aborted copy to end. After this long, the rest of the draft stays in the trash. */
+/**
+ * A mount of the origin may be waiting for an aborted copy to end. After this long, the rest of the draft stays in the
+ * trash.
+ */
 const DISCARD_AFTER_ABORT_MS = 2000;
 
 /** A volume or a snapshot. */

@@ -17,9 +17,9 @@ local name = args.name
 if not zfs.exists(name) then return "${GONE}" end`;
 
 /**
- * Prints what a `DatasetSummary` needs, as `zfs get -Hp` would, and no more: ZFS opens the dataset again for each property. Not
- * everything is safe to ask here. `get_prop` seeks the `volsize` of a filesystem's snapshot in the wrong object, follows
- * a mount that may be half made for `readonly`, and does not know `encryptionroot` in OpenZFS 2.1.
+ * Prints what a `DatasetSummary` needs, as `zfs get -Hp` would, and no more: ZFS opens the dataset again for each
+ * property. Not everything is safe to ask here. `get_prop` seeks the `volsize` of a filesystem's snapshot in the wrong
+ * object, follows a mount that may be half made for `readonly`, and does not know `encryptionroot` in OpenZFS 2.1.
  */
 export const SUMMARY: ChannelProgram<string> = {
   source: `${PRELUDE}

@@ -7,7 +7,10 @@ import { RESERVATION, roundUp } from './properties.js';
 import { Zfs } from './zfs.js';
 import { ZvolFreeze } from './zvol-freeze.js';
 
-/** Raises a volume's limit and its reservation, and never lowers a limit. They are set one by one: a `zfs set` of both can fail halfway. */
+/**
+ * Raises a volume's limit and its reservation, and never lowers a limit. They are set one by one: a `zfs set` of both
+ * can fail halfway.
+ */
 export class ZfsExpansion implements Expansion {
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,

@@ -101,7 +101,10 @@ export class ZfsSnapshots implements Snapshots<Parameters> {
     return isSnapshotRef(ref) ? this.zfs.withPoolCheck(ref, call, () => this.index.byRef(ref, call)) : undefined;
   }
 
-  /** Runs `work` on the snapshot, if it exists. It tries twice, since deleting the volume meanwhile renames the snapshot. */
+  /**
+   * Runs `work` on the snapshot, if it exists. It tries twice, since deleting the volume meanwhile renames the
+   * snapshot.
+   */
   private async use<T>(ref: Ref, call: Call, work: (snapshot: DatasetSummary) => Promise<T>): Promise<T | undefined> {
     const attempt = async (): Promise<T | undefined> => {
       const found = await this.find(ref, call);

@@ -10,7 +10,8 @@ import { Zfs } from './zfs.js';
 
 /**
  * ZFS cannot destroy a dataset that has snapshots, nor a snapshot that has clones. It can defer the second by itself.
- * For the first, the dataset is renamed to a tombstone, which is not listed as a volume, and is destroyed after its last snapshot.
+ * For the first, the dataset is renamed to a tombstone, which is not listed as a volume, and is destroyed after its
+ * last snapshot.
  */
 export class Tombstones {
   constructor(

@@ -78,7 +78,10 @@ export class ExtTools {
     return false;
   }
 
-  /** Undoes a growth that was killed, or that could not undo itself. It must run before e2fsck, which makes that impossible. */
+  /**
+   * Undoes a growth that was killed, or that could not undo itself. It must run before e2fsck, which makes that
+   * impossible.
+   */
   private async rollBack(device: string, undo: string, volume: GrowthContext, call: Call): Promise<void> {
     if (!existsSync(undo)) return;
     if (!(await volume.hasRoom(0))) {

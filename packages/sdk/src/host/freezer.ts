@@ -180,7 +180,10 @@ export class GuardedFreezer implements Freezer {
     }
   }
 
-  /** A freeze applies to the whole filesystem, so any uncovered mount will do. The oldest is tried first: it is unmounted last. */
+  /**
+   * A freeze applies to the whole filesystem, so any uncovered mount will do. The oldest is tried first: it is
+   * unmounted last.
+   */
   private async openRoot(device: string): Promise<FileHandle | undefined> {
     const table = this.mounter.table();
     const mounts = table.all(device).filter((mount) => mount.device === device && isWritableRoot(mount));

@@ -81,7 +81,10 @@ export class Losetup implements LoopDevices {
     throw new InUse(`${device} is still open or mounted, perhaps in a container. Stop what uses it, and try again.`);
   }
 
-  /** Avoids a free device whose node is still bind-mounted: whoever has that mount would get access to the next file on it. */
+  /**
+   * Avoids a free device whose node is still bind-mounted: whoever has that mount would get access to the next file on
+   * it.
+   */
   private chooseDevice(): string[] {
     const bound = new Set(
       this.mounter

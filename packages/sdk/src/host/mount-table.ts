@@ -98,7 +98,10 @@ export class MountTable {
   }
 }
 
-/** Whether ext4 has stopped taking writes, after an error or a shutdown. It says so in its options, and still shows `rw`. */
+/**
+ * Whether ext4 has stopped taking writes, after an error or a shutdown. It says so in its options, and still shows
+ * `rw`.
+ */
 export function hasStopped(mount: Mount): boolean {
   return mount.filesystemOptions.some((option) => option === 'emergency_ro' || option === 'shutdown');
 }

@@ -22,7 +22,10 @@ export abstract class Mounter {
   abstract makeMountPoint(path: string, type: 'folder' | 'file'): Promise<void>;
   /** Removes an empty folder or file. Anything that holds data stays, and is an error. */
   abstract removeMountPoint(path: string): Promise<void>;
-  /** Replaces an empty folder or file with one like it, which detaches what other mount namespaces still have mounted on it. */
+  /**
+   * Replaces an empty folder or file with one like it, which detaches what other mount namespaces still have mounted on
+   * it.
+   */
   renewMountPoint?(path: string): Promise<void>;
   /** Mounts by system call: no `mount.TYPE` program runs, and the options appear on no command line. */
   abstract mount(from: string, path: string, type: string, options: readonly string[], call: Call): Promise<void>;
@@ -32,7 +35,10 @@ export abstract class Mounter {
   abstract unmount(path: string, call: Call): Promise<void>;
   /** Asks the filesystem at `path`, which can hang if it is broken, until the call aborts. No limit on inodes reads 0. */
   abstract usage(path: string, call?: Call): Promise<{ bytes: Amount; inodes: Amount }>;
-  /** Tests the journal of an ext filesystem, with a change that has no effect. It throws if that fails, and waits while it is frozen. */
+  /**
+   * Tests the journal of an ext filesystem, with a change that has no effect. It throws if that fails, and waits while
+   * it is frozen.
+   */
   tryJournal?(path: string): Promise<void>;
 }
 

@@ -31,7 +31,10 @@ export async function usageOf(path: string): Promise<FilesystemUsage> {
 const count = z.coerce.number();
 const figures = z.tuple([count, count, count, count, count, count]);
 
-/** Runs `statfs` in a child process, which can be killed. In this one, a call that hangs keeps its mount busy and blocks a thread. */
+/**
+ * Runs `statfs` in a child process, which can be killed. In this one, a call that hangs keeps its mount busy and blocks
+ * a thread.
+ */
 export async function usageByCommand(executor: Executor, path: string, call: Call): Promise<FilesystemUsage> {
   const { stdout } = await executor.run(['stat', '--file-system', '--format=%S %b %f %a %c %d', '--', path], call);
   return toUsage(figures.parse(stdout.trim().split(' ')));

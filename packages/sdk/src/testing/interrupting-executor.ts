@@ -20,7 +20,10 @@ export class InterruptingExecutor implements Executor {
   private readonly targets = new AsyncLocalStorage<Target>();
   private readonly running = new Set<Promise<unknown>>();
 
-  /** Runs `work` up to its `point`th point, counted from 1. Returns where that was, or `undefined` if the work ended first. */
+  /**
+   * Runs `work` up to its `point`th point, counted from 1. Returns where that was, or `undefined` if the work ended
+   * first.
+   */
   async killAt(point: number, work: () => Promise<unknown>): Promise<string | undefined> {
     let die!: Target['die'];
     const death = new Promise<string>((resolve) => (die = resolve));

@@ -49,8 +49,8 @@ export function listChecks(selection: Selection = {}): CheckInfo[] {
 }
 
 /**
- * Runs the checks one by one, with no test runner. It throws only if the back end cannot be started, or cleaned up afterwards.
- * Leaving the loop early cleans up too.
+ * Runs the checks one by one, with no test runner. It throws only if the back end cannot be started, or cleaned up
+ * afterwards. Leaving the loop early cleans up too.
  */
 export async function* runConformance(
   options: ConformanceOptions,

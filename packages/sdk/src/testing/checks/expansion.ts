@@ -2,7 +2,10 @@ import { ensure, ensureSame } from '../assertions.js';
 import type { Check } from '../check.js';
 import { type OpenVolume, randomData, succeeds } from '../open-volume.js';
 
-/** Checks that the last bytes of a device which has grown to `size` are blank and usable. A folder need not have a limit. */
+/**
+ * Checks that the last bytes of a device which has grown to `size` are blank and usable. A folder need not have a
+ * limit.
+ */
 export async function ensureRoom(opened: OpenVolume, size: number): Promise<void> {
   if (!opened.raw) return;
   const tail = randomData();

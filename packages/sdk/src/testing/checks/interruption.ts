@@ -9,7 +9,10 @@ import { CheckContext } from '../check-context.js';
 import { fromSnapshot, fromVolume } from './copies.js';
 import { ensureRoom } from './expansion.js';
 
-/** Makes what an operation needs, and returns that operation. It is killed and retried, and returns a check of its outcome. */
+/**
+ * Makes what an operation needs, and returns that operation. It is killed and retried, and returns a check of its
+ * outcome.
+ */
 type Scenario = (context: CheckContext, data: Buffer) => Promise<() => Promise<Verify | undefined>>;
 type Verify = () => Promise<void>;
 
