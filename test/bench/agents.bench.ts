@@ -19,7 +19,7 @@ const AGENTS = 100;
 const HOLDS_EACH = 100;
 const WINDOW_MS = 15_000;
 
-// With this machine's boot id, the real agent leaves the holds that it has no note of alone.
+// With this machine's boot id, the real agent leaves the holds that it has no record of alone.
 const bootId = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
 
 // Resident memory swings with the garbage collector's timing. What is left after a collection is what the agent keeps.

@@ -29,7 +29,7 @@ export interface FailoverEvent {
   readonly durationMs: number;
 }
 
-/** What is announced, by name. */
+/** The events, by name. */
 export interface EventMap {
   operation: [OperationEvent];
   hold: [HoldEvent];

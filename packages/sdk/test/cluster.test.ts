@@ -2,35 +2,23 @@ import { describe, expect, it } from '@jest/globals';
 import { rankNodes } from '../src/cluster/routing/ranking.js';
 import { NoSpace, Unavailable, abortable, sleep } from '../src/index.js';
 import { GIB } from './rig/memory-backend.js';
-import { RWO, World, forever, pass, refusal, settled, useVirtualClock } from './rig/world.js';
+import { RWO, cluster, forever, on, pass, refusal, settled, useVirtualClock } from './rig/world.js';
 
 useVirtualClock();
 
-const on = (node) => ({ 'hawser.dev/node': node });
-
-async function cluster(options = {}, poolIds = {}) {
-  const world = new World({ scope: 'node', ...options });
-  for (const [node, id] of Object.entries(poolIds)) world.host(node).storage.poolId = id;
-  const [a, b, boss] = [
-    await world.start('a', 'node'),
-    await world.start('b', 'node'),
-    await world.start('hq', 'controller'),
-  ];
-  const where = (name) => ['a', 'b'].filter((node) => world.host(node).storage.disks.has(name));
-  return { world, a, b, boss, where };
-}
+const leftOver = ({ records }) => [...records.values('tasks'), ...records.values('placements')];
 
 describe('a node-scope back end on a cluster', () => {
   it("lives a volume's whole life on its node, and leaves no record behind", async () => {
-    const { world, a, b, boss, where } = await cluster();
-    const { controller } = boss;
+    const { world, a, b, hq, where } = await cluster();
+    const { controller } = hq;
     const { handle, topology } = await controller.createVolume({ name: 'data', usages: [RWO], requisite: [on('b')] });
     await expect(a.use(handle)).rejects.toMatchObject(refusal('NotFound', 'It was made on another'));
     await b.use(handle);
     await expect(controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('InUse', 'node b'));
     await b.leave(handle);
     const snapshot = await controller.createSnapshot({ name: 'nightly', volume: handle });
-    const restore = await boss.create('restore', { origin: { kind: 'snapshot', handle: snapshot.handle } });
+    const restore = await hq.create('restore', { origin: { kind: 'snapshot', handle: snapshot.handle } });
     await controller.expandVolume({ handle, size: { required: 2 * GIB } });
     expect([topology, where('data'), where('restore'), await controller.listSnapshots()]).toEqual([
       on('b'),
@@ -45,45 +33,41 @@ describe('a node-scope back end on a cluster', () => {
 
     await controller.deleteSnapshot(snapshot);
     for (const gone of [handle, restore, handle]) await controller.deleteVolume({ handle: gone });
-    expect([b.host.storage.disks.size, b.host.storage.snapshots.size, world.records.values('tasks')]).toEqual([
-      0,
-      0,
-      [],
-    ]);
+    expect([b.host.storage.disks.size, b.host.storage.snapshots.size, leftOver(world)]).toEqual([0, 0, []]);
     await expect(controller.getVolume({ handle })).rejects.toMatchObject(refusal('NotFound'));
   });
 
   it('counts requests under way when it places', async () => {
-    const { boss, where } = await cluster();
+    const { hq, where } = await cluster();
     const names = ['one', 'two', 'three', 'four'];
-    await Promise.all(names.map((name) => boss.create(name)));
+    await Promise.all(names.map((name) => hq.create(name)));
     expect(names.flatMap(where).sort()).toEqual(['a', 'a', 'b', 'b']);
   });
 
   it('tries another node when the best is full, and says so when all are', async () => {
-    const { world, a, boss, where } = await cluster();
+    const { world, a, hq, where } = await cluster();
     a.faults.create = () => Promise.reject(new NoSpace('Full.'));
-    await boss.create('data', { preferred: [on('a')] });
-    await expect(boss.create('huge', { size: { required: 200 * GIB } })).rejects.toMatchObject(refusal('NoSpace'));
-    await expect(boss.create('odd', { parameters: { pool: 'tape' } })).rejects.toMatchObject(
+    await hq.create('data', { preferred: [on('a')] });
+    await expect(hq.create('huge', { size: { required: 200 * GIB } })).rejects.toMatchObject(refusal('NoSpace'));
+    await expect(hq.create('odd', { parameters: { pool: 'tape' } })).rejects.toMatchObject(
       refusal('NoSpace', 'pool tape'),
     );
-    expect([where('data'), world.records.values('tasks').length]).toEqual([['b'], 1]);
+    expect([where('data'), leftOver(world).length]).toEqual([['b'], 1]);
   });
 
   it("sends a retry to the first attempt's node, even from another controller", async () => {
-    const { world, a, boss, where } = await cluster();
-    a.faults.create = (effect) => boss.kill() && effect();
-    boss.create('data', { preferred: [on('a')] }).catch(() => undefined);
+    const { world, a, hq, where } = await cluster();
+    a.faults.create = (effect) => hq.kill() && effect();
+    hq.create('data', { preferred: [on('a')] }).catch(() => undefined);
     await pass(0);
     await (await world.start('hq2', 'controller')).create('data', { preferred: [on('b')] });
     expect(where('data')).toEqual(['a']);
   });
 
   it('redoes work that a crash cut short, with secrets that never lay in the store', async () => {
-    const { world, a, boss, where } = await cluster();
+    const { world, a, hq, where } = await cluster();
     a.faults.create = () => a.kill();
-    const creating = boss.controller.createVolume(
+    const creating = hq.controller.createVolume(
       { name: 'data', usages: [RWO], requisite: [on('a')] },
       { secrets: { key: 'hunter2' } },
     );
@@ -96,56 +80,56 @@ describe('a node-scope back end on a cluster', () => {
   });
 
   it("hands the node the call's secrets, and the caller the node's stuck step", async () => {
-    const { a, boss } = await cluster();
+    const { a, hq } = await cluster();
     a.faults.create = (_effect, call) =>
       call.step(`holding ${call.secrets.key.length} letters`, () => abortable(forever(), call.signal));
     const request = { name: 'data', usages: [RWO], requisite: [on('a')] };
     await expect(
-      settled(boss.controller.createVolume(request, { secrets: { key: 'hunter2' }, timeoutMs: 3000 })),
+      settled(hq.controller.createVolume(request, { secrets: { key: 'hunter2' }, timeoutMs: 3000 })),
     ).rejects.toMatchObject(refusal('Timeout', 'creating: holding 7 letters'));
   });
 
   it('does not count a deletion as done while the node is away, and still lists its volumes', async () => {
-    const { world, a, boss, where } = await cluster();
-    const handle = await boss.create('data', { requisite: [on('a')] });
+    const { world, a, hq, where } = await cluster();
+    const handle = await hq.create('data', { requisite: [on('a')] });
     a.kill();
     await pass(12_000);
-    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(
+    await expect(hq.controller.deleteVolume({ handle })).rejects.toMatchObject(
       refusal('Unavailable', 'Node a is silent'),
     );
-    expect(await boss.controller.listVolumes()).toMatchObject([{ handle, problem: expect.stringMatching('silent') }]);
+    expect(await hq.controller.listVolumes()).toMatchObject([{ handle, problem: expect.stringMatching('silent') }]);
     world.records.force('nodes', 'a', undefined);
-    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(
+    await expect(hq.controller.deleteVolume({ handle })).rejects.toMatchObject(
       refusal('Unavailable', 'not in the cluster'),
     );
     expect(where('data')).toEqual(['a']);
   });
 
   it('follows a pool that was carried to another machine', async () => {
-    const { a, b, boss, where } = await cluster();
-    const handle = await boss.create('data', { requisite: [on('a')] });
+    const { a, b, hq, where } = await cluster();
+    const handle = await hq.create('data', { requisite: [on('a')] });
     b.host.storage.disks.set('data', a.host.storage.disks.get('data'));
     a.host.storage.disks.clear();
-    expect(await boss.controller.getVolume({ handle })).toMatchObject({ handle, node: 'b' });
+    expect(await hq.controller.getVolume({ handle })).toMatchObject({ handle, node: 'b' });
     await b.use(handle).then(() => b.leave(handle));
-    await boss.controller.deleteVolume({ handle });
+    await hq.controller.deleteVolume({ handle });
     expect(where('data')).toEqual([]);
   });
 
   it('finds a moved volume although its old node lacks the pool, and finishes its deletion after a crash', async () => {
-    const { world, a, b, boss, where } = await cluster({}, { a: 'one' });
-    const handle = await boss.create('data', { requisite: [on('a')] });
+    const { world, a, b, hq, where } = await cluster({}, { a: 'one' });
+    const handle = await hq.create('data', { requisite: [on('a')] });
     b.host.storage.disks.set('data', a.host.storage.disks.get('data'));
     a.host.storage.disks.clear();
     b.host.storage.poolId = 'one';
     await pass(62_000);
     a.faults.get = () => Promise.reject(new Unavailable('The pool is not imported.'));
-    b.faults.delete = (effect) => boss.kill() && effect();
-    boss.controller.deleteVolume({ handle }).catch(() => undefined);
+    b.faults.delete = (effect) => hq.kill() && effect();
+    hq.controller.deleteVolume({ handle }).catch(() => undefined);
     await pass(0);
     expect(where('data')).toEqual([]);
     await (await world.start('hq2', 'controller')).controller.deleteVolume({ handle });
-    expect(world.records.values('tasks').filter(({ kind }) => kind === 'placement')).toEqual([]);
+    expect(world.records.values('placements')).toEqual([]);
   });
 
   describe.each([
@@ -154,9 +138,9 @@ describe('a node-scope back end on a cluster', () => {
   ])('with a replica on another node, and pools that have %s', (_ids, poolIds) => {
     async function replicated() {
       const nodes = await cluster({}, poolIds);
-      const handle = await nodes.boss.create('data', { requisite: [on('a')] });
+      const handle = await nodes.hq.create('data', { requisite: [on('a')] });
       nodes.b.host.storage.plant('data', { labels: nodes.a.host.storage.disks.get('data').labels });
-      return { ...nodes, remove: (boss = nodes.boss) => boss.controller.deleteVolume({ handle }) };
+      return { ...nodes, remove: (hq = nodes.hq) => hq.controller.deleteVolume({ handle }) };
     }
 
     it('deletes the original alone, however often it is asked', async () => {
@@ -166,8 +150,8 @@ describe('a node-scope back end on a cluster', () => {
     });
 
     it('deletes the original alone when the first attempt is cut short', async () => {
-      const { world, a, boss, remove, where } = await replicated();
-      a.faults.delete = (effect) => boss.kill() && effect();
+      const { world, a, hq, remove, where } = await replicated();
+      a.faults.delete = (effect) => hq.kill() && effect();
       remove().catch(() => undefined);
       await pass(0);
       await remove(await world.start('hq2', 'controller'));
@@ -186,75 +170,83 @@ describe('a node-scope back end on a cluster', () => {
     });
   });
 
+  it('grants a volume to its own node, and not to one that has a replica', async () => {
+    const { a, b, hq } = await cluster();
+    const handle = await hq.create('data', { requisite: [on('a')] });
+    b.host.storage.plant('data', { labels: a.host.storage.disks.get('data').labels });
+    expect(await hq.controller.grant({ handle, node: 'a', usage: RWO })).toEqual({});
+    await expect(hq.controller.grant({ handle, node: 'b', usage: RWO })).rejects.toMatchObject(
+      refusal('NotFound', 'cannot reach'),
+    );
+  });
+
   it('keeps the replica of a volume that its owner has lost', async () => {
-    const { a, b, boss, where } = await cluster({}, { a: 'one', b: 'two' });
-    const handle = await boss.create('data', { requisite: [on('a')] });
+    const { a, b, hq, where } = await cluster({}, { a: 'one', b: 'two' });
+    const handle = await hq.create('data', { requisite: [on('a')] });
     b.host.storage.disks.set('data', a.host.storage.disks.get('data'));
     a.host.storage.disks.clear();
-    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('Unavailable', 'replica'));
+    await expect(hq.controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('Unavailable', 'replica'));
     expect(where('data')).toEqual(['b']);
   });
 
   it('follows a moved volume whose deletion was once refused, and a snapshot of it that has no record', async () => {
-    const { world, a, b, boss } = await cluster();
-    const handle = await boss.create('data', { requisite: [on('a')] });
-    const snapshot = await boss.controller.createSnapshot({ name: 'nightly', volume: handle });
-    world.records.force('tasks', `placement/${snapshot.handle.split(':').at(-1)}`, undefined);
+    const { world, a, b, hq } = await cluster();
+    const handle = await hq.create('data', { requisite: [on('a')] });
+    const snapshot = await hq.controller.createSnapshot({ name: 'nightly', volume: handle });
+    world.records.force('placements', snapshot.handle.split(':').at(-1), undefined);
     await a.use(handle);
-    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('InUse'));
+    await expect(hq.controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('InUse'));
     await a.leave(handle);
-    for (const shelf of ['disks', 'snapshots']) {
-      for (const [ref, thing] of a.host.storage[shelf]) b.host.storage[shelf].set(ref, thing);
-      a.host.storage[shelf].clear();
+    for (const kind of ['disks', 'snapshots']) {
+      for (const [ref, thing] of a.host.storage[kind]) b.host.storage[kind].set(ref, thing);
+      a.host.storage[kind].clear();
     }
-    expect(await boss.controller.getSnapshot(snapshot)).toEqual(snapshot);
-    expect(await boss.controller.getVolume({ handle })).toMatchObject({ node: 'b' });
+    expect(await hq.controller.getSnapshot(snapshot)).toEqual(snapshot);
+    expect(await hq.controller.getVolume({ handle })).toMatchObject({ node: 'b' });
   });
 
   it('does not take an empty pool in the place of the old one for a deletion that is done', async () => {
-    const { a, boss } = await cluster({}, { a: 'one' });
-    const handle = await boss.create('data', { requisite: [on('a')] });
+    const { a, hq } = await cluster({}, { a: 'one' });
+    const handle = await hq.create('data', { requisite: [on('a')] });
     Object.assign(a.host.storage, { poolId: 'bare' }).disks.clear();
     await pass(62_000);
-    await expect(boss.controller.deleteVolume({ handle })).rejects.toMatchObject(
-      refusal('Unavailable', 'the pool that'),
-    );
+    await expect(hq.controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('Unavailable', 'the pool that'));
   });
 
   it('follows the pool of a dead node by its id', async () => {
-    const { a, b, boss } = await cluster({}, { a: 'one' });
-    const handle = await boss.create('data', { requisite: [on('a')] });
+    const { a, b, hq } = await cluster({}, { a: 'one' });
+    const handle = await hq.create('data', { requisite: [on('a')] });
     a.kill();
     Object.assign(b.host.storage, { poolId: 'one' }).disks.set('data', a.host.storage.disks.get('data'));
     await pass(62_000);
-    expect(await boss.controller.getVolume({ handle })).toMatchObject({ node: 'b' });
+    expect(await hq.controller.getVolume({ handle })).toMatchObject({ node: 'b' });
   });
 
   it("sets and lifts a fence on the volume's own node, and does not call it fenced while that is silent", async () => {
-    const { world, a, b, boss } = await cluster({ reach: 'volume' });
+    const { world, a, b, hq } = await cluster({ reach: 'volume' });
     const [one, two] = [
-      await boss.create('one', { requisite: [on('a')] }),
-      await boss.create('two', { requisite: [on('b')] }),
+      await hq.create('one', { requisite: [on('a')] }),
+      await hq.create('two', { requisite: [on('b')] }),
     ];
     await Promise.all([a.use(one), b.use(two)]);
-    await boss.fence('a');
-    expect([a, boss].map(({ host }) => host.storage.fenced.size)).toEqual([1, 0]);
+    await hq.fence('a');
+    expect([a, hq].map(({ host }) => host.storage.fenced.size)).toEqual([1, 0]);
     a.faults.unfence = () => Promise.reject(new Unavailable('Not now.'));
     await a.leave(one);
     await pass(1000);
     a.faults = {};
     await pass(31_000);
-    expect([a.host.storage.fenced.size, boss.steps.includes('unfence')]).toEqual([0, false]);
+    expect([a.host.storage.fenced.size, hq.steps.includes('unfence')]).toEqual([0, false]);
 
     b.kill();
     await pass(12_000);
-    await expect(boss.fence('b')).rejects.toMatchObject(refusal('Unavailable', 'Node b is silent'));
+    await expect(hq.fence('b')).rejects.toMatchObject(refusal('Unavailable', 'Node b is silent'));
     expect(world.holders()).toMatchObject([{ node: 'b', state: 'revoking' }]);
   });
 
   it('answers as one machine would for static volumes, capacity and the names of snapshots', async () => {
-    const { b, boss } = await cluster({ without: [] });
-    const { controller } = boss;
+    const { b, hq } = await cluster({ without: [] });
+    const { controller } = hq;
     b.host.storage.plant('theirs');
     expect(await controller.validateVolume({ handle: 'theirs', usages: [RWO] })).toEqual({});
     await expect(controller.validateVolume({ handle: 'none', usages: [RWO] })).rejects.toMatchObject(
@@ -266,8 +258,8 @@ describe('a node-scope back end on a cluster', () => {
     });
 
     const [one, two] = [
-      await boss.create('one', { requisite: [on('a')] }),
-      await boss.create('two', { requisite: [on('b')] }),
+      await hq.create('one', { requisite: [on('a')] }),
+      await hq.create('two', { requisite: [on('b')] }),
     ];
     await controller.createSnapshot({ name: 'nightly', volume: one });
     await expect(controller.createSnapshot({ name: 'nightly', volume: two })).rejects.toMatchObject(
@@ -276,59 +268,59 @@ describe('a node-scope back end on a cluster', () => {
   });
 
   it('lists the snapshots of a silent node as they were taken', async () => {
-    const { a, boss } = await cluster();
-    const volume = await boss.create('data', { requisite: [on('a')] });
-    const snapshot = await boss.controller.createSnapshot({ name: 'nightly', volume });
+    const { a, hq } = await cluster();
+    const volume = await hq.create('data', { requisite: [on('a')] });
+    const snapshot = await hq.controller.createSnapshot({ name: 'nightly', volume });
     a.kill();
     await pass(12_000);
-    expect(await boss.controller.listSnapshots()).toEqual([snapshot]);
+    expect(await hq.controller.listSnapshots()).toEqual([snapshot]);
   });
 
   it('places a name anew once the node of an unfinished attempt has left the cluster', async () => {
-    const { world, a, boss, where } = await cluster();
+    const { world, a, hq, where } = await cluster();
     a.faults.create = () => a.kill();
     const request = { name: 'data', usages: [RWO], preferred: [on('a')] };
-    await expect(settled(boss.controller.createVolume(request, { timeoutMs: 3000 }))).rejects.toMatchObject(
+    await expect(settled(hq.controller.createVolume(request, { timeoutMs: 3000 }))).rejects.toMatchObject(
       refusal('Timeout'),
     );
     world.records.force('nodes', 'a', undefined);
     await pass(0);
-    await boss.controller.createVolume(request);
+    await hq.controller.createVolume(request);
     expect(where('data')).toEqual(['b']);
   });
 
   describe('with a controller whose watch has not yet shown a new node', () => {
     async function behind() {
-      const { world, a, boss, where } = await cluster();
-      await boss.create('warm-up');
+      const { world, a, hq, where } = await cluster();
+      await hq.create('warm-up');
       const catchUp = world.records.lag('nodes');
       const c = await world.start('c', 'node');
       await pass(0);
-      return { world, a, c, boss, where, catchUp, other: await world.start('hq2', 'controller') };
+      return { world, a, c, hq, where, catchUp, other: await world.start('hq2', 'controller') };
     }
 
     it('places a volume there once the watch shows it', async () => {
-      const { c, boss, catchUp } = await behind();
-      const creating = boss.create('data', { requisite: [on('c')] });
+      const { c, hq, catchUp } = await behind();
+      const creating = hq.create('data', { requisite: [on('c')] });
       setTimeout(catchUp, 500);
       await settled(creating);
       expect(c.host.storage.disks.has('data')).toBe(true);
     });
 
     it("makes no second volume for another controller's unfinished attempt", async () => {
-      const { c, boss, other, where } = await behind();
+      const { c, hq, other, where } = await behind();
       c.faults.create = (effect) => other.kill() && effect();
       other.create('data', { preferred: [on('c')] }).catch(() => undefined);
       await pass(0);
-      await expect(settled(boss.create('data'))).rejects.toMatchObject(refusal('Unavailable', 'behind the store'));
+      await expect(settled(hq.create('data'))).rejects.toMatchObject(refusal('Unavailable', 'behind the store'));
       expect([c.host.storage.disks.has('data'), where('data')]).toEqual([true, []]);
     });
 
     it('takes no replica for a volume that is there', async () => {
-      const { a, c, boss, other, where } = await behind();
+      const { a, c, hq, other, where } = await behind();
       const handle = await other.create('data', { requisite: [on('c')] });
       a.host.storage.disks.set('data', c.host.storage.disks.get('data'));
-      await expect(settled(boss.controller.deleteVolume({ handle }))).rejects.toMatchObject(
+      await expect(settled(hq.controller.deleteVolume({ handle }))).rejects.toMatchObject(
         refusal('Unavailable', 'behind the store'),
       );
       expect(where('data')).toEqual(['a']);
@@ -336,12 +328,12 @@ describe('a node-scope back end on a cluster', () => {
   });
 
   it('answers for capacity from what the nodes published', async () => {
-    const { a, boss } = await cluster();
+    const { a, hq } = await cluster();
     a.host.storage.free = 10 * GIB;
     await pass(62_000);
-    expect(await boss.controller.capacity({})).toEqual({ available: 110 * GIB, largest: 100 * GIB });
-    expect(await boss.controller.capacity({ topology: on('a') })).toMatchObject({ available: 10 * GIB });
-    expect(await boss.controller.capacity({ parameters: { pool: 'tape' } })).toMatchObject({ available: 0 });
+    expect(await hq.controller.capacity({})).toEqual({ available: 110 * GIB, largest: 100 * GIB });
+    expect(await hq.controller.capacity({ topology: on('a') })).toMatchObject({ available: 10 * GIB });
+    expect(await hq.controller.capacity({ parameters: { pool: 'tape' } })).toMatchObject({ available: 0 });
   });
 
   const nodes = [
@@ -367,12 +359,12 @@ describe("a node's record", () => {
   const recordOf = (world) => world.records.select({ collection: 'nodes', key: 'a' })[0];
 
   it('is written only when something differs, and soon after a change of its own', async () => {
-    const { world, a, boss } = await cluster();
+    const { world, a, hq } = await cluster();
     const { revision } = recordOf(world);
     await pass(200_000);
     expect(recordOf(world).revision).toBe(revision);
     a.host.storage.free = 5 * GIB;
-    await boss.create('data', { requisite: [on('a')] });
+    await hq.create('data', { requisite: [on('a')] });
     await pass(1500);
     expect(recordOf(world).value.pools).toMatchObject([{ free: 5 * GIB }]);
   });
@@ -393,24 +385,24 @@ describe("a node's record", () => {
   });
 
   it('shows when its figures are stale, and when they no longer are', async () => {
-    const { a, b, boss } = await cluster();
+    const { a, b, hq } = await cluster();
     a.offline = true;
     b.faults.describe = forever;
     await pass(75_000);
-    expect(await boss.nodes.list()).toMatchObject([
+    expect(await hq.nodes.list()).toMatchObject([
       { stale: expect.stringMatching('silent') },
       { stale: expect.stringMatching('pools could not be read'), pools: [{ name: 'main' }] },
     ]);
     Object.assign(a, { offline: false });
     b.faults = {};
     await pass(75_000);
-    expect((await boss.nodes.list()).map(({ stale }) => stale)).toEqual([undefined, undefined]);
+    expect((await hq.nodes.list()).map(({ stale }) => stale)).toEqual([undefined, undefined]);
   });
 });
 
 describe('a service', () => {
   it('has its agents initialise once, configure, and drop what is no longer wanted', async () => {
-    const { world, a, boss } = await cluster();
+    const { world, a, hq } = await cluster();
     const seen = [];
     let wanted = { banner: 'hello' };
     a.register({
@@ -418,7 +410,7 @@ describe('a service', () => {
       agent: { initialise: async () => seen.push('init'), configure: async (items) => seen.push(items) },
     });
     await pass(0);
-    boss.register({
+    hq.register({
       name: 'motd',
       leader: {
         watches: [{ collection: 'holds', key: 'cue' }],
@@ -433,7 +425,7 @@ describe('a service', () => {
   });
 
   it('has its leader refreshed as nodes join, go silent and leave, with triggers merged', async () => {
-    const { world, a, boss } = await cluster();
+    const { world, a, hq } = await cluster();
     const views = [];
     const refresh = async (peers, call) => {
       views.push(
@@ -444,7 +436,7 @@ describe('a service', () => {
       );
       await sleep(1000, call.signal);
     };
-    boss.register({ name: 'census', leader: { refresh } });
+    hq.register({ name: 'census', leader: { refresh } });
     await pass(0);
     for (const node of ['c', 'd', 'e']) await world.start(node, 'node');
     await pass(3000);
@@ -457,7 +449,7 @@ describe('a service', () => {
   });
 
   it("gives its leader an agent's outcome, or its error, and retries a refresh that failed", async () => {
-    const { a, boss } = await cluster();
+    const { a, hq } = await cluster();
     const outcomes = [];
     const perform = async (work) => (outcomes.length === 0 ? Promise.reject(new NoSpace('Not yet.')) : { echo: work });
     a.register({ name: 'echo', agent: { perform } });
@@ -466,12 +458,12 @@ describe('a service', () => {
         (result) => outcomes.push(result),
         (error) => outcomes.push(error.code) && Promise.reject(error),
       );
-    boss.register({ name: 'echo', leader: { refresh } });
+    hq.register({ name: 'echo', leader: { refresh } });
     await pass(1000);
     expect(outcomes).toEqual(['NoSpace', { echo: [1, null] }]);
   });
 
-  it('has the outcomes that a dead asker left removed', async () => {
+  it('has the outcomes that a dead leader left removed', async () => {
     const { world, a } = await cluster();
     const doomed = await world.start('hq2', 'controller');
     a.register({ name: 'echo', agent: { perform: async () => doomed.kill() } });

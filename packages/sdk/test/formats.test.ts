@@ -2,6 +2,8 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, it } from '@jest/globals';
 import { HEARTBEAT_FORMAT, NODE_FORMAT, TASK_FORMAT } from '../src/cluster/formats.js';
+import { PLACEMENT_FORMAT, PLACEMENT_TASK_FORMAT, fromTask, toTask } from '../src/cluster/routing/placement-record.js';
+import { readRecord } from '../src/engine/node/record-migration.js';
 import { NodeKey } from '../src/cluster/sealing.js';
 import { formatHandle, homeOf, parseHandle } from '../src/engine/volumes/handle.js';
 import { readMetadata, labelsOf } from '../src/engine/volumes/labels.js';
@@ -11,7 +13,8 @@ import { World, pass, refusal, useVirtualClock } from './rig/world.js';
 
 useVirtualClock();
 
-const stored = JSON.parse(readFileSync(new URL('fixtures/format-1.json', import.meta.url), 'utf8'));
+const fixture = (name) => JSON.parse(readFileSync(new URL(`fixtures/${name}.json`, import.meta.url), 'utf8'));
+const stored = fixture('format-1');
 
 describe('format 1', () => {
   it.each([
@@ -38,7 +41,8 @@ describe('format 1', () => {
     const formats = { holds: HOLD_FORMAT, nodes: NODE_FORMAT, tasks: TASK_FORMAT, heartbeats: HEARTBEAT_FORMAT };
     expect(new Set(stored.records.map(({ collection }) => collection))).toEqual(new Set(Object.keys(formats)));
     for (const { collection, value, tags } of stored.records) {
-      expect([formats[collection].schema.parse(value), formats[collection].tags(value)]).toEqual([value, tags]);
+      const format = value.kind === 'placement' ? PLACEMENT_TASK_FORMAT : formats[collection];
+      expect([format.schema.parse(value), format.tags(value)]).toEqual([value, tags]);
     }
   });
 
@@ -53,7 +57,7 @@ describe('format 1', () => {
     const host = world.host('a');
     const disk = world.storage.plant('data', { fs: 'ext4', labels: stored.mountedLabels });
     disk.clients.set('a', 'client-1');
-    for (const [key, value] of Object.entries(stored.notes)) host.notes.set(key, JSON.stringify(value));
+    for (const [key, value] of Object.entries(stored.notes)) host.journal.set(key, JSON.stringify(value));
     for (const path of ['/staging/hv1:memory::data', '/pods/web'])
       host.mounts.set(path, { what: '/dev/data', options: 'rw' });
     const { key, value, tags } = stored.records.find(({ collection }) => collection === 'holds');
@@ -71,5 +75,56 @@ describe('format 1', () => {
       0,
       [],
     ]);
+  });
+});
+
+describe('format 2', () => {
+  const { attachment, placement } = fixture('format-2');
+  const first = stored.notes['volume id-data'];
+
+  it('reads its records whole, and they are what those of format 1 become', () => {
+    const task = stored.records.find(({ value }) => value.kind === 'placement');
+    expect([readRecord(attachment, 'It'), readRecord(first, 'It')]).toEqual([attachment, attachment]);
+    expect([PLACEMENT_FORMAT.schema.parse(placement), fromTask(task.value)]).toEqual([placement, placement]);
+    expect([toTask(placement), PLACEMENT_FORMAT.tags(placement)]).toEqual([task.value, task.tags]);
+  });
+
+  const [mount, device] = [
+    { device: '0:5', root: '/loop3' },
+    { number: '7:3', sequence: '41' },
+  ];
+  const [block, folder] = [
+    { kind: 'block', device: '/dev/loop3' },
+    { kind: 'directory', path: '/srv/x' },
+  ];
+  const open = (kind, rest) => ({ kind, state: 'open', ...rest });
+  const planned = (kind) => ({ kind, state: 'planned' });
+  it.each([
+    ['an attach that was cut short', {}, [planned('source'), planned('filesystem')]],
+    ['a raw attach that was cut short', { raw: true }, [planned('source'), planned('raw')]],
+    [
+      'a raw volume with a reader',
+      { raw: true, source: block, device, mount, readOnlyView: true },
+      [open('source', { source: block, device }), planned('read-only-view'), open('raw', { mount })],
+    ],
+    ['a folder', { source: folder, mount }, [open('source', { source: folder }), open('filesystem', { mount })]],
+    [
+      "a back end's own mount",
+      { source: folder, mount, mountedByBackend: '/srv/x' },
+      [open('source', { source: folder }), open('backend-mount', { mount, path: '/srv/x' })],
+    ],
+  ])('gives layers to %s', (_what, fields, layers) => {
+    const bare = { ...first, source: undefined, mount: undefined, fsType: undefined };
+    const migrated = readRecord({ ...bare, ...fields }, 'It');
+    expect([migrated, readRecord(JSON.parse(JSON.stringify(migrated)), 'It')]).toEqual(
+      Array(2).fill({ ...attachment, layers }),
+    );
+  });
+
+  it.each([
+    [{ version: 3 }, 'newer Hawser'],
+    [{ layers: [{ kind: 'teleporter', state: 'open' }] }, 'damaged at "layers.0'],
+  ])('refuses an attachment with %j', (change, message) => {
+    expect(() => readRecord({ ...attachment, ...change }, 'It')).toThrow(message);
   });
 });

@@ -110,10 +110,10 @@ describe('rule 1: one writer', () => {
     const { world, a, handle, disk } = await twoNodes();
     await a.use(handle);
     a.kill();
-    a.host.notes.clear();
+    a.host.journal.clear();
     const again = await world.start('a');
     await pass(20_000);
-    await expect(again.mounts.mount({ handle, path: '/pods/x' })).rejects.toMatchObject(refusal('InUse', 'no note'));
+    await expect(again.mounts.mount({ handle, path: '/pods/x' })).rejects.toMatchObject(refusal('InUse', 'no record'));
     expect([world.holders().length, disk.clients.size]).toEqual([1, 1]);
   });
 });
@@ -235,7 +235,7 @@ describe('rule 3: no takeover without a fence', () => {
     a.kill();
     await b.fence('a');
     a.host.reboot();
-    a.host.notes.clear();
+    a.host.journal.clear();
     await world.start('a');
     await pass(0);
     expect([world.storage.fenced.size, world.holders()]).toEqual([0, []]);

@@ -47,7 +47,7 @@ describe('rule 7: any operation can be repeated, and killed at any point', () =>
         expect(labels.contents).toBe('used');
       }
     }
-    const notes = [...node.host.notes.keys()].filter((key) => key.startsWith('volume'));
+    const notes = [...node.host.journal.keys()].filter((key) => key.startsWith('volume'));
     expect([world.storage.disks.size, world.holders(), node.host.mounts.size, notes]).toEqual([0, [], 0, []]);
     node.kill();
     return killed;
@@ -252,7 +252,7 @@ describe("rule 11: users' text stays text", () => {
       .stage(handle, RWO, { secrets: { userID: 'admin', userKey: 'hun"ter2' } })
       .catch((thrown) => thrown);
     expect([error.message, error.cause]).toEqual(['The key *** of admin is wrong.', undefined]);
-    expect(JSON.stringify([world.logged, events, [...a.host.notes]])).not.toContain('ter2');
+    expect(JSON.stringify([world.logged, events, [...a.host.journal]])).not.toContain('ter2');
     expect(world.logged.join()).toContain('Trying ***');
   });
 

@@ -76,7 +76,7 @@ describe('rule 13: the kernel is the witness', () => {
     const { world, a, handle, disk } = await twoNodes();
     await a.stage(handle, { ...RWO, block: true });
     a.kill();
-    Object.assign(a.host, { reused: true }).notes.clear();
+    Object.assign(a.host, { reused: true }).journal.clear();
     const again = await world.start('a', 'all', { offline: true });
     await expect(again.unstage(handle)).rejects.toMatchObject(refusal('Unavailable'));
     again.offline = false;
@@ -88,7 +88,7 @@ describe('rule 13: the kernel is the witness', () => {
     const { world, a, handle, disk } = await twoNodes();
     await a.stage(handle, { ...RWO, block: true });
     a.kill();
-    Object.assign(a.host, { reused: true }).notes.clear();
+    Object.assign(a.host, { reused: true }).journal.clear();
     const again = await world.start('a', 'all', { offline: true });
     await pass(120_000);
     expect(world.holders()).toHaveLength(1);

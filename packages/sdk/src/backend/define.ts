@@ -53,7 +53,7 @@ export interface Backend extends BackendDefinition {
   readonly contract: number;
 }
 
-/** The backends that this copy of the sdk defined. Another copy's classes and tokens would not match this one's. */
+/** The back ends that this copy of the sdk defined. Another copy's classes and tokens would not match this one's. */
 export const definedHere = new WeakSet<object>();
 
 /** Declares a back end. The compiler checks its classes against its schemas. */

@@ -24,7 +24,7 @@ export async function loadBackend(specifier: string, from: string = import.meta.
       : 'Check that it is built and its dependencies are installed.';
     throw new InvalidArgument(`The back end ${specifier} failed to load (${reason}). ${remedy}`, { cause });
   }
-  if (!isDefinedHere(exported)) throw new InvalidArgument(`${specifier} ${whyUnfit(exported)}`);
+  if (!isDefinedHere(exported)) throw new InvalidArgument(`${specifier} ${whyUnusable(exported)}`);
   specifiers.set(exported, specifier);
   return exported;
 }
@@ -39,7 +39,7 @@ function isDefinedHere(exported: unknown): exported is Backend {
   return typeof exported === 'object' && exported !== null && definedHere.has(exported);
 }
 
-function whyUnfit(exported: unknown): string {
+function whyUnusable(exported: unknown): string {
   const contract = z.object({ contract: z.number() }).safeParse(exported).data?.contract;
   if (contract === undefined) return 'is not a Hawser back end. Its default export must come from defineBackend().';
   if (contract === CONTRACT_VERSION) {

@@ -39,8 +39,9 @@ export function parseSettings<T>(
   for (const [key, value] of Object.entries(given)) {
     const known = fields.get(key.toLowerCase());
     if (!known) throw unknownSetting(key, noun, [...Object.keys(schema.shape), ...alsoKnown]);
-    const twin = spelling.get(known.name);
-    if (twin) throw new InvalidSetting(key, `The ${noun} "${key}" is given twice, once as "${twin}". Remove one.`);
+    const earlier = spelling.get(known.name);
+    if (earlier)
+      throw new InvalidSetting(key, `The ${noun} "${key}" is given twice, once as "${earlier}". Remove one.`);
     spelling.set(known.name, key);
     try {
       values[known.name] = readings(value).find((reading) => z.safeParse(known.field, reading).success) ?? value;

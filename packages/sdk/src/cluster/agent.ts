@@ -4,7 +4,7 @@ import type { Entry, Json } from '../contracts/store.js';
 import { type Redactor, callLogger, redactorOf } from '../engine/operations/redaction.js';
 import { Timeout, Unsupported, toHawserError } from '../errors.js';
 import { Loop } from '../util/loop.js';
-import { parseRecord, readRecord, unlessUnreadable, updateRecord } from '../store/records.js';
+import { Records, parseRecord, unlessUnreadable } from '../store/records.js';
 import { abortable, withTimeout } from '../util/time.js';
 import { assignmentKey } from './task-client.js';
 import type { Core } from '../engine/core.js';
@@ -23,20 +23,27 @@ interface Registered {
   readonly configuring: Loop;
 }
 
+/** Work that has not ended. */
+interface Pending {
+  readonly task: Work;
+  readonly entry: Entry;
+  /** Stops it, once it has begun. */
+  running?: AbortController;
+}
+
 /** Runs the agent halves of services on this node. It watches only the records that are addressed to it. */
 export class Agent {
   private readonly services = new Map<string, Registered>();
-  /** The work that has not ended, and what stops it once it has begun. */
-  private readonly pending = new Map<string, { task: Work; running?: AbortController }>();
+  private readonly pending = new Map<string, Pending>();
   private signal: AbortSignal | undefined;
 
   constructor(
-    private readonly context: Core,
+    private readonly core: Core,
     private readonly key: () => Promise<NodeKey>,
   ) {}
 
   register(service: string, half: AgentHalf): void {
-    const { supervisor, log, machine, store } = this.context;
+    const { supervisor, log, machine, store } = this.core;
     let markInitialised: (() => void) | undefined;
     const initialised = new Promise<void>((resolve) => (markInitialised = resolve));
     const configure = (stopping: AbortSignal): Promise<void> =>
@@ -46,7 +53,7 @@ export class Agent {
         markInitialised?.();
         markInitialised = undefined;
         if (!half.configure) return;
-        const task = await readRecord(store, TASK_FORMAT, assignmentKey(service, machine.node), signal);
+        const task = await Records.in(store, TASK_FORMAT).get(assignmentKey(service, machine.node), signal);
         await half.configure(
           task?.kind === 'assignment' ? (JSON.parse(task.wanted) as Record<string, Json>) : {},
           call,
@@ -60,7 +67,7 @@ export class Agent {
   }
 
   private watch(signal: AbortSignal): Promise<void> {
-    const { machine, store } = this.context;
+    const { machine, store } = this.core;
     this.signal = signal;
     return store.watch(
       { collection: 'tasks', tag: agentTag(machine.node) },
@@ -71,12 +78,12 @@ export class Agent {
 
   private onTask(key: string, entry: Entry | undefined): void {
     for (const [service, { configuring }] of this.services) {
-      if (key === assignmentKey(service, this.context.machine.node)) configuring.trigger();
+      if (key === assignmentKey(service, this.core.machine.node)) configuring.trigger();
     }
     const task =
-      entry && unlessUnreadable(this.context.log, () => parseRecord(TASK_FORMAT.schema, entry.value, `Task ${key}`));
-    if (task?.kind === 'work' && task.state === 'pending') {
-      if (!this.pending.has(key)) this.pending.set(key, { task });
+      entry && unlessUnreadable(this.core.log, () => parseRecord(TASK_FORMAT.schema, entry.value, `Task ${key}`));
+    if (entry && task?.kind === 'work' && task.state === 'pending') {
+      if (!this.pending.has(key)) this.pending.set(key, { task, entry });
       this.startPending();
     } else {
       this.pending.get(key)?.running?.abort(new Timeout('The work was withdrawn.'));
@@ -90,25 +97,26 @@ export class Agent {
       const service = this.services.get(item.task.service);
       if (item.running || !service || !this.signal || this.signal.aborted) continue;
       item.running = new AbortController();
-      void this.carryOut(key, item.task, service, item.running, this.signal);
+      void this.carryOut(item, service, item.running, this.signal);
     }
   }
 
   private async carryOut(
-    key: string,
-    task: Work,
+    { task, entry }: Pending,
     service: Registered,
     running: AbortController,
     stopping: AbortSignal,
   ): Promise<void> {
-    const { log, operations, store } = this.context;
+    const { log, operations, store } = this.core;
     const stop = (): void => running.abort(stopping.reason);
     stopping.addEventListener('abort', stop);
     const outcome = await this.perform(task, service, running.signal);
     const end = (now: Task | undefined): Task | undefined =>
       now?.kind === 'work' && now.state === 'pending' ? { ...now, ...outcome, sealed: undefined } : now;
     const report = async (signal: AbortSignal): Promise<void> => {
-      await withTimeout(ROUND_MS, signal, (limited) => updateRecord(store, TASK_FORMAT, key, end, limited));
+      await withTimeout(ROUND_MS, signal, (limited) =>
+        Records.in(store, TASK_FORMAT).update(entry.key, end, limited, entry),
+      );
       running.abort();
     };
     // Work that failed because Hawser is stopping stays pending, and the next process does it again.
@@ -128,7 +136,7 @@ export class Agent {
       if (!half.perform) throw new Unsupported(`The service ${service} performs no work on nodes.`);
       const secrets = sealed === undefined ? {} : (await this.key()).unseal(sealed, work);
       redact = redactorOf(secrets);
-      const call = { ...backgroundCall(callLogger(this.context.log, { service }, redact), signal), secrets };
+      const call = { ...backgroundCall(callLogger(this.core.log, { service }, redact), signal), secrets };
       return { state: 'done', result: JSON.stringify(await half.perform(parseJson(work), call)) };
     } catch (thrown) {
       const { code, message } = toHawserError(thrown);

@@ -1,16 +1,16 @@
 import { z } from 'zod';
 import type { Json } from '../contracts/store.js';
 import { digest } from '../util/digest.js';
-import type { NodeInfo, SnapshotInfo, VolumeInfo } from '../engine/api.js';
+import type { NodeInfo } from '../engine/api.js';
 import { ERROR_CODES, type ErrorCode } from '../errors.js';
-import { FORMAT_VERSION, type RecordFormat, handleTag } from '../store/records.js';
+import { FORMAT_VERSION, type RecordFormat } from '../store/records.js';
 
-// The records that nodes share, besides holds.
+// The records of nodes, heartbeats and tasks. Holds, jobs and placements have their formats beside their code.
 
 const version = z.literal(FORMAT_VERSION);
 const strings = z.record(z.string(), z.string());
 
-/** Rewritten every few seconds, under the node's name. It holds no time: only its changing counts. */
+/** Rewritten every few seconds, under the node's name. It has no timestamp, since clocks differ: only a change counts. */
 export interface Heartbeat {
   readonly version: number;
   readonly beat: number;
@@ -27,6 +27,8 @@ export interface NodeRecord extends NodeInfo {
   readonly version: number;
   /** What secrets for this node are sealed with. */
   readonly publicKey: string;
+  /** The newest format of placements that its Hawser reads. Absent means 1. */
+  readonly placementVersion?: number;
 }
 
 export const NODE_FORMAT: RecordFormat<NodeRecord> = {
@@ -52,6 +54,7 @@ export const NODE_FORMAT: RecordFormat<NodeRecord> = {
     disks: z.array(z.looseObject({ path: z.string(), size: z.number(), rotational: z.boolean(), empty: z.boolean() })),
     stale: z.string().optional(),
     publicKey: z.string(),
+    placementVersion: z.number().optional(),
   }),
   tags: () => [],
 };
@@ -69,7 +72,7 @@ interface Addressed {
 export interface Work extends Addressed {
   readonly kind: 'work';
   readonly state: 'pending' | 'done' | 'failed';
-  /** Stands for the process that waits for it. */
+  /** Identifies the process that waits for it. */
   readonly asker: string;
   /** For people. */
   readonly summary: string;
@@ -86,46 +89,9 @@ export interface Assignment extends Addressed {
   readonly wanted: string;
 }
 
-/** Which node a volume's or a snapshot's name was given to, so that a retry goes there too. It lasts as long as they do. */
-export interface Placement extends Addressed {
-  readonly kind: 'placement';
-  readonly summary: string;
-  /** As it was made. It stands in for the volume in a listing while its node is silent. */
-  readonly volume?: VolumeInfo;
-  /** Likewise. */
-  readonly snapshot?: SnapshotInfo;
-  /** The id of its pool, which tells a pool that was moved from a replica. */
-  readonly poolId?: string;
-  /** A deletion has begun, which explains why its node may lack it. */
-  readonly deleting?: boolean;
-}
-
-export type Task = Work | Assignment | Placement;
+export type Task = Work | Assignment;
 
 const addressed = { version, service: z.string(), node: z.string() };
-
-export const snapshotInfoSchema: z.ZodType<SnapshotInfo> = z.object({
-  handle: z.string(),
-  name: z.string(),
-  volume: z.string(),
-  size: z.number(),
-  createdAt: z.string(),
-});
-
-export const volumeInfoSchema: z.ZodType<VolumeInfo> = z.object({
-  handle: z.string(),
-  name: z.string(),
-  size: z.number(),
-  kind: z.enum(['block', 'filesystem']),
-  attributes: strings,
-  node: z.string().optional(),
-  topology: strings.optional(),
-  origin: z.object({ kind: z.enum(['snapshot', 'volume']), handle: z.string() }).optional(),
-  fsType: z.string().optional(),
-  failover: z.enum(['auto', 'manual']),
-  recycle: z.boolean(),
-  problem: z.string().optional(),
-});
 
 export const WORK_TAG = 'work';
 
@@ -144,23 +110,10 @@ export const TASK_FORMAT: RecordFormat<Task> = {
       error: z.object({ code: z.enum(ERROR_CODES).catch('Internal'), message: z.string() }).optional(),
     }),
     z.looseObject({ ...addressed, kind: z.literal('assignment'), wanted: z.string() }),
-    z.looseObject({
-      ...addressed,
-      kind: z.literal('placement'),
-      summary: z.string(),
-      volume: volumeInfoSchema.optional(),
-      snapshot: snapshotInfoSchema.optional(),
-      poolId: z.string().optional(),
-      deleting: z.boolean().optional(),
-    }),
   ]),
   tags: (task) => {
     if (task.kind === 'assignment') return [agentTag(task.node)];
-    if (task.kind === 'placement') {
-      const made = task.volume ?? task.snapshot;
-      return [placedTag(task.node), ...(made ? [handleTag(made.handle)] : [])];
-    }
-    return [WORK_TAG, task.state === 'pending' ? agentTag(task.node) : askerTag(task.asker)];
+    return [WORK_TAG, task.state === 'pending' ? agentTag(task.node) : clientTag(task.asker)];
   },
 };
 
@@ -169,13 +122,9 @@ export function agentTag(node: string): string {
   return `agent-${digest(node, 24)}`;
 }
 
-/** What one asker watches: its work that has ended. */
-export function askerTag(asker: string): string {
-  return `asker-${digest(asker, 24)}`;
-}
-
-export function placedTag(node: string): string {
-  return `placed-${digest(node, 24)}`;
+/** What one task client watches: its work that has ended. */
+export function clientTag(client: string): string {
+  return `asker-${digest(client, 24)}`;
 }
 
 export function parseJson(text: string): Json {

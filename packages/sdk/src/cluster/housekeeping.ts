@@ -2,7 +2,7 @@ import type { Call } from '../contracts/call.js';
 import type { LeaderHalf } from '../contracts/service.js';
 import { messageOf } from '../errors.js';
 import { DETACHED_TAG } from '../ledger/hold.js';
-import { updateRecord } from '../store/records.js';
+import { Records } from '../store/records.js';
 import { withTimeout } from '../util/time.js';
 import type { Core } from '../engine/core.js';
 import { ROUND_MS } from '../store/records.js';
@@ -16,7 +16,7 @@ const SWEEP_MS = 30_000;
 /** How long work is kept once nobody touches it: an outcome that nobody collected, and work that no agent took. */
 const KEEP_MS = { ended: 60_000, pending: 24 * 3600_000 };
 
-/** The engine's own leader half. It does what an agent or an asker could not, because it is gone or lacks the right. */
+/** The engine's own leader half. It does what an agent or a task client could not, because it is gone or lacks the right. */
 export class Housekeeping implements LeaderHalf {
   readonly watches = [{ collection: 'holds', tag: DETACHED_TAG }] as const;
   readonly intervalMs = SWEEP_MS;
@@ -24,7 +24,7 @@ export class Housekeeping implements LeaderHalf {
   private sweepDue = 0;
 
   constructor(
-    private readonly context: Core,
+    private readonly core: Core,
     private readonly membership: Membership,
   ) {}
 
@@ -45,12 +45,12 @@ export class Housekeeping implements LeaderHalf {
     for (const { node, silent } of membership.members()) {
       if (!silent || membership.record(node)?.stale === SILENT || !(await membership.confirmSilent(node, signal)))
         continue;
-      await updateRecord(this.context.store, NODE_FORMAT, node, mark, signal);
+      await Records.in(this.core.store, NODE_FORMAT).update(node, mark, signal);
     }
   }
 
   private async removeForgottenWork(signal: AbortSignal): Promise<void> {
-    const { store } = this.context;
+    const { store } = this.core;
     const now = performance.now();
     if (now < this.sweepDue) return;
     this.sweepDue = now + SWEEP_MS;
@@ -66,7 +66,7 @@ export class Housekeeping implements LeaderHalf {
   }
 
   private async liftFences(call: Call): Promise<void> {
-    const { fencing, ledger } = this.context;
+    const { fencing, ledger } = this.core;
     for (const { key, holders } of await ledger.awaitingLift(call)) {
       for (const { token, node } of holders.filter(({ detached }) => detached)) {
         await fencing.lift(key, token, call).catch((error: unknown) => {

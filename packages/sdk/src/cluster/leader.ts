@@ -11,33 +11,33 @@ import type { Membership } from './membership.js';
 /** The limit for one refresh, which may wait for agents. */
 const REFRESH_MS = 10 * 60_000;
 
-/** Stands for a service's lease until the signal aborts, and runs its leader half for as long as it has the lease. */
+/** Campaigns for a service's lease until the signal aborts, and runs its leader half while it has the lease. */
 export function lead(
-  context: Core,
+  core: Core,
   service: string,
   half: LeaderHalf,
-  { membership, asker }: { membership: Membership; asker: TaskClient },
+  { membership, tasks }: { membership: Membership; tasks: TaskClient },
   stopping: AbortSignal,
 ): Promise<void> {
-  const { machine, store } = context;
-  const log = callLogger(context.log, { service }, undefined);
+  const { machine, store } = core;
+  const log = callLogger(core.log, { service }, undefined);
   const cluster: Cluster = {
     members: () => membership.members(),
-    ask: (node, work, call) => asker.ask(service, node, work, call),
-    assign: (node, wanted, call) => asker.assign(service, node, wanted, call),
+    ask: (node, work, call) => tasks.ask(service, node, work, call),
+    assign: (node, wanted, call) => tasks.assign(service, node, wanted, call),
   };
-  const refresh = (term: AbortSignal): Promise<void> =>
-    withTimeout(REFRESH_MS, term, (signal) => half.refresh(cluster, backgroundCall(log, signal)));
+  const refresh = (leading: AbortSignal): Promise<void> =>
+    withTimeout(REFRESH_MS, leading, (signal) => half.refresh(cluster, backgroundCall(log, signal)));
 
-  const govern = async (term: AbortSignal): Promise<void> => {
+  const serve = async (leading: AbortSignal): Promise<void> => {
     log.info('This process leads the service.');
     const loop = new Loop({ name: `leading ${service}`, log, intervalMs: half.intervalMs }, refresh);
     const trigger = (): void => loop.trigger();
     const stopListening = membership.onChange(trigger);
-    const watches = (half.watches ?? []).map((query) => store.watch(query, trigger, term));
-    await abortable(Promise.all([membership.ready(), ...watches]), term).catch(() => undefined);
-    await loop.run(term).finally(stopListening);
+    const watches = (half.watches ?? []).map((query) => store.watch(query, trigger, leading));
+    await abortable(Promise.all([membership.ready(), ...watches]), leading).catch(() => undefined);
+    await loop.run(leading).finally(stopListening);
     log.info('This process no longer leads the service.');
   };
-  return store.lead(service, `${machine.node}_${randomUUID().slice(0, 8)}`, govern, stopping);
+  return store.lead(service, `${machine.node}_${randomUUID().slice(0, 8)}`, serve, stopping);
 }

@@ -17,25 +17,25 @@ export class Membership {
   private readonly records = new Map<string, { record: NodeRecord; seenAt: number }>();
   private readonly beats = new Map<string, { revision: string; seenAt: number }>();
   private readonly listeners = new Set<() => void>();
-  private following: Promise<unknown> | undefined;
+  private watching: Promise<unknown> | undefined;
 
-  constructor(private readonly context: Core) {}
+  constructor(private readonly core: Core) {}
 
-  /** Starts following the store, unless it does already, and resolves once it knows of every node. */
+  /** Starts watching the store, unless it already does, and resolves once it knows of every node. */
   async ready(): Promise<void> {
-    const { supervisor, store } = this.context;
+    const { supervisor, store } = this.core;
     if (!store.shared) return;
-    this.following ??= new Promise<void>((resolve) => {
+    this.watching ??= new Promise<void>((resolve) => {
       supervisor.run('watching the nodes', async (signal) => {
         await Promise.all([
           store.watch({ collection: 'nodes' }, (node, entry) => this.onRecord(node, entry), signal),
           store.watch({ collection: 'heartbeats' }, (node, entry) => this.onBeat(node, entry), signal),
         ]);
         resolve();
-        await this.announceSilences(signal);
+        await this.watchForSilence(signal);
       });
     });
-    await this.following;
+    await this.watching;
   }
 
   /** Calls back when a node joins, changes, goes silent, comes back or leaves. Returns a function that ends that. */
@@ -45,7 +45,7 @@ export class Membership {
   }
 
   members(): Member[] {
-    const { machine, store } = this.context;
+    const { machine, store } = this.core;
     if (!store.shared) return [{ node: machine.node, silentMs: 0, silent: false }];
     return [...this.records].map(([node, { seenAt }]) => {
       const silentMs = performance.now() - (this.beats.get(node)?.seenAt ?? seenAt);
@@ -64,13 +64,13 @@ export class Membership {
 
   /** A watch that has fallen behind hides a node that has just joined, so this comes before acting on a node's absence. */
   async catchUp(signal: AbortSignal): Promise<void> {
-    const stored = await this.context.store.list({ collection: 'nodes' }, signal);
+    const stored = await this.core.store.list({ collection: 'nodes' }, signal);
     const nodes = stored.filter(({ value }) => NODE_FORMAT.schema.safeParse(value).success);
     if (await waitUntil(() => nodes.every(({ key }) => this.records.has(key)), CATCH_UP_MS, signal)) return;
     throw new Unavailable("This controller's view of the nodes is behind the store. Try again.");
   }
 
-  /** Says no only if the store does. */
+  /** Returns `false` only after checking with the store. */
   async has(node: string, signal: AbortSignal): Promise<boolean> {
     if (!this.records.has(node)) await this.catchUp(signal);
     return this.records.has(node);
@@ -80,7 +80,7 @@ export class Membership {
   async confirmSilent(node: string, signal: AbortSignal): Promise<boolean> {
     const isSilent = (): boolean => this.members().some((member) => member.node === node && member.silent);
     if (!isSilent()) return false;
-    this.onBeat(node, await this.context.store.get('heartbeats', node, signal));
+    this.onBeat(node, await this.core.store.get('heartbeats', node, signal));
     return isSilent();
   }
 
@@ -88,7 +88,7 @@ export class Membership {
     const record = NODE_FORMAT.schema.safeParse(entry?.value).data;
     if (record) this.records.set(node, { record, seenAt: this.records.get(node)?.seenAt ?? performance.now() });
     else this.records.delete(node);
-    this.announce();
+    this.notify();
   }
 
   private onBeat(node: string, entry: Entry | undefined): void {
@@ -98,16 +98,16 @@ export class Membership {
     }
   }
 
-  private async announceSilences(signal: AbortSignal): Promise<never> {
+  private async watchForSilence(signal: AbortSignal): Promise<never> {
     for (let before = ''; ;) {
       await sleep(TICK_MS, signal);
       const silent = this.members().flatMap(({ node, silent }) => (silent ? node : []));
-      if (silent.join() !== before) this.announce();
+      if (silent.join() !== before) this.notify();
       before = silent.join();
     }
   }
 
-  private announce(): void {
+  private notify(): void {
     for (const listener of this.listeners) listener();
   }
 }

@@ -5,62 +5,63 @@ import { nodeTopology } from '../engine/volumes/topology.js';
 import { messageOf } from '../errors.js';
 import { listAddresses, listDisks } from '../host/disks.js';
 import { Loop } from '../util/loop.js';
-import { FORMAT_VERSION, refuseIfNewer, updateRecord } from '../store/records.js';
+import { FORMAT_VERSION, Records, refuseIfNewer } from '../store/records.js';
 import { abortable, sleep, withTimeout } from '../util/time.js';
 import type { Core } from '../engine/core.js';
 import { ROUND_MS } from '../store/records.js';
 import { HEARTBEAT_FORMAT, type Heartbeat, type NodeRecord } from './formats.js';
+import { PLACEMENT_VERSION } from './routing/placement-record.js';
 
 export const HEARTBEAT_MS = 3000;
 const REFRESH_MS = 60_000;
 
-/** A burst of changes costs one look at the pools, and one write, each time that this has passed. */
+/** During a burst of changes, the pools are read and the record is written at most this often. */
 const SETTLE_MS = 1000;
 
-/** How long each look at the machine may take before its last figures are used again. */
-const LOOK_MS = 10_000;
+/** How long reading the pools or the disks may take before their last figures are used again. */
+const READ_MS = 10_000;
 
-/** Looks at this node. Whatever cannot be read keeps its figures from `last`, and marks them as stale. */
+/** Describes this node. Whatever cannot be read keeps its figures from `last`, and marks them as stale. */
 export async function describeNode(
-  context: Core,
+  core: Core,
   call: Call,
   last?: NodeInfo,
   disks?: readonly Disk[],
 ): Promise<NodeInfo> {
-  const { executor, inventory, machine } = context;
+  const { executor, inventory, machine } = core;
   const problems: string[] = [];
-  const look = <T>(what: string, work: (call: Call) => Promise<T>): Promise<T | undefined> =>
-    withTimeout(LOOK_MS, call.signal, (signal) => abortable(work(backgroundCall(call.log, signal)), signal)).catch(
+  const read = <T>(what: string, work: (call: Call) => Promise<T>): Promise<T | undefined> =>
+    withTimeout(READ_MS, call.signal, (signal) => abortable(work(backgroundCall(call.log, signal)), signal)).catch(
       (error: unknown) => {
         problems.push(`Its ${what} could not be read: ${messageOf(error)}`);
         return undefined;
       },
     );
-  const report = (await look('pools', (limited) => inventory.report(limited))) ?? last;
+  const report = (await read('pools', (limited) => inventory.report(limited))) ?? last;
   return {
     name: machine.node,
     topology: { ...report?.topology, ...nodeTopology(machine.node) },
     addresses: listAddresses(),
     pools: report?.pools ?? [],
-    disks: disks ?? (await look('disks', (limited) => listDisks(executor, limited))) ?? last?.disks ?? [],
+    disks: disks ?? (await read('disks', (limited) => listDisks(executor, limited))) ?? last?.disks ?? [],
     stale: problems[0],
   };
 }
 
-/** Shows that this node's agent is alive. It depends on nothing but the store, so that slow storage is not silence. */
-export function beat({ store, machine, log }: Core, signal: AbortSignal): Promise<void> {
+/** Shows that this node's agent is alive. It depends on nothing but the store, so that slow storage does not look like a dead node. */
+export function sendHeartbeats({ store, machine, log }: Core, signal: AbortSignal): Promise<void> {
   const next = (last: Heartbeat | undefined): Heartbeat => ({ version: FORMAT_VERSION, beat: (last?.beat ?? 0) + 1 });
   const write = async (): Promise<void> => {
     await withTimeout(2 * HEARTBEAT_MS, signal, (limited) =>
-      updateRecord(store, HEARTBEAT_FORMAT, machine.node, next, limited),
+      Records.in(store, HEARTBEAT_FORMAT).update(machine.node, next, limited),
     );
   };
   return new Loop({ name: 'writing the heartbeat', log, intervalMs: HEARTBEAT_MS }, write).run(signal);
 }
 
-/** Keeps this node's record true: each minute, after its own changes, and when somebody edits or deletes it. */
-export async function publishNode(context: Core, publicKey: string, signal: AbortSignal): Promise<void> {
-  const { events, log, machine, store } = context;
+/** Publishes this node's record: each minute, after its own changes, and when somebody edits or deletes it. */
+export async function publishNode(core: Core, publicKey: string, signal: AbortSignal): Promise<void> {
+  const { events, log, machine, store } = core;
   let record: NodeRecord | undefined;
   let disksDue = 0;
 
@@ -68,9 +69,10 @@ export async function publishNode(context: Core, publicKey: string, signal: Abor
     const disks = performance.now() < disksDue && record?.stale === undefined ? record?.disks : undefined;
     if (!disks) disksDue = performance.now() + REFRESH_MS;
     const value = {
-      ...(await describeNode(context, backgroundCall(log, signal), record, disks)),
+      ...(await describeNode(core, backgroundCall(log, signal), record, disks)),
       version: FORMAT_VERSION,
       publicKey,
+      placementVersion: PLACEMENT_VERSION,
     };
     record = value;
     await withTimeout(ROUND_MS, signal, async (limited) => {

@@ -21,7 +21,7 @@ const STORAGE_KEY = 'private key';
 /** Each key seals one message, so one nonce serves all. */
 const NONCE = Buffer.alloc(12);
 
-/** A node's key pair. It is kept with the notes, so that work cut short by a restart can still be opened. */
+/** A node's key pair. It is kept beside the journal, so that work cut short by a restart can still be opened. */
 export class NodeKey {
   readonly publicKey: string;
 

@@ -5,7 +5,7 @@ import type { Attributes, Labels, Ref, Source, Traits, Volume, VolumeSpec } from
 // Each interface here is optional, and a driver advertises those that its back end has. No two share a method name, so
 // that one class can implement several. All of them follow `VolumeManager`'s rule: safe to kill, safe to repeat.
 
-/** A snapshot to be taken. */
+/** A snapshot to be taken. Outsiders only call it. */
 export interface SnapshotSpec<Parameters = unknown> {
   /** 29 characters from `a-z0-9-`, a letter first. A retry has the same name; no volume has it. */
   readonly name: string;
@@ -26,7 +26,10 @@ export interface Snapshot {
   readonly labels: Labels;
 }
 
-/** Snapshots. A volume, its snapshots and their restores can be deleted in any order, and the others keep their data. */
+/**
+ * Snapshots. A volume, its snapshots and their restores can be deleted in any order, and the others keep their data.
+ * Back ends implement it.
+ */
 export interface Snapshots<Parameters = unknown, SnapshotParameters = unknown> {
   /** Captures the volume at one instant. If a snapshot of that name exists, of whichever volume, returns it unchanged. */
   createSnapshot(volume: Ref, spec: SnapshotSpec<SnapshotParameters>, call: Call): Promise<Snapshot>;
@@ -43,7 +46,7 @@ export interface Snapshots<Parameters = unknown, SnapshotParameters = unknown> {
 /** The token by which a back end's `Snapshots` is injected, replaced or wrapped. */
 export const Snapshots: Token<Snapshots> = contractToken('Snapshots');
 
-/** Copies of live volumes. */
+/** Copies of live volumes. Back ends implement it. */
 export interface Cloning<Parameters = unknown> {
   /** Like `create`, with the volume's data at one instant. `spec.size` may be larger. It may take hours. */
   clone(volume: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume>;
@@ -52,7 +55,7 @@ export interface Cloning<Parameters = unknown> {
 /** The token by which a back end's `Cloning` is injected, replaced or wrapped. */
 export const Cloning: Token<Cloning> = contractToken('Cloning');
 
-/** Growing volumes, in use or not. The engine grows the filesystem on a `block` volume. */
+/** Growing volumes, in use or not. The engine grows the filesystem on a `block` volume. Back ends implement it. */
 export interface Expansion {
   /** Grows the volume to at least `size` bytes and returns its size. It never shrinks one. */
   expand(ref: Ref, size: number, call: Call): Promise<number>;
@@ -63,7 +66,10 @@ export interface Expansion {
 /** The token by which a back end's `Expansion` is injected, replaced or wrapped. */
 export const Expansion: Token<Expansion> = contractToken('Expansion');
 
-/** Volumes that somebody else made. The engine holds and mounts them, and never formats or deletes them. */
+/**
+ * Volumes that somebody else made. The engine holds and mounts them, and never formats or deletes them. Back ends
+ * implement it.
+ */
 export interface StaticVolumes {
   /**
    * Finds the ref that a hand-written volume means, or `undefined` if it means none of this back end's. `name` is its
@@ -75,7 +81,10 @@ export interface StaticVolumes {
 /** The token by which a back end's `StaticVolumes` is injected, replaced or wrapped. */
 export const StaticVolumes: Token<StaticVolumes> = contractToken('StaticVolumes');
 
-/** Free space that the pools of the `NodeInventory` do not tell, such as what a parent's quota leaves. */
+/**
+ * Free space that the pools of the `NodeInventory` do not show, such as what a parent's quota leaves. Back ends
+ * implement it.
+ */
 export interface Capacity<Parameters = unknown> {
   /** The bytes that new volumes with these parameters can still take. */
   available(parameters: Parameters, call: Call): Promise<number>;
@@ -94,7 +103,7 @@ export interface PoolSpec {
   readonly devices: readonly string[];
 }
 
-/** Making pools. Nothing ever deletes one. */
+/** Making pools. Nothing ever deletes one. Back ends implement it. */
 export interface Pools {
   /** Makes the pool, or leaves it alone if it exists. */
   createPool(spec: PoolSpec, call: Call): Promise<void>;
@@ -103,20 +112,23 @@ export interface Pools {
 /** The token by which a back end's `Pools` is injected, replaced or wrapped. */
 export const Pools: Token<Pools> = contractToken('Pools');
 
-/** Letting a node reach a volume from the controller's side, as with LUN masking or cloud disks. */
+/**
+ * Letting a node reach a volume from the controller's side, as with LUN masking or cloud disks. Back ends implement
+ * it.
+ */
 export interface Grants {
   /** What it returns is added to the node's `Access.attributes`. */
   grant(ref: Ref, node: string, call: Call): Promise<Attributes>;
-  /** Undoes `grant`. The engine does not take this for a fence. */
+  /** Undoes `grant`. The engine does not count this as a fence. */
   withdraw(ref: Ref, node: string, call: Call): Promise<void>;
 }
 
 /** The token by which a back end's `Grants` is injected, replaced or wrapped. */
 export const Grants: Token<Grants> = contractToken('Grants');
 
-/** Connections and background work. */
+/** Connections and background work. Back ends implement it. */
 export interface Lifecycle {
-  /** Runs before the first call. Throwing stops Hawser from starting, so only warn of what may mend itself. */
+  /** Runs before the first call. Throwing stops Hawser from starting, so only warn of what may fix itself. */
   start?(call: Call): Promise<void>;
   /** Runs after the last call. Attachments must be left as they are. */
   stop?(): Promise<void>;
@@ -135,7 +147,7 @@ export interface Finding {
   readonly remedy?: string;
 }
 
-/** The back end's part of `hawser doctor`. */
+/** The back end's part of `hawser doctor`. Back ends implement it. */
 export interface Diagnostics {
   /** Checks tools, kernel modules and credentials, and changes nothing. It must work without `Lifecycle.start`. */
   diagnose(call: Call): Promise<readonly Finding[]>;

@@ -3,7 +3,10 @@ import type { Logger } from '../log.js';
 /** Credentials that came with a request. They must reach no log, error, label or command line. */
 export type Secrets = Readonly<Record<string, string>>;
 
-/** What every method of a back end is given. One operation passes the same object to all the methods that it uses. */
+/**
+ * What every method of a back end is given. One operation passes the same object to all the methods that it uses.
+ * Outsiders only call it, and get their own from `backgroundCall` or `withSignal`.
+ */
 export interface Call {
   /** Aborts when the deadline passes. Hand it to whatever can wait; the `Executor` does so by itself. */
   readonly signal: AbortSignal;
@@ -11,7 +14,7 @@ export interface Call {
   readonly log: Logger;
   /** Empty on calls that have none: detaching, listing and fencing. */
   readonly secrets: Secrets;
-  /** Names a stretch of work, such as "waiting for the device", so that a caller who times out learns what is stuck. */
+  /** Names a part of the work, such as "waiting for the device", so that a caller who times out learns what is stuck. */
   step<T>(description: string, work: () => Promise<T>): Promise<T>;
   /** Reports how many bytes of a copy or other long work are done, for `hawser job`. Absent if the work is not a job. */
   readonly progress?: (done: number, total: number) => void;

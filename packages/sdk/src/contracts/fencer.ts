@@ -2,7 +2,7 @@ import type { Call } from './call.js';
 import { type Token, contractToken } from './token.js';
 import type { ClientId, Ref, Source } from './volume-manager.js';
 
-/** Cuts a writer off in the storage system. Without one, a volume is never taken from its holder. */
+/** Cuts a writer off in the storage system. Back ends implement it. Without one, a volume is never taken from its holder. */
 export interface Fencer<Parameters = unknown> {
   /** Whether a fence stops one client, or every writer of the volume. Only `client` allows automatic failover. */
   readonly reach: 'client' | 'volume';

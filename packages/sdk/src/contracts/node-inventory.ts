@@ -29,7 +29,7 @@ export interface NodeReport {
   readonly topology?: Topology;
 }
 
-/** Describes the storage that this node reaches. The engine adds the machine's addresses and disks. */
+/** Describes the storage that this node reaches. Back ends implement it. The engine adds addresses and disks. */
 export interface NodeInventory {
   /** Asked about once a minute, and after each change that this node makes. */
   describe(call: Call): Promise<NodeReport>;

@@ -10,7 +10,7 @@ export interface Member {
   readonly silent: boolean;
 }
 
-/** What the leader half of a service works with. */
+/** What the leader half of a service works with. Outsiders only call it. */
 export interface Cluster {
   members(): readonly Member[];
   /** Has the agent on `node` perform some work, and waits for its outcome. The call's secrets go along, sealed. */
@@ -19,17 +19,17 @@ export interface Cluster {
   assign(node: string, wanted: Readonly<Record<string, Json>>, call: Call): Promise<void>;
 }
 
-/** The half of a service that runs on the elected controller. */
+/** The half of a service that runs on the elected controller. Outsiders implement it. */
 export interface LeaderHalf {
   /** Records whose changes cause a refresh, besides a node joining, changing, going silent or leaving. */
   readonly watches?: readonly Query[];
   /** Also refresh at least this often. */
   readonly intervalMs?: number;
-  /** Brings the cluster into line. Triggers that arrive meanwhile are merged into one more run. A failure is retried. */
+  /** Reconciles the cluster. Triggers that arrive meanwhile are merged into one more run. A failure is retried. */
   refresh(cluster: Cluster, call: Call): Promise<void>;
 }
 
-/** The half of a service that runs on every node. */
+/** The half of a service that runs on every node. Outsiders implement it. */
 export interface AgentHalf {
   /** Runs once, before the others. A failure is retried. */
   initialise?(call: Call): Promise<void>;
@@ -39,7 +39,7 @@ export interface AgentHalf {
   perform?(work: Json, call: Call): Promise<Json>;
 }
 
-/** Work that spans the cluster: the leader decides, and each node's agent acts on its own node. */
+/** Work that spans the cluster: the leader decides, and each node's agent acts on its own node. Outsiders implement it. */
 export interface Service {
   /** Up to 20 characters from `a-z0-9-`. It names the service's lease and records. */
   readonly name: string;

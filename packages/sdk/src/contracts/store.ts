@@ -70,13 +70,13 @@ export interface Store {
 
   /**
    * Reports each record that matches, resolves, and then reports changes until the signal aborts: `undefined` for a
-   * record that was deleted or no longer matches. It rides out outages by itself, from the start, and may skip states
+   * record that was deleted or no longer matches. It reconnects by itself, also at the start, and may skip states
    * but never the latest.
    */
   watch(query: Query, listener: (key: string, entry: Entry | undefined) => void, signal: AbortSignal): Promise<void>;
 
   /**
-   * Stands for the lease `name` until the signal aborts, and runs `work` whenever it has it. The signal of `work` aborts
+   * Campaigns for the lease `name` until the signal aborts, and runs `work` whenever it has it. The signal of `work` aborts
    * before anyone else can win the lease. Once `work` has ended, the lease is given up at once.
    */
   lead(

@@ -4,7 +4,7 @@ import { type Token, contractToken } from './token.js';
 /**
  * A back end's own address of a volume or snapshot, such as `pool/name`. It goes into the handle, so it must locate
  * the volume with no other memory, for good. It has at most {@link MAX_REF_LENGTH} characters from `A-Za-z0-9_.:@/+=,~-`,
- * and each part between slashes starts with a letter, a digit or `_`: no ref is an option or climbs out of a folder.
+ * and each part between slashes starts with a letter, a digit or `_`: no ref can be taken for an option, or lead out of a folder.
  * A ref can be made up by a user, so answer "no such volume" to one that you would not have made.
  */
 export type Ref = string;
@@ -13,7 +13,7 @@ export type Ref = string;
 export const MAX_REF_LENGTH = 94;
 
 /**
- * The engine's facts about a volume, which the back end keeps with it and never reads. Keys are lower-case letters.
+ * The engine's metadata on a volume, which the back end keeps with it and never reads. Keys are lower-case letters.
  * Values are 1 to 512 characters from `A-Za-z0-9_.-`, so that any storage system takes them unescaped.
  */
 export type Labels = Readonly<Record<string, string>>;
@@ -44,7 +44,7 @@ export interface Plan extends Traits {
   readonly folder?: boolean;
 }
 
-/** A volume to be made. */
+/** A volume to be made. Outsiders only call it. */
 export interface VolumeSpec<Parameters = unknown> {
   /** Up to 40 characters from `a-z0-9-`, a letter first. A retry has the same name; no snapshot has it. */
   readonly name: string;
@@ -83,7 +83,7 @@ export interface Volume extends Traits {
 /** One attachment as the storage system knows it, such as a Ceph client's address and nonce. */
 export type ClientId = string;
 
-/** How a node wants a volume attached. */
+/** How a node wants a volume attached. Outsiders only call it. */
 export interface Access {
   /** If so, the storage system or the device must refuse writes. */
   readonly readOnly: boolean;
@@ -124,7 +124,7 @@ export interface AttachmentFault {
 }
 
 /**
- * Makes, finds, attaches and deletes the volumes of one storage system.
+ * Makes, finds, attaches and deletes the volumes of one storage system. Back ends implement it.
  *
  * Any method may be killed at any point and called again, and must then finish the work and leak nothing. The engine
  * runs one operation per volume at a time, except that `detach` does not wait for a copy or a snapshot. It takes care
@@ -136,7 +136,7 @@ export interface VolumeManager<Parameters = unknown> {
 
   /**
    * Makes an empty volume, which shows no old data. If one of that name exists, returns it unchanged, whoever made it:
-   * the engine judges whether it is the one asked for. `get` and `list` must not show a new volume without its labels.
+   * the engine checks whether it is the one asked for. `get` and `list` must not show a new volume without its labels.
    */
   create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume>;
 

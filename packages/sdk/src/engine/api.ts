@@ -72,7 +72,7 @@ export interface VolumeInfo {
   readonly fsType?: string;
   readonly failover: 'auto' | 'manual';
   readonly recycle: boolean;
-  /** What is wrong with it, with its pool, or on a node that has it. Only `getVolume` and `listVolumes` look that far. */
+  /** What is wrong with it, with its pool, or on a node that has it. Only `getVolume` and `listVolumes` set it. */
   readonly problem?: string;
 }
 
@@ -90,63 +90,6 @@ export interface SnapshotInfo {
 /** Names a volume or a snapshot. */
 export interface HandleRequest {
   readonly handle: string;
-}
-
-/** The operations that need no particular node. For a `node`-scope back end they are carried to the right one. */
-export interface Controller {
-  createVolume(request: CreateVolumeRequest, caller?: Caller): Promise<VolumeInfo>;
-  getVolume(request: HandleRequest, caller?: Caller): Promise<VolumeInfo>;
-  /** Sorted by handle. */
-  listVolumes(caller?: Caller): Promise<VolumeInfo[]>;
-  /** Succeeds, and touches nothing, if the volume is gone or is not Hawser's. */
-  deleteVolume(request: HandleRequest, caller?: Caller): Promise<void>;
-  /** `onNode` says that `Mounts.expand` must follow wherever the volume is staged. */
-  expandVolume(
-    request: HandleRequest & { readonly size: SizeRange },
-    caller?: Caller,
-  ): Promise<{ size: number; onNode: boolean }>;
-  /** Says why the volume cannot serve one of these usages, if it cannot. */
-  validateVolume(
-    request: HandleRequest & { readonly usages: readonly Usage[]; readonly attributes?: Attributes },
-    caller?: Caller,
-  ): Promise<{ refusal?: string }>;
-  /** The bytes that new volumes of this class can take in all, and that the largest of them could. */
-  capacity(
-    request: {
-      readonly parameters?: ClassParameters;
-      readonly usages?: readonly Usage[];
-      readonly topology?: Topology;
-    },
-    caller?: Caller,
-  ): Promise<{ available: number; largest: number }>;
-
-  createSnapshot(
-    request: { readonly name: string; readonly volume: string; readonly parameters?: ClassParameters },
-    caller?: Caller,
-  ): Promise<SnapshotInfo>;
-  getSnapshot(request: HandleRequest, caller?: Caller): Promise<SnapshotInfo>;
-  /** Sorted by handle. */
-  listSnapshots(caller?: Caller): Promise<SnapshotInfo[]>;
-  deleteSnapshot(request: HandleRequest, caller?: Caller): Promise<void>;
-
-  /** Checks that the node could hold the volume, and lets it reach it if the back end has `Grants`. Takes no hold. */
-  grant(
-    request: HandleRequest & { readonly node: string; readonly usage: Usage; readonly attributes?: Attributes },
-    caller?: Caller,
-  ): Promise<Attributes>;
-  /** Undoes `grant`, for every node if none is named. It proves nothing about the node, so the hold stays. */
-  withdraw(request: HandleRequest & { readonly node?: string }, caller?: Caller): Promise<void>;
-
-  /** A `node`-scope back end needs the `node`. */
-  createPool(
-    request: {
-      readonly name: string;
-      readonly node?: string;
-      readonly parameters?: ClassParameters;
-      readonly devices?: readonly string[];
-    },
-    caller?: Caller,
-  ): Promise<void>;
 }
 
 /** Asks for a volume to be held, attached, and mounted at `path` unless it is used raw. */
@@ -193,7 +136,7 @@ export interface VolumeStats {
   readonly problem?: string;
 }
 
-/** The operations on this node. Undoing one needs neither secrets nor a reachable store. */
+/** The operations on this node. Undoing one needs neither secrets nor a reachable store. Outsiders only call it. */
 export interface Mounts {
   stage(request: StageRequest, caller?: Caller): Promise<void>;
   unstage(request: HandleRequest & { readonly path: string }, caller?: Caller): Promise<void>;
@@ -214,7 +157,7 @@ export interface Mounts {
   topology(caller?: Caller): Promise<Topology>;
 }
 
-/** The ledger, for those who watch over it. Reads are always fresh. */
+/** The ledger, for failover and for administrators. Reads are always fresh. Outsiders only call it. */
 export interface Holds {
   list(filter?: HoldFilter, caller?: Caller): Promise<Hold[]>;
   get(key: string, caller?: Caller): Promise<Hold | undefined>;
@@ -248,7 +191,7 @@ export interface NodeInfo extends NodeReport {
   readonly stale?: string;
 }
 
-/** The nodes that run this back end. */
+/** The nodes that run this back end. Outsiders only call it. */
 export interface Nodes {
   /** Sorted by name. */
   list(caller?: Caller): Promise<NodeInfo[]>;

@@ -18,8 +18,9 @@ import { Ledger } from '../ledger/ledger.js';
 import { Logger } from '../log.js';
 import { EmbeddedStore } from '../store/embedded-store.js';
 import { abortable, withTimeout } from '../util/time.js';
-import type { Controller, Health, Holds, Jobs, Mounts, Nodes, OperationStatus } from './api.js';
+import type { Health, Holds, Jobs, Mounts, Nodes, OperationStatus } from './api.js';
 import { type BackendOptions, assemble } from './assembly.js';
+import type { Controller } from './controller/table.js';
 import type { Core } from './core.js';
 import { logEvents } from './event-log.js';
 import { holdsOf } from './holds.js';
@@ -80,7 +81,7 @@ export interface Engine {
   supervise(name: string, work: (signal: AbortSignal) => Promise<void>): BackgroundTask;
   /** What a token stands for: a contract such as `NodeInventory`, one of the sdk's services, or a class of the back end. */
   resolve<T>(token: Token<T>): T;
-  /** Lets operations under way finish, for up to `graceMs`, and then lets go. Mounted volumes are not disturbed. */
+  /** Lets operations under way finish, for up to `graceMs`, and then stops. Mounted volumes are not disturbed. */
   stop(graceMs?: number): Promise<void>;
 }
 

@@ -8,7 +8,7 @@ export function holdsOf({ ledger, fencing, operations, log }: Core): Holds {
       operations.run({ name: 'listHolds', subject: 'the ledger' }, caller, (call) => ledger.list(filter, call)),
     get: (key, caller) => operations.run({ name: 'getHold', subject: key }, caller, (call) => ledger.get(key, call)),
     watch: (listener, signal) => ledger.watch(undefined, listener, backgroundCall(log, signal)),
-    // It does not wait for the volume's turn: a stuck operation is often the reason for the fence.
+    // It does not wait for the volume's lock: a stuck operation is often the reason for the fence.
     revoke: ({ key, token, reason }, caller) =>
       operations.run({ name: 'fence', subject: key, locks: [{ key: token }] }, caller, (call) =>
         fencing.revoke(key, token, reason, call),

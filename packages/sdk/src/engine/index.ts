@@ -8,7 +8,6 @@ export type { AccessMode } from '../ledger/modes.js';
 export type {
   Caller,
   ClassParameters,
-  Controller,
   CreateVolumeRequest,
   Disk,
   HandleRequest,
@@ -31,6 +30,7 @@ export type {
   VolumeStats,
 } from './api.js';
 export type { BackendOptions } from './assembly.js';
+export type { Controller } from './controller/table.js';
 export { diagnoseBackend } from './diagnosis.js';
 export { driverName } from './driver-name.js';
 export { startEngine, type Abilities, type Engine, type EngineOptions } from './engine.js';

@@ -33,14 +33,14 @@ function explain(holder: Holder, candidate: Candidate, reach: Reach): string {
   if (holder.state === 'revoking' && holder.detached !== true) {
     return holder.problem === undefined
       ? `is being taken from node ${node}, and is free once the fence is in place.`
-      : `cannot be taken from node ${node}, because the fence failed: ${holder.problem} Mend that, and run ${fence}.`;
+      : `cannot be taken from node ${node}, because the fence failed: ${holder.problem} Fix that, and run ${fence}.`;
   }
   if (holder.state !== 'held') {
     return `was fenced on node ${node}. Stop its pods there: it is free once that node has detached it and is unfenced.`;
   }
   const held = `is held by node ${node} (${[holder.mode, ...holder.pods.map(describePod)].join(', ')}).`;
   if (node === candidate.node && candidate.mode !== 'Delete') {
-    return `${held} This node has no note of that hold, as if its data folder was wiped. Reboot the node to free it.`;
+    return `${held} This node has no record of that attachment, as if its data folder was wiped. Reboot the node to free it.`;
   }
   return `${held} Stop using it there${reach ? `, or if that node is lost, run ${fence}` : ' first'}.`;
 }

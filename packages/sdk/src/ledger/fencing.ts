@@ -18,7 +18,7 @@ export class Fencing {
     private readonly fencer: Fencer | undefined,
   ) {}
 
-  /** Marks the hold, so that it can record no client and admit no pod; fences its client; and only then lets go of it. */
+  /** Marks the hold, so that it can record no client and admit no pod; fences its client; and only then counts it as fenced. */
   async revoke(key: string, token: string, reason: string, call: Call): Promise<void> {
     const { fencer, ledger } = this;
     if (!fencer) {
@@ -29,7 +29,7 @@ export class Fencing {
     const marking = `Revoking the hold: ${reason}`;
     const { before, after: holder } = await ledger.changeHolder(key, token, call, markRevoking, marking);
     if (holder?.state !== 'revoking') return;
-    if (before !== holder) ledger.announce('revoking', holder, marking);
+    if (before !== holder) ledger.emit('revoking', holder, marking);
 
     const { client, node } = holder;
     if (client !== undefined) {
@@ -40,12 +40,12 @@ export class Fencing {
 
     const step = client === undefined ? `Node ${node} never got to write.` : `Fenced client ${client} of node ${node}.`;
     const { after } = await ledger.changeHolder(key, token, call, markFenced, step);
-    if (after) ledger.announce('fenced', after, step);
-    // The holder detached and was struck off while the fence was on its way, so no record accounts for that fence.
+    if (after) ledger.emit('fenced', after, step);
+    // The holder detached and was removed while the fence was on its way, so no record accounts for that fence.
     else await this.unfence(holder, await ledger.get(key, call), call);
   }
 
-  /** Lifts the fence of a holder that has proved its attachment gone, and takes it off the record. */
+  /** Lifts the fence of a holder that has proved its attachment gone, and removes that holder. */
   async lift(key: string, token: string, call: Call): Promise<void> {
     for (;;) {
       const hold = await this.ledger.get(key, call);
@@ -56,7 +56,7 @@ export class Fencing {
       // If the state has moved on, a fence landed meanwhile, perhaps after the unfence.
       const remove = (now: Holder): Holder | undefined => (now.state === holder.state ? undefined : now);
       const { before, after } = await this.ledger.changeHolder(key, token, call, remove, step);
-      if (before && !after) this.ledger.announce('unfenced', holder, step);
+      if (before && !after) this.ledger.emit('unfenced', holder, step);
     }
   }
 
@@ -86,7 +86,7 @@ export class Fencing {
   private async fail(key: string, holder: Holder, cause: unknown, call: Call): Promise<never> {
     const { code, message: problem } = toHawserError(cause);
     const message = `Node ${holder.node} could not be fenced, so it keeps volume ${holder.handle}: ${problem}`;
-    this.ledger.announce('fence-failed', holder, message);
+    this.ledger.emit('fence-failed', holder, message);
     const explain = (now: Holder): Holder =>
       now.state === 'revoking' && now.problem !== problem ? { ...now, problem } : now;
     // The fence may have failed by using up the call's time.

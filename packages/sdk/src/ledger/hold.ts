@@ -42,7 +42,7 @@ export interface Holder {
   readonly since: string;
 }
 
-/** The ledger's record of a volume in use. It goes with its last holder. */
+/** The ledger's record of a volume in use. It is removed with its last holder. */
 export interface Hold {
   readonly version: number;
   /** The record's key, which is made from the volume's canonical id. */

@@ -3,15 +3,7 @@ import type { Fencer } from '../contracts/fencer.js';
 import type { Query, Store } from '../contracts/store.js';
 import { InUse, Refused } from '../errors.js';
 import type { Events, HoldEvent } from '../events.js';
-import {
-  FORMAT_VERSION,
-  handleTag,
-  nodeTag,
-  parseRecord,
-  readRecord,
-  unlessUnreadable,
-  updateRecord,
-} from '../store/records.js';
+import { FORMAT_VERSION, Records, handleTag, nodeTag, parseRecord, unlessUnreadable } from '../store/records.js';
 import { refusalOf, secondWriter } from './admission.js';
 import { DETACHED_TAG, HOLD_FORMAT, type Hold, type Holder, type HoldingPod } from './hold.js';
 
@@ -29,7 +21,7 @@ export class Ledger {
   ) {}
 
   get(key: string, call: Call): Promise<Hold | undefined> {
-    return call.step('reading the ledger', () => readRecord(this.store, HOLD_FORMAT, key, call.signal));
+    return call.step('reading the ledger', () => Records.in(this.store, HOLD_FORMAT).get(key, call.signal));
   }
 
   async holder(key: string, token: string, call: Call): Promise<Holder | undefined> {
@@ -46,7 +38,7 @@ export class Ledger {
     return this.select({ collection: 'holds', tag: DETACHED_TAG }, call);
   }
 
-  /** Follows holds until the call's signal aborts. */
+  /** Watches holds until the call's signal aborts. */
   watch(
     filter: HoldFilter | undefined,
     listener: (key: string, hold: Hold | undefined) => void,
@@ -71,12 +63,12 @@ export class Ledger {
       if (own) throw lost(own.handle);
       return [...holders, candidate];
     });
-    this.announce('taken', candidate, `Node ${candidate.node} holds the volume as ${candidate.mode}.`);
+    this.emit('taken', candidate, `Node ${candidate.node} holds the volume as ${candidate.mode}.`);
   }
 
   /** Puts the client on record. Once that has succeeded, any fence of this hold will cut the client off. */
   async recordClient(key: string, holder: Holder, client: string, call: Call): Promise<void> {
-    await this.changeStanding(key, holder, call, (own, others) => {
+    await this.changeHeld(key, holder, call, (own, others) => {
       if (own.client === client) return own;
       if (own.client !== undefined || others.some((other) => other.client === client)) {
         throw new Refused(
@@ -87,9 +79,9 @@ export class Ledger {
     });
   }
 
-  /** Checks that the hold stands, and records the pods that are about to use it. */
+  /** Checks that the hold was not revoked, and records the pods that are about to use it. */
   async admitPods(key: string, holder: Holder, pods: readonly HoldingPod[], call: Call): Promise<void> {
-    await this.changeStanding(key, holder, call, (own, others) => {
+    await this.changeHeld(key, holder, call, (own, others) => {
       const refusal = secondWriter(own, pods, others);
       if (refusal !== undefined) throw new InUse(refusal);
       return withPods(own, pods);
@@ -114,7 +106,7 @@ export class Ledger {
       (own) => (own.state === 'held' ? undefined : own.detached ? own : { ...own, detached: true }),
       step,
     );
-    if (before && before !== after) this.announce(after ? 'detached' : 'released', holder, step);
+    if (before && before !== after) this.emit(after ? 'detached' : 'released', holder, step);
     return after;
   }
 
@@ -151,7 +143,7 @@ export class Ledger {
     return outcome;
   }
 
-  announce(step: HoldEvent['step'], { handle, node }: Holder, message: string): void {
+  emit(step: HoldEvent['step'], { handle, node }: Holder, message: string): void {
     this.events.emit('hold', { step, handle, node, message });
   }
 
@@ -160,7 +152,7 @@ export class Ledger {
     return entries.flatMap(({ key, value }) => readable(key, value, call) ?? []);
   }
 
-  private async changeStanding(
+  private async changeHeld(
     key: string,
     { token, handle }: Holder,
     call: Call,
@@ -188,7 +180,7 @@ export class Ledger {
       }
       return { ...hold, version: FORMAT_VERSION, key, holders, history: history.slice(-HISTORY_LENGTH) };
     };
-    await call.step('updating the ledger', () => updateRecord(this.store, HOLD_FORMAT, key, apply, call.signal));
+    await call.step('updating the ledger', () => Records.in(this.store, HOLD_FORMAT).update(key, apply, call.signal));
   }
 }
 

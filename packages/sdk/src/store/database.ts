@@ -25,13 +25,13 @@ const FALLOC_FL_KEEP_SIZE = 1;
 const OPTIONS = { encoding: 'json', overlappingSync: false, eventTurnBatching: false } as const;
 
 /** Reads every record, in a process that may crash. */
-const TRIAL = `
+const READ_ALL = `
   const [lmdb, path] = process.argv.slice(1);
   const database = require(lmdb).open({ path, ...${JSON.stringify(OPTIONS)} });
   Array.from(database.getRange());
   database.putSync(['probe'], 0);`;
 
-/** The one LMDB file that has a node's notes and, with the embedded store, its ledger. Opened when first used. */
+/** The one LMDB file that has a node's journal and, with the embedded store, its ledger. Opened when first used. */
 export class Database {
   private opened: { lmdb: Lmdb.RootDatabase<unknown, Key>; guard: FileGuard } | undefined;
   private afterClosing: (() => Promise<void>) | undefined;
@@ -57,16 +57,16 @@ export class Database {
   /** Opens the file, or says what is wrong with it. `alone` promises that no other process has it open. */
   async open(alone: boolean): Promise<void> {
     if (alone) this.afterClosing = await prepareForBtrfs(this.path);
-    // Starting a process takes as long as all the rest of a start, so a file that was closed whole is spared the trial.
-    const seal = `${this.path}-closed`;
-    const sealed = await readFile(seal, 'utf8').catch(() => '');
-    if (existsSync(this.path) && sealed !== this.fingerprint()) await this.trial();
-    await rm(seal, { force: true });
+    // Starting a process takes as long as all the rest of a start, so a file that was closed cleanly is not verified.
+    const marker = `${this.path}-closed`;
+    const atClose = await readFile(marker, 'utf8').catch(() => '');
+    if (existsSync(this.path) && atClose !== this.fingerprint()) await this.verify();
+    await rm(marker, { force: true });
     this.refresh();
     await this.reserve();
   }
 
-  /** Looks whether a write would work. It writes only if the last one failed. */
+  /** Checks whether a write would work. It writes only if the last one failed. */
   async probe(): Promise<void> {
     if (this.problem !== undefined) {
       await this.transaction((writer) => writer.put(['probe'], Date.now())).catch(() => undefined);
@@ -131,7 +131,7 @@ export class Database {
       if (this.problem === undefined) await this.probe();
       await opened.lmdb.close();
       opened.guard.close();
-      // Without the seal, the next start only takes longer.
+      // Without this marker, the next start only takes longer.
       if (this.problem === undefined) await writeFile(`${this.path}-closed`, this.fingerprint()).catch(() => undefined);
     }
     await afterClosing?.();
@@ -142,11 +142,11 @@ export class Database {
     return `${ino} ${size} ${ctimeNs}`;
   }
 
-  private async trial(): Promise<void> {
+  private async verify(): Promise<void> {
     const lmdb = createRequire(import.meta.url).resolve('lmdb');
-    const child = spawn(process.execPath, ['-e', TRIAL, lmdb, this.path], { stdio: ['ignore', 'ignore', 'pipe'] });
-    const [said] = await Promise.all([text(child.stderr), once(child, 'exit')]);
-    const reason = /MDB_(?:INVALID|CORRUPTED|PAGE_NOTFOUND|VERSION_MISMATCH).*|SyntaxError.*/.exec(said)?.[0];
+    const child = spawn(process.execPath, ['-e', READ_ALL, lmdb, this.path], { stdio: ['ignore', 'ignore', 'pipe'] });
+    const [stderr] = await Promise.all([text(child.stderr), once(child, 'exit')]);
+    const reason = /MDB_(?:INVALID|CORRUPTED|PAGE_NOTFOUND|VERSION_MISMATCH).*|SyntaxError.*/.exec(stderr)?.[0];
     // Any other failure, such as a full disk, is no sign of damage, and shows again when the file is used.
     if (reason !== undefined || ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGFPE'].includes(child.signalCode ?? '')) {
       throw damaged(this.path, reason ?? 'reading it crashes, as when it was cut short or overwritten');

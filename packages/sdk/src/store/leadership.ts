@@ -2,7 +2,7 @@ import { messageOf } from '../errors.js';
 import type { Logger } from '../log.js';
 import { sleep, withTimeout } from '../util/time.js';
 
-/** One process's dealings with one lease in a shared store. Any of these may throw while the store is out of reach. */
+/** One process's requests for one lease. A store implements it. Any method may throw while the store cannot be reached. */
 export interface Candidacy {
   /** Tries once. The lease must then last `leaseMs` from when this was called. */
   acquire(signal: AbortSignal): Promise<boolean>;
@@ -25,7 +25,7 @@ const PAUSE_MS = 500;
 const RELEASE_MS = 2000;
 
 /**
- * `Store.lead`, for a store whose leases run out. A leader counts from when it sent its last good renewal, and steps
+ * `Store.lead`, for a store whose leases expire. A leader counts from when it sent its last good renewal, and steps
  * down with a third of the lease to spare, so the machines' clocks need only run at about the same rate.
  */
 export async function runLeadership(
@@ -35,21 +35,21 @@ export async function runLeadership(
   signal: AbortSignal,
 ): Promise<void> {
   const { name, leaseMs, log } = terms;
-  const complain = (error: unknown): void => {
-    if (!signal.aborted) log.warn('Standing for a lease failed.', { lease: name, error: messageOf(error) });
+  const logFailure = (error: unknown): void => {
+    if (!signal.aborted) log.warn('Leader election failed.', { lease: name, error: messageOf(error) });
   };
   while (!signal.aborted) {
     const asked = performance.now();
     let won = false;
     try {
-      // Not cut short by a stop, or a lease could be won unawares and left to run out.
+      // Not cut short by a stop, or a lease could be won without this process knowing, and be left to expire.
       won = await withTimeout(leaseMs / 3, undefined, (limit) => candidacy.acquire(limit));
       if (!won) {
         await candidacy.vacancy(signal);
         continue;
       }
     } catch (error) {
-      complain(error);
+      logFailure(error);
     }
     if (won) await serveTerm(terms, candidacy, asked, work, signal);
     await sleep(PAUSE_MS, signal).catch(() => undefined);
@@ -76,7 +76,7 @@ async function serveTerm(
     setTimeout(stepDown, sent + (leaseMs * 2) / 3 - performance.now(), 'the lease could not be renewed in time');
   let deadline = stepDownAfter(began);
 
-  // Renewals go on while the work winds down, so that a successor does not overlap with it.
+  // Renewals go on while the work ends, so that a successor does not overlap with it.
   const keepRenewing = async (): Promise<void> => {
     while (!ended.signal.aborted) {
       try {
@@ -108,7 +108,7 @@ async function serveTerm(
     await renewing;
     clearTimeout(deadline);
     await withTimeout(RELEASE_MS, undefined, (limit) => candidacy.release(limit)).catch((error: unknown) => {
-      log.warn('A lease could not be given up, and is left to run out.', { lease: name, error: messageOf(error) });
+      log.warn('A lease could not be given up, and is left to expire.', { lease: name, error: messageOf(error) });
     });
   }
 }

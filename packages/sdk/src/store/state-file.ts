@@ -61,7 +61,7 @@ export async function prepareForBtrfs(path: string): Promise<(() => Promise<void
   await symlink(`${LOCK_PREFIX}${randomUUID()}`, lock);
 
   if (((await flagsOf(path).catch(undefinedIfMissing)) ?? 0) & FS_NOCOW_FL) return removeLock;
-  // The flag takes only on an empty file.
+  // The flag can be set only on an empty file.
   const draft = `${path}.new`;
   try {
     await writeFile(draft, '', { mode: 0o600 });

@@ -1,8 +1,8 @@
 import { messageOf } from '../errors.js';
 import type { Logger } from '../log.js';
+import { backOff } from './back-off.js';
 import { abortable } from './time.js';
 
-const FIRST_BACK_OFF_MS = 250;
 const MAX_BACK_OFF_MS = 15_000;
 
 /** How a {@link Loop} runs. */
@@ -12,7 +12,7 @@ export interface LoopSettings {
   readonly log: Logger;
   /** The pause after a run that succeeded. Without one, the loop waits for a trigger. */
   readonly intervalMs?: number;
-  /** The pause after a failure doubles from 250 ms up to this, or to `intervalMs` if that is less. 15 s by default. */
+  /** The pause after a failure is `backOff`'s, up to this, or to `intervalMs` if that is less. 15 s by default. */
   readonly maxBackOffMs?: number;
 }
 
@@ -43,7 +43,7 @@ export class Loop {
   /** Resolves after the first run that succeeds, or once the signal has aborted. */
   async runUntilSuccess(signal: AbortSignal): Promise<void> {
     const { intervalMs = Infinity, maxBackOffMs = MAX_BACK_OFF_MS } = this.settings;
-    for (let backOffMs = FIRST_BACK_OFF_MS; !signal.aborted; backOffMs *= 2) {
+    for (let failures = 1; !signal.aborted; failures += 1) {
       this.triggered = false;
       try {
         await this.work(signal);
@@ -52,7 +52,7 @@ export class Loop {
         this.logFailure(error, signal);
       }
       // A trigger does not shorten the back-off, or work that triggers itself and fails would spin.
-      await this.pause(Math.min(backOffMs, maxBackOffMs, intervalMs), false, signal);
+      await this.pause(backOff(failures, Math.min(maxBackOffMs, intervalMs)), false, signal);
     }
   }
 

@@ -2,13 +2,13 @@ import { JournalStorage } from '../../src/engine/node/journal.js';
 import { DataFolder } from '../../src/host/data-folder.js';
 import { BlockDevices, Executor, Filesystems, Machine, MountTable, Mounter, replace } from '../../src/index.js';
 
-/** A machine in memory. Its mounts and notes outlast a process, and its notes a reboot. */
+/** A machine in memory. Its mounts and journal outlast a process, and its journal a reboot. */
 export class MemoryHost {
   /** What is mounted, by path. */
   readonly mounts = new Map();
-  readonly notes = new Map();
+  readonly journal = new Map();
   boots = 1;
-  /** Whether the data folder looks used, so that notes which are missing must have been lost. */
+  /** Whether the data folder looks used, so that a journal which is missing must have been lost. */
   reused = false;
 
   constructor(
@@ -23,7 +23,7 @@ export class MemoryHost {
   }
 
   replacements(role, around) {
-    const { node, mounts, notes } = this;
+    const { node, mounts, journal } = this;
     const diskAt = (device) => this.storage.disks.get(device.replace('/dev/', ''));
     const effects = (methods) =>
       Object.fromEntries(
@@ -42,9 +42,9 @@ export class MemoryHost {
       replace(DataFolder, { open: nothing, close: nothing, reused: this.reused }),
       replace(Executor, { run: async () => ({ stdout: '{"blockdevices":[]}', stderr: '', exitCode: 0 }) }),
       replace(JournalStorage, {
-        load: () => [...notes].map(([key, text]) => [key, JSON.parse(text)]),
+        load: () => [...journal].map(([key, text]) => [key, JSON.parse(text)]),
         write: (key, value) =>
-          around('note', () => (value ? notes.set(key, JSON.stringify(value)) : notes.delete(key))),
+          around('note', () => (value ? journal.set(key, JSON.stringify(value)) : journal.delete(key))),
       }),
       replace(BlockDevices, {
         inspect: async (device) => {

@@ -3,6 +3,8 @@ import { abortable } from '../../src/index.js';
 /** Shared records in memory. Each process gets a view through `connect`, where its faults are injected. */
 export class MemoryRecords {
   readonly rows = new Map();
+  /** A store that was written for the first release has none. */
+  hasPlacements = true;
   private readonly watchers = new Set();
   private readonly leases = new Map();
   private revision = 0;
@@ -48,7 +50,7 @@ export class MemoryRecords {
   connect(around = async (_name, effect) => effect()) {
     const isAt = (collection, key, expected) => this.rows.get(`${collection} ${key}`)?.revision === expected;
     const request = (name, signal, effect) => abortable(around(name, effect), signal);
-    return {
+    const store = {
       shared: true,
       get: (collection, key, signal) => request(`get ${collection}`, signal, () => this.select({ collection, key })[0]),
       list: (query, signal) => request(`list ${query.collection}`, signal, () => this.select(query)),
@@ -75,6 +77,13 @@ export class MemoryRecords {
       },
       close: async () => undefined,
     };
+    const placements = {
+      get: (key, signal) => store.get('placements', key, signal),
+      put: (write, signal) => store.put('placements', write, signal),
+      delete: (key, expected, signal) => store.delete('placements', key, expected, signal),
+      list: (tag, signal) => store.list({ collection: 'placements', tag }, signal),
+    };
+    return this.hasPlacements ? { ...store, placements } : store;
   }
 }
 

@@ -115,3 +115,18 @@ export async function twoNodes(options, request) {
   a.steps.length = 0;
   return { world, a, b, handle, disk: world.storage.disks.get('data') };
 }
+
+export const on = (node) => ({ 'hawser.dev/node': node });
+
+/** Two nodes and a controller, with a `node`-scope back end. */
+export async function cluster(options = {}, poolIds = {}) {
+  const world = new World({ scope: 'node', ...options });
+  for (const [node, id] of Object.entries(poolIds)) world.host(node).storage.poolId = id;
+  const [a, b, hq] = [
+    await world.start('a', 'node'),
+    await world.start('b', 'node'),
+    await world.start('hq', 'controller'),
+  ];
+  const where = (name) => ['a', 'b'].filter((node) => world.host(node).storage.disks.has(name));
+  return { world, a, b, hq, where };
+}

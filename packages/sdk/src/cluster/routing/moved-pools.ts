@@ -2,7 +2,7 @@ import type { PoolReport } from '../../contracts/node-inventory.js';
 import { findPool } from '../../engine/volumes/inventory.js';
 
 /** A node that says that it has a volume, and the pools that it reports. */
-export interface Claimant {
+export interface Candidate {
   readonly node: string;
   readonly pools: readonly PoolReport[];
 }
@@ -21,18 +21,18 @@ export interface FormerOwner {
 }
 
 /**
- * The node to which a volume's pool was carried, if there is evidence of that. Having the volume is none, since a
- * backup replica has the same ref and labels. Having the very pool is.
+ * The node to which a volume's pool was carried, if there is evidence of that. Having the volume proves nothing,
+ * since a backup replica has the same ref and labels. Having the same pool does.
  */
-export function newOwner(ref: string, former: FormerOwner, claimants: readonly Claimant[]): string | undefined {
-  const [only, ...others] = claimants.filter(({ pools }) => {
+export function newOwner(ref: string, former: FormerOwner, candidates: readonly Candidate[]): string | undefined {
+  const [only, ...others] = candidates.filter(({ pools }) => {
     const named = findPool(pools, ref);
-    return cameFrom(former, named ? [named] : pools);
+    return wasMovedFrom(former, named ? [named] : pools);
   });
   return others.length === 0 ? only?.node : undefined;
 }
 
-function cameFrom({ state, pools, poolId }: FormerOwner, theirs: readonly PoolReport[]): boolean {
+function wasMovedFrom({ state, pools, poolId }: FormerOwner, theirs: readonly PoolReport[]): boolean {
   // The original is out of the cluster for good, and what an administrator restored takes its place.
   if (state === 'left') return true;
   const ids = poolId === undefined ? pools.flatMap(({ id }) => id ?? []) : [poolId];

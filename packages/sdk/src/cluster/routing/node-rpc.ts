@@ -1,31 +1,41 @@
+import type { z } from 'zod';
 import type { Call } from '../../contracts/call.js';
 import type { Json } from '../../contracts/store.js';
-import { Unavailable } from '../../errors.js';
-import type { TaskClient } from '../task-client.js';
+import { HawserError, Unavailable } from '../../errors.js';
 import type { Membership } from '../membership.js';
-import { ENGINE_SERVICE, type Remote, type Send, checkAnswer } from '../remote.js';
+import type { TaskClient } from '../task-client.js';
 
-/** A node gives up this much before its caller, so that its word on what is stuck arrives in time. */
+/** The service that carries the engine's own work. */
+export const ENGINE_SERVICE = 'engine';
+
+/** A node gives up this much before its caller, so that its report of what is stuck arrives in time. */
 const ANSWER_MS = 500;
 
-/** Carries one operation's calls to nodes. `doing` names the operation, and `deadline` is by `performance.now()`. */
-export function senderOf(
-  { asker, membership }: { readonly asker: TaskClient; readonly membership: Membership },
-  doing: { readonly name: string; readonly subject: string },
-  deadline: number,
-  call: Call,
-): Send {
-  const send = async (node: string, method: keyof Remote, request: object): Promise<Json> => {
-    const needs = `${doing.name} of ${doing.subject} needs it`;
+/** Sends one operation's requests to nodes, as tasks. `deadline` is by `performance.now()`. */
+export class NodeRpc {
+  constructor(
+    private readonly tasks: TaskClient,
+    private readonly membership: Membership,
+    private readonly operation: { readonly name: string; readonly subject: string; readonly deadline: number },
+    readonly call: Call,
+  ) {}
+
+  async send<T>(node: string, method: string, request: unknown, answer: z.ZodType<T>): Promise<T> {
+    const { call, membership, tasks } = this;
+    const { name, subject, deadline } = this.operation;
+    const needs = `${name} of ${subject} needs it`;
     // Not NotFound, which would say that the volume does not exist.
     if (!membership.record(node)) throw new Unavailable(`Node ${node} is not in the cluster, and ${needs}.`);
     if (await membership.confirmSilent(node, call.signal)) {
       throw new Unavailable(`Node ${node} is silent, and ${needs}. Try again once it is back.`);
     }
     const left = deadline - performance.now();
+    // Every request of the controller is plain JSON.
     const work = { method, request: request as Json, timeoutMs: Math.ceil(Math.max(left - ANSWER_MS, left / 2)) };
-    return checkAnswer(node, method, await asker.ask(ENGINE_SERVICE, node, work, call, `${method} ${doing.subject}`));
-  };
-  // Requests and results are plain JSON, and come back from the same typed methods on the node.
-  return send as Send;
+    const parsed = answer.safeParse(await tasks.ask(ENGINE_SERVICE, node, work, call, `${method} ${subject}`));
+    if (parsed.success) return parsed.data;
+    throw new HawserError('Internal', `Node ${node} gave an answer to ${method} that cannot be understood.`, {
+      cause: parsed.error,
+    });
+  }
 }

@@ -1,35 +1,65 @@
-import type { Call } from '../../contracts/call.js';
-import { notFound } from '../../engine/volumes/catalog.js';
+import { z } from 'zod';
+import { snapshotInfoSchema } from '../../engine/controller/answers.js';
+import { type Catalog, notFound } from '../../engine/volumes/catalog.js';
 import { type Address, homeOf } from '../../engine/volumes/handle.js';
-import { Unavailable } from '../../errors.js';
-import type { Core } from '../../engine/core.js';
+import { Unavailable, toHawserError } from '../../errors.js';
 import type { Membership } from '../membership.js';
-import { type Claimant, type FormerOwner, newOwner } from './moved-pools.js';
-import type { Placer } from './scheduler.js';
-import type { Send } from '../remote.js';
+import { type Candidate, type FormerOwner, newOwner } from './moved-pools.js';
+import type { NodeRpc } from './node-rpc.js';
+import type { Placement } from './placement-record.js';
+import type { Placements } from './placements.js';
 
-/** Finds the node that has a volume or a snapshot. */
+type Kind = Address['kind'];
+
+/** What is on record about a volume or a snapshot. `last` is the node that had it, if that is known. */
+interface LastKnown {
+  readonly ref: string;
+  readonly placed: Placement | undefined;
+  readonly last: string | undefined;
+}
+
+/** Finds the owner of a volume or a snapshot: the node that it was made on, unless its pool was carried to another. */
 export class Owners {
   constructor(
-    private readonly context: Core,
+    private readonly catalog: Catalog,
     private readonly membership: Membership,
-    private readonly placer: Placer,
+    private readonly placements: Placements,
   ) {}
 
-  /** The node that it was made on, unless its pool has since been carried to another. */
-  async of(handle: string, kind: Address['kind'], send: Send, call: Call): Promise<string> {
-    const { context, membership, placer } = this;
-    const { home, ref } =
-      context.catalog.address(handle, kind) ?? notFound(kind === 'volume' ? 'Volume' : 'Snapshot', handle);
-    const placed = await placer.find(handle, call);
+  async find(handle: string, kind: Kind, rpc: NodeRpc): Promise<string> {
+    return this.search(handle, kind, await this.lastKnown(handle, kind, rpc), rpc);
+  }
+
+  /** Tries the last known owner first, and searches only if that fails. So `attempt` must fail where the volume is not. */
+  async run<T>(handle: string, kind: Kind, rpc: NodeRpc, attempt: (node: string) => Promise<T>): Promise<T> {
+    const known = await this.lastKnown(handle, kind, rpc);
+    const first = this.membership.live().find(({ name }) => name === known.last)?.name;
+    if (first === undefined) return attempt(await this.search(handle, kind, known, rpc));
+    return attempt(first).catch(async (error: unknown) => {
+      // No time is left for a search, and the error names the step that is stuck.
+      if (toHawserError(error).code === 'Timeout') throw error;
+      const owner = await this.search(handle, kind, known, rpc);
+      if (owner === first) throw error;
+      return attempt(owner);
+    });
+  }
+
+  private async lastKnown(handle: string, kind: Kind, { call }: NodeRpc): Promise<LastKnown> {
+    const { catalog, membership, placements } = this;
+    const { home, ref } = catalog.address(handle, kind) ?? notFound(kind === 'volume' ? 'Volume' : 'Snapshot', handle);
+    const placed = await placements.byHandle(handle, call.signal);
     const isLast = (node: string): boolean => (placed ? node === placed.node : homeOf(node) === home);
     const member = (): string | undefined => membership.members().find(({ node }) => isLast(node))?.node;
     if (member() === undefined) await membership.catchUp(call.signal);
-    const last = placed?.node ?? member();
+    return { ref, placed, last: placed?.node ?? member() };
+  }
+
+  private async search(handle: string, kind: Kind, { ref, placed, last }: LastKnown, rpc: NodeRpc): Promise<string> {
+    const { membership, placements } = this;
     const record = last === undefined ? undefined : membership.record(last);
     const live = membership.live();
     const ask = (node: string): Promise<'has' | 'lacks' | 'failed'> =>
-      send(node, 'has', { handle }).then(
+      rpc.send(node, 'has', { handle }, z.boolean()).then(
         (has) => (has ? 'has' : 'lacks'),
         () => 'failed',
       );
@@ -42,15 +72,17 @@ export class Owners {
 
     const others = live.filter((node) => node !== record);
     const answers = await Promise.all(others.map(({ name }) => ask(name)));
-    const claimants = others.filter((_, at) => answers[at] === 'has').map(({ name, pools }) => ({ node: name, pools }));
+    const candidates = others
+      .filter((_, at) => answers[at] === 'has')
+      .map(({ name, pools }) => ({ node: name, pools }));
     const moved =
-      newOwner(ref, { state, pools: record?.pools ?? [], poolId: placed?.poolId }, claimants) ??
-      (kind === 'snapshot' && !placed ? await this.besideItsVolume(handle, claimants, send, call) : undefined);
+      newOwner(ref, { state, pools: record?.pools ?? [], poolId: placed?.poolId }, candidates) ??
+      (kind === 'snapshot' && !placed ? await this.ownerOfItsVolume(handle, candidates, rpc) : undefined);
     if (moved !== undefined) {
-      await placer.amend(handle, { node: moved }, call);
+      await placements.amend(handle, { node: moved }, rpc.call.signal);
       return moved;
     }
-    const copies = claimants.map(({ node }) => node).join(' and ');
+    const copies = candidates.map(({ node }) => node).join(' and ');
     if (copies && state === 'lost') {
       throw new Unavailable(
         `Node ${last ?? ''} no longer has ${handle}. What node ${copies} has under that handle is in another pool, so it ` +
@@ -61,24 +93,23 @@ export class Owners {
       // A data folder whose disk is not mounted looks like a pool that is empty.
       throw new Unavailable(`Node ${last ?? ''} does not have the pool that ${handle} was made in. Bring that back.`);
     }
-    // If it cannot say, the operation itself brings that error back.
+    // If that node could not answer, the operation itself returns its error.
     if (record) return record.name;
     // Not NotFound: a deletion would then count as done, and its node may only be away.
     const rest = copies ? `nodes ${copies} each have a copy of it. Remove all but one` : 'no other one has it';
     throw new Unavailable(`The node of ${handle} is not in the cluster, and ${rest}.`);
   }
 
-  /** The first release kept no record of snapshots. One of those has moved if its volume has. */
-  private async besideItsVolume(
+  /** The first release recorded no placements for snapshots. One of those has moved if its volume has. */
+  private async ownerOfItsVolume(
     handle: string,
-    claimants: readonly Claimant[],
-    send: Send,
-    call: Call,
+    candidates: readonly Candidate[],
+    rpc: NodeRpc,
   ): Promise<string | undefined> {
-    const [first] = claimants;
+    const [first] = candidates;
     if (!first) return undefined;
-    const { volume } = await send(first.node, 'getSnapshot', { handle });
-    const owner = await this.of(volume, 'volume', send, call);
-    return claimants.find(({ node }) => node === owner)?.node;
+    const { volume } = await rpc.send(first.node, 'getSnapshot', { handle }, snapshotInfoSchema);
+    const owner = await this.find(volume, 'volume', rpc);
+    return candidates.find(({ node }) => node === owner)?.node;
   }
 }

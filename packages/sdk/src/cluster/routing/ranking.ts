@@ -4,13 +4,13 @@ import { liesIn } from '../../engine/volumes/topology.js';
 
 /**
  * The nodes that could have a new volume, best first: by the request's topology, and then by free space, less what
- * is `promised` to requests under way. A node that looks too full stays in, since thin volumes may still fit.
+ * requests under way will take. A node that looks too full stays in, since thin volumes may still fit.
  */
 export function rankNodes(
   nodes: readonly NodeInfo[],
   { requisite = [], preferred = [] }: Pick<CreateVolumeRequest, 'requisite' | 'preferred'>,
   pool: string | undefined,
-  promised: (node: string) => number,
+  pending: (node: string) => number,
 ): string[] {
   const hasPool = ({ pools }: NodeInfo): boolean =>
     pool === undefined || (findPool(pools, pool)?.health ?? 'failed') !== 'failed';
@@ -23,7 +23,7 @@ export function rankNodes(
       return {
         name,
         preference: preference < 0 ? preferred.length : preference,
-        free: freeSpace(pools, pool) - promised(name),
+        free: freeSpace(pools, pool) - pending(name),
       };
     })
     .sort((a, b) => a.preference - b.preference || b.free - a.free || (a.name < b.name ? -1 : 1))

@@ -1,28 +1,22 @@
 import { formatSize } from '../../backend/size.js';
-import type { Parts } from '../../backend/parts.js';
+import type { Routing } from '../../cluster/routing/routes.js';
 import { backgroundCall } from '../../contracts/call.js';
-import type { Labels, Plan, Traits, Volume, VolumeSpec } from '../../contracts/volume-manager.js';
-import { canonicalJson, digest } from '../../util/digest.js';
+import type { Labels, Traits, Volume, VolumeSpec } from '../../contracts/volume-manager.js';
 import { AlreadyExists, HawserError, InvalidArgument, NoSpace, OutOfRange, toHawserError } from '../../errors.js';
 import { filesystemType } from '../../host/filesystem-types.js';
-import type { ClassParameters, CreateVolumeRequest, Usage, VolumeOrigin } from '../api.js';
-import type { OwnedVolume } from '../volumes/catalog.js';
-import { type VolumeClass, readClass, readFsType } from '../volumes/class-parameters.js';
+import type { CreateVolumeRequest, VolumeInfo, VolumeOrigin } from '../api.js';
+import { type ResolvedClass, resolveClass } from '../volumes/class-parameters.js';
 import type { Core } from '../core.js';
 import { runCopyJob } from '../jobs/copy-job.js';
 import { fitsHandle } from '../volumes/handle.js';
-import { type Contents, type VolumeMetadata, labelsOf } from '../volumes/labels.js';
+import { type Contents, labelsOf } from '../volumes/labels.js';
 import { volumeName } from '../volumes/names.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { Operation } from '../operations/operation.js';
 import { DEFAULT_SIZE, MIB, chooseSize, inRange, refuseOverMax } from '../volumes/sizing.js';
 import { NODE_KEY, liesIn, nodeTopology } from '../volumes/topology.js';
 import { firstUnusable, whyNotOnFolder } from '../volumes/usage.js';
-
-/** A class, and what the back end would make of it. */
-export interface ResolvedClass extends VolumeClass {
-  readonly plan: Plan;
-}
+import { madeEarlier, requestDigest } from './retries.js';
 
 interface Origin {
   readonly kind: Traits['kind'];
@@ -33,40 +27,23 @@ interface Origin {
   copy(spec: VolumeSpec): Promise<Volume>;
 }
 
-export function resolveClass(
-  backend: Parts,
-  parameters: ClassParameters = {},
-  usages: readonly Usage[] = [],
-): ResolvedClass {
-  const volumeClass = readClass(parameters, backend.parameters);
-  // A provisioner may fill in a default filesystem, so the class's own word goes first.
-  const fsType = volumeClass.fsType ?? usages.map((usage) => readFsType(usage.fsType)).find(Boolean);
-  const plan = backend.volumes.plan(volumeClass.parameters, fsType);
-  if (volumeClass.mkfsOptions?.length && plan.kind !== 'block') {
-    throw new InvalidArgument(
-      'The parameter "mkfsOptions" is for block volumes, and this class makes none. Remove it.',
-    );
-  }
-  return { ...volumeClass, fsType, plan };
-}
-
 /** Makes the volume, or finds the one that an earlier attempt made. */
 export async function createVolume(
   core: Core,
   request: CreateVolumeRequest,
   operation: Operation,
-): Promise<OwnedVolume> {
+): Promise<VolumeInfo> {
   const { name, usages, size: range = {} } = request;
   const wanted = resolveClass(core.backend, request.parameters, usages);
   const refusal = firstUnusable(wanted.plan, usages) ?? whyNotOnFolder(wanted.plan, usages);
   if (refusal !== undefined) throw new InvalidArgument(`Volume ${name} cannot be made as asked. ${refusal}`);
-  await checkPlace(core, request, operation);
+  await checkTopology(core, request, operation);
   if (wanted.failover === 'auto') await checkFailover(core, wanted, operation);
 
   const { plan, parameters, fsType, failover, recycle } = wanted;
   const metadata = {
     name,
-    request: digest(canonicalJson([relevant(request.parameters), fsType, request.origin]), 16),
+    request: requestDigest(request.parameters, fsType, request.origin),
     home: core.catalog.home,
     origin: request.origin?.handle,
     fsType,
@@ -80,9 +57,9 @@ export async function createVolume(
     const origin = request.origin && (await findOrigin(core, request.origin, operation));
     const contents = origin?.contents ?? (plan.kind === 'block' ? 'blank' : 'used');
     // A copy has its origin's filesystem, whichever its own class would have made.
-    const holds = contents === 'used' ? origin?.fsType : undefined;
-    const labels = (id: string): Labels => labelsOf({ ...metadata, contents, fsType: holds ?? fsType }, id);
-    labels(name); // Whatever is wrong with them must show before the back end has made anything.
+    const inherited = contents === 'used' ? origin?.fsType : undefined;
+    const labels = (id: string): Labels => labelsOf({ ...metadata, contents, fsType: inherited ?? fsType }, id);
+    labels(name); // If they are invalid, this must throw before the back end has made anything.
     const topology = [...(request.preferred ?? []), ...(request.requisite ?? [])];
     const spec = {
       name: volumeName(name),
@@ -114,29 +91,22 @@ export async function createVolume(
   if (!inRange(volume.size, range)) {
     throw new AlreadyExists(`Volume ${name} exists with a size of ${formatSize(volume.size)}. Choose another name.`);
   }
-  return owned;
+  return core.catalog.describe(owned);
 }
 
-/** A retry can come after its origin was deleted or has grown, and must still find what the first attempt made. */
-export async function madeEarlier<T extends { readonly metadata: VolumeMetadata }>(
-  error: unknown,
-  list: () => Promise<T[]>,
-  { name, request }: Pick<VolumeMetadata, 'name' | 'request'>,
-): Promise<T | undefined> {
-  if (!['NotFound', 'OutOfRange'].includes(toHawserError(error).code)) return undefined;
-  // A listing that fails is thrown on: "not found" would tell the caller that nothing was made.
-  return (await list()).find(({ metadata }) => metadata.name === name && metadata.request === request);
-}
-
-/** Keys that only Kubernetes reads may differ between a call and its retry. */
-export function relevant(parameters: ClassParameters = {}): unknown {
-  const entries = Object.entries(parameters).map(([key, value]) => [key.toLowerCase(), value] as const);
-  return Object.fromEntries(entries.filter(([key]) => !key.includes('/')));
+export function routeCreateVolume(
+  { call, core, owners, rpc, scheduler, send }: Routing<CreateVolumeRequest, VolumeInfo>,
+  request: CreateVolumeRequest,
+): Promise<VolumeInfo> {
+  const { origin } = request;
+  const { pool } = resolveClass(core.backend, request.parameters, request.usages).plan;
+  const originNode = origin && (() => owners.find(origin.handle, origin.kind, rpc));
+  return scheduler.create({ request, pool, originNode, createOn: (node) => send(node, request) }, call.signal);
 }
 
 /**
- * The copy's mark is what the origin's was just before the copy. The mark is cleared before any write and never set
- * again, so whatever reaches the copy after this read came later than the request, and formatting it away loses nothing.
+ * The copy is marked blank only if its origin was, just before the copy. That mark is cleared before any write and never
+ * set again, so any data in such a copy was written after the request, and formatting the copy loses nothing.
  */
 async function findOrigin({ catalog }: Core, { kind, handle }: VolumeOrigin, call: Operation): Promise<Origin> {
   if (kind === 'snapshot') {
@@ -181,7 +151,7 @@ function sizeOf({ name, size = {}, usages }: CreateVolumeRequest, wanted: Resolv
   return chosen;
 }
 
-async function checkPlace(
+async function checkTopology(
   { backend, inventory, machine }: Core,
   request: CreateVolumeRequest,
   call: Operation,
@@ -203,7 +173,7 @@ async function checkFailover({ backend }: Core, { parameters }: ResolvedClass, o
     throw new InvalidArgument(`"failover: auto" is refused, because the ${name} back end ${reason}. Remove it.`);
   }
   try {
-    // A failover has no secrets to go by, so neither does this.
+    // A failover has no secrets, so this check gets none either.
     await operation.step('checking the right to fence', async () =>
       fencer.verify?.(parameters, backgroundCall(operation.log, operation.signal)),
     );

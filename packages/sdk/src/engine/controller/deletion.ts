@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import type { Holder } from '../../ledger/hold.js';
+import type { HandleRequest } from '../api.js';
 import type { Core } from '../core.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { Operation } from '../operations/operation.js';
 
 /** Deletes a volume that is Hawser's and idle. Anything else that a handle may name is left as it is. */
-export async function deleteVolume(core: Core, handle: string, operation: Operation): Promise<void> {
+export async function deleteVolume(core: Core, { handle }: HandleRequest, operation: Operation): Promise<void> {
   const { backend, catalog, ledger, machine } = core;
   if (!catalog.address(handle, 'volume')) return;
   const found = await catalog.findVolume(handle, operation);
@@ -39,12 +40,12 @@ export async function deleteVolume(core: Core, handle: string, operation: Operat
   await ledger.endDeletions(key, operation);
 }
 
-/** A deletion's hold proves that the volume was ours, when there is no volume left to carry the mark. */
+/** A deletion's hold proves that the volume was ours, when there is no volume left to carry the labels. */
 async function finishInterrupted({ backend, ledger }: Core, handle: string, operation: Operation): Promise<void> {
   for (const { key, holders } of await ledger.list({ handle }, operation)) {
     const deletion = holders.find((holder) => holder.mode === 'Delete' && holder.handle === handle);
     if (!deletion) continue;
-    // Whatever stands at the ref now is not the volume that the hold was taken on.
+    // Any volume that has the ref now is not the volume that the hold was taken on.
     if (!(await backend.volumes.get(deletion.ref, operation))) {
       await operation.step('deleting', () => backend.volumes.delete(deletion.ref, operation));
     }

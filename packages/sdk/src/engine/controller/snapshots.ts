@@ -1,29 +1,33 @@
+import { type Page, type Routing, pageOf } from '../../cluster/routing/routes.js';
 import type { Snapshot } from '../../contracts/abilities.js';
+import type { Call } from '../../contracts/call.js';
 import type { Labels } from '../../contracts/volume-manager.js';
-import { canonicalJson, digest } from '../../util/digest.js';
 import { AlreadyExists } from '../../errors.js';
-import type { Controller } from '../api.js';
-import type { OwnedSnapshot } from '../volumes/catalog.js';
+import type { ClassParameters, HandleRequest, SnapshotInfo } from '../api.js';
 import { readSnapshotClass } from '../volumes/class-parameters.js';
 import type { Core } from '../core.js';
 import { runCopyJob } from '../jobs/copy-job.js';
 import { readMetadata, labelsOf } from '../volumes/labels.js';
 import { snapshotName } from '../volumes/names.js';
 import type { Operation } from '../operations/operation.js';
-import { madeEarlier, relevant } from './creation.js';
+import { madeEarlier, requestDigest } from './retries.js';
 
-type Request = Parameters<Controller['createSnapshot']>[0];
+interface Request {
+  readonly name: string;
+  readonly volume: string;
+  readonly parameters?: ClassParameters;
+}
 
 /** Takes the snapshot, or finds the one that an earlier attempt took. */
 export async function createSnapshot(
   { backend, catalog, jobs }: Core,
   request: Request,
   operation: Operation,
-): Promise<OwnedSnapshot> {
+): Promise<SnapshotInfo> {
   const snapshots = catalog.ability('snapshots', 'take snapshots');
   const { name, volume: origin } = request;
   const parameters = readSnapshotClass(request.parameters ?? {}, backend.snapshotParameters);
-  const identity = { name, request: digest(canonicalJson([relevant(request.parameters), origin]), 16) };
+  const identity = { name, request: requestDigest(request.parameters, origin) };
 
   const take = async (): Promise<Snapshot> => {
     const { volume, metadata } = await catalog.volume(origin, operation);
@@ -46,10 +50,41 @@ export async function createSnapshot(
       `Snapshot ${name} exists, of another volume or with other parameters. Choose another name.`,
     );
   }
-  return owned;
+  return catalog.describeSnapshot(owned);
 }
 
-export async function deleteSnapshot({ backend, catalog }: Core, handle: string, operation: Operation): Promise<void> {
+/** A name that was used before goes to that node, which knows whether this is a retry. Any other goes to the volume's. */
+export async function routeCreateSnapshot(
+  { call: { signal }, membership, owners, placements, rpc, send }: Routing<Request, SnapshotInfo>,
+  request: Request,
+): Promise<SnapshotInfo> {
+  const { name, volume } = request;
+  const key = snapshotName(name);
+  const earlier = await placements.get(key, signal);
+  if (earlier?.snapshot && earlier.snapshot.volume !== volume) {
+    throw new AlreadyExists(`Snapshot ${name} exists, of another volume. Choose another name.`);
+  }
+  const isRetry = earlier && (await membership.has(earlier.node, signal));
+  const node = isRetry ? earlier.node : await owners.find(volume, 'volume', rpc);
+  const poolId = (await placements.byHandle(volume, signal))?.poolId;
+  const snapshot = await send(node, request);
+  if (!earlier) await placements.save(key, { node, name, snapshot, poolId }, signal);
+  return snapshot;
+}
+
+export async function getSnapshot({ catalog }: Core, { handle }: HandleRequest, call: Call): Promise<SnapshotInfo> {
+  return catalog.describeSnapshot(await catalog.snapshot(handle, call));
+}
+
+export async function listSnapshots({ catalog }: Core, page: Page, call: Call): Promise<SnapshotInfo[]> {
+  return pageOf(await catalog.snapshots(call), page).map((owned) => catalog.describeSnapshot(owned));
+}
+
+export async function deleteSnapshot(
+  { backend, catalog }: Core,
+  { handle }: HandleRequest,
+  operation: Operation,
+): Promise<void> {
   const snapshots = catalog.ability('snapshots', 'take snapshots');
   const address = catalog.address(handle, 'snapshot');
   if (!address) return;

@@ -1,6 +1,6 @@
 import type { Call } from '../../contracts/call.js';
 import { NotFound } from '../../errors.js';
-import { parseRecord, unlessUnreadable, updateRecord } from '../../store/records.js';
+import { Records, parseRecord, unlessUnreadable } from '../../store/records.js';
 import type { Job, Jobs } from '../api.js';
 import type { Core } from '../core.js';
 import { JOB_FORMAT, JOB_TAG, type JobRecord, jobKey, jobOf } from './record.js';
@@ -35,7 +35,7 @@ export function jobsOf({ jobs, operations, store }: Core): Jobs {
           ((record && jobOf(record)) ?? noSuchJob(id)).state === 'interrupted'
             ? undefined
             : record && { ...record, state: 'cancelling' };
-        await updateRecord(store, JOB_FORMAT, jobKey(id), cancel, signal);
+        await Records.in(store, JOB_FORMAT).update(jobKey(id), cancel, signal);
       }),
   };
 }

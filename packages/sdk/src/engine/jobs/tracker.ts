@@ -2,7 +2,7 @@ import { type Call, withSignal } from '../../contracts/call.js';
 import type { JobRunner, JobSpec } from '../../contracts/job-runner.js';
 import type { Store } from '../../contracts/store.js';
 import { Refused, messageOf } from '../../errors.js';
-import { FORMAT_VERSION, updateRecord } from '../../store/records.js';
+import { FORMAT_VERSION, Records } from '../../store/records.js';
 import { digest } from '../../util/digest.js';
 import { Loop } from '../../util/loop.js';
 import { sleep, withTimeout } from '../../util/time.js';
@@ -29,10 +29,9 @@ export class JobTracker implements JobRunner {
   private readonly closed = new AbortController();
   private store: Store | undefined;
 
-  /** `home` keeps the jobs of a `node`-scope back end apart from those of other nodes. */
   constructor(
     private readonly node: string,
-    private readonly home: string,
+    private readonly scope: 'cluster' | 'node',
   ) {}
 
   /** Jobs are recorded from now on. */
@@ -49,7 +48,8 @@ export class JobTracker implements JobRunner {
   }
 
   async run<T>({ kind, subject }: JobSpec, call: Call, work: (call: Call) => Promise<T>): Promise<T> {
-    const id = digest(JSON.stringify([this.home, kind, subject]), 12);
+    // With `cluster` scope, any controller can resume a job.
+    const id = digest(JSON.stringify([this.scope === 'node' ? this.node : '', kind, subject]), 12);
     const controller = new AbortController();
     const running: Running = {
       job: { id, kind, subject, startedAt: new Date().toISOString() },
@@ -112,7 +112,7 @@ export class JobTracker implements JobRunner {
       change: (old: JobRecord | undefined) => JobRecord | undefined,
     ): Promise<JobRecord | undefined> =>
       this.store &&
-      withTimeout(STORE_MS, undefined, (signal) => updateRecord(store, JOB_FORMAT, jobKey(id), change, signal));
+      withTimeout(STORE_MS, undefined, (signal) => Records.in(store, JOB_FORMAT).update(jobKey(id), change, signal));
     const recordAs = (state: Job['state']): JobRecord => ({
       version: FORMAT_VERSION,
       kind: 'job',
@@ -144,9 +144,8 @@ function stateOf({ cancelled }: Running): Job['state'] {
 
 function removeExpired(store: Store): Promise<void> {
   return withTimeout(STORE_MS, undefined, async (signal) => {
-    for (const { key, value, revision } of await store.list({ collection: 'tasks', tag: JOB_TAG }, signal)) {
-      const record = JOB_FORMAT.schema.safeParse(value).data;
-      if (record && !jobOf(record)) await store.delete('tasks', key, revision, signal);
+    for (const { key, value, revision } of await Records.in(store, JOB_FORMAT).tagged(JOB_TAG, signal)) {
+      if (!jobOf(value)) await store.delete('tasks', key, revision, signal);
     }
   });
 }

@@ -1,24 +1,23 @@
 import type { Call } from '../../contracts/call.js';
-import type { Access, Source } from '../../contracts/volume-manager.js';
+import type { Source } from '../../contracts/volume-manager.js';
 import { HawserError } from '../../errors.js';
 import type { Holder } from '../../ledger/hold.js';
-import { type AccessMode, MODES } from '../../ledger/modes.js';
-import { FORMAT_VERSION } from '../../store/records.js';
+import type { AccessMode } from '../../ledger/modes.js';
 import type { ResolvedVolume } from '../volumes/catalog.js';
 import type { NodeCore } from './node-core.js';
-import type { Note } from './record.js';
+import { type AttachmentRecord, RECORD_VERSION } from './record.js';
 
 // The steps that attaching a volume and recovering one have in common.
 
-/** The note of an attachment that is about to begin. */
-export function newNote(
+/** The record of an attachment that is about to begin. */
+export function newRecord(
   { machine, journal }: NodeCore,
   found: ResolvedVolume,
   mode: AccessMode,
   failover: Holder['failover'],
-): Note {
+): AttachmentRecord {
   return {
-    version: FORMAT_VERSION,
+    version: RECORD_VERSION,
     key: found.key,
     holder: {
       token: journal.newToken(),
@@ -33,7 +32,7 @@ export function newNote(
       since: new Date().toISOString(),
     },
     phase: 'attaching',
-    raw: false,
+    layers: [],
     onePod: found.metadata?.pods === 'one',
     pool: found.volume.pool,
     stages: [],
@@ -41,8 +40,12 @@ export function newNote(
   };
 }
 
-/** A hold from before this node's last boot has no attachment left, and gives way. */
-export async function takeHold({ ledger, fencing }: NodeCore, { key, holder }: Note, call: Call): Promise<void> {
+/** A hold from before this node's last boot has no attachment left, and is released first. */
+export async function takeHold(
+  { ledger, fencing }: NodeCore,
+  { key, holder }: AttachmentRecord,
+  call: Call,
+): Promise<void> {
   try {
     await ledger.take(key, holder, call);
   } catch (error) {
@@ -58,44 +61,11 @@ export function isFromEarlierBoot(holder: Holder, { node, bootId }: Pick<Holder,
   return holder.node === node && holder.bootId !== bootId && holder.mode !== 'Delete';
 }
 
-/** Has the back end attach the volume for a holder. */
-export async function connect(
-  { backend, ledger }: NodeCore,
-  { volume }: ResolvedVolume,
-  { key, holder }: Note,
-  request: Pick<Access, 'attributes' | 'mountOptions' | 'recovering'>,
-  call: Call,
-): Promise<Source> {
-  const access: Access = {
-    readOnly: !MODES[holder.mode].writes,
-    shared: MODES[holder.mode].manyNodes,
-    failover: holder.failover,
-    attributes: { ...volume.attributes, ...request.attributes },
-    mountOptions: request.mountOptions ?? [],
-    ...(request.recovering && { recovering: true }),
-    knows: async (client) => accountsFor((await ledger.get(key, call))?.holders ?? [], holder, client),
-  };
-  const source = await call.step('attaching', () => backend.volumes.attach(volume.ref, access, call));
-  if ((source.kind === 'block') === (volume.kind === 'block')) return source;
-  throw new HawserError('Internal', `The back end attached the ${volume.kind} volume ${volume.ref} as ${source.kind}.`);
-}
-
 export function identify(
   { backend }: NodeCore,
-  { holder }: Note,
+  { holder }: AttachmentRecord,
   source: Source,
   call: Call,
 ): Promise<string | undefined> {
   return call.step('identifying the client', async () => backend.fencer?.identify(holder.ref, source, call));
-}
-
-/** Options are needed only to mount, and may be sensitive. */
-export function withoutOptions(source: Source): Source {
-  if (source.kind === 'filesystem') return { ...source, options: undefined };
-  return source.kind === 'directory' ? { ...source, applied: undefined } : source;
-}
-
-/** Another holder that has no client on record yet may be this one, and cannot write before it has. */
-function accountsFor(holders: readonly Holder[], own: Holder, client: string): boolean {
-  return holders.some((other) => (other.client === undefined ? other.token !== own.token : other.client === client));
 }

@@ -1,4 +1,4 @@
-import { type Call, backgroundCall } from '../../contracts/call.js';
+import { type Call, backgroundCall, withSignal } from '../../contracts/call.js';
 import { Loop } from '../../util/loop.js';
 import type { MountTable } from '../../host/mount-table.js';
 import type { Holder } from '../../ledger/hold.js';
@@ -7,8 +7,8 @@ import { withTimeout } from '../../util/time.js';
 import type { Operation } from '../operations/operation.js';
 import { detach, dropStage, release } from './detaching.js';
 import { isFromEarlierBoot } from './holding.js';
-import { type NodeCore, STORE_PATIENCE_MS, volumeLock } from './node-core.js';
-import { type Note, idleStage, podsOf } from './record.js';
+import { type NodeCore, STORE_WAIT_MS, volumeLock } from './node-core.js';
+import { type AttachmentRecord, idleStage, podsOf } from './record.js';
 import { recoverAll } from './recovery.js';
 import { KernelView } from './kernel-view.js';
 
@@ -20,8 +20,8 @@ const TIDY_MS = 60_000;
  * and attachments whose hold was revoked. It never takes a mount from a pod.
  */
 export class Janitor {
-  /** This node's holders as last heard, by volume. They only say where to look: each decision reads the ledger anew. */
-  private readonly heard = new Map<string, Holder[]>();
+  /** This node's holders as last seen, by volume. They only say where to look: each decision reads the ledger anew. */
+  private readonly seen = new Map<string, Holder[]>();
   private readonly busy = new Set<string>();
   private readonly loop: Loop;
 
@@ -36,8 +36,8 @@ export class Janitor {
       { node: machine.node },
       (key, hold) => {
         const own = hold?.holders.filter(({ node, mode }) => node === machine.node && mode !== 'Delete') ?? [];
-        if (own.length > 0) this.heard.set(key, own);
-        else this.heard.delete(key);
+        if (own.length > 0) this.seen.set(key, own);
+        else this.seen.delete(key);
         if (own.some((holder) => holder.state !== 'held' || isFromEarlierBoot(holder, machine))) this.loop.trigger();
       },
       backgroundCall(log, signal),
@@ -45,29 +45,29 @@ export class Janitor {
     await Promise.all([watching, this.loop.run(signal), recoverAll(this.node, signal)]);
   }
 
-  lastHeard({ key, holder }: Note): Holder | undefined {
-    return this.heard.get(key)?.find(({ token }) => token === holder.token);
+  lastSeen({ key, holder }: AttachmentRecord): Holder | undefined {
+    return this.seen.get(key)?.find(({ token }) => token === holder.token);
   }
 
-  /** Whether the ledger was last heard to be taking the volume from this node, or to have taken it. */
-  isRevoked(note: Note): boolean {
-    return (this.lastHeard(note)?.state ?? 'held') !== 'held';
+  /** Whether this node's hold was being revoked, or fenced, when it was last seen. */
+  isRevoked(record: AttachmentRecord): boolean {
+    return (this.lastSeen(record)?.state ?? 'held') !== 'held';
   }
 
   /** Something has changed that may let a clean-up go ahead. */
-  nudge(note: Note): void {
-    if (this.lastHeard(note)?.state !== 'held') this.loop.trigger();
+  wake(record: AttachmentRecord): void {
+    if (this.lastSeen(record)?.state !== 'held') this.loop.trigger();
   }
 
   private async sweep(): Promise<void> {
     const { journal, mounter, operations } = this.node;
-    const keys = new Set([...journal.all().map(({ key }) => key), ...this.heard.keys()]);
+    const keys = new Set([...journal.all().map(({ key }) => key), ...this.seen.keys()]);
     if (keys.size === 0) return;
     const table = mounter.table();
     for (const key of keys) {
-      if (this.busy.has(key) || !(await this.looksUntidy(key, table))) continue;
+      if (this.busy.has(key) || !(await this.needsTidying(key, table))) continue;
       this.busy.add(key);
-      // Not awaited, so that one stuck volume holds up no other. A failure is announced, and the next sweep retries.
+      // Not awaited, so that one stuck volume holds up no other. A failure is logged, and the next sweep retries.
       void operations
         .run({ name: 'tidy', subject: key, locks: volumeLock(key) }, { timeoutMs: TIDY_MS }, (op) => this.tidy(key, op))
         .catch(() => undefined)
@@ -75,61 +75,66 @@ export class Janitor {
     }
   }
 
-  private async looksUntidy(key: string, table: MountTable): Promise<boolean> {
-    const note = this.node.journal.get(key);
-    if (this.heard.get(key)?.some((holder) => this.isAbandoned(holder, note))) return true;
-    if (!note) return false;
-    const witness = new KernelView(this.node, note, table);
-    const live = witness.liveTargets();
-    const holder = this.lastHeard(note);
+  private async needsTidying(key: string, table: MountTable): Promise<boolean> {
+    const record = this.node.journal.get(key);
+    if (this.seen.get(key)?.some((holder) => this.isAbandoned(holder, record))) return true;
+    if (!record) return false;
+    const kernel = new KernelView(this.node, record, table);
+    const live = kernel.liveTargets();
+    const holder = this.lastSeen(record);
     if (!holder || !samePods(holder.pods, podsOf(live))) return true;
-    const idle = idleStage(note, live) !== undefined;
+    const idle = idleStage(record, live) !== undefined;
     if (live.length > 0) return idle;
-    return (idle || holder.state !== 'held' || !(await witness.isIntact())) && (await witness.strays()).length === 0;
+    return (
+      (idle || holder.state !== 'held' || !(await kernel.isIntact())) && (await kernel.unknownMounts()).length === 0
+    );
   }
 
   private async tidy(key: string, operation: Operation): Promise<void> {
     const { fencing, ledger, journal } = this.node;
-    const noted = journal.get(key);
-    if (noted) await this.tidyNote(noted, operation);
-    for (const holder of (await briefly(operation, (call) => ledger.get(key, call)))?.holders ?? []) {
+    const recorded = journal.get(key);
+    if (recorded) await this.tidyRecord(recorded, operation);
+    for (const holder of (await withStoreTimeout(operation, (call) => ledger.get(key, call)))?.holders ?? []) {
       if (this.isAbandoned(holder, journal.get(key))) await fencing.release(key, holder, operation);
     }
   }
 
-  private async tidyNote(note: Note, operation: Operation): Promise<void> {
+  private async tidyRecord(record: AttachmentRecord, operation: Operation): Promise<void> {
     const { node } = this;
-    const witness = new KernelView(node, note);
-    const live = witness.liveTargets();
-    const retire = async (): Promise<void> => {
-      const detached = await detach(node, note, operation);
-      await briefly(operation, (call) => release(node, detached, call));
+    const kernel = new KernelView(node, record);
+    const live = kernel.liveTargets();
+    const detachAndRelease = async (): Promise<void> => {
+      const detached = await detach(node, record, operation);
+      await withStoreTimeout(operation, (call) => release(node, detached, call));
     };
     // A mount that was moved or copied keeps the volume, and its hold.
-    const hasStrays = (await witness.strays()).length > 0;
-    const unused = live.length === 0 && !hasStrays;
-    if (unused && !(await witness.isIntact())) return retire();
-    const idle = idleStage(note, live);
-    if (idle && (unused || note.stages.length > 1)) return dropStage(node, note, idle, operation);
+    const hasUnknownMounts = (await kernel.unknownMounts()).length > 0;
+    const unused = live.length === 0 && !hasUnknownMounts;
+    if (unused && !(await kernel.isIntact())) return detachAndRelease();
+    const idle = idleStage(record, live);
+    if (idle && (unused || record.stages.length > 1)) return dropStage(node, record, idle, operation);
 
-    const holder = await briefly(operation, (call) => node.ledger.holder(note.key, note.holder.token, call));
-    if (unused && holder?.state !== 'held') return retire();
+    const holder = await withStoreTimeout(operation, (call) =>
+      node.ledger.holder(record.key, record.holder.token, call),
+    );
+    if (unused && holder?.state !== 'held') return detachAndRelease();
     // A target whose folder was renamed may get its name back.
-    if (live.length < note.targets.length && !hasStrays) await node.journal.saveUndone({ ...note, targets: live });
+    if (live.length < record.targets.length && !hasUnknownMounts)
+      await node.journal.saveBestEffort({ ...record, targets: live });
     // Somebody removed the record from under running pods. Putting it back keeps a second writer out.
-    if (!holder) await node.ledger.take(note.key, { ...note.holder, pods: podsOf(live) }, operation);
-    else await node.ledger.recordPods(note.key, holder.token, podsOf(live), operation);
+    if (!holder) await node.ledger.take(record.key, { ...record.holder, pods: podsOf(live) }, operation);
+    else await node.ledger.recordPods(record.key, holder.token, podsOf(live), operation);
   }
 
   /** Whether a holder is this node's, and provably has no attachment. */
-  private isAbandoned(holder: Holder, note: Note | undefined): boolean {
+  private isAbandoned(holder: Holder, record: AttachmentRecord | undefined): boolean {
     const { machine, journal } = this.node;
-    if (holder.node !== machine.node || holder.token === note?.holder.token) return false;
+    if (holder.node !== machine.node || holder.token === record?.holder.token) return false;
     return isFromEarlierBoot(holder, machine) || journal.issued(holder.token);
   }
 }
 
-/** The janitor has the volume's turn, so a store that hangs must not keep it from an unmount for long. */
-function briefly<T>(call: Call, work: (call: Call) => Promise<T>): Promise<T> {
-  return withTimeout(STORE_PATIENCE_MS, call.signal, (signal) => work({ ...call, signal }));
+/** The janitor has the volume's lock, so a store that hangs would block an unmount. */
+function withStoreTimeout<T>(call: Call, work: (call: Call) => Promise<T>): Promise<T> {
+  return withTimeout(STORE_WAIT_MS, call.signal, (signal) => work(withSignal(call, signal)));
 }

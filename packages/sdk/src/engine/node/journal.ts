@@ -4,10 +4,10 @@ import { inject } from '../../backend/inject.js';
 import { messageOf } from '../../errors.js';
 import type { Logger } from '../../log.js';
 import { Database } from '../../store/database.js';
-import { parseRecord } from '../../store/records.js';
-import { type Note, noteSchema } from './record.js';
+import { readRecord } from './record-migration.js';
+import type { AttachmentRecord } from './record.js';
 
-/** Where a node's notes last. Replace it only to simulate a node: a write must survive a power cut once it resolves. */
+/** Where a node's journal is kept. Replace it only to simulate a node: a write must survive a power cut once it resolves. */
 export abstract class JournalStorage {
   abstract load(): Iterable<[key: string, value: unknown]>;
   /** `undefined` removes the key. */
@@ -32,17 +32,17 @@ export class DatabaseJournalStorage implements JournalStorage {
 
 const ID_KEY = 'id';
 const LOST_KEY = 'lost';
-const NOTE_PREFIX = 'volume ';
+const KEY_PREFIX = 'volume ';
 
-/** This node's notes, by volume and by path. One process has them at a time, so reads come from memory. */
+/** This node's attachments, by volume and by path. One process has the journal at a time, so reads come from memory. */
 export class AttachmentJournal {
-  private readonly notes = new Map<string, Note>();
+  private readonly records = new Map<string, AttachmentRecord>();
   private readonly keysByPath = new Map<string, string>();
 
   private constructor(
     private readonly storage: JournalStorage,
     private readonly id: string,
-    /** The notes were lost since the machine booted, so a volume that has none may be attached all the same. */
+    /** The records were lost since the machine booted, so a volume that has none may be attached all the same. */
     readonly incomplete: boolean,
     private readonly log: Logger,
   ) {}
@@ -56,9 +56,9 @@ export class AttachmentJournal {
     if (!stored.has(ID_KEY)) await storage.write(ID_KEY, id);
     const journal = new AttachmentJournal(storage, id, lost || stored.get(LOST_KEY) === bootId, log);
     for (const [key, value] of stored) {
-      if (!key.startsWith(NOTE_PREFIX)) continue;
-      const note = parseRecord(noteSchema, value, `This node's note on ${key}`);
-      journal.index(note.key, note);
+      if (!key.startsWith(KEY_PREFIX)) continue;
+      const record = readRecord(value, `This node's record of ${key}`);
+      journal.index(record.key, record);
     }
     return journal;
   }
@@ -67,57 +67,57 @@ export class AttachmentJournal {
     return `${this.id}.${randomUUID()}`;
   }
 
-  /** A note goes only after its attachment, so a token from here that has no note has no attachment either. */
+  /** A record is removed only after its attachment, so a token from this journal with no record has no attachment. */
   issued(token: string): boolean {
     return token.startsWith(`${this.id}.`);
   }
 
-  all(): Note[] {
-    return [...this.notes.values()];
+  all(): AttachmentRecord[] {
+    return [...this.records.values()];
   }
 
-  get(key: string): Note | undefined {
-    return this.notes.get(key);
+  get(key: string): AttachmentRecord | undefined {
+    return this.records.get(key);
   }
 
-  /** The note that has a stage or a target at this path. */
-  at(path: string): Note | undefined {
+  /** The record that has a stage or a target at this path. */
+  at(path: string): AttachmentRecord | undefined {
     const key = this.keysByPath.get(path);
-    return key === undefined ? undefined : this.notes.get(key);
+    return key === undefined ? undefined : this.records.get(key);
   }
 
-  async save(note: Note): Promise<Note> {
-    await this.storage.write(NOTE_PREFIX + note.key, note);
-    this.index(note.key, note);
-    return note;
+  async save(record: AttachmentRecord): Promise<AttachmentRecord> {
+    await this.storage.write(KEY_PREFIX + record.key, record);
+    this.index(record.key, record);
+    return record;
   }
 
-  /** For a step that undoes something. */
-  async saveUndone(note: Note): Promise<Note> {
-    await this.undo(note.key, note);
-    return note;
+  /** For a step that undoes something, which must go on even if the write fails. */
+  async saveBestEffort(record: AttachmentRecord): Promise<AttachmentRecord> {
+    await this.writeBestEffort(record.key, record);
+    return record;
   }
 
   remove(key: string): Promise<void> {
-    return this.undo(key, undefined);
+    return this.writeBestEffort(key, undefined);
   }
 
-  /** A failed disk must not keep volumes mounted. A note that claims too much is harmless: the janitor corrects it. */
-  private async undo(key: string, note: Note | undefined): Promise<void> {
-    await this.storage.write(NOTE_PREFIX + key, note).catch((error: unknown) => {
+  /** A failed disk must not keep volumes mounted. A record that lists too much is harmless: the janitor corrects it. */
+  private async writeBestEffort(key: string, record: AttachmentRecord | undefined): Promise<void> {
+    await this.storage.write(KEY_PREFIX + key, record).catch((error: unknown) => {
       this.log.warn('An unmount goes on without being recorded.', { key, error: messageOf(error) });
     });
-    this.index(key, note);
+    this.index(key, record);
   }
 
-  private index(key: string, note: Note | undefined): void {
-    for (const path of pathsOf(this.notes.get(key))) this.keysByPath.delete(path);
-    for (const path of pathsOf(note)) this.keysByPath.set(path, key);
-    if (note) this.notes.set(key, note);
-    else this.notes.delete(key);
+  private index(key: string, record: AttachmentRecord | undefined): void {
+    for (const path of pathsOf(this.records.get(key))) this.keysByPath.delete(path);
+    for (const path of pathsOf(record)) this.keysByPath.set(path, key);
+    if (record) this.records.set(key, record);
+    else this.records.delete(key);
   }
 }
 
-function pathsOf(note: Note | undefined): string[] {
-  return note ? [...note.stages, ...note.targets].map(({ path }) => path) : [];
+function pathsOf(record: AttachmentRecord | undefined): string[] {
+  return record ? [...record.stages, ...record.targets].map(({ path }) => path) : [];
 }

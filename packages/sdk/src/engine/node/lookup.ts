@@ -1,25 +1,30 @@
 import { isAbsolute, resolve } from 'node:path';
 import { InvalidArgument, NotFound } from '../../errors.js';
 import type { NodeCore } from './node-core.js';
-import type { Note, Place } from './record.js';
+import type { AttachmentRecord, MountPoint } from './record.js';
 
-/** The note of the volume that a request names by its handle, its path or both. */
-export async function noteOf(node: NodeCore, handle: string | undefined, path: string | undefined): Promise<Note> {
+/** The record of the volume that a request names by its handle, its path or both. */
+export async function findRecord(
+  node: NodeCore,
+  handle: string | undefined,
+  path: string | undefined,
+): Promise<AttachmentRecord> {
   const { journal } = node;
-  const isMeant = (note: Note): boolean => [...note.stages, ...note.targets].some((place) => place.handle === handle);
-  let note: Note | undefined;
-  if (path === undefined) note = journal.all().find(isMeant);
+  const isMeant = (record: AttachmentRecord): boolean =>
+    [...record.stages, ...record.targets].some((place) => place.handle === handle);
+  let record: AttachmentRecord | undefined;
+  if (path === undefined) record = journal.all().find(isMeant);
   else if (isAbsolute(path)) {
     const canonical = await canonicalPath(node, path);
-    note = journal.at(canonical) ?? journal.all().find((one) => isMeant(one) && isBoundAt(node, one, canonical));
+    record = journal.at(canonical) ?? journal.all().find((one) => isMeant(one) && isBoundAt(node, one, canonical));
   }
-  if (!note || (handle !== undefined && !isMeant(note)))
+  if (!record || (handle !== undefined && !isMeant(record)))
     throw new NotFound(`Volume ${handle ?? ''} is not mounted ${path === undefined ? 'on this node' : `at ${path}`}.`);
-  return note;
+  return record;
 }
 
 /** kubelet binds a raw volume to a path of its own making, and asks for its stats there. */
-function isBoundAt(node: NodeCore, { targets }: Note, path: string): boolean {
+function isBoundAt(node: NodeCore, { targets }: AttachmentRecord, path: string): boolean {
   const table = node.mounter.table();
   const mount = table.at(path);
   const bound = targets.flatMap((target) => table.stackAt(target.path));
@@ -33,7 +38,7 @@ export async function canonicalPath(node: NodeCore, path: string): Promise<strin
   return node.mounter.canonical(resolve(path));
 }
 
-export function placeIn<T extends Place>(
+export function findAt<T extends MountPoint>(
   places: readonly T[] | undefined,
   path: string,
   handle?: string,

@@ -1,11 +1,12 @@
-import { type Call, backgroundCall } from '../../contracts/call.js';
+import { type Call, backgroundCall, withSignal } from '../../contracts/call.js';
 import { messageOf } from '../../errors.js';
 import { Loop } from '../../util/loop.js';
 import { withTimeout } from '../../util/time.js';
 import type { Health } from '../api.js';
+import type { NodeWithHealth } from './health.js';
 import type { Janitor } from './janitor.js';
-import { type NodeCore, STORE_PATIENCE_MS } from './node-core.js';
-import type { Note } from './record.js';
+import { STORE_WAIT_MS } from './node-core.js';
+import type { AttachmentRecord } from './record.js';
 
 const ROUND_MS = 5000;
 
@@ -19,7 +20,7 @@ export class Monitor {
   private readonly busy = new Set<string>();
 
   constructor(
-    private readonly node: NodeCore,
+    private readonly node: NodeWithHealth,
     private readonly janitor: Janitor,
   ) {}
 
@@ -31,57 +32,57 @@ export class Monitor {
   }
 
   volumes(): Health['volumes'] {
-    return this.attached().map((note) => ({ handle: note.holder.handle, problem: this.problemOf(note) }));
+    return this.attached().map((record) => ({ handle: record.holder.handle, problem: this.problemOf(record) }));
   }
 
   /** Records what was last found, if that has changed. */
-  async report(note: Note, call: Call): Promise<void> {
+  async report(record: AttachmentRecord, call: Call): Promise<void> {
     const { health, ledger, journal } = this.node;
-    const holder = this.janitor.lastHeard(note);
-    // An examination that overlapped the detach saw nothing but that.
-    const now = journal.get(note.key);
+    const holder = this.janitor.lastSeen(record);
+    // An examination that overlapped the detach saw only that the volume was going.
+    const now = journal.get(record.key);
     if (holder?.state !== 'held' || now?.phase !== 'ready') return;
-    const condition = health.faultOf(note)?.problem;
+    const condition = health.faultOf(record)?.problem;
     if (condition === holder.condition) return;
-    await withTimeout(STORE_PATIENCE_MS, call.signal, (signal) =>
-      ledger.changeHolder(note.key, holder.token, { ...call, signal }, (own) =>
+    await withTimeout(STORE_WAIT_MS, call.signal, (signal) =>
+      ledger.changeHolder(record.key, holder.token, withSignal(call, signal), (own) =>
         own.condition === condition ? own : { ...own, condition },
       ),
     );
     call.log[condition ? 'warn' : 'info'](condition ?? 'The volume works again.', { handle: holder.handle });
   }
 
-  private attached(): Note[] {
+  private attached(): AttachmentRecord[] {
     return this.node.journal.all().filter(({ phase }) => phase === 'ready');
   }
 
-  private problemOf(note: Note): string | undefined {
+  private problemOf(record: AttachmentRecord): string | undefined {
     const { health, inventory } = this.node;
-    if (this.janitor.isRevoked(note)) return FENCED;
-    return health.faultOf(note)?.problem ?? inventory.lastProblem(note.pool);
+    if (this.janitor.isRevoked(record)) return FENCED;
+    return health.faultOf(record)?.problem ?? inventory.lastProblem(record.pool);
   }
 
   private async round(call: Call): Promise<void> {
     const { backend, health, inventory } = this.node;
-    const notes = this.attached();
-    health.keepOnly(notes);
-    for (const note of notes.filter(({ key }) => !this.busy.has(key))) {
-      this.busy.add(note.key);
+    const records = this.attached();
+    health.keepOnly(records);
+    for (const record of records.filter(({ key }) => !this.busy.has(key))) {
+      this.busy.add(record.key);
       // Not awaited, so that one stuck volume holds up no other.
-      void this.examine(note, call).finally(() => this.busy.delete(note.key));
+      void this.examine(record, call).finally(() => this.busy.delete(record.key));
     }
-    // A cluster's pools are the same for all nodes, which must not all keep asking after them.
-    if (notes.length > 0) await inventory.problems(call, backend.scope === 'node' ? POOL_AGE_MS : 5 * POOL_AGE_MS);
+    // A cluster's pools are the same for all nodes, so each node reads them less often.
+    if (records.length > 0) await inventory.problems(call, backend.scope === 'node' ? POOL_AGE_MS : 5 * POOL_AGE_MS);
   }
 
-  private async examine(note: Note, call: Call): Promise<void> {
+  private async examine(record: AttachmentRecord, call: Call): Promise<void> {
     try {
       // A fenced filesystem is left alone.
-      if (this.janitor.isRevoked(note)) return;
-      await this.node.health.examine(note, call, true);
-      await this.report(note, call);
+      if (this.janitor.isRevoked(record)) return;
+      await this.node.health.examine(record, call, true);
+      await this.report(record, call);
     } catch (error) {
-      call.log.debug("A volume's condition was not recorded.", { key: note.key, error: messageOf(error) });
+      call.log.debug("A volume's condition was not recorded.", { key: record.key, error: messageOf(error) });
     }
   }
 }

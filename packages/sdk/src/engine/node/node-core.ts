@@ -7,7 +7,6 @@ import type { LoopDevices } from '../../host/loop-devices.js';
 import type { Mounter } from '../../host/mounter.js';
 import type { Core } from '../core.js';
 import type { LockKey } from '../../util/keyed-lock.js';
-import type { VolumeHealth } from './health.js';
 import type { AttachmentJournal } from './journal.js';
 
 /** What the node's half of the engine works with. */
@@ -18,14 +17,13 @@ export interface NodeCore extends Core {
   readonly devices: BlockDevices;
   readonly loops: LoopDevices;
   readonly freezer: Freezer;
-  readonly health: VolumeHealth;
   /** Where the engine and the back end keep their files. */
   readonly ownFolders: readonly string[];
   /** The folder of the implicit stages. */
   readonly stagingDir: string;
 }
 
-/** A volume can have several handles, so whatever changes its note takes its turn on its key. */
+/** A volume can have several handles, so whatever changes its record locks its key. */
 export function volumeLock(key: string): LockKey[] {
   return [{ key: `key ${key}` }];
 }
@@ -35,4 +33,4 @@ export function implicitStagePath({ stagingDir }: NodeCore, key: string): string
 }
 
 /** How long unmounting waits for the store before it leaves the ledger to the janitor. */
-export const STORE_PATIENCE_MS = 3000;
+export const STORE_WAIT_MS = 3000;

@@ -18,26 +18,28 @@ import { notFound } from '../volumes/catalog.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { Operation } from '../operations/operation.js';
 import { defaultMode } from '../volumes/usage.js';
-import { detachCopies, dropStage } from './detaching.js';
+import { dropStage } from './detaching.js';
 import { grow } from './growing.js';
+import type { NodeWithHealth } from './health.js';
 import type { Janitor } from './janitor.js';
-import { canonicalPath, noteOf, placeIn } from './lookup.js';
+import { canonicalPath, findRecord, findAt } from './lookup.js';
 import type { Monitor } from './monitor.js';
 import { foreignMount, refuseUnshared } from './mount-points.js';
-import { type NodeCore, volumeLock, implicitStagePath } from './node-core.js';
-import { type Note, type Target, idleStage } from './record.js';
+import { volumeLock, implicitStagePath } from './node-core.js';
+import { type AttachmentRecord, type Target, idleStage } from './record.js';
 import { publish, unpublish } from './publishing.js';
 import { isRetry, recoverAt } from './recovery.js';
 import { notWorking, stage } from './staging.js';
 import { statsOf } from './stats.js';
 import { KernelView } from './kernel-view.js';
+import { detachCopies } from './unmounting.js';
 
 type PathRequest = HandleRequest & { readonly path: string };
 
-/** The node's operations: each finds its volume's note, takes its turn, and hands over to the step that does the work. */
+/** The node's operations: each finds its volume's record, takes its lock, and calls the step that does the work. */
 export class NodeMounts implements Mounts {
   constructor(
-    private readonly node: NodeCore,
+    private readonly node: NodeWithHealth,
     private readonly janitor: Janitor,
     private readonly monitor: Monitor,
   ) {}
@@ -51,11 +53,12 @@ export class NodeMounts implements Mounts {
   unstage(request: PathRequest, caller?: Caller): Promise<void> {
     return this.run('unstage', request, caller, async (path, operation) => {
       await this.recoverAt(path, request.handle, operation);
-      await this.withNote(path, operation, async (note) => {
-        const staged = placeIn(note?.stages, path, request.handle);
-        if (!note) this.checkVacant(path, request.handle);
-        else if (staged) await dropStage(this.node, note, staged, operation);
-        else if (note.recovered && placeIn(note.targets, path, request.handle)) await this.leave(note, path, operation);
+      await this.withRecord(path, operation, async (record) => {
+        const staged = findAt(record?.stages, path, request.handle);
+        if (!record) this.checkVacant(path, request.handle);
+        else if (staged) await dropStage(this.node, record, staged, operation);
+        else if (record.recovered && findAt(record.targets, path, request.handle))
+          await this.leave(record, path, operation);
       });
     });
   }
@@ -69,9 +72,9 @@ export class NodeMounts implements Mounts {
         if (!(await this.stageUnlessRetry(stagingPath, request, wanted, operation))) return;
         await this.refuseUnhealthy(this.node.journal.at(stagingPath), operation);
       }
-      await this.withNote(stagingPath, operation, async (note) => {
-        if (note && placeIn(note.stages, stagingPath, handle)) {
-          return publish(this.node, note, targetOf({ ...request, path, stagingPath }), usage, operation);
+      await this.withRecord(stagingPath, operation, async (record) => {
+        if (record && findAt(record.stages, stagingPath, handle)) {
+          return publish(this.node, record, targetOf({ ...request, path, stagingPath }), usage, operation);
         }
         await this.node.catalog.locate(handle, request.attributes, operation);
         throw new Refused(`Volume ${handle} is not staged at ${stagingPath}. Stage it first.`);
@@ -82,10 +85,10 @@ export class NodeMounts implements Mounts {
   unpublish(request: PathRequest, caller?: Caller): Promise<void> {
     return this.run('unpublish', request, caller, async (path, operation) => {
       await this.recoverAt(path, request.handle, operation);
-      await this.withNote(path, operation, async (note) => {
-        if (note && !placeIn(note.targets, path, request.handle)) return;
-        const left = note && (await unpublish(this.node, note, path, operation));
-        this.checkVacant(path, note ? undefined : request.handle);
+      await this.withRecord(path, operation, async (record) => {
+        if (record && !findAt(record.targets, path, request.handle)) return;
+        const left = record && (await unpublish(this.node, record, path, operation));
+        this.checkVacant(path, record ? undefined : request.handle);
         await this.node.mounter.removeMountPoint(path);
         if (left) await this.dropIfIdle(left, operation);
       });
@@ -112,12 +115,12 @@ export class NodeMounts implements Mounts {
       const place = { path: stagingPath, handle, request: '', implicit: true };
       await operation.withLocks(volumeLock(key), async () => {
         const before = journal.get(key);
-        const note = await stage(this.node, { found, stage: place, usage, attributes }, operation);
+        const record = await stage(this.node, { found, stage: place, usage, attributes }, operation);
         const target = targetOf({ ...request, handle, usage, path, stagingPath });
         try {
           // An attachment that was there already has just been examined.
-          if (note.holder.token !== before?.holder.token) await this.refuseUnhealthy(note, operation);
-          await publish(this.node, note, target, usage, operation);
+          if (record.holder.token !== before?.holder.token) await this.refuseUnhealthy(record, operation);
+          await publish(this.node, record, target, usage, operation);
         } catch (error) {
           await cleanUp(operation, (call) => this.dropIfIdle(journal.get(key), call));
           throw error;
@@ -129,8 +132,8 @@ export class NodeMounts implements Mounts {
   unmount(request: { readonly path: string }, caller?: Caller): Promise<void> {
     return this.run('unmount', request, caller, async (path, operation) => {
       await this.recoverAt(path, undefined, operation);
-      await this.withNote(path, operation, async (note) => {
-        if (note && placeIn(note.targets, path)) await this.leave(note, path, operation);
+      await this.withRecord(path, operation, async (record) => {
+        if (record && findAt(record.targets, path)) await this.leave(record, path, operation);
         else this.checkVacant(path);
       });
     });
@@ -143,9 +146,9 @@ export class NodeMounts implements Mounts {
       { name: 'expand', subject, locks: [{ key: subject }], request },
       caller,
       async (operation) => {
-        const { key } = await noteOf(this.node, handle, path);
+        const { key } = await findRecord(this.node, handle, path);
         return operation.withLocks(volumeLock(key), async () => ({
-          size: await grow(this.node, await noteOf(this.node, handle, path), size, operation),
+          size: await grow(this.node, await findRecord(this.node, handle, path), size, operation),
         }));
       },
     );
@@ -158,9 +161,9 @@ export class NodeMounts implements Mounts {
     return this.node.operations.run(spec, caller, async (call) => {
       const canonical = isAbsolute(path) ? await canonicalPath(this.node, path) : path;
       if (isAbsolute(path)) await this.recoverAt(canonical, handle, call);
-      const note = await noteOf(this.node, handle, path);
-      const stats = await statsOf(this.node, note, canonical, this.janitor.lastHeard(note), call);
-      await cleanUp(call, (late) => this.monitor.report(note, late));
+      const record = await findRecord(this.node, handle, path);
+      const stats = await statsOf(this.node, record, canonical, this.janitor.lastSeen(record), call);
+      await cleanUp(call, (late) => this.monitor.report(record, late));
       return stats;
     });
   }
@@ -177,7 +180,7 @@ export class NodeMounts implements Mounts {
     work: (path: string, operation: Operation) => Promise<void>,
   ): Promise<void> {
     const { handle, path, external } = request;
-    // Undoing does not queue behind the controller's work on the handle, since a copy can take a day.
+    // An unmount does not wait for the controller's work on the handle. A mount does, and a copy gives way to it.
     const queues = handle && !name.startsWith('un');
     const locks = [{ key: `path ${resolve(path)}` }, ...(queues ? [{ key: handle, urgent: true }] : [])];
     return this.node.operations.run({ name, subject: handle ?? path, locks, request }, caller, async (operation) => {
@@ -189,22 +192,22 @@ export class NodeMounts implements Mounts {
 
   /** A dead attachment is staged again, which makes it afresh or names the pods that stand in the way. */
   private async needsStaging(path: string, { handle, restage }: PublishRequest, call: Call): Promise<boolean> {
-    const note = this.node.journal.at(path);
-    if (!note || note.recovered) return restage === true;
-    if (!placeIn(note.stages, path, handle) || this.janitor.isRevoked(note)) return false;
-    if (!(await new KernelView(this.node, note).isIntact())) return restage === true;
-    const { fault } = await this.node.health.examine(note, call);
-    if (fault?.state === 'stuck') throw notWorking(note, fault.problem);
+    const record = this.node.journal.at(path);
+    if (!record || record.recovered) return restage === true;
+    if (!findAt(record.stages, path, handle) || this.janitor.isRevoked(record)) return false;
+    if (!(await new KernelView(this.node, record).isIntact())) return restage === true;
+    const { fault } = await this.node.health.examine(record, call);
+    if (fault?.state === 'stuck') throw notWorking(record, fault.problem);
     return fault !== undefined;
   }
 
-  private async refuseUnhealthy(note: Note | undefined, call: Call): Promise<void> {
-    const fault = note && (await this.node.health.examine(note, call)).fault;
-    if (fault) throw notWorking(note, fault.problem);
+  private async refuseUnhealthy(record: AttachmentRecord | undefined, call: Call): Promise<void> {
+    const fault = record && (await this.node.health.examine(record, call)).fault;
+    if (fault) throw notWorking(record, fault.problem);
   }
 
   private recoverAt(path: string, handle: string | undefined, operation: Operation): Promise<void> {
-    return recoverAt(this.node, path, handle, operation, (note) => this.dropIfIdle(note, operation));
+    return recoverAt(this.node, path, handle, operation, (record) => this.dropIfIdle(record, operation));
   }
 
   /** Returns `false` if an attachment that was recovered, and cannot be staged again, has the wanted mount already. */
@@ -229,8 +232,12 @@ export class NodeMounts implements Mounts {
     });
   }
 
-  /** Runs `work` in the turn of the volume at `path`, with its note as it is by then. */
-  private withNote(path: string, operation: Operation, work: (note: Note | undefined) => Promise<void>): Promise<void> {
+  /** Runs `work` under the lock of the volume at `path`, with its record as it is by then. */
+  private withRecord(
+    path: string,
+    operation: Operation,
+    work: (record: AttachmentRecord | undefined) => Promise<void>,
+  ): Promise<void> {
     const { journal } = this.node;
     const key = journal.at(path)?.key;
     if (key === undefined) return work(undefined);
@@ -239,22 +246,22 @@ export class NodeMounts implements Mounts {
     );
   }
 
-  private async leave(note: Note, path: string, operation: Operation): Promise<void> {
-    const left = await unpublish(this.node, note, path, operation);
-    await detachCopies(this.node, note, path, operation);
+  private async leave(record: AttachmentRecord, path: string, operation: Operation): Promise<void> {
+    const left = await unpublish(this.node, record, path, operation);
+    await detachCopies(this.node, record, path, operation);
     await this.dropIfIdle(left, operation);
   }
 
-  /** Takes an implicit stage away once its last pod has left. */
-  private async dropIfIdle(note: Note | undefined, call: Call): Promise<void> {
-    if (!note) return;
-    this.janitor.nudge(note);
-    if (!note.stages.some(({ implicit }) => implicit)) return;
-    const idle = idleStage(note, new KernelView(this.node, note).liveTargets());
-    if (idle) await dropStage(this.node, note, idle, call);
+  /** Removes an implicit stage once its last pod has left. */
+  private async dropIfIdle(record: AttachmentRecord | undefined, call: Call): Promise<void> {
+    if (!record) return;
+    this.janitor.wake(record);
+    if (!record.stages.some(({ implicit }) => implicit)) return;
+    const idle = idleStage(record, new KernelView(this.node, record).liveTargets());
+    if (idle) await dropStage(this.node, record, idle, call);
   }
 
-  /** With no note of a path, there is nothing to undo, unless somebody else has mounted something there. */
+  /** With no record of a path, there is nothing to undo, unless somebody else has mounted something there. */
   private checkVacant(path: string, handle?: string): void {
     const { backend, catalog, mounter } = this.node;
     // A static volume's name can be anything, and undoing twice must succeed for it too.

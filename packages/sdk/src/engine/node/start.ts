@@ -24,22 +24,19 @@ export async function startNode(core: Core, container: Container): Promise<{ mou
   const { machine, log, supervisor } = core;
   const [mounter, state] = [container.get(Mounter), container.get(StateDir)];
   const reused = container.get(DataFolder).reused === true;
-  const host = {
+  const resolved = async (folder: string): Promise<string> => dirname(await mounter.canonical(join(folder, 'x')));
+  const nodeCore = {
     ...core,
     journal: await AttachmentJournal.open(container.get(JournalStorage), machine.bootId, reused, log),
     mounter,
     devices: container.get(BlockDevices),
-  };
-  const resolved = async (folder: string): Promise<string> => dirname(await mounter.canonical(join(folder, 'x')));
-  const node = {
-    ...host,
     filesystems: container.get(Filesystems),
     loops: container.get(LoopDevices),
     freezer: container.get(Freezer),
-    health: new VolumeHealth(host),
     ownFolders: [await resolved(state.path), await resolved(machine.dataDir)],
     stagingDir: await resolved(join(state.path, 'mounts')),
   };
+  const node = { ...nodeCore, health: new VolumeHealth(nodeCore) };
   await withTimeout(THAW_MS, undefined, (signal) => node.freezer.recover(backgroundCall(log, signal)));
   const janitor = new Janitor(node);
   const monitor = new Monitor(node, janitor);

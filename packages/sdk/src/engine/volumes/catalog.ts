@@ -13,7 +13,7 @@ import { nodeTopology } from './topology.js';
 /** A volume, however it was addressed. */
 export interface ResolvedVolume {
   readonly handle: string;
-  /** What the ledger and the node's notes know it by. */
+  /** What the ledger and the node's journal know it by. */
   readonly key: string;
   readonly volume: Volume;
   /** Absent if Hawser did not make it. */
@@ -32,7 +32,7 @@ export interface OwnedSnapshot {
   readonly metadata: VolumeMetadata;
 }
 
-/** Goes from handles to what the back end has, and back. What is not Hawser's cannot be reached by a handle. */
+/** Maps handles to the back end's volumes and snapshots, and back. What is not Hawser's cannot be reached by a handle. */
 export class Catalog {
   /** What goes into the handles that are made here. */
   readonly home: string;

@@ -1,9 +1,10 @@
 import { z } from 'zod';
+import type { Parts } from '../../backend/parts.js';
 import { type Schema, parseSettings } from '../../backend/settings.js';
 import { parseSize } from '../../backend/size.js';
-import type { Attributes } from '../../contracts/volume-manager.js';
+import type { Attributes, Plan } from '../../contracts/volume-manager.js';
 import { InvalidArgument } from '../../errors.js';
-import type { ClassParameters } from '../api.js';
+import type { ClassParameters, Usage } from '../api.js';
 
 /** Kubernetes and its sidecars use these to name secrets, locks and pods. */
 const ORCHESTRATORS = /^(csi\.storage\.k8s\.io|storage\.kubernetes\.io)\//i;
@@ -51,18 +52,40 @@ export interface VolumeClass extends OwnParameters, z.infer<typeof sharedSchema>
   readonly parameters: unknown;
 }
 
+/** A class, and what the back end would make of it. */
+export interface ResolvedClass extends VolumeClass {
+  readonly plan: Plan;
+}
+
+export function resolveClass(
+  backend: Parts,
+  parameters: ClassParameters = {},
+  usages: readonly Usage[] = [],
+): ResolvedClass {
+  const volumeClass = readClass(parameters, backend.parameters);
+  // A provisioner may fill in a default filesystem, so the class's own goes first.
+  const fsType = volumeClass.fsType ?? usages.map((usage) => readFsType(usage.fsType)).find(Boolean);
+  const plan = backend.volumes.plan(volumeClass.parameters, fsType);
+  if (volumeClass.mkfsOptions?.length && plan.kind !== 'block') {
+    throw new InvalidArgument(
+      'The parameter "mkfsOptions" is for block volumes, and this class makes none. Remove it.',
+    );
+  }
+  return { ...volumeClass, fsType, plan };
+}
+
 export function readClass(given: ClassParameters, schema: Schema<unknown> | undefined): VolumeClass {
   const { own, rest } = split(given);
   const names = (keys: object): string[] => Object.keys(keys).map((key) => key.toLowerCase());
   const isShared = ([key]: [string, string]): boolean =>
     names(sharedSchema.shape).includes(key.toLowerCase()) && !names(schema?.shape ?? {}).includes(key.toLowerCase());
   const entries = Object.entries(rest);
-  const [shared, theirs] = [entries.filter(isShared), entries.filter((entry) => !isShared(entry))];
+  const [shared, backends] = [entries.filter(isShared), entries.filter((entry) => !isShared(entry))];
   const known = [...OWN_KEYS, ...Object.keys(sharedSchema.shape)];
   return {
     ...own,
     ...parseSettings(sharedSchema, Object.fromEntries(shared), 'parameter'),
-    parameters: parseSettings(schema ?? NO_PARAMETERS, Object.fromEntries(theirs), 'parameter', known),
+    parameters: parseSettings(schema ?? NO_PARAMETERS, Object.fromEntries(backends), 'parameter', known),
   };
 }
 

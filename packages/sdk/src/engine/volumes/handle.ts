@@ -6,7 +6,7 @@ import { HawserError } from '../../errors.js';
 export interface Address {
   readonly kind: 'volume' | 'snapshot';
   readonly backend: string;
-  /** Stands for the node that it was made on. Empty with a `cluster`-scope back end. */
+  /** A hash of the node that it was made on. Empty with a `cluster`-scope back end. */
   readonly home: string;
   readonly ref: Ref;
 }
@@ -46,7 +46,7 @@ export function isPlainRef(ref: string): boolean {
   return ref.split('/').every((part) => REF_PART.test(part));
 }
 
-/** A node's name can be twice as long as a handle. */
+/** A hash, because a node's name can be twice as long as a handle. */
 export function homeOf(node: string): string {
   return digest(node, 8);
 }

@@ -5,11 +5,11 @@ import { type HawserError, toHawserError } from '../../errors.js';
 import { abortable, withTimeout } from '../../util/time.js';
 import { nodeTopology } from './topology.js';
 
-/** kubelet asks after every mounted volume each minute. One look at the pools serves them all. */
+/** kubelet asks for the stats of every mounted volume each minute. One report on the pools serves them all. */
 const HEALTH_AGE_MS = 5000;
 
-/** How long a question about something else waits for the pools. */
-const LOOK_MS = 10_000;
+/** How long an operation that can do without the pools waits for them. */
+const REPORT_MS = 10_000;
 
 /** Growing a filesystem writes its new metadata, while the pool's other volumes go on writing too. */
 const MARGIN_BYTES = 32 * 2 ** 20;
@@ -17,9 +17,9 @@ const MARGIN_BYTES = 32 * 2 ** 20;
 /** The back end's report on this node, remembered for as long as each use allows. */
 export class Inventory {
   private last: { report: NodeReport; at: number } | undefined;
-  /** Why the latest look failed, if it did. */
+  /** Why the latest report failed, if it did. */
   private failed: { error: HawserError; at: number } | undefined;
-  private looking: Promise<NodeReport> | undefined;
+  private pending: Promise<NodeReport> | undefined;
 
   constructor(
     private readonly inventory: NodeInventory,
@@ -37,16 +37,16 @@ export class Inventory {
 
   /** A node must register with kubelet even while its storage is down, or it could unmount nothing. */
   async topology(call: Call): Promise<Topology> {
-    return { ...(await this.orNothing(call, Infinity))?.topology, ...nodeTopology(this.node) };
+    return { ...(await this.tryReport(call, Infinity))?.topology, ...nodeTopology(this.node) };
   }
 
   /** Returns a function that says what is wrong with a pool, as far as can be told. */
   async problems(call: Call, maxAgeMs = HEALTH_AGE_MS): Promise<(pool: string | undefined) => string | undefined> {
-    await this.orNothing(call, maxAgeMs);
+    await this.tryReport(call, maxAgeMs);
     return (name) => this.lastProblem(name);
   }
 
-  /** What was wrong with a pool at the latest look. */
+  /** What was wrong with a pool in the latest report. */
   lastProblem(name: string | undefined): string | undefined {
     if (name === undefined) return undefined;
     const { code, message } = this.failed?.error ?? {};
@@ -57,17 +57,17 @@ export class Inventory {
     return `Pool ${pool.name} is ${pool.health}${pool.problem === undefined ? '.' : `: ${pool.problem}`}`;
   }
 
-  /** Why one of this node's own pools takes no writes. A cluster's storage speaks for itself when it is attached. */
+  /** Why one of this node's own pools takes no writes. A cluster's storage reports that itself, on attach. */
   async failure(name: string | undefined, call: Call): Promise<string | undefined> {
     if (name === undefined || this.scope !== 'node') return undefined;
-    await this.orNothing(call, this.lastPool(name)?.health === 'failed' ? 0 : HEALTH_AGE_MS);
+    await this.tryReport(call, this.lastPool(name)?.health === 'failed' ? 0 : HEALTH_AGE_MS);
     return this.lastPool(name)?.health === 'failed' ? this.lastProblem(name) : undefined;
   }
 
   /** Whether a filesystem may be grown, if that writes so many bytes. A write that fails halfway can damage it. */
   async hasRoom(name: string | undefined, bytes: number, call: Call): Promise<boolean> {
     if (name === undefined) return true;
-    await this.orNothing(call, bytes > 0 ? 0 : HEALTH_AGE_MS);
+    await this.tryReport(call, bytes > 0 ? 0 : HEALTH_AGE_MS);
     if ((this.lastPool(name)?.free ?? Infinity) >= bytes + MARGIN_BYTES) return true;
     call.log.warn(`Pool ${name} is nearly full, so no filesystem is grown on it.`);
     return false;
@@ -77,16 +77,16 @@ export class Inventory {
     return this.failed ? undefined : findPool(this.last?.report.pools ?? [], name);
   }
 
-  /** Callers share one look, so that storage that hangs gets one question and not one for each volume. */
-  private async orNothing(call: Call, maxAgeMs: number): Promise<NodeReport | undefined> {
+  /** Callers share one request, so that storage that hangs does not get one for each volume. */
+  private async tryReport(call: Call, maxAgeMs: number): Promise<NodeReport | undefined> {
     const isFresh = (at: number, limitMs: number): boolean => performance.now() - at < limitMs;
     if (this.last && isFresh(this.last.at, maxAgeMs)) return this.last.report;
     if (this.failed && isFresh(this.failed.at, Math.min(maxAgeMs, HEALTH_AGE_MS))) return undefined;
-    const looking = (this.looking ??= withTimeout(LOOK_MS, undefined, (signal) =>
+    const pending = (this.pending ??= withTimeout(REPORT_MS, undefined, (signal) =>
       abortable(this.report(backgroundCall(call.log, signal)), signal),
-    ).finally(() => (this.looking = undefined)));
+    ).finally(() => (this.pending = undefined)));
     return call
-      .step('describing the pools', () => abortable(looking, call.signal))
+      .step('describing the pools', () => abortable(pending, call.signal))
       .catch((thrown: unknown) => {
         call.signal.throwIfAborted();
         this.failed = { error: toHawserError(thrown), at: performance.now() };

@@ -52,7 +52,7 @@ export function labelsOf(metadata: VolumeMetadata, id: string): Labels {
 }
 
 /**
- * The mark names the very volume, so that a copy which inherits the label does not inherit its meaning. `formatting` has
+ * The mark names the volume's id, so that a copy which inherits the label does not inherit its meaning. `formatting` has
  * a label of its own, which counts only beside the blank mark: a fence does not stop a node from setting labels, and one
  * that wakes after a failover must not undo its successor's `used`.
  */

@@ -1,10 +1,10 @@
 import type { Topology } from '../../contracts/volume-manager.js';
 import { digest } from '../../util/digest.js';
 
-/** The topology key, and so the node label, that stands for one node. */
+/** The topology key, and so the node label, that names one node. */
 export const NODE_KEY = 'hawser.dev/node';
 
-/** A label's value is shorter than a node's name may be. */
+/** A node's name that cannot be a label's value is hashed. */
 export function nodeTopology(node: string): Topology {
   return { [NODE_KEY]: /^[a-z0-9]([\w.-]{0,61}[a-z0-9])?$/i.test(node) ? node : digest(node, 40) };
 }

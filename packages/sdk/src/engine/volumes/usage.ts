@@ -32,7 +32,7 @@ export function firstUnusable(traits: Traits, usages: readonly Usage[]): string 
   return usages.map((usage) => whyUnusable(traits, usage)).find(Boolean);
 }
 
-/** Asked only of a new volume, so that nobody is locked out of one that they have. */
+/** Checked only for a new volume, so that nobody is locked out of an existing one. */
 export function whyNotOnFolder({ folder }: Plan, usages: readonly Usage[]): string | undefined {
   const unused = folder ? beyondBind(usages.flatMap(({ mountFlags = [] }) => splitMountFlags(mountFlags))) : [];
   if (unused.length === 0) return undefined;

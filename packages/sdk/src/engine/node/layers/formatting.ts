@@ -1,13 +1,13 @@
-import { formatSize } from '../../backend/size.js';
-import { Refused } from '../../errors.js';
-import { DEFAULT_FS_TYPE, filesystemType, findFilesystemType } from '../../host/filesystem-types.js';
-import { MODES } from '../../ledger/modes.js';
-import type { Usage } from '../api.js';
-import { type ResolvedVolume, notFound } from '../volumes/catalog.js';
-import { readFsType } from '../volumes/class-parameters.js';
-import { type Contents, contentsLabel, readMetadata } from '../volumes/labels.js';
-import type { Operation } from '../operations/operation.js';
-import type { NodeCore } from './node-core.js';
+import { formatSize } from '../../../backend/size.js';
+import { Refused } from '../../../errors.js';
+import { DEFAULT_FS_TYPE, filesystemType, findFilesystemType } from '../../../host/filesystem-types.js';
+import { MODES } from '../../../ledger/modes.js';
+import type { Usage } from '../../api.js';
+import { type ResolvedVolume, notFound } from '../../volumes/catalog.js';
+import { readFsType } from '../../volumes/class-parameters.js';
+import { type Contents, contentsLabel, readMetadata } from '../../volumes/labels.js';
+import type { Operation } from '../../operations/operation.js';
+import type { NodeCore } from '../node-core.js';
 
 // The only place that runs mkfs. Both functions run under the hold, with the client on record.
 
@@ -29,7 +29,7 @@ export async function prepareFilesystem(
   const { writes } = MODES[usage.mode];
   const asked = readFsType(usage.fsType);
   const contents = await contentsNow(node, found, operation);
-  // A signature on a blank volume means that something wrote to it behind Hawser's back, and outranks the mark.
+  // A signature on a blank volume means that something else wrote to it, so it is not formatted.
   const detected = contents === 'formatting' ? undefined : await filesystems.probe(device, operation);
 
   if (contents !== 'used' && detected === undefined) {

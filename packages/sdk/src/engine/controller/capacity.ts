@@ -1,0 +1,66 @@
+import type { Parts } from '../../backend/parts.js';
+import type { Routing } from '../../cluster/routing/routes.js';
+import type { Call } from '../../contracts/call.js';
+import type { Topology } from '../../contracts/volume-manager.js';
+import { toHawserError } from '../../errors.js';
+import type { ClassParameters, NodeInfo, Usage } from '../api.js';
+import type { Core } from '../core.js';
+import { type ResolvedClass, resolveClass } from '../volumes/class-parameters.js';
+import { freeSpace } from '../volumes/inventory.js';
+import { MAX_SIZE } from '../volumes/sizing.js';
+import { liesIn } from '../volumes/topology.js';
+import { firstUnusable } from '../volumes/usage.js';
+
+interface Request {
+  readonly parameters?: ClassParameters;
+  readonly usages?: readonly Usage[];
+  readonly topology?: Topology;
+}
+
+interface Answer {
+  available: number;
+  largest: number;
+}
+
+export async function capacity({ backend, inventory }: Core, request: Request, call: Call): Promise<Answer> {
+  const { topology, usages = [] } = request;
+  const { plan, parameters, maxSize = MAX_SIZE } = classOf(backend, request);
+  const elsewhere = backend.scope === 'node' && topology && !liesIn(await inventory.topology(call), topology);
+  if (elsewhere || (plan && firstUnusable(plan, usages) !== undefined)) return { available: 0, largest: 0 };
+  const available =
+    plan && backend.capacity
+      ? await backend.capacity.available(parameters, call)
+      : freeSpace((await inventory.report(call)).pools, plan?.pool);
+  return { available, largest: Math.min(available, maxSize) };
+}
+
+/** Adds up what the nodes have published, and asks them only if the back end knows better. */
+export async function routeCapacity(
+  { core: { backend }, membership, send }: Routing<Request, Answer>,
+  request: Request,
+): Promise<Answer> {
+  const { topology = {}, usages = [] } = request;
+  const { plan, maxSize = MAX_SIZE } = classOf(backend, request);
+  const nodes = plan && firstUnusable(plan, usages) !== undefined ? [] : membership.live();
+  const freeOn = async ({ name, pools }: NodeInfo): Promise<number> => {
+    const published = freeSpace(pools, plan?.pool);
+    if (!plan || !backend.capacity || published === 0) return published;
+    const answer = await send(name, request).catch((error: unknown) => {
+      // A node of the first release cannot be asked.
+      if (toHawserError(error).code !== 'Unsupported') throw error;
+    });
+    return answer?.available ?? published;
+  };
+  const free = await Promise.all(nodes.filter((node) => liesIn(node.topology, topology)).map(freeOn));
+  return { available: free.reduce((sum, bytes) => sum + bytes, 0), largest: Math.min(Math.max(0, ...free), maxSize) };
+}
+
+/** A request with no parameters is about all pools, even where a class would have to name one. */
+function classOf(backend: Parts, { parameters = {}, usages }: Request): Partial<ResolvedClass> {
+  try {
+    return resolveClass(backend, parameters, usages);
+  } catch (error) {
+    if (Object.keys(parameters).length > 0) throw error;
+    return {};
+  }
+}

@@ -1,0 +1,28 @@
+import { formatSize } from '../../backend/size.js';
+import type { Call } from '../../contracts/call.js';
+import { HawserError, OutOfRange } from '../../errors.js';
+import type { HandleRequest, SizeRange } from '../api.js';
+import type { Core } from '../core.js';
+import { chooseSize, limitOf, refuseOverMax } from '../volumes/sizing.js';
+
+export async function expandVolume(
+  { catalog }: Core,
+  { handle, size: range }: HandleRequest & { readonly size: SizeRange },
+  call: Call,
+): Promise<{ size: number; onNode: boolean }> {
+  const expansion = catalog.ability('expansion', 'expand volumes');
+  const { volume, metadata } = await catalog.volume(handle, call);
+  const wanted = chooseSize(range, volume.size);
+  if (volume.size > limitOf(range)) {
+    throw new OutOfRange(`Volume ${handle} has ${formatSize(volume.size)}, and volumes never shrink.`);
+  }
+  if (wanted > volume.size) refuseOverMax(handle, wanted, metadata.maxSize);
+  // Also at the same size, which finishes an expansion that was cut short.
+  const grow = (): Promise<number> => expansion.expand(volume.ref, wanted, call);
+  const size = wanted < volume.size ? volume.size : await call.step('expanding', grow);
+  if (size >= wanted) return { size, onNode: volume.kind === 'block' };
+  throw new HawserError(
+    'Internal',
+    `The back end left volume ${handle} at ${formatSize(size)}, not ${formatSize(wanted)}.`,
+  );
+}

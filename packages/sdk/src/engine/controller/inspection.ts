@@ -1,0 +1,70 @@
+import type { Placement } from '../../cluster/routing/placement-record.js';
+import { type Page, type Routing, pageOf } from '../../cluster/routing/routes.js';
+import type { Call } from '../../contracts/call.js';
+import type { Attributes } from '../../contracts/volume-manager.js';
+import { toHawserError } from '../../errors.js';
+import { conditionOf } from '../../ledger/hold.js';
+import type { HandleRequest, Usage, VolumeInfo } from '../api.js';
+import type { Core } from '../core.js';
+import { notFound } from '../volumes/catalog.js';
+import { looksLikeHandle } from '../volumes/handle.js';
+import { firstUnusable } from '../volumes/usage.js';
+
+// The operations that only read volumes.
+
+export async function getVolume(
+  { catalog, inventory, ledger }: Core,
+  { handle }: HandleRequest,
+  call: Call,
+): Promise<VolumeInfo> {
+  const owned = await catalog.volume(handle, call);
+  const [problemOf, hold] = await Promise.all([inventory.problems(call, 0), ledger.get(owned.key, call)]);
+  return catalog.describe(owned, conditionOf(hold) ?? problemOf(owned.volume.pool));
+}
+
+export async function listVolumes(core: Core, page: Page, call: Call): Promise<VolumeInfo[]> {
+  const { backend, catalog, inventory, ledger, machine } = core;
+  const [volumes, problemOf, holds] = await Promise.all([
+    catalog.volumes(call),
+    inventory.problems(call, 0),
+    ledger.list(backend.scope === 'node' ? { node: machine.node } : undefined, call),
+  ]);
+  const conditions = new Map(holds.map((hold) => [hold.key, conditionOf(hold)]));
+  return pageOf(volumes, page).map((owned) =>
+    catalog.describe(owned, conditions.get(owned.key) ?? problemOf(owned.volume.pool)),
+  );
+}
+
+export function recordedVolume({ node, volume }: Placement): VolumeInfo | undefined {
+  return volume && { ...volume, problem: `Node ${node} is silent, so the volume is shown as it was made.` };
+}
+
+interface ValidateRequest extends HandleRequest {
+  readonly usages: readonly Usage[];
+  readonly attributes?: Attributes;
+}
+
+interface Validation {
+  refusal?: string;
+}
+
+export async function validateVolume({ catalog }: Core, request: ValidateRequest, call: Call): Promise<Validation> {
+  const { volume } = await catalog.locate(request.handle, request.attributes, call);
+  return { refusal: firstUnusable(volume, request.usages) };
+}
+
+export async function routeValidateVolume(
+  { call, core, membership, owners, rpc, send }: Routing<ValidateRequest, Validation>,
+  request: ValidateRequest,
+): Promise<Validation> {
+  const { handle } = request;
+  if (looksLikeHandle(handle) || !core.backend.statics)
+    return owners.run(handle, 'volume', rpc, (node) => send(node, request));
+  // A static volume's name does not tell its node. It does not exist only if every node says so.
+  await membership.catchUp(call.signal);
+  const outcomes = await Promise.allSettled(membership.members().map(({ node }) => send(node, request)));
+  const [answer] = outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? outcome.value : []));
+  if (answer) return answer;
+  const errors = outcomes.flatMap((outcome) => (outcome.status === 'rejected' ? toHawserError(outcome.reason) : []));
+  throw errors.find(({ code }) => code !== 'NotFound') ?? notFound('Volume', handle);
+}

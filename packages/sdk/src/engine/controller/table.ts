@@ -1,0 +1,153 @@
+import { z } from 'zod';
+import { deletionToOwner, toEveryNode, toOwner } from '../../cluster/routing/routes.js';
+import type { Attributes, Topology } from '../../contracts/volume-manager.js';
+import type { LockKey } from '../../util/keyed-lock.js';
+import type {
+  Caller,
+  ClassParameters,
+  CreateVolumeRequest,
+  HandleRequest,
+  SizeRange,
+  SnapshotInfo,
+  Usage,
+  VolumeInfo,
+} from '../api.js';
+import { snapshotName, volumeName } from '../volumes/names.js';
+import { noAnswer, snapshotInfoSchema, volumeInfoSchema } from './answers.js';
+import { capacity, routeCapacity } from './capacity.js';
+import { createVolume, routeCreateVolume } from './creation.js';
+import { deleteVolume } from './deletion.js';
+import type { OperationTable } from './dispatch.js';
+import { expandVolume } from './expansion.js';
+import { grant, routeGrant, routeWithdraw, withdraw } from './grants.js';
+import { getVolume, listVolumes, recordedVolume, routeValidateVolume, validateVolume } from './inspection.js';
+import { createPool, routeCreatePool } from './pools.js';
+import { createSnapshot, deleteSnapshot, getSnapshot, listSnapshots, routeCreateSnapshot } from './snapshots.js';
+
+// To add an operation, declare it in `Controller`, and give it the row in `OPERATIONS` that the compiler then asks for.
+// Names, requests and answers travel to nodes through the store, so they are a stored format.
+
+/** The operations that need no particular node. For a `node`-scope back end they run on the owner. Outsiders only call it. */
+export interface Controller {
+  createVolume(request: CreateVolumeRequest, caller?: Caller): Promise<VolumeInfo>;
+  getVolume(request: HandleRequest, caller?: Caller): Promise<VolumeInfo>;
+  /** Sorted by handle. */
+  listVolumes(caller?: Caller): Promise<VolumeInfo[]>;
+  /** Succeeds, and touches nothing, if the volume is gone or is not Hawser's. */
+  deleteVolume(request: HandleRequest, caller?: Caller): Promise<void>;
+  /** `onNode` says that `Mounts.expand` must follow wherever the volume is staged. */
+  expandVolume(
+    request: HandleRequest & { readonly size: SizeRange },
+    caller?: Caller,
+  ): Promise<{ size: number; onNode: boolean }>;
+  /** Says why the volume cannot serve one of these usages, if it cannot. */
+  validateVolume(
+    request: HandleRequest & { readonly usages: readonly Usage[]; readonly attributes?: Attributes },
+    caller?: Caller,
+  ): Promise<{ refusal?: string }>;
+  /** The bytes that new volumes of this class can take in all, and that the largest of them could. */
+  capacity(
+    request: {
+      readonly parameters?: ClassParameters;
+      readonly usages?: readonly Usage[];
+      readonly topology?: Topology;
+    },
+    caller?: Caller,
+  ): Promise<{ available: number; largest: number }>;
+
+  createSnapshot(
+    request: { readonly name: string; readonly volume: string; readonly parameters?: ClassParameters },
+    caller?: Caller,
+  ): Promise<SnapshotInfo>;
+  getSnapshot(request: HandleRequest, caller?: Caller): Promise<SnapshotInfo>;
+  /** Sorted by handle. */
+  listSnapshots(caller?: Caller): Promise<SnapshotInfo[]>;
+  deleteSnapshot(request: HandleRequest, caller?: Caller): Promise<void>;
+
+  /** Checks that the node could hold the volume, and lets it reach it if the back end has `Grants`. Takes no hold. */
+  grant(
+    request: HandleRequest & { readonly node: string; readonly usage: Usage; readonly attributes?: Attributes },
+    caller?: Caller,
+  ): Promise<Attributes>;
+  /** Undoes `grant`, for every node if none is named. It proves nothing about the node, so the hold stays. */
+  withdraw(request: HandleRequest & { readonly node?: string }, caller?: Caller): Promise<void>;
+
+  /** A `node`-scope back end needs the `node`. */
+  createPool(
+    request: {
+      readonly name: string;
+      readonly node?: string;
+      readonly parameters?: ClassParameters;
+      readonly devices?: readonly string[];
+    },
+    caller?: Caller,
+  ): Promise<void>;
+}
+
+const readsHandle = { subject: ({ handle }: HandleRequest): string => handle };
+const changesHandle = { ...readsHandle, locks: ({ handle }: HandleRequest): LockKey[] => [{ key: handle }] };
+
+export const OPERATIONS: OperationTable<Controller> = {
+  createVolume: {
+    subject: ({ name }) => name,
+    locks: ({ name, origin }) => [
+      { key: `name ${volumeName(name)}` },
+      ...(origin ? [{ key: origin.handle, shared: origin.kind === 'snapshot' }] : []),
+    ],
+    run: createVolume,
+    route: routeCreateVolume,
+    answer: volumeInfoSchema,
+  },
+  getVolume: { ...readsHandle, run: getVolume, route: toOwner('volume'), answer: volumeInfoSchema },
+  listVolumes: {
+    isListing: true,
+    subject: () => 'all volumes',
+    run: listVolumes,
+    route: toEveryNode(recordedVolume),
+    answer: z.array(volumeInfoSchema),
+  },
+  deleteVolume: { ...changesHandle, run: deleteVolume, route: deletionToOwner('volume'), answer: noAnswer },
+  expandVolume: {
+    ...changesHandle,
+    run: expandVolume,
+    route: toOwner('volume'),
+    answer: z.object({ size: z.number(), onNode: z.boolean() }),
+  },
+  validateVolume: {
+    ...readsHandle,
+    run: validateVolume,
+    route: routeValidateVolume,
+    answer: z.object({ refusal: z.string().optional() }),
+  },
+  capacity: {
+    subject: () => 'a class',
+    run: capacity,
+    route: routeCapacity,
+    answer: z.object({ available: z.number(), largest: z.number() }),
+  },
+  createSnapshot: {
+    subject: ({ name }) => name,
+    locks: ({ name, volume }) => [{ key: `name ${snapshotName(name)}` }, { key: volume }],
+    run: createSnapshot,
+    route: routeCreateSnapshot,
+    answer: snapshotInfoSchema,
+  },
+  getSnapshot: { ...readsHandle, run: getSnapshot, route: toOwner('snapshot'), answer: snapshotInfoSchema },
+  listSnapshots: {
+    isListing: true,
+    subject: () => 'all snapshots',
+    run: listSnapshots,
+    route: toEveryNode(({ snapshot }) => snapshot),
+    answer: z.array(snapshotInfoSchema),
+  },
+  deleteSnapshot: { ...changesHandle, run: deleteSnapshot, route: deletionToOwner('snapshot'), answer: noAnswer },
+  grant: { ...changesHandle, run: grant, route: routeGrant, answer: z.record(z.string(), z.string()) },
+  withdraw: { ...changesHandle, run: withdraw, route: routeWithdraw, answer: noAnswer },
+  createPool: {
+    subject: ({ name }) => name,
+    locks: () => [{ key: 'pools' }],
+    run: createPool,
+    route: routeCreatePool,
+    answer: noAnswer,
+  },
+};
