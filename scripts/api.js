@@ -13,7 +13,8 @@ const check = process.argv.includes('--check');
 function configsOf(folder) {
   const manifest = join(folder, 'package.json');
   const { exports } = JSON.parse(readFileSync(manifest, 'utf8'));
-  const entries = Object.entries(exports).filter(([, { types }]) => types);
+  // An `internal` entry is for Hawser's other packages, and promises nothing.
+  const entries = Object.entries(exports).filter(([subpath, { types }]) => types && subpath !== './internal');
   mkdirSync(join(folder, 'api'), { recursive: true });
   return entries.map(([subpath, { types }]) =>
     ExtractorConfig.prepare({
