@@ -93,7 +93,7 @@ export class Agent {
 
   /** Work for a service that is not registered yet waits for it. */
   private startPending(): void {
-    for (const [key, item] of this.pending) {
+    for (const item of this.pending.values()) {
       const service = this.services.get(item.task.service);
       if (item.running || !service || !this.signal || this.signal.aborted) continue;
       item.running = new AbortController();
