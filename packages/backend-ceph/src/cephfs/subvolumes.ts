@@ -107,8 +107,9 @@ export class Subvolumes {
       (await records.add(name, { ...blank, state: 'making', wanted, place: fresh, origin: from?.origin }, call));
     const { place, origin } = pending.value;
     const path = await createSubvolume(context, place, origin, spec, call).catch(async (error: unknown) => {
-      // After a temporary failure the manager keeps working, and the retry resumes from there.
-      const temporary = call.signal.aborted || toHawserError(error).code === 'Unavailable';
+      // After a temporary failure the manager keeps working, and the retry resumes from there. A cancelled job has none.
+      const cancelled = call.signal.reason instanceof Refused;
+      const temporary = !cancelled && (call.signal.aborted || toHawserError(error).code === 'Unavailable');
       if (!temporary || error instanceof IncompleteSubvolume)
         await cleanUp(call, (cleanupCall) => discardVolume({ context, records, record: pending }, cleanupCall));
       throw error;

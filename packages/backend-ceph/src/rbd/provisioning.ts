@@ -1,4 +1,4 @@
-import { AlreadyExists, type Call, InvalidArgument, Unavailable, type Volume } from '@hawser/sdk';
+import { AlreadyExists, type Call, InvalidArgument, Unavailable, type Volume, withSignal } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
 import { poolIsFull } from '../cluster/maps.js';
 import { C } from '../native/bindings.js';
@@ -52,7 +52,8 @@ export async function provisionImage(
       // In this order, whatever a crash leaves behind can be found through the directory.
       await Promise.all([writeMetadata(image, metadata, call), unlink(pool, image.id, draft, call)]);
       await relist(pool, image.id, draft, name, call);
-      await link(pool, image.id, name, call);
+      // Without its link, the image is listed and cannot be opened or deleted, and after a cancel no retry repairs that.
+      await link(pool, image.id, name, withSignal(call, new AbortController().signal));
     }
     for (const other of earlier) await discardIfCreated(reaper, other, call);
     return volumeOf(ref, { ...image, size, features: layout.features, metadata });

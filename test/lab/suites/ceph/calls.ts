@@ -1,5 +1,5 @@
 import backend from '@hawser/backend-ceph';
-import { type Call, backgroundCall, createLogger, parseSettings } from '@hawser/sdk';
+import { type Call, Refused, backgroundCall, createLogger, parseSettings } from '@hawser/sdk';
 import { MIB } from './harness.js';
 
 // For calling the back end itself, and getting between its calls to Ceph.
@@ -52,4 +52,15 @@ export function dyingAfter(pattern: RegExp): Call {
     return result;
   };
   return { ...healthy(), step };
+}
+
+/** The call of a job that is cancelled just after its first step that matches. */
+export function cancelledAfter(pattern: RegExp): Call {
+  const controller = new AbortController();
+  const step: Call['step'] = async (description, inner) => {
+    const result = await inner();
+    if (pattern.test(description)) controller.abort(new Refused('The job was cancelled.'));
+    return result;
+  };
+  return { ...healthy(), step, signal: controller.signal };
 }

@@ -2,7 +2,7 @@ import backend from '@hawser/backend-ceph';
 import { type Call, parseSettings } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
 import { eventually } from '../../labs.js';
-import { diesAt, healthy } from './calls.js';
+import { cancelledAfter, diesAt, healthy, specOf } from './calls.js';
 import { type Harness, MIB } from './harness.js';
 
 // The conformance kit kills an operation at its commands, and this back end's steps are calls into librados.
@@ -89,5 +89,26 @@ export function interruptionTests(harness: () => Harness) {
         ),
       ).toEqual([]);
     }, 60_000);
+  });
+
+  it('finishes publishing an RBD copy that is cancelled once it has its name', async () => {
+    const { leader } = harness();
+    const [volumes, cloning] = [leader.resolve(backend.volumes), leader.resolve(backend.cloning!)];
+    const origin = await volumes.create(specOf('late-origin', { pool: 'rbd' }), healthy());
+    const spec = specOf('late-copy', { pool: 'rbd' });
+    await cloning.clone(origin.ref, spec, cancelledAfter(/writing .*rbd_directory/)).catch(() => undefined);
+    const ref = origin.ref.replace('late-origin', 'late-copy');
+    expect(await volumes.get(ref, healthy())).toMatchObject({ labels: { own: 'yes' } });
+    for (const made of [ref, origin.ref]) await volumes.delete(made, healthy());
+  });
+
+  it('discards a CephFS copy that is cancelled, with its temporary snapshot', async () => {
+    const { leader, sh } = harness();
+    const [volumes, cloning] = [leader.resolve(backend.volumes), leader.resolve(backend.cloning!)];
+    const origin = await volumes.create(specOf('dropped-origin', { fsName: 'cephfs' }), healthy());
+    const spec = specOf('dropped-copy', { fsName: 'cephfs' });
+    await expect(cloning.clone(origin.ref, spec, cancelledAfter(/snapshot clone/))).rejects.toThrow('cancelled');
+    await volumes.delete(origin.ref, healthy());
+    expect(await sh('ceph fs subvolume ls cephfs csi')).not.toContain('dropped-');
   });
 }
