@@ -111,13 +111,54 @@ it('lets a mount of the origin go first, and then copies again', async () => {
   expect([(await cloning).name, attempts()]).toEqual(['copy', 2]);
 });
 
-it('finishes a copy although its origin is mounted again and again', async () => {
+it('keeps its place ahead of a deletion of the origin when it gives way', async () => {
+  const { a, hq, handle, clone, where } = await slowClones();
+  const cloning = clone();
+  await pass(1000);
+  const deleting = hq.controller.deleteVolume({ handle }, { timeoutMs: HOUR });
+  await pass(1000);
+  await settled(a.stage(handle).then(() => a.unstage(handle)));
+  expect(where('data')).toEqual(['a']);
+  await settled(deleting);
+  expect([(await cloning).name, where('copy'), where('data')]).toEqual(['copy', ['a'], []]);
+});
+
+it('does not mark a copy as blank when the mount that it gave way to has formatted its origin', async () => {
+  const { a, handle, clone } = await slowClones();
+  const cloning = clone();
+  await pass(1000);
+  await settled(a.stage(handle));
+  await settled(cloning);
+  expect(a.host.storage.disks.get('copy').labels).not.toHaveProperty('contents');
+});
+
+it('stays cancelled when it gives way before it has heard of that', async () => {
+  const { a, hq, handle, clone, where } = await slowClones();
+  const cloning = clone();
+  await pass(1500);
+  await hq.jobs.cancel((await hq.jobs.list())[0].id);
+  await settled(a.stage(handle));
+  expect([await settled(cloning), where('copy')]).toMatchObject([refusal('Refused', 'cancelled'), []]);
+});
+
+it('gives the copy to its caller when it is cancelled too late', async () => {
+  const { a, clone } = await slowClones();
+  a.faults.clone = (effect, call) => effect() && sleep(HOUR, call.signal);
+  const cloning = clone();
+  await pass(100);
+  await a.jobs.cancel((await a.jobs.list())[0].id);
+  expect(await settled(cloning)).toMatchObject({ name: 'copy', handle: expect.any(String) });
+});
+
+it('finishes a copy although its origin is mounted again and again, and its request repeated', async () => {
   const { a, handle, clone, attempts } = await slowClones();
   let outcome;
   clone().then((result) => (outcome = result));
   for (let round = 0; round < 15; round += 1) {
     await pass(60_000);
     a.stage(handle, RWO, { timeoutMs: 10_000 }).catch(() => undefined);
+    await pass(100);
+    clone(15_000);
   }
   await pass(400_000);
   expect([outcome?.name, attempts()]).toEqual(['copy', 11]);

@@ -63,6 +63,30 @@ it('lists a volume once, and deletes both of its records, when a migration was c
   expect(names(world)).toEqual({ tasks: [], placements: [] });
 });
 
+it('brings no placement back whose volume is deleted during the migration', async () => {
+  const { world, hq } = await cluster();
+  const upgrade = addReleasedNode(world);
+  const handle = await hq.create('data', { requisite: [on('a')] });
+  hq.faults['put placements'] = async (effect) => {
+    hq.faults = {};
+    await hq.controller.deleteVolume({ handle });
+    return effect();
+  };
+  upgrade();
+  await pass(1000);
+  expect([hq.faults, names(world)]).toEqual([{}, { tasks: [], placements: [] }]);
+});
+
+it('loses no placement that two controllers migrate at once', async () => {
+  const { world, hq } = await cluster();
+  const upgrade = addReleasedNode(world);
+  await world.start('hq2', 'controller');
+  await hq.create('data', { requisite: [on('a')] });
+  upgrade();
+  await pass(1000);
+  expect(names(world)).toEqual({ tasks: [], placements: ['data'] });
+});
+
 it('makes one volume when a slow controller reserves a name that another has made meanwhile', async () => {
   const { world, hq, where } = await cluster();
   const other = await world.start('hq2', 'controller');

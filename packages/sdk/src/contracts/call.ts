@@ -8,7 +8,10 @@ export type Secrets = Readonly<Record<string, string>>;
  * Outsiders only call it, and get their own from `backgroundCall` or `withSignal`.
  */
 export interface Call {
-  /** Aborts when the deadline passes. Hand it to whatever can wait; the `Executor` does so by itself. */
+  /**
+   * Aborts when the deadline passes. Hand it to whatever can wait; the `Executor` does so by itself. If its reason is a
+   * `Refused`, a user has cancelled the job and no retry may come, so discard what you would otherwise resume.
+   */
   readonly signal: AbortSignal;
   /** Names the operation and its volume on each line, and blanks out the call's secrets. */
   readonly log: Logger;

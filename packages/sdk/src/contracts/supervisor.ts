@@ -4,7 +4,10 @@ export interface BackgroundTask {
   stop(): Promise<void>;
 }
 
-/** Runs every background loop of a driver. Inject it, and start your loops in `Lifecycle.start`. */
+/**
+ * Runs every background loop of a driver. Inject it, and start your loops in `Lifecycle.start`. It can be wrapped, but not
+ * replaced: the engine stops and reports only the tasks that reach its own.
+ */
 export abstract class Supervisor {
   /**
    * Runs `work` until the engine stops, which is before `Lifecycle.stop`. If it throws, it is restarted after a back-off,

@@ -1,4 +1,5 @@
 import type { Parts } from '../backend/parts.js';
+import type { JobRunner } from '../contracts/job-runner.js';
 import type { Store } from '../contracts/store.js';
 import type { Supervisor } from '../contracts/supervisor.js';
 import type { Events } from '../events.js';
@@ -23,6 +24,8 @@ export interface Core {
   readonly fencing: Fencing;
   readonly operations: OperationRunner;
   readonly jobs: JobTracker;
+  /** The tracker, with any wrappers. */
+  readonly jobRunner: JobRunner;
   readonly supervisor: Supervisor;
   readonly executor: Executor;
   readonly events: Events;

@@ -4,9 +4,10 @@ import { joinCluster } from '../cluster/join.js';
 import { nodesOf } from '../cluster/nodes.js';
 import { backgroundCall } from '../contracts/call.js';
 import type { Fencer } from '../contracts/fencer.js';
+import { JobRunner } from '../contracts/job-runner.js';
 import type { Service } from '../contracts/service.js';
 import type { Store } from '../contracts/store.js';
-import type { BackgroundTask } from '../contracts/supervisor.js';
+import { type BackgroundTask, Supervisor } from '../contracts/supervisor.js';
 import type { Token } from '../contracts/token.js';
 import { InvalidArgument } from '../errors.js';
 import { Events } from '../events.js';
@@ -119,7 +120,7 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
     const embedded = typeof options.store !== 'object';
     const unused = machine.role === 'controller' && !embedded;
     await folder.open(unused ? 'unused' : embedded && machine.role !== 'all' ? 'shared' : 'alone');
-    supervisor.run('watching the state file', async (signal) => folder.watch?.(signal));
+    core.supervisor.run('watching the state file', async (signal) => folder.watch?.(signal));
     core.jobs.open(store);
     await withTimeout(START_MS, undefined, (signal) =>
       abortable(Promise.resolve(parts.lifecycle?.start?.(backgroundCall(log, signal))), signal),
@@ -145,7 +146,7 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
       register,
       operations: () => core.operations.statuses(),
       health: () => ({ tasks: supervisor.failing(), state: folder.problem, volumes: node?.monitor.volumes() ?? [] }),
-      supervise: (name, work) => supervisor.run(name, work),
+      supervise: (name, work) => core.supervisor.run(name, work),
       resolve: container.get,
       stop: (graceMs = GRACE_MS) => (stopped ??= shutDown(graceMs)),
     };
@@ -171,7 +172,8 @@ function coreOf(backend: Parts, container: Container, given: EngineOptions['stor
     fencing: new Fencing(ledger, backend.fencer),
     operations: new OperationRunner(events, log),
     jobs: container.get(JobTracker),
-    supervisor: container.get(TaskSupervisor),
+    jobRunner: container.get(JobRunner),
+    supervisor: container.get(Supervisor),
     executor: container.get(Executor),
     events,
     log,

@@ -76,7 +76,9 @@ export class Placements {
   async save(key: string, placement: Placement, signal: AbortSignal): Promise<void> {
     const records = this.writableRecords();
     try {
-      if (records) await this.overwrite(records, key, { ...placement, version: PLACEMENT_VERSION }, signal);
+      const record = { ...placement, version: PLACEMENT_VERSION } as const;
+      if (records && (await records.create(key, record, signal)) === undefined)
+        await records.update(key, () => record, signal);
       await this.tasks.update(PREFIX + key, () => (records ? undefined : toTask(placement)), signal);
     } catch (cause) {
       // The store's own error, such as a lack of space or rights, could say that nothing was created.
@@ -125,26 +127,24 @@ export class Placements {
   private async moveAll(records: Records<PlacementRecord>, stopping: AbortSignal): Promise<void> {
     const tasks = await withTimeout(ROUND_MS, stopping, (signal) => this.store.list({ collection: 'tasks' }, signal));
     for (const { key } of tasks.filter((task) => task.key.startsWith(PREFIX))) {
-      await withTimeout(ROUND_MS, stopping, async (signal) => {
-        const entry = await this.tasks.table.get(key, signal);
-        const task = PLACEMENT_TASK_FORMAT.schema.safeParse(entry?.value).data;
-        // Copying one that is being deleted could bring it back.
-        if (!entry || !(task?.volume ?? task?.snapshot) || task.deleting) return;
-        await this.overwrite(records, key.slice(PREFIX.length), fromTask(task), signal);
-        if (!(await this.tasks.table.delete(key, entry.revision, signal)) && (await this.tasks.get(key, signal))) {
-          throw new Unavailable(`${key} changed while it was being moved.`);
-        }
-      });
+      const settled = await withTimeout(ROUND_MS, stopping, (signal) =>
+        this.move(records, key.slice(PREFIX.length), signal),
+      );
+      if (!settled) throw new Unavailable(`${key} changed while it was being moved.`);
     }
   }
 
-  private async overwrite(
-    records: Records<PlacementRecord>,
-    key: string,
-    record: PlacementRecord,
-    signal: AbortSignal,
-  ): Promise<void> {
-    if ((await records.create(key, record, signal)) === undefined) await records.update(key, () => record, signal);
+  /** Returns `false` if it has to be tried again. Other controllers may be moving or deleting the same record. */
+  private async move(records: Records<PlacementRecord>, key: string, signal: AbortSignal): Promise<boolean> {
+    const entry = await this.tasks.table.get(PREFIX + key, signal);
+    const task = PLACEMENT_TASK_FORMAT.schema.safeParse(entry?.value).data;
+    if (!entry || !(task?.volume ?? task?.snapshot) || task.deleting) return true;
+    const created = await records.create(key, fromTask(task), signal);
+    if (created === undefined && !(await records.update(key, (old) => old && fromTask(task), signal))) return false;
+    if (await this.tasks.table.delete(entry.key, entry.revision, signal)) return true;
+    // The volume may have been deleted. Anyone else who has moved the record rewrote the copy first, so that one stays.
+    if (created !== undefined) await records.table.delete(key, created, signal);
+    return (await this.tasks.get(entry.key, signal)) === undefined;
   }
 
   private writableRecords(): Records<PlacementRecord> | undefined {

@@ -23,7 +23,6 @@ interface Origin {
   readonly size: number;
   readonly contents: Contents;
   readonly fsType: string | undefined;
-  readonly job: 'restore' | 'clone';
   copy(spec: VolumeSpec): Promise<Volume>;
 }
 
@@ -53,7 +52,7 @@ export async function createVolume(
     failover,
     recycle,
   };
-  const make = async (): Promise<Volume> => {
+  const prepare = async (): Promise<() => Promise<Volume>> => {
     const origin = request.origin && (await findOrigin(core, request.origin, operation));
     const contents = origin?.contents ?? (plan.kind === 'block' ? 'blank' : 'used');
     // A copy has its origin's filesystem, whichever its own class would have made.
@@ -69,9 +68,13 @@ export async function createVolume(
       topology,
       labels,
     };
-    if (!origin) return operation.step('creating', () => core.backend.volumes.create(spec, operation));
-    const job = { kind: origin.job, subject: name, step: `copying ${metadata.origin ?? ''}` };
-    return runCopyJob(core.jobs, job, operation, () => origin.copy(spec));
+    return () => (origin ? origin.copy(spec) : core.backend.volumes.create(spec, operation));
+  };
+  const make = async (): Promise<Volume> => {
+    if (!request.origin) return operation.step('creating', await prepare());
+    const { kind, handle } = request.origin;
+    const job = { kind: kind === 'snapshot' ? 'restore' : 'clone', subject: name, step: `copying ${handle}` };
+    return runCopyJob(core.jobRunner, job, operation, prepare);
   };
   const volume = await make().catch(async (error: unknown) => {
     const made = request.origin && (await madeEarlier(error, () => core.catalog.volumes(operation), metadata));
@@ -116,7 +119,6 @@ async function findOrigin({ catalog }: Core, { kind, handle }: VolumeOrigin, cal
       ...snapshot,
       contents: metadata.contents,
       fsType: metadata.fsType,
-      job: 'restore',
       copy: (spec) => snapshots.restore(snapshot.ref, spec, call),
     };
   }
@@ -126,7 +128,6 @@ async function findOrigin({ catalog }: Core, { kind, handle }: VolumeOrigin, cal
     ...volume,
     contents: metadata.contents,
     fsType: metadata.fsType,
-    job: 'clone',
     copy: (spec) => cloning.clone(volume.ref, spec, call),
   };
 }

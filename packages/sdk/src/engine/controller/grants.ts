@@ -62,7 +62,14 @@ export async function routeWithdraw(routing: Routing<WithdrawRequest, void>, req
   const { handle, node } = request;
   // A node that has left the cluster took its own volumes, and the grants on them, along.
   if (!core.backend.grants || (node !== undefined && !(await membership.has(node, call.signal)))) return;
-  if (core.catalog.address(handle, 'volume')) return send(await owners.find(handle, 'volume', rpc), request);
+  if (core.catalog.address(handle, 'volume')) {
+    const owner = await owners.find(handle, 'volume', rpc).catch((error: unknown) => {
+      // A volume whose pool is gone must not keep its node from ever being unpublished.
+      if (node === undefined) throw error;
+      return node;
+    });
+    return send(owner, request);
+  }
   if (node !== undefined) return send(node, request);
   await membership.catchUp(call.signal);
   for (const member of membership.members()) await send(member.node, request);

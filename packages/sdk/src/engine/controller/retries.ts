@@ -11,13 +11,16 @@ export function requestDigest(parameters: ClassParameters = {}, ...rest: unknown
   return digest(canonicalJson([Object.fromEntries(entries.filter(([key]) => !key.includes('/'))), ...rest]), 16);
 }
 
-/** A retry can come after its origin was deleted or has grown, and must still find what the first attempt made. */
+/**
+ * A retry can come after its origin was deleted or has grown, and must still find what the first attempt made. And a job
+ * that is cancelled too late may be `Refused` although it made its copy, which nobody would then know of.
+ */
 export async function madeEarlier<T extends { readonly metadata: VolumeMetadata }>(
   error: unknown,
   list: () => Promise<T[]>,
   { name, request }: Pick<VolumeMetadata, 'name' | 'request'>,
 ): Promise<T | undefined> {
-  if (!['NotFound', 'OutOfRange'].includes(toHawserError(error).code)) return undefined;
+  if (!['NotFound', 'OutOfRange', 'Refused'].includes(toHawserError(error).code)) return undefined;
   // If the listing fails, that error is thrown: "not found" would tell the caller that nothing was made.
   return (await list()).find(({ metadata }) => metadata.name === name && metadata.request === request);
 }

@@ -20,7 +20,7 @@ interface Request {
 
 /** Takes the snapshot, or finds the one that an earlier attempt took. */
 export async function createSnapshot(
-  { backend, catalog, jobs }: Core,
+  { backend, catalog, jobRunner }: Core,
   request: Request,
   operation: Operation,
 ): Promise<SnapshotInfo> {
@@ -29,16 +29,16 @@ export async function createSnapshot(
   const parameters = readSnapshotClass(request.parameters ?? {}, backend.snapshotParameters);
   const identity = { name, request: requestDigest(request.parameters, origin) };
 
-  const take = async (): Promise<Snapshot> => {
+  const prepare = async (): Promise<() => Promise<Snapshot>> => {
     const { volume, metadata } = await catalog.volume(origin, operation);
     const { home, contents, fsType } = metadata;
     const labels = (ref: string): Labels =>
       labelsOf({ ...identity, home, origin, contents, fsType, failover: 'manual', recycle: false }, ref);
     const spec = { name: snapshotName(name), parameters, labels };
-    const job = { kind: 'snapshot', subject: name, step: 'taking the snapshot' };
-    return runCopyJob(jobs, job, operation, () => snapshots.createSnapshot(volume.ref, spec, operation));
+    return () => snapshots.createSnapshot(volume.ref, spec, operation);
   };
-  const snapshot = await take().catch(async (error: unknown) => {
+  const job = { kind: 'snapshot', subject: name, step: 'taking the snapshot' };
+  const snapshot = await runCopyJob(jobRunner, job, operation, prepare).catch(async (error: unknown) => {
     const taken = await madeEarlier(error, () => catalog.snapshots(operation), identity);
     if (!taken) throw error;
     return taken.snapshot;

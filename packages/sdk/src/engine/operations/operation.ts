@@ -20,8 +20,6 @@ export class Operation implements Call {
   private readonly controller = new AbortController();
   signal: AbortSignal = this.controller.signal;
   progress: Call['progress'];
-  /** How often it has given up its locks for an urgent operation. */
-  timesPreempted = 0;
   private readonly redact: Redactor | undefined;
   private readonly steps = new Set<Step>();
   private callers = 0;
@@ -61,7 +59,7 @@ export class Operation implements Call {
     const waiting = {
       startedAt: performance.now(),
       describe: (): string => {
-        const ahead = keys.map(({ key }) => this.locks.queue(key)[0]?.owner).find((first) => first !== this);
+        const ahead = keys.map(({ key }) => this.locks.owners(key)[0]).find((first) => first !== this);
         return ahead ? `waiting behind ${ahead.name} (${ahead.status()})` : 'waiting for its turn';
       },
     };
@@ -75,7 +73,13 @@ export class Operation implements Call {
 
   /** Whether an urgent operation waits for a lock that this one was started with. */
   blocksUrgentWork(): boolean {
-    return this.keys.some(({ key }) => this.locks.queue(key).some(({ owner, urgent }) => urgent && owner !== this));
+    return this.keys.some(({ key }) => this.locks.hasUrgentWaiter(this, key));
+  }
+
+  /** Lets those operations run, and then goes on ahead of all others that wait. */
+  async giveWay(signal: AbortSignal): Promise<void> {
+    for (const { key } of this.keys)
+      await this.step('waiting for a mount', () => this.locks.giveWay(this, key, signal));
   }
 
   /** A step that goes on when its callers give up, because starting it over would never finish: a copy, or a check. */

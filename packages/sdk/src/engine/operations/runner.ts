@@ -27,9 +27,6 @@ export interface OperationSpec {
   readonly request?: unknown;
 }
 
-/** An operation that throws this gives up its locks, queues for them again, and starts over. */
-export class Preempted extends Unavailable {}
-
 type Work<T> = (operation: Operation) => Promise<T>;
 
 interface Running {
@@ -85,9 +82,7 @@ export class OperationRunner {
 
   /** Only the last in a queue can be joined: a stage that follows an unstage must not join the stage before that. */
   private findIdentical({ locks = [] }: OperationSpec, identity: string | undefined): Operation | undefined {
-    const [last, ...others] = locks
-      .filter(({ shared }) => !shared)
-      .map(({ key }) => this.locks.queue(key).at(-1)?.owner);
+    const [last, ...others] = locks.filter(({ shared }) => !shared).map(({ key }) => this.locks.owners(key).at(-1));
     const joinable = last && !last.aborted && others.every((other) => other === last);
     return joinable && this.running.get(last)?.identity === identity ? last : undefined;
   }
@@ -99,25 +94,19 @@ export class OperationRunner {
     }
     const { name, subject, locks = [] } = spec;
     const operation = new Operation(name, subject, secrets, locks, this.locks, this.log);
-    const attempt = (): Promise<unknown> =>
-      operation
-        .withLocks(locks, () => work(operation))
-        .catch((error: unknown) => {
-          if (!(error instanceof Preempted)) throw error;
-          operation.timesPreempted += 1;
-          return attempt();
-        });
-    const outcome = attempt().then(
-      (result) => {
-        this.finish(operation);
-        return result;
-      },
-      (thrown: unknown) => {
-        const error = operation.publicError(thrown);
-        this.finish(operation, error);
-        throw error;
-      },
-    );
+    const outcome = operation
+      .withLocks(locks, () => work(operation))
+      .then(
+        (result) => {
+          this.finish(operation);
+          return result;
+        },
+        (thrown: unknown) => {
+          const error = operation.publicError(thrown);
+          this.finish(operation, error);
+          throw error;
+        },
+      );
     this.running.set(operation, { identity, outcome });
     return operation;
   }
