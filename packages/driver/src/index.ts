@@ -1,4 +1,5 @@
 import type { Finding } from '@hawser/sdk';
+import { checkOptions } from './option-check.js';
 import type { DriverOptions } from './options.js';
 
 export type { DriverOptions, RecyclerOptions } from './options.js';
@@ -9,5 +10,6 @@ export { runDriver, type Driver } from './run-driver.js';
  * nothing, and works whether or not that driver is running.
  */
 export async function diagnoseDriver(options: DriverOptions): Promise<Finding[]> {
+  checkOptions(options);
   return (await import('./doctor/diagnose.js')).diagnose(options);
 }

@@ -2,6 +2,7 @@ import { serveCsi } from '@hawser/frontend-csi';
 import { type Logger, createLogger, messageOf } from '@hawser/sdk';
 import { type Engine, startEngine } from '@hawser/sdk/engine';
 import type { Component } from './component.js';
+import { checkOptions } from './option-check.js';
 import { type DriverOptions, type ResolvedOptions, withDefaults } from './options.js';
 import { exitOnSignal } from './process/signals.js';
 import { handleUncaughtErrors } from './process/uncaught-errors.js';
@@ -21,14 +22,21 @@ export interface Driver {
  * Starts all that `hawser serve` does: the store, the engine, the front ends, the Kubernetes controllers, metrics and
  * probes. Resolves once they serve. If one of them fails to start, it stops the others and rejects.
  */
-export function runDriver(options: DriverOptions): Promise<Driver> {
+export async function runDriver(options: DriverOptions): Promise<Driver> {
+  checkOptions(options);
   const log = options.log ?? createLogger();
   const starting = start(withDefaults(options), log);
-  if (options.manageProcess) {
-    handleUncaughtErrors(log);
-    exitOnSignal(starting, log);
+  if (!options.manageProcess) return starting;
+
+  const removers = [handleUncaughtErrors(log), exitOnSignal(starting, log)];
+  const releaseProcess = (): void => removers.forEach((remove) => remove());
+  try {
+    const driver = await starting;
+    return { ...driver, stop: () => driver.stop().finally(releaseProcess) };
+  } catch (error) {
+    releaseProcess();
+    throw error;
   }
-  return starting;
 }
 
 async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {

@@ -36,6 +36,30 @@ it('serves both front ends, is found by the doctor, and leaves the process alone
   expect(startFailover).not.toHaveBeenCalled();
 });
 
+it.each([
+  [{ backend: undefined }, 'option "backend" is wrong: expected a back end'],
+  [{ backend: 'local' }, 'option "backend" is wrong'],
+  [{ role: 'controler' }, 'option "role" is wrong'],
+  [{ nodeId: 'x' }, '"nodeId"'],
+  [{ frontEnds: ['cis'] }, 'option "frontEnds.0" is wrong'],
+  [{ store: {} }, 'option "store" is wrong'],
+  [{ log: 'debug' }, 'createLogger'],
+  [{ volumeControllers: { recycler: { img: 'x' } } }, '"img"'],
+])('refuses the options %j, and starts nothing', async (wrong, message) => {
+  await expect(runDriver({ ...options, ...wrong })).rejects.toThrow(message);
+  expect(readdirSync(dataDir)).toEqual([]);
+});
+
+it('gives the process back after it has stopped, or failed to start', async () => {
+  const counts = () => ['SIGTERM', 'SIGINT', 'uncaughtException'].map((event) => process.listenerCount(event));
+  const before = counts();
+  const driver = await runDriver({ ...options, manageProcess: true });
+  await expect(runDriver({ ...options, manageProcess: true })).rejects.toThrow('Another Hawser');
+  expect(counts()).toEqual(before.map((count) => count + 1));
+  await driver.stop();
+  expect(counts()).toEqual(before);
+});
+
 it('uses a store that it is given, and leaves it open', async () => {
   const owner = await runDriver({ ...options, dataDir: join(dataDir, 'owner'), endpoint: `unix://${dataDir}/o.sock` });
   const { store } = owner.engine;

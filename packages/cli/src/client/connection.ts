@@ -71,6 +71,12 @@ function explain(cause: unknown, endpoint: string): unknown {
   if (!(cause instanceof Error && 'code' in cause && 'details' in cause)) return cause;
   const details = String(cause.details);
   const errno = /^No connection established.*?\b(E[A-Z]{4,})\b/.exec(details)?.[1];
+  if (details === 'Connection dropped') {
+    return new Unavailable(
+      'The driver went away during the request. Repeat it once the driver is back: that is safe.',
+      { cause },
+    );
+  }
   if (errno === undefined) return new HawserError(CODES[Number(cause.code)] ?? 'Internal', details, { cause });
   if (errno === 'EACCES') {
     return new HawserError('PermissionDenied', `Only its owner may use ${endpoint}. Run this as that user.`, { cause });

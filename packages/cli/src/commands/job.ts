@@ -68,7 +68,7 @@ async function showJob({ admin, format, callOptions }: Connection, id: string): 
 
 async function cancelJob({ admin, format, callOptions }: Connection, id: string): Promise<void> {
   await admin.cancelJob({ id }, callOptions);
-  await print(format, { id }, () => printable(`Job ${id} is cancelled. It may take a few seconds to stop.`));
+  await print(format, { id }, () => printable(`Job ${id} is cancelled. If it is running, it stops within seconds.`));
 }
 
 function progressOf({ doneBytes, totalBytes }: Job): string | undefined {

@@ -5,8 +5,8 @@ import { exitNow } from './exit.js';
 /** Kubernetes kills a pod 30 seconds after it asked it to stop. */
 const STOP_LIMIT_MS = 28_000;
 
-/** On SIGTERM or SIGINT, lets the driver finish starting, stops it, and ends the process. */
-export function exitOnSignal(starting: Promise<Component>, log: Logger): void {
+/** On SIGTERM or SIGINT, lets the driver finish starting, stops it, and ends the process. Returns what stops listening. */
+export function exitOnSignal(starting: Promise<Component>, log: Logger): () => void {
   let stopping = false;
   const fail = (message: string): void => {
     process.stderr.write(`hawser: ${message}\n`);
@@ -29,4 +29,5 @@ export function exitOnSignal(starting: Promise<Component>, log: Logger): void {
       );
   };
   process.on('SIGTERM', stop).on('SIGINT', stop);
+  return () => process.off('SIGTERM', stop).off('SIGINT', stop);
 }
