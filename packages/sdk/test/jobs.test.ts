@@ -71,6 +71,25 @@ it('shows the job of a process that died as interrupted, and resumes it as the s
   expect([(await resumed).name, where('copy'), await hq.jobs.list()]).toEqual(['copy', ['a'], []]);
 });
 
+it('marks the job of a killed process as interrupted as soon as that is back', async () => {
+  const { world, a, hq, clone } = await slowClones();
+  clone(5000);
+  await pass(10_000);
+  a.kill();
+  await world.start('a', 'node');
+  expect(await hq.jobs.list()).toMatchObject([{ state: 'interrupted' }]);
+});
+
+it('does not cancel a new attempt for a cancel that a dead one never read', async () => {
+  const { world, a, hq, clone } = await slowClones();
+  clone(5000);
+  await pass(10_000);
+  a.kill();
+  await hq.jobs.cancel((await hq.jobs.list())[0].id);
+  (await world.start('a', 'node')).faults.clone = (effect, call) => sleep(8000, call.signal).then(effect);
+  expect([await hq.jobs.list(), await settled(clone())]).toMatchObject([[], { name: 'copy' }]);
+});
+
 it('marks a job as interrupted when its engine stops, and forgets it when it is cancelled', async () => {
   const { a, hq, clone } = await slowClones();
   clone(5000);
@@ -90,7 +109,7 @@ it('removes the record of a job that nobody resumed within a day', async () => {
   world.records.force(
     'tasks',
     `job/${job.id}`,
-    { version: 1, kind: 'job', node: 'a', state: 'running', summary: '', job, updatedAt },
+    { version: 1, kind: 'job', node: 'a', role: 'node', state: 'running', summary: '', job, updatedAt },
     ['job'],
   );
   expect(await a.jobs.list()).toEqual([]);

@@ -62,7 +62,9 @@ it('adds an ability by replacing it, and none by wrapping it', async () => {
   const fencer = { reach: 'volume', identify: async () => 'x', fence: async () => {}, unfence: async () => {} };
   const engine = await start([replace(Fencer, fencer), wrap(Grants, () => ({}))], {}, ['fencer']);
   expect(engine.abilities).toMatchObject({ fencing: 'volume', grants: false });
-  await expect(start([replace(Fencer, { reach: 'client' })])).rejects.toThrow('lacks the method identify()');
+  await expect(start([replace(Fencer, { reach: 'client' })])).rejects.toThrow(
+    'Fencer, its "fencer", lacks the method identify()',
+  );
 });
 
 it('wraps a service that has private fields, and one that was replaced', async () => {
@@ -73,9 +75,16 @@ it('wraps a service that has private fields, and one that was replaced', async (
       return (this.#runs += 1);
     }
   }
-  const engine = await start([replace(Executor, new Counting()), wrap(Executor, () => ({ name: 'wrapped' }))]);
+  const engine = await start([
+    replace(Executor, new Counting()),
+    wrap(Executor, () => ({
+      run() {
+        return this.count();
+      },
+    })),
+  ]);
   const executor = engine.resolve(Executor);
-  expect([executor.name, executor.count() < executor.count()]).toEqual(['wrapped', true]);
+  expect(executor.run() + 1).toBe(executor.count());
 });
 
 it('injects a contract with its wrappers, and names one that the back end lacks or that needs itself', async () => {
@@ -87,4 +96,27 @@ it('injects a contract with its wrappers, and names one that the back end lacks 
   expect(engine.resolve(Inventory).fencer.reach).toBe('volume');
   await expect(start([], { inventory: Inventory }, ['fencer'])).rejects.toThrow('It has no Fencer to inject.');
   await expect(start([], { fencer: Inventory })).rejects.toThrow('Fencer needs Inventory needs Fencer.');
+});
+
+it.each([
+  ['is async', [wrap(VolumeManager, async () => ({ create() {} }))], 'cannot be async'],
+  ['returns nothing', [wrap(VolumeManager, () => {})], 'must return a plain object'],
+  [
+    'returns an instance',
+    [
+      wrap(
+        VolumeManager,
+        () =>
+          new (class {
+            create() {}
+          })(),
+      ),
+    ],
+    'must return a plain object',
+  ],
+  ['misspells a method', [wrap(VolumeManager, () => ({ craete() {} }))], 'no member "craete"'],
+  ['names its token', [wrap('VolumeManager', () => ({}))], 'not its name'],
+  ['is in a nested list', [[wrap(VolumeManager, () => ({}))]], 'must be a list'],
+])('refuses a wrapper that %s', async (_how, replacements, message) => {
+  await expect(start(replacements)).rejects.toThrow(message);
 });

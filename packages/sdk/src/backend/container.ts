@@ -3,7 +3,7 @@ import { CONFIG, type Class, asTsyringeToken, dependenciesOf } from './inject.js
 import { type DependencyContainer, container as root, inject, injectable, instanceCachingFactory } from 'tsyringe';
 import type { Token } from '../contracts/token.js';
 import { InvalidArgument } from '../errors.js';
-import { type Replacement, type Resolve, applyWrappers } from './replacements.js';
+import { type Replacement, type Resolve, applyWrappers, checkReplacements } from './replacements.js';
 
 /** One back end's own tsyringe container. It builds each class once, and says what is wrong with one that it cannot. */
 export class Container {
@@ -15,6 +15,7 @@ export class Container {
     config: unknown,
     private readonly replacements: readonly Replacement[],
   ) {
+    checkReplacements(replacements);
     this.child.registerInstance(CONFIG, config);
     for (const { token, value, wraps } of replacements) if (!wraps) this.bind(token, () => value);
   }

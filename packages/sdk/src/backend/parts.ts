@@ -84,7 +84,7 @@ export function buildParts(backend: Backend, container: Container): Parts {
     if (!container.has(token)) return undefined;
     const instance = container.get<object>(token);
     const missing = methods.find((method) => typeof Reflect.get(instance, method) !== 'function');
-    const { name } = backend[part] ?? token;
+    const { name } = backend[part] && instance instanceof backend[part] ? backend[part] : token;
     if (missing) throw new InvalidArgument(`${name}, its "${part}", lacks the method ${missing}(). Add it.`);
     return withCheckedAnswers(instance, part, backend.name);
   };

@@ -66,7 +66,7 @@ export function assemble(options: BackendOptions): Assembly {
     dataDir: join(dataDir, 'backends', backend.name),
     privileged: process.geteuid?.() === 0,
   }));
-  container.provide(JobTracker, () => new JobTracker(container.get(Machine).node, backend.scope));
+  container.provide(JobTracker, () => new JobTracker(container.get(Machine), backend.scope));
   container.provide(JobRunner, () => container.get(JobTracker));
   container.implement(Supervisor, TaskSupervisor);
   container.implement(Executor, ProcessExecutor);

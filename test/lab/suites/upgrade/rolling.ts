@@ -3,6 +3,7 @@ import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { LAB_START_MS, eventually } from '../../labs.js';
 import { type Deployment, type Member, type Mount, type Volume, deploy } from './deployment.js';
 import { type Kind, type Site, forAll, runOn } from './site.js';
+import { openStoreOf } from './stores.js';
 
 interface Options {
   /** With `cluster`, every node reaches every volume, and can take one over from a fenced node. */
@@ -158,6 +159,27 @@ export function rollingTests(open: () => Promise<Site>, kinds: Kind[], { scope, 
       await nodes.first.unmount(mount);
       await eventually(async () => expect(await holdOf(mount.volume)).toBeUndefined());
       await controller.remove(mount.volume);
+    });
+  }
+
+  if (scope === 'node' && mixed) {
+    it('moves the placements out of the tasks once the last node is upgraded', async () => {
+      const store = await openStoreOf(site.backend, site.flags('controller'));
+      const signal = AbortSignal.timeout(60_000);
+      const records = async () => ({
+        task: (await store.get('tasks', 'placement/early-first', signal))?.value,
+        placement: (await store.placements!.get('early-first', signal))?.value,
+      });
+      try {
+        expect(await records()).toMatchObject({ task: { version: 1, node: 'first' }, placement: undefined });
+        await nodes.first.stop();
+        nodes.first = await deployment.start('first', 'today', 'node');
+        await eventually(async () =>
+          expect(await records()).toMatchObject({ task: undefined, placement: { version: 2, node: 'first' } }),
+        );
+      } finally {
+        await store.close();
+      }
     });
   }
 

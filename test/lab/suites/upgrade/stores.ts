@@ -1,3 +1,5 @@
+import { createLogger } from '@hawser/sdk';
+import { openEtcdStore } from '@hawser/store-etcd';
 import { afterAll } from '@jest/globals';
 import { type EtcdLab, startEtcd } from '../../etcd.js';
 
@@ -12,4 +14,16 @@ export function useStore(store: 'embedded' | 'etcd') {
     const tls = ['--etcd-ca-file', caFile, '--etcd-cert-file', certFile, '--etcd-key-file', keyFile];
     return ['--store', `etcd://${etcd.endpoints.join()}`, ...tls];
   };
+}
+
+/** Opens the etcd store that a driver with these flags uses. */
+export function openStoreOf(backend: string, flags: string[]) {
+  const value = (flag: string) => flags[flags.indexOf(flag) + 1];
+  const tls = {
+    caFile: value('--etcd-ca-file'),
+    certFile: value('--etcd-cert-file'),
+    keyFile: value('--etcd-key-file'),
+  };
+  const endpoints = value('--store').replace('etcd://', '').split(',');
+  return openEtcdStore({ backend, endpoints, tls, log: createLogger('silent') });
 }

@@ -18,6 +18,8 @@ export interface JobRecord {
   readonly version: number;
   readonly kind: 'job';
   readonly node: string;
+  /** With the node, it tells a process which jobs were its predecessor's. */
+  readonly role: string;
   readonly state: Job['state'];
   /** For people. */
   readonly summary: string;
@@ -32,6 +34,7 @@ export const JOB_FORMAT: RecordFormat<JobRecord> = {
     version: z.literal(FORMAT_VERSION),
     kind: z.literal('job'),
     node: z.string(),
+    role: z.string(),
     state: z.enum(['running', 'cancelling', 'interrupted']),
     summary: z.string(),
     job: z.object({
@@ -50,8 +53,9 @@ export function jobKey(id: string): string {
   return `job/${id}`;
 }
 
-/** Returns `undefined` once the job has expired. */
+/** Returns `undefined` once the job has expired, or has lost its process after it was cancelled. */
 export function jobOf({ job, node, state, updatedAt }: JobRecord): Job | undefined {
   const ageMs = Date.now() - Date.parse(updatedAt);
-  return ageMs > EXPIRY_MS ? undefined : { ...job, node, state: ageMs > ABANDONED_MS ? 'interrupted' : state };
+  if (ageMs > (state === 'cancelling' ? ABANDONED_MS : EXPIRY_MS)) return undefined;
+  return { ...job, node, state: ageMs > ABANDONED_MS ? 'interrupted' : state };
 }

@@ -1,7 +1,8 @@
 import { type Call, withSignal } from '../../contracts/call.js';
 import type { JobRunner, JobSpec } from '../../contracts/job-runner.js';
 import type { Store } from '../../contracts/store.js';
-import { Refused, messageOf } from '../../errors.js';
+import { InvalidArgument, Refused, messageOf } from '../../errors.js';
+import type { Machine } from '../../host/machine.js';
 import { FORMAT_VERSION, Records } from '../../store/records.js';
 import { digest } from '../../util/digest.js';
 import { Loop } from '../../util/loop.js';
@@ -28,15 +29,17 @@ export class JobTracker implements JobRunner {
   /** Ends that upkeep for work that never answers, which would otherwise keep the process alive. */
   private readonly closed = new AbortController();
   private store: Store | undefined;
+  private opening: Promise<void> | undefined;
 
   constructor(
-    private readonly node: string,
+    private readonly machine: Machine,
     private readonly scope: 'cluster' | 'node',
   ) {}
 
-  /** Jobs are recorded from now on. */
+  /** Jobs are recorded from now on. Those that this process's predecessor left running are marked as interrupted. */
   open(store: Store): void {
     this.store = store;
+    this.opening = this.tidy(store, true);
   }
 
   /** Waits briefly for the records of jobs that have ended. */
@@ -48,8 +51,9 @@ export class JobTracker implements JobRunner {
   }
 
   async run<T>({ kind, subject }: JobSpec, call: Call, work: (call: Call) => Promise<T>): Promise<T> {
+    if (!kind || !subject) throw new InvalidArgument('A job needs a kind and a subject.');
     // With `cluster` scope, any controller can resume a job.
-    const id = digest(JSON.stringify([this.scope === 'node' ? this.node : '', kind, subject]), 12);
+    const id = digest(JSON.stringify([this.scope === 'node' ? this.machine.node : '', kind, subject]), 12);
     const controller = new AbortController();
     const running: Running = {
       job: { id, kind, subject, startedAt: new Date().toISOString() },
@@ -57,7 +61,8 @@ export class JobTracker implements JobRunner {
       cancelled: false,
     };
     const progress = (done: number, total: number): void => {
-      if (Number.isFinite(done + total)) running.job = { ...running.job, progress: { done, total } };
+      if (!Number.isFinite(done + total) || total <= 0) return;
+      running.job = { ...running.job, progress: { done: Math.min(Math.max(done, 0), total), total } };
     };
     const follow = (): void => controller.abort(call.signal.reason);
     if (call.signal.aborted) follow();
@@ -80,7 +85,7 @@ export class JobTracker implements JobRunner {
 
   /** Those that run in this process, which are fresher than their records. */
   local(): Job[] {
-    return [...this.running].map((one) => ({ ...one.job, node: this.node, state: stateOf(one) }));
+    return [...this.running].map((one) => ({ ...one.job, node: this.machine.node, state: stateOf(one) }));
   }
 
   /** Returns `false` if the job does not run in this process. */
@@ -98,7 +103,7 @@ export class JobTracker implements JobRunner {
     const { store } = this;
     if (!store) return;
     const { id } = running.job;
-    const done = Promise.resolve(this.recording.get(id))
+    const done = Promise.resolve(this.recording.get(id) ?? this.opening)
       .then(() => this.keepRecord(store, running, call, ended))
       .catch((error: unknown) => call.log.debug("A job's record was left behind.", { id, error: messageOf(error) }))
       .finally(() => this.recording.get(id) === done && this.recording.delete(id));
@@ -116,36 +121,45 @@ export class JobTracker implements JobRunner {
     const recordAs = (state: Job['state']): JobRecord => ({
       version: FORMAT_VERSION,
       kind: 'job',
-      node: this.node,
+      node: this.machine.node,
+      role: this.machine.role,
       state,
       summary: `${kind} ${subject}`,
       job: running.job,
       updatedAt: new Date().toISOString(),
     });
+    let recorded = false;
     const refresh = async (): Promise<void> => {
+      // A cancel that was there before this attempt's record was meant for an earlier attempt.
       const record = await update((old) =>
-        recordAs(old && jobOf(old)?.state === 'cancelling' ? 'cancelling' : stateOf(running)),
+        recordAs(recorded && old?.state === 'cancelling' ? 'cancelling' : stateOf(running)),
       );
+      recorded = true;
       if (record?.state === 'cancelling') this.cancel(id);
     };
 
     await sleep(RECORD_AFTER_MS, ended).catch(() => undefined);
-    if (!ended.aborted && this.store) await removeExpired(store).catch(() => undefined);
+    if (!ended.aborted && this.store) await this.tidy(store, false);
     const loop = new Loop({ name: `recording job ${id}`, log, intervalMs: UPDATE_MS }, refresh);
     if (!ended.aborted) await loop.run(AbortSignal.any([ended, this.closed.signal]));
     // Also after a short run, which may have finished what an earlier process began.
     await update((old) => (old && ended.reason === 'interrupted' ? recordAs('interrupted') : undefined));
   }
+
+  /** Removes the records that have expired. If the store is away, a later job does that. */
+  private tidy(store: Store, atStart: boolean): Promise<void> {
+    const records = Records.in(store, JOB_FORMAT);
+    return withTimeout(STORE_MS, this.closed.signal, async (signal) => {
+      for (const { key, value, revision } of await records.tagged(JOB_TAG, signal)) {
+        const orphaned = atStart && value.node === this.machine.node && value.role === this.machine.role;
+        if (!jobOf(value) || (orphaned && value.state === 'cancelling'))
+          await records.table.delete(key, revision, signal);
+        else if (orphaned) await records.update(key, (old) => old && { ...old, state: 'interrupted' }, signal);
+      }
+    }).catch(() => undefined);
+  }
 }
 
 function stateOf({ cancelled }: Running): Job['state'] {
   return cancelled ? 'cancelling' : 'running';
-}
-
-function removeExpired(store: Store): Promise<void> {
-  return withTimeout(STORE_MS, undefined, async (signal) => {
-    for (const { key, value, revision } of await Records.in(store, JOB_FORMAT).tagged(JOB_TAG, signal)) {
-      if (!jobOf(value)) await store.delete('tasks', key, revision, signal);
-    }
-  });
 }
