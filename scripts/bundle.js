@@ -36,6 +36,24 @@ const dropKubernetesModels = {
   },
 };
 
+// esbuild makes a chunk for each set of entries that share code, and each file that Node loads takes a millisecond. So
+// the sdk's entries all import its main one, and the commands all import the flags of `serve`, which makes one chunk of each.
+const SHARED = [
+  [/\/sdk\/src\/\w+\/index\.ts$/, '../index.js'],
+  [/\/cli\/src\/(commands\/[\w-]+|serve\/config-file)\.ts$/, '../serve/flags.js'],
+];
+const fewerChunks = {
+  name: 'fewer-chunks',
+  setup({ onLoad }) {
+    for (const [filter, shared] of SHARED) {
+      onLoad({ filter }, ({ path }) => ({
+        contents: `import '${shared}';\n${readFileSync(path, 'utf8')}`,
+        loader: 'ts',
+      }));
+    }
+  },
+};
+
 async function bundle(folder) {
   const { exports, imports = {}, dependencies = {} } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
   const entryPoints = Object.values({ ...exports, ...imports })
@@ -57,7 +75,7 @@ async function bundle(folder) {
     external: [...EXTERNAL, ...UNUSED, ...(dependencies.etcd3 ? ['@grpc/grpc-js'] : [])],
     // Its CommonJS build is three times the size of what Hawser uses of this one.
     alias: { tsyringe: 'tsyringe/dist/esm2015/index.js' },
-    plugins: [dropKubernetesModels, englishOnly],
+    plugins: [dropKubernetesModels, englishOnly, fewerChunks],
     banner: { js: BANNER },
     // V8 keeps the source in memory. Names are left alone, because errors and stack traces show them.
     minifyWhitespace: true,

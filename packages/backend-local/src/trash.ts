@@ -71,8 +71,8 @@ export class Trash {
       .find(({ path }) => isWithin(path, folder));
     if (inside) throw new InUse(`Something is mounted at ${inside.path}, so ${folder} was not removed. Unmount it.`);
     if (await removeFew(folder, { left: FEW_FILES }).catch(() => false)) return;
-    const [name = item] = item.split('.');
-    await this.jobs.run({ kind: 'free', subject: name }, call, (job) =>
+    const subject = item.replace(/(?<=.)\..*/, '');
+    await this.jobs.run({ kind: 'free', subject }, call, (job) =>
       // Unlike `fs.rm`, `rm` copes with any depth and any number of files, and can be stopped.
       this.executor.run(['rm', '--recursive', '--force', '--one-file-system', '--', folder], job),
     );

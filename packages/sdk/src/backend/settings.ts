@@ -50,7 +50,8 @@ export function parseSettings<T>(
     }
   }
 
-  const result = schema.safeParse(values);
+  // Compiling the schema would cost more at start-up than it ever saves.
+  const result = schema.safeParse(values, { jitless: true });
   if (result.success) return result.data;
   const { path = [], message = '' } = result.error.issues[0] ?? {};
   const [name, ...within] = path.map(String);

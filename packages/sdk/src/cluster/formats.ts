@@ -18,7 +18,7 @@ export interface Heartbeat {
 
 export const HEARTBEAT_FORMAT: RecordFormat<Heartbeat> = {
   collection: 'heartbeats',
-  schema: z.looseObject({ version, beat: z.number() }),
+  schema: z.lazy(() => z.looseObject({ version, beat: z.number() })),
   tags: () => [],
 };
 
@@ -33,29 +33,33 @@ export interface NodeRecord extends NodeInfo {
 
 export const NODE_FORMAT: RecordFormat<NodeRecord> = {
   collection: 'nodes',
-  schema: z.looseObject({
-    version,
-    name: z.string(),
-    topology: strings,
-    addresses: z.array(z.string()),
-    pools: z.array(
-      z.looseObject({
-        name: z.string(),
-        id: z.string().optional(),
-        size: z.number(),
-        free: z.number(),
-        used: z.number().optional(),
-        health: z.enum(['healthy', 'degraded', 'failed']),
-        problem: z.string().optional(),
-        sharesSpace: z.string().optional(),
-        freeing: z.looseObject({ count: z.number(), bytes: z.number().optional() }).optional(),
-      }),
-    ),
-    disks: z.array(z.looseObject({ path: z.string(), size: z.number(), rotational: z.boolean(), empty: z.boolean() })),
-    stale: z.string().optional(),
-    publicKey: z.string(),
-    placementVersion: z.number().optional(),
-  }),
+  schema: z.lazy(() =>
+    z.looseObject({
+      version,
+      name: z.string(),
+      topology: strings,
+      addresses: z.array(z.string()),
+      pools: z.array(
+        z.looseObject({
+          name: z.string(),
+          id: z.string().optional(),
+          size: z.number(),
+          free: z.number(),
+          used: z.number().optional(),
+          health: z.enum(['healthy', 'degraded', 'failed']),
+          problem: z.string().optional(),
+          sharesSpace: z.string().optional(),
+          freeing: z.looseObject({ count: z.number(), bytes: z.number().optional() }).optional(),
+        }),
+      ),
+      disks: z.array(
+        z.looseObject({ path: z.string(), size: z.number(), rotational: z.boolean(), empty: z.boolean() }),
+      ),
+      stale: z.string().optional(),
+      publicKey: z.string(),
+      placementVersion: z.number().optional(),
+    }),
+  ),
   tags: () => [],
 };
 
@@ -97,20 +101,22 @@ export const WORK_TAG = 'work';
 
 export const TASK_FORMAT: RecordFormat<Task> = {
   collection: 'tasks',
-  schema: z.discriminatedUnion('kind', [
-    z.looseObject({
-      ...addressed,
-      kind: z.literal('work'),
-      state: z.enum(['pending', 'done', 'failed']),
-      asker: z.string(),
-      summary: z.string(),
-      work: z.string(),
-      sealed: z.string().optional(),
-      result: z.string().optional(),
-      error: z.object({ code: z.enum(ERROR_CODES).catch('Internal'), message: z.string() }).optional(),
-    }),
-    z.looseObject({ ...addressed, kind: z.literal('assignment'), wanted: z.string() }),
-  ]),
+  schema: z.lazy(() =>
+    z.discriminatedUnion('kind', [
+      z.looseObject({
+        ...addressed,
+        kind: z.literal('work'),
+        state: z.enum(['pending', 'done', 'failed']),
+        asker: z.string(),
+        summary: z.string(),
+        work: z.string(),
+        sealed: z.string().optional(),
+        result: z.string().optional(),
+        error: z.object({ code: z.enum(ERROR_CODES).catch('Internal'), message: z.string() }).optional(),
+      }),
+      z.looseObject({ ...addressed, kind: z.literal('assignment'), wanted: z.string() }),
+    ]),
+  ),
   tags: (task) => {
     if (task.kind === 'assignment') return [agentTag(task.node)];
     return [WORK_TAG, task.state === 'pending' ? agentTag(task.node) : clientTag(task.asker)];

@@ -5,20 +5,22 @@ import type { Disk } from '../engine/api.js';
 import type { Executor } from './executor.js';
 
 const text = z.string().nullish();
-const listing = z.object({
-  blockdevices: z.array(
-    z.object({
-      path: z.string(),
-      type: z.string(),
-      size: z.number().nullable(),
-      rota: z.boolean(),
-      fstype: text,
-      pttype: text,
-      mountpoint: text,
-      children: z.array(z.unknown()).optional(),
-    }),
-  ),
-});
+const listing = z.lazy(() =>
+  z.object({
+    blockdevices: z.array(
+      z.object({
+        path: z.string(),
+        type: z.string(),
+        size: z.number().nullable(),
+        rota: z.boolean(),
+        fstype: text,
+        pttype: text,
+        mountpoint: text,
+        children: z.array(z.unknown()).optional(),
+      }),
+    ),
+  }),
+);
 
 /** RAM disks, loop devices, nbd and zvols, by major number. They are volumes, and probing a dead one would hang. */
 const VIRTUAL_MAJORS = '1,7,43,230';

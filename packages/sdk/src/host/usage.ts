@@ -29,7 +29,7 @@ export async function usageOf(path: string): Promise<FilesystemUsage> {
 }
 
 const count = z.coerce.number();
-const figures = z.tuple([count, count, count, count, count, count]);
+const figures = z.lazy(() => z.tuple([count, count, count, count, count, count]));
 
 /**
  * Runs `statfs` in a child process, which can be killed. In this one, a call that hangs keeps its mount busy and blocks

@@ -81,12 +81,14 @@ export const DETACHED_TAG = 'detached';
 
 export const HOLD_FORMAT: RecordFormat<Hold> = {
   collection: 'holds',
-  schema: z.looseObject({
-    version: z.literal(FORMAT_VERSION),
-    key: z.string(),
-    holders: z.array(holderSchema),
-    history: z.array(z.looseObject({ at: z.string(), message: z.string() })),
-  }),
+  schema: z.lazy(() =>
+    z.looseObject({
+      version: z.literal(FORMAT_VERSION),
+      key: z.string(),
+      holders: z.array(holderSchema),
+      history: z.array(z.looseObject({ at: z.string(), message: z.string() })),
+    }),
+  ),
   tags: ({ holders }) => [
     ...new Set(
       holders.flatMap(({ node, handle, detached }) => [

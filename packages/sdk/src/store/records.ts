@@ -6,6 +6,7 @@ import type { Logger } from '../log.js';
 
 /** How one kind of record is read and found. */
 export interface RecordSchema<T extends StoredValue> {
+  /** Make a large one with `z.lazy`: building it costs start-up time and memory, and many processes never need it. */
   readonly schema: z.ZodType<T>;
   /** The newest version that the schema reads, if it is not the first. */
   readonly version?: number;

@@ -42,19 +42,21 @@ const common = {
 
 export const PLACEMENT_FORMAT: RecordSchema<PlacementRecord> = {
   version: PLACEMENT_VERSION,
-  schema: z.looseObject({ ...common, version: z.literal(PLACEMENT_VERSION), name: z.string() }),
+  schema: z.lazy(() => z.looseObject({ ...common, version: z.literal(PLACEMENT_VERSION), name: z.string() })),
   tags,
 };
 
 export const PLACEMENT_TASK_FORMAT: RecordFormat<PlacementTask> = {
   collection: 'tasks',
-  schema: z.looseObject({
-    ...common,
-    version: z.literal(1),
-    kind: z.literal('placement'),
-    service: z.string(),
-    summary: z.string(),
-  }),
+  schema: z.lazy(() =>
+    z.looseObject({
+      ...common,
+      version: z.literal(1),
+      kind: z.literal('placement'),
+      service: z.string(),
+      summary: z.string(),
+    }),
+  ),
   tags,
 };
 

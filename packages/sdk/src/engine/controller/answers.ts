@@ -8,25 +8,29 @@ const strings = z.record(z.string(), z.string());
 /** For an operation whose only answer is that it has ended. */
 export const noAnswer: z.ZodType<undefined> = z.unknown().transform(() => undefined);
 
-export const snapshotInfoSchema: z.ZodType<SnapshotInfo> = z.object({
-  handle: z.string(),
-  name: z.string(),
-  volume: z.string(),
-  size: z.number(),
-  createdAt: z.string(),
-});
+export const snapshotInfoSchema: z.ZodType<SnapshotInfo> = z.lazy(() =>
+  z.object({
+    handle: z.string(),
+    name: z.string(),
+    volume: z.string(),
+    size: z.number(),
+    createdAt: z.string(),
+  }),
+);
 
-export const volumeInfoSchema: z.ZodType<VolumeInfo> = z.object({
-  handle: z.string(),
-  name: z.string(),
-  size: z.number(),
-  kind: z.enum(['block', 'filesystem']),
-  attributes: strings,
-  node: z.string().optional(),
-  topology: strings.optional(),
-  origin: z.object({ kind: z.enum(['snapshot', 'volume']), handle: z.string() }).optional(),
-  fsType: z.string().optional(),
-  failover: z.enum(['auto', 'manual']),
-  recycle: z.boolean(),
-  problem: z.string().optional(),
-});
+export const volumeInfoSchema: z.ZodType<VolumeInfo> = z.lazy(() =>
+  z.object({
+    handle: z.string(),
+    name: z.string(),
+    size: z.number(),
+    kind: z.enum(['block', 'filesystem']),
+    attributes: strings,
+    node: z.string().optional(),
+    topology: strings.optional(),
+    origin: z.object({ kind: z.enum(['snapshot', 'volume']), handle: z.string() }).optional(),
+    fsType: z.string().optional(),
+    failover: z.enum(['auto', 'manual']),
+    recycle: z.boolean(),
+    problem: z.string().optional(),
+  }),
+);

@@ -30,22 +30,24 @@ export interface JobRecord {
 
 export const JOB_FORMAT: RecordFormat<JobRecord> = {
   collection: 'tasks',
-  schema: z.looseObject({
-    version: z.literal(FORMAT_VERSION),
-    kind: z.literal('job'),
-    node: z.string(),
-    role: z.string(),
-    state: z.enum(['running', 'cancelling', 'interrupted']),
-    summary: z.string(),
-    job: z.object({
-      id: z.string(),
-      kind: z.string(),
-      subject: z.string(),
-      startedAt: z.string(),
-      progress: z.object({ done: z.number(), total: z.number() }).optional(),
+  schema: z.lazy(() =>
+    z.looseObject({
+      version: z.literal(FORMAT_VERSION),
+      kind: z.literal('job'),
+      node: z.string(),
+      role: z.string(),
+      state: z.enum(['running', 'cancelling', 'interrupted']),
+      summary: z.string(),
+      job: z.object({
+        id: z.string(),
+        kind: z.string(),
+        subject: z.string(),
+        startedAt: z.string(),
+        progress: z.object({ done: z.number(), total: z.number() }).optional(),
+      }),
+      updatedAt: z.string(),
     }),
-    updatedAt: z.string(),
-  }),
+  ),
   tags: () => [JOB_TAG],
 };
 

@@ -4,18 +4,26 @@ import { type LayerRecord, deviceSchema, mountSchema, sourceSchema } from './lay
 import { type AttachmentRecord, RECORD_VERSION, recordSchema } from './record.js';
 
 /** Format 1 had no layers, and these fields in their place. */
-const format1 = recordSchema.omit({ layers: true }).extend({
-  version: z.literal(1),
-  raw: z.boolean(),
-  source: sourceSchema.optional(),
-  device: deviceSchema.optional(),
-  readOnlyView: z.boolean().optional(),
-  mount: mountSchema.optional(),
-  fsType: z.string().optional(),
-  mountedByBackend: z.string().optional(),
-});
+const anyFormat = z.lazy(() =>
+  z.discriminatedUnion('version', [
+    recordSchema.unwrap(),
+    recordSchema
+      .unwrap()
+      .omit({ layers: true })
+      .extend({
+        version: z.literal(1),
+        raw: z.boolean(),
+        source: sourceSchema.optional(),
+        device: deviceSchema.optional(),
+        readOnlyView: z.boolean().optional(),
+        mount: mountSchema.optional(),
+        fsType: z.string().optional(),
+        mountedByBackend: z.string().optional(),
+      }),
+  ]),
+);
 
-const anyFormat = z.discriminatedUnion('version', [format1, recordSchema]);
+type Format1 = Extract<z.infer<typeof anyFormat>, { version: 1 }>;
 
 /** Reads a record of any format. One of format 1 stays as it is on disk until it next changes. */
 export function readRecord(value: unknown, what: string): AttachmentRecord {
@@ -30,7 +38,7 @@ export function readRecord(value: unknown, what: string): AttachmentRecord {
   return { version: RECORD_VERSION, key, holder, phase, layers, onePod, pool, recovered, stages, targets };
 }
 
-function topLayerOf({ raw, source, mount, fsType, mountedByBackend: path }: z.infer<typeof format1>): LayerRecord {
+function topLayerOf({ raw, source, mount, fsType, mountedByBackend: path }: Format1): LayerRecord {
   if (raw) return source ? { kind: 'raw', state: 'open', mount } : { kind: 'raw', state: 'planned' };
   if (!mount) return { kind: 'filesystem', state: 'planned' };
   return path === undefined

@@ -42,20 +42,23 @@ export interface AttachmentRecord extends Stack {
   readonly targets: readonly Target[];
 }
 
-const mountPoint = { path: z.string(), handle: z.string(), request: z.string() };
+const text = z.string();
+const mountPoint = { path: text, handle: text, request: text };
 
-export const recordSchema = z.looseObject({
-  version: z.literal(RECORD_VERSION),
-  key: z.string(),
-  holder: holderSchema.extend({ mode: z.enum(ACCESS_MODES) }),
-  phase: z.enum(['attaching', 'ready', 'leaving', 'detached']),
-  layers: z.array(layerSchema),
-  onePod: z.boolean(),
-  pool: z.string().optional(),
-  recovered: z.boolean().optional(),
-  stages: z.array(z.looseObject({ ...mountPoint, implicit: z.boolean() })),
-  targets: z.array(z.looseObject({ ...mountPoint, stagingPath: z.string(), pod: podSchema, alone: z.boolean() })),
-});
+export const recordSchema = z.lazy(() =>
+  z.looseObject({
+    version: z.literal(RECORD_VERSION),
+    key: z.string(),
+    holder: holderSchema.extend({ mode: z.enum(ACCESS_MODES) }),
+    phase: z.enum(['attaching', 'ready', 'leaving', 'detached']),
+    layers: z.array(layerSchema),
+    onePod: z.boolean(),
+    pool: z.string().optional(),
+    recovered: z.boolean().optional(),
+    stages: z.array(z.looseObject({ ...mountPoint, implicit: z.boolean() })),
+    targets: z.array(z.looseObject({ ...mountPoint, stagingPath: z.string(), pod: podSchema, alone: z.boolean() })),
+  }),
+);
 
 /** Where a stage's filesystem is to be found. */
 export function rootOf(record: AttachmentRecord, stagingPath: string): string {

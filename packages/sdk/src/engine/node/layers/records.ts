@@ -33,23 +33,27 @@ export interface SourceRecord {
 
 export const mountSchema = z.object({ device: z.string(), root: z.string() });
 export const deviceSchema = z.object({ number: z.string(), sequence: z.string() });
-export const sourceSchema = z.discriminatedUnion('kind', [
-  z.object({ kind: z.literal('block'), device: z.string() }),
-  z.object({ kind: z.literal('filesystem'), type: z.string(), from: z.string() }),
-  z.object({ kind: z.literal('directory'), path: z.string() }),
-]);
+export const sourceSchema = z.lazy(() =>
+  z.discriminatedUnion('kind', [
+    z.object({ kind: z.literal('block'), device: z.string() }),
+    z.object({ kind: z.literal('filesystem'), type: z.string(), from: z.string() }),
+    z.object({ kind: z.literal('directory'), path: z.string() }),
+  ]),
+);
 
 const state = z.literal('open');
 
-export const layerSchema: z.ZodType<LayerRecord> = z.discriminatedUnion('state', [
-  z.looseObject({ state: z.literal('planned'), kind: z.enum(['source', 'read-only-view', 'raw', 'filesystem']) }),
-  z.discriminatedUnion('kind', [
-    z.looseObject({ state, kind: z.literal('source'), source: sourceSchema, device: deviceSchema.optional() }),
-    z.looseObject({ state, kind: z.literal('raw'), mount: mountSchema.optional() }),
-    z.looseObject({ state, kind: z.literal('filesystem'), mount: mountSchema, fsType: z.string().optional() }),
-    z.looseObject({ state, kind: z.literal('backend-mount'), mount: mountSchema, path: z.string() }),
+export const layerSchema: z.ZodType<LayerRecord> = z.lazy(() =>
+  z.discriminatedUnion('state', [
+    z.looseObject({ state: z.literal('planned'), kind: z.enum(['source', 'read-only-view', 'raw', 'filesystem']) }),
+    z.discriminatedUnion('kind', [
+      z.looseObject({ state, kind: z.literal('source'), source: sourceSchema, device: deviceSchema.optional() }),
+      z.looseObject({ state, kind: z.literal('raw'), mount: mountSchema.optional() }),
+      z.looseObject({ state, kind: z.literal('filesystem'), mount: mountSchema, fsType: z.string().optional() }),
+      z.looseObject({ state, kind: z.literal('backend-mount'), mount: mountSchema, path: z.string() }),
+    ]),
   ]),
-]);
+);
 
 /** The layers of an attachment, from the back end's source up to what a pod gets. */
 export interface Stack {
