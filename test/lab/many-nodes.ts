@@ -1,7 +1,10 @@
 import { readFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import backend from '@hawser/backend-local';
 import { Mode, Status } from '@hawser/frontend-csi/client';
-import { NODE_KEY } from '@hawser/sdk/engine';
+import { JobRunner, backgroundCall, createLogger } from '@hawser/sdk';
+import { NODE_KEY, startEngine } from '@hawser/sdk/engine';
+import { sleep } from '@hawser/sdk/util';
 import { expect, it } from '@jest/globals';
 import { overwrite } from '../store-contract.js';
 import type { ChoresCluster } from './chores-cluster.js';
@@ -60,6 +63,30 @@ export function itServesManyNodes(cluster: () => ChoresCluster) {
     await first.client.controller.deleteSnapshot({ snapshotId: snapshot!.snapshotId });
     expect((await second.client.controller.listVolumes()).entries).toEqual([]);
     expect(await cluster().store.list({ collection: 'tasks' }, soon())).toEqual([]);
+  });
+
+  it("lists and cancels another process's job", async () => {
+    const { store, members } = cluster();
+    const log = createLogger('silent');
+    const engine = await startEngine({ backend, store, log, role: 'controller', node: 'third', dataDir: scratch() });
+    const list = async () => JSON.parse(await members.first.hawser('job', 'list', '-o', 'json'));
+    try {
+      const outcome = engine
+        .resolve(JobRunner)
+        .run({ kind: 'free', subject: 'old' }, backgroundCall(log, AbortSignal.timeout(60_000)), (call) => {
+          call.progress!(1, 4);
+          return sleep(60_000, call.signal);
+        })
+        .catch(String);
+      await eventually(async () =>
+        expect(await list()).toMatchObject([{ node: 'third', doneBytes: 1, totalBytes: 4 }]),
+      );
+      await members.first.hawser('job', 'cancel', (await list())[0].id);
+      expect(await outcome).toContain('was cancelled');
+      await eventually(async () => expect(await list()).toEqual([]));
+    } finally {
+      await engine.stop();
+    }
   });
 
   it.each(['cut', 'silence'] as const)('keeps, and unmounts, its volumes through an outage: %s', async (fault) => {

@@ -123,6 +123,8 @@ export {
   /** @deprecated Import it from `@hawser/sdk/engine`. */
   type HandleRequest,
   /** @deprecated Import it from `@hawser/sdk/engine`. */
+  type Health,
+  /** @deprecated Import it from `@hawser/sdk/engine`. */
   type Hold,
   /** @deprecated Import it from `@hawser/sdk/engine`. */
   type HoldEvent,

@@ -36,7 +36,8 @@ beforeAll(async () => {
     });
     await lab.kube.apply(...SNAPSHOT_CRDS);
     await Promise.all([lab.example('local'), lab.example('ceph')]);
-    await patch('storagebackend', 'local', { spec: { flex: true } });
+    const files = [{ configMap: 'local-notes', key: 'motd', initialContent: 'hello' }];
+    await patch('storagebackend', 'local', { spec: { flex: true, files } });
     await Promise.all([lab.ready('local'), lab.ready('ceph')]);
   })();
 }, LAB_START_MS);
@@ -178,6 +179,16 @@ describe('claims', () => {
 });
 
 describe('the driver', () => {
+  it(
+    'has the files that its StorageBackend names',
+    noted(async () => {
+      for (const workload of ['daemonset/hawser-local-node', 'deployment/hawser-local-controller']) {
+        const read = () => kubectl('-n', 'hawser', 'exec', workload, '--', 'cat', '/etc/hawser/files/motd');
+        await soon(async () => expect(await read()).toBe('hello'));
+      }
+    }),
+  );
+
   it(
     'is upgraded with no pause in I/O, and a spec that cannot start reaches no node',
     noted(async () => {

@@ -67,11 +67,10 @@ function overlay({ name: wrapped }: Token<unknown>, inner: object, overrides: un
   // A proxy must give a frozen target's own members unchanged, so the target is an empty object that inherits them.
   return new Proxy(Object.create(inner) as object, {
     get(_target, name, whole): unknown {
-      const [member, owner]: unknown[] = entries.has(name)
-        ? [entries.get(name), whole]
-        : [Reflect.get(inner, name), inner];
+      const overridden = entries.has(name);
+      const member: unknown = overridden ? entries.get(name) : Reflect.get(inner, name);
       // Bound, so that a method which uses private fields still has its own object.
-      return typeof member === 'function' ? member.bind(owner) : member;
+      return typeof member === 'function' ? member.bind(overridden ? whole : inner) : member;
     },
   });
 }
