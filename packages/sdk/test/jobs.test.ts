@@ -169,6 +169,33 @@ it('gives the copy to its caller when it is cancelled too late', async () => {
   expect(await settled(cloning)).toMatchObject({ name: 'copy', handle: expect.any(String) });
 });
 
+it('gives way to the grant that comes before a mount', async () => {
+  const { hq, handle, clone } = await slowClones();
+  clone();
+  await pass(1000);
+  expect(await settled(hq.controller.grant({ handle, node: 'a', usage: RWO }, { timeoutMs: 5000 }))).toEqual({});
+});
+
+it('tells a copy why it is stopped when its engine stops', async () => {
+  const { a, clone } = await slowClones();
+  let reason;
+  a.faults.clone = (_effect, { signal }) => sleep(HOUR, signal).catch((error) => Promise.reject((reason = error)));
+  clone(5000);
+  await pass(1000);
+  await settled(a.stop(100));
+  expect(reason).toMatchObject(refusal('Unavailable', 'is stopping'));
+});
+
+it('does not give its caller a cancelled copy that is listed and cannot be opened', async () => {
+  const { a, clone } = await slowClones();
+  a.faults.clone = (effect, call) => effect() && sleep(HOUR, call.signal);
+  const cloning = clone();
+  await pass(100);
+  a.faults.get = async () => undefined;
+  await a.jobs.cancel((await a.jobs.list())[0].id);
+  expect(await settled(cloning)).toMatchObject(refusal('Refused', 'cancelled'));
+});
+
 it('finishes a copy although its origin is mounted again and again, and its request repeated', async () => {
   const { a, handle, clone, attempts } = await slowClones();
   let outcome;

@@ -2,6 +2,7 @@ import { afterEach, expect, it } from '@jest/globals';
 import { replace, startEngine, wrap } from '../src/engine/index.js';
 import {
   Executor,
+  Expansion,
   Fencer,
   Grants,
   NoSpace,
@@ -40,6 +41,11 @@ it('wraps one method of a contract, with the last wrapper outermost, and leaves 
   const engine = await start([logging('inner'), logging('outer')]);
   await create(engine);
   expect([seen, await engine.controller.listVolumes()]).toMatchObject([['outer', 'inner'], [{ name: 'data' }]]);
+});
+
+it('lets a wrapper add an optional method', async () => {
+  const engine = await start([wrap(Expansion, () => ({ refresh: async () => 'added' }))]);
+  expect(await engine.resolve(Expansion).refresh()).toBe('added');
 });
 
 it('lets a wrapper use other contracts, and refuse', async () => {

@@ -15,6 +15,9 @@ export type Resolve = <T>(token: Token<T>) => T;
 /** Returns a plain object with the members of `inner` that it changes. */
 export type Wrapper<T> = (inner: T, resolve: Resolve) => Partial<T>;
 
+/** What a back end may leave out of a contract, and a wrapper may add. */
+const OPTIONAL_METHODS: readonly PropertyKey[] = ['check', 'refresh', 'verify', 'start', 'stop'];
+
 /** Has `value` used wherever `token` is asked for: a contract, one of the sdk's services, or a class of the back end. */
 export function replace<T>(token: Token<T>, value: NoInfer<T>): Replacement {
   return { token, value };
@@ -61,7 +64,7 @@ function overlay({ name: wrapped }: Token<unknown>, inner: object, overrides: un
     );
   }
   const entries = new Map<PropertyKey, unknown>(Object.entries(overrides));
-  const unknown = [...entries.keys()].find((name) => !(name in inner));
+  const unknown = [...entries.keys()].find((name) => !(name in inner) && !OPTIONAL_METHODS.includes(name));
   if (unknown !== undefined)
     throw new InvalidArgument(`${wrapped} has no member "${String(unknown)}" for a wrapper to change.`);
   // A proxy must give a frozen target's own members unchanged, so the target is an empty object that inherits them.

@@ -11,6 +11,7 @@ export interface Call {
   /**
    * Aborts when the deadline passes. Hand it to whatever can wait; the `Executor` does so by itself. If its reason is a
    * `Refused`, a user has cancelled the job and no retry may come, so discard what you would otherwise resume.
+   * After any other abort a retry is likely, but not certain, so also clear away old drafts in the background.
    */
   readonly signal: AbortSignal;
   /** Names the operation and its volume on each line, and blanks out the call's secrets. */

@@ -78,7 +78,8 @@ export async function createVolume(
   };
   const volume = await make().catch(async (error: unknown) => {
     const made = request.origin && (await madeEarlier(error, () => core.catalog.volumes(operation), metadata));
-    if (!made) throw error;
+    // A copy that was interrupted as it got its name may be listed, and not yet open by it.
+    if (!made || !(await core.catalog.findVolume(made.handle, operation))) throw error;
     return made.volume;
   });
 

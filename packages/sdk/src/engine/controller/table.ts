@@ -86,6 +86,11 @@ export interface Controller {
 
 const readsHandle = { subject: ({ handle }: HandleRequest): string => handle };
 const changesHandle = { ...readsHandle, locks: ({ handle }: HandleRequest): LockKey[] => [{ key: handle }] };
+/** A mount cannot begin before its grant, so a copy gives way to these as it does to the mount. */
+const changesAccess = {
+  ...readsHandle,
+  locks: ({ handle }: HandleRequest): LockKey[] => [{ key: handle, urgent: true }],
+};
 
 export const OPERATIONS: OperationTable<Controller> = {
   createVolume: {
@@ -141,8 +146,8 @@ export const OPERATIONS: OperationTable<Controller> = {
     answer: z.array(snapshotInfoSchema),
   },
   deleteSnapshot: { ...changesHandle, run: deleteSnapshot, route: deletionToOwner('snapshot'), answer: noAnswer },
-  grant: { ...changesHandle, run: grant, route: routeGrant, answer: z.record(z.string(), z.string()) },
-  withdraw: { ...changesHandle, run: withdraw, route: routeWithdraw, answer: noAnswer },
+  grant: { ...changesAccess, run: grant, route: routeGrant, answer: z.record(z.string(), z.string()) },
+  withdraw: { ...changesAccess, run: withdraw, route: routeWithdraw, answer: noAnswer },
   createPool: {
     subject: ({ name }) => name,
     locks: () => [{ key: 'pools' }],

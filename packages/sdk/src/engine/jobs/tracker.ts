@@ -64,9 +64,11 @@ export class JobTracker implements JobRunner {
       if (!Number.isFinite(done + total) || total <= 0) return;
       running.job = { ...running.job, progress: { done: Math.min(Math.max(done, 0), total), total } };
     };
-    const follow = (): void => controller.abort(call.signal.reason);
-    if (call.signal.aborted) follow();
-    call.signal.addEventListener('abort', follow);
+    // Read once: while the job runs, an operation has the job's signal in place of its own.
+    const { signal } = call;
+    const follow = (): void => controller.abort(signal.reason);
+    if (signal.aborted) follow();
+    signal.addEventListener('abort', follow);
     const ended = new AbortController();
     this.running.add(running);
     this.record(running, call, ended.signal);
@@ -74,12 +76,12 @@ export class JobTracker implements JobRunner {
       return await work({ ...withSignal(call, controller.signal), progress });
     } catch (error) {
       if (running.cancelled) throw controller.signal.reason;
-      if (call.signal.aborted) ended.abort('interrupted');
+      if (signal.aborted) ended.abort('interrupted');
       throw error;
     } finally {
       ended.abort();
       this.running.delete(running);
-      call.signal.removeEventListener('abort', follow);
+      signal.removeEventListener('abort', follow);
     }
   }
 
