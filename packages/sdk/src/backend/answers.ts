@@ -81,6 +81,7 @@ export function withCheckedAnswers<T extends object>(instance: T, part: string, 
     get(_target, name): unknown {
       const member: unknown = Reflect.get(instance, name);
       if (typeof member !== 'function') return member;
+      // `Lifecycle` gives no answers, and is called during start-up.
       const schema =
         typeof name === 'string' && part !== 'lifecycle' ? (answers ??= buildAnswers())[part]?.[name] : undefined;
       const check = (answer: unknown): unknown => {

@@ -1,4 +1,4 @@
-import type { Call } from '../contracts/call.js';
+import { type Call, withSignal } from '../contracts/call.js';
 import type { LeaderHalf } from '../contracts/service.js';
 import { messageOf } from '../errors.js';
 import { DETACHED_TAG } from '../ledger/hold.js';
@@ -33,7 +33,7 @@ export class Housekeeping implements LeaderHalf {
       Promise.all([
         this.markSilentNodes(signal),
         this.removeForgottenWork(signal),
-        this.liftFences({ ...call, signal }),
+        this.liftFences(withSignal(call, signal)),
       ]),
     );
   }

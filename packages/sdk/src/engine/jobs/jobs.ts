@@ -30,11 +30,12 @@ export function jobsOf({ jobs, operations, store }: Core): Jobs {
       operations.run({ name: 'cancelJob', subject: id }, caller, async ({ signal }) => {
         if (jobs.cancel(id)) return;
         if (!/^[0-9a-f]{12}$/.test(id)) noSuchJob(id);
-        // An interrupted job has no process that could end it.
-        const cancel = (record: JobRecord | undefined): JobRecord | undefined =>
-          ((record && jobOf(record)) ?? noSuchJob(id)).state === 'interrupted'
-            ? undefined
-            : record && { ...record, state: 'cancelling' };
+        const cancel = (record: JobRecord | undefined): JobRecord | undefined => {
+          const job = record && jobOf(record);
+          if (!job) noSuchJob(id);
+          // An interrupted job has no process that could end it.
+          return job.state === 'interrupted' ? undefined : { ...record, state: 'cancelling' };
+        };
         await Records.in(store, JOB_FORMAT).update(jobKey(id), cancel, signal);
       }),
   };
