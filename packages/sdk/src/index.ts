@@ -57,6 +57,7 @@ export {
   type Access,
   type AttachmentFault,
   type Attributes,
+  type Claim,
   type ClientId,
   type Labels,
   type Plan,

@@ -151,6 +151,12 @@ export interface Finding {
 export interface Diagnostics {
   /** Checks tools, kernel modules and credentials, and changes nothing. It must work without `Lifecycle.start`. */
   diagnose(call: Call): Promise<readonly Finding[]>;
+  /**
+   * The part of `diagnose` without which this process can serve no volume, such as a kernel module or a usable key. The
+   * driver is not ready while this has a `failure`. It is asked every few seconds, so it must be cheap. It must not
+   * depend on shared storage being up: an outage would then make every pod unready, and halt a rollout.
+   */
+  checkSetup?(call: Call): Promise<readonly Finding[]>;
 }
 
 /** The token by which a back end's `Diagnostics` is injected, replaced or wrapped. */

@@ -44,6 +44,12 @@ export interface Plan extends Traits {
   readonly folder?: boolean;
 }
 
+/** The PersistentVolumeClaim that a volume was made for. Both parts are DNS names, of up to 253 characters. */
+export interface Claim {
+  readonly name: string;
+  readonly namespace: string;
+}
+
 /** A volume to be made. Outsiders only call it. */
 export interface VolumeSpec<Parameters = unknown> {
   /** Up to 40 characters from `a-z0-9-`, a letter first. A retry has the same name; no snapshot has it. */
@@ -56,6 +62,11 @@ export interface VolumeSpec<Parameters = unknown> {
   readonly fsType?: string;
   /** Where the volume should be reachable from, best first. Empty means anywhere. */
   readonly topology: readonly Topology[];
+  /**
+   * For people to read, so a back end may put it where its storage system's tools show it best. The labels `claim` and
+   * `namespace` have it too, in plain text.
+   */
+  readonly claim?: Claim;
   /** The volume's first labels, which depend on the `id` that it is going to have. A copy gets only these. */
   labels(id: string): Labels;
 }

@@ -1,6 +1,6 @@
 import type { Secrets } from '../contracts/call.js';
 import type { NodeReport } from '../contracts/node-inventory.js';
-import type { Attributes, Topology, Traits } from '../contracts/volume-manager.js';
+import type { Attributes, Claim, Topology, Traits } from '../contracts/volume-manager.js';
 import type { Amount } from '../host/usage.js';
 import type { Hold, Pod } from '../ledger/hold.js';
 import type { HoldFilter } from '../ledger/ledger.js';
@@ -49,6 +49,7 @@ export interface CreateVolumeRequest {
   readonly size?: SizeRange;
   /** It must be able to serve each of these. */
   readonly usages: readonly Usage[];
+  /** `csi.storage.k8s.io/pvc/name` and `csi.storage.k8s.io/pvc/namespace` name its claim, as in CSI. */
   readonly parameters?: ClassParameters;
   readonly origin?: VolumeOrigin;
   /** It must be reachable from one of these. */
@@ -70,6 +71,8 @@ export interface VolumeInfo {
   readonly topology?: Topology;
   readonly origin?: VolumeOrigin;
   readonly fsType?: string;
+  /** The claim that it was made for, if the request named one. */
+  readonly claim?: Claim;
   readonly failover: 'auto' | 'manual';
   readonly recycle: boolean;
   /** What is wrong with it, with its pool, or on a node that has it. Only `getVolume` and `listVolumes` set it. */

@@ -2,6 +2,7 @@ import type { Container } from '../backend/container.js';
 import type { Parts } from '../backend/parts.js';
 import { joinCluster } from '../cluster/join.js';
 import { nodesOf } from '../cluster/nodes.js';
+import type { Finding } from '../contracts/abilities.js';
 import { backgroundCall } from '../contracts/call.js';
 import type { Fencer } from '../contracts/fencer.js';
 import { JobRunner } from '../contracts/job-runner.js';
@@ -78,6 +79,8 @@ export interface Engine {
   operations(): OperationStatus[];
   /** Answers at once, from memory. */
   health(): Health;
+  /** What this process lacks, without which it can serve no volume. See `Diagnostics.checkSetup`. */
+  setupFailures(signal: AbortSignal): Promise<readonly Finding[]>;
   /** Runs `work` until the engine stops. If it throws, it is restarted after a back-off, and shows in `health`. */
   supervise(name: string, work: (signal: AbortSignal) => Promise<void>): BackgroundTask;
   /** What a token stands for: a contract such as `NodeInventory`, one of the sdk's services, or a class of the back end. */
@@ -146,6 +149,10 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
       register,
       operations: () => core.operations.statuses(),
       health: () => ({ tasks: supervisor.failing(), state: folder.problem, volumes: node?.monitor.volumes() ?? [] }),
+      setupFailures: async (signal) => {
+        const findings = await parts.diagnostics?.checkSetup?.(backgroundCall(log, signal));
+        return findings?.filter(({ status }) => status === 'failure') ?? [];
+      },
       supervise: (name, work) => core.supervisor.run(name, work),
       resolve: container.get,
       stop: (graceMs = GRACE_MS) => (stopped ??= shutDown(graceMs)),

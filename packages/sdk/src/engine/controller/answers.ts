@@ -29,6 +29,7 @@ export const volumeInfoSchema: z.ZodType<VolumeInfo> = z.lazy(() =>
     topology: strings.optional(),
     origin: z.object({ kind: z.enum(['snapshot', 'volume']), handle: z.string() }).optional(),
     fsType: z.string().optional(),
+    claim: z.object({ name: z.string(), namespace: z.string() }).optional(),
     failover: z.enum(['auto', 'manual']),
     recycle: z.boolean(),
     problem: z.string().optional(),

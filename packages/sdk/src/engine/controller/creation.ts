@@ -5,7 +5,7 @@ import type { Labels, Traits, Volume, VolumeSpec } from '../../contracts/volume-
 import { AlreadyExists, HawserError, InvalidArgument, NoSpace, OutOfRange, toHawserError } from '../../errors.js';
 import { filesystemType } from '../../host/filesystem-types.js';
 import type { CreateVolumeRequest, VolumeInfo, VolumeOrigin } from '../api.js';
-import { type ResolvedClass, resolveClass } from '../volumes/class-parameters.js';
+import { type ResolvedClass, readClaim, resolveClass } from '../volumes/class-parameters.js';
 import type { Core } from '../core.js';
 import { runCopyJob } from '../jobs/copy-job.js';
 import { fitsHandle } from '../volumes/handle.js';
@@ -45,6 +45,7 @@ export async function createVolume(
     request: requestDigest(request.parameters, fsType, request.origin),
     home: core.catalog.home,
     origin: request.origin?.handle,
+    claim: readClaim(request.parameters),
     fsType,
     mkfsOptions: wanted.mkfsOptions?.length ? wanted.mkfsOptions : plan.mkfsOptions,
     maxSize: wanted.maxSize,
@@ -66,6 +67,7 @@ export async function createVolume(
       parameters,
       fsType,
       topology,
+      claim: metadata.claim,
       labels,
     };
     return () => (origin ? origin.copy(spec) : core.backend.volumes.create(spec, operation));

@@ -141,6 +141,7 @@ export class Catalog {
       topology: local ? nodeTopology(this.node) : volume.topology,
       origin: origin && { kind: origin.kind, handle: formatHandle(origin) },
       fsType: metadata.fsType,
+      claim: metadata.claim,
       failover: metadata.failover,
       recycle: metadata.recycle,
       problem: volume.problem ?? problem,

@@ -2,13 +2,15 @@ import { z } from 'zod';
 import type { Parts } from '../../backend/parts.js';
 import { type Schema, parseSettings } from '../../backend/settings.js';
 import { parseSize } from '../../backend/size.js';
-import type { Attributes, Plan } from '../../contracts/volume-manager.js';
+import type { Attributes, Claim, Plan } from '../../contracts/volume-manager.js';
 import { InvalidArgument } from '../../errors.js';
 import type { ClassParameters, Usage } from '../api.js';
 
 /** Kubernetes and its sidecars use these to name secrets, locks and pods. */
 const ORCHESTRATORS = /^(csi\.storage\.k8s\.io|storage\.kubernetes\.io)\//i;
 const CSI_FS_TYPE = 'csi.storage.k8s.io/fstype';
+const CSI_CLAIM = 'csi.storage.k8s.io/pvc';
+const DNS_NAME = /^[a-z0-9][a-z0-9.-]{0,252}$/;
 
 const ownSchema = z.object({
   fstype: z
@@ -87,6 +89,12 @@ export function readClass(given: ClassParameters, schema: Schema<unknown> | unde
     ...parseSettings(sharedSchema, Object.fromEntries(shared), 'parameter'),
     parameters: parseSettings(schema ?? NO_PARAMETERS, Object.fromEntries(backends), 'parameter', known),
   };
+}
+
+/** A provisioner adds the claim to a class's parameters. It is only a note for people, so an odd one is left out. */
+export function readClaim(given: ClassParameters = {}): Claim | undefined {
+  const [name = '', namespace = ''] = [given[`${CSI_CLAIM}/name`], given[`${CSI_CLAIM}/namespace`]];
+  return DNS_NAME.test(name) && DNS_NAME.test(namespace) ? { name, namespace } : undefined;
 }
 
 export function readSnapshotClass(given: ClassParameters, schema: Schema<unknown> | undefined): unknown {

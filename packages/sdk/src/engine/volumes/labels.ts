@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Labels, Plan } from '../../contracts/volume-manager.js';
+import type { Claim, Labels, Plan } from '../../contracts/volume-manager.js';
 import { digest } from '../../util/digest.js';
 import { InvalidArgument, Refused } from '../../errors.js';
 
@@ -18,6 +18,7 @@ export interface VolumeMetadata {
   readonly home: string;
   /** The handle of what it was copied or taken from. */
   readonly origin?: string;
+  readonly claim?: Claim;
   readonly contents: Contents;
   readonly fsType?: string;
   readonly mkfsOptions?: readonly string[];
@@ -38,6 +39,8 @@ export function labelsOf(metadata: VolumeMetadata, id: string): Labels {
     request: metadata.request,
     home: metadata.home,
     origin: metadata.origin && encode(metadata.origin),
+    claim: metadata.claim?.name,
+    namespace: metadata.claim?.namespace,
     ...(metadata.contents === 'used' ? {} : contentsLabel('blank', id)),
     ...(metadata.contents === 'formatting' ? contentsLabel('formatting', id) : {}),
     fs: metadata.fsType,
@@ -76,6 +79,7 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     request: labels.request ?? '',
     home: labels.home ?? '',
     origin: labels.origin && decode(labels.origin),
+    claim: labels.claim && labels.namespace ? { name: labels.claim, namespace: labels.namespace } : undefined,
     contents: isBlank ? (mkfsBegan ? 'formatting' : 'blank') : 'used',
     fsType: labels.fs,
     mkfsOptions: labels.mkfs === undefined ? undefined : z.array(z.string()).parse(JSON.parse(decode(labels.mkfs))),
