@@ -54,7 +54,7 @@ function setUp(reclaimPolicy = 'Delete') {
     await intents.load(signal);
     await new Provisioning(context, intents, { get: () => storageClass }).provision(PV.name, seen, signal);
   };
-  return { ...context, context, claim, provision, volume: () => cluster.read(VOLUMES, PV) };
+  return { ...context, context, claim, storageClass, provision, volume: () => cluster.read(VOLUMES, PV) };
 }
 
 describe('provisioning', () => {
@@ -66,6 +66,17 @@ describe('provisioning', () => {
     expect(controller.createVolume.mock.calls[1][0]).toEqual(controller.createVolume.mock.calls[0][0]);
     expect(volume().spec).toMatchObject({ claimRef: { uid: 'u' }, csi: { driver: DRIVER, volumeHandle: 'h' } });
     expect(all(CONFIG_MAPS)).toEqual([]);
+  });
+
+  it('names the claim to the back end, whatever the class says', async () => {
+    const { controller, provision, claim, storageClass } = setUp();
+    storageClass.parameters = { pool: 'p', 'csi.storage.k8s.io/pvc/name': 'other' };
+    await provision(claim);
+    expect(controller.createVolume.mock.calls[0][0].parameters).toEqual({
+      pool: 'p',
+      'csi.storage.k8s.io/pvc/name': 'data',
+      'csi.storage.k8s.io/pvc/namespace': 'app',
+    });
   });
 
   it('hands a claim back to the scheduler when its node is full', async () => {

@@ -86,11 +86,17 @@ export function intentOf(
 export function requestOf({
   name,
   size,
-  parameters,
+  claim,
   origin,
   requisite,
   ...intent
 }: ProvisioningIntent): CreateVolumeRequest {
+  // These come last, so that a class cannot name another claim.
+  const parameters = {
+    ...intent.parameters,
+    'csi.storage.k8s.io/pvc/name': claim.name,
+    'csi.storage.k8s.io/pvc/namespace': claim.namespace ?? '',
+  };
   const usages = intent.accessModes.map((mode): Usage => ({
     mode,
     block: intent.block,
