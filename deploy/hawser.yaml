@@ -453,46 +453,63 @@ spec:
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: hawser
-  labels:
-    pod-security.kubernetes.io/enforce: privileged
+  name: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser","pod-security.kubernetes.io/enforce":"privileged"}
+  annotations: {"helm.sh/resource-policy":"keep"}
 ---
 # Source: hawser/templates/namespaces.yaml
-# Controllers may create pods and ConfigMaps only here, where no pod can be privileged or use a node's service account.
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: hawser-work
-  labels:
-    pod-security.kubernetes.io/enforce: baseline
+  name: "hawser-work"
+  labels: {"app.kubernetes.io/name":"hawser","pod-security.kubernetes.io/enforce":"baseline"}
+  annotations: {"helm.sh/resource-policy":"keep"}
 
+---
+# Source: hawser/templates/operator.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "hawser-operator"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
+spec:
+  # Not minAvailable, which would let a single replica block every drain.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {"app.kubernetes.io/component":"operator","app.kubernetes.io/name":"hawser"}
 ---
 # Source: hawser/templates/controller-rights.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: hawser-controller
-  namespace: hawser
+  name: "hawser-controller"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 ---
 # Source: hawser/templates/node-rights.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: hawser-node
-  namespace: hawser
+  name: "hawser-node"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 ---
 # Source: hawser/templates/operator-rights.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: hawser-operator
-  namespace: hawser
+  name: "hawser-operator"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 ---
 # Source: hawser/templates/controller-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: hawser-controller
+  name: "hawser-controller"
+  labels: {"app.kubernetes.io/name":"hawser"}
 rules:
   - apiGroups: [hawser.dev]
     resources: [volumeholds, storagenodes, nodetasks]
@@ -552,7 +569,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: hawser-node
+  name: "hawser-node"
+  labels: {"app.kubernetes.io/name":"hawser"}
 rules:
   - apiGroups: [hawser.dev]
     resources: [volumeholds, storagenodes, nodetasks]
@@ -566,7 +584,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: hawser-operator
+  name: "hawser-operator"
+  labels: {"app.kubernetes.io/name":"hawser"}
 rules:
   - apiGroups: [hawser.dev]
     resources: [storagebackends]
@@ -588,35 +607,39 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: hawser-controller
+  name: "hawser-controller"
+  labels: {"app.kubernetes.io/name":"hawser"}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hawser-controller }
 subjects:
-  - { kind: ServiceAccount, name: hawser-controller, namespace: hawser }
+  - { kind: ServiceAccount, name: hawser-controller, namespace: "hawser" }
 ---
 # Source: hawser/templates/node-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: hawser-node
+  name: "hawser-node"
+  labels: {"app.kubernetes.io/name":"hawser"}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hawser-node }
 subjects:
-  - { kind: ServiceAccount, name: hawser-node, namespace: hawser }
+  - { kind: ServiceAccount, name: hawser-node, namespace: "hawser" }
 ---
 # Source: hawser/templates/operator-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: hawser-operator
+  name: "hawser-operator"
+  labels: {"app.kubernetes.io/name":"hawser"}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hawser-operator }
 subjects:
-  - { kind: ServiceAccount, name: hawser-operator, namespace: hawser }
+  - { kind: ServiceAccount, name: hawser-operator, namespace: "hawser" }
 ---
 # Source: hawser/templates/controller-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: hawser-controller
-  namespace: hawser
+  name: "hawser-controller"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -626,8 +649,9 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: hawser-controller
-  namespace: kube-node-lease
+  name: "hawser-controller"
+  namespace: "kube-node-lease"
+  labels: {"app.kubernetes.io/name":"hawser"}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -637,8 +661,10 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: hawser-controller
-  namespace: hawser-work
+  name: "hawser-controller"
+  namespace: "hawser-work"
+  labels: {"app.kubernetes.io/name":"hawser"}
+  annotations: {"helm.sh/resource-policy":"keep"}
 rules:
   - apiGroups: ['']
     resources: [configmaps]
@@ -658,8 +684,9 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: hawser-node
-  namespace: hawser
+  name: "hawser-node"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -670,8 +697,9 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: hawser-operator
-  namespace: hawser
+  name: "hawser-operator"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 rules:
   # With the admission plugin OwnerReferencesPermissionEnforcement, setting an owner needs the right to delete.
   - apiGroups: [apps]
@@ -692,70 +720,89 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: hawser-controller
-  namespace: hawser
+  name: "hawser-controller"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-controller }
 subjects:
-  - { kind: ServiceAccount, name: hawser-controller, namespace: hawser }
+  - { kind: ServiceAccount, name: hawser-controller, namespace: "hawser" }
 ---
 # Source: hawser/templates/controller-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: hawser-controller
-  namespace: kube-node-lease
+  name: "hawser-controller"
+  namespace: "kube-node-lease"
+  labels: {"app.kubernetes.io/name":"hawser"}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-controller }
 subjects:
-  - { kind: ServiceAccount, name: hawser-controller, namespace: hawser }
+  - { kind: ServiceAccount, name: hawser-controller, namespace: "hawser" }
 ---
 # Source: hawser/templates/controller-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: hawser-controller
-  namespace: hawser-work
+  name: "hawser-controller"
+  namespace: "hawser-work"
+  labels: {"app.kubernetes.io/name":"hawser"}
+  annotations: {"helm.sh/resource-policy":"keep"}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-controller }
 subjects:
-  - { kind: ServiceAccount, name: hawser-controller, namespace: hawser }
+  - { kind: ServiceAccount, name: hawser-controller, namespace: "hawser" }
 ---
 # Source: hawser/templates/node-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: hawser-node
-  namespace: hawser
+  name: "hawser-node"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-node }
 subjects:
-  - { kind: ServiceAccount, name: hawser-node, namespace: hawser }
+  - { kind: ServiceAccount, name: hawser-node, namespace: "hawser" }
 ---
 # Source: hawser/templates/operator-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: hawser-operator
-  namespace: hawser
+  name: "hawser-operator"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-operator }
 subjects:
-  - { kind: ServiceAccount, name: hawser-operator, namespace: hawser }
+  - { kind: ServiceAccount, name: hawser-operator, namespace: "hawser" }
 ---
 # Source: hawser/templates/operator.yaml
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: hawser-operator
-  namespace: hawser
+  name: "hawser-operator"
+  namespace: "hawser"
+  labels: {"app.kubernetes.io/name":"hawser"}
 spec:
-  replicas: 1
+  replicas: 2
   selector:
-    matchLabels: { app.kubernetes.io/name: hawser, app.kubernetes.io/component: operator }
+    matchLabels: {"app.kubernetes.io/component":"operator","app.kubernetes.io/name":"hawser"}
   template:
     metadata:
-      labels: { app.kubernetes.io/name: hawser, app.kubernetes.io/component: operator }
+      labels: {"app.kubernetes.io/component":"operator","app.kubernetes.io/name":"hawser"}
     spec:
       serviceAccountName: hawser-operator
       enableServiceLinks: false
       nodeSelector: {"kubernetes.io/os":"linux"}
-      tolerations: []
+      priorityClassName: "system-cluster-critical"
+      tolerations:
+        # By default, a pod stays on a lost node for five minutes.
+        - { key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 15 }
+        - { key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 15 }
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {"app.kubernetes.io/component":"operator","app.kubernetes.io/name":"hawser"}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65534
@@ -769,7 +816,7 @@ spec:
             - { name: HAWSER_IMAGE, value: "hawser:0.1.0" }
             - { name: HAWSER_IMAGE_PULL_POLICY, value: IfNotPresent }
             - { name: HAWSER_IMAGE_PULL_SECRETS, value: "[]" }
-            - { name: HAWSER_WORK_NAMESPACE, value: hawser-work }
+            - { name: HAWSER_WORK_NAMESPACE, value: "hawser-work" }
           startupProbe: { httpGet: { path: /livez, port: 9808 }, periodSeconds: 1, failureThreshold: 120 }
           livenessProbe: { httpGet: { path: /livez, port: 9808 }, timeoutSeconds: 10, failureThreshold: 6 }
           resources: {"requests":{"cpu":"10m","memory":"96Mi"}}

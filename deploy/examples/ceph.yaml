@@ -16,4 +16,5 @@ metadata:
 provisioner: ceph.hawser.dev
 allowVolumeExpansion: true
 parameters:
+  clusterID: main
   pool: rbd

@@ -1,33 +1,24 @@
 {{/* A role for one of the three service accounts, and its binding. Without a namespace, it spans the cluster. */}}
 {{- define "hawser.rights" -}}
 {{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") -}}
+{{- $metadata := include "hawser.metadata" (dict "root" .root "name" (print "hawser-" .account) "namespace" .namespace "keep" .keep) -}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
-metadata:
-  name: hawser-{{ .account }}
-  {{- with .namespace }}
-  namespace: {{ . }}
-  {{- end }}
+{{ $metadata }}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: hawser-{{ .account }} }
 subjects:
-  - { kind: ServiceAccount, name: hawser-{{ .account }}, namespace: {{ .root.Release.Namespace }} }
+  - { kind: ServiceAccount, name: hawser-{{ .account }}, namespace: {{ quote .root.Release.Namespace }} }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
-metadata:
-  name: hawser-{{ .account }}
-  {{- with .namespace }}
-  namespace: {{ . }}
-  {{- end }}
+{{ $metadata }}
 {{- end }}
 
 {{- define "hawser.account" -}}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: hawser-{{ .account }}
-  namespace: {{ .root.Release.Namespace }}
+{{ include "hawser.metadata" (dict "root" .root "name" (print "hawser-" .account) "namespace" .root.Release.Namespace) }}
 {{- end }}
 
 {{- define "hawser.storeRule" -}}

@@ -60,7 +60,8 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch]
-{{ include "hawser.rights" (dict "root" . "account" "controller" "namespace" (printf "%s-work" .Release.Namespace)) }}
+{{- /* Kept, so that controllers can fetch their provisioning intents from here after the work namespace has changed. */}}
+{{ include "hawser.rights" (dict "root" . "account" "controller" "namespace" (include "hawser.workNamespace" .) "keep" true) }}
 rules:
   - apiGroups: ['']
     resources: [configmaps]

@@ -114,7 +114,7 @@ describe('Ceph under the operator', () => {
       await helm('upgrade', 'hawser', CHART, '--reuse-values', '--set', `image=${NEXT_IMAGE}`);
       await soon(async () => {
         const images = (await hawserPods()).map(({ spec }) => spec.containers[0].image);
-        expect(images).toEqual(Array(5).fill(NEXT_IMAGE));
+        expect(images).toEqual(Array(6).fill(NEXT_IMAGE));
       }, 150_000);
       await lab.ready('ceph');
 

@@ -1,0 +1,19 @@
+{{/* The driver of a class: that of its `backend`, or else the one that it names in `field`. */}}
+{{- define "hawser.driverOf" -}}
+{{- if not .class.backend }}
+{{- get .class .field | required (printf "%s needs a backend, or a %s." .path .field) | quote }}
+{{- else if hasKey .class .field }}
+{{- fail (printf "%s has both a backend and a %s. Remove one." .path .field) }}
+{{- else if not (hasKey (.root.Values.backends | default dict) .class.backend) }}
+{{- fail (printf "%s names the backend %q, which is not in backends. Add it there, or give the class a %s instead." .path .class.backend .field) }}
+{{- else }}
+{{- printf "%s.hawser.dev" .class.backend | quote }}
+{{- end }}
+{{- end }}
+
+{{/* `defaultMark` is the annotation that makes a class the default one. */}}
+{{- define "hawser.classMetadata" -}}
+{{- $marked := .class.default | default false | ternary (dict .defaultMark "true") dict }}
+{{- $annotations := merge $marked (.class.annotations | default dict) }}
+{{- include "hawser.metadata" (dict "root" .root "name" .name "labels" .class.labels "annotations" $annotations) }}
+{{- end }}

@@ -1,0 +1,24 @@
+{{/*
+Two rules hold for all templates. `helm upgrade --reuse-values` gives a new value no default, so each may be missing.
+And a user's text goes through `quote` or `toJson`, and never through `tpl`.
+*/}}
+
+{{/* The chart's own labels, then `labels`, then the common ones. The first to name a label wins. */}}
+{{- define "hawser.labels" -}}
+{{- $own := dict "app.kubernetes.io/name" "hawser" -}}
+{{- merge $own (.labels | default dict) (.root.Values.commonLabels | default dict) | toJson -}}
+{{- end }}
+
+{{/* Takes `root` and `name`, and optionally `namespace`, `labels` and `annotations`. With `keep`, Helm never deletes the object. */}}
+{{- define "hawser.metadata" -}}
+metadata:
+  name: {{ quote .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{ include "hawser.labels" . }}
+  {{- $kept := .keep | default false | ternary (dict "helm.sh/resource-policy" "keep") dict }}
+  {{- with merge $kept (.annotations | default dict) }}
+  annotations: {{ toJson . }}
+  {{- end }}
+{{- end }}
