@@ -2,6 +2,7 @@ import { CONFIG, type Call, type Diagnostics, type Finding, Machine, formatSize,
 import { pendingPurges } from './cephfs/purges.js';
 import { volumeRecords } from './cephfs/volume-records.js';
 import { ConnectionCache } from './cluster/connection-cache.js';
+import { credentialsFor } from './cluster/credentials.js';
 import { listFilesystems } from './cluster/maps.js';
 import { type CephCluster, ClusterRegistry } from './cluster/registry.js';
 import type { Config } from './config.js';
@@ -30,12 +31,29 @@ async function check(
 
 /** Ceph's part of `hawser doctor`. */
 export class CephDiagnostics implements Diagnostics {
+  /** Looking for a mounter can run `modprobe`, so one that was found is not looked for again. */
+  private canAttach = false;
+
   constructor(
     @inject(Machine) private readonly machine: Machine,
     @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
     @inject(CONFIG) private readonly config: Config,
     @inject(MounterRegistry) private readonly registry: MounterRegistry,
   ) {}
+
+  async checkSetup(call: Call): Promise<Finding[]> {
+    const key = await check('Ceph key', 'failure', () => {
+      const { user, key: own } = credentialsFor({}, this.config);
+      return own === undefined ? 'The driver has no key of its own.' : `The key of client.${user} can be used.`;
+    });
+    if (this.machine.role === 'controller' || this.canAttach) return [key];
+    const mounters = await this.checkMounters(call);
+    this.canAttach = mounters.some(({ status }) => status === 'ok');
+    if (this.canAttach) return [key];
+    const detail = mounters.map((finding) => finding.detail).join(' ');
+    const remedy = 'Install what one of them needs on the node, or correct the setting "mounter" or "cephfsMounter".';
+    return [key, { check: 'Ceph mounters', status: 'failure', detail, remedy }];
+  }
 
   async diagnose(call: Call): Promise<Finding[]> {
     let clusters: CephCluster[] = [];
@@ -55,25 +73,20 @@ export class CephDiagnostics implements Diagnostics {
         findings.push(await check(`Ceph cluster ${id}`, 'failure', () => Promise.reject(new Error(problem))));
       }
     }
-    if (this.machine.role !== 'controller') {
-      findings.push(
-        await check(
-          'RBD mounter',
-          'failure',
-          async () => `Using ${await this.registry.chooseForRbd({}, call, false)}.`,
-        ),
-        await check(
-          'CephFS mounter',
-          'warning',
-          async () => `Using ${await this.registry.chooseForCephFs({}, call, false)}.`,
-        ),
-      );
-    }
+    if (this.machine.role !== 'controller') findings.push(...(await this.checkMounters(call)));
     // `Lifecycle.stop` is not called after a diagnosis, so it opens and closes its own connections.
     const connections = new ConnectionCache(this.config, this.clusters);
     const examined = await Promise.all(clusters.map((cluster) => this.examine(cluster, connections, call)));
     await connections.close();
     return [...findings, ...examined.flat()];
+  }
+
+  private async checkMounters(call: Call): Promise<Finding[]> {
+    const { registry } = this;
+    return [
+      await check('RBD mounter', 'failure', async () => `Using ${await registry.chooseForRbd({}, call, false)}.`),
+      await check('CephFS mounter', 'warning', async () => `Using ${await registry.chooseForCephFs({}, call, false)}.`),
+    ];
   }
 
   private async examine(cluster: CephCluster, connections: ConnectionCache, call: Call): Promise<Finding[]> {

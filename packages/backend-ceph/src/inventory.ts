@@ -33,8 +33,12 @@ const healthSchema = z.object({
   ),
 });
 
-/** The health warnings that affect volumes. Others, such as clock skew or an old crash report, do not. */
-const ABOUT_DATA = /^(OSD_(DOWN|HOST_DOWN|NEARFULL|BACKFILLFULL)|PG_(AVAILABILITY|DEGRADED)|OBJECT_UNFOUND|SLOW_OPS)$/;
+/**
+ * The health checks that affect volumes. Others do not, even as errors: a cluster can stay in HEALTH_ERR for months over
+ * the type of its keys, or a module of the manager.
+ */
+const ABOUT_DATA =
+  /^(OSD_(DOWN|HOST_DOWN|(NEAR|BACKFILL)?FULL|SCRUB_ERRORS)|PG_(AVAILABILITY|DEGRADED|DAMAGED|RECOVERY_FULL)|OBJECT_UNFOUND|SLOW_OPS)$/;
 const ABOUT_CEPHFS = /^(MDS|FS)_/;
 
 /** Ceph's failing health checks, without the muted ones. */
@@ -46,6 +50,10 @@ export async function healthOf(
   return Object.entries(checks)
     .filter(([, { muted }]) => muted !== true)
     .map(([code, { severity, summary }]) => ({ code, isError: severity === 'HEALTH_ERR', message: summary.message }));
+}
+
+export function affectsVolumes({ code, isError }: { code: string; isError: boolean }, inCephFs: boolean): boolean {
+  return ABOUT_CEPHFS.test(code) ? inCephFs && isError : ABOUT_DATA.test(code);
 }
 
 /** The device classes under a CRUSH bucket have separate space, unless some pool uses the whole bucket. */
@@ -122,9 +130,7 @@ export class CephInventory implements NodeInventory, Capacity<Parameters> {
       const { stored = 0, max_avail: room = 0 } = usage.get(pool.pool) ?? {};
       const full = fullPoolProblem(pool) ?? (metadata && fullPoolProblem(metadata));
       const free = full ? 0 : Math.max(0, Math.min(room, (pool.quota_max_bytes || Infinity) - stored));
-      const problems = health.filter(({ code, isError }) =>
-        ABOUT_CEPHFS.test(code) ? metadata !== undefined && isError : isError || ABOUT_DATA.test(code),
-      );
+      const problems = health.filter((check) => affectsVolumes(check, metadata !== undefined));
       const problem = full ?? (problems.map(({ message }) => `${message}.`).join(' ') || undefined);
       const state = full ? 'failed' : problem === undefined ? 'healthy' : 'degraded';
       const id = `${connection.fsid}/${pool.pool}`;

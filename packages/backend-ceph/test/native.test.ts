@@ -2,7 +2,7 @@ import { z } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
 import { addressIn } from '../src/cluster/client-address.js';
 import { namesInEveryGroup, placementGroupOf } from '../src/fencing/placement.js';
-import { sharedRoot } from '../src/inventory.js';
+import { affectsVolumes, sharedRoot } from '../src/inventory.js';
 import { loadLibrary } from '../src/native/bindings.js';
 import { Decoder, encode } from '../src/native/encoding.js';
 import { parseReply } from '../src/native/replies.js';
@@ -48,4 +48,16 @@ it("does not take an OSD's short answer for a shorter name", () => {
 it('counts classes of device apart, unless a pool spans them', () => {
   expect(sharedRoot('default~ssd', ['default~ssd', 'default~hdd'])).toBe('default~ssd');
   expect(sharedRoot('default~ssd', ['default~ssd', 'default'])).toBe('default');
+});
+
+it.each([
+  ['AUTH_INSECURE_SERVICE_KEY_TYPE', true, false, false],
+  ['MGR_MODULE_ERROR', true, false, false],
+  ['MDS_ALL_DOWN', true, false, true],
+  ['MDS_CACHE_OVERSIZED', false, false, false],
+  ['OSD_FULL', true, true, true],
+  ['PG_DAMAGED', true, true, true],
+  ['OSD_DOWN', false, true, true],
+])('knows which volumes the health check %s affects', (code, isError, images, subvolumes) => {
+  expect([false, true].map((inCephFs) => affectsVolumes({ code, isError }, inCephFs))).toEqual([images, subvolumes]);
 });

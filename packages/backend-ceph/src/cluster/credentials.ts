@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { InvalidArgument, PermissionDenied, type Secrets } from '@hawser/sdk';
 import { type Config, USER } from '../config.js';
 import type { Connection, Login } from '../native/connection.js';
+import { refuseUnknownKeyType } from '../native/key-types.js';
 import { readIfPresent } from '../read-if-present.js';
 import { isKeyring, keyInKeyring, normalKey } from './keyring.js';
 
@@ -33,22 +34,10 @@ function fromSecret(read: (name: string) => string, where: string): Credentials 
 
 function checked(given: string | undefined, what: string): string {
   const key = normalKey(given ?? '');
-  if (key !== undefined) return key;
-  throw new PermissionDenied(`${what} is missing or is not a Ceph key. Use what \`ceph auth get-key\` prints.`);
-}
-
-/** The key that a connection logged in with, wherever librados found it. There is none without cephx. */
-export function keyOf(connection: Connection): string | undefined {
-  const inKeyring = (path: string): string | undefined => keyInKeyring(readIfPresent(path), connection.login.user);
-  return (
-    connection.setting('key') ||
-    readIfPresent(connection.setting('keyfile')) ||
-    connection
-      .setting('keyring')
-      .split(/[,;\s]+/)
-      .map(inKeyring)
-      .find(Boolean)
-  );
+  if (key === undefined)
+    throw new PermissionDenied(`${what} is missing or is not a Ceph key. Use what \`ceph auth get-key\` prints.`);
+  refuseUnknownKeyType(key, what);
+  return key;
 }
 
 /** A ceph.conf with which one of Ceph's programs logs in just as this connection did. It holds the key. */

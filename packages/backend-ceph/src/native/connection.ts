@@ -1,5 +1,7 @@
 import { type Call, InvalidArgument, PermissionDenied, Refused, Unavailable, type z } from '@hawser/sdk';
 import { Semaphore, abortable, withTimeout } from '@hawser/sdk/util';
+import { keyInKeyring } from '../cluster/keyring.js';
+import { readIfPresent } from '../read-if-present.js';
 import {
   type Argument,
   type FunctionName,
@@ -11,6 +13,7 @@ import {
 } from './bindings.js';
 import { CephError, failedWith, ignore } from './ceph-error.js';
 import { type CephCommand, type Reply, sendCommand } from './commands.js';
+import { refuseUnknownKeyType } from './key-types.js';
 import { ManagerClient } from './manager-client.js';
 import { parseReply } from './replies.js';
 import { onThreadOf } from './threads.js';
@@ -135,6 +138,19 @@ export class Connection {
     return textIn(value);
   }
 
+  /** The key that it logs in with, wherever librados finds it. There is none without cephx. */
+  key(): string | undefined {
+    const inKeyring = (path: string): string | undefined => keyInKeyring(readIfPresent(path), this.login.user);
+    return (
+      this.setting('key') ||
+      readIfPresent(this.setting('keyfile')) ||
+      this.setting('keyring')
+        .split(/[,;\s]+/)
+        .map(inKeyring)
+        .find(Boolean)
+    );
+  }
+
   /** Fetches the latest OSD map. From then on, an OSD answers this client only once it has that map too. */
   async waitForLatestMap(call: Call): Promise<void> {
     await this.run('fetching the OSD map', call, 'rados_wait_for_latest_osdmap', this.handle);
@@ -211,7 +227,11 @@ export class Connection {
       if (result !== 0)
         throw new Refused(`librados refused its setting ${name} (error ${-result}). Use release 16 or later.`);
     }
-    await this.run('connecting', undefined, 'rados_connect', this.handle);
+    await this.run('connecting', undefined, 'rados_connect', this.handle).catch((error: unknown) => {
+      // A key that Hawser was given has been checked already. This is for one that librados found by itself.
+      if (failedWith(error, 'EIO', 'EINVAL')) refuseUnknownKeyType(this.key(), `The key of client.${this.login.user}`);
+      throw error;
+    });
     const fsid = Buffer.alloc(64);
     const length = callSync('rados_cluster_fsid', this.handle, fsid, fsid.length);
     if (length <= 0) throw this.errorOf(length, "reading the cluster's id");

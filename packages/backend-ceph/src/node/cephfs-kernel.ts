@@ -14,9 +14,10 @@ import {
 } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
 import { addressIn } from '../cluster/client-address.js';
-import { keyOf } from '../cluster/credentials.js';
 import { monitorsForKernel } from '../cluster/maps.js';
 import { callOnThread, textIn } from '../native/bindings.js';
+import type { Connection } from '../native/connection.js';
+import { keyTooNewForKernel } from '../native/key-types.js';
 import { readIfPresent } from '../read-if-present.js';
 import type { AttachmentDir, ClientRecord } from './attachment-dir.js';
 import { nameOf } from './mount-options.js';
@@ -49,7 +50,7 @@ export class KernelCephFs implements CephFsMounter {
         `No monitor of Ceph cluster ${connection.login.cluster} speaks the protocol that "ms_mode" asks for. Change it.`,
       );
     }
-    const key = keyOf(connection);
+    const key = connection.key();
     const login = [`name=${connection.login.user}`, ...(key === undefined ? [] : [`secret=${key}`])];
     const all = [
       'mount_timeout=15',
@@ -62,11 +63,7 @@ export class KernelCephFs implements CephFsMounter {
     await this.mounter
       .mount(`${addresses.join(',')}:${path}`, dir.mountPoint, 'ceph', all, call)
       .catch((cause: unknown) => {
-        if (wanted.length === 0 || !(cause instanceof HawserError) || errnoOf(cause.cause) !== 'EINVAL') throw cause;
-        const names = wanted.map((option) => `"${nameOf(option)}"`).join(', ');
-        throw new InvalidArgument(`${cause.message} Check the options ${names}: \`dmesg\` says which it refused.`, {
-          cause,
-        });
+        throw cause instanceof HawserError ? explainRefusal(cause, connection, wanted) : cause;
       });
 
     const id = Buffer.alloc(64);
@@ -113,4 +110,16 @@ export class KernelCephFs implements CephFsMounter {
       await this.mounter.unmount(debug, call);
     }
   }
+}
+
+/** The kernel answers ENOTSUPP (524) to a key of an unknown type, and EINVAL to one that is too long or to an option. */
+function explainRefusal(cause: HawserError, connection: Connection, options: readonly string[]): Error {
+  const errno = errnoOf(cause.cause);
+  if (errno !== 'EINVAL' && errno !== 'errno 524') return cause;
+  const names = options.map((option) => `"${nameOf(option)}"`).join(', ');
+  const refusal =
+    errno === 'EINVAL' && options.length > 0
+      ? new InvalidArgument(`${cause.message} Check the options ${names}: \`dmesg\` says which it refused.`, { cause })
+      : cause;
+  return keyTooNewForKernel(connection.key(), connection.login.user, 'fuse', refusal) ?? refusal;
 }

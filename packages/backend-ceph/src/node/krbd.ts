@@ -4,6 +4,7 @@ import { waitUntil } from '@hawser/sdk/util';
 import { addressIn } from '../cluster/client-address.js';
 import { configOf } from '../cluster/credentials.js';
 import { monitorsForKernel } from '../cluster/maps.js';
+import { keyTooNewForKernel } from '../native/key-types.js';
 import { type Image, volumeIdOf } from '../rbd/header.js';
 import { openElsewhere } from '../rbd/images.js';
 import { readIfPresent } from '../read-if-present.js';
@@ -43,20 +44,16 @@ export class KernelRbd implements RbdMounter {
     const { options } = await monitorsForKernel(pool.connection, mapOptions(settings.mapOptions).krbd, call);
     // udev's events do not reach a container's network namespace. The timeout also bounds an unmap with no cluster.
     const all = ['mount_timeout=15', ...options, 'noshare', 'noudev', ...(readOnly ? ['ro'] : [])];
-    await dir.withConfig(configOf(pool.connection), (config) =>
-      this.executor.run(
-        [
-          'rbd',
-          'device',
-          'map',
-          `--conf=${config}`,
-          `--id=${pool.connection.login.user}`,
-          `--options=${all.join(',')}`,
-          pool.path(name),
-        ],
-        call,
-      ),
-    );
+    const { user } = pool.connection.login;
+    const args = [`--id=${user}`, `--options=${all.join(',')}`, pool.path(name)];
+    await dir
+      .withConfig(configOf(pool.connection), (config) =>
+        this.executor.run(['rbd', 'device', 'map', `--conf=${config}`, ...args], call),
+      )
+      .catch((error: unknown) => {
+        if (!(error instanceof CommandFailed) || !error.result.stderr.includes('failed to add secret')) throw error;
+        throw keyTooNewForKernel(pool.connection.key(), user, 'rbd-nbd', error) ?? error;
+      });
     const [id] = mappingsOf(volumeIdOf(image));
     if (id === undefined)
       throw new Refused(`The kernel shows no mapping of ${pool.path(name)}. It needs Linux 4.9 or later.`);

@@ -19,7 +19,7 @@ import { HelperProbe } from './helper-probe.js';
 import { type AttachRequest, type CheckRequest, type Mapping, type RbdMounter } from './mounter.js';
 import { QemuGrowth } from './qemu-growth.js';
 import { withQmp } from './qmp.js';
-import { missingFuse, missingProgram } from './requirements.js';
+import { missingFuse, missingLoop, missingProgram } from './requirements.js';
 import { EXACT_DISCARDS } from './zeroing.js';
 
 const PROGRAM = 'qemu-storage-daemon';
@@ -40,7 +40,7 @@ export class QemuExport implements RbdMounter {
   ) {}
 
   missingRequirement(): Promise<string | undefined> {
-    return Promise.resolve(missingProgram(PROGRAM) ?? missingFuse());
+    return Promise.resolve(missingProgram(PROGRAM) ?? missingFuse() ?? missingLoop());
   }
 
   async map({ pool, name }: Image, { dir, readOnly }: AttachRequest, call: Call): Promise<{ device: string }> {

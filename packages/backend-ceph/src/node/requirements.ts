@@ -9,7 +9,11 @@ export function missingProgram(program: string): string | undefined {
 }
 
 export function missingFuse(): string | undefined {
-  return existsSync('/dev/fuse') ? undefined : '/dev/fuse';
+  return existsSync('/dev/fuse') ? undefined : 'the kernel module fuse (/dev/fuse)';
+}
+
+export function missingLoop(): string | undefined {
+  return existsSync('/dev/loop-control') ? undefined : 'the kernel module loop (/dev/loop-control)';
 }
 
 export async function missingModule(

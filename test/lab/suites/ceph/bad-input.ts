@@ -43,6 +43,24 @@ export function badInputTests(harness: () => Harness) {
     expect(before.split('\n')).toEqual(expect.arrayContaining((await harness().sh('rbd ls')).split('\n')));
   });
 
+  it('names a key of a type that librados lacks, in a Secret, in a keyring and in the set-up', async () => {
+    const { create, start, dir, users } = harness();
+    const userKey = Buffer.from(`0200${'00'.repeat(8)}2000${'ab'.repeat(32)}`, 'hex').toString('base64');
+    const named = /type aes256k, which the installed librados cannot use/;
+    await expect(create({ pool: 'rbd' }, {}, undefined, { secrets: { userID: 'a', userKey } })).rejects.toThrow(named);
+
+    const [keyFile, configFile] = [join(dir, 'new.keyring'), join(dir, 'new.conf')];
+    writeFileSync(keyFile, `[client.admin]\nkey = ${userKey}\n`);
+    writeFileSync(configFile, `${await readFile(users.node.config.configFile, 'utf8')}keyring = ${keyFile}\n`);
+    const found = await start('keyring', { configFile }, { role: 'controller' });
+    await expect(create({ pool: 'rbd' }, {}, found.controller)).rejects.toThrow(named);
+
+    const given = await start('key-file', { configFile, keyFile }, { role: 'node' });
+    expect(await given.setupFailures(AbortSignal.timeout(30_000))).toMatchObject([
+      { detail: expect.stringMatching(named), remedy: expect.stringContaining('--key-type aes') },
+    ]);
+  });
+
   it('refuses to create in a full pool, and still deletes from it', async () => {
     const { controller } = await harness().start('filler', { configFile: harness().lab.configFile });
     await controller!.createPool({ name: 'small' });
