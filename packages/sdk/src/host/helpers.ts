@@ -7,7 +7,7 @@ import type { Call } from '../contracts/call.js';
 import { digest } from '../util/digest.js';
 import { InUse, Unavailable, errnoOf } from '../errors.js';
 import { waitUntil } from '../util/time.js';
-import { leaveCgroup } from './cgroups.js';
+import { helpersEndWithContainer, leaveCgroup } from './cgroups.js';
 import { type Command, environment, explainSpawnError, signalIfAlive } from './executor.js';
 import { makeFolders } from './folders.js';
 import { StateDir } from './state-dir.js';
@@ -38,6 +38,10 @@ export abstract class Helpers {
 
 const GRACE_MS = 5000;
 
+const ENDS_WITH_CONTAINER =
+  "This helper ends with Hawser's container, which will cut off the volume. Share the host's processes with the " +
+  'container: hostPID in a pod, --pid=host with Docker.';
+
 /**
  * A helper is known by its `argv[0]`, a path inside its own folder. Unlike a pid file, that exists from the process's
  * first instant, and is never reused for another process.
@@ -53,6 +57,7 @@ export class ProcessHelpers implements Helpers {
       const folder = this.folderOf(name);
       const pid = (await this.find(name)) ?? (await launch(folder, command, options));
       await leaveCgroup(pid);
+      if (await helpersEndWithContainer()) call.log.warn(ENDS_WITH_CONTAINER, { helper: name });
       await waitUntil(
         async () => {
           // Not by its command line, which is empty for a moment while the kernel loads the program.
