@@ -8,6 +8,7 @@ import { tryLock } from '../src/host/file-lock.js';
 import { ProcessHelpers } from '../src/host/helpers.js';
 import { MS, splitMountFlags, toMountArguments } from '../src/host/mount-flags.js';
 import { hasStopped } from '../src/host/mount-table.js';
+import { withoutNewerXfsFeatures } from '../src/host/xfs-features.js';
 import { MountTable, Timeout, backgroundCall, createLogger } from '../src/index.js';
 import { Database } from '../src/store/database.js';
 import { waitUntil } from '../src/util/time.js';
@@ -103,6 +104,16 @@ describe('helpers', () => {
   ])('leave each hierarchy of %j', (own, folders) => {
     expect(helperCgroups(own)).toEqual(folders.map((name) => `/proc/1/root/sys/fs/cgroup/${name}`));
   });
+});
+
+it.each([
+  ['5.13.0', '-K', ''],
+  ['6.1.0', '-K', '-i nrext64=0'],
+  ['6.13.0', '-K', '-i nrext64=0 -i exchange=0 -n parent=0'],
+  ['7.0.0', '-i size=512,nrext64=1', '-i exchange=0 -n parent=0'],
+  ['6.13.0', '-c options=/etc/xfs.conf', ''],
+])('has mkfs.xfs %s with %j make what Linux 5.10 mounts', (version, chosen, added) => {
+  expect(withoutNewerXfsFeatures(`mkfs.xfs version ${version}\n`, chosen.split(' ')).join(' ')).toBe(added);
 });
 
 describe('the mount table', () => {

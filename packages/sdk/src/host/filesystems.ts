@@ -7,6 +7,7 @@ import { filesystemType } from './filesystem-types.js';
 import { filesystemOptions, optionNames } from './mount-flags.js';
 import { Mounter } from './mounter.js';
 import { hasPrivilege } from './privileges.js';
+import { withoutNewerXfsFeatures } from './xfs-features.js';
 
 /** ext2, ext3, ext4, XFS and btrfs on block devices. Formats, checks, mounts and grows them. Inject it. */
 export abstract class Filesystems {
@@ -60,7 +61,9 @@ export class FilesystemTools implements Filesystems {
   async format(device: string, type: string, options: readonly string[] | undefined, call: Call): Promise<void> {
     const { force, mkfsDefaults } = filesystemType(type);
     const chosen = (options ?? mkfsDefaults).filter((option) => option !== force);
-    await this.executor.run([`mkfs.${type}`, force, ...chosen, device], call).catch((cause: unknown) => {
+    const portable =
+      type === 'xfs' ? withoutNewerXfsFeatures((await this.executor.run(['mkfs.xfs', '-V'], call)).stdout, chosen) : [];
+    await this.executor.run([`mkfs.${type}`, force, ...portable, ...chosen, device], call).catch((cause: unknown) => {
       const isMisuse = cause instanceof CommandFailed && /usage:|invalid|unknown|bad /i.test(cause.result.stderr);
       if (!options || !isMisuse) throw cause;
       throw new InvalidArgument(
