@@ -128,7 +128,7 @@ export function traitsOf(type: VolumeType): Traits {
 
 /** An image's size is its file's, so that growing it is one step. A directory's is only a number in its record. */
 export function toVolume({ name, type, size, labels, data }: Entry): Volume {
-  const volume = { ...traitsOf(type), ref: name, id: name, size, labels };
+  const volume = { ...traitsOf(type), ref: name, id: name, size, labels, attributes: { pool: POOL, path: data } };
   const found = lstatSync(data, { throwIfNoEntry: false });
   if (!found) return { ...volume, problem: `Its data, ${data}, is missing.` };
   return type === 'image' ? { ...volume, size: found.size } : volume;

@@ -115,6 +115,14 @@ export function describeReplica(name: string): string {
   );
 }
 
-export function identityOf(name: string, isZvol: boolean): Pick<Volume, 'ref' | 'id' | 'kind' | 'pool'> {
-  return { ref: name, id: name, kind: isZvol ? 'block' : 'filesystem', pool: parentOf(name) };
+export function identityOf(name: string, isZvol: boolean): Pick<Volume, 'ref' | 'id' | 'kind' | 'pool' | 'attributes'> {
+  const pool = parentOf(name);
+  // The attributes tell a reader of the PV where the volume is. Only its handle decides that.
+  return {
+    ref: name,
+    id: name,
+    kind: isZvol ? 'block' : 'filesystem',
+    pool,
+    attributes: { poolname: pool, dataset: name },
+  };
 }

@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { type Call, type Diagnostics, type Finding, type PoolReport, inject, messageOf } from '@hawser/sdk';
+import { type Call, type Diagnostics, type Finding, Machine, type PoolReport, inject, messageOf } from '@hawser/sdk';
 import { ZVOL_ID } from './attachments.js';
 import { type DatasetSummary, describeReplica } from './dataset.js';
 import { FULL, READ_ONLY, ZfsInventory } from './inventory.js';
@@ -16,17 +16,17 @@ const REMEDIES: Readonly<Record<string, string>> = {
 };
 
 export class ZfsDiagnostics implements Diagnostics {
+  private isSetUp = false;
+
   constructor(
+    @inject(Machine) private readonly machine: Machine,
     @inject(Zfs) private readonly zfs: Zfs,
     @inject(ZfsInventory) private readonly inventory: ZfsInventory,
   ) {}
 
   async diagnose(call: Call): Promise<readonly Finding[]> {
     // Any ZFS command would load the module, and this must change nothing.
-    if (!isModuleLoaded()) {
-      const remedy = 'Install OpenZFS 2.1 or later on the node, and run "modprobe zfs".';
-      return [{ check: 'ZFS module', status: 'failure', detail: 'The ZFS kernel module is not loaded.', remedy }];
-    }
+    if (!isModuleLoaded()) return [NO_MODULE];
     try {
       checkLibrary();
       const versions = (await this.zfs.rows(['zfs', 'version'], call)).flat();
@@ -40,10 +40,36 @@ export class ZfsDiagnostics implements Diagnostics {
         ...diagnoseReplicas(replicas),
       ];
     } catch (error) {
-      const remedy = "Install ZFS's commands and libraries, and run Hawser as root with the node's /dev and processes.";
-      return [{ check: 'ZFS commands', status: 'failure', detail: messageOf(error), remedy }];
+      return [unusable(error)];
     }
   }
+
+  /** A controller only passes calls on to the nodes. */
+  async checkSetup(call: Call): Promise<readonly Finding[]> {
+    if (this.machine.role === 'controller' || this.isSetUp) return [];
+    try {
+      // On a node that has never had a pool, this is what loads the module.
+      await this.zfs.run(['zfs', 'version'], call);
+      checkLibrary();
+      this.isSetUp = true;
+      return [];
+    } catch (error) {
+      return [isModuleLoaded() ? unusable(error) : NO_MODULE];
+    }
+  }
+}
+
+const NO_MODULE: Finding = {
+  check: 'ZFS module',
+  status: 'failure',
+  detail: 'The ZFS kernel module is not loaded.',
+  remedy:
+    'Install OpenZFS 2.1 or later on the node, and run "modprobe zfs". Or keep the driver off this node, with spec.placement.node.',
+};
+
+function unusable(error: unknown): Finding {
+  const remedy = "Install ZFS's commands and libraries, and run Hawser as root with the node's /dev and processes.";
+  return { check: 'ZFS commands', status: 'failure', detail: messageOf(error), remedy };
 }
 
 const NO_POOL: Finding = {

@@ -15,6 +15,8 @@ export const SIZE = 'dev.hawser:size';
 export const TAKEN = 'dev.hawser:taken';
 /** On a fenced volume: what `readonly` was before. */
 export const FENCE = 'dev.hawser:fence';
+/** On a volume: `NAMESPACE/NAME` of its claim, for `zfs list -o`. Hawser never reads it. */
+const CLAIM = 'dev.hawser:claim';
 
 const FORMAT = '1:';
 
@@ -71,6 +73,7 @@ export function datasetSpecOf(spec: VolumeSpec<Parameters>, blockSize = spec.par
   const properties = {
     [LABELS]: formatLabels(spec.labels(name)),
     [POOL]: guidOf(poolOf(name)),
+    [CLAIM]: spec.claim && `${spec.claim.namespace}/${spec.claim.name}`,
     compression,
     dedup,
     ...own,

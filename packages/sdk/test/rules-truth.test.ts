@@ -263,6 +263,17 @@ describe('bounds', () => {
     await expect(a.create('data', { parameters })).rejects.toMatchObject(refusal('InvalidArgument', message));
   });
 
+  it.each([
+    ['data.db-0', { name: 'data.db-0', namespace: 'shop' }],
+    ['a,contents=used', undefined],
+  ])('notes the claim %j on its volume if it can be a label, and takes a retry without it', async (name, claim) => {
+    const a = await new World().start('a');
+    const parameters = { 'csi.storage.k8s.io/pvc/name': name, 'csi.storage.k8s.io/pvc/namespace': 'shop' };
+    const handle = await a.create('data', { parameters });
+    expect(await a.create('data')).toBe(handle);
+    expect((await a.controller.getVolume({ handle })).claim).toEqual(claim);
+  });
+
   it.each(['secretId', 'accessKeyID', 'tokenName'])('blanks out the secret %s', async (key) => {
     const { a, handle } = await twoNodes();
     a.faults.attach = () => Promise.reject(new Error('hunter2 is wrong.'));

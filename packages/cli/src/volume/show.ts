@@ -60,6 +60,7 @@ export async function showVolume(driver: Connection, text: string): Promise<void
     fields({
       Name: volume.name,
       Handle: volume.handle,
+      Claim: volume.claim && `${volume.claim.namespace}/${volume.claim.name}`,
       Size: formatSize(volume.size),
       Kind: volume.kind,
       Filesystem: volume.fsType,

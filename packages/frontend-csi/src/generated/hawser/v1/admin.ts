@@ -224,13 +224,22 @@ export interface VolumeInfo {
   readonly origin: VolumeInfo_Origin | undefined;
   readonly failover: string;
   readonly attributes: { [key: string]: string };
-  readonly problem?: string | undefined;
+  readonly problem?:
+    | string
+    | undefined;
+  /** The PersistentVolumeClaim that it was made for. */
+  readonly claim: VolumeInfo_Claim | undefined;
 }
 
 export interface VolumeInfo_Origin {
   /** "snapshot" or "volume". */
   readonly kind: string;
   readonly handle: string;
+}
+
+export interface VolumeInfo_Claim {
+  readonly name: string;
+  readonly namespace: string;
 }
 
 export interface VolumeInfo_AttributesEntry {
@@ -2534,6 +2543,7 @@ function createBaseVolumeInfo(): VolumeInfo {
     failover: "",
     attributes: {},
     problem: undefined,
+    claim: undefined,
   };
 }
 
@@ -2568,6 +2578,9 @@ export const VolumeInfo: MessageFns<VolumeInfo> = {
     });
     if (message.problem !== undefined) {
       writer.uint32(82).string(message.problem);
+    }
+    if (message.claim !== undefined) {
+      VolumeInfo_Claim.encode(message.claim, writer.uint32(90).fork()).join();
     }
     return writer;
   },
@@ -2668,6 +2681,14 @@ export const VolumeInfo: MessageFns<VolumeInfo> = {
             message.problem = reader.string();
             continue;
           }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.claim = VolumeInfo_Claim.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2705,6 +2726,9 @@ export const VolumeInfo: MessageFns<VolumeInfo> = {
       {},
     );
     message.problem = object.problem ?? undefined;
+    message.claim = (object.claim !== undefined && object.claim !== null)
+      ? VolumeInfo_Claim.fromPartial(object.claim)
+      : undefined;
     return message;
   },
 };
@@ -2772,6 +2796,73 @@ export const VolumeInfo_Origin: MessageFns<VolumeInfo_Origin> = {
     const message = createBaseVolumeInfo_Origin() as any;
     message.kind = object.kind ?? "";
     message.handle = object.handle ?? "";
+    return message;
+  },
+};
+
+function createBaseVolumeInfo_Claim(): VolumeInfo_Claim {
+  return { name: "", namespace: "" };
+}
+
+export const VolumeInfo_Claim: MessageFns<VolumeInfo_Claim> = {
+  encode(message: VolumeInfo_Claim, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.namespace !== "") {
+      writer.uint32(18).string(message.namespace);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): VolumeInfo_Claim {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseVolumeInfo_Claim() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.namespace = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<VolumeInfo_Claim>): VolumeInfo_Claim {
+    return VolumeInfo_Claim.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<VolumeInfo_Claim>): VolumeInfo_Claim {
+    const message = createBaseVolumeInfo_Claim() as any;
+    message.name = object.name ?? "";
+    message.namespace = object.namespace ?? "";
     return message;
   },
 };
