@@ -69,6 +69,7 @@ spec:
         - { name: Flex, type: boolean, jsonPath: .spec.flex }
         - { name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status' }
         - { name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason' }
+        - { name: Failover, type: string, jsonPath: '.status.conditions[?(@.type=="FailoverReady")].status' }
         - { name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message' }
         - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
       schema:
@@ -100,6 +101,10 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 secretName:
                   description: A Secret in the operator's namespace, which is mounted at /etc/hawser/secret.
+                  type: string
+                  pattern: '^[a-z0-9][a-z0-9.-]*$'
+                nodeSecretName:
+                  description: A Secret that node pods mount in place of secretName's, so that they can have fewer rights.
                   type: string
                   pattern: '^[a-z0-9][a-z0-9.-]*$'
                 files:
@@ -168,6 +173,11 @@ spec:
                   properties:
                     scope: { type: string }
                     grants: { type: boolean }
+                    failover: { type: boolean }
+                workNamespaces:
+                  description: The namespaces in which its controllers may have provisioning intents.
+                  type: object
+                  additionalProperties: { type: boolean }
                 nodePort: { type: integer }
                 flexDir: { description: Where the Flex driver was last installed., type: string }
                 conditions:
@@ -602,6 +612,10 @@ rules:
   - apiGroups: ['']
     resources: [persistentvolumes]
     verbs: [list]
+  # A cluster with one node gets one controller.
+  - apiGroups: ['']
+    resources: [nodes]
+    verbs: [list, watch]
 ---
 # Source: hawser/templates/controller-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -701,7 +715,6 @@ metadata:
   namespace: "hawser"
   labels: {"app.kubernetes.io/name":"hawser"}
 rules:
-  # With the admission plugin OwnerReferencesPermissionEnforcement, setting an owner needs the right to delete.
   - apiGroups: [apps]
     resources: [daemonsets, deployments]
     verbs: [get, list, watch, create, patch, delete]
@@ -709,8 +722,19 @@ rules:
     resources: [configmaps]
     verbs: [list, watch, create]
   - apiGroups: ['']
-    resources: [pods]
+    resources: [serviceaccounts]
     verbs: [list, watch]
+  # A pod that is older than its service account is replaced.
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [list, watch, delete]
+  # Only an Event says why a pod's volume cannot be mounted.
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]

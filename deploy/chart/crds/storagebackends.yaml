@@ -20,6 +20,7 @@ spec:
         - { name: Flex, type: boolean, jsonPath: .spec.flex }
         - { name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status' }
         - { name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason' }
+        - { name: Failover, type: string, jsonPath: '.status.conditions[?(@.type=="FailoverReady")].status' }
         - { name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message' }
         - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
       schema:
@@ -51,6 +52,10 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 secretName:
                   description: A Secret in the operator's namespace, which is mounted at /etc/hawser/secret.
+                  type: string
+                  pattern: '^[a-z0-9][a-z0-9.-]*$'
+                nodeSecretName:
+                  description: A Secret that node pods mount in place of secretName's, so that they can have fewer rights.
                   type: string
                   pattern: '^[a-z0-9][a-z0-9.-]*$'
                 files:
@@ -119,6 +124,11 @@ spec:
                   properties:
                     scope: { type: string }
                     grants: { type: boolean }
+                    failover: { type: boolean }
+                workNamespaces:
+                  description: The namespaces in which its controllers may have provisioning intents.
+                  type: object
+                  additionalProperties: { type: boolean }
                 nodePort: { type: integer }
                 flexDir: { description: Where the Flex driver was last installed., type: string }
                 conditions:

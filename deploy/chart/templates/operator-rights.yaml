@@ -16,9 +16,12 @@ rules:
   - apiGroups: ['']
     resources: [persistentvolumes]
     verbs: [list]
+  # A cluster with one node gets one controller.
+  - apiGroups: ['']
+    resources: [nodes]
+    verbs: [list, watch]
 {{ include "hawser.rights" (dict "root" . "account" "operator" "namespace" .Release.Namespace) }}
 rules:
-  # With the admission plugin OwnerReferencesPermissionEnforcement, setting an owner needs the right to delete.
   - apiGroups: [apps]
     resources: [daemonsets, deployments]
     verbs: [get, list, watch, create, patch, delete]
@@ -26,6 +29,17 @@ rules:
     resources: [configmaps]
     verbs: [list, watch, create]
   - apiGroups: ['']
-    resources: [pods]
+    resources: [serviceaccounts]
     verbs: [list, watch]
+  # A pod that is older than its service account is replaced.
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [list, watch, delete]
+  # Only an Event says why a pod's volume cannot be mounted.
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch, create, patch, delete]
   {{ include "hawser.leaseRule" . }}

@@ -1,19 +1,9 @@
 import type { KubeObject, Resource } from '@hawser/kube';
 
-// The built-in kinds that the Flex check and the doctor read, with only the fields that they look at.
+// What the Flex check reads. It runs on every node, so it does not load the controllers for their kinds.
 
 interface Pod extends KubeObject {
   spec?: { volumes?: { name: string; flexVolume?: object }[] };
 }
 
-interface PersistentVolume extends KubeObject {
-  spec?: { csi?: { volumeHandle: string }; flexVolume?: { options?: Record<string, string> } };
-}
-
 export const PODS: Resource<Pod> = { apiVersion: 'v1', kind: 'Pod', plural: 'pods' };
-
-export const PERSISTENT_VOLUMES: Resource<PersistentVolume> = {
-  apiVersion: 'v1',
-  kind: 'PersistentVolume',
-  plural: 'persistentvolumes',
-};

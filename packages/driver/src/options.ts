@@ -79,3 +79,10 @@ export function withDefaults(options: DriverOptions): ResolvedOptions {
   const { dataDir = DEFAULT_DATA_DIR, endpoint = DEFAULT_ENDPOINT, role = 'all' } = options;
   return { ...options, dataDir, endpoint, role, kubernetes: options.kubernetes ?? options.store === 'kubernetes' };
 }
+
+/** Whether the operator deployed this controller, so that the others can be found by their pods' labels. */
+export function isDeployedController({ kubernetes, role, volumeControllers }: ResolvedOptions): boolean {
+  return (
+    kubernetes && role !== 'node' && volumeControllers !== false && volumeControllers?.storageBackend !== undefined
+  );
+}

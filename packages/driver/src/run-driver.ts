@@ -67,7 +67,11 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
 /** All but CSI are loaded only if they are wanted, which keeps start-up quick and idle memory small. */
 async function* startComponents(engine: Engine, options: ResolvedOptions): AsyncGenerator<Component> {
   const { endpoint, kubeletDir, frontEnds, flexDir, failover, volumeControllers = {}, metricsAddress } = options;
-  yield serveCsi(engine, { endpoint, kubeletDir: frontEnds?.includes('csi') === false ? undefined : kubeletDir });
+  const csi = await serveCsi(engine, {
+    endpoint,
+    kubeletDir: frontEnds?.includes('csi') === false ? undefined : kubeletDir,
+  });
+  yield csi;
   if (flexDir) yield (await import('./flex.js')).startFlex(engine, flexDir, options);
   if (options.kubernetes && options.role !== 'node') {
     yield (await import('@hawser/kube-controllers')).startFailover(engine, failover);
@@ -78,5 +82,11 @@ async function* startComponents(engine: Engine, options: ResolvedOptions): Async
     }
   }
   // Last, so that /readyz does not answer before the rest has started.
-  if (metricsAddress) yield (await import('./monitoring/server.js')).serveMonitoring(engine, metricsAddress);
+  if (metricsAddress) {
+    const [{ serveMonitoring }, { clusterChecks }] = await Promise.all([
+      import('./monitoring/server.js'),
+      import('./monitoring/cluster-checks.js'),
+    ]);
+    yield serveMonitoring(engine, metricsAddress, await clusterChecks(engine, csi, options));
+  }
 }

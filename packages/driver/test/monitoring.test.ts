@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { createConnection } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -9,13 +9,15 @@ import { WorkQueue } from '@hawser/kube';
 import { Unavailable, createLogger } from '@hawser/sdk';
 import { startEngine } from '@hawser/sdk/engine';
 import { parse } from 'yaml';
+import { checkKubelet } from '../src/monitoring/cluster-checks.js';
 import { serveMonitoring } from '../src/monitoring/server.js';
 
-let dataDir, engine, server;
+let dataDir, engine, server, cluster;
 beforeEach(async () => {
   dataDir = mkdtempSync(join(tmpdir(), 'hawser-metrics-'));
   engine = await startEngine({ backend: local, dataDir, node: 'n1', log: createLogger('silent') });
-  server = await serveMonitoring(engine, '127.0.0.1:0');
+  cluster = { controllerNodes: jest.fn(async () => ['n1', 'n2']) };
+  server = await serveMonitoring(engine, '127.0.0.1:0', cluster);
 });
 afterEach(async () => {
   jest.restoreAllMocks();
@@ -123,6 +125,30 @@ it("is not ready while the node's own pool has failed, but is while shared stora
   });
   jest.replaceProperty(engine, 'scope', 'cluster');
   expect(await probes()).toEqual(['200 ok\n', '200 ok\n']);
+});
+
+it("is not ready while the back end's set-up fails, and gives the remedy", async () => {
+  const finding = { check: 'module', status: 'failure', detail: 'It is missing.', remedy: 'Load it.' };
+  const failures = jest.spyOn(engine, 'setupFailures').mockResolvedValue([finding]);
+  expect(await probes()).toEqual(['200 ok\n', '503 It is missing. Load it.\n']);
+  failures.mockRejectedValue(new Error('A bug.'));
+  expect(await probes()).toEqual(['200 ok\n', '503 The set-up cannot be checked: A bug.\n']);
+});
+
+it("is not ready until the folder is kubelet's, and kubelet has registered the driver", async () => {
+  let registration = { dir: dataDir, registered: false };
+  cluster.kubelet = (signal) => checkKubelet(dataDir, { registration: () => registration }, signal);
+  expect((await probes())[1]).toMatch(/^503 .* is not kubelet's folder.*--root-dir/);
+  mkdirSync(join(dataDir, 'pods'));
+  expect((await probes())[1]).toMatch(/^503 kubelet has not looked at the socket.*--root-dir/);
+  for (registration of [{ dir: dataDir, registered: true }, undefined]) expect((await probes())[1]).toBe('200 ok\n');
+});
+
+it('counts the nodes with a controller, and gives no count when it cannot', async () => {
+  expect(await scrape()).toMatchObject({ hawser_controller_nodes: 2 });
+  cluster.controllerNodes.mockRejectedValueOnce(new Unavailable('Down.'));
+  expect(await scrape()).not.toHaveProperty('hawser_controller_nodes');
+  expect(await scrape()).toMatchObject({ hawser_controller_nodes: 2 });
 });
 
 it('shows a dead volume for as long as it is attached, and stays ready', async () => {

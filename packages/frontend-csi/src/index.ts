@@ -26,6 +26,8 @@ export interface CsiOptions {
 
 /** A CSI driver that is being served. Outsiders only call it. */
 export interface CsiServer {
+  /** Whether the kubelet with the root folder `dir` has registered the driver. `undefined` if none was asked to. */
+  registration(): { readonly dir: string; readonly registered: boolean; readonly error?: string } | undefined;
   /** Removes the sockets, and lets the calls under way finish. The engine keeps running. */
   stop(): Promise<void>;
 }
@@ -63,5 +65,5 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
     await stop();
     throw error instanceof RangeError ? new InvalidArgument(error.message, { cause: error }) : error;
   }
-  return { stop };
+  return { registration: () => registration?.status, stop };
 }

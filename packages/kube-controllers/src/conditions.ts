@@ -39,6 +39,6 @@ export function withConditions(object: Conditioned, states: Readonly<Record<stri
   return [...conditions.values()];
 }
 
-export function isReady(object: Conditioned): boolean {
+export function isReady(object: { status?: { conditions?: { type: string; status: string }[] } }): boolean {
   return object.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
 }

@@ -14,11 +14,13 @@ export type Pod = Plain<k8s.V1Pod>;
 export interface DriverCapabilities {
   scope: 'cluster' | 'node';
   grants: boolean;
+  /** Whether it can move volumes off a lost node. An older controller does not say. */
+  failover?: boolean;
 }
 
 /** The part of a StorageBackend that a driver writes. The operator has the whole type. */
 interface StorageBackend extends KubeObject {
-  status?: { driver?: DriverCapabilities };
+  status?: { driver?: DriverCapabilities; workNamespaces?: Record<string, boolean> };
 }
 
 export interface StoragePool extends KubeObject {

@@ -6,6 +6,13 @@ export type FrontEnd = 'csi' | 'flex';
 /** The label on everything that is made for one back end. */
 export const BACKEND_LABEL = 'hawser.dev/backend';
 
+export type Role = 'node' | 'controller';
+
+/** The labels of the pods that the operator deploys. */
+export function labelsOf(backend: string, role: Role): Record<string, string> {
+  return { 'app.kubernetes.io/name': 'hawser', 'app.kubernetes.io/component': role, [BACKEND_LABEL]: backend };
+}
+
 /** The reverse of `driverName`. Returns `undefined` for a driver that is not Hawser's. */
 export function backendOf(driver: string | undefined, frontEnd: FrontEnd): string | undefined {
   const pattern = driverName('(*)', frontEnd).replaceAll('.', '\\.').replace('*', '.+');

@@ -1,6 +1,6 @@
 // What a StorageBackend passes to its back end: settings, files and a Secret.
 import type { KubeClient, Plain, Stored } from '@hawser/kube';
-import { CONFIG_MAPS } from '@hawser/kube-controllers/internal';
+import { CONFIG_MAPS, type Role } from '@hawser/kube-controllers/internal';
 import { AlreadyExists, InvalidArgument } from '@hawser/sdk';
 import type { V1Volume, V1VolumeMount } from '@kubernetes/client-node';
 import { BACKEND_DEFAULTS } from './backend-defaults.js';
@@ -16,19 +16,19 @@ const SECRET_DIR = `${CONFIG_DIR}/secret`;
 const SECRET_MODE = 0o440;
 
 /** The back end's settings: the paths of its mounted files, and `spec.config`, which overrides them. */
-export function configOf(backend: Backend): Config {
+export function configOf(backend: Backend, role: Role): Config {
   const given = Object.entries(backend.spec.config ?? {}).map(([key, value]) => {
     if (/^[\w.-]+$/.test(key) && (typeof value === 'string' || typeof value === 'number' || typeof value === 'boolean'))
       return [key, String(value)] as const;
     throw new InvalidArgument(`The config entry "${key}" must have a plain name, and text, a number or a boolean.`);
   });
   const isGiven = (key: string): boolean => given.some(([other]) => other.toLowerCase() === key.toLowerCase());
-  return [...pathSettings(backend).filter(([key]) => !isGiven(key)), ...given];
+  return [...pathSettings(backend, role).filter(([key]) => !isGiven(key)), ...given];
 }
 
 /** ConfigMaps and Secrets are mounted whole, and not by `subPath`, so that kubelet passes changes on to running pods. */
-export function configVolumes(backend: Backend): MountedVolume[] {
-  const { secretName } = backend.spec;
+export function configVolumes(backend: Backend, role: Role): MountedVolume[] {
+  const secretName = secretOf(backend, role);
   const { files, folder } = filesOf(backend);
   const secrets = namesIn(files, 'secret');
   const sources = [
@@ -64,6 +64,10 @@ export async function createInitialFiles(
   }
 }
 
+function secretOf({ spec }: Backend, role: Role): string | undefined {
+  return role === 'node' ? (spec.nodeSecretName ?? spec.secretName) : spec.secretName;
+}
+
 function filesOf({ metadata, spec }: Backend): { files: readonly BackendFile[]; folder: string } {
   const defaults = BACKEND_DEFAULTS.get(metadata.name);
   if (!spec.files && defaults) return { files: defaults.files, folder: defaults.filesFolder };
@@ -74,7 +78,7 @@ function namesIn(files: readonly BackendFile[], kind: 'configMap' | 'secret'): s
   return [...new Set(files.flatMap((file) => file[kind] ?? []))];
 }
 
-function pathSettings(backend: Backend): Config {
+function pathSettings(backend: Backend, role: Role): Config {
   const { files, folder } = filesOf(backend);
   const paths = new Map<string, Config[number]>();
   for (const { setting, key } of files) {
@@ -83,7 +87,7 @@ function pathSettings(backend: Backend): Config {
       throw new InvalidArgument(`Two entries of spec.files have the setting "${setting}". Remove it from one.`);
     paths.set(setting.toLowerCase(), [setting, `${CONFIG_DIR}/${folder}/${key}`]);
   }
-  const secretDir = backend.spec.secretName && BACKEND_DEFAULTS.get(backend.metadata.name)?.secretDirSetting;
+  const secretDir = secretOf(backend, role) && BACKEND_DEFAULTS.get(backend.metadata.name)?.secretDirSetting;
   if (secretDir && !paths.has(secretDir.toLowerCase())) paths.set(secretDir.toLowerCase(), [secretDir, SECRET_DIR]);
   return [...paths.values()];
 }

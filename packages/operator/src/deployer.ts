@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
-import { Conflict, type KubeClient, type Stored } from '@hawser/kube';
+import { Conflict, type KubeClient, type KubeObject, type Stored } from '@hawser/kube';
 import {
+  PODS,
   type Pod,
+  type Role,
   VOLUMES,
   type ConditionState,
   isDeleting,
@@ -12,31 +14,50 @@ import {
 import { InvalidArgument, messageOf } from '@hawser/sdk';
 import { driverName } from '@hawser/sdk/engine';
 import { createInitialFiles } from './backend-config.js';
-import type { Driver, Role } from './driver-pods.js';
-import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS, type StorageBackend } from './kinds.js';
+import type { Driver } from './driver-pods.js';
+import {
+  BACKENDS,
+  CSI_DRIVERS,
+  DAEMON_SETS,
+  DEPLOYMENTS,
+  DISRUPTION_BUDGETS,
+  type Deployment,
+  type Node,
+  type StorageBackend,
+} from './kinds.js';
 import {
   chooseNodePort,
+  controllerBudget,
   controllerDeployment,
   csiDriver,
   isSameRevision,
   nodeDaemonSet,
   workloadName,
 } from './manifests.js';
-import { controllerReadiness, nodeReadiness } from './readiness.js';
+import { findPodFailure } from './pod-failure.js';
+import { controllerReadiness, failoverReadiness, nodeReadiness } from './readiness.js';
+import { isReplacementStuck } from './redundancy.js';
 import type { Settings } from './settings.js';
 
 const FINALIZER = 'hawser.dev/volumes';
-const DELETION_CHECK_MS = 5000;
+/** For what no watch reports: the last PV going, a pod's reason for not being ready, and time passing. */
+const RECHECK_MS = 5000;
 
 type Backend = Stored<StorageBackend>;
 type Status = NonNullable<StorageBackend['status']>;
+/** By the condition's type. `undefined` removes a condition. */
+type States = Record<string, ConditionState | undefined>;
 
 export interface DeployerContext {
   readonly client: KubeClient;
   readonly namespace: string;
   /** Throws while the settings are wrong. */
   settings(): Settings;
-  pods(backend: string, role: Role): Pod[];
+  pods(backend: string, role: Role): Stored<Pod>[];
+  nodes(): Node[];
+  serviceAccount(name: string): KubeObject | undefined;
+  /** Absent if the operator runs outside the cluster. */
+  ownPod(): Stored<Pod> | undefined;
   requeueAfter(backend: string, ms: number): void;
 }
 
@@ -48,12 +69,18 @@ export class Deployer {
     const { client, namespace } = this.context;
     const all = await client.list(BACKENDS, {}, signal);
     const backend = all.find(({ metadata }) => metadata.name === name);
-    if (!backend) return;
-    if (isDeleting(backend)) return this.finalize(backend, signal);
+    if (!backend || (isDeleting(backend) && !backend.metadata.finalizers?.includes(FINALIZER))) return;
+    // A deleted back end is kept running until its volumes are gone.
+    const volumes = isDeleting(backend) ? await this.volumesOf(name, signal) : undefined;
+    if (volumes?.length === 0) return this.remove(backend, signal);
     try {
       await setFinalizer(client, BACKENDS, backend, { name: FINALIZER, present: true }, signal);
+      await this.replaceLockedOutPods(name, signal);
       const driver = { backend, namespace, settings: this.context.settings(), nodePort: chooseNodePort(backend, all) };
-      await this.deploy(driver, signal);
+      const { states, status } = await this.deploy(driver, signal);
+      if (volumes) states.Ready = volumesRemain(volumes);
+      await this.report(backend, states, status, signal);
+      if (!states.Ready?.ok) this.context.requeueAfter(name, RECHECK_MS);
     } catch (error) {
       if (error instanceof Conflict) throw error;
       const reason = error instanceof InvalidArgument ? 'Invalid' : 'DeployFailed';
@@ -63,31 +90,67 @@ export class Deployer {
   }
 
   /** Nodes are updated only once the new controller runs, which shows that the image, package and config work. */
-  private async deploy(driver: Driver, signal: AbortSignal): Promise<void> {
+  private async deploy(driver: Driver, signal: AbortSignal): Promise<{ states: States; status: Status }> {
     const { client, namespace } = this.context;
     const { backend, settings, nodePort } = driver;
     const { name } = backend.metadata;
+    const failureOf = (role: Role) => () => findPodFailure(client, this.context.pods(name, role), signal);
     const wanted = nodeDaemonSet(driver);
     await createInitialFiles(client, backend, namespace, signal);
-    const deployment = await client.apply(DEPLOYMENTS, controllerDeployment(driver), signal);
-    const controller = controllerReadiness(deployment, this.context.pods(name, 'controller'));
+    const controller = await controllerReadiness(await this.deployControllers(driver, signal), failureOf('controller'));
 
     let daemonSet = await client.get(DAEMON_SETS, { name: workloadName(name, 'node'), namespace }, signal);
     const isNodeSpecSafe = controller.ok || isSameRevision(wanted, daemonSet);
     if (isNodeSpecSafe) {
       await this.syncCsiDriver(backend, signal);
       daemonSet = await client.apply(DAEMON_SETS, wanted, signal);
+    } else if (daemonSet?.metadata.ownerReferences) {
+      // An older operator made the StorageBackend the owner. Applying drops that, but must wait for the controller.
+      await client.patch(DAEMON_SETS, daemonSet.metadata, { metadata: { ownerReferences: null } }, signal);
     }
     const nodes = daemonSet
-      ? nodeReadiness(daemonSet, this.context.pods(name, 'node'))
+      ? await nodeReadiness(daemonSet, failureOf('node'))
       : { ok: false, reason: 'WaitingForController', message: 'Node pods are deployed once the controller runs.' };
     const running = { ok: true, reason: 'Running', message: 'The driver is running.' };
-    await this.report(
-      backend,
-      { Ready: [controller, nodes].find(({ ok }) => !ok) ?? running, ControllerReady: controller, NodesReady: nodes },
-      { nodePort, ...(isNodeSpecSafe && backend.spec.flex && { flexDir: settings.flexDir }) },
+    const controllers = this.context.pods(name, 'controller');
+    return {
+      states: {
+        Ready: [controller, nodes].find(({ ok }) => !ok) ?? running,
+        ControllerReady: controller,
+        NodesReady: nodes,
+        FailoverReady: await failoverReadiness(backend.status?.driver, controllers, failureOf('controller')),
+      },
+      status: { nodePort, ...(isNodeSpecSafe && backend.spec.flex && { flexDir: settings.flexDir }) },
+    };
+  }
+
+  private async deployControllers(driver: Driver, signal: AbortSignal): Promise<Deployment> {
+    const { client } = this.context;
+    const { name } = driver.backend.metadata;
+    const pods = this.context.pods(name, 'controller');
+    const deployment = await client.apply(
+      DEPLOYMENTS,
+      controllerDeployment(driver, this.context.nodes(), pods),
       signal,
     );
+    const isStuck = isReplacementStuck(deployment, pods, Date.now());
+    await client.apply(DISRUPTION_BUDGETS, controllerBudget(driver, isStuck, this.context.ownPod()), signal);
+    if (deployment.status?.unavailableReplicas && !isStuck) this.context.requeueAfter(name, RECHECK_MS);
+    return deployment;
+  }
+
+  /**
+   * A pod's token is bound to the uid of its service account. So once the account is made again, as by `helm uninstall`
+   * and `helm install`, the API server refuses every pod from before.
+   */
+  private async replaceLockedOutPods(backend: string, signal: AbortSignal): Promise<void> {
+    const bornAt = (object: KubeObject | undefined): number => Date.parse(object?.metadata?.creationTimestamp ?? '');
+    for (const pod of [...this.context.pods(backend, 'controller'), ...this.context.pods(backend, 'node')]) {
+      const { name, namespace, uid } = pod.metadata;
+      const account = this.context.serviceAccount(pod.spec?.serviceAccountName ?? '');
+      if (bornAt(pod) < bornAt(account) && !isDeleting(pod))
+        await this.context.client.delete(PODS, { name, namespace, uid }, signal);
+    }
   }
 
   /** Creates, replaces or deletes the CSIDriver object. */
@@ -101,27 +164,33 @@ export class Deployer {
     if (capabilities && backend.spec.csi) await client.apply(CSI_DRIVERS, csiDriver(backend, capabilities), signal);
   }
 
-  /** Removes the finalizer once no PV is left. Kubernetes then deletes the workloads by their owner references. */
-  private async finalize(backend: Backend, signal: AbortSignal): Promise<void> {
-    const { client } = this.context;
-    const { name } = backend.metadata;
-    const volumes = (await client.list(VOLUMES, {}, signal)).filter((volume) => isServedBy(name, volume));
-    if (volumes.length === 0)
-      return setFinalizer(client, BACKENDS, backend, { name: FINALIZER, present: false }, signal);
-    const some = volumes.slice(0, 3).map(({ metadata }) => metadata.name);
-    const message = `The driver stays until its PersistentVolumes are deleted. ${volumes.length} left: ${some.join(', ')}`;
-    await this.report(backend, { Ready: { ok: false, reason: 'VolumesRemain', message } }, {}, signal);
-    this.context.requeueAfter(name, DELETION_CHECK_MS);
+  private async volumesOf(backend: string, signal: AbortSignal): Promise<string[]> {
+    const volumes = await this.context.client.list(VOLUMES, {}, signal);
+    return volumes.filter((volume) => isServedBy(backend, volume)).map(({ metadata }) => metadata.name);
   }
 
-  private async report(
-    backend: Backend,
-    states: Record<string, ConditionState>,
-    more: Status,
-    signal: AbortSignal,
-  ): Promise<void> {
-    const status = { ...more, conditions: withConditions(backend, states) };
+  private async remove(backend: Backend, signal: AbortSignal): Promise<void> {
+    const { client, namespace } = this.context;
+    const { name } = backend.metadata;
+    const controller = { name: workloadName(name, 'controller'), namespace };
+    await client.delete(DEPLOYMENTS, controller, signal);
+    await client.delete(DISRUPTION_BUDGETS, controller, signal);
+    await client.delete(DAEMON_SETS, { name: workloadName(name, 'node'), namespace }, signal);
+    await client.delete(CSI_DRIVERS, { name: driverName(name, 'csi') }, signal);
+    await setFinalizer(client, BACKENDS, backend, { name: FINALIZER, present: false }, signal);
+  }
+
+  private async report(backend: Backend, states: States, more: Status, signal: AbortSignal): Promise<void> {
+    const present = Object.entries(states).flatMap(([type, state]) => (state ? [[type, state] as const] : []));
+    const conditions = withConditions(backend, Object.fromEntries(present));
+    const status = { ...more, conditions: conditions.filter(({ type }) => !(type in states) || states[type]) };
     if (isDeepStrictEqual({ ...backend.status, ...status }, backend.status)) return;
     await this.context.client.patchStatus(BACKENDS, backend.metadata, { status }, signal);
   }
+}
+
+function volumesRemain(volumes: readonly string[]): ConditionState {
+  const some = volumes.slice(0, 3).join(', ');
+  const message = `The driver stays until its PersistentVolumes are deleted. ${volumes.length} left: ${some}`;
+  return { ok: false, reason: 'VolumesRemain', message };
 }

@@ -1,12 +1,12 @@
 import type { Plain, Stored } from '@hawser/kube';
-import { BACKEND_LABEL } from '@hawser/kube-controllers/internal';
+import { type Role, labelsOf } from '@hawser/kube-controllers/internal';
 import { driverName } from '@hawser/sdk/engine';
 import type { V1Container, V1PodTemplateSpec } from '@kubernetes/client-node';
 import { type Config, type MountedVolume, configOf, configVolumes } from './backend-config.js';
-import type { StorageBackend } from './kinds.js';
+import type { StorageBackend, Toleration } from './kinds.js';
+import { leavingLostNodes, spreadOverNodes } from './redundancy.js';
 import type { Settings } from './settings.js';
 
-export type Role = 'node' | 'controller';
 export type PodTemplate = Plain<V1PodTemplateSpec>;
 
 /** The inputs of a driver's manifests. */
@@ -26,6 +26,7 @@ interface RoleSpec {
   readonly endpoint: string;
   readonly flags: Flags;
   readonly volumes: readonly MountedVolume[];
+  readonly tolerations: Toleration[];
   readonly container: Partial<Plain<V1Container>>;
   readonly pod: Partial<PodTemplate['spec']>;
   readonly annotations?: Record<string, string>;
@@ -34,11 +35,9 @@ interface RoleSpec {
 const RECYCLER_DIR = '/etc/hawser/recycler';
 const RECYCLER_ANNOTATION = 'hawser.dev/recycler-template';
 const CONTROLLER_PORT = 9809;
-const NOBODY = 65534;
 
-export function labelsOf(backend: string, role: Role): Record<string, string> {
-  return { 'app.kubernetes.io/name': 'hawser', 'app.kubernetes.io/component': role, [BACKEND_LABEL]: backend };
-}
+/** A controller's only writable folder. Every pod has it, whereas `kubectl drain` refuses a pod with an emptyDir. */
+const SCRATCH_DIR = '/dev/shm';
 
 /**
  * Helper processes must outlive the pod, so it shares the host's processes and network, and mounts host folders at
@@ -68,6 +67,7 @@ export function nodePod(driver: Driver): PodTemplate {
       ...(modulesDir === 'none' ? [] : [hostPath('modules', modulesDir, 'Directory', { readOnly: true })]),
       ...(flexDir === undefined ? [] : [hostPath('flex', flexDir, 'DirectoryOrCreate')]),
     ],
+    tolerations: backend.spec.placement?.node?.tolerations ?? settings.nodeTolerations,
     container: {
       env: [{ name: 'HAWSER_NODE_ID', valueFrom: { fieldRef: { fieldPath: 'spec.nodeName' } } }],
       securityContext: { privileged: true },
@@ -81,18 +81,14 @@ export function nodePod(driver: Driver): PodTemplate {
 
 export function controllerPod(driver: Driver): PodTemplate {
   const { backend, settings } = driver;
-  const { recyclerTemplate } = settings;
+  const { recyclerTemplate, controllerUser: user } = settings;
   const items = [{ path: 'pod.yaml', fieldRef: { fieldPath: `metadata.annotations['${RECYCLER_ANNOTATION}']` } }];
   const recycler: MountedVolume = [{ name: 'recycler', downwardAPI: { items } }, { mountPath: RECYCLER_DIR }];
-  const antiAffinity = {
-    topologyKey: 'kubernetes.io/hostname',
-    labelSelector: { matchLabels: labelsOf(backend.metadata.name, 'controller') },
-  };
   return podOf(driver, 'controller', {
     port: CONTROLLER_PORT,
-    endpoint: '/tmp/csi.sock',
+    endpoint: `${SCRATCH_DIR}/csi.sock`,
     flags: {
-      'data-dir': '/tmp/hawser',
+      'data-dir': `${SCRATCH_DIR}/hawser`,
       'storage-backend': backend.metadata.name,
       'compare-holds-every': settings.compareHoldsEvery,
       'failover-grace': settings.failoverGrace,
@@ -103,8 +99,10 @@ export function controllerPod(driver: Driver): PodTemplate {
       'recycler-seconds-per-gib': settings.recyclerSecondsPerGib,
     },
     annotations: recyclerTemplate ? { [RECYCLER_ANNOTATION]: recyclerTemplate } : undefined,
-    volumes: [[{ name: 'tmp', emptyDir: {} }, { mountPath: '/tmp' }], ...(recyclerTemplate ? [recycler] : [])],
+    volumes: recyclerTemplate ? [recycler] : [],
+    tolerations: leavingLostNodes(backend.spec.placement?.controller?.tolerations ?? settings.controllerTolerations),
     container: {
+      env: [{ name: 'TMPDIR', value: SCRATCH_DIR }],
       securityContext: {
         allowPrivilegeEscalation: false,
         readOnlyRootFilesystem: true,
@@ -112,12 +110,12 @@ export function controllerPod(driver: Driver): PodTemplate {
       },
     },
     pod: {
-      securityContext: { runAsNonRoot: true, runAsUser: NOBODY, runAsGroup: NOBODY, fsGroup: NOBODY },
-      affinity: {
-        podAntiAffinity: {
-          preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, podAffinityTerm: antiAffinity }],
-        },
+      // OpenShift gives each namespace its own range of users, and refuses a pod that asks for another.
+      securityContext: {
+        runAsNonRoot: true,
+        ...(user !== 'none' && { runAsUser: user, runAsGroup: user, fsGroup: user }),
       },
+      topologySpreadConstraints: [spreadOverNodes(backend.metadata.name)],
     },
   });
 }
@@ -125,7 +123,7 @@ export function controllerPod(driver: Driver): PodTemplate {
 function podOf({ backend, settings }: Driver, role: Role, own: RoleSpec): PodTemplate {
   const { spec, metadata } = backend;
   const placement = spec.placement?.[role];
-  const volumes = [...own.volumes, ...configVolumes(backend)];
+  const volumes = [...own.volumes, ...configVolumes(backend, role)];
   const flags: Flags = {
     backend: spec.package ?? metadata.name,
     role,
@@ -147,9 +145,9 @@ function podOf({ backend, settings }: Driver, role: Role, own: RoleSpec): PodTem
     readinessProbe: { httpGet: { path: '/readyz', port: 'metrics' }, timeoutSeconds: 10 },
     resources: settings[`${role}Resources`],
     terminationMessagePolicy: 'FallbackToLogsOnError',
-    volumeMounts: volumes.map(([{ name }, mount]) => ({ name, ...mount })),
+    volumeMounts: unlessEmpty(volumes.map(([{ name }, mount]) => ({ name, ...mount }))),
     ...own.container,
-    env: [...variablesOf(flags, configOf(backend)), ...(own.container.env ?? [])],
+    env: [...variablesOf(flags, configOf(backend, role)), ...(own.container.env ?? [])],
   };
   return {
     metadata: { labels: labelsOf(metadata.name, role), annotations: own.annotations },
@@ -161,10 +159,10 @@ function podOf({ backend, settings }: Driver, role: Role, own: RoleSpec): PodTem
       priorityClassName: settings[`${role}PriorityClass`],
       imagePullSecrets: unlessEmpty(settings.imagePullSecrets.map((name) => ({ name }))),
       nodeSelector: { 'kubernetes.io/os': 'linux', ...placement?.nodeSelector },
-      tolerations: unlessEmpty(placement?.tolerations ?? settings[`${role}Tolerations`]),
-      affinity: placement?.affinity ?? own.pod?.affinity,
+      tolerations: unlessEmpty(own.tolerations),
+      affinity: placement?.affinity,
       containers: [container],
-      volumes: volumes.map(([volume]) => volume),
+      volumes: unlessEmpty(volumes.map(([volume]) => volume)),
     },
   };
 }

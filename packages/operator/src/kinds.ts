@@ -5,11 +5,14 @@ import type * as k8s from '@kubernetes/client-node';
 export type CsiDriver = Plain<k8s.V1CSIDriver>;
 export type DaemonSet = Plain<k8s.V1DaemonSet>;
 export type Deployment = Plain<k8s.V1Deployment>;
+export type DisruptionBudget = Plain<k8s.V1PodDisruptionBudget>;
+export type Node = Plain<k8s.V1Node>;
+export type Toleration = Plain<k8s.V1Toleration>;
 
 /** Where a driver's node pods, or its controller pods, may run. */
 export interface PodPlacement {
   nodeSelector?: Record<string, string>;
-  tolerations?: Plain<k8s.V1Toleration>[];
+  tolerations?: Toleration[];
   affinity?: Plain<k8s.V1Affinity>;
 }
 
@@ -35,6 +38,7 @@ export interface StorageBackend extends KubeObject {
     image?: string;
     config?: Record<string, unknown>;
     secretName?: string;
+    nodeSecretName?: string;
     files?: BackendFile[];
     csi: boolean;
     flex: boolean;
@@ -57,3 +61,13 @@ export const CSI_DRIVERS: Resource<CsiDriver> = {
 };
 export const DAEMON_SETS: Resource<DaemonSet> = { apiVersion: 'apps/v1', kind: 'DaemonSet', plural: 'daemonsets' };
 export const DEPLOYMENTS: Resource<Deployment> = { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments' };
+export const DISRUPTION_BUDGETS: Resource<DisruptionBudget> = {
+  apiVersion: 'policy/v1',
+  kind: 'PodDisruptionBudget',
+  plural: 'poddisruptionbudgets',
+};
+export const SERVICE_ACCOUNTS: Resource<KubeObject> = {
+  apiVersion: 'v1',
+  kind: 'ServiceAccount',
+  plural: 'serviceaccounts',
+};

@@ -1,10 +1,19 @@
+// No object here is owned by its StorageBackend: a deletion in the foreground would take the driver from under its pods.
 import { createHash } from 'node:crypto';
 import type { KubeObject, Stored } from '@hawser/kube';
-import { BACKEND_LABEL, type DriverCapabilities, ownedBy } from '@hawser/kube-controllers/internal';
+import {
+  BACKEND_LABEL,
+  type DriverCapabilities,
+  type Pod,
+  type Role,
+  labelsOf,
+  ownedBy,
+} from '@hawser/kube-controllers/internal';
 import { InvalidArgument } from '@hawser/sdk';
 import { driverName } from '@hawser/sdk/engine';
-import { type Driver, type Role, controllerPod, labelsOf, nodePod } from './driver-pods.js';
-import type { CsiDriver, DaemonSet, Deployment, StorageBackend } from './kinds.js';
+import { type Driver, controllerPod, nodePod } from './driver-pods.js';
+import type { CsiDriver, DaemonSet, Deployment, DisruptionBudget, Node, StorageBackend } from './kinds.js';
+import { countSpares, hasSecondNode } from './redundancy.js';
 
 const FIRST_NODE_PORT = 9810;
 const REVISION = 'hawser.dev/revision';
@@ -14,16 +23,39 @@ export function workloadName(backend: string, role: Role): string {
 }
 
 /** A new controller must be ready before an old one goes, so that a broken spec causes no outage. */
-export function controllerDeployment(driver: Driver): Deployment {
+export function controllerDeployment(driver: Driver, nodes: readonly Node[], pods: readonly Pod[]): Deployment {
   const metadata = metadataOf(driver, 'controller');
+  const template = controllerPod(driver);
+  const replicas = hasSecondNode(template.spec, nodes, pods) ? driver.settings.controllerReplicas : 1;
+  const maxUnavailable = Math.min(countSpares(pods), replicas - 1);
   return {
     metadata,
     spec: {
-      replicas: driver.settings.controllerReplicas,
-      strategy: { type: 'RollingUpdate', rollingUpdate: { maxSurge: 1, maxUnavailable: 0 } },
+      replicas,
+      strategy: { type: 'RollingUpdate', rollingUpdate: { maxSurge: 1, maxUnavailable } },
       revisionHistoryLimit: 2,
       selector: { matchLabels: metadata.labels },
-      template: controllerPod(driver),
+      template,
+    },
+  };
+}
+
+/**
+ * Lets a drain take one controller at a time, or all if waiting would not help. Only the operator can lift the budget,
+ * so its pod owns it: the budget goes when a drain leaves no operator.
+ */
+export function controllerBudget(
+  driver: Driver,
+  isLifted: boolean,
+  operator: Stored<Pod> | undefined,
+): DisruptionBudget {
+  const metadata = metadataOf(driver, 'controller');
+  return {
+    metadata: { ...metadata, ownerReferences: operator && ownedBy(operator) },
+    spec: {
+      selector: { matchLabels: metadata.labels },
+      maxUnavailable: isLifted ? '100%' : 1,
+      unhealthyPodEvictionPolicy: 'AlwaysAllow',
     },
   };
 }
@@ -48,7 +80,7 @@ export function isSameRevision(wanted: DaemonSet, present: DaemonSet | undefined
 export function csiDriver(backend: Stored<StorageBackend>, { grants, scope }: DriverCapabilities): CsiDriver {
   const { name } = backend.metadata;
   return {
-    metadata: { name: driverName(name, 'csi'), labels: { [BACKEND_LABEL]: name }, ownerReferences: ownedBy(backend) },
+    metadata: { name: driverName(name, 'csi'), labels: { [BACKEND_LABEL]: name } },
     spec: {
       attachRequired: grants,
       podInfoOnMount: true,
@@ -79,5 +111,5 @@ export function chooseNodePort(backend: Stored<StorageBackend>, all: readonly St
 
 function metadataOf({ backend, namespace }: Driver, role: Role): NonNullable<KubeObject['metadata']> {
   const { name } = backend.metadata;
-  return { name: workloadName(name, role), namespace, labels: labelsOf(name, role), ownerReferences: ownedBy(backend) };
+  return { name: workloadName(name, role), namespace, labels: labelsOf(name, role) };
 }

@@ -1,9 +1,27 @@
 import { hostname } from 'node:os';
-import { type KubeClient, type KubeObject, Watch, type WatchListener, WorkQueue, lead } from '@hawser/kube';
+import { isDeepStrictEqual } from 'node:util';
+import {
+  type KubeClient,
+  type KubeObject,
+  NODES,
+  type Stored,
+  Watch,
+  type WatchListener,
+  WorkQueue,
+  lead,
+} from '@hawser/kube';
 import { BACKEND_LABEL, CONFIG_MAPS, PODS, POOLS, withConditions } from '@hawser/kube-controllers/internal';
 import { type Logger, Unsupported } from '@hawser/sdk';
 import { Deployer } from './deployer.js';
-import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS } from './kinds.js';
+import {
+  BACKENDS,
+  CSI_DRIVERS,
+  DAEMON_SETS,
+  DEPLOYMENTS,
+  DISRUPTION_BUDGETS,
+  type Node,
+  SERVICE_ACCOUNTS,
+} from './kinds.js';
 import { readSettings } from './settings.js';
 
 /** How to run the operator. */
@@ -43,6 +61,9 @@ async function operate({ client, namespace, environment, log }: OperatorOptions,
   const pools = new Watch(client, POOLS, { log });
   const pods = new Watch(client, PODS, { ...ours, namespace });
   const configMaps = new Watch(client, CONFIG_MAPS, { namespace, log });
+  const accounts = new Watch(client, SERVICE_ACCOUNTS, { namespace, log });
+  const nodes = new Watch(client, NODES, { log, trim: trimNode });
+  const ownPod = new Watch(client, PODS, { namespace, fieldSelector: `metadata.name=${hostname()}`, log });
 
   const deployer: Deployer = new Deployer({
     client,
@@ -52,6 +73,9 @@ async function operate({ client, namespace, environment, log }: OperatorOptions,
       pods.list().filter(({ metadata: { labels = {} } }) => {
         return labels[BACKEND_LABEL] === backend && labels['app.kubernetes.io/component'] === role;
       }),
+    nodes: () => nodes.list(),
+    serviceAccount: (name) => accounts.get(`${namespace}/${name}`),
+    ownPod: () => ownPod.list()[0],
     requeueAfter: (backend, ms) => drivers.addAfter(backend, ms),
   });
   const drivers = new WorkQueue((name, run) => deployer.reconcile(name, run), { name: 'drivers', log, concurrency: 1 });
@@ -71,15 +95,28 @@ async function operate({ client, namespace, environment, log }: OperatorOptions,
     // The delay merges a rollout's many changes, and prevents a busy loop if another writer undoes each change.
     if (owner !== undefined) drivers.addAfter(owner, 200);
   };
+  const enqueueAll = (): void => backends.list().forEach(({ metadata }) => drivers.addAfter(metadata.name, 200));
   const watches = [
     backends.onChange((name) => drivers.addAfter(name, 200)),
     pools.onChange((name) => poolQueue.add(name)),
-    configMaps.onChange(() => backends.list().forEach(({ metadata }) => drivers.addAfter(metadata.name, 200))),
+    configMaps.onChange(enqueueAll),
+    accounts.onChange(enqueueAll),
+    nodes.onChange((_name, node, previous) => {
+      if (!isDeepStrictEqual([node?.metadata.labels, node?.spec], [previous?.metadata.labels, previous?.spec]))
+        enqueueAll();
+    }),
+    ownPod,
     pods.onChange(enqueueOwner),
     new Watch(client, DEPLOYMENTS, { ...ours, namespace }).onChange(enqueueOwner),
     new Watch(client, DAEMON_SETS, { ...ours, namespace }).onChange(enqueueOwner),
+    new Watch(client, DISRUPTION_BUDGETS, { ...ours, namespace }).onChange(enqueueOwner),
     new Watch(client, CSI_DRIVERS, ours).onChange(enqueueOwner),
   ];
   await Promise.all(watches.map((watch) => watch.start(signal)));
   await Promise.all([drivers.run(signal), poolQueue.run(signal)]);
+}
+
+function trimNode({ apiVersion, kind, metadata, spec }: Stored<Node>): Stored<Node> {
+  const { name, uid, resourceVersion, labels } = metadata;
+  return { apiVersion, kind, metadata: { name, uid, resourceVersion, labels }, spec: { taints: spec?.taints } };
 }

@@ -48,6 +48,7 @@ const schema = z.object({
     .default(1),
 
   controllerReplicas: z.int().min(1).max(9).default(2),
+  controllerUser: z.int().min(1).or(z.literal('none')).default(65534),
   controllerTolerations: tolerations.default([]),
   controllerPriorityClass: word.default('system-cluster-critical'),
   controllerResources: resources.default({ requests: { cpu: '50m', memory: '128Mi' } }),

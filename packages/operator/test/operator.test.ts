@@ -1,8 +1,9 @@
-import { CONFIG_MAPS, VOLUMES } from '@hawser/kube-controllers/internal';
+import { NODES } from '@hawser/kube';
+import { CONFIG_MAPS, PODS, VOLUMES } from '@hawser/kube-controllers/internal';
 import { describe, expect, it } from '@jest/globals';
 import { fakeCluster } from '../../../test/fake-cluster.js';
 import { Deployer } from '../src/deployer.js';
-import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS } from '../src/kinds.js';
+import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS, DISRUPTION_BUDGETS, SERVICE_ACCOUNTS } from '../src/kinds.js';
 import { checkVersion } from '../src/operator.js';
 import { readSettings } from '../src/settings.js';
 
@@ -42,7 +43,10 @@ describe('deploying', () => {
       client: cluster.client,
       namespace: 'h',
       settings: () => readSettings(settings, environment),
-      pods: () => [],
+      pods: (_backend, role) => cluster.all(PODS).filter(({ spec }) => spec.serviceAccountName === `hawser-${role}`),
+      nodes: () => cluster.all(NODES),
+      serviceAccount: (name) => cluster.read(SERVICE_ACCOUNTS, { name }),
+      ownPod: () => ({ apiVersion: 'v1', kind: 'Pod', metadata: { name: 'operator', uid: 'operator-uid' } }),
       requeueAfter: () => undefined,
     });
     const run = (name = 'ceph') => deployer.reconcile(name, signal);
@@ -55,6 +59,7 @@ describe('deploying', () => {
       await run(name);
     };
     cluster.put(BACKENDS, { metadata: { name: 'ceph' }, spec: { csi: true, flex: true } });
+    for (const name of ['a', 'b']) cluster.put(NODES, { metadata: { name, labels: { 'kubernetes.io/os': 'linux' } } });
     const edit = (patch) => cluster.change(BACKENDS, { name: 'ceph' }, patch);
     const nodes = () => cluster.all(DAEMON_SETS).map(({ spec }) => spec.template.spec.containers[0]);
     const ready = () => cluster.read(BACKENDS, { name: 'ceph' }).status.conditions[0];
@@ -99,7 +104,7 @@ describe('deploying', () => {
       await cluster.rollOut(name);
       const [controller, node] = [DEPLOYMENTS, DAEMON_SETS].map((kind) => {
         const { volumes, containers } = cluster.all(kind)[0].spec.template.spec;
-        const { volumeMounts, env } = containers[0];
+        const { volumeMounts = [], env } = containers[0];
         return {
           mounts: volumeMounts
             .filter(({ mountPath }) => mountPath.startsWith('/etc/hawser/'))
@@ -176,6 +181,94 @@ describe('deploying', () => {
     });
   });
 
+  it('gives node pods a Secret of their own', async () => {
+    const { rollOut, edit, all } = setUp();
+    const secrets = () =>
+      [DEPLOYMENTS, DAEMON_SETS].map((kind) => {
+        const { volumes, containers } = all(kind)[0].spec.template.spec;
+        const hasSetting = containers[0].env.some(({ name }) => name === 'HAWSER_SET_secretDir');
+        return hasSetting && volumes.find(({ secret }) => secret).secret.secretName;
+      });
+    edit({ spec: { nodeSecretName: 'mounter' } });
+    await rollOut();
+    expect(secrets()).toEqual([false, 'mounter']);
+    edit({ spec: { secretName: 'admin' } });
+    await rollOut();
+    expect(secrets()).toEqual(['admin', 'mounter']);
+  });
+
+  it("can leave the controller's user to the cluster", async () => {
+    const { run, settings, all } = setUp();
+    const context = () => all(DEPLOYMENTS)[0].spec.template.spec.securityContext;
+    Object.assign(settings, { controllerUser: '1000' });
+    await run();
+    expect(context()).toEqual({ runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000 });
+    Object.assign(settings, { controllerUser: 'none' });
+    await run();
+    expect(context()).toEqual({ runAsNonRoot: true });
+  });
+
+  it('replaces the pods that are older than their service account', async () => {
+    const { run, put, all } = setUp();
+    const at = (minute) => `2026-01-01T00:0${minute}:00Z`;
+    put(SERVICE_ACCOUNTS, { metadata: { name: 'hawser-node', creationTimestamp: at(2) } });
+    for (const [name, minute, role] of [
+      ['older', 1, 'node'],
+      ['as-old', 2, 'node'],
+      ['no-account', 1, 'controller'],
+    ])
+      put(PODS, { metadata: { name, creationTimestamp: at(minute) }, spec: { serviceAccountName: `hawser-${role}` } });
+    await run();
+    expect(all(PODS).map(({ metadata }) => metadata.name)).toEqual(['as-old', 'no-account']);
+  });
+
+  it('says whether failover would outlast a node, if the back end has it, and stays Ready either way', async () => {
+    const { run, rollOut, edit, put, all } = setUp();
+    const controllerOn = (name, nodeName) =>
+      put(PODS, {
+        metadata: { name },
+        spec: { serviceAccountName: 'hawser-controller', nodeName },
+        status: { conditions: [{ type: 'Ready', status: 'True' }] },
+      });
+    const condition = (wanted) => all(BACKENDS)[0].status.conditions.find(({ type }) => type === wanted);
+    controllerOn('first', 'a');
+    controllerOn('second', 'a');
+    await rollOut();
+    expect(condition('FailoverReady')).toMatchObject({
+      status: 'False',
+      message: expect.stringMatching(/^Only node a/),
+    });
+    expect(condition('ControllerReady').status).toBe('True');
+    controllerOn('second', 'b');
+    await run();
+    expect(condition('FailoverReady').status).toBe('True');
+    edit({ status: { driver: { failover: false } } });
+    await run();
+    expect(condition('FailoverReady')).toBeUndefined();
+  });
+
+  it("has a budget that goes with the operator's pod, and is lifted while a controller has no node", async () => {
+    const { run, put, all } = setUp();
+    await run();
+    expect(all(DISRUPTION_BUDGETS)).toMatchObject([
+      { metadata: { ownerReferences: [{ uid: 'operator-uid' }] }, spec: { maxUnavailable: 1 } },
+    ]);
+    const status = { conditions: [{ reason: 'Unschedulable', message: 'No node.' }] };
+    put(PODS, { metadata: { name: 'spare' }, spec: { serviceAccountName: 'hawser-controller' }, status });
+    await run();
+    expect(all(DISRUPTION_BUDGETS)[0].spec.maxUnavailable).toBe('100%');
+  });
+
+  it('takes the owner off node pods that it cannot update yet', async () => {
+    const { run, put, all } = setUp();
+    const metadata = { name: 'hawser-ceph-node', namespace: 'h', ownerReferences: [{ kind: 'StorageBackend' }] };
+    put(DAEMON_SETS, { metadata, spec: 'released' });
+    await run();
+    expect(all(DAEMON_SETS).map(({ metadata, spec }) => [metadata.ownerReferences, spec])).toEqual([
+      [undefined, 'released'],
+    ]);
+  });
+
   it('gives each back end its own port', async () => {
     const { rollOut, put, nodes } = setUp();
     put(BACKENDS, { metadata: { name: 'local' }, spec: { csi: true } });
@@ -196,15 +289,20 @@ describe('deploying', () => {
     expect(all(CSI_DRIVERS)).toEqual([]);
   });
 
-  it('keeps a deleted back end until its volumes are gone', async () => {
+  it('keeps a deleted back end running until its volumes are gone', async () => {
     const { run, rollOut, edit, put, client, all, ready } = setUp();
     await rollOut();
     put(VOLUMES, { metadata: { name: 'pv' }, spec: { flexVolume: { driver: 'hawser.dev/ceph' } } });
     edit({ metadata: { deletionTimestamp: 'now' } });
+    await client.delete(DAEMON_SETS, all(DAEMON_SETS)[0].metadata);
     await run();
+    const deployed = () => [DEPLOYMENTS, DAEMON_SETS, CSI_DRIVERS].flatMap(all);
+    expect(deployed().map(({ metadata }) => metadata.ownerReferences)).toEqual([undefined, undefined, undefined]);
     expect([ready().reason, all(BACKENDS)[0].metadata.finalizers.length]).toEqual(['VolumesRemain', 1]);
     await client.delete(VOLUMES, { name: 'pv' });
     await run();
     expect(all(BACKENDS)[0].metadata.finalizers).toEqual([]);
+    await run();
+    expect([...deployed(), ...all(DISRUPTION_BUDGETS)]).toEqual([]);
   });
 });

@@ -1,11 +1,13 @@
 import { connect } from '@hawser/frontend-csi/client';
+import { redundancyOf } from '@hawser/kube-controllers/internal';
 import { type Finding, createLogger } from '@hawser/sdk';
 import { diagnoseBackend } from '@hawser/sdk/engine';
 import { pingStore } from '@hawser/sdk/store';
-import { type DriverOptions, withDefaults } from '../options.js';
+import { type DriverOptions, isDeployedController, withDefaults } from '../options.js';
 import { openStore } from '../store.js';
-import { STORE_REMEDY, failure, ok, runCheck } from './findings.js';
+import { STORE_REMEDY, failure, ok, runCheck, warning } from './findings.js';
 import { checkHost } from './host.js';
+import { readControllerNodes } from './kubernetes.js';
 import { checkRunningDriver } from './running-driver.js';
 import { checkDriver, checkFlex } from './sockets.js';
 
@@ -21,6 +23,11 @@ export async function diagnose(given: DriverOptions): Promise<Finding[]> {
     if (typeof store !== 'object') return [];
     await pingStore(store, signal).finally(close);
     return [ok('store', 'It answers.')];
+  };
+
+  const checkFailover = async (signal: AbortSignal): Promise<Finding[]> => {
+    const { detail, remedy } = redundancyOf(await readControllerNodes(backend.name, options.namespace, signal));
+    return [remedy === undefined ? ok('failover', detail) : warning('failover', [detail, remedy])];
   };
 
   const client = connect(endpoint);
@@ -42,6 +49,9 @@ export async function diagnose(given: DriverOptions): Promise<Finding[]> {
         ? runCheck('Flex driver', 'Start `hawser serve` with this --flex-dir.', () => checkFlex(flexDir, backend.name))
         : [],
       driver ? checkRunningDriver(client, driver, kubernetes) : runCheck('store', STORE_REMEDY, checkStore),
+      isDeployedController(options) && backend.scope === 'cluster' && backend.fencer
+        ? runCheck('failover', 'Check that the API server is up, and that Hawser may list pods.', checkFailover)
+        : [],
     ]);
     return [...(role === 'controller' ? [] : checkHost(kubeletDir)), ...checks.flat()];
   } finally {

@@ -1,6 +1,6 @@
 import type { Holder } from '@hawser/frontend-csi/client';
 import { type KubeClient, NODES, connectKube } from '@hawser/kube';
-import { PERSISTENT_VOLUMES, PODS } from '../kube-resources.js';
+import { PODS, VOLUMES, controllerNodes, labelsOf } from '@hawser/kube-controllers/internal';
 import type { ClusterView } from './problems.js';
 
 /** Asks Kubernetes about the nodes and pods that these holders name. */
@@ -21,9 +21,23 @@ export function readClusterView(holders: readonly Holder[], signal: AbortSignal)
 
 /** The handles that PersistentVolumes name, through CSI or Flex. */
 export async function referencedHandles(signal: AbortSignal): Promise<Set<string>> {
-  const volumes = await withKube((kube) => kube.list(PERSISTENT_VOLUMES, {}, signal));
+  const volumes = await withKube((kube) => kube.list(VOLUMES, {}, signal));
   return new Set(
     volumes.flatMap(({ spec }) => spec?.csi?.volumeHandle ?? Object.values(spec?.flexVolume?.options ?? {})),
+  );
+}
+
+/** The nodes on which one of the back end's controllers is ready. */
+export function readControllerNodes(
+  backend: string,
+  namespace: string | undefined,
+  signal: AbortSignal,
+): Promise<string[]> {
+  const labelSelector = Object.entries(labelsOf(backend, 'controller'))
+    .map((label) => label.join('='))
+    .join();
+  return withKube(async (kube) =>
+    controllerNodes(await kube.list(PODS, { namespace: namespace ?? kube.namespace, labelSelector }, signal)),
   );
 }
 

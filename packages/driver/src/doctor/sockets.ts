@@ -6,6 +6,7 @@ import { driverFiles } from '@hawser/frontend-flex';
 import type { Finding } from '@hawser/sdk';
 import { failure, ok, warning } from './findings.js';
 import { isInstalled } from './host.js';
+import { checkRegistration } from './registration.js';
 
 /** Checks a driver that has answered at `endpoint`. */
 export function checkDriver(driver: Description, endpoint: string, backend: string): Finding[] {
@@ -24,23 +25,6 @@ export function checkDriver(driver: Description, endpoint: string, backend: stri
     );
   }
   return kubelet ? [...findings, checkRegistration(kubelet)] : findings;
-}
-
-function checkRegistration({ dir, registered, error }: NonNullable<Description['kubelet']>): Finding {
-  const check = 'registration with kubelet';
-  if (registered) return ok(check, `Registered through ${dir}.`);
-  return failure(
-    check,
-    error === undefined
-      ? [
-          `kubelet has not looked at the socket in ${dir}/plugins_registry.`,
-          'Check that kubelet runs, with that root folder.',
-        ]
-      : [
-          `kubelet refused the driver: ${error}`,
-          "Read kubelet's log. It must see the CSI socket at the same path as Hawser.",
-        ],
-  );
 }
 
 /** Throws if the driver is not installed, or its agent does not listen. */

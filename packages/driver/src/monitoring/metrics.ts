@@ -1,19 +1,26 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { z } from '@hawser/sdk';
 import type { Engine, Hold, Holder, NodeInfo } from '@hawser/sdk/engine';
+import { withTimeout } from '@hawser/sdk/util';
 import { Counter, Gauge, Histogram, Registry, collectDefaultMetrics } from 'prom-client';
+import type { ClusterChecks } from './cluster-checks.js';
 
 /** From a bind mount to the copy of a large volume. */
 const OPERATION_SECONDS = [0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600];
 const FAILOVER_SECONDS = [5, 10, 15, 20, 30, 45, 60, 120, 300];
 
-/** Prometheus waits ten seconds for a scrape, and the other metrics must not be lost to a stuck pool. */
-const POOLS_MS = 5000;
+/** Prometheus waits ten seconds for a scrape, and the other metrics must not be lost to a stuck pool or API server. */
+const COLLECT_MS = 5000;
 
 const STATES: readonly Holder['state'][] = ['held', 'revoking', 'fenced'];
 
 /** Collects an engine's metrics until the signal aborts. */
-export function createRegistry(engine: Engine, storeIsUp: () => Promise<boolean>, signal: AbortSignal): Registry {
+export function createRegistry(
+  engine: Engine,
+  storeIsUp: () => Promise<boolean>,
+  { controllerNodes }: ClusterChecks,
+  signal: AbortSignal,
+): Registry {
   const registry = new Registry();
   const registers = [registry];
   registry.setDefaultLabels({ backend: engine.name });
@@ -35,7 +42,21 @@ export function createRegistry(engine: Engine, storeIsUp: () => Promise<boolean>
     gaugePools(engine, registers);
     gaugeWorkQueues(registers, signal);
   }
+  if (controllerNodes) gaugeControllerNodes(controllerNodes, registers);
   return registry;
+}
+
+function gaugeControllerNodes(list: (signal: AbortSignal) => Promise<string[]>, registers: Registry[]): void {
+  new Gauge({
+    name: 'hawser_controller_nodes',
+    help: 'Nodes that have a ready controller. With fewer than 2, losing one node can stop failover.',
+    registers,
+    async collect() {
+      const nodes = await withTimeout(COLLECT_MS, undefined, list).catch(() => undefined);
+      if (nodes) this.set(nodes.length);
+      else this.remove();
+    },
+  });
 }
 
 function countEvents({ events }: Engine, registers: Registry[], signal: AbortSignal): void {
@@ -182,7 +203,7 @@ function gaugePools({ nodes, scope }: Engine, registers: Registry[]): void {
   let listing: Promise<NodeInfo[]> | undefined;
   const listNodes = (): Promise<NodeInfo[]> =>
     (listing ??= nodes
-      .list({ timeoutMs: POOLS_MS })
+      .list({ timeoutMs: COLLECT_MS })
       .catch(() => [])
       .finally(() => (listing = undefined)));
   const gauge = (name: string, help: string, read: (pool: NodeInfo['pools'][number]) => number): Gauge =>

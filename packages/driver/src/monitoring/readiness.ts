@@ -1,16 +1,33 @@
-import { NodeInventory, backgroundCall, messageOf } from '@hawser/sdk';
+import { type Finding, NodeInventory, backgroundCall, messageOf } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
 import { pingStore } from '@hawser/sdk/store';
 import { abortable, withTimeout } from '@hawser/sdk/util';
+import type { ClusterChecks } from './cluster-checks.js';
 
 const STORE_MS = 3000;
-const POOLS_MS = 5000;
+const CHECK_MS = 5000;
 
 /** Says why a driver cannot do its work. */
 export class Readiness {
-  private describing: Promise<string[]> | undefined;
+  private readonly setupProblems = oneAtATime('The set-up cannot be checked', async (signal) => {
+    const findings = await Promise.all([this.engine.setupFailures(signal), this.cluster.kubelet?.(signal) ?? []]);
+    return findings.flat().flatMap(problemOf);
+  });
 
-  constructor(private readonly engine: Engine) {}
+  /** Only the node's own pools count. An outage of shared storage would make every pod unready, and halt a rollout. */
+  private readonly poolProblems = oneAtATime("This node's pools cannot be described", async (signal) => {
+    const { engine } = this;
+    if (engine.scope !== 'node' || !engine.mounts) return [];
+    const { pools } = await engine.resolve(NodeInventory).describe(backgroundCall(engine.log, signal));
+    return pools
+      .filter(({ health }) => health === 'failed')
+      .map(({ name, problem = 'no reason is given.' }) => `Pool ${name} has failed: ${problem}`);
+  });
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly cluster: ClusterChecks,
+  ) {}
 
   /** What is wrong within this process. */
   processProblems(): string[] {
@@ -23,8 +40,14 @@ export class Readiness {
 
   /** A dead volume is left out: the driver is needed to repair it, and still serves the other volumes. */
   async problems(): Promise<string[]> {
-    const [storeIsUp, pools] = await Promise.all([this.storeIsUp(), this.poolProblems()]);
-    return [...this.processProblems(), ...(storeIsUp ? [] : ['The store of holds does not answer.']), ...pools];
+    const [setup, storeIsUp, pools] = await Promise.all([this.setupProblems(), this.storeIsUp(), this.poolProblems()]);
+    // The set-up comes first, since the rest may only follow from it.
+    return [
+      ...setup,
+      ...this.processProblems(),
+      ...(storeIsUp ? [] : ['The store of holds does not answer.']),
+      ...pools,
+    ];
   }
 
   storeIsUp(): Promise<boolean> {
@@ -33,20 +56,17 @@ export class Readiness {
       () => false,
     );
   }
+}
 
-  /** Only the node's own pools count. An outage of shared storage would make every pod unready, and halt a rollout. */
-  private async poolProblems(): Promise<string[]> {
-    const { engine } = this;
-    if (engine.scope !== 'node' || !engine.mounts) return [];
-    const describe = async (signal: AbortSignal): Promise<string[]> => {
-      const { pools } = await engine.resolve(NodeInventory).describe(backgroundCall(engine.log, signal));
-      return pools
-        .filter(({ health }) => health === 'failed')
-        .map(({ name, problem = 'no reason is given.' }) => `Pool ${name} has failed: ${problem}`);
-    };
-    // A call that hangs on a dead disk keeps its thread, so no second one is made beside it.
-    return withTimeout(POOLS_MS, undefined, (signal) =>
-      abortable((this.describing ??= describe(signal).finally(() => (this.describing = undefined))), signal),
-    ).catch((error: unknown) => [`This node's pools cannot be described: ${messageOf(error)}`]);
-  }
+function problemOf({ status, detail, remedy = '' }: Finding): string[] {
+  return status === 'failure' ? [`${detail} ${remedy}`.trim()] : [];
+}
+
+/** Limits a check's time. One that hangs on a dead disk keeps its thread, so no second one is made beside it. */
+function oneAtATime(failure: string, check: (signal: AbortSignal) => Promise<string[]>): () => Promise<string[]> {
+  let running: Promise<string[]> | undefined;
+  return () =>
+    withTimeout(CHECK_MS, undefined, (signal) =>
+      abortable((running ??= check(signal).finally(() => (running = undefined))), signal),
+    ).catch((error: unknown) => [`${failure}: ${messageOf(error)}`]);
 }

@@ -4,17 +4,22 @@ import { InvalidArgument, Unavailable, messageOf } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
 import type { Component } from '../component.js';
 import { createProbeServer } from '../internal/index.js';
+import type { ClusterChecks } from './cluster-checks.js';
 import { createRegistry } from './metrics.js';
 import { Readiness } from './readiness.js';
 
 type Page = readonly [status: number, body: string, type?: string];
 
 /** Serves `/metrics`, `/livez` and `/readyz`. Start it last, because an answer means that all else has started. */
-export async function serveMonitoring(engine: Engine, address: string): Promise<Component & { readonly port: number }> {
+export async function serveMonitoring(
+  engine: Engine,
+  address: string,
+  cluster: ClusterChecks = {},
+): Promise<Component & { readonly port: number }> {
   const where = parseAddress(address);
   const stopping = new AbortController();
-  const readiness = new Readiness(engine);
-  const registry = createRegistry(engine, () => readiness.storeIsUp(), stopping.signal);
+  const readiness = new Readiness(engine, cluster);
+  const registry = createRegistry(engine, () => readiness.storeIsUp(), cluster, stopping.signal);
 
   const pageAt = async (path: string | undefined): Promise<Page> => {
     switch (path) {

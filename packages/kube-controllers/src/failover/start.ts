@@ -3,6 +3,7 @@ import { InvalidArgument } from '@hawser/sdk';
 import { type Engine, driverName } from '@hawser/sdk/engine';
 import { FailoverController, type FailoverTiming } from './controller.js';
 import { KubeOrchestrator } from './kube-orchestrator.js';
+import { canFailOver } from './redundancy.js';
 
 /** How failover runs. */
 export interface FailoverOptions {
@@ -25,7 +26,7 @@ const MAX_SECONDS = 86_400;
 export async function startFailover(engine: Engine, options: FailoverOptions = {}): Promise<{ stop(): Promise<void> }> {
   const { name, log } = engine;
   const timing = timingOf(options);
-  if (engine.scope !== 'cluster' || !engine.abilities.fencing) return { stop: () => Promise.resolve() };
+  if (!canFailOver(engine)) return { stop: () => Promise.resolve() };
 
   const client = options.client ?? (await connectKube());
   const recorder = new EventRecorder(client, { component: driverName(name), log });

@@ -4,7 +4,7 @@ import type { ReconcileContext } from './context.js';
 import { type ProvisioningIntent, intentSchema } from './provisioning-intent.js';
 
 // Existing clusters have these names.
-const INTENT_LABEL = 'hawser.dev/order';
+export const INTENT_LABEL = 'hawser.dev/order';
 const DATA_KEY = 'order';
 
 /**

@@ -10,6 +10,7 @@ import {
 import { InvalidArgument } from '@hawser/sdk';
 import { type Engine, driverName } from '@hawser/sdk/engine';
 import { Loop } from '@hawser/sdk/util';
+import { canFailOver } from '../failover/redundancy.js';
 import { ATTACHMENTS, BACKENDS, CLASSES, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
 import { reconcileAttachment } from './attachments.js';
 import { runCapacity } from './capacity.js';
@@ -18,6 +19,7 @@ import type { ReconcileContext } from './context.js';
 import { reconcilePool } from './pools.js';
 import { type Recycler, parseRecyclerTemplate } from './recycler-pod.js';
 import { reconcileSnapshot } from './snapshots.js';
+import { adoptWorkNamespaces, checkWorkNamespace } from './work-namespace.js';
 
 /** How to run a back end's volume controllers. */
 export interface VolumeControllerOptions {
@@ -39,15 +41,22 @@ export async function startVolumeControllers(
   options: VolumeControllerOptions,
 ): Promise<{ stop(): Promise<void> }> {
   const { controller, log, store, machine } = engine;
-  const { client, namespace = client.namespace, frontEnds = ['csi', 'flex'], recycler = {} } = options;
+  const { client, namespace = client.namespace, frontEnds = ['csi', 'flex'], recycler = {}, storageBackend } = options;
   if (!controller) throw new InvalidArgument('The volume controllers need the role "controller" or "all".');
   if (recycler.template !== undefined) parseRecyclerTemplate(recycler.template);
-  if (options.storageBackend !== undefined) await reportCapabilities(engine, client, options.storageBackend);
+  if (storageBackend !== undefined) {
+    await reportCapabilities(engine, client, storageBackend);
+    await checkWorkNamespace(client, namespace, new AbortController().signal);
+  }
 
   const events = new EventRecorder(client, { component: driverName(engine.name, 'csi'), log });
   const context = { engine, controller, client, events, namespace, frontEnds, recycler };
+  const lead = async (term: AbortSignal): Promise<void> => {
+    if (storageBackend !== undefined) await adoptWorkNamespaces(context, term);
+    await runControllers(context, term);
+  };
   const task = engine.supervise('the volume controllers', (signal) =>
-    store.lead('volumes', machine.node, (term) => runControllers(context, term), signal),
+    store.lead('volumes', machine.node, lead, signal),
   );
   return {
     async stop() {
@@ -60,7 +69,7 @@ export async function startVolumeControllers(
 async function reportCapabilities(engine: Engine, client: KubeClient, name: string): Promise<void> {
   if (name !== engine.name)
     throw new InvalidArgument(`The StorageBackend ${name} loads the back end "${engine.name}". Give it that name.`);
-  const driver = { scope: engine.scope, grants: engine.abilities.grants };
+  const driver = { scope: engine.scope, grants: engine.abilities.grants, failover: canFailOver(engine) };
   await client.patchStatus(BACKENDS, { name }, { status: { driver } }, new AbortController().signal);
 }
 

@@ -1,0 +1,22 @@
+import type { CsiServer } from '@hawser/frontend-csi';
+import type { Finding } from '@hawser/sdk';
+import { failure, ok } from './findings.js';
+
+export type Registration = NonNullable<ReturnType<CsiServer['registration']>>;
+
+export function checkRegistration({ dir, registered, error }: Registration): Finding {
+  const check = 'registration with kubelet';
+  if (registered) return ok(check, `Registered through ${dir}.`);
+  return failure(
+    check,
+    error === undefined
+      ? [
+          `kubelet has not looked at the socket in ${dir}/plugins_registry.`,
+          "Check that kubelet runs, and set kubeletDir (--kubelet-dir) to kubelet's --root-dir.",
+        ]
+      : [
+          `kubelet refused the driver: ${error}`,
+          "Read kubelet's log. It must see the CSI socket at the same path as Hawser.",
+        ],
+  );
+}
