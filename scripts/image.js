@@ -1,4 +1,4 @@
-// npm run image [-- --tag NAME --base IMAGE --builder docker|podman|buildah]
+// npm run image [-- --tag NAME --base IMAGE --apt-source FILE --builder docker|podman|buildah]
 // Gathers the bundled packages, and the libraries that they leave unbundled, and builds deploy/Containerfile on them.
 // The native addons are this machine's, so build on Linux with the cluster's architecture.
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, readdirSync, rmSync, symlinkSync } from 'node:fs';
@@ -12,13 +12,14 @@ const UNBUNDLED = ['koffi', 'lmdb', 'etcd3'];
 
 const manifestOf = (folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
 
-const { tag, base, builder } = parseArgs({
+const { values } = parseArgs({
   options: {
     tag: { type: 'string', default: `hawser:${manifestOf(REPO).version}` },
     base: { type: 'string' },
+    'apt-source': { type: 'string' },
     builder: { type: 'string', default: 'docker' },
   },
-}).values;
+});
 
 function gather(context) {
   for (const name of readdirSync(join(REPO, 'packages'))) {
@@ -36,10 +37,10 @@ function gather(context) {
 const context = mkdtempSync(join(tmpdir(), 'hawser-image-'));
 try {
   gather(context);
-  const options = ['--file', join(REPO, 'deploy/Containerfile'), '--tag', tag];
-  execaSync(builder, ['build', ...options, ...(base ? ['--build-arg', `BASE=${base}`] : []), context], {
-    stdio: 'inherit',
-  });
+  const options = ['--file', join(REPO, 'deploy/Containerfile'), '--tag', values.tag];
+  if (values.base) options.push('--build-arg', `BASE=${values.base}`);
+  if (values['apt-source']) options.push('--build-arg', `APT_SOURCE=${readFileSync(values['apt-source'], 'utf8')}`);
+  execaSync(values.builder, ['build', ...options, context], { stdio: 'inherit' });
 } finally {
   rmSync(context, { recursive: true });
 }

@@ -6,9 +6,10 @@
 # Needs root, buildah, mmdebstrap and micromamba.
 set -euo pipefail
 
-REPO=$(realpath "$(dirname "$0")/../../..")
+RIGS=$(dirname "$(realpath "$0")")
+REPO=$(realpath "$RIGS/../../..")
 NODE=24
-BASE=localhost/hawser-base:node$NODE
+BASE=localhost/hawser-base:node$NODE-trixie
 IMAGE=localhost/hawser:lab
 
 (($# == 1)) || { echo "usage: ${0##*/} CACHE" >&2; exit 1; }
@@ -21,10 +22,7 @@ printf '[storage]\ndriver = "overlay"\ngraphroot = "%s"\nrunroot = "%s"\n' "$CAC
 make_base() {
   local root=$CACHE/root container
   rm -rf --one-file-system "$root"
-  mmdebstrap --quiet --variant=apt --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
-    --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io bookworm "$root"
-  rm -f "$root/etc/apt/sources.list"
-  cp /etc/apt/sources.list.d/debian.sources "$root/etc/apt/sources.list.d/"
+  "$RIGS/debian-13.sh" "$root"
   micromamba create -qy -p "$root/opt/node" --override-channels -c conda-forge "nodejs=$NODE"
   rm -rf "$root"/opt/node/{include,share,conda-meta} "$root"/opt/node/lib/*.a
   ln -s /opt/node/bin/{node,npm} "$root/usr/local/bin/"
