@@ -55,6 +55,11 @@ export interface SnapshotContent extends KubeObject {
   };
 }
 
+export interface GroupSnapshotContent extends KubeObject {
+  spec: { driver: string };
+  status?: { readyToUse?: boolean; error?: { message?: string; time?: string } };
+}
+
 function resource<T extends KubeObject>(apiVersion: string, kind: string): Resource<T> {
   return { apiVersion, kind, plural: `${kind.toLowerCase().replace(/s$/, 'se').replace(/y$/, 'ie')}s` };
 }
@@ -74,5 +79,9 @@ export const CAPACITIES = resource<StorageCapacity>(STORAGE, 'CSIStorageCapacity
 export const SNAPSHOTS = resource<VolumeSnapshot>(SNAPSHOT, 'VolumeSnapshot');
 export const SNAPSHOT_CLASSES = resource<SnapshotClass>(SNAPSHOT, 'VolumeSnapshotClass');
 export const SNAPSHOT_CONTENTS = resource<SnapshotContent>(SNAPSHOT, 'VolumeSnapshotContent');
+/** Which versions a cluster serves depends on the age of its snapshot CRDs. */
+export const GROUP_SNAPSHOT_CONTENTS = ['v1', 'v1beta2', 'v1beta1'].map((version) =>
+  resource<GroupSnapshotContent>(`groupsnapshot.storage.k8s.io/${version}`, 'VolumeGroupSnapshotContent'),
+);
 export const BACKENDS = resource<StorageBackend>(HAWSER, 'StorageBackend');
 export const POOLS = resource<StoragePool>(HAWSER, 'StoragePool');

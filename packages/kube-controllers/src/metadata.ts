@@ -22,3 +22,17 @@ export async function setFinalizer(
   const finalizers = present ? [...now, name] : now.filter((other) => other !== name);
   await client.patch(resource, metadata, { metadata: { finalizers, resourceVersion } }, signal);
 }
+
+/** Removes those of the finalizers that the object has. Throws `Conflict` if it has changed since it was read. */
+export async function removeFinalizers(
+  client: KubeClient,
+  resource: Resource<KubeObject>,
+  { metadata }: Stored<KubeObject>,
+  names: readonly string[],
+  signal: AbortSignal,
+): Promise<void> {
+  const { finalizers: now = [], resourceVersion } = metadata;
+  const finalizers = now.filter((name) => !names.includes(name));
+  if (finalizers.length < now.length)
+    await client.patch(resource, metadata, { metadata: { finalizers, resourceVersion } }, signal);
+}

@@ -1,9 +1,9 @@
 import { NotFound, messageOf } from '@hawser/sdk';
 import { type AccessMode, type Usage, driverName } from '@hawser/sdk/engine';
 import { ATTACHMENTS, type PersistentVolume, VOLUMES } from '../kinds.js';
-import { isDeleting, setFinalizer } from '../metadata.js';
+import { isDeleting, removeFinalizers } from '../metadata.js';
 import type { ReconcileContext } from './context.js';
-import { readSecret } from './secrets.js';
+import { readSecret, removeWithSecret } from './secrets.js';
 
 const FINALIZER = 'hawser.dev/withdraw';
 
@@ -13,6 +13,11 @@ const HANDLE = 'hawser.dev/handle';
 /** kubelet mounts a PV in its first access mode. */
 const MODES: readonly AccessMode[] = ['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany'];
 
+/** The standard attacher puts this on the VolumeAttachments that it serves, and on their PVs. */
+export function attacherFinalizer(backend: string): string {
+  return `external-attacher/${driverName(backend, 'csi').replace(/[^a-zA-Z0-9-]/g, '-')}`;
+}
+
 /** Grants a node access to a volume while its VolumeAttachment exists. kubelet shows the errors on the pod. */
 export async function reconcileAttachment(context: ReconcileContext, name: string, signal: AbortSignal): Promise<void> {
   const { client, controller, engine } = context;
@@ -20,19 +25,21 @@ export async function reconcileAttachment(context: ReconcileContext, name: strin
   if (attachment?.spec.attacher !== driverName(engine.name, 'csi')) return;
   const { metadata, spec } = attachment;
   const detaching = isDeleting(attachment);
-  if (detaching ? !metadata.finalizers?.includes(FINALIZER) : attachment.status?.attached) return;
+  const guards = [FINALIZER, attacherFinalizer(engine.name)];
+  if (detaching ? !guards.some((guard) => metadata.finalizers?.includes(guard)) : attachment.status?.attached) return;
   const { nodeName: node, source } = spec;
   try {
     const volume = await client.get(VOLUMES, { name: source.persistentVolumeName ?? '' }, signal);
     const csi = volume?.spec?.csi;
     const handle = metadata.annotations?.[HANDLE] ?? csi?.volumeHandle;
     if (handle === undefined) throw new NotFound(`There is no CSI volume ${source.persistentVolumeName ?? ''}.`);
-    const caller = { signal, secrets: await readSecret(client, csi?.controllerPublishSecretRef, signal) };
+    const secretRef = csi?.controllerPublishSecretRef;
     if (detaching) {
-      await controller.withdraw({ handle, node }, caller);
-      await setFinalizer(client, ATTACHMENTS, attachment, { name: FINALIZER, present: false }, signal);
+      await removeWithSecret(client, secretRef, signal, (caller) => controller.withdraw({ handle, node }, caller));
+      await removeFinalizers(client, ATTACHMENTS, attachment, guards, signal);
       return;
     }
+    const caller = { signal, secrets: await readSecret(client, secretRef, signal) };
     const finalizers = [...new Set([...(metadata.finalizers ?? []), FINALIZER])];
     const marks = { resourceVersion: metadata.resourceVersion, finalizers, annotations: { [HANDLE]: handle } };
     await client.patch(ATTACHMENTS, metadata, { metadata: marks }, signal);

@@ -1,6 +1,6 @@
 import { type Stored, Watch, WorkQueue } from '@hawser/kube';
 import { Loop } from '@hawser/sdk/util';
-import { CLAIMS, type Claim, PODS, type StorageClass, VOLUMES } from '../kinds.js';
+import { ATTACHMENTS, CLAIMS, type Claim, PODS, type StorageClass, VOLUMES } from '../kinds.js';
 import { BACKEND_LABEL, isServedBy } from '../names.js';
 import type { ReconcileContext } from './context.js';
 import { expand } from './expansion.js';
@@ -9,6 +9,8 @@ import { volumeNameOf } from './provisioning-intent.js';
 import { Provisioning, awaitedFrontEnd, classNameOf } from './provisioning.js';
 import { reclaim } from './reclaiming.js';
 import { RECYCLING_LABEL, Recycling } from './recycling.js';
+import { isResizeProgress } from './resize-status.js';
+import { runSourceProtection } from './source-protection.js';
 
 const CONCURRENCY = 16;
 
@@ -25,6 +27,7 @@ export async function runClaims(
   const { log } = engine;
   const claims = new Map<string, Stored<Claim>>();
   const volumes = new Watch(client, VOLUMES, { log });
+  const attachments = new Watch(client, ATTACHMENTS, { log });
   const intents = new IntentStore(context);
   const provisioning = new Provisioning(context, intents, classes);
   const recycling = new Recycling(context, (name, ms) => queue.addAfter(name, ms));
@@ -34,7 +37,9 @@ export async function runClaims(
     if (!volume) return provisioning.provision(name, claims.get(name), run);
     if (!isServedBy(engine.name, volume)) return;
     await intents.remove(name, run);
-    await reclaim(context, volume, run);
+    const attachment = attachments.list().find(({ spec }) => spec.source.persistentVolumeName === name);
+    const waitMs = await reclaim(context, volume, attachment?.spec.nodeName, run);
+    if (waitMs !== undefined) queue.addAfter(name, waitMs);
     await recycling.reconcile(volume, run);
     const claim = claims.get(name);
     if (claim) await expand(context, claim, volume, run);
@@ -47,10 +52,14 @@ export async function runClaims(
     // Any claim may name any PV, but only the one that is bound to it counts.
     if (!claim || !(claim.status?.phase === 'Bound' || awaitedFrontEnd(engine.name, claim))) return;
     claims.set(keyOfClaim(claim), claim);
-    queue.add(keyOfClaim(claim));
+    if (!previous || !isResizeProgress(claim, previous)) queue.add(keyOfClaim(claim));
   });
   volumes.onChange((name, volume) => {
     if (volume) queue.add(name);
+  });
+  attachments.onChange((_key, attachment, previous) => {
+    const name = previous?.spec.source.persistentVolumeName;
+    if (!attachment && name !== undefined) queue.add(name);
   });
   classes.onChange((className) => {
     for (const [name, claim] of claims) if (classNameOf(claim) === className) queue.add(name);
@@ -60,12 +69,13 @@ export async function runClaims(
     queue.add((pod ?? previous)?.metadata.labels?.[RECYCLING_LABEL] ?? '');
   });
 
-  await Promise.all([claimWatch, volumes, recyclers].map((watch) => watch.start(signal)));
+  const watches = [claimWatch, volumes, recyclers, ...(engine.abilities.grants ? [attachments] : [])];
+  await Promise.all(watches.map((watch) => watch.start(signal)));
   // No volume is created until the intents of earlier leaders are known.
   await new Loop({ name: 'reading the provisioning intents', log, maxBackOffMs: 5000 }, async () => {
     for (const name of await intents.load(signal)) queue.add(name);
   }).runUntilSuccess(signal);
-  await queue.run(signal);
+  await Promise.all([queue.run(signal), runSourceProtection(context, claimWatch, signal)]);
 }
 
 function keyOfClaim(claim: Stored<Claim>): string {

@@ -1,47 +1,68 @@
-import type { Stored } from '@hawser/kube';
-import { formatSize } from '@hawser/sdk';
+import type { MergePatch, Stored } from '@hawser/kube';
+import { formatSize, messageOf } from '@hawser/sdk';
 import { CLAIMS, type Claim, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { handleOf } from '../names.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
+import { isFinal } from './failed-request.js';
 import { provisionerSecret } from './persistent-volume.js';
 import { bytesOf, quantityOf } from './quantity.js';
+import { conditionOf, resizeStatus, sizeToGrowTo } from './resize-status.js';
 import { readSecret } from './secrets.js';
 
-const AWAITS_NODE = 'FileSystemResizePending';
+/** Without it, kubelet asks each node of a ReadWriteMany volume to grow it too. */
+const NOT_ON_NODE = 'volume.kubernetes.io/node-expansion-not-required';
 
-/** Also true for an expansion that was interrupted after the PV was updated and before the claim was. */
-function needsExpansion({ spec, status, metadata }: Claim, volume: PersistentVolume): boolean {
-  if (status?.phase !== 'Bound' || volume.spec?.claimRef?.uid !== metadata?.uid) return false;
-  const wanted = bytesOf(spec?.resources?.requests);
-  const awaitsNode = status.conditions?.some(({ type }) => type === AWAITS_NODE);
-  return wanted > bytesOf(awaitsNode ? volume.spec?.capacity : status.capacity);
-}
+const AWAITS_NODE =
+  'The volume has grown, and kubelet does the rest: under a running pod, or else at the next mount. ' +
+  'If this stays while a pod runs, look for the condition NodeResizeError, or restart the pod.';
 
-/** Grows the volume to what its claim asks. kubelet grows the filesystem once the PV is larger than the claim's status. */
+/** Grows the volume to what its claim asks, and then leaves the device and the filesystem to kubelet. */
 export async function expand(
   context: ReconcileContext,
-  claim: Stored<Claim>,
+  seen: Stored<Claim>,
   volume: Stored<PersistentVolume>,
   signal: AbortSignal,
 ): Promise<void> {
   const { client, controller, events } = context;
   const handle = handleOf(volume);
-  if (handle === undefined || !needsExpansion(claim, volume)) return;
-  const required = bytesOf(claim.spec?.resources?.requests);
-  events.record(claim, 'Normal', 'Resizing', `Growing volume ${volume.metadata.name} to ${formatSize(required)}.`);
+  const wanted = sizeToGrowTo(seen, volume);
+  if (handle === undefined || wanted === undefined) return;
+
+  let claim = seen;
+  const update = async (status: MergePatch<Claim['status']>, notOnNode = false): Promise<void> => {
+    const annotations = { [NOT_ON_NODE]: notOnNode ? 'true' : null };
+    const metadata = { resourceVersion: claim.metadata.resourceVersion, annotations };
+    claim = await client.patchStatus(CLAIMS, claim.metadata, { metadata, status }, signal);
+  };
+
   const { size, onNode } = await withFailureEvent(context, claim, 'VolumeResizeFailed', async () => {
     const ref = volume.spec?.csi?.controllerExpandSecretRef ?? provisionerSecret(volume);
-    const secrets = await readSecret(client, ref, signal);
-    return controller.expandVolume({ handle, size: { required } }, { secrets, signal });
+    const caller = { secrets: await readSecret(client, ref, signal), signal };
+    // An attempt that failed may still have grown the volume, so quota is given back only down to its real size.
+    const isLowered = wanted < bytesOf(claim.status?.allocatedResources);
+    const required = isLowered ? Math.max(wanted, (await controller.getVolume({ handle }, caller)).size) : wanted;
+
+    const Resizing = `Growing volume ${volume.metadata.name} to ${formatSize(required)}.`;
+    const ControllerResizeError = conditionOf(claim, 'ControllerResizeError')?.message;
+    await update({
+      ...resizeStatus(claim, 'ControllerResizeInProgress', { Resizing, ControllerResizeError }),
+      allocatedResources: { storage: quantityOf(required) },
+    });
+    events.record(claim, 'Normal', 'Resizing', Resizing);
+    return controller.expandVolume({ handle, size: { required } }, caller).catch(async (error: unknown) => {
+      const state = isFinal(error) ? 'ControllerResizeInfeasible' : 'ControllerResizeInProgress';
+      await update(resizeStatus(claim, state, { Resizing, ControllerResizeError: messageOf(error) }));
+      throw error;
+    });
   });
+
   const capacity = { storage: quantityOf(size) };
   await client.patch(VOLUMES, volume.metadata, { spec: { capacity } }, signal);
-
-  const message = onNode ? 'The volume has grown. Its node finishes once a pod uses it.' : 'The volume has grown.';
-  const others = claim.status?.conditions?.filter(({ type }) => type !== AWAITS_NODE) ?? [];
-  const pending = { type: AWAITS_NODE, status: 'True', message, lastTransitionTime: new Date().toISOString() };
-  const status = onNode ? { conditions: [...others, pending] } : { conditions: others, capacity };
-  const { resourceVersion } = claim.metadata;
-  await client.patchStatus(CLAIMS, claim.metadata, { metadata: { resourceVersion }, status }, signal);
-  events.record(claim, 'Normal', onNode ? 'FileSystemResizeRequired' : 'VolumeResizeSuccessful', message);
+  if (onNode) {
+    await update(resizeStatus(claim, 'NodeResizePending', { FileSystemResizePending: AWAITS_NODE }));
+    events.record(claim, 'Normal', 'FileSystemResizeRequired', AWAITS_NODE);
+  } else {
+    await update({ ...resizeStatus(claim, undefined, {}), capacity }, true);
+    events.record(claim, 'Normal', 'VolumeResizeSuccessful', 'The volume has grown.');
+  }
 }

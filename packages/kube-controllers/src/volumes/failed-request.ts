@@ -12,6 +12,11 @@ export interface FailedRequest {
   readonly error: unknown;
 }
 
+/** Whether the attempt has ended, and repeating it is unlikely to help. After any other error it may still be under way. */
+export function isFinal(error: unknown): boolean {
+  return !['Unavailable', 'Timeout'].includes(toHawserError(error).code);
+}
+
 /** Whether it is certain that no attempt created anything, so that the record of the request can be deleted. */
 export async function noAttemptCreated(
   controller: Controller,

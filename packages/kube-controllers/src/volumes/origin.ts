@@ -1,4 +1,4 @@
-import type { Stored } from '@hawser/kube';
+import type { KubeObject, Stored } from '@hawser/kube';
 import { InvalidArgument, Unavailable } from '@hawser/sdk';
 import { type VolumeOrigin, driverName } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, SNAPSHOTS, SNAPSHOT_CONTENTS, VOLUMES } from '../kinds.js';
@@ -15,6 +15,16 @@ type Name = Readonly<{ name: string; namespace: string | undefined }>;
 
 const ALLOW_MODE_CHANGE = 'snapshot.storage.kubernetes.io/allow-volume-mode-change';
 
+// The standard provisioner uses the same finalizers, so either can release a source that the other protected.
+export const CLONE_FINALIZER = 'provisioner.storage.kubernetes.io/cloning-protection';
+export const RESTORE_FINALIZER = 'provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection';
+
+export function dataSourceOf({ metadata, spec }: Claim): (Name & { readonly kind: string }) | undefined {
+  const source = spec?.dataSourceRef ?? spec?.dataSource;
+  const namespace = spec?.dataSourceRef?.namespace ?? metadata?.namespace;
+  return source && { kind: source.kind, name: source.name, namespace };
+}
+
 /** A claim with any other source is filled by a populator, which makes a claim of its own to get the volume. */
 export function needsPopulator({ spec }: Claim): boolean {
   const source = spec?.dataSourceRef ?? spec?.dataSource;
@@ -28,16 +38,16 @@ export function needsPopulator({ spec }: Claim): boolean {
  */
 export async function originOf(
   context: ReconcileContext,
-  { spec = {}, metadata: { namespace } }: Stored<Claim>,
+  claim: Stored<Claim>,
   signal: AbortSignal,
 ): Promise<VolumeOrigin | undefined> {
-  const source = spec.dataSourceRef ?? spec.dataSource;
+  const source = dataSourceOf(claim);
   if (!source) return undefined;
-  if ((spec.dataSourceRef?.namespace ?? namespace) !== namespace)
+  if (source.namespace !== claim.metadata.namespace)
     throw new InvalidArgument("A data source must be in the claim's own namespace.");
   const find = source.kind === 'VolumeSnapshot' ? fromSnapshot : fromClaim;
-  const { origin, volumeMode } = await find(context, { name: source.name, namespace }, signal);
-  if (volumeMode !== undefined && volumeMode !== spec.volumeMode)
+  const { origin, volumeMode } = await find(context, source, signal);
+  if (volumeMode !== undefined && volumeMode !== claim.spec?.volumeMode)
     throw new InvalidArgument(`${source.name} has volumeMode ${volumeMode}. Give the claim the same.`);
   return origin;
 }
@@ -48,7 +58,10 @@ async function fromSnapshot(
   signal: AbortSignal,
 ): Promise<DataSource> {
   const snapshot = await client.get(SNAPSHOTS, name, signal);
-  const bound = snapshot?.status?.readyToUse && !isDeleting(snapshot) && snapshot.status.boundVolumeSnapshotContentName;
+  const bound =
+    snapshot?.status?.readyToUse &&
+    isKept(snapshot, RESTORE_FINALIZER) &&
+    snapshot.status.boundVolumeSnapshotContentName;
   const content = bound ? await client.get(SNAPSHOT_CONTENTS, { name: bound }, signal) : undefined;
   const handle = content?.status?.snapshotHandle;
   if (handle === undefined || content?.spec.volumeSnapshotRef.uid !== snapshot?.metadata.uid)
@@ -60,13 +73,18 @@ async function fromSnapshot(
 
 async function fromClaim({ client, engine }: ReconcileContext, name: Name, signal: AbortSignal): Promise<DataSource> {
   const claim = await client.get(CLAIMS, name, signal);
-  const bound = claim && !isDeleting(claim) && claim.spec?.volumeName;
+  const bound = claim && isKept(claim, CLONE_FINALIZER) && claim.spec?.volumeName;
   const volume = bound ? await client.get(VOLUMES, { name: bound }, signal) : undefined;
   if (!volume || volume.spec?.claimRef?.uid !== claim?.metadata.uid)
     throw new Unavailable(`The claim ${name.name} is missing, not bound, or being deleted.`);
   const handle = handleOf(volume);
   if (handle === undefined || !isServedBy(engine.name, volume)) throw otherDriverError(name);
   return { origin: { kind: 'volume', handle }, volumeMode: volume.spec?.volumeMode };
+}
+
+/** A source that was deleted after a claim began to wait for it can still be copied. */
+function isKept(source: KubeObject, finalizer: string): boolean {
+  return !isDeleting(source) || source.metadata?.finalizers?.includes(finalizer) === true;
 }
 
 function otherDriverError({ name }: Name): Error {

@@ -3,6 +3,7 @@ import { InvalidArgument, type Topology, z } from '@hawser/sdk';
 import type { CreateVolumeRequest, Usage } from '@hawser/sdk/engine';
 import type { Claim, StorageClass } from '../kinds.js';
 import type { FrontEnd } from '../names.js';
+import { RESERVED, checkStorageClassKeys } from './class-keys.js';
 import { bytesOf } from './quantity.js';
 import { type SecretUse, secretRef } from './secrets.js';
 
@@ -51,6 +52,7 @@ export function intentOf(
   const { spec = {}, metadata } = claim;
   const { parameters = {}, mountOptions, reclaimPolicy = 'Delete' } = storageClass;
   const block = spec.volumeMode === 'Block';
+  checkStorageClassKeys(parameters);
   if (spec.selector) throw new InvalidArgument('A claim with a selector binds only to a PV that exists. Remove it.');
   if (spec.volumeAttributesClassName)
     throw new InvalidArgument('VolumeAttributesClasses are not supported. Remove volumeAttributesClassName.');
@@ -94,8 +96,8 @@ export function requestOf({
   // These come last, so that a class cannot name another claim.
   const parameters = {
     ...intent.parameters,
-    'csi.storage.k8s.io/pvc/name': claim.name,
-    'csi.storage.k8s.io/pvc/namespace': claim.namespace ?? '',
+    [`${RESERVED}pvc/name`]: claim.name,
+    [`${RESERVED}pvc/namespace`]: claim.namespace ?? '',
   };
   const usages = intent.accessModes.map((mode): Usage => ({
     mode,

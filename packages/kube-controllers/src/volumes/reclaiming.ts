@@ -1,10 +1,18 @@
 import type { Stored } from '@hawser/kube';
+import { InUse, toHawserError } from '@hawser/sdk';
 import { CLAIMS, type PersistentVolume, VOLUMES } from '../kinds.js';
-import { isDeleting, setFinalizer } from '../metadata.js';
+import { isDeleting, removeFinalizers, setFinalizer } from '../metadata.js';
 import { frontEndOf, handleOf } from '../names.js';
+import { attacherFinalizer } from './attachments.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { DELETION_FINALIZER, PROVISIONED_BY, provisionerSecret } from './persistent-volume.js';
-import { readSecret } from './secrets.js';
+import { removeWithSecret } from './secrets.js';
+
+/** The second is the standard provisioner's, on the PVs that it made. */
+const DELETION_FINALIZERS = [DELETION_FINALIZER, 'external-provisioner.volume.kubernetes.io/finalizer'];
+
+/** A claim goes as soon as its pods have, which is before kubelet has unmounted. Only a longer wait is a failure. */
+const UNMOUNT_GRACE_MS = 5 * 60_000;
 
 /** `delete` the volume now, `guard` the PV with a finalizer until its volume is deleted, or `leave` the volume alone. */
 function actionFor(backend: string, volume: PersistentVolume): 'delete' | 'guard' | 'leave' {
@@ -27,27 +35,64 @@ export async function boundClaimExists(
   return claim !== undefined && claim.metadata.uid === uid;
 }
 
-/** Applies a PV's reclaim policy. */
+/**
+ * Applies a PV's reclaim policy. `attachedTo` is a node that has a VolumeAttachment for it. If the volume has to be waited
+ * for, this returns how many milliseconds from now to try again.
+ */
 export async function reclaim(
   context: ReconcileContext,
   seen: Stored<PersistentVolume>,
+  attachedTo: string | undefined,
   signal: AbortSignal,
-): Promise<void> {
-  const { client, controller, engine } = context;
+): Promise<number | undefined> {
+  const { client, engine } = context;
   const action = actionFor(engine.name, seen);
-  if (action === 'guard' && isDeleting(seen)) return;
-  if (action !== 'delete')
-    return setFinalizer(client, VOLUMES, seen, { name: DELETION_FINALIZER, present: action === 'guard' }, signal);
+  if (action === 'delete') return deleteVolume(context, seen, attachedTo, signal);
+  if (action === 'leave') {
+    // Another provisioner may make PVs for this driver, and guard them with the standard finalizer.
+    const provisioner = seen.metadata.annotations?.[PROVISIONED_BY];
+    const guards = provisioner && !frontEndOf(engine.name, provisioner) ? [DELETION_FINALIZER] : DELETION_FINALIZERS;
+    const detached = isDeleting(seen) && attachedTo === undefined ? [attacherFinalizer(engine.name)] : [];
+    await removeFinalizers(client, VOLUMES, seen, [...guards, ...detached], signal);
+  } else if (!isDeleting(seen)) {
+    await setFinalizer(client, VOLUMES, seen, { name: DELETION_FINALIZER, present: true }, signal);
+  }
+  return undefined;
+}
 
+async function deleteVolume(
+  context: ReconcileContext,
+  seen: Stored<PersistentVolume>,
+  attachedTo: string | undefined,
+  signal: AbortSignal,
+): Promise<number | undefined> {
+  const { client, controller, engine, events } = context;
   // The policy may have been changed to Retain since the watch last reported it.
   const volume = await client.get(VOLUMES, seen.metadata, signal);
   const handle = volume && handleOf(volume);
-  if (!volume || handle === undefined || actionFor(engine.name, volume) !== 'delete') return;
-  if (await boundClaimExists(context, volume, signal)) return;
-  await withFailureEvent(context, volume, 'VolumeFailedDelete', async () => {
-    const secrets = await readSecret(client, provisionerSecret(volume), signal);
-    await controller.deleteVolume({ handle }, { secrets, signal });
+  if (!volume || handle === undefined || actionFor(engine.name, volume) !== 'delete') return undefined;
+  if (await boundClaimExists(context, volume, signal)) return undefined;
+
+  const releasedMs = Date.now() - Date.parse(volume.status?.lastPhaseTransitionTime ?? '1970');
+  const deleted = await withFailureEvent(context, volume, 'VolumeFailedDelete', async () => {
+    try {
+      // A grant can be withdrawn only while its volume exists.
+      if (attachedTo !== undefined)
+        throw new InUse(`The volume is still attached to node ${attachedTo}. Its VolumeAttachment says why.`);
+      await removeWithSecret(client, provisionerSecret(volume), signal, (caller) =>
+        controller.deleteVolume({ handle }, caller),
+      );
+      return true;
+    } catch (error) {
+      if (toHawserError(error).code === 'InUse' && releasedMs < UNMOUNT_GRACE_MS) return false;
+      throw error;
+    }
   });
-  await setFinalizer(client, VOLUMES, volume, { name: DELETION_FINALIZER, present: false }, signal);
+  if (!deleted) {
+    events.record(volume, 'Normal', 'VolumeDeletePending', 'The volume will be deleted once its node has released it.');
+    return Math.min(Math.max(releasedMs / 2, 500), 30_000);
+  }
+  await removeFinalizers(client, VOLUMES, volume, [...DELETION_FINALIZERS, attacherFinalizer(engine.name)], signal);
   await client.delete(VOLUMES, { name: volume.metadata.name, uid: volume.metadata.uid }, signal);
+  return undefined;
 }

@@ -1,6 +1,8 @@
 import type { KubeClient } from '@hawser/kube';
-import { InvalidArgument, type Secrets, Unavailable } from '@hawser/sdk';
+import { HawserError, InvalidArgument, type Secrets, Unavailable, toHawserError } from '@hawser/sdk';
+import type { Caller } from '@hawser/sdk/engine';
 import { type Claim, SECRETS } from '../kinds.js';
+import { RESERVED } from './class-keys.js';
 
 export interface SecretRef {
   readonly name: string;
@@ -10,20 +12,46 @@ export interface SecretRef {
 export type SecretUse =
   'provisioner' | 'controller-publish' | 'controller-expand' | 'node-stage' | 'node-publish' | 'node-expand';
 
+type ClassParameters = Readonly<Record<string, string>>;
+
+/** What each `${…}` in a template stands for. */
+type Tokens = Readonly<Record<string, string | undefined>>;
+
 const NAME = /^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/;
 
+class MissingSecret extends Unavailable {}
+
 /**
- * The Secret that a class names for one use, with its templates filled in by the standard provisioner's rules. A claim's
- * author chooses its name and annotations, so neither may choose the namespace, and annotations may not
- * choose the provisioner's Secret.
+ * The Secret that a class names for one use, or else its default one, with the templates filled in. A claim's author
+ * chooses its name and annotations, so neither may choose the namespace, and annotations may not choose the
+ * provisioner's Secret.
  */
 export function secretRef(
-  parameters: Readonly<Record<string, string>>,
+  parameters: ClassParameters,
   use: SecretUse,
   volumeName: string,
   { metadata = {} }: Claim,
 ): SecretRef | undefined {
-  const prefix = `csi.storage.k8s.io/${use}-secret-`;
+  const trusted = { 'pv.name': volumeName, 'pvc.namespace': metadata.namespace };
+  const annotations = Object.entries(use === 'provisioner' ? {} : (metadata.annotations ?? {}));
+  const annotated = Object.fromEntries(annotations.map(([key, value]) => [`pvc.annotations['${key}']`, value]));
+  const tokens = { name: { ...trusted, 'pvc.name': metadata.name, ...annotated }, namespace: trusted };
+  return namedBy(parameters, `${use}-secret`, use, tokens) ?? namedBy(parameters, 'secret', use, tokens);
+}
+
+/** The Secret that a snapshot class names for looking up a snapshot that exists already. */
+export function listSecretRef(parameters: ClassParameters, contentName: string): SecretRef | undefined {
+  const tokens = { 'volumesnapshotcontent.name': contentName };
+  return namedBy(parameters, 'snapshotter-list-secret', 'snapshotter-list', { name: tokens, namespace: tokens });
+}
+
+function namedBy(
+  parameters: ClassParameters,
+  stem: string,
+  use: string,
+  tokens: Readonly<Record<keyof SecretRef, Tokens>>,
+): SecretRef | undefined {
+  const prefix = `${RESERVED}${stem}-`;
   const [name, namespace] = ['name', 'namespace'].map(
     (part) => Object.entries(parameters).find(([key]) => key.toLowerCase() === prefix + part)?.[1],
   );
@@ -31,7 +59,7 @@ export function secretRef(
   if (name === undefined || namespace === undefined)
     throw new InvalidArgument(`The class must give both ${prefix}name and ${prefix}namespace, or neither.`);
 
-  const fill = (template: string, values: Readonly<Record<string, string | undefined>>): string => {
+  const fill = (template: string, values: Tokens): string => {
     const filled = template.replace(/\$\{([^}]*)\}/g, (token, key: string) => {
       const value = Object.hasOwn(values, key) ? values[key] : undefined;
       if (value === undefined) throw new InvalidArgument(`${token} has no value in the class's ${use} secret.`);
@@ -40,13 +68,7 @@ export function secretRef(
     if (!NAME.test(filled)) throw new InvalidArgument(`"${filled}" cannot name the ${use} secret or its namespace.`);
     return filled;
   };
-  const trusted = { 'pv.name': volumeName, 'pvc.namespace': metadata.namespace };
-  const annotations = Object.entries(use === 'provisioner' ? {} : (metadata.annotations ?? {}));
-  const annotated = Object.fromEntries(annotations.map(([key, value]) => [`pvc.annotations['${key}']`, value]));
-  return {
-    name: fill(name, { ...trusted, 'pvc.name': metadata.name, ...annotated }),
-    namespace: fill(namespace, trusted),
-  };
+  return { name: fill(name, tokens.name), namespace: fill(namespace, tokens.namespace) };
 }
 
 /** Never cached, so that a rotated key applies at once. */
@@ -58,7 +80,29 @@ export async function readSecret(
   if (!name || !namespace) return undefined;
   const secret = await client.get(SECRETS, { name, namespace }, signal);
   if (!secret)
-    throw new Unavailable(`The Secret ${namespace}/${name} does not exist. Create it, or correct the class.`);
+    throw new MissingSecret(`The Secret ${namespace}/${name} does not exist. Create it, or correct the class.`);
   const entries = Object.entries(secret.data ?? {});
   return Object.fromEntries(entries.map(([key, value]) => [key, Buffer.from(value, 'base64').toString()]));
+}
+
+/**
+ * Runs `remove` with the Secret, or on the driver's own credentials if the Secret is gone. A namespace that is being
+ * deleted loses its Secrets before its volumes and snapshots, and nobody can create one there again.
+ */
+export async function removeWithSecret(
+  client: KubeClient,
+  ref: Partial<SecretRef> | undefined,
+  signal: AbortSignal,
+  remove: (caller: Caller) => Promise<void>,
+): Promise<void> {
+  const secrets = await readSecret(client, ref, signal).catch((error: unknown) => {
+    if (error instanceof MissingSecret) return error;
+    throw error;
+  });
+  if (!(secrets instanceof MissingSecret)) return remove({ secrets, signal });
+  await remove({ signal }).catch((cause: unknown) => {
+    const { code, message } = toHawserError(cause);
+    const note = `The Secret ${ref?.namespace ?? ''}/${ref?.name ?? ''} is gone, so the driver's own credentials were used.`;
+    throw new HawserError(code, `${message} ${note}`, { cause });
+  });
 }

@@ -1,11 +1,12 @@
 import type { Stored } from '@hawser/kube';
-import { Unavailable, messageOf } from '@hawser/sdk';
+import { Refused, messageOf } from '@hawser/sdk';
 import { type Caller, type SnapshotInfo, driverName } from '@hawser/sdk/engine';
-import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotContent } from '../kinds.js';
-import { isDeleting, setFinalizer } from '../metadata.js';
+import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotClass, type SnapshotContent } from '../kinds.js';
+import { isDeleting, removeFinalizers } from '../metadata.js';
+import { checkSnapshotClassKeys } from './class-keys.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
-import { noAttemptCreated } from './failed-request.js';
-import { readSecret } from './secrets.js';
+import { isFinal, noAttemptCreated } from './failed-request.js';
+import { type SecretRef, listSecretRef, readSecret, removeWithSecret } from './secrets.js';
 
 // The standard snapshot controller and a driver coordinate through these.
 const PREFIX = 'snapshot.storage.kubernetes.io';
@@ -14,17 +15,15 @@ const BEING_CREATED = `${PREFIX}/volumesnapshot-being-created`;
 const BEING_DELETED = `${PREFIX}/volumesnapshot-being-deleted`;
 
 type Content = Stored<SnapshotContent>;
+type Request = Parameters<ReconcileContext['controller']['createSnapshot']>[0];
 
 /** Creates or deletes the snapshot of one VolumeSnapshotContent, as the standard CSI sidecar would. */
 export async function reconcileSnapshot(context: ReconcileContext, name: string, signal: AbortSignal): Promise<void> {
   const { client, engine } = context;
   const content = await client.get(SNAPSHOT_CONTENTS, { name }, signal);
   if (content?.spec.driver !== driverName(engine.name, 'csi')) return;
-  const { annotations = {} } = content.metadata;
   const unclaimed = content.spec.source.snapshotHandle !== undefined && !content.spec.volumeSnapshotRef.uid;
-  const unwanted = isDeleting(content) && (unclaimed || BEING_DELETED in annotations);
-  // A snapshot that may have been taken is finished first, since deleting it needs its handle.
-  if (unwanted && !(BEING_CREATED in annotations)) {
+  if (isDeleting(content) && (unclaimed || isMarked(content, BEING_DELETED))) {
     await withFailureEvent(context, content, 'SnapshotDeleteError', () => remove(context, content, signal));
   } else if (content.status?.readyToUse) {
     await markCreating(context, content, false, signal);
@@ -35,9 +34,9 @@ export async function reconcileSnapshot(context: ReconcileContext, name: string,
 
 async function complete(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<void> {
   const { client, events } = context;
-  const { metadata } = content;
+  const { metadata, spec } = content;
   try {
-    const { handle, size, createdAt } = await take(context, content, signal);
+    const { handle, size, createdAt } = await (spec.source.volumeHandle ? take : lookUp)(context, content, signal);
     const status = { snapshotHandle: handle, restoreSize: size, creationTime: Date.parse(createdAt) * 1e6 };
     await client.patchStatus(
       SNAPSHOT_CONTENTS,
@@ -55,31 +54,94 @@ async function complete(context: ReconcileContext, content: Content, signal: Abo
 
 async function take(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
   const { client, controller } = context;
-  const { source, volumeSnapshotClassName: className, volumeSnapshotRef } = content.spec;
-  const caller = await callerOf(context, content, signal);
-  if (source.volumeHandle === undefined) return controller.getSnapshot({ handle: source.snapshotHandle ?? '' }, caller);
-
-  const snapshotClass = className ? await client.get(SNAPSHOT_CLASSES, { name: className }, signal) : undefined;
-  if (className && !snapshotClass) throw new Unavailable(`The VolumeSnapshotClass ${className} does not exist.`);
-  const resumed = BEING_CREATED in (content.metadata.annotations ?? {});
+  const caller = { signal, secrets: await readSecret(client, secretOf(content), signal) };
+  const request = await requestOf(context, content, signal);
+  const resumed = isMarked(content, BEING_CREATED);
+  if (!resumed) checkSnapshotClassKeys(request.parameters ?? {});
   const marked = await markCreating(context, content, true, signal);
-  const name = `snapshot-${volumeSnapshotRef.uid ?? content.metadata.uid}`;
-  const parameters = snapshotClass?.parameters;
   try {
-    return await controller.createSnapshot({ name, volume: source.volumeHandle, parameters }, caller);
+    return await controller.createSnapshot(request, caller);
   } catch (error) {
-    const volume = { kind: 'volume', handle: source.volumeHandle } as const;
-    const failed = { kind: 'snapshot', name, source: volume, resumed, error } as const;
+    const source = { kind: 'volume', handle: request.volume } as const;
+    const failed = { kind: 'snapshot', name: request.name, source, resumed, error } as const;
     if (await noAttemptCreated(controller, failed, caller)) await markCreating(context, marked, false, signal);
     throw error;
   }
 }
 
+/** For a content that an administrator wrote, to name a snapshot that exists. */
+async function lookUp(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
+  const { parameters = {} } = (await classOf(context, content, signal)) ?? {};
+  const ref = listSecretRef(parameters, content.metadata.name) ?? secretOf(content);
+  const secrets = await readSecret(context.client, ref, signal);
+  return context.controller.getSnapshot({ handle: content.spec.source.snapshotHandle ?? '' }, { secrets, signal });
+}
+
 async function remove(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<void> {
-  const handle = content.status?.snapshotHandle ?? content.spec.source.snapshotHandle;
-  if (handle !== undefined && content.spec.deletionPolicy === 'Delete')
-    await context.controller.deleteSnapshot({ handle }, await callerOf(context, content, signal));
-  await setFinalizer(context.client, SNAPSHOT_CONTENTS, content, { name: FINALIZER, present: false }, signal);
+  const { client, controller } = context;
+  await removeWithSecret(client, secretOf(content), signal, async (caller) => {
+    const mayExist = isMarked(content, BEING_CREATED);
+    const handle = content.status?.snapshotHandle ?? (mayExist ? await finish(context, content, caller, signal) : '');
+    if (handle && content.spec.deletionPolicy === 'Delete') await controller.deleteSnapshot({ handle }, caller);
+  });
+  await removeFinalizers(client, SNAPSHOT_CONTENTS, content, [FINALIZER], signal);
+}
+
+/**
+ * Gets the handle of an unwanted snapshot that an earlier attempt may have taken, by repeating the request. If that fails
+ * for good and the snapshot is not listed, this gives up: the content would otherwise keep its namespace for ever.
+ */
+async function finish(
+  context: ReconcileContext,
+  content: Content,
+  caller: Caller,
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  const { controller, events } = context;
+  try {
+    return (await controller.createSnapshot(await requestOf(context, content, signal), caller)).handle;
+  } catch (error) {
+    if (!isFinal(error)) throw error;
+    const name = snapshotNameOf(content);
+    const listed = await controller.listSnapshots(caller).catch((failure: unknown) => {
+      if (isFinal(failure)) return [];
+      throw failure;
+    });
+    const handle = listed.find((snapshot) => snapshot.name === name)?.handle;
+    const advice = `If \`hawser volume list --snapshots\` ever shows ${name}, delete it by hand.`;
+    if (handle === undefined)
+      events.record(content, 'Warning', 'SnapshotAbandoned', `It was never finished. ${advice} ${messageOf(error)}`);
+    return handle;
+  }
+}
+
+async function requestOf(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<Request> {
+  const { source, volumeSnapshotClassName: className } = content.spec;
+  const snapshotClass = await classOf(context, content, signal);
+  if (className && !snapshotClass) throw new Refused(`The VolumeSnapshotClass ${className} does not exist.`);
+  return { name: snapshotNameOf(content), volume: source.volumeHandle ?? '', parameters: snapshotClass?.parameters };
+}
+
+async function classOf(
+  { client }: ReconcileContext,
+  { spec: { volumeSnapshotClassName: name } }: Content,
+  signal: AbortSignal,
+): Promise<SnapshotClass | undefined> {
+  return name ? client.get(SNAPSHOT_CLASSES, { name }, signal) : undefined;
+}
+
+function snapshotNameOf({ metadata, spec }: Content): string {
+  return `snapshot-${spec.volumeSnapshotRef.uid ?? metadata.uid}`;
+}
+
+/** The snapshot controller fills in the class's secret templates, and writes the result in these annotations. */
+function secretOf({ metadata: { annotations = {} } }: Content): Partial<SecretRef> {
+  const [name, namespace] = ['name', 'namespace'].map((part) => annotations[`${PREFIX}/deletion-secret-${part}`]);
+  return { name, namespace };
+}
+
+function isMarked({ metadata }: Content, annotation: string): boolean {
+  return annotation in (metadata.annotations ?? {});
 }
 
 async function markCreating(
@@ -88,15 +150,7 @@ async function markCreating(
   on: boolean,
   signal: AbortSignal,
 ): Promise<Content> {
-  if (BEING_CREATED in (content.metadata.annotations ?? {}) === on) return content;
+  if (isMarked(content, BEING_CREATED) === on) return content;
   const metadata = { annotations: { [BEING_CREATED]: on ? 'yes' : null } };
   return client.patch(SNAPSHOT_CONTENTS, content.metadata, { metadata }, signal);
-}
-
-/** The snapshot controller fills in the class's secret templates, and writes the result in these annotations. */
-async function callerOf({ client }: ReconcileContext, { metadata }: Content, signal: AbortSignal): Promise<Caller> {
-  const [name, namespace] = ['name', 'namespace'].map(
-    (part) => metadata.annotations?.[`${PREFIX}/deletion-secret-${part}`],
-  );
-  return { signal, secrets: await readSecret(client, { name, namespace }, signal) };
 }

@@ -1,22 +1,15 @@
-import {
-  EventRecorder,
-  type KubeClient,
-  type KubeObject,
-  type Resource,
-  type Stored,
-  Watch,
-  WorkQueue,
-} from '@hawser/kube';
+import { EventRecorder, type KubeClient, Watch } from '@hawser/kube';
 import { InvalidArgument } from '@hawser/sdk';
 import { type Engine, driverName } from '@hawser/sdk/engine';
-import { Loop } from '@hawser/sdk/util';
 import { canFailOver } from '../failover/redundancy.js';
-import { ATTACHMENTS, BACKENDS, CLASSES, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
+import { ATTACHMENTS, BACKENDS, CLASSES, GROUP_SNAPSHOT_CONTENTS, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
 import { reconcileAttachment } from './attachments.js';
 import { runCapacity } from './capacity.js';
 import { runClaims } from './claims.js';
 import type { ReconcileContext } from './context.js';
+import { refuseGroupSnapshot } from './group-snapshots.js';
 import { reconcilePool } from './pools.js';
+import { runReconciler } from './reconciler.js';
 import { type Recycler, parseRecyclerTemplate } from './recycler-pod.js';
 import { reconcileSnapshot } from './snapshots.js';
 import { adoptWorkNamespaces, checkWorkNamespace } from './work-namespace.js';
@@ -32,8 +25,6 @@ export interface VolumeControllerOptions {
   readonly storageBackend?: string;
   readonly recycler?: Recycler;
 }
-
-const INSTALLED_CHECK_MS = 10_000;
 
 /** Provisions, expands, snapshots, attaches, recycles and deletes the engine's volumes, whenever this process leads. */
 export async function startVolumeControllers(
@@ -81,52 +72,9 @@ async function runControllers(context: ReconcileContext, signal: AbortSignal): P
   await Promise.all([
     runClaims(context, classes, signal),
     engine.scope === 'node' && runCapacity(context, classes, signal),
-    runReconciler(context, SNAPSHOT_CONTENTS, ({ spec }) => spec.driver === driver, reconcileSnapshot, signal),
-    runReconciler(context, POOLS, ({ spec }) => spec.backend === engine.name, reconcilePool, signal),
-    runReconciler(context, ATTACHMENTS, ({ spec }) => spec.attacher === driver, reconcileAttachment, signal),
+    runReconciler(context, [SNAPSHOT_CONTENTS], ({ spec }) => spec.driver === driver, reconcileSnapshot, signal),
+    runReconciler(context, GROUP_SNAPSHOT_CONTENTS, ({ spec }) => spec.driver === driver, refuseGroupSnapshot, signal),
+    runReconciler(context, [POOLS], ({ spec }) => spec.backend === engine.name, reconcilePool, signal),
+    runReconciler(context, [ATTACHMENTS], ({ spec }) => spec.attacher === driver, reconcileAttachment, signal),
   ]);
-}
-
-/** Reconciles this back end's objects of one kind, as soon as the cluster has that kind. */
-async function runReconciler<T extends KubeObject>(
-  context: ReconcileContext,
-  resource: Resource<T>,
-  isOurs: (object: Stored<T>) => boolean,
-  reconcile: (context: ReconcileContext, name: string, signal: AbortSignal) => Promise<void>,
-  signal: AbortSignal,
-): Promise<void> {
-  const { client } = context;
-  const { log } = context.engine;
-  await waitUntilServed(context, resource, signal);
-  const unfinished = new Set<string>();
-  const changed = new Set<string>();
-  const attempt = async (name: string, run: AbortSignal): Promise<void> => {
-    unfinished.add(name);
-    await reconcile(context, name, run);
-    unfinished.delete(name);
-    // The run succeeded, so handle any change that arrived meanwhile.
-    if (changed.delete(name)) queue.add(name);
-  };
-  const queue: WorkQueue = new WorkQueue(attempt, { name: resource.plural, log });
-  const watch = new Watch(client, resource, { log }).onChange((name, object) => {
-    if (!object || !isOurs(object)) return;
-    // A failed run writes its error to the object. That change must not trigger a run before the back-off ends.
-    if (unfinished.has(name)) changed.add(name);
-    else queue.add(name);
-  });
-  await watch.start(signal);
-  await queue.run(signal);
-}
-
-async function waitUntilServed(
-  { client, engine }: ReconcileContext,
-  resource: Resource<KubeObject>,
-  signal: AbortSignal,
-): Promise<void> {
-  // Many clusters never get the snapshot CRDs, so a failure here is no reason to warn.
-  const debug = engine.log.debug.bind(engine.log);
-  const log = { debug, info: debug, warn: debug, error: debug };
-  await new Loop({ name: `reading ${resource.plural}`, log, maxBackOffMs: INSTALLED_CHECK_MS }, async () => {
-    await client.get(resource, { name: 'any' }, signal);
-  }).runUntilSuccess(signal);
 }
