@@ -49,9 +49,9 @@ export async function startInstalled({ controllerFlags = '', settings = {}, ceph
 
   // kubectl takes longer to start than most requests take.
   const read = async (path: string) => JSON.parse(await kube.kubectl('get', '--raw', path));
-  const condition = async (plural: string, name: string) => {
+  const condition = async (plural: string, name: string, wanted = 'Ready') => {
     const { status, metadata } = await read(`/apis/hawser.dev/v1alpha1/${plural}/${name}`);
-    const ready = status?.conditions?.find(({ type }) => type === 'Ready');
+    const ready = status?.conditions?.find(({ type }) => type === wanted);
     return ready?.observedGeneration === metadata.generation ? ready : undefined;
   };
   return {

@@ -24,6 +24,8 @@ const sh = (name: string, script: string) => kubectl('exec', name, '--', 'sh', '
 const running = (...pods: string[]) => kubectl('wait', '--for=condition=Ready', 'pod', ...pods, '--timeout=100s');
 const hawserPods = async (selector = '') =>
   (await lab.read(`/api/v1/namespaces/hawser/pods?labelSelector=${selector}`)).items;
+const controllersAreApart = () =>
+  kubectl('wait', '--for=condition=FailoverReady', 'storagebackend/ceph', '--timeout=90s');
 const on = (nodeName: string, made: ReturnType<typeof pod>) => ({ ...made, spec: { ...made.spec, nodeName } });
 
 /** Each writer's first acknowledged write on `node` from now on. */
@@ -45,6 +47,7 @@ beforeAll(
     acknowledgements = new Acknowledgements(lab.kube.dir);
     await lab.example('ceph');
     await lab.ready('ceph');
+    await controllersAreApart();
 
     await kubectl('cordon', 'node2');
     await lab.kube.apply(
@@ -117,6 +120,7 @@ describe('Ceph under the operator', () => {
         expect(images).toEqual(Array(6).fill(NEXT_IMAGE));
       }, 150_000);
       await lab.ready('ceph');
+      await controllersAreApart();
 
       await allWriteOn('node1');
       for (const name of Object.keys(WRITERS)) {
