@@ -19,7 +19,7 @@ export interface DriverCapabilities {
 }
 
 /** The part of a StorageBackend that a driver writes. The operator has the whole type. */
-interface StorageBackend extends KubeObject {
+export interface StorageBackend extends KubeObject {
   status?: { driver?: DriverCapabilities; workNamespaces?: Record<string, boolean> };
 }
 

@@ -1,7 +1,7 @@
 // The work namespace is a setting, so it can be wrong, and it can change while the old one still has intents.
-import type { KubeClient } from '@hawser/kube';
+import type { KubeClient, Stored } from '@hawser/kube';
 import { PermissionDenied } from '@hawser/sdk';
-import { BACKENDS, CAPACITIES, CONFIG_MAPS } from '../kinds.js';
+import { BACKENDS, CAPACITIES, CONFIG_MAPS, type StorageBackend } from '../kinds.js';
 import { BACKEND_LABEL } from '../names.js';
 import type { ReconcileContext } from './context.js';
 import { INTENT_LABEL } from './intent-store.js';
@@ -26,7 +26,7 @@ export async function checkWorkNamespace(client: KubeClient, namespace: string, 
  */
 export async function adoptWorkNamespaces(context: ReconcileContext, signal: AbortSignal): Promise<void> {
   const { client, engine, events, namespace } = context;
-  const record = (name: string, inUse: true | null) =>
+  const record = (name: string, inUse: true | null): Promise<Stored<StorageBackend>> =>
     client.patchStatus(BACKENDS, { name: engine.name }, { status: { workNamespaces: { [name]: inUse } } }, signal);
   const backend = await record(namespace, true);
   for (const former of Object.keys(backend.status?.workNamespaces ?? {})) {
