@@ -57,6 +57,16 @@ describe('rule 4: never format data', () => {
     expect(copy.formats).toBe(0);
   });
 
+  it.each([
+    ['raw', RAW],
+    ['with its filesystem', RWO],
+  ])('clears the mark of a replica that is used %s, since its labels go back to the primary', async (_how, usage) => {
+    const { world, a, handle, disk } = await twoNodes();
+    const replica = world.storage.plant('replica', { labels: { ...disk.labels }, fs: 'ext4' });
+    await a.stage(handle.replace('data', 'replica'), usage);
+    expect([replica.formats, replica.labels.contents]).toEqual([0, 'used']);
+  });
+
   it('keeps a filesystem that somebody put on a blank volume', async () => {
     const { a, handle, disk } = await twoNodes();
     disk.fs = 'xfs';

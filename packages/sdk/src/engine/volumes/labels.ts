@@ -64,6 +64,11 @@ export function contentsLabel(contents: Contents, id: string): Labels {
   return { contents: contents === 'used' ? contents : `blank.${digest(id, 24)}` };
 }
 
+/** Whether the labels have a blank mark, even one that names another id. */
+export function hasBlankMark({ contents }: Labels): boolean {
+  return contents !== undefined && contents !== 'used';
+}
+
 /** Returns `undefined` for something that Hawser did not make. */
 export function readMetadata(labels: Labels, id: string): VolumeMetadata | undefined {
   if (labels.hawser === undefined) return undefined;

@@ -5,15 +5,18 @@ import { MODES } from '../../../ledger/modes.js';
 import type { Usage } from '../../api.js';
 import { type ResolvedVolume, notFound } from '../../volumes/catalog.js';
 import { readFsType } from '../../volumes/class-parameters.js';
-import { type Contents, contentsLabel, readMetadata } from '../../volumes/labels.js';
+import { type Contents, contentsLabel, hasBlankMark, readMetadata } from '../../volumes/labels.js';
 import type { Operation } from '../../operations/operation.js';
 import type { NodeCore } from '../node-core.js';
 
 // The only place that runs mkfs. Both functions run under the hold, with the client on record.
+//
+// A replica has its primary's blank mark, which names another id and means nothing here. It is cleared all the same:
+// the labels return to the primary with whatever was written here, and the mark would count again.
 
 /** Clears the blank mark of a volume that is about to be handed out raw. */
 export async function prepareRaw(node: NodeCore, found: ResolvedVolume, operation: Operation): Promise<void> {
-  if (found.metadata && found.metadata.contents !== 'used') await mark(node, found, 'used', operation);
+  if (found.metadata && hasBlankMark(found.volume.labels)) await mark(node, found, 'used', operation);
 }
 
 /** Formats the device if it is marked blank, and otherwise checks what it holds. Returns the filesystem to mount. */
@@ -50,7 +53,8 @@ export async function prepareFilesystem(
     return { fsType, mayGrow: false };
   }
 
-  if (contents !== 'used') await mark(node, found, 'used', operation);
+  const inherited = metadata?.contents === 'used' && hasBlankMark(found.volume.labels);
+  if (contents !== 'used' || (inherited && writes)) await mark(node, found, 'used', operation);
   // A copy has its origin's filesystem, whichever its own class would have made.
   const fsType = mountable(handle, detected, metadata?.origin === undefined ? asked : undefined, metadata?.fsType);
   const hasRoom = (bytes: number): Promise<boolean> => node.inventory.hasRoom(found.volume.pool, bytes, operation);
