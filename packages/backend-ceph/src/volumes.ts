@@ -109,7 +109,7 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
     }
     return this.attachments.mountCephFs(
       ref,
-      { connection: context.connection, filesystem: context.filesystem.name, path },
+      { cluster: context.cluster, connection: context.connection, filesystem: context.filesystem.name, path },
       access,
       call,
     );

@@ -6,7 +6,9 @@ import { join } from 'node:path';
 import { backgroundCall, createLogger, z } from '@hawser/sdk';
 import { afterAll, expect, it } from '@jest/globals';
 import { queryAdminSocket } from '../src/node/admin-socket.js';
+import { chooseMode, forKernel, modeSettings } from '../src/node/connection-mode.js';
 import { appliedOptions } from '../src/node/mount-options.js';
+import { clusterOptions } from '../src/node/parameter-options.js';
 import { withQmp } from '../src/node/qmp.js';
 
 const CONTEXT = 'context="system_u:object_r:container_file_t:s0:c1,c2"';
@@ -44,6 +46,40 @@ it.each(['secret=hush', 'rasize=1,secret=hush', 'syncs=hush'])(
     expect(() => appliedOptions('kernel', [option])).toThrow(`option "${option.split('=')[0]}" as`);
   },
 );
+
+const clusterOf = (protocols: string[], clientMode = 'crc secure') => ({
+  login: { cluster: 'east' },
+  setting: () => clientMode,
+  query: async () => ({ mons: [{ public_addrs: { addrvec: protocols.map((type) => ({ type, addr: type })) } }] }),
+});
+
+it.each([
+  ['', 'crc secure', ['v1', 'v2'], 'v1', undefined],
+  ['', 'crc secure', ['v2'], 'v2 ms_mode=prefer-crc', undefined],
+  ['ms_mode=crc ms_mode=legacy', 'crc secure', ['v1', 'v2'], 'v1 ms_mode=legacy', undefined],
+  ['ms_mode=secure rasize=0 ms_mode=crc', 'crc secure', ['v2'], 'v2 rasize=0 ms_mode=secure', 'secure'],
+  ['ms-client-mode=secure', 'crc secure', ['v1', 'v2'], 'v2 ms_mode=secure', 'secure'],
+  ['ms_mode=prefer-secure', 'secure', ['v1', 'v2'], 'v2 ms_mode=secure', 'secure'],
+  ['', 'secure, crc', ['v1', 'v2'], 'v2 ms_mode=prefer-secure', 'secure crc'],
+])(
+  'gives every mounter the mode of %j, with ms_client_mode %j and %j',
+  async (text, own, protocols, kernel, others) => {
+    const [connection, given] = [clusterOf(protocols, own), text.split(' ').filter(Boolean)];
+    const mode = await chooseMode(connection, given, callWith());
+    const { addresses, options } = await forKernel(connection, given, mode, callWith());
+    expect([[...addresses, ...options].join(' '), modeSettings(mode).ms_client_mode]).toEqual([kernel, others]);
+  },
+);
+
+it('refuses to promise encryption where no monitor has it', async () => {
+  await expect(chooseMode(clusterOf(['v1']), ['ms_mode=secure'], callWith())).rejects.toThrow('enable-msgr2');
+});
+
+it("leaves out of a cluster's options what would defeat a fence, and says so", () => {
+  const warnings: string[] = [];
+  const options = clusterOptions('recover_session=clean, ms_mode=secure', { warn: (text) => warnings.push(text) });
+  expect([options, warnings]).toEqual([['ms_mode=secure'], [expect.stringContaining('"recover_session"')]]);
+});
 
 it.each([
   ['', 'hung up'],

@@ -52,7 +52,7 @@ describe('a key that the kernel will not take', () => {
     key: () => Buffer.from([type, 0]).toString('base64'),
     query: async () => ({ mons: [{ public_addrs: { addrvec: [{ type: 'v1', addr: 'mon' }] } }] }),
   });
-  const request = { dir: { write() {}, withConfig: (_, work) => work('conf') }, settings: {}, mountOptions: [] };
+  const request = { dir: { write() {}, withConfig: (_, work) => work('conf') }, settings: {}, options: [] };
 
   it('is named by krbd', async () => {
     const map = (type: number, stderr: string) =>

@@ -9,6 +9,7 @@ import { garbageCollectionTests } from './ceph/garbage-collection.js';
 import { type Harness, startHarness } from './ceph/harness.js';
 import { interruptionTests } from './ceph/interruption.js';
 import { managerTests } from './ceph/manager.js';
+import { namingTests } from './ceph/naming.js';
 import { removalTests } from './ceph/removal.js';
 import { sizeTests } from './ceph/sizes.js';
 import { volumeTests } from './ceph/volumes.js';
@@ -19,6 +20,7 @@ beforeAll(async () => void (harness = await startHarness()), LAB_START_MS);
 afterAll(() => harness?.stop());
 
 describe('volumes', () => volumeTests(() => harness));
+describe('names in Ceph and on a PV', () => namingTests(() => harness));
 describe('interruption', () => interruptionTests(() => harness));
 describe('the manager', () => managerTests(() => harness));
 describe('sizes and space', () => sizeTests(() => harness));

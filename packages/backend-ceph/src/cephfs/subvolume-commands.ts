@@ -1,5 +1,6 @@
-import { type Call, HawserError, NotFound, Unavailable, z } from '@hawser/sdk';
+import { type Call, type Claim, HawserError, NotFound, Unavailable, z } from '@hawser/sdk';
 import { sleep, waitUntil } from '@hawser/sdk/util';
+import { claimEntries } from '../claim-keys.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import type { CephCommand } from '../native/commands.js';
 import type { FilesystemContext } from './filesystems.js';
@@ -47,6 +48,13 @@ export class SubvolumeCommands {
     const path = (await this.raiseQuota(size, call).catch(ignore('ENODATA')))?.path;
     if (path === undefined || path.endsWith(`/${this.place.subvolume}`)) throw new IncompleteSubvolume(this.place);
     return path;
+  }
+
+  /** It is only a note, so a manager that lacks the command, or a user who may not run it, does without. */
+  async nameClaim(claim: Claim, call: Call): Promise<void> {
+    for (const [key, value] of claimEntries(claim)) {
+      await this.send('metadata set', { key_name: key, value }, call).catch(ignore('EINVAL', 'EOPNOTSUPP', 'EACCES'));
+    }
   }
 
   /** Sets a quota of at least `size`, unless it has one. Only `growSubvolume` is safe beside another controller. */

@@ -54,7 +54,14 @@ export function folderVolume(ref: Ref, { cluster, connection, filesystem }: File
 }
 
 function volumeOf(ref: Ref, context: FilesystemContext, record: VolumeRecord): Volume {
-  const { path, size, labels, attributes } = record;
+  const { path, size, labels, place } = record;
+  // For people to read, under ceph-csi's names. The ref alone says what is mounted.
+  const attributes = {
+    ...record.attributes,
+    fsName: context.filesystem.name,
+    subvolumeName: place.subvolume,
+    subvolumePath: path,
+  };
   const volume = { ...folderVolume(ref, context, path), size, labels, attributes };
   return lacksPath(record) ? { ...volume, problem: NO_PATH } : volume;
 }
@@ -224,7 +231,9 @@ async function createSubvolume(
   } else {
     await subvolume.create(spec.parameters.pool, call);
   }
-  return subvolume.finish(spec.size, call);
+  const path = await subvolume.finish(spec.size, call);
+  if (spec.claim) await subvolume.nameClaim(spec.claim, call);
+  return path;
 }
 
 /**

@@ -112,17 +112,10 @@ const monitorsSchema = z.object({
   ),
 });
 
-/** The kernel uses the msgr1 protocol unless `ms_mode` says otherwise, and needs monitor addresses to match. */
-export async function monitorsForKernel(
-  connection: Connection,
-  options: readonly string[],
-  call: Call,
-): Promise<{ addresses: string[]; options: string[] }> {
+/** The addresses at which the monitors speak each version of Ceph's protocol. */
+export async function monitorAddresses(connection: Connection, call: Call): Promise<{ v1: string[]; v2: string[] }> {
   const { mons } = await connection.query('mon', { prefix: 'mon dump' }, monitorsSchema, call);
   const speaking = (protocol: string): string[] =>
     mons.flatMap((mon) => mon.public_addrs.addrvec.filter(({ type }) => type === protocol).map(({ addr }) => addr));
-  const mode = options.findLast((option) => option.startsWith('ms_mode='));
-  if (mode) return { addresses: speaking(mode === 'ms_mode=legacy' ? 'v1' : 'v2'), options: [...options] };
-  if (speaking('v1').length > 0) return { addresses: speaking('v1'), options: [...options] };
-  return { addresses: speaking('v2'), options: [...options, 'ms_mode=prefer-crc'] };
+  return { v1: speaking('v1'), v2: speaking('v2') };
 }

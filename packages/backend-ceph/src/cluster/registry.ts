@@ -11,6 +11,9 @@ export interface CephCluster {
   readonly monitors?: readonly string[];
   readonly radosNamespace: string;
   readonly subvolumeGroup: string;
+  /** For every CephFS volume. Rook asks for encryption on the wire here. */
+  readonly kernelMountOptions?: string;
+  readonly fuseMountOptions?: string;
 }
 
 const DEFAULT_ID = 'default';
@@ -35,7 +38,13 @@ const clusterSchema = z.object({
   monitors: monitorsSchema,
   radosNamespace: plain.nullish(),
   rbd: z.object({ radosNamespace: plain.nullish() }).nullish(),
-  cephFS: z.object({ subvolumeGroup: plain.nullish() }).nullish(),
+  cephFS: z
+    .object({
+      subvolumeGroup: plain.nullish(),
+      kernelMountOptions: z.string().nullish(),
+      fuseMountOptions: z.string().nullish(),
+    })
+    .nullish(),
 });
 
 const pairs = z.record(z.string(), z.union([z.string(), z.number()]).transform(String));
@@ -78,6 +87,8 @@ export class ClusterRegistry {
       monitors,
       radosNamespace: rbd?.radosNamespace || radosNamespace || '',
       subvolumeGroup: cephFS?.subvolumeGroup || 'csi',
+      kernelMountOptions: cephFS?.kernelMountOptions ?? undefined,
+      fuseMountOptions: cephFS?.fuseMountOptions ?? undefined,
     }));
     const configFile =
       this.config.configFile ??

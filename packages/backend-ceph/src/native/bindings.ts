@@ -91,6 +91,7 @@ export const PROTOTYPES = {
   rbd_resize2: ['int', 'rbd_image_t, uint64_t, bool, librbd_progress_fn_t, void *'],
   rbd_flatten_with_progress: ['int', 'rbd_image_t, librbd_progress_fn_t, void *'],
   rbd_metadata_set: ['int', 'rbd_image_t, const char *, const char *'],
+  rbd_metadata_remove: ['int', 'rbd_image_t, const char *'],
   rbd_mirror_image_get_info: ['int', 'rbd_image_t, rbd_mirror_image_info_t *, size_t'],
   rbd_mirror_image_get_info_cleanup: ['void', 'rbd_mirror_image_info_t *'],
   rbd_snap_create: ['int', 'rbd_image_t, const char *'],

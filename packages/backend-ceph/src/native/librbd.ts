@@ -97,8 +97,10 @@ class OpenImage {
     await withProgress(this.call.signal, (progress) => this.run('growing', 'rbd_resize2', size, false, progress, null));
   }
 
-  async setMetadata(key: string, value: string): Promise<void> {
-    await this.run(`setting ${key} on`, 'rbd_metadata_set', key, value);
+  /** With no value, it removes the key. */
+  async setMetadata(key: string, value: string | undefined): Promise<void> {
+    if (value !== undefined) await this.run(`setting ${key} on`, 'rbd_metadata_set', key, value);
+    else await this.run(`removing ${key} from`, 'rbd_metadata_remove', key).catch(ignore('ENOENT'));
   }
 
   async flatten(size: number): Promise<void> {

@@ -12,19 +12,24 @@ import {
   inject,
 } from '@hawser/sdk';
 import { hasFlag, listPools } from '../cluster/maps.js';
-import { attachSettingsOf, requireFuseForFailover } from '../parameters.js';
+import { type AttachSettings, attachSettingsOf, requireFuseForFailover } from '../parameters.js';
 import { type Image, volumeIdOf } from '../rbd/header.js';
+import { MirrorDaemons, refuseReplica } from '../rbd/mirroring.js';
+import { overrideOf } from '../rbd/overrides.js';
 import { releaseSizeLock } from '../rbd/size-lock.js';
 import { AttachmentDir, type ClientRecord } from './attachment-dir.js';
+import { chooseMode } from './connection-mode.js';
 import { appliedOptions } from './mount-options.js';
 import type { CephFsPath } from './mounter.js';
 import { MounterRegistry } from './mounter-registry.js';
+import { clusterOptions, fuseMountOptions, kernelMountOptions, mapOptions } from './parameter-options.js';
 import { StaleClients, requireBreakableLock } from './stale-clients.js';
 import { knownWatchers, newWatcher, withMappingLock } from './watchers.js';
 import { makeDiscardsExact, skipsDiscards } from './zeroing.js';
 
 /** Tells attachments of this release from older ones. See `ClientRecord.revision`. */
 const REVISION = 2;
+const DEFAULT_MAP_OPTIONS = 'rbd_default_map_options';
 
 /** What this node has mapped and mounted. */
 export class Attachments {
@@ -34,6 +39,7 @@ export class Attachments {
     @inject(BlockDevices) private readonly devices: BlockDevices,
     @inject(Mounter) private readonly mounter: Mounter,
     @inject(StaleClients) private readonly staleClients: StaleClients,
+    @inject(MirrorDaemons) private readonly mirrors: MirrorDaemons,
   ) {}
 
   async mapImage(ref: Ref, image: Image, access: Access, call: Call): Promise<Source> {
@@ -45,23 +51,29 @@ export class Attachments {
     }
     const settings = attachSettingsOf(access.attributes);
     const mounter = await this.registry.chooseForRbd(settings, call);
+    await refuseReplica(image, 'mounted', call);
+    const mode = await modeForImage(image, settings, call);
     // The kernel does not watch an image that it maps read-only, and so writes nothing.
     if (mounter !== 'krbd' || !access.readOnly) await requireFreeSpace(image, access, call);
     await this.staleClients.evictPrevious(ref, image, call);
     if (!access.readOnly) await releaseSizeLock(image, async (client) => !(await access.knows(client)), call);
     return withMappingLock(image, access.shared, call, async () => {
-      const before = await knownWatchers(image, access, call);
+      const before = await knownWatchers(image, access, this.mirrors, call);
       if (!access.readOnly) await requireBreakableLock(image, before, call);
       if (mounter === 'qemu-storage-daemon' && !access.readOnly && (await skipsDiscards(image, call))) {
         call.log.warn('Turning rbd_skip_partial_discard off for an image, or zeroing would leave old data.', { ref });
         await makeDiscardsExact(image, call);
       }
       await dir.write({ mounter });
-      const mapped = await this.registry.rbd[mounter].map(image, { dir, readOnly: access.readOnly, settings }, call);
+      const mapped = await this.registry.rbd[mounter].map(
+        image,
+        { dir, readOnly: access.readOnly, settings, mode },
+        call,
+      );
       const device = { path: mapped.device, sequence: (await this.devices.inspect(mapped.device))?.sequence ?? '' };
       const record = { mounter, image: volumeIdOf(image), device, server: mapped.server, revision: REVISION };
       await dir.write(record);
-      await dir.write({ ...record, client: mapped.address ?? (await newWatcher(image, before, call)) });
+      await dir.write({ ...record, client: mapped.address ?? (await newWatcher(image, before, this.mirrors, call)) });
       return { kind: 'block', device: device.path };
     });
   }
@@ -80,9 +92,18 @@ export class Attachments {
     if (access.failover === 'auto') requireFuseForFailover(settings);
     const mounter = await this.registry.chooseForCephFs(settings, call);
     const applied = appliedOptions(mounter, access.mountOptions);
+    const { cluster, connection } = folder;
+    const configured = {
+      kernel: [
+        ...clusterOptions(cluster.kernelMountOptions, call.log),
+        ...kernelMountOptions(settings.kernelMountOptions),
+      ],
+      fuse: [...clusterOptions(cluster.fuseMountOptions, call.log), ...fuseMountOptions(settings.fuseMountOptions)],
+    };
+    const mode = await chooseMode(connection, [...configured.fuse, ...configured.kernel, ...applied], call);
     await dir.write({ mounter });
     await this.mounter.makeMountPoint(dir.mountPoint, 'folder');
-    const request = { dir, readOnly: access.readOnly, settings, mountOptions: applied };
+    const request = { dir, readOnly: access.readOnly, mode, options: [...configured[mounter], ...applied] };
     const client = await this.registry.cephfs[mounter].mount(folder, request, call);
     await dir.write({ mounter, client, revision: REVISION });
     return { kind: 'directory', path: dir.mountPoint, applied };
@@ -145,6 +166,14 @@ export class Attachments {
     if (device) return (await this.devices.inspect(device.path))?.sequence === device.sequence;
     return this.mounter.table().at(await this.mounter.canonical(dir.mountPoint)) !== undefined;
   }
+}
+
+/** `rbd` adds the default options by itself, but only for the kernel, and only those that it is not given. */
+async function modeForImage(image: Image, settings: AttachSettings, call: Call): Promise<string | undefined> {
+  const { connection } = image.pool;
+  const defaults = (await overrideOf(image, DEFAULT_MAP_OPTIONS, call)) ?? connection.setting(DEFAULT_MAP_OPTIONS);
+  const { krbd, nbd } = mapOptions(settings.mapOptions);
+  return chooseMode(connection, [...defaults.split(','), ...nbd, ...krbd], call);
 }
 
 /** Opening an image writes a watch to its pool, and a write to a full pool hangs silently until there is space. */

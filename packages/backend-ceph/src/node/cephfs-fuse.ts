@@ -4,9 +4,9 @@ import { addressIn } from '../cluster/client-address.js';
 import { configOf } from '../cluster/credentials.js';
 import { queryAdminSocket } from './admin-socket.js';
 import { type AttachmentDir, type ClientRecord, checkSocketPath } from './attachment-dir.js';
+import { modeSettings, withoutModes } from './connection-mode.js';
 import { HelperProbe } from './helper-probe.js';
 import { type CephFsMounter, type CephFsPath, type CheckRequest, type MountRequest, SHOWS_ROOT } from './mounter.js';
-import { fuseMountOptions } from './parameter-options.js';
 import { missingFuse, missingProgram } from './requirements.js';
 
 const FLUSH_MS = 10_000;
@@ -30,8 +30,6 @@ const requestsSchema = z.object({ ops: z.array(z.object({ age: z.number() })) })
  */
 const FATAL_REMOUNTS = ['client_die_on_failed_remount', 'client_die_on_failed_dentry_invalidate'];
 
-const ENCRYPTED = 'ms_mode=secure';
-
 /** ceph-fuse. */
 export class CephFuse implements CephFsMounter {
   constructor(
@@ -46,13 +44,15 @@ export class CephFuse implements CephFsMounter {
 
   async mount(
     { connection, filesystem, path }: CephFsPath,
-    { dir, readOnly, settings, mountOptions }: MountRequest,
+    { dir, readOnly, mode, options: wanted }: MountRequest,
     call: Call,
   ): Promise<string> {
     // libfuse splits an option at each comma that is not escaped, and an SELinux context has some.
-    const own = mountOptions.filter((option) => option !== ENCRYPTED).map((option) => option.replaceAll(',', '\\,'));
-    const options = [...fuseMountOptions(settings.fuseMountOptions), ...own, ...(readOnly ? ['ro'] : [])];
-    const config = configOf(connection, { admin_socket: checkSocketPath(dir.socket) });
+    const options = [
+      ...withoutModes(wanted).map((option) => option.replaceAll(',', '\\,')),
+      ...(readOnly ? ['ro'] : []),
+    ];
+    const config = configOf(connection, { admin_socket: checkSocketPath(dir.socket), ...modeSettings(mode) });
     const mountPoint = await this.mounter.canonical(dir.mountPoint);
     await dir.withConfig(config, (file) =>
       this.helpers.start(
@@ -67,7 +67,6 @@ export class CephFuse implements CephFsMounter {
           // A fenced client must stay fenced, whatever the cluster's own settings say.
           '--client_reconnect_stale=false',
           ...FATAL_REMOUNTS.map((setting) => `--${setting}=false`),
-          ...(mountOptions.includes(ENCRYPTED) ? ['--ms_client_mode=secure', '--ms_mon_client_mode=secure'] : []),
           ...options.flatMap((option) => ['-o', option]),
           mountPoint,
         ],

@@ -14,15 +14,14 @@ import {
 } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
 import { addressIn } from '../cluster/client-address.js';
-import { monitorsForKernel } from '../cluster/maps.js';
 import { callOnThread, textIn } from '../native/bindings.js';
 import type { Connection } from '../native/connection.js';
 import { keyTooNewForKernel } from '../native/key-types.js';
 import { readIfPresent } from '../read-if-present.js';
 import type { AttachmentDir, ClientRecord } from './attachment-dir.js';
+import { forKernel } from './connection-mode.js';
 import { nameOf } from './mount-options.js';
 import { type CephFsMounter, type CephFsPath, type CheckRequest, type MountRequest, SHOWS_ROOT } from './mounter.js';
-import { kernelMountOptions } from './parameter-options.js';
 import { missingModule } from './requirements.js';
 
 const SETTLE_MS = 3000;
@@ -40,11 +39,10 @@ export class KernelCephFs implements CephFsMounter {
 
   async mount(
     { connection, filesystem, path }: CephFsPath,
-    { dir, readOnly, settings, mountOptions }: MountRequest,
+    { dir, readOnly, mode, options: wanted }: MountRequest,
     call: Call,
   ): Promise<string> {
-    const wanted = [...kernelMountOptions(settings.kernelMountOptions), ...mountOptions];
-    const { addresses, options } = await monitorsForKernel(connection, wanted, call);
+    const { addresses, options } = await forKernel(connection, wanted, mode, call);
     if (addresses.length === 0) {
       throw new Refused(
         `No monitor of Ceph cluster ${connection.login.cluster} speaks the protocol that "ms_mode" asks for. Change it.`,

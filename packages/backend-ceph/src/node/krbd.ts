@@ -3,12 +3,12 @@ import { type AttachmentFault, type Call, CommandFailed, Executor, InUse, Refuse
 import { waitUntil } from '@hawser/sdk/util';
 import { addressIn } from '../cluster/client-address.js';
 import { configOf } from '../cluster/credentials.js';
-import { monitorsForKernel } from '../cluster/maps.js';
 import { keyTooNewForKernel } from '../native/key-types.js';
 import { type Image, volumeIdOf } from '../rbd/header.js';
 import { openElsewhere } from '../rbd/images.js';
 import { readIfPresent } from '../read-if-present.js';
 import type { AttachmentDir, ClientRecord } from './attachment-dir.js';
+import { forKernel } from './connection-mode.js';
 import { type AttachRequest, type CheckRequest, type RbdMounter } from './mounter.js';
 import { mapOptions } from './parameter-options.js';
 import { missingModule, missingProgram } from './requirements.js';
@@ -28,7 +28,7 @@ export class KernelRbd implements RbdMounter {
 
   async map(
     image: Image,
-    { dir, readOnly, settings }: AttachRequest,
+    { dir, readOnly, settings, mode }: AttachRequest,
     call: Call,
   ): Promise<{ device: string; address?: string }> {
     const { pool, name } = image;
@@ -41,7 +41,7 @@ export class KernelRbd implements RbdMounter {
     // From here on, `detach` unmaps any mapping of this image.
     await dir.write({ mounter: 'krbd', image: volumeIdOf(image) });
 
-    const { options } = await monitorsForKernel(pool.connection, mapOptions(settings.mapOptions).krbd, call);
+    const { options } = await forKernel(pool.connection, mapOptions(settings.mapOptions).krbd, mode, call);
     // udev's events do not reach a container's network namespace. The timeout also bounds an unmap with no cluster.
     const all = ['mount_timeout=15', ...options, 'noshare', 'noudev', ...(readOnly ? ['ro'] : [])];
     const { user } = pool.connection.login;

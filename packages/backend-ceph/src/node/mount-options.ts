@@ -17,7 +17,9 @@ const TAKEN_BY = {
     'write_congestion_kb wsize',
   ),
   // `ms_mode=secure` is a kernel option. It asks for encryption, so it is translated to ceph-fuse's own setting.
-  fuse: named('allow_other big_writes default_permissions max_(read readahead write background) ms_mode=secure'),
+  fuse: named(
+    'allow_other big_writes default_permissions max_(read readahead write background) ms_mode=(prefer-)?secure',
+  ),
 };
 
 const SELINUX = /^(fs|def|root)?context=("[\w:.,-]+"|[\w:.-]+)$/;

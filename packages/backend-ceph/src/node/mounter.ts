@@ -1,4 +1,5 @@
 import type { AttachmentFault, Call } from '@hawser/sdk';
+import type { CephCluster } from '../cluster/registry.js';
 import type { Connection } from '../native/connection.js';
 import type { AttachSettings } from '../parameters.js';
 import type { Image } from '../rbd/header.js';
@@ -38,6 +39,8 @@ export interface AttachRequest {
   readonly dir: AttachmentDir;
   readonly readOnly: boolean;
   readonly settings: AttachSettings;
+  /** The connection mode, as the kernel's `ms_mode` names it. It replaces any that the options have. */
+  readonly mode: string | undefined;
 }
 
 export interface MapResult extends Pick<ClientRecord, 'server'> {
@@ -53,14 +56,15 @@ export interface RbdMounter extends CephMounter {
 }
 
 export interface CephFsPath {
+  readonly cluster: CephCluster;
   readonly connection: Connection;
   readonly filesystem: string;
   readonly path: string;
 }
 
-export interface MountRequest extends AttachRequest {
-  /** Those of the user's mount options that this client takes. */
-  readonly mountOptions: readonly string[];
+export interface MountRequest extends Omit<AttachRequest, 'settings'> {
+  /** This client's options, from the cluster's entry, the class and the request. */
+  readonly options: readonly string[];
 }
 
 export interface CephFsMounter extends CephMounter {

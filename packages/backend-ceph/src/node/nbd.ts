@@ -7,6 +7,7 @@ import { configOf } from '../cluster/credentials.js';
 import type { Image } from '../rbd/header.js';
 import { readIfPresent } from '../read-if-present.js';
 import type { AttachmentDir, ClientRecord } from './attachment-dir.js';
+import { modeSettings, withoutModes } from './connection-mode.js';
 import { drain } from './device-queue.js';
 import { HelperProbe } from './helper-probe.js';
 import { type AttachRequest, type CheckRequest, type MapResult, type RbdMounter } from './mounter.js';
@@ -27,14 +28,14 @@ export class RbdNbd implements RbdMounter {
     return missingProgram('rbd-nbd') ?? (await missingModule(this.executor, 'nbd', loadModules, call));
   }
 
-  async map({ pool, name }: Image, { dir, readOnly, settings }: AttachRequest, call: Call): Promise<MapResult> {
+  async map({ pool, name }: Image, { dir, readOnly, settings, mode }: AttachRequest, call: Call): Promise<MapResult> {
     // With a timeout, a slow cluster would disconnect the device. No `try-netlink`: Ceph 16 cannot grow such a device.
     const own = ['io-timeout=0', ...(readOnly ? ['read-only'] : [])];
-    const flags = [...own, ...mapOptions(settings.mapOptions).nbd].map((option) => `--${option}`);
+    const flags = [...own, ...withoutModes(mapOptions(settings.mapOptions).nbd)].map((option) => `--${option}`);
     let device: string | undefined;
     const ready = async (): Promise<boolean> => (device = await this.deviceOf(dir)) !== undefined;
     // A cache would acknowledge writes that a fence then keeps out.
-    await dir.withConfig(configOf(pool.connection, { rbd_cache: 'false' }), (config) =>
+    await dir.withConfig(configOf(pool.connection, { rbd_cache: 'false', ...modeSettings(mode) }), (config) =>
       this.helpers.start(
         dir.name,
         ['rbd-nbd', 'map', '-f', `--conf=${config}`, `--id=${pool.connection.login.user}`, ...flags, pool.path(name)],

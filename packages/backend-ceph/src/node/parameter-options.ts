@@ -1,4 +1,5 @@
-import { InvalidArgument } from '@hawser/sdk';
+import { InvalidArgument, type Logger } from '@hawser/sdk';
+import { nameOf } from './mount-options.js';
 
 const RECONNECTS = 'it lets a fenced client come back as a new one';
 const SHARES = 'each volume needs a client of its own, so that it can be fenced alone';
@@ -17,21 +18,37 @@ const REFUSED: readonly (readonly [RegExp, string])[] = [
   ],
 ];
 
-function split(list: string, parameter: string): string[] {
-  const options = list
+function optionsIn(list: string): string[] {
+  return list
     .split(',')
     .map((option) => option.trim())
     .filter(Boolean);
+}
+
+function reasonToRefuse(option: string): string | undefined {
+  if (!/^[a-z_][\w-]*(=[\w.:|/+-]+)?$/i.test(option)) return 'it is not NAME or NAME=VALUE';
+  return REFUSED.find(([pattern]) => pattern.test(option.replaceAll('-', '_')))?.[1];
+}
+
+function split(list: string, parameter: string): string[] {
+  const options = optionsIn(list);
   for (const option of options) {
-    const [name = ''] = option.split('=');
-    const plain = /^[a-z_][\w-]*(=[\w.:|/+-]+)?$/i.test(option);
-    const reason = plain
-      ? REFUSED.find(([pattern]) => pattern.test(option.replaceAll('-', '_')))?.[1]
-      : 'it is not NAME or NAME=VALUE';
+    const reason = reasonToRefuse(option);
     if (reason)
-      throw new InvalidArgument(`The option "${name}" in "${parameter}" is refused, because ${reason}. Remove it.`);
+      throw new InvalidArgument(
+        `The option "${nameOf(option)}" in "${parameter}" is refused, because ${reason}. Remove it.`,
+      );
   }
   return options;
+}
+
+/** ceph-csi may read the same list of clusters, so an option that Hawser refuses is left out, and stops no mount. */
+export function clusterOptions(list: string | undefined, log: Logger): string[] {
+  return optionsIn(list ?? '').filter((option) => {
+    const reason = reasonToRefuse(option);
+    if (reason) log.warn(`The option "${nameOf(option)}" in the list of clusters is left out, because ${reason}.`);
+    return reason === undefined;
+  });
 }
 
 /** Reads `krbd:a,b;nbd:c`. A list with no prefix is the kernel's. */

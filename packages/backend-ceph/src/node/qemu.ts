@@ -14,6 +14,7 @@ import { abortable, withTimeout } from '@hawser/sdk/util';
 import { configOf } from '../cluster/credentials.js';
 import type { Image } from '../rbd/header.js';
 import { type AttachmentDir, type ClientRecord, checkSocketPath } from './attachment-dir.js';
+import { modeSettings } from './connection-mode.js';
 import { drain, inFlight } from './device-queue.js';
 import { HelperProbe } from './helper-probe.js';
 import { type AttachRequest, type CheckRequest, type Mapping, type RbdMounter } from './mounter.js';
@@ -43,10 +44,10 @@ export class QemuExport implements RbdMounter {
     return Promise.resolve(missingProgram(PROGRAM) ?? missingFuse() ?? missingLoop());
   }
 
-  async map({ pool, name }: Image, { dir, readOnly }: AttachRequest, call: Call): Promise<{ device: string }> {
+  async map({ pool, name }: Image, { dir, readOnly, mode }: AttachRequest, call: Call): Promise<{ device: string }> {
     const file = await this.mounter.canonical(dir.mountPoint);
     await this.mounter.makeMountPoint(file, 'file');
-    await dir.withConfig(configOf(pool.connection, EXACT_DISCARDS), (conf) => {
+    await dir.withConfig(configOf(pool.connection, { ...EXACT_DISCARDS, ...modeSettings(mode) }), (conf) => {
       const place = {
         pool: pool.name,
         namespace: pool.namespace || undefined,

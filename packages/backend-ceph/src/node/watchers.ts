@@ -4,17 +4,25 @@ import { addressIn } from '../cluster/client-address.js';
 import { ExpiringLock } from '../cluster/expiring-lock.js';
 import { type Image, headerOf } from '../rbd/header.js';
 import { TRANSIENT_CLIENT_MS, openElsewhere, watchersOf } from '../rbd/images.js';
+import type { MirrorDaemons } from '../rbd/mirroring.js';
 
 const MAPPING_LOCK = 'hawser.mapping';
 const MAPPING_SECONDS = 30;
 
-/** Returns the image's watchers. Throws if the ledger does not know one of them. */
-export async function knownWatchers(image: Image, access: Access, call: Call): Promise<string[]> {
-  let [watchers, unknown] = [new Array<string>(), new Array<string>()];
+/** Returns the image's watchers. Throws if the ledger does not know one of them, other than rbd-mirror. */
+export async function knownWatchers(
+  image: Image,
+  access: Access,
+  mirrors: MirrorDaemons,
+  call: Call,
+): Promise<string[]> {
+  let watchers: string[] = [];
+  let unknown: readonly string[] = [];
   const allKnown = async (): Promise<boolean> => {
     watchers = await watchersOf(image, call);
     const known = await Promise.all(watchers.map((watcher) => access.knows(addressIn(watcher) ?? watcher)));
-    unknown = watchers.filter((_, index) => !known[index]);
+    const strangers = watchers.filter((_, index) => !known[index]);
+    unknown = await mirrors.without(image, strangers, call);
     return unknown.length === 0;
   };
   if (await waitUntil(allKnown, TRANSIENT_CLIENT_MS, call.signal)) return watchers;
@@ -25,10 +33,16 @@ export async function knownWatchers(image: Image, access: Access, call: Call): P
  * Finds the address of the client that was just started, which librbd does not report. It watches the image as soon as
  * it has opened it, so if exactly one watcher is new, that is the one.
  */
-export async function newWatcher(image: Image, before: readonly string[], call: Call): Promise<string> {
-  let added: string[] = [];
+export async function newWatcher(
+  image: Image,
+  before: readonly string[],
+  mirrors: MirrorDaemons,
+  call: Call,
+): Promise<string> {
+  let added: readonly string[] = [];
   const single = async (): Promise<boolean> => {
-    added = (await watchersOf(image, call)).filter((watcher) => !before.includes(watcher));
+    const fresh = (await watchersOf(image, call)).filter((watcher) => !before.includes(watcher));
+    added = await mirrors.without(image, fresh, call);
     return added.length === 1;
   };
   const address = (await waitUntil(single, 2 * TRANSIENT_CLIENT_MS, call.signal)) ? addressIn(added.join()) : undefined;

@@ -1,8 +1,10 @@
-import { type Call, type Ref, Unavailable, type Volume, z } from '@hawser/sdk';
+import { type Call, type Claim, type Labels, type Ref, Unavailable, type Volume, z } from '@hawser/sdk';
+import { claimEntries } from '../claim-keys.js';
 import { deserialize, serialize, strings } from '../cluster/records.js';
 import { reportedName } from '../cluster/registry.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
-import { type Change, type Pool, change } from '../native/pool.js';
+import { withImage } from '../native/librbd.js';
+import { type Pool, change } from '../native/pool.js';
 import { canShare } from '../parameters.js';
 import { idOf } from './directory.js';
 
@@ -42,6 +44,8 @@ export interface Image extends ImageId {
 const METADATA_NAME = 'hawser.volume';
 /** The key of the header object under which Ceph keeps that metadata. */
 const METADATA_KEY = `metadata_${METADATA_NAME}`;
+/** The keys of `journalLabels`. They sort after `METADATA_NAME`, so that it stays among the few keys that are read. */
+const LABEL_PREFIX = `${METADATA_NAME}.`;
 /** CEPH_NOSNAP, which stands for the image itself. */
 const HEAD = -2n;
 
@@ -65,7 +69,8 @@ export async function readImage({ pool, id, name }: ImageId, call: Call): Promis
   ] as const;
   const answer = await pool.read(headerOf({ id }), methods, call).catch(ignore('ENOENT'));
   if (!answer) return undefined;
-  const [dataPool, text] = [answer(2).number(), answer(4).map().get(METADATA_NAME)];
+  const [dataPool, entries] = [answer(2).number(), answer(4).map()];
+  const text = entries.get(METADATA_NAME);
   const metadata =
     text === undefined ? undefined : deserialize(text, metadataSchema, `The metadata of ${pool.path(name)}`);
   return {
@@ -79,14 +84,67 @@ export async function readImage({ pool, id, name }: ImageId, call: Call): Promis
     snapshots: answer(3).skip(8).count(),
     // `rbd cp` and `rbd clone` copy the metadata too, so it counts only if the name matches. The id cannot be used for
     // this, because a mirror has the same name but another id.
-    metadata: metadata?.ref.endsWith(`/${name}`) ? metadata : undefined,
+    metadata: metadata?.ref.endsWith(`/${name}`)
+      ? { ...metadata, labels: { ...metadata.labels, ...journalledLabels(entries, name) } }
+      : undefined,
     metadataText: text ?? '',
   };
 }
 
-/** Overwrites without comparing, so use it only for a draft, which nobody else writes to. */
-export function writeMetadata(image: ImageId, metadata: ImageMetadata, call: Call): Promise<void> {
-  return image.pool.write(headerOf(image), [change.mustExist, metadataChange(metadata)], call);
+/**
+ * Overwrites without comparing, so use it only for a draft, which nobody else writes to. A copy has inherited its
+ * origin's claim, which is replaced or removed.
+ */
+export function writeMetadata(
+  image: ImageId,
+  metadata: ImageMetadata,
+  claim: Claim | undefined,
+  call: Call,
+): Promise<void> {
+  const changes = entriesOf(metadata, claim).map(([key, value]) =>
+    change.method(value === undefined ? ['metadata_remove', key] : ['metadata_set', new Map([[key, value]])]),
+  );
+  return image.pool.write(headerOf(image), [change.mustExist, ...changes], call);
+}
+
+/** `writeMetadata` for an image with a journal. A mirror learns of a change through that, and only librbd writes it. */
+export function journalMetadata(
+  image: ImageId,
+  metadata: ImageMetadata,
+  claim: Claim | undefined,
+  call: Call,
+): Promise<void> {
+  return setThroughLibrbd(image, entriesOf(metadata, claim), call);
+}
+
+/**
+ * Has a journal carry new labels to the mirror. librbd cannot compare before it writes, so each label gets a key of its
+ * own, where a late write cannot undo another label. Its value starts with the image's name, since a copy inherits it.
+ */
+export function journalLabels(image: ImageId, labels: Labels, call: Call): Promise<void> {
+  const entries = Object.entries(labels).map(([label, value]): Entry => [
+    LABEL_PREFIX + label,
+    `${image.name}/${value}`,
+  ]);
+  return setThroughLibrbd(image, entries, call);
+}
+
+function journalledLabels(entries: ReadonlyMap<string, string>, name: string): Labels {
+  const own = [...entries].filter(([key, value]) => key.startsWith(LABEL_PREFIX) && value.startsWith(`${name}/`));
+  return Object.fromEntries(own.map(([key, value]) => [key.slice(LABEL_PREFIX.length), value.slice(name.length + 1)]));
+}
+
+/** A key of an image's metadata, which is removed if it has no value. */
+type Entry = readonly [key: string, value: string | undefined];
+
+function entriesOf(metadata: ImageMetadata, claim: Claim | undefined): Entry[] {
+  return [[METADATA_NAME, serialize(metadata)], ...claimEntries(claim)];
+}
+
+function setThroughLibrbd(image: ImageId, entries: readonly Entry[], call: Call): Promise<void> {
+  return withImage(image, 'change', call, async (open) => {
+    for (const [key, value] of entries) await open.setMetadata(key, value);
+  });
 }
 
 /**
@@ -94,15 +152,12 @@ export function writeMetadata(image: ImageId, metadata: ImageMetadata, call: Cal
  * node that wakes after a failover could otherwise label a volume that holds data as blank again.
  */
 export async function replaceMetadata(image: Image, metadata: ImageMetadata, call: Call): Promise<void> {
-  const changes = [change.mustExist, change.expectKey(METADATA_KEY, image.metadataText), metadataChange(metadata)];
+  const set = change.method(['metadata_set', new Map([[METADATA_NAME, serialize(metadata)]])]);
+  const changes = [change.mustExist, change.expectKey(METADATA_KEY, image.metadataText), set];
   await image.pool.write(headerOf(image), changes, call).catch((cause: unknown) => {
     if (!failedWith(cause, 'ECANCELED')) throw cause;
     throw new Unavailable(`Another Hawser has just labelled ${image.pool.path(image.name)}. Try again.`, { cause });
   });
-}
-
-function metadataChange(metadata: ImageMetadata): Change {
-  return change.method(['metadata_set', new Map([[METADATA_NAME, serialize(metadata)]])]);
 }
 
 export function volumeIdOf({ pool, id }: ImageId): string {
@@ -110,7 +165,9 @@ export function volumeIdOf({ pool, id }: ImageId): string {
 }
 
 export function volumeOf(ref: Ref, image: ImageId & Pick<Image, 'size' | 'features' | 'metadata'>): Volume {
-  const { pool, size, features, metadata } = image;
+  const { pool, name, size, features, metadata } = image;
+  // For people to read, under ceph-csi's names. The ref alone says what is attached.
+  const place = { pool: pool.name, ...(pool.namespace && { radosNamespace: pool.namespace }), imageName: name };
   const { labels = {}, attributes } = metadata ?? {};
   const reported = reportedName(pool.connection.login.cluster, pool.name);
   return {
@@ -121,6 +178,6 @@ export function volumeOf(ref: Ref, image: ImageId & Pick<Image, 'size' | 'featur
     pool: reported,
     size,
     labels,
-    attributes,
+    attributes: { ...attributes, ...place },
   };
 }

@@ -1,4 +1,4 @@
-import type { Ref, VolumeSpec } from '@hawser/sdk';
+import type { Claim, Ref, VolumeSpec } from '@hawser/sdk';
 import { newRef } from '../address.js';
 import type { ImageLayout } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
@@ -12,6 +12,7 @@ export interface ImageSpec {
   readonly ref: Ref;
   readonly size: number;
   readonly layout: ImageLayout;
+  readonly claim: Claim | undefined;
   metadataOf(image: ImageId, depth: number): ImageMetadata;
 }
 
@@ -26,6 +27,7 @@ export function imageSpecOf(pool: Pool, spec: VolumeSpec<Parameters>): ImageSpec
     ref,
     size,
     layout: imageLayoutOf(parameters),
+    claim: spec.claim,
     metadataOf: (image, depth) => ({
       ref,
       labels: spec.labels(volumeIdOf(image)),

@@ -5,6 +5,7 @@ import { ConnectionCache } from '../cluster/connection-cache.js';
 import { ERASURE_CODED, fullPoolProblem, listPools, mayHoldImages } from '../cluster/maps.js';
 import type { UnfinishedItem } from '../cluster/records.js';
 import { type CephCluster, ClusterRegistry } from '../cluster/registry.js';
+import { C } from '../native/bindings.js';
 import { ignore, isWriteConflict } from '../native/ceph-error.js';
 import type { Connection } from '../native/connection.js';
 import { createImage, withImage } from '../native/librbd.js';
@@ -13,9 +14,18 @@ import { type Parameters, clusterOf, poolOf } from '../parameters.js';
 import { idOf, listImages } from './directory.js';
 import { clearIncompleteImage, listDrafts, volumeNameOf } from './drafts.js';
 import { growImage } from './growth.js';
-import { type Image, type ImageId, findImage, readImage, replaceMetadata, volumeIdOf, volumeOf } from './header.js';
+import {
+  type Image,
+  type ImageId,
+  findImage,
+  journalLabels,
+  readImage,
+  replaceMetadata,
+  volumeIdOf,
+  volumeOf,
+} from './header.js';
 import { imageSpecOf } from './image-spec.js';
-import { refuseReplica } from './mirroring.js';
+import { MirrorDaemons, isReplica, refuseReplica } from './mirroring.js';
 import { type ImageBuilder, provisionImage } from './provisioning.js';
 import { Reaper } from './reaper.js';
 
@@ -51,6 +61,7 @@ export class Images {
     @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
     @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Reaper) private readonly reaper: Reaper,
+    @inject(MirrorDaemons) private readonly mirrors: MirrorDaemons,
   ) {}
 
   poolFor(parameters: Parameters, call: Call): Promise<Pool> {
@@ -119,7 +130,9 @@ export class Images {
   async *listUnfinished(cluster: CephCluster, call: Call): AsyncIterable<UnfinishedItem> {
     for (const pool of await this.poolsOf(cluster, call)) {
       for (const draft of (await listDrafts(pool, undefined, call).catch(ignore('EPERM'))) ?? []) {
-        if ((await watchersOf(draft, call).catch(ignore('ENOENT')))?.length) continue;
+        if ((await this.usersOf(draft, call).catch(ignore('ENOENT')))?.length) continue;
+        // It is the other site's, and gets its name or goes when its primary does.
+        if (await isReplica(draft, call).catch(ignore('ENOENT'))) continue;
         // If the volume's name already opens it, librbd was interrupted while renaming it, and it is a volume.
         if ((await idOf(pool, volumeNameOf(draft.name), call)) === draft.id) continue;
         const discard = async (): Promise<void> => {
@@ -137,6 +150,7 @@ export class Images {
     const { metadata } = image;
     if (!metadata)
       throw new Refused(`${image.pool.path(image.name)} was not created by Hawser, so it cannot be labelled.`);
+    if (image.features & C.RBD_FEATURE_JOURNALING) await journalLabels(image, labels, call);
     await replaceMetadata(image, { ...metadata, labels: { ...metadata.labels, ...labels } }, call).catch(
       (error: unknown) => {
         // Nodes that share a new volume all label it at once.
@@ -154,9 +168,9 @@ export class Images {
       if (pool) await clearIncompleteImage(pool, address.name, call);
       return;
     }
-    await refuseReplica(image, call);
-    let watchers: string[] = [];
-    const idle = async (): Promise<boolean> => (watchers = await watchersOf(image, call)).length === 0;
+    await refuseReplica(image, 'deleted', call);
+    let watchers: readonly string[] = [];
+    const idle = async (): Promise<boolean> => (watchers = await this.usersOf(image, call)).length === 0;
     if (!(await waitUntil(idle, TRANSIENT_CLIENT_MS, call.signal))) throw openElsewhere(image, watchers);
     await this.reaper.deleteImage(image, call);
   }
@@ -164,6 +178,11 @@ export class Images {
   async expand(address: RbdAddress, size: number, call: Call): Promise<number> {
     const image = (await this.find(address, call)) ?? missing(address);
     return image.size < size ? growImage(image, size, call) : image.size;
+  }
+
+  /** The clients that have the image open, other than rbd-mirror. */
+  async usersOf(image: ImageId, call: Call): Promise<readonly string[]> {
+    return this.mirrors.without(image, await watchersOf(image, call), call);
   }
 
   private lastSeen(address: RbdAddress, call: Call): Image | undefined {

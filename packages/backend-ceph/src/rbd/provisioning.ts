@@ -6,7 +6,7 @@ import { failedWith } from '../native/ceph-error.js';
 import type { ImageLayout } from '../native/librbd.js';
 import { idOf, link, listedId, relist, unlink } from './directory.js';
 import { DRAFT_PREFIX, clearIncompleteImage, listDrafts, newDraftName } from './drafts.js';
-import { type Image, type ImageId, readImage, volumeOf, writeMetadata } from './header.js';
+import { type Image, type ImageId, journalMetadata, readImage, volumeOf, writeMetadata } from './header.js';
 import type { ImageSpec } from './image-spec.js';
 import { checkFreeSpace, refuseErasureCoded } from './pool-checks.js';
 import type { Reaper } from './reaper.js';
@@ -31,7 +31,7 @@ export async function provisionImage(
   builder: ImageBuilder,
   call: Call,
 ): Promise<Volume> {
-  const { pool, name, ref, size, layout } = spec;
+  const { pool, name, ref, size, layout, claim } = spec;
   await refuseErasureCoded(pool, call);
   const [id, earlier] = await Promise.all([idOf(pool, name, call), listDrafts(pool, name, call)]);
   const found = id === undefined ? undefined : await readImage({ pool, id, name }, call);
@@ -46,17 +46,17 @@ export async function provisionImage(
     const metadata = spec.metadataOf(image, (await builder.finish?.(image)) ?? 0);
     if (layout.features & C.RBD_FEATURE_JOURNALING) {
       // A mirror learns of the new name through the journal, which only librbd writes.
-      await writeMetadata(image, { ...metadata, draft }, call);
+      await journalMetadata(image, { ...metadata, draft }, claim, call);
       await pool.connection.run(`renaming ${pool.path(draft)}`, call, 'rbd_rename', pool.io, draft, name);
     } else {
       // In this order, whatever a crash leaves behind can be found through the directory.
-      await Promise.all([writeMetadata(image, metadata, call), unlink(pool, image.id, draft, call)]);
+      await Promise.all([writeMetadata(image, metadata, claim, call), unlink(pool, image.id, draft, call)]);
       await relist(pool, image.id, draft, name, call);
       // Without its link, the image is listed and cannot be opened or deleted, and after a cancel no retry repairs that.
       await link(pool, image.id, name, withSignal(call, new AbortController().signal));
     }
     for (const other of earlier) await discardIfCreated(reaper, other, call);
-    return volumeOf(ref, { ...image, size, features: layout.features, metadata });
+    return volumeOf(ref, { ...image, name, size, features: layout.features, metadata });
   } catch (error) {
     // After a time-out or a denial, cleaning up would fail too. The next attempt does it.
     if (failedWith(error, 'ETIMEDOUT', 'EPERM')) throw error;

@@ -6,6 +6,7 @@ import { type Pool, change } from '../native/pool.js';
 import { CLONE_SNAPSHOT } from '../parameters.js';
 import { listImages, listedName, unlink, unlist } from './directory.js';
 import { type ImageId, readImage } from './header.js';
+import { isMirrored } from './mirroring.js';
 import { removeDataIfSparse } from './sparse-removal.js';
 
 /** The object that lists a pool's deleted images. */
@@ -33,7 +34,10 @@ export async function isDeleted(image: ImageId, call: Call): Promise<boolean> {
 /** Whether the image is still deleted and no snapshot needs it. A `thorough` check first removes temporary snapshots. */
 export async function isRemovable(image: ImageId, thorough: boolean, call: Call): Promise<boolean> {
   if (!(await isDeleted(image, call))) return false;
-  return !(await readImage(image, call))?.snapshots || (thorough && removeCloneSnapshots(image, call));
+  if (!(await readImage(image, call))?.snapshots) return true;
+  if (thorough) return removeCloneSnapshots(image, call);
+  // Mirroring has snapshots of its own, which librbd removes with the image.
+  return (await isMirrored(image, call)) && (await snapshotsOf(image, call)).length === 0;
 }
 
 /**
@@ -94,10 +98,14 @@ async function clearNameIfGone(image: ImageId, call: Call): Promise<boolean> {
  * but only under the image's exclusive lock, and a snapshot that was being deleted meanwhile would be refused.
  */
 async function removeCloneSnapshots(image: ImageId, call: Call): Promise<boolean> {
-  const names = (await withImage(image, 'read', call, (open) => open.snapshots()).catch(ignore('ENOENT'))) ?? [];
+  const names = await snapshotsOf(image, call);
   const temporary = names.filter((name) => name.startsWith(CLONE_SNAPSHOT));
   for (const name of temporary) await withImage(image, 'change', call, (open) => open.removeSnapshot(name));
   return temporary.length === names.length;
+}
+
+async function snapshotsOf(image: ImageId, call: Call): Promise<string[]> {
+  return (await withImage(image, 'read', call, (open) => open.snapshots()).catch(ignore('ENOENT'))) ?? [];
 }
 
 /** Data may be removed only while the image is listed as deleted. One in the trash may be waiting to be restored. */
