@@ -87,7 +87,7 @@ export async function startInstalled({ controllerFlags = '', settings = {}, ceph
 }
 
 /** Wraps tests, to print the cluster's state at the first failure, before later tests change it. */
-export function reporting(lab: () => Installed | undefined) {
+export function reporting(lab: () => Pick<Installed, 'report'> | undefined) {
   let failed = false;
   return (test: () => Promise<void>) => () =>
     test().catch(async (error) => {

@@ -30,7 +30,12 @@ export function scratch() {
   return mkdtempSync(join(setting('HAWSER_LAB_DIR'), 'scratch-'));
 }
 
-export async function install(...labs: ('host' | 'etcd' | 'kube' | 'ceph' | 'guest' | 'image')[]) {
+/** The path of a program that `install` takes from conda-forge. */
+export const cachedProgram = (name: 'nomad' | 'actionlint') => join(setting('HAWSER_LAB_CACHE'), name, 'bin', name);
+
+type Lab = 'host' | 'etcd' | 'kube' | 'ceph' | 'guest' | 'image' | 'prometheus' | 'nomad' | 'actionlint';
+
+export async function install(...labs: Lab[]) {
   await execa(join(REPO, 'test/lab/setup.sh'), labs, { stdout: 'inherit', stderr: 'inherit' });
 }
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|guest|image...
+#   setup.sh host|etcd|kube|ceph|guest|image|prometheus|nomad|actionlint...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -30,6 +30,19 @@ debian() (
   apt-get update -qq || true # one unreachable source must not hide the others
   DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
 )
+
+# conda PROGRAM VERSION: installs CACHE/PROGRAM/bin/PROGRAM.
+conda() {
+  [[ ! -x $CACHE/$1/bin/$1 ]] || return 0
+  command -v micromamba >/dev/null || die "$1 comes from conda-forge: install micromamba first"
+  micromamba create -qy -p "$CACHE/$1" --override-channels -c conda-forge "$1=$2"
+}
+
+prometheus() { debian prometheus; }
+
+nomad() { conda nomad 1.11; }
+
+actionlint() { conda actionlint 1; }
 
 host() { debian e2fsprogs xfsprogs btrfs-progs util-linux curl procps strace; }
 
@@ -65,6 +78,6 @@ image() { debian buildah mmdebstrap; }
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|guest|image)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|guest|image|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
   "$lab"
 done
