@@ -476,20 +476,6 @@ metadata:
   annotations: {"helm.sh/resource-policy":"keep"}
 
 ---
-# Source: hawser/templates/operator.yaml
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: "hawser-operator"
-  namespace: "hawser"
-  labels: {"app.kubernetes.io/name":"hawser"}
-spec:
-  # Not minAvailable, which would let a single replica block every drain.
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {"app.kubernetes.io/component":"operator","app.kubernetes.io/name":"hawser"}
----
 # Source: hawser/templates/controller-rights.yaml
 apiVersion: v1
 kind: ServiceAccount

@@ -23,6 +23,8 @@ operator:
   tolerations: []
   # By default, that of the controllers.
   priorityClassName: ''
+  # Keeps one replica running through a drain, and so blocks the drain of the last node that can take one.
+  podDisruptionBudget: false
 
 # Becomes the ConfigMap hawser-operator. docs/kubernetes.md lists the settings.
 settings: {}

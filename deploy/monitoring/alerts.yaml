@@ -59,6 +59,15 @@ groups:
         annotations:
           summary: A {{ $labels.backend }} volume could not be taken from its holder.
           description: Its pod cannot start elsewhere. `hawser doctor` gives the reason.
+      - alert: HawserControllersNotApart
+        expr: max by (backend) (hawser_controller_nodes) < 2
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The {{ $labels.backend }} back end has ready controllers on fewer than two nodes.
+          description: >-
+            If the one that has them is lost, failover waits for a new controller. The condition FailoverReady in
+            `kubectl describe storagebackend {{ $labels.backend }}` gives the cause.
       - alert: HawserHoldStuckRevoking
         expr: max by (backend) (hawser_holds{state="revoking"}) > 0
         for: 5m

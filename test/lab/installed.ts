@@ -11,8 +11,9 @@ export type Installed = Awaited<ReturnType<typeof startInstalled>>;
 /**
  * The cluster, with Ceph beside it, and Hawser's image and chart in it. No back end is deployed yet. With `cephFs`,
  * Hawser's Ceph user has the least rights for the lab's pool and filesystem. Otherwise it is the administrator.
+ * With `bare`, the test installs the chart itself.
  */
-export async function startInstalled({ controllerFlags = '', settings = {}, cephFs = false }) {
+export async function startInstalled({ controllerFlags = '', settings = {}, cephFs = false, bare = false }) {
   await install('image', 'kube', 'ceph');
   const rig = join(REPO, 'test/lab/rigs/image-lab.sh');
   const cache = join(process.env.HAWSER_LAB_CACHE!, 'image');
@@ -28,24 +29,24 @@ export async function startInstalled({ controllerFlags = '', settings = {}, ceph
     load('node1'),
     load('node2'),
   ]);
-  await kube.on('cp', helm, { input: JSON.stringify(values) });
-
-  await kube.kubectl('label', 'namespace', 'hawser', 'pod-security.kubernetes.io/enforce=privileged');
-
   const { userID, userKey } = cephFs
     ? (await addUser(ceph, 'hawser', BOTH, scratch())).secrets
     : { userID: 'admin', userKey: (await ceph.run(['ceph', 'auth', 'get-key', 'client.admin'])).stdout };
   const clusters = JSON.stringify([{ clusterID: 'main', monitors: ['10.77.0.1:3300'] }]);
   const inHawser = (name: string) => ({ name, namespace: 'hawser' });
-  await kube.apply(
-    {
-      apiVersion: 'v1',
-      kind: 'ConfigMap',
-      metadata: inHawser('hawser-ceph-clusters'),
-      data: { 'config.json': clusters },
-    },
-    { apiVersion: 'v1', kind: 'Secret', metadata: inHawser('ceph'), stringData: { userID, userKey } },
-  );
+  if (!bare) {
+    await kube.on('cp', helm, { input: JSON.stringify(values) });
+    await kube.kubectl('label', 'namespace', 'hawser', 'pod-security.kubernetes.io/enforce=privileged');
+    await kube.apply(
+      {
+        apiVersion: 'v1',
+        kind: 'ConfigMap',
+        metadata: inHawser('hawser-ceph-clusters'),
+        data: { 'config.json': clusters },
+      },
+      { apiVersion: 'v1', kind: 'Secret', metadata: inHawser('ceph'), stringData: { userID, userKey } },
+    );
+  }
 
   // kubectl takes longer to start than most requests take.
   const read = async (path: string) => JSON.parse(await kube.kubectl('get', '--raw', path));

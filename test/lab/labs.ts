@@ -31,9 +31,10 @@ export function scratch() {
 }
 
 /** The path of a program that `install` takes from conda-forge. */
-export const cachedProgram = (name: 'nomad' | 'actionlint') => join(setting('HAWSER_LAB_CACHE'), name, 'bin', name);
+export const cachedProgram = (name: 'prometheus' | 'nomad' | 'actionlint') =>
+  join(setting('HAWSER_LAB_CACHE'), name, 'bin', name);
 
-type Lab = 'host' | 'etcd' | 'kube' | 'ceph' | 'guest' | 'image' | 'prometheus' | 'nomad' | 'actionlint';
+type Lab = 'host' | 'etcd' | 'kube' | 'ceph' | 'guest' | 'image' | 'promtool' | 'prometheus' | 'nomad' | 'actionlint';
 
 export async function install(...labs: Lab[]) {
   await execa(join(REPO, 'test/lab/setup.sh'), labs, { stdout: 'inherit', stderr: 'inherit' });

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|guest|image|prometheus|nomad|actionlint...
+#   setup.sh host|etcd|kube|ceph|guest|image|promtool|prometheus|nomad|actionlint...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -38,7 +38,10 @@ conda() {
   micromamba create -qy -p "$CACHE/$1" --override-channels -c conda-forge "$1=$2"
 }
 
-prometheus() { debian prometheus; }
+promtool() { debian prometheus; }
+
+# Debian builds it without discovery on Kubernetes.
+prometheus() { conda prometheus 2; }
 
 nomad() { conda nomad 1.11; }
 
@@ -78,6 +81,6 @@ image() { debian buildah mmdebstrap; }
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|guest|image|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|guest|image|promtool|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
   "$lab"
 done

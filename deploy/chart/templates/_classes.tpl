@@ -1,7 +1,7 @@
 {{/* The driver of a class: that of its `backend`, or else the one that it names in `field`. */}}
 {{- define "hawser.driverOf" -}}
 {{- if not .class.backend }}
-{{- get .class .field | required (printf "%s needs a backend, or a %s." .path .field) | quote }}
+{{- get .class .field | required (printf "%s needs a backend, or a %s." .path .field) | toJson }}
 {{- else if hasKey .class .field }}
 {{- fail (printf "%s has both a backend and a %s. Remove one." .path .field) }}
 {{- else if not (hasKey (.root.Values.backends | default dict) .class.backend) }}

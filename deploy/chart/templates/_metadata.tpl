@@ -1,6 +1,7 @@
 {{/*
 Two rules hold for all templates. `helm upgrade --reuse-values` gives a new value no default, so each may be missing.
-And a user's text goes through `quote` or `toJson`, and never through `tpl`.
+And a user's text never goes through `tpl`. Names go through `quote`, and free text through `toJson`, which also
+escapes "<no value>": Helm deletes that from what it renders.
 */}}
 
 {{/* The chart's own labels, then `labels`, then the common ones. The first to name a label wins. */}}

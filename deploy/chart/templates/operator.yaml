@@ -8,10 +8,11 @@ kind: ConfigMap
 {{ $metadata }}
 data:
   {{- range $key, $value := . }}
-  {{ $key | quote }}: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+  {{ $key | quote }}: {{ kindIs "string" $value | ternary $value (toJson $value) | toJson }}
   {{- end }}
 ---
 {{- end }}
+{{- if .Values.operator.podDisruptionBudget }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ $metadata }}
@@ -22,6 +23,7 @@ spec:
   selector:
     matchLabels: {{ toJson $selector }}
 ---
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 {{ $metadata }}

@@ -71,6 +71,9 @@ const schema = z.object({
     .optional(),
 });
 
+/** The chart's schema lists these too. */
+export const SETTING_NAMES: readonly string[] = Object.keys(schema.shape);
+
 export type Settings = z.infer<typeof schema>;
 
 export type Environment = Readonly<Record<string, string | undefined>>;
@@ -78,7 +81,7 @@ export type Environment = Readonly<Record<string, string | undefined>>;
 /** The ConfigMap overrides the environment (`HAWSER_KUBELET_DIR` for `kubeletDir`), which overrides the defaults. */
 export function readSettings(configMap: Readonly<Record<string, string>>, environment: Environment): Settings {
   const given = new Set(Object.keys(configMap).map((key) => key.toLowerCase()));
-  const inherited = Object.keys(schema.shape).flatMap((key) => {
+  const inherited = SETTING_NAMES.flatMap((key) => {
     const value = environment[`HAWSER_${key.replace(/[A-Z]/g, '_$&').toUpperCase()}`];
     return value && !given.has(key.toLowerCase()) ? [[key, value] as const] : [];
   });
