@@ -34,7 +34,8 @@ export function scratch() {
 export const cachedProgram = (name: 'prometheus' | 'nomad' | 'actionlint') =>
   join(setting('HAWSER_LAB_CACHE'), name, 'bin', name);
 
-type Lab = 'host' | 'etcd' | 'kube' | 'ceph' | 'guest' | 'image' | 'promtool' | 'prometheus' | 'nomad' | 'actionlint';
+type Lab =
+  'host' | 'etcd' | 'kube' | 'ceph' | 'guest' | 'node' | 'image' | 'promtool' | 'prometheus' | 'nomad' | 'actionlint';
 
 export async function install(...labs: Lab[]) {
   await execa(join(REPO, 'test/lab/setup.sh'), labs, { stdout: 'inherit', stderr: 'inherit' });

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|guest|image|promtool|prometheus|nomad|actionlint...
+#   setup.sh host|etcd|kube|ceph|guest|node|image|promtool|prometheus|nomad|actionlint...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -76,11 +76,20 @@ guest() (
   cp "$RIGS/vm-lab.sh" "$CACHE/guest/recipe"
 )
 
+node() (
+  guest; kube
+  take_turn node
+  local recipe=$CACHE/node/recipe
+  [[ $recipe -nt $CACHE/guest/root.img ]] && cmp -s "$RIGS/node-lab.sh" "$recipe" && return
+  "$RIGS/node-lab.sh" build "$CACHE/guest" "$CACHE/node"
+  cp "$RIGS/node-lab.sh" "$recipe"
+)
+
 image() { debian buildah mmdebstrap; }
 
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|guest|image|promtool|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|guest|node|image|promtool|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
   "$lab"
 done

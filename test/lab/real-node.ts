@@ -1,0 +1,43 @@
+import { join } from 'node:path';
+import { execa } from 'execa';
+import { type KubeLab, REPO, eventually } from './labs.js';
+
+export const REAL_NODE = 'node3';
+
+/** Keeps whatever need not run on the emulated node off it. */
+export const EMULATED = 'lab/emulated';
+
+export type RealNode = Awaited<ReturnType<typeof startRealNode>>;
+
+/** Joins the guest to the cluster, with systemd, cgroup v2 and Hawser's image. `install('node')` has built its disk. */
+export async function startRealNode(kube: KubeLab) {
+  const rig = join(REPO, 'test/lab/rigs/node-lab.sh');
+  const cache = process.env.HAWSER_LAB_CACHE!;
+  const sh = async (script: string, options = {}) =>
+    (await execa(rig, ['exec', kube.dir, 'bash', '-ec', script], { timeout: 120_000, ...options })).stdout;
+  const status = async () => (await kube.get('node', REAL_NODE)).status;
+  /** Waits until kubelet reports from another boot than `last`, and is ready. */
+  const booted = (last?: string) =>
+    eventually(
+      async () => {
+        const { nodeInfo, conditions } = await status();
+        const ready = conditions.find(({ type }) => type === 'Ready');
+        if (nodeInfo.bootID === last || ready.status !== 'True') throw new Error(`${REAL_NODE} has not come up.`);
+      },
+      300_000,
+      2000,
+    );
+
+  await execa(rig, ['start', join(cache, 'node'), kube.dir, join(cache, 'image/hawser.tar')]);
+  await booted();
+  return {
+    sh,
+    /** Through systemd, or by the reset button, which gives nothing time to stop. */
+    async reboot(how: 'clean' | 'reset') {
+      const last = (await status()).nodeInfo.bootID;
+      await (how === 'reset' ? execa(rig, ['reset', kube.dir]) : sh('systemctl --no-block reboot', { reject: false }));
+      await booted(last);
+    },
+    cable: (state: 'up' | 'down') => kube.on('cp', ['ip', 'link', 'set', REAL_NODE, state]),
+  };
+}
