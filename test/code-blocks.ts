@@ -1,7 +1,14 @@
 import { readFileSync } from 'node:fs';
 
+const read = (page: string) => readFileSync(new URL(`../docs/${page}`, import.meta.url), 'utf8');
+
 /** The code of a page under `docs/`, so that the tests run what the reader sees. */
 export function codeBlocks(page: string, language: string) {
-  const text = readFileSync(new URL(`../docs/${page}`, import.meta.url), 'utf8');
-  return [...text.matchAll(new RegExp(`^\`\`\`${language}\\n(.*?)^\`\`\`$`, 'gms'))].map(([, code]) => code);
+  return [...read(page).matchAll(new RegExp(`^\`\`\`${language}\\n(.*?)^\`\`\`$`, 'gms'))].map(([, code]) => code);
+}
+
+/** The shell commands of one section of a page, block by block, those in a list too. */
+export function commandsIn(page: string, heading: string) {
+  const section = read(page).split(`\n## ${heading}\n`)[1].split('\n## ')[0];
+  return [...section.matchAll(/```sh\n(.*?) *```/gs)].map(([, commands]) => commands);
 }
