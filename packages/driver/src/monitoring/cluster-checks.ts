@@ -7,6 +7,7 @@ import { waitUntil } from '@hawser/sdk/util';
 import { failure } from '../doctor/findings.js';
 import { checkRegistration } from '../doctor/registration.js';
 import { type ResolvedOptions, isDeployedController } from '../options.js';
+import { folderBehindLink } from './kubelet-link.js';
 
 /** kubelet looks for new sockets once a second. Without this wait, a new pod would be unready until its second probe. */
 const REGISTRATION_MS = 3000;
@@ -41,6 +42,11 @@ export async function checkKubelet(
   if (!existsSync(join(dir, 'pods'))) {
     const detail = `${dir} is not kubelet's folder, since it has no folder "pods".`;
     return [failure("kubelet's folder", [detail, "Set kubeletDir (--kubelet-dir) to kubelet's --root-dir."])];
+  }
+  const real = await folderBehindLink(dir);
+  if (real !== undefined) {
+    const detail = `On the node, ${dir} is only a link to kubelet's folder.`;
+    return [failure("kubelet's folder", [detail, `Set kubeletDir (--kubelet-dir) to ${real}.`])];
   }
   await waitUntil(() => csi.registration()?.registered !== false, REGISTRATION_MS, signal);
   const registration = csi.registration();
