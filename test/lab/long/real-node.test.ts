@@ -1,18 +1,20 @@
 // Hawser on a node as people have them: systemd, cgroup v2, udev, OpenZFS and the kernel's Ceph clients.
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { commandsIn } from '../../code-blocks.js';
 import { writerOf } from '../failover-workload.js';
 import { CHART, IMAGE, type Installed, claim, pod, reporting, startInstalled, storageClass } from '../installed.js';
-import { LAB_START_MS, eventually, install } from '../labs.js';
+import { LAB_START_MS, eventually, install, scratch } from '../labs.js';
 import { EMULATED, REAL_NODE, type RealNode, startRealNode } from '../real-node.js';
 import { SNAPSHOT_CRDS, deleteSnapshot, requestSnapshot } from '../snapshot-api.js';
 
 const NEXT_IMAGE = 'localhost/hawser:next';
 const ON_REAL_NODE = { 'kubernetes.io/hostname': REAL_NODE };
 const TOLERATIONS = [{ key: EMULATED, operator: 'Exists' }];
+const SECURE = 'ms_mode=secure';
 const MIB = 2 ** 20;
 
 const ZFS = { dataset: { poolname: 'tank', fstype: 'zfs' }, zvol: { poolname: 'tank', fstype: 'ext4' } };
-const KERNEL = { krbd: { pool: 'rbd', fstype: 'ext4' }, kcephfs: { fsName: 'cephfs', mounter: 'kernel' } };
+const KERNEL = { krbd: { pool: 'rbd', mapOptions: SECURE }, kcephfs: { fsName: 'cephfs', mounter: 'kernel' } };
 const FUSE = { qemu: { pool: 'rbd', mounter: 'qemu-storage-daemon' }, fuse: { fsName: 'cephfs', mounter: 'fuse' } };
 const ALL = Object.keys({ ...ZFS, ...KERNEL, ...FUSE });
 
@@ -61,25 +63,21 @@ async function growUnder(name: string, claims: string[]) {
 beforeAll(
   noted(async () => {
     await install('node');
-    lab = await startInstalled({
-      controllerFlags: '--pvclaimbinder-sync-period=1s',
-      settings: { modulesDir: '/lib/modules' },
-      cephFs: true,
-    });
+    lab = await startInstalled({ controllerFlags: '--pvclaimbinder-sync-period=1s', cephFs: true, bare: true });
     // The other nodes have no modules, so they get an empty folder of them.
     const emptyModules = `mkdir -p /run/lib/upper/modules /run/lib/work &&
       mount -t overlay overlay -o lowerdir=/usr/lib,upperdir=/run/lib/upper,workdir=/run/lib/work /usr/lib`;
     for (const other of ['node1', 'node2']) await lab.kube.on(other, ['sh', '-c', emptyModules]);
     await lab.kube.apply(...SNAPSHOT_CRDS);
     node = await startRealNode(lab.kube);
-    const spec = { placement: { node: { nodeSelector: ON_REAL_NODE } } };
-    await lab.kube.apply({
-      apiVersion: 'hawser.dev/v1alpha1',
-      kind: 'StorageBackend',
-      metadata: { name: 'zfs' },
-      spec,
-    });
-    await lab.example('ceph');
+    const values = {
+      image: IMAGE,
+      backends: { ceph: { secretName: 'ceph' }, zfs: { placement: { node: { nodeSelector: ON_REAL_NODE } } } },
+      secrets: { ceph: { userID: 'hawser', userKey: lab.userKey } },
+      cephClusters: [{ clusterID: 'main', monitors: ['10.77.0.1:3300'], cephFS: { kernelMountOptions: SECURE } }],
+    };
+    const helm = ['helm', 'install', 'hawser', CHART, '-n', 'hawser', '--create-namespace', '-f', '-'];
+    await lab.kube.on('cp', helm, { input: JSON.stringify(values) });
     await Promise.all([ready('zfs'), ready('ceph')]);
   }),
   LAB_START_MS,
@@ -166,7 +164,8 @@ describe('Ceph', () => {
       await running('kernel');
       const mounts = await sh('kernel', 'cat /proc/mounts');
       expect(mounts).toMatch(/^\/dev\/rbd\d+ \/krbd ext4 /m);
-      expect(mounts).toMatch(/ \/kcephfs ceph /);
+      expect(mounts).toMatch(new RegExp(` /kcephfs ceph .*${SECURE}`));
+      expect(await node.sh('cat /sys/bus/rbd/devices/*/config_info')).toContain(SECURE);
       await growUnder('kernel', Object.keys(KERNEL));
     }),
   );
@@ -251,25 +250,64 @@ describe('the node', () => {
       expect(await node.sh(left)).toBe('tank');
     }),
   );
+});
 
-  it(
-    "loses a volume on the kernel's RBD client to another node when its cable is cut, and writes to it no more",
+describe("a writer on the kernel's RBD client", () => {
+  const acknowledgedOn = (where: RegExp) =>
+    soon(async () => expect(await kubectl('logs', 'moved-0', '--request-timeout=5s')).toMatch(where));
+
+  beforeAll(
     noted(async () => {
       const writer = writerOf('moved');
-      const prefersRealNode = {
-        weight: 100,
-        preference: { matchFields: [{ key: 'metadata.name', operator: 'In', values: [REAL_NODE] }] },
-      };
+      const preference = { matchFields: [{ key: 'metadata.name', operator: 'In', values: [REAL_NODE] }] };
       Object.assign(writer.spec.template.spec, {
         tolerations: TOLERATIONS,
-        affinity: { nodeAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [prefersRealNode] } },
+        affinity: { nodeAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, preference }] } },
       });
       await lab.kube.apply(...classesAndClaims('ceph', { moved: { pool: 'rbd', failover: 'auto' } }), writer);
-      const acknowledgedOn = (where: RegExp) =>
-        soon(async () => expect(await kubectl('logs', 'moved-0', '--request-timeout=5s')).toMatch(where));
       await acknowledgedOn(/acknowledged node3/);
+    }),
+  );
+
+  it(
+    'comes through a rotation of the key, by the commands of the manual',
+    noted(async () => {
+      const [, makeUser, changeSecret, listClients, showUsers, drain, removeUser] = commandsIn(
+        'ceph.md',
+        'Rotating a key',
+      );
+      const cwd = scratch();
+      const run = async (commands: string) => {
+        const script = `OLD=hawser NEW=hawser-2 SECRET=ceph\n${commands.replaceAll('NODE', REAL_NODE)}`;
+        return (await lab.ceph.run(['bash', '-eo', 'pipefail', '-c', script], { cwd })).stdout;
+      };
+      await run(makeUser + changeSecret);
+      await soon(async () => {
+        const { items } = await lab.kube.get('pods', '-n', 'hawser', '-l', 'hawser.dev/backend=ceph');
+        expect(items.map(({ status }) => status.containerStatuses[0].ready)).toEqual(Array(5).fill(true));
+      });
+      await soon(async () => expect(await run(listClients)).toMatch(/^10\.77\.0\.13:0\/\d+$/));
+      expect(await run(showUsers)).toMatch(/^node3\t\S+\tmoved-0$/);
+
+      const [evict, , uncordon] = drain.split('\n');
+      await run(evict);
+      await acknowledgedOn(/acknowledged node[12]/);
+      await run(uncordon);
+      await soon(async () => expect(await run(listClients)).toBe(''));
+      await run(removeUser);
+
+      await kubectl('delete', 'pod', 'moved-0');
+      await acknowledgedOn(/acknowledged node3/);
+      expect(await node.sh('cat /sys/bus/rbd/devices/*/config_info')).toContain('name=hawser-2');
+    }),
+  );
+
+  it(
+    'moves to another node when the cable is cut, and loses nothing',
+    noted(async () => {
       // kubelet removes the log with the pod.
-      await node.sh('ls /sys/bus/rbd/devices/0; ln /var/log/pods/default_moved-0_*/writer/0.log /root/acknowledged');
+      const { uid } = (await lab.kube.get('pod', 'moved-0')).metadata;
+      await node.sh(`ln /var/log/pods/default_moved-0_${uid}/writer/0.log /root/acknowledged`);
 
       await node.cable('down');
       await soon(async () => expect((await lab.kube.get('pod', 'moved-0')).spec.nodeName).toMatch(/node[12]/));
@@ -279,8 +317,8 @@ describe('the node', () => {
       const stored = (await sh('moved-0', 'cat /data/log')).split('\n');
       const acknowledged = [...(await node.sh('cat /root/acknowledged')).matchAll(/acknowledged (.+) \S+$/gm)];
       expect(stored).toEqual(expect.arrayContaining(acknowledged.map(([, record]) => record)));
-      const isOld = (record: string) => record.startsWith(REAL_NODE);
-      expect(stored.findLastIndex(isOld)).toBeLessThan(stored.findIndex((record) => !isOld(record)));
+      const writers = stored.map((record) => record.split(' ')[1]);
+      expect(writers.findLastIndex((one) => one !== writers.at(-1))).toBe(writers.indexOf(writers.at(-1)) - 1);
     }),
   );
 });
