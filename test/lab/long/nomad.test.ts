@@ -114,7 +114,9 @@ it(
   'expands a volume under its job',
   noted(async () => {
     // The lab's kernel cannot grow a mounted ext4.
-    const xfs = volumeNamed('big').replace(/mkfsOptions.*/, 'fstype = "xfs"');
+    const xfs = volumeNamed('big')
+      .replace('ext4', 'xfs')
+      .replace(/mkfsOptions.*/, '');
     const gib = async () => Number(await exec('big', 'echo $(( $(stat -fc "%b * %S" /data) ))')) / 2 ** 30;
     await createVolume(xfs);
     await submit(idleJobOn('big'));
