@@ -79,26 +79,34 @@ describe('Prometheus', () => {
 
   afterAll(() => prometheus?.stop());
 
-  it('scrapes every driver pod, and knows its node', () =>
-    soon(async () => {
-      const { items } = await lab.kube.get('pods', '-n', 'hawser', '-l', 'hawser.dev/backend');
-      const targets = (await prometheus.query('up == 1')).map(({ pod, node }) => `${pod} ${node}`);
-      expect(targets.sort()).toEqual(items.map(({ metadata, spec }) => `${metadata.name} ${spec.nodeName}`).sort());
-      expect(await prometheus.query('up == 0')).toEqual([]);
-    }));
+  it(
+    'scrapes every driver pod, and knows its node',
+    noted(() =>
+      soon(async () => {
+        const { items } = await lab.kube.get('pods', '-n', 'hawser', '-l', 'hawser.dev/backend');
+        const targets = (await prometheus.query('up == 1')).map(({ pod, node }) => `${pod} ${node}`);
+        expect(targets.sort()).toEqual(items.map(({ metadata, spec }) => `${metadata.name} ${spec.nodeName}`).sort());
+        expect(await prometheus.query('up == 0')).toEqual([]);
+      }),
+    ),
+  );
 
-  it("has each alert's series, with the labels that its text names", () =>
-    soon(async () => {
-      const lacking = [];
-      for (const { alert, expr, annotations } of rules) {
-        // Every value passes, and any outcome stands for the failures that a healthy driver has not had.
-        const always = expr.replace(/(==|<|>) [\d.]+/g, '!= -1').replace(/outcome=~"[^"]*"/, 'outcome=~".+"');
-        const named = JSON.stringify(annotations).match(/(?<=\$labels\.)\w+/g);
-        const series = await prometheus.query(always);
-        if (!series.some((labels) => named.every((label) => label in labels))) lacking.push({ alert, series });
-      }
-      expect(lacking).toEqual([]);
-    }, 30_000));
+  it(
+    "has each alert's series, with the labels that its text names",
+    noted(() =>
+      soon(async () => {
+        const lacking = [];
+        for (const { alert, expr, annotations } of rules) {
+          // Every value passes, and any outcome stands for the failures that a healthy driver has not had.
+          const always = expr.replace(/(==|<|>) [\d.]+/g, '!= -1').replace(/outcome=~"[^"]*"/, 'outcome=~".+"');
+          const named = JSON.stringify(annotations).match(/(?<=\$labels\.)\w+/g);
+          const series = await prometheus.query(always);
+          if (!series.some((labels) => named.every((label) => label in labels))) lacking.push({ alert, series });
+        }
+        expect(lacking).toEqual([]);
+      }, 30_000),
+    ),
+  );
 
   it(
     'alerts while the controllers have only one node',
