@@ -111,6 +111,7 @@ it.each([
   ['6.1.0', '-K', '-i nrext64=0'],
   ['6.13.0', '-K', '-i nrext64=0 -i exchange=0 -n parent=0'],
   ['7.0.0', '-i size=512,nrext64=1', '-i exchange=0 -n parent=0'],
+  ['6.13.0', '-m metadir=1', ''],
   ['6.13.0', '-c options=/etc/xfs.conf', ''],
 ])('has mkfs.xfs %s with %j make what Linux 5.10 mounts', (version, chosen, added) => {
   expect(withoutNewerXfsFeatures(`mkfs.xfs version ${version}\n`, chosen.split(' ')).join(' ')).toBe(added);

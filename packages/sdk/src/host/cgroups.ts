@@ -14,6 +14,7 @@ const HOST_CGROUPS = '/proc/1/root/sys/fs/cgroup';
 /** The host may not mount every hierarchy, and the process may have exited, which the caller reports. */
 const MOVE = `
   pid=$1; shift
+  ls /proc/1/root/ >/dev/null || exit
   for cgroup; do
     [ -e "\${cgroup%/*}/cgroup.procs" ] || [ -e "$cgroup/cgroup.procs" ] || continue
     [ -d "$cgroup" ] || mkdir "$cgroup" || [ -d "$cgroup" ] || exit

@@ -12,8 +12,8 @@ const NEWER_FEATURES = [
 /** The options that turn those features off, but for those that `chosen` sets. `version` is what `mkfs.xfs -V` prints. */
 export function withoutNewerXfsFeatures(version: string, chosen: readonly string[]): string[] {
   const [major = 0, minor = 0] = version.match(/\d+/g)?.map(Number) ?? [];
-  // A file of options may set any of them, and mkfs refuses to be told twice.
-  if (chosen.some((word) => word.startsWith('-c'))) return [];
+  // A file of options may set any of them, and mkfs refuses to be told twice. `metadir` needs them, and a newer kernel still.
+  if (chosen.some((word) => word.startsWith('-c') || word.includes('metadir'))) return [];
   return NEWER_FEATURES.filter(({ since }) => major > since[0] || (major === since[0] && minor >= since[1]))
     .filter(({ name }) => !chosen.some((word) => word.includes(name)))
     .flatMap(({ option, name }) => [option, `${name}=0`]);
