@@ -41,7 +41,7 @@ export const pauseDaemon = (name: string): Fault => ({
   kind: `pause ${name}`,
   group: ['mgr', 'MDS'].includes(name) ? 'narrow' : 'wide',
   run: (scene) =>
-    scene.withOne([scene.site.daemons[name]], async (daemon) => {
+    scene.withOne(scene.site.daemons[name], async (daemon) => {
       await pause(scene, name, [daemon.pid], async () => {
         aimAt(name, scene);
         await sleep((name === 'mgr' ? MANAGER_PAUSE_MS : PAUSE_MS) - 2000);
@@ -56,7 +56,7 @@ export const pauseDaemon = (name: string): Fault => ({
 export const killDaemon = (name: string): Fault => ({
   kind: `kill ${name}`,
   run: (scene) =>
-    scene.withOne([scene.site.daemons[name]], async (daemon) => {
+    scene.withOne(scene.site.daemons[name], async (daemon) => {
       aimAt(name, scene);
       await sleep(scene.random.between(0, 500));
       await restart(scene, name, daemon);

@@ -1,8 +1,8 @@
-import { existsSync, readFileSync, readdirSync, statSync } from 'node:fs';
+import { existsSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type EtcdLab, startEtcd } from '../lab/etcd.js';
-import { REPO, scratch, startCeph } from '../lab/labs.js';
+import { scratch, startCeph } from '../lab/labs.js';
 import { DataDisk } from './data-disk.js';
 import { Driver, type DriverOptions } from './driver.js';
 import { isAlive, run, signal, until } from './machine.js';
@@ -37,7 +37,8 @@ interface Contents {
 export interface Site {
   controllers: Driver[];
   nodes: Driver[];
-  daemons: Record<string, Daemon>;
+  /** By their type. */
+  daemons: Record<string, Daemon[]>;
   /** One for each claim of the workload. */
   flavors: Flavor[];
   /** Asks the storage system itself. */
@@ -108,7 +109,7 @@ async function startRouted(setting: Setting) {
   const start = (name: string, role: DriverOptions['role']) =>
     startDriver(setting, name, role, 'local', storeFlags(etcd));
   const nodes = [await start('node1', 'node'), await start('node2', 'node')];
-  return localSite([await start('controller', 'controller')], nodes, { etcd: etcd.members[0] });
+  return localSite([await start('controller', 'controller')], nodes, { etcd: etcd.members });
 }
 
 async function startCephSite(setting: Setting): Promise<Site> {
@@ -121,18 +122,19 @@ async function startCephSite(setting: Setting): Promise<Site> {
       'fs set cephfs session_timeout 30',
     ].map((command) => ceph.run(['ceph', ...command.split(' ')])),
   );
-  const daemon = (type: string): Daemon => ({
+  const daemon = (name: string): Daemon => ({
     get pid() {
-      return Number(readFileSync(join(ceph.dir, 'run', `${type}.pid`), 'utf8'));
+      return ceph.pidOf(name);
     },
     async kill() {
       signal(this.pid, 'SIGKILL');
       await until(() => !isAlive(this.pid));
     },
-    start: () => run(join(REPO, 'test/lab/rigs/ceph-lab.sh'), 'revive', ceph.dir, type),
+    start: () => ceph.revive(name),
   });
+  const [mon, mgr, OSD, MDS] = ['mon', 'mgr', 'osd', 'mds'].map((type) => ceph.daemons(type).map(daemon));
   // With a single OSD, a placement group whose read lease ran out stays laggy until it peers again.
-  const osd = Object.assign(daemon('osd'), { recover: () => ceph.run(['ceph', 'osd', 'down', '0']) });
+  if (OSD.length === 1) OSD[0].recover = () => ceph.run(['ceph', 'osd', 'down', '0']);
   const args = [...storeFlags(etcd), '--set', `configFile=${ceph.configFile}`];
   const pair = (role: 'node' | 'controller') =>
     Promise.all([1, 2].map((number) => startDriver(setting, `${role}${number}`, role, 'ceph', args)));
@@ -140,7 +142,7 @@ async function startCephSite(setting: Setting): Promise<Site> {
   return {
     controllers: await pair('controller'),
     nodes: await pair('node'),
-    daemons: { mon: daemon('mon'), mgr: daemon('mgr'), OSD: osd, MDS: daemon('mds'), etcd: etcd.members[0] },
+    daemons: { mon, mgr, OSD, MDS, etcd: etcd.members },
     flavors: [RBD, RAW_RBD, CEPHFS, RBD, RAW_RBD, CEPHFS, CEPHFS],
     // Debian's own Python, which has Ceph's modules.
     contents: async () => JSON.parse((await run('timeout', '120', '/usr/bin/python3', script, ceph.configFile)).stdout),

@@ -1,5 +1,5 @@
-import { mkdtempSync } from 'node:fs';
-import { join } from 'node:path';
+import { mkdtempSync, readFileSync, readdirSync } from 'node:fs';
+import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { execa } from 'execa';
 
@@ -35,7 +35,18 @@ export const cachedProgram = (name: 'prometheus' | 'nomad' | 'actionlint') =>
   join(setting('HAWSER_LAB_CACHE'), name, 'bin', name);
 
 type Lab =
-  'host' | 'etcd' | 'kube' | 'ceph' | 'guest' | 'node' | 'image' | 'promtool' | 'prometheus' | 'nomad' | 'actionlint';
+  | 'host'
+  | 'etcd'
+  | 'kube'
+  | 'ceph'
+  | 'ceph18'
+  | 'guest'
+  | 'node'
+  | 'image'
+  | 'promtool'
+  | 'prometheus'
+  | 'nomad'
+  | 'actionlint';
 
 export async function install(...labs: Lab[]) {
   await execa(join(REPO, 'test/lab/setup.sh'), labs, { stdout: 'inherit', stderr: 'inherit' });
@@ -80,7 +91,19 @@ export async function startCeph({ prefix = ['env'], address = '127.0.0.1', env =
   const run = (command: string[], options = {}) =>
     execa(prefix[0], [...prefix.slice(1), ...command], { env: { CEPH_CONF: configFile, ...env }, ...options });
   await run([rig('ceph'), 'up', dir, address]);
-  return { dir, configFile, run, stop: () => run([rig('ceph'), 'down', dir]) };
+  return {
+    dir,
+    configFile,
+    run,
+    /** The names of its daemons of one type, such as `osd.0`. */
+    daemons: (type: string) =>
+      readdirSync(join(dir, 'run'))
+        .filter((file) => file.startsWith(`${type}.`) && file.endsWith('.pid'))
+        .map((file) => basename(file, '.pid')),
+    pidOf: (daemon: string) => Number(readFileSync(join(dir, 'run', `${daemon}.pid`), 'utf8')),
+    revive: (daemon: string) => run([rig('ceph'), 'revive', dir, daemon]),
+    stop: () => run([rig('ceph'), 'down', dir]),
+  };
 }
 
 export type GuestLab = Awaited<ReturnType<typeof startGuest>>;

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|guest|node|image|promtool|prometheus|nomad|actionlint...
+#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|promtool|prometheus|nomad|actionlint...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -9,6 +9,10 @@ set -euo pipefail
 CACHE=${HAWSER_LAB_CACHE:-/var/cache/hawser-lab}
 RIGS=$(dirname "$(realpath "$0")")/rigs
 KUBERNETES=1.34.3
+HOST=(e2fsprogs xfsprogs btrfs-progs util-linux curl procps strace)
+ETCD=(etcd-server etcd-client openssl)
+CEPH=(ceph-mon ceph-mgr ceph-osd ceph-mds ceph-common ceph-fuse rbd-mirror librados-dev librbd-dev gcc libc6-dev
+  qemu-utils qemu-system-common qemu-block-extra fuse3 iproute2)
 
 die() { echo "lab setup: $*" >&2; exit 1; }
 
@@ -47,9 +51,9 @@ nomad() { conda nomad 1.11; }
 
 actionlint() { conda actionlint 1; }
 
-host() { debian e2fsprogs xfsprogs btrfs-progs util-linux curl procps strace; }
+host() { debian "${HOST[@]}"; }
 
-etcd() { debian etcd-server etcd-client openssl; }
+etcd() { debian "${ETCD[@]}"; }
 
 kube() {
   host; etcd
@@ -60,11 +64,20 @@ kube() {
     kubernetes-{server,node,client}="$KUBERNETES" kubernetes-helm
 }
 
-ceph() {
-  host
-  debian ceph-mon ceph-mgr ceph-osd ceph-mds ceph-common ceph-fuse librados-dev librbd-dev gcc libc6-dev \
-    qemu-utils qemu-system-common qemu-block-extra fuse3 iproute2
-}
+ceph() { debian "${HOST[@]}" "${CEPH[@]}"; }
+
+# A Debian 13 for with-ceph-18.sh. It is made again when the list of its packages changes.
+ceph18() (
+  debian mmdebstrap
+  take_turn ceph18
+  local root=$CACHE/ceph18 packages=("${HOST[@]}" "${ETCD[@]}" "${CEPH[@]}" mount kmod git ca-certificates)
+  [[ $(cat "$root/packages" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  rm -rf --one-file-system "$root"
+  "$RIGS/debian-13.sh" "$root" "${packages[@]}"
+  # Debian's bcrypt refuses to load in the manager's subinterpreters, and no module starts. Only the dashboard uses it.
+  sed -i '/^import bcrypt$/d' "$root/usr/share/ceph/mgr/mgr_util.py"
+  echo "${packages[*]}" >"$root/packages"
+)
 
 guest() (
   debian qemu-system-x86 mmdebstrap openssh-client e2fsprogs iproute2
@@ -90,6 +103,6 @@ image() { debian buildah mmdebstrap; }
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|guest|node|image|promtool|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|promtool|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
   "$lab"
 done

@@ -46,6 +46,8 @@ afterAll(async () => {
   await harness?.stop();
 });
 
+const dropCaches = () => harness.sh('ceph tell mds.* cache drop 1').catch(() => undefined);
+
 async function expectToOutliveMount({ path, attachmentDir, check }) {
   writeFileSync(join(programs, 'gone'), `${attachmentDir.mountPoint}\n`);
   writeFileSync(join(programs, 'failed'), '');
@@ -53,11 +55,11 @@ async function expectToOutliveMount({ path, attachmentDir, check }) {
   // Open files keep the client above what the metadata server asks for, so it remounts at each request.
   const files = Array.from({ length: 200 }, (_, index) => openSync(join(path, 'many', String(index)), 'w'));
   await eventually(async () => {
-    await harness.sh('ceph tell mds.a cache drop 1').catch(() => undefined);
+    await dropCaches();
     // By default, it aborts at the fifth failure.
     expect(readFileSync(join(programs, 'failed'), 'utf8').trim().split('\n').length).toBeGreaterThan(5);
   }, 120_000);
-  await harness.sh('ceph tell mds.a cache drop 1').catch(() => undefined);
+  await dropCaches();
   files.forEach((file) => closeSync(file));
   writeFileSync(join(path, 'file'), 'still here', { flush: true });
   expect(await check()).toBeUndefined();
@@ -139,8 +141,10 @@ it('lets an image grow again after a node was killed while it held the size', as
 it('does not call a ceph-fuse healthy that was evicted with no blocklist entry', async () => {
   await harness.sh('ceph config set mds mds_session_blocklist_on_evict false');
   const volume = await mountOn(harness, node, await harness.create(FUSE));
-  const { id } = (await harness.json('ceph tell mds.a session ls')).find(({ inst }) => inst.includes(volume.client));
-  await harness.sh(`ceph tell mds.a session evict id=${id}`);
+  const { id } = (await harness.json('ceph tell mds.cephfs:0 session ls')).find(({ inst }) =>
+    inst.includes(volume.client),
+  );
+  await harness.sh(`ceph tell mds.cephfs:0 session evict id=${id}`);
   const remedy = `ceph osd blocklist add ${volume.client}`;
   const stuck = { state: 'stuck', problem: expect.stringContaining(remedy) };
   await eventually(async () => expect(await volume.check()).toMatchObject(stuck), 30_000);

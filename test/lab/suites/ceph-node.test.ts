@@ -11,6 +11,7 @@ import { addUser } from '../ceph-users.js';
 import { LAB_START_MS, eventually } from '../labs.js';
 import { healthy } from './ceph/calls.js';
 import { type Harness, MIB, RAW, RWO, startHarness } from './ceph/harness.js';
+import { whileStopped as whileDaemonsStopped } from './ceph/manager.js';
 import {
   FUSE,
   QEMU,
@@ -18,7 +19,6 @@ import {
   fill,
   helperOf,
   mountOn,
-  osdOf,
   readDirect,
   sizeOf,
   whileStopped,
@@ -226,7 +226,7 @@ describe('health', () => {
     }
   });
 
-  it('calls a volume stuck while its OSD is silent, and keeps what is cached until that is over', async () => {
+  it('calls a volume stuck while its OSDs are silent, and keeps what is cached until that is over', async () => {
     const volume = await mounted(QEMU, RAW);
     // The open device keeps the write in the kernel's cache, and its node in /dev leaves the pod's mount free.
     const holder = execa('sh', [
@@ -235,12 +235,10 @@ describe('health', () => {
       volume.attachmentDir.read().device.path,
     ]);
     await once(holder.stdout, 'data');
-    await whileStopped(osdOf(harness), async () => {
+    await whileDaemonsStopped(harness, 'osd', async () => {
       await expect(volume.unmount()).rejects.toThrow('is still writing back');
       expect(await volume.check()).toMatchObject({ state: 'stuck' });
     });
-    // With a single OSD, a placement group whose read lease ran out stays laggy until it peers again.
-    await harness.sh('ceph osd down 0');
     holder.stdin.end();
     await holder;
     const next = await eventually(() => mountOn(harness, other, volume, { usage: RAW }), 90_000);

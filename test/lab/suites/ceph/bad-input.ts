@@ -88,7 +88,7 @@ export function badInputTests(harness: () => Harness) {
     const { controller } = await start('coder', { configFile: lab.configFile }, { role: 'controller' });
     await sh('ceph osd pool create coded 1 1 erasure');
     try {
-      // With one OSD this pool serves nothing, so any request to it would hang.
+      // With too few OSDs this pool serves nothing, so any request to it would hang.
       await expect(create({ pool: 'coded' }, {}, controller)).rejects.toMatchObject({
         code: 'InvalidArgument',
         message: expect.stringContaining('coded is erasure-coded'),

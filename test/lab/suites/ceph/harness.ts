@@ -13,9 +13,9 @@ export const FENCE_TRIAL = join(REPO, 'test/lab/suites/ceph/fence-trial.mjs');
 
 export type Harness = Awaited<ReturnType<typeof startHarness>>;
 
-/** Ceph, a controller and two nodes, each as a user with its role's least rights. */
-export async function startHarness() {
-  const lab = await startCeph();
+/** Ceph, a controller and two nodes, each as a user with its role's least rights. `env` is for ceph-lab.sh. */
+export async function startHarness(env = {}) {
+  const lab = await startCeph({ env });
   const dir = scratch();
   const logged: string[] = [];
   const log = createLogger('debug', { write: (line) => logged.push(line) });

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { basename, join } from 'node:path';
+import { basename } from 'node:path';
 import backend from '@hawser/backend-ceph';
 import { expect, it } from '@jest/globals';
 import { healthy, specOf, stallingAt } from './calls.js';
@@ -13,14 +13,17 @@ function inCephfs({ lab }: Harness, script: string, ...args: string[]) {
   return lab.run(['/usr/bin/python3', '-c', program, lab.configFile, ...args]);
 }
 
-export async function whileStopped({ lab }: Harness, daemon: string, work: () => Promise<void>) {
-  const pid = Number(readFileSync(join(lab.dir, `run/${daemon}.pid`), 'utf8'));
-  process.kill(pid, 'SIGSTOP');
+/** Stops every daemon of one type. */
+export async function whileStopped({ lab }: Harness, type: string, work: () => Promise<void>) {
+  const pids = lab.daemons(type).map(lab.pidOf);
+  for (const pid of pids) process.kill(pid, 'SIGSTOP');
   try {
     await work();
   } finally {
-    process.kill(pid, 'SIGCONT');
+    for (const pid of pids) process.kill(pid, 'SIGCONT');
   }
+  // Where no OSD is left to report the others, a placement group whose read lease ran out stays laggy until it peers again.
+  if (type === 'osd') await lab.run(['ceph', 'osd', 'down', ...lab.daemons(type)]);
 }
 
 export async function subvolumeOf({ json }: Harness, name: string) {

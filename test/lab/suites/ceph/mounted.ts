@@ -1,5 +1,3 @@
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import backend from '@hawser/backend-ceph';
 import { Helpers, backgroundCall, createLogger } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
@@ -45,8 +43,6 @@ export async function whileStopped<T>(pid: number, work: () => Promise<T>) {
     process.kill(pid, 'SIGCONT');
   }
 }
-
-export const osdOf = (harness: Harness) => Number(readFileSync(join(harness.lab.dir, 'run/osd.pid'), 'utf8'));
 
 export const sizeOf = async (device: string) => Number((await execa('blockdev', ['--getsize64', device])).stdout);
 

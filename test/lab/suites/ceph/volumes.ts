@@ -7,6 +7,7 @@ import { execa } from 'execa';
 import { placementGroupOf } from '../../../../packages/backend-ceph/src/fencing/placement.js';
 import { eventually, scratch } from '../../labs.js';
 import { FENCE_TRIAL, type Harness, MIB, RAW, RWO, expectSafeFences } from './harness.js';
+import { whileStopped } from './manager.js';
 
 const secretNames = (prefix: string) =>
   Object.fromEntries(
@@ -71,24 +72,18 @@ export function volumeTests(harness: () => Harness) {
   });
 
   it('lets ceph-fuse write back for as long as the cluster takes', async () => {
-    const { create, lab, one, two, controller } = harness();
+    const { create, one, two, controller } = harness();
     const [{ handle }, path] = [await create({ fsName: 'cephfs' }), harness().path()];
     await one.mount({ handle, path, usage: RWO });
     const file = await open(join(path, 'file'), 'w');
     await file.write('synced');
     await file.sync();
-    const osd = Number(readFileSync(join(lab.dir, 'run/osd.pid'), 'utf8'));
-    process.kill(osd, 'SIGSTOP');
-    try {
+    await whileStopped(harness(), 'osd', async () => {
       await file.write(', and cached');
       await file.close();
       await eventually(async () => expect((await one.stats({ handle, path })).problem).toContain('An OSD has left'));
       await expect(one.unmount({ path })).rejects.toThrow(/is still writing back/);
-    } finally {
-      process.kill(osd, 'SIGCONT');
-    }
-    // With a single OSD, a placement group whose read lease ran out stays laggy until it peers again.
-    await lab.run(['ceph', 'osd', 'down', '0']);
+    });
     expect(await eventually(() => using(handle, read, {}, two))).toBe('synced, and cached');
     await controller.deleteVolume({ handle });
   });
