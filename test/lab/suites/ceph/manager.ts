@@ -22,8 +22,8 @@ export async function whileStopped({ lab }: Harness, type: string, work: () => P
   } finally {
     for (const pid of pids) process.kill(pid, 'SIGCONT');
   }
-  // Where no OSD is left to report the others, a placement group whose read lease ran out stays laggy until it peers again.
-  if (type === 'osd') await lab.run(['ceph', 'osd', 'down', ...lab.daemons(type)]);
+  // With a single OSD, a placement group whose read lease ran out stays laggy until it peers again.
+  if (type === 'osd' && pids.length === 1) await lab.run(['ceph', 'osd', 'down', '0']);
 }
 
 export async function subvolumeOf({ json }: Harness, name: string) {
