@@ -31,11 +31,11 @@ afterAll(() => {
 });
 
 it.each([
-  ['fuse', ['max_read=65536', 'sync', 'ms_mode=secure', CONTEXT]],
+  ['fuse', ['max_write=65536', 'sync', 'ms_mode=secure', CONTEXT]],
   ['kernel', ['sync', 'rasize=0', 'nowsync', 'caps_wanted_delay_max=9', 'ms_mode=secure', CONTEXT]],
 ] as const)('gives the mounter %s the mount options that it takes', (mounter, applied) => {
   const given =
-    'max_read=65536 sync rasize=0 nowsync caps_wanted_delay_max=9 ms_mode=secure recover_session=clean share discard';
+    'max_write=65536 max_read=65536 sync rasize=0 nowsync caps_wanted_delay_max=9 ms_mode=secure recover_session=clean share discard';
   expect(appliedOptions(mounter, [...given.split(' '), CONTEXT], () => true)).toEqual(applied);
   expect(appliedOptions(mounter, [CONTEXT], () => false)).toEqual([]);
 });

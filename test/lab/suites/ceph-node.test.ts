@@ -27,6 +27,11 @@ import {
 
 const SHARED = { mode: 'ReadWriteMany', block: true } as const;
 const LOCKING = { ...QEMU, imageFeatures: 'exclusive-lock' };
+/** All that Hawser knows of libfuse 2's and 3's. */
+const FUSE_OPTIONS =
+  'allow_other default_permissions max_readahead=65536 max_write=65536 max_background=8 max_read=65536 big_writes nonempty'.split(
+    ' ',
+  );
 
 let harness: Harness;
 let node: Engine;
@@ -260,10 +265,10 @@ describe('health', () => {
 
 describe('CephFS', () => {
   it('applies mount options, leaves out those of the kernel, and refuses an unknown one by its name', async () => {
-    const mountFlags = ['max_read=65536', 'noexec', 'rasize=0', 'ms_mode=secure', 'discard'];
-    const volume = await mounted(FUSE, { ...RWO, mountFlags });
+    const mountFlags = ['dirsync', 'noexec', 'rasize=0', 'ms_mode=secure', 'discard', ...FUSE_OPTIONS];
+    const volume = await mounted({ ...FUSE, fuseMountOptions: FUSE_OPTIONS.join() }, { ...RWO, mountFlags });
     const { stdout } = await execa('findmnt', ['-no', 'OPTIONS', volume.path]);
-    expect(stdout.split(',')).toEqual(expect.arrayContaining(['max_read=65536', 'noexec']));
+    expect(stdout.split(',')).toEqual(expect.arrayContaining(['dirsync', 'noexec']));
     const { stdout: mode } = await harness.lab.run([
       'ceph',
       'daemon',

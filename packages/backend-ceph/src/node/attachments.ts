@@ -19,7 +19,7 @@ import { overrideOf } from '../rbd/overrides.js';
 import { releaseSizeLock } from '../rbd/size-lock.js';
 import { AttachmentDir, type ClientRecord } from './attachment-dir.js';
 import { chooseMode } from './connection-mode.js';
-import { appliedOptions } from './mount-options.js';
+import { appliedOptions, withoutLibfuse2 } from './mount-options.js';
 import type { CephFsPath } from './mounter.js';
 import { MounterRegistry } from './mounter-registry.js';
 import { clusterOptions, fuseMountOptions, kernelMountOptions, mapOptions } from './parameter-options.js';
@@ -98,7 +98,10 @@ export class Attachments {
         ...clusterOptions(cluster.kernelMountOptions, call.log),
         ...kernelMountOptions(settings.kernelMountOptions),
       ],
-      fuse: [...clusterOptions(cluster.fuseMountOptions, call.log), ...fuseMountOptions(settings.fuseMountOptions)],
+      fuse: withoutLibfuse2(
+        [...clusterOptions(cluster.fuseMountOptions, call.log), ...fuseMountOptions(settings.fuseMountOptions)],
+        call.log,
+      ),
     };
     const mode = await chooseMode(connection, [...configured.fuse, ...configured.kernel, ...applied], call);
     await dir.write({ mounter });
