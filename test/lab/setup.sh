@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|promtool|prometheus|nomad|actionlint...
+#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -50,6 +50,8 @@ prometheus() { conda prometheus 2; }
 nomad() { conda nomad 1.11; }
 
 actionlint() { conda actionlint 1; }
+
+jq() { debian jq; }
 
 host() { debian "${HOST[@]}"; }
 
@@ -103,6 +105,6 @@ image() { debian buildah mmdebstrap; }
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|promtool|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
   "$lab"
 done

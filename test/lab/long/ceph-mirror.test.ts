@@ -3,17 +3,17 @@ import { join } from 'node:path';
 import backend from '@hawser/backend-ceph';
 import { createLogger } from '@hawser/sdk';
 import { startEngine } from '@hawser/sdk/engine';
-import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { afterAll, beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { CAPS, addUser } from '../ceph-users.js';
 import { LAB_START_MS, eventually, scratch, startCeph } from '../labs.js';
 import { MIB, RAW, RWO } from '../suites/ceph/harness.js';
-import { readDirect, sizeOf, writeDirect } from '../suites/ceph/mounted.js';
+import { helperOf, readDirect, sizeOf, writeDirect } from '../suites/ceph/mounted.js';
 import { claimOf } from '../suites/ceph/naming.js';
 
 /** Each pool is named after its kind of mirroring. */
 const POOLS = { snapshot: 'image', journal: 'pool' };
-const WAIT_MS = 90_000;
+const WAIT_MS = 60_000;
 
 type Site = Awaited<ReturnType<typeof startSite>>;
 
@@ -56,7 +56,7 @@ async function startSite(name: string, port: number, pools: string[]) {
     json: async (line: string) => JSON.parse(await sh(`${line} --format json`)),
     clusterMappingFile,
     controller: leader.controller,
-    mounts: node.mounts,
+    node,
     async using<T>({ handle }, usage, work: (path: string) => T) {
       const path = join(dir, `mount-${paths++}`);
       await node.mounts.mount({ handle, path, usage });
@@ -110,13 +110,14 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
   const untilWatched = (site: Site, volume) =>
     eventually(async () => expect(await watchers(site, volume)).toHaveLength(1), WAIT_MS, 1000);
 
-  /** Resolves once the replica has the labels of a volume that is still blank. */
-  async function createMirrored(name: string) {
+  /** Resolves once the replica has the volume's labels. */
+  async function createMirrored(name: string, origin?) {
     const imageFeatures = pool === 'journal' ? 'exclusive-lock,journaling' : '';
     const volume = await east.controller.createVolume({
       name,
       size: { required: 32 * MIB },
       usages: [RWO],
+      origin,
       parameters: { pool, imageFeatures, mounter: 'qemu-storage-daemon', ...claimOf(name) },
     });
     if (pool === 'snapshot') await east.sh(`rbd mirror image enable ${imageOf(volume)} snapshot`);
@@ -132,10 +133,14 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
     await untilWatched(to, volume);
   }
 
+  const images = async () => (await Promise.all([east, west].map(({ json }) => json(`rbd ls ${pool}`)))).flat();
+  let before: string[];
+  beforeEach(async () => void (before = await images()));
+
+  /** Resolves once neither site has an image of this test. */
   async function remove(site: Site, volume) {
     await site.controller.deleteVolume(volume);
-    const left = () => Promise.all([east, west].map(({ sh }) => sh(`rbd ls ${pool}`)));
-    await eventually(async () => expect(await left()).toEqual(['', '']), WAIT_MS, 1000);
+    await eventually(async () => expect(before).toEqual(expect.arrayContaining(await images())), WAIT_MS, 1000);
   }
 
   it('serves a volume where it is primary, and under the same handle after a failover', async () => {
@@ -146,11 +151,8 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
       const snapshot = await east.controller.createSnapshot({ name: `of-${pool}`, volume: handle });
       await east.controller.deleteSnapshot(snapshot);
     });
-    await east.using(volume, RAW, async (path) => {
-      await east.controller.expandVolume({ handle, size: { required: 64 * MIB } });
-      await east.mounts.expand({ path, size: 64 * MIB });
-      expect(await sizeOf(path)).toBe(64 * MIB);
-    });
+    await east.using(volume, RAW, () => east.controller.expandVolume({ handle, size: { required: 64 * MIB } }));
+    expect(await east.using(volume, RAW, sizeOf)).toBe(64 * MIB);
 
     await expect(west.using(volume, RWO, read)).rejects.toThrow('not primary, so it was not mounted');
     await expect(west.controller.deleteVolume(volume)).rejects.toThrow('not primary, so it was not deleted');
@@ -161,6 +163,23 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
     expect(await west.controller.getVolume({ handle })).toMatchObject({ size: 64 * MIB, claim: { name: volume.name } });
     expect(await west.json(`rbd image-meta list ${imageOf(volume)}`)).toMatchObject(claimOf(volume.name));
     await remove(west, volume);
+  });
+
+  it('mirrors a clone, and a volume that has the name of a deleted one', async () => {
+    const first = await createMirrored(`reused-${pool}`);
+    await east.using(first, RWO, write('first'));
+    const clone = await createMirrored(`clone-${pool}`, { kind: 'volume', handle: first.handle });
+    const snapshot = await east.controller.createSnapshot({ name: `keeps-${pool}`, volume: first.handle });
+    await east.controller.deleteVolume(first);
+    await eventually(async () => expect(await west.sh(`rbd ls ${pool}`)).not.toContain(first.name), WAIT_MS, 1000);
+    const second = await createMirrored(first.name);
+    await east.using(second, RWO, write('second'));
+
+    await Promise.all([clone, second].map((volume) => failOver(volume, east, west)));
+    expect([await west.using(clone, RWO, read), await west.using(second, RWO, read)]).toEqual(['first', 'second']);
+    await east.controller.deleteSnapshot(snapshot);
+    await west.controller.deleteVolume(clone);
+    await remove(west, second);
   });
 
   it('still refuses an image that another client has open', async () => {
@@ -180,6 +199,20 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
     await remove(east, volume);
   });
 
+  it('calls a volume dead that is demoted while it is mounted', async () => {
+    const volume = await createMirrored(`demoted-${pool}`);
+    await east.using(volume, RAW, async () => {
+      const { check } = await helperOf(east.node, volume.handle);
+      expect(await check()).toBeUndefined();
+      await east.sh(`rbd mirror image demote ${imageOf(volume)}`);
+      const demoted = { state: 'dead', problem: expect.stringContaining('demoted') };
+      await eventually(async () => expect(await check()).toEqual(demoted));
+    });
+    await eventually(() => west.sh(`rbd mirror image promote ${imageOf(volume)}`), WAIT_MS, 1000);
+    await untilWatched(west, volume);
+    await remove(west, volume);
+  });
+
   it('formats neither site once a blank volume has been written at the other', async () => {
     const volume = await createMirrored(`blank-${pool}`);
     const data = Buffer.alloc(4096, 'no signature');
@@ -189,6 +222,9 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
     await failOver(volume, west, east);
     await expect(east.using(volume, RWO, read)).rejects.toThrow('may hold data');
     expect(await east.using(volume, RAW, (path) => readDirect(path, 0))).toEqual(data);
+    // It is the only key that Hawser 0.1.0 reads.
+    const stored = JSON.parse(await east.sh(`rbd image-meta get ${imageOf(volume)} hawser.volume`));
+    expect(stored.labels.contents).toBe('used');
     await remove(east, volume);
   });
 });

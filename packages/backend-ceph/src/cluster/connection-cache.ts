@@ -1,3 +1,4 @@
+import { statSync } from 'node:fs';
 import { CONFIG, type Call, InvalidArgument, inject } from '@hawser/sdk';
 import { abortable } from '@hawser/sdk/util';
 import type { RbdAddress } from '../address.js';
@@ -24,7 +25,8 @@ export class ConnectionCache {
   /** Connects as the user that the call's secrets name, or else as the configured one. */
   async to({ id, configFile, monitors }: CephCluster, call: Call): Promise<Connection> {
     const login = { cluster: id, configFile, monitors, ...credentialsFor(call.secrets, this.config) };
-    const key = JSON.stringify(login);
+    // librados reads a ceph.conf once, and an edit may ask for encryption.
+    const key = JSON.stringify([login, configFile && statSync(configFile, { throwIfNoEntry: false })?.mtimeMs]);
     this.dropIdleAndBroken();
     let connecting = this.wanted.get(key);
     if (!connecting) {

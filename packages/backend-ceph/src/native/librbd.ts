@@ -97,10 +97,13 @@ class OpenImage {
     await withProgress(this.call.signal, (progress) => this.run('growing', 'rbd_resize2', size, false, progress, null));
   }
 
-  /** With no value, it removes the key. */
-  async setMetadata(key: string, value: string | undefined): Promise<void> {
-    if (value !== undefined) await this.run(`setting ${key} on`, 'rbd_metadata_set', key, value);
-    else await this.run(`removing ${key} from`, 'rbd_metadata_remove', key).catch(ignore('ENOENT'));
+  async setMetadata(key: string, value: string): Promise<void> {
+    await this.run(`setting ${key} on`, 'rbd_metadata_set', key, value);
+  }
+
+  /** Fails with EINVAL if it has a journal. In a pool that is mirrored whole, this also starts mirroring it. */
+  async addJournal(): Promise<void> {
+    await this.run('adding a journal to', 'rbd_update_features', C.RBD_FEATURE_JOURNALING, 1);
   }
 
   async flatten(size: number): Promise<void> {
@@ -115,6 +118,18 @@ class OpenImage {
   /** If the snapshot has clones, Ceph hides it and keeps it until the last of them is gone. */
   async removeSnapshot(name: string): Promise<void> {
     await this.run('removing a snapshot of', 'rbd_snap_remove', name).catch(ignore('ENOENT'));
+  }
+
+  /** Only for a primary image that is mirrored by snapshots. */
+  async takeMirrorSnapshot(): Promise<void> {
+    await this.run('taking a mirror snapshot of', 'rbd_mirror_image_create_snapshot', new OutParam().memory);
+  }
+
+  /** Only for an image that is mirrored. */
+  async mirrorMode(): Promise<'journal' | 'snapshot'> {
+    const mode = new OutParam();
+    await this.run('reading the mirror mode of', 'rbd_mirror_image_get_mode', mode.memory);
+    return mode.size === C.RBD_MIRROR_IMAGE_MODE_JOURNAL ? 'journal' : 'snapshot';
   }
 
   /** Only for an image that is mirrored. */

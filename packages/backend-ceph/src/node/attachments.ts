@@ -13,9 +13,9 @@ import {
 } from '@hawser/sdk';
 import { hasFlag, listPools } from '../cluster/maps.js';
 import { type AttachSettings, attachSettingsOf, requireFuseForFailover } from '../parameters.js';
-import { type Image, volumeIdOf } from '../rbd/header.js';
+import { type Image, mergeJournalledLabels, volumeIdOf } from '../rbd/header.js';
 import { MirrorDaemons, refuseReplica } from '../rbd/mirroring.js';
-import { overrideOf } from '../rbd/overrides.js';
+import { overridesOf } from '../rbd/overrides.js';
 import { releaseSizeLock } from '../rbd/size-lock.js';
 import { AttachmentDir, type ClientRecord } from './attachment-dir.js';
 import { chooseMode } from './connection-mode.js';
@@ -52,6 +52,7 @@ export class Attachments {
     const settings = attachSettingsOf(access.attributes);
     const mounter = await this.registry.chooseForRbd(settings, call);
     await refuseReplica(image, 'mounted', call);
+    await mergeJournalledLabels(image, call);
     const mode = await modeForImage(image, settings, call);
     // The kernel does not watch an image that it maps read-only, and so writes nothing.
     if (mounter !== 'krbd' || !access.readOnly) await requireFreeSpace(image, access, call);
@@ -174,9 +175,9 @@ export class Attachments {
 /** `rbd` adds the default options by itself, but only for the kernel, and only those that it is not given. */
 async function modeForImage(image: Image, settings: AttachSettings, call: Call): Promise<string | undefined> {
   const { connection } = image.pool;
-  const defaults = (await overrideOf(image, DEFAULT_MAP_OPTIONS, call)) ?? connection.setting(DEFAULT_MAP_OPTIONS);
+  const defaults = [connection.setting(DEFAULT_MAP_OPTIONS), ...(await overridesOf(image, DEFAULT_MAP_OPTIONS, call))];
   const { krbd, nbd } = mapOptions(settings.mapOptions);
-  return chooseMode(connection, [...defaults.split(','), ...nbd, ...krbd], call);
+  return chooseMode(connection, [...defaults.join(',').split(','), ...nbd, ...krbd], call);
 }
 
 /** Opening an image writes a watch to its pool, and a write to a full pool hangs silently until there is space. */

@@ -18,6 +18,7 @@ import { readIfPresent } from '../read-if-present.js';
 import { AttachmentDir, type ClientRecord } from './attachment-dir.js';
 import { BlocklistCache } from './blocklist-cache.js';
 import { ignoreFailedRemounts } from './cephfs-fuse.js';
+import { Demotions } from './demotions.js';
 import { MounterRegistry } from './mounter-registry.js';
 import { makeDiscardsExact } from './zeroing.js';
 
@@ -33,6 +34,7 @@ export class AttachmentHealth {
     @inject(MounterRegistry) private readonly registry: MounterRegistry,
     @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
     @inject(BlocklistCache) private readonly blocklistCache: BlocklistCache,
+    @inject(Demotions) private readonly demotions: Demotions,
     @inject(Images) private readonly images: Images,
     @inject(Logger) private readonly log: Logger,
   ) {}
@@ -49,6 +51,9 @@ export class AttachmentHealth {
     ]);
     if (fault?.state === 'dead') return fault;
     if (blocklisted) return { state: 'dead', problem: `Ceph has blocklisted its client ${record.client}.` };
+    if (address.type === 'rbd' && record.image !== undefined && this.demotions.has(address, record.image)) {
+      return { state: 'dead', problem: 'Its image has been demoted, and is a mirror that is not primary.' };
+    }
     if (!fault && record.revision === undefined) this.updateInBackground(address, dir, record, record.client);
     return fault;
   }

@@ -15,7 +15,7 @@ import { waitUntil } from '@hawser/sdk/util';
 import { addressIn } from '../cluster/client-address.js';
 import { C } from '../native/bindings.js';
 import { type Image, readImage } from '../rbd/header.js';
-import { Images, TRANSIENT_CLIENT_MS } from '../rbd/images.js';
+import { TRANSIENT_CLIENT_MS, watchersOf } from '../rbd/images.js';
 import { helperWithSizeLock, withSizeLockFor } from '../rbd/size-lock.js';
 import { readIfPresent } from '../read-if-present.js';
 import type { AttachmentDir } from './attachment-dir.js';
@@ -39,7 +39,6 @@ export class QemuGrowth {
     @inject(LoopDevices) private readonly loops: LoopDevices,
     @inject(BlockDevices) private readonly devices: BlockDevices,
     @inject(Executor) private readonly executor: Executor,
-    @inject(Images) private readonly images: Images,
   ) {}
 
   async follow(image: Image, { dir, device, client }: Mapping, call: Call): Promise<void> {
@@ -55,7 +54,7 @@ export class QemuGrowth {
     };
     await call.step('waiting for qemu-storage-daemon to take the new size', () =>
       withQmp(dir.socket, call, async (qmp) => {
-        if (qmp.version < REREADS_SIZE) return this.setSameSize(qmp, disk, image, client, call);
+        if (qmp.version < REREADS_SIZE) return setSameSize(qmp, disk, image, client, call);
         // The daemon hears of the growth a moment after the controller made it.
         const reopened = (): Promise<boolean> => qmp.run('blockdev-reopen', { options: [disk] }).then(shown);
         await waitUntil(reopened, NEW_SIZE_MS, call.signal);
@@ -75,29 +74,26 @@ export class QemuGrowth {
     if (disk !== undefined) return diskSchema.parse(JSON.parse(disk));
     throw new Refused(`The qemu-storage-daemon of ${pool.path(name)} has ended. The volume grows at its next mount.`);
   }
+}
 
-  private async setSameSize(qmp: Qmp, disk: Disk, image: Image, client: string, call: Call): Promise<void> {
-    const path = image.pool.path(image.name);
-    const cannot = (what: string): Refused =>
-      new Refused(
-        `QEMU ${qmp.version} cannot grow ${what}, so ${path} shows its new size on this node at the next mount. ` +
-          `Restart the pods that use it. QEMU ${REREADS_SIZE} has no such limit.`,
-      );
-    if (disk['read-only']) throw cannot('a read-only mapping');
-    await withSizeLockFor(client, image, call, async () => {
-      // librbd passes a resize on to the owner of the exclusive lock, which could run it after this helper has ended.
-      const alone = async (): Promise<boolean> =>
-        (await this.images.usersOf(image, call)).every((watcher) => addressIn(watcher) === client);
-      if (
-        image.features & C.RBD_FEATURE_EXCLUSIVE_LOCK &&
-        !(await waitUntil(alone, TRANSIENT_CLIENT_MS, call.signal))
-      ) {
-        throw cannot('an image with the feature "exclusive-lock" while another client has it open');
-      }
-      const now = await readImage(image, call);
-      if (!now) throw new NotFound(`Image ${path} does not exist.`);
-      call.signal.throwIfAborted();
-      await qmp.run('block_resize', { 'node-name': disk['node-name'], size: now.size });
-    });
-  }
+async function setSameSize(qmp: Qmp, disk: Disk, image: Image, client: string, call: Call): Promise<void> {
+  const path = image.pool.path(image.name);
+  const cannot = (what: string): Refused =>
+    new Refused(
+      `QEMU ${qmp.version} cannot grow ${what}, so ${path} shows its new size on this node at the next mount. ` +
+        `Restart the pods that use it. QEMU ${REREADS_SIZE} has no such limit.`,
+    );
+  if (disk['read-only']) throw cannot('a read-only mapping');
+  await withSizeLockFor(client, image, call, async () => {
+    // librbd passes a resize on to the owner of the exclusive lock, which could run it after this helper has ended.
+    const alone = async (): Promise<boolean> =>
+      (await watchersOf(image, call)).every((watcher) => addressIn(watcher) === client);
+    if (image.features & C.RBD_FEATURE_EXCLUSIVE_LOCK && !(await waitUntil(alone, TRANSIENT_CLIENT_MS, call.signal))) {
+      throw cannot('an image with the feature "exclusive-lock" while another client has it open');
+    }
+    const now = await readImage(image, call);
+    if (!now) throw new NotFound(`Image ${path} does not exist.`);
+    call.signal.throwIfAborted();
+    await qmp.run('block_resize', { 'node-name': disk['node-name'], size: now.size });
+  });
 }

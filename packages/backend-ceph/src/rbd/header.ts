@@ -4,7 +4,7 @@ import { deserialize, serialize, strings } from '../cluster/records.js';
 import { reportedName } from '../cluster/registry.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import { withImage } from '../native/librbd.js';
-import { type Pool, change } from '../native/pool.js';
+import { type Change, type Pool, change } from '../native/pool.js';
 import { canShare } from '../parameters.js';
 import { idOf } from './directory.js';
 
@@ -15,8 +15,10 @@ const metadataSchema = z.object({
   attributes: strings,
   /** How many parents the image has. */
   depth: z.number(),
-  /** The draft name that librbd renamed it from. A crash may have left that name behind. */
+  /** The draft name that an earlier Hawser had librbd rename it from. A crash may have left that name behind. */
   draft: z.string().optional(),
+  /** Its class has `journaling`, which it gets once it has its name. A retry sees to that after a crash. */
+  wantsJournal: z.boolean().optional(),
 });
 
 export type ImageMetadata = z.infer<typeof metadataSchema>;
@@ -39,6 +41,8 @@ export interface Image extends ImageId {
   readonly metadata: ImageMetadata | undefined;
   /** The metadata as it is stored, which `replaceMetadata` compares. */
   readonly metadataText: string;
+  /** Whether `metadata` has labels from `journalLabels` that the stored text lacks. */
+  readonly hasUnmergedLabels: boolean;
 }
 
 const METADATA_NAME = 'hawser.volume';
@@ -73,6 +77,7 @@ export async function readImage({ pool, id, name }: ImageId, call: Call): Promis
   const text = entries.get(METADATA_NAME);
   const metadata =
     text === undefined ? undefined : deserialize(text, metadataSchema, `The metadata of ${pool.path(name)}`);
+  const journalled = journalledLabels(entries, name);
   return {
     pool,
     id,
@@ -85,9 +90,10 @@ export async function readImage({ pool, id, name }: ImageId, call: Call): Promis
     // `rbd cp` and `rbd clone` copy the metadata too, so it counts only if the name matches. The id cannot be used for
     // this, because a mirror has the same name but another id.
     metadata: metadata?.ref.endsWith(`/${name}`)
-      ? { ...metadata, labels: { ...metadata.labels, ...journalledLabels(entries, name) } }
+      ? { ...metadata, labels: { ...metadata.labels, ...journalled } }
       : undefined,
     metadataText: text ?? '',
+    hasUnmergedLabels: Object.entries(journalled).some(([label, value]) => metadata?.labels[label] !== value),
   };
 }
 
@@ -101,20 +107,10 @@ export function writeMetadata(
   claim: Claim | undefined,
   call: Call,
 ): Promise<void> {
-  const changes = entriesOf(metadata, claim).map(([key, value]) =>
+  const claimChanges = claimEntries(claim).map(([key, value]) =>
     change.method(value === undefined ? ['metadata_remove', key] : ['metadata_set', new Map([[key, value]])]),
   );
-  return image.pool.write(headerOf(image), [change.mustExist, ...changes], call);
-}
-
-/** `writeMetadata` for an image with a journal. A mirror learns of a change through that, and only librbd writes it. */
-export function journalMetadata(
-  image: ImageId,
-  metadata: ImageMetadata,
-  claim: Claim | undefined,
-  call: Call,
-): Promise<void> {
-  return setThroughLibrbd(image, entriesOf(metadata, claim), call);
+  return image.pool.write(headerOf(image), [change.mustExist, metadataChange(metadata), ...claimChanges], call);
 }
 
 /**
@@ -122,11 +118,10 @@ export function journalMetadata(
  * own, where a late write cannot undo another label. Its value starts with the image's name, since a copy inherits it.
  */
 export function journalLabels(image: ImageId, labels: Labels, call: Call): Promise<void> {
-  const entries = Object.entries(labels).map(([label, value]): Entry => [
-    LABEL_PREFIX + label,
-    `${image.name}/${value}`,
-  ]);
-  return setThroughLibrbd(image, entries, call);
+  return withImage(image, 'change', call, async (open) => {
+    for (const [label, value] of Object.entries(labels))
+      await open.setMetadata(LABEL_PREFIX + label, `${image.name}/${value}`);
+  });
 }
 
 function journalledLabels(entries: ReadonlyMap<string, string>, name: string): Labels {
@@ -134,17 +129,9 @@ function journalledLabels(entries: ReadonlyMap<string, string>, name: string): L
   return Object.fromEntries(own.map(([key, value]) => [key.slice(LABEL_PREFIX.length), value.slice(name.length + 1)]));
 }
 
-/** A key of an image's metadata, which is removed if it has no value. */
-type Entry = readonly [key: string, value: string | undefined];
-
-function entriesOf(metadata: ImageMetadata, claim: Claim | undefined): Entry[] {
-  return [[METADATA_NAME, serialize(metadata)], ...claimEntries(claim)];
-}
-
-function setThroughLibrbd(image: ImageId, entries: readonly Entry[], call: Call): Promise<void> {
-  return withImage(image, 'change', call, async (open) => {
-    for (const [key, value] of entries) await open.setMetadata(key, value);
-  });
+/** Hawser 0.1.0 reads no journalled label, and would format a volume that only those call used. */
+export async function mergeJournalledLabels(image: Image, call: Call): Promise<void> {
+  if (image.metadata && image.hasUnmergedLabels) await replaceMetadata(image, image.metadata, call);
 }
 
 /**
@@ -152,12 +139,15 @@ function setThroughLibrbd(image: ImageId, entries: readonly Entry[], call: Call)
  * node that wakes after a failover could otherwise label a volume that holds data as blank again.
  */
 export async function replaceMetadata(image: Image, metadata: ImageMetadata, call: Call): Promise<void> {
-  const set = change.method(['metadata_set', new Map([[METADATA_NAME, serialize(metadata)]])]);
-  const changes = [change.mustExist, change.expectKey(METADATA_KEY, image.metadataText), set];
+  const changes = [change.mustExist, change.expectKey(METADATA_KEY, image.metadataText), metadataChange(metadata)];
   await image.pool.write(headerOf(image), changes, call).catch((cause: unknown) => {
     if (!failedWith(cause, 'ECANCELED')) throw cause;
     throw new Unavailable(`Another Hawser has just labelled ${image.pool.path(image.name)}. Try again.`, { cause });
   });
+}
+
+function metadataChange(metadata: ImageMetadata): Change {
+  return change.method(['metadata_set', new Map([[METADATA_NAME, serialize(metadata)]])]);
 }
 
 export function volumeIdOf({ pool, id }: ImageId): string {

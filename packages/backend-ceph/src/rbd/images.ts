@@ -25,7 +25,7 @@ import {
   volumeOf,
 } from './header.js';
 import { imageSpecOf } from './image-spec.js';
-import { MirrorDaemons, isReplica, refuseReplica } from './mirroring.js';
+import { MirrorDaemons, isMirrored, refuseReplica } from './mirroring.js';
 import { type ImageBuilder, provisionImage } from './provisioning.js';
 import { Reaper } from './reaper.js';
 
@@ -130,9 +130,13 @@ export class Images {
   async *listUnfinished(cluster: CephCluster, call: Call): AsyncIterable<UnfinishedItem> {
     for (const pool of await this.poolsOf(cluster, call)) {
       for (const draft of (await listDrafts(pool, undefined, call).catch(ignore('EPERM'))) ?? []) {
-        if ((await this.usersOf(draft, call).catch(ignore('ENOENT')))?.length) continue;
-        // It is the other site's, and gets its name or goes when its primary does.
-        if (await isReplica(draft, call).catch(ignore('ENOENT'))) continue;
+        if (await isMirrored(draft, call)) {
+          // Hawser 0.1.0 mirrored drafts, and a replica that missed the rename has the volume's data.
+          const fields = { image: pool.path(draft.name), volume: volumeNameOf(draft.name) };
+          call.log.warn('A mirrored image has the name of a draft. Rename it to its volume, or remove it.', fields);
+          continue;
+        }
+        if ((await watchersOf(draft, call).catch(ignore('ENOENT')))?.length) continue;
         // If the volume's name already opens it, librbd was interrupted while renaming it, and it is a volume.
         if ((await idOf(pool, volumeNameOf(draft.name), call)) === draft.id) continue;
         const discard = async (): Promise<void> => {
@@ -170,7 +174,8 @@ export class Images {
     }
     await refuseReplica(image, 'deleted', call);
     let watchers: readonly string[] = [];
-    const idle = async (): Promise<boolean> => (watchers = await this.usersOf(image, call)).length === 0;
+    const idle = async (): Promise<boolean> =>
+      (watchers = await this.mirrors.without(image, await watchersOf(image, call), call)).length === 0;
     if (!(await waitUntil(idle, TRANSIENT_CLIENT_MS, call.signal))) throw openElsewhere(image, watchers);
     await this.reaper.deleteImage(image, call);
   }
@@ -178,11 +183,6 @@ export class Images {
   async expand(address: RbdAddress, size: number, call: Call): Promise<number> {
     const image = (await this.find(address, call)) ?? missing(address);
     return image.size < size ? growImage(image, size, call) : image.size;
-  }
-
-  /** The clients that have the image open, other than rbd-mirror. */
-  async usersOf(image: ImageId, call: Call): Promise<readonly string[]> {
-    return this.mirrors.without(image, await watchersOf(image, call), call);
   }
 
   private lastSeen(address: RbdAddress, call: Call): Image | undefined {

@@ -3,11 +3,12 @@ import { cleanUp } from '@hawser/sdk/util';
 import { poolIsFull } from '../cluster/maps.js';
 import { C } from '../native/bindings.js';
 import { failedWith } from '../native/ceph-error.js';
-import type { ImageLayout } from '../native/librbd.js';
+import { type ImageLayout, withImage } from '../native/librbd.js';
 import { idOf, link, listedId, relist, unlink } from './directory.js';
 import { DRAFT_PREFIX, clearIncompleteImage, listDrafts, newDraftName } from './drafts.js';
-import { type Image, type ImageId, journalMetadata, readImage, volumeOf, writeMetadata } from './header.js';
+import { type Image, type ImageId, readImage, volumeOf, writeMetadata } from './header.js';
 import type { ImageSpec } from './image-spec.js';
+import { isMirrored } from './mirroring.js';
 import { checkFreeSpace, refuseErasureCoded } from './pool-checks.js';
 import type { Reaper } from './reaper.js';
 
@@ -40,21 +41,17 @@ export async function provisionImage(
   await checkFreeSpace(pool, layout, call);
 
   const draft = newDraftName(name);
+  const features = layout.features & ~C.RBD_FEATURE_JOURNALING;
   try {
-    await builder.begin(draft, layout);
+    await builder.begin(draft, { ...layout, features });
     const image = { pool, id: (await idOf(pool, draft, call)) ?? throwConflict(spec), name: draft };
     const metadata = spec.metadataOf(image, (await builder.finish?.(image)) ?? 0);
-    if (layout.features & C.RBD_FEATURE_JOURNALING) {
-      // A mirror learns of the new name through the journal, which only librbd writes.
-      await journalMetadata(image, { ...metadata, draft }, claim, call);
-      await pool.connection.run(`renaming ${pool.path(draft)}`, call, 'rbd_rename', pool.io, draft, name);
-    } else {
-      // In this order, whatever a crash leaves behind can be found through the directory.
-      await Promise.all([writeMetadata(image, metadata, claim, call), unlink(pool, image.id, draft, call)]);
-      await relist(pool, image.id, draft, name, call);
-      // Without its link, the image is listed and cannot be opened or deleted, and after a cancel no retry repairs that.
-      await link(pool, image.id, name, withSignal(call, new AbortController().signal));
-    }
+    // In this order, whatever a crash leaves behind can be found through the directory.
+    await Promise.all([writeMetadata(image, metadata, claim, call), unlink(pool, image.id, draft, call)]);
+    await relist(pool, image.id, draft, name, call);
+    // Without its link, the image is listed and cannot be opened or deleted, and after a cancel no retry repairs that.
+    await link(pool, image.id, name, withSignal(call, new AbortController().signal));
+    if (metadata.wantsJournal) await addJournal({ ...image, name }, call);
     for (const other of earlier) await discardIfCreated(reaper, other, call);
     return volumeOf(ref, { ...image, name, size, features: layout.features, metadata });
   } catch (error) {
@@ -69,6 +66,24 @@ export async function provisionImage(
     });
     throw await explain(error, spec, call);
   }
+}
+
+/**
+ * A draft has no journal, since in a pool that is mirrored whole, that would start a replica. It could miss the rename,
+ * and keep the draft's name.
+ */
+async function addJournal(image: ImageId, call: Call): Promise<Image> {
+  const journalled = async (): Promise<Image | undefined> => {
+    const found = await readImage(image, call);
+    return found && found.features & C.RBD_FEATURE_JOURNALING ? found : undefined;
+  };
+  try {
+    if (!(await journalled())) await withImage(image, 'change', call, (open) => open.addJournal());
+  } catch (error) {
+    // Another controller may have just done it.
+    if (!(await journalled())) throw error;
+  }
+  return (await journalled()) ?? throwConflict(image);
 }
 
 /** Finds the image of another attempt that got the name first, and does that attempt's last step in case it crashed. */
@@ -88,15 +103,15 @@ async function adopt(reaper: Reaper, { pool, name, ref }: ImageSpec, image: Imag
     else await discardIfCreated(reaper, draft, call);
   }
   await unlink(pool, image.id, image.metadata.draft ?? `${DRAFT_PREFIX}${name}`, call);
-  return volumeOf(ref, image);
+  return volumeOf(ref, image.metadata.wantsJournal ? await addJournal(image, call) : image);
 }
 
-/** librbd may still be creating a draft that has no header, so such a draft is left to the garbage collector. */
+/** librbd may still be creating a draft that has no header, so that is left to the garbage collector, as is a mirrored one. */
 async function discardIfCreated(reaper: Reaper, draft: ImageId, call: Call): Promise<void> {
-  if (await readImage(draft, call)) await reaper.discardDraft(draft, call);
+  if ((await readImage(draft, call)) && !(await isMirrored(draft, call))) await reaper.discardDraft(draft, call);
 }
 
-function throwConflict({ pool, name }: ImageSpec, cause?: unknown): never {
+function throwConflict({ pool, name }: Pick<ImageSpec, 'pool' | 'name'>, cause?: unknown): never {
   throw new Unavailable(`Another Hawser is working on ${pool.path(name)} at this moment. Try again.`, { cause });
 }
 

@@ -14,9 +14,11 @@ import { Loop, backOff } from '@hawser/sdk/util';
 import { OmapRecords } from '../cluster/records.js';
 import { reportedName } from '../cluster/registry.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
+import { withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 import { idOf, link, listedName, relist, unlink } from './directory.js';
-import { type ImageId, readImage, volumeIdOf } from './header.js';
+import { type Image, type ImageId, readImage, volumeIdOf } from './header.js';
+import { mirrorModeOf } from './mirroring.js';
 import {
   REMOVAL_QUEUE,
   type RemovalOutcome,
@@ -93,10 +95,26 @@ export class Reaper {
    * Deletes the image, and queues its removal. Until the last step it still opens by its name, and the queue entry has
    * no effect.
    */
-  async deleteImage({ pool, id, name }: ImageId, call: Call): Promise<void> {
+  async deleteImage(image: Image, call: Call): Promise<void> {
+    const { pool, id, name } = image;
     await queueOf(pool).set(id, { name }, call);
+    // A replica has to give up the name too, or after a failover it would pass for a later volume of that name.
+    const mirror = await mirrorModeOf(image, call);
+    if (mirror === 'journal') {
+      const renaming = pool.connection.run(
+        `renaming ${pool.path(name)}`,
+        call,
+        'rbd_rename',
+        pool.io,
+        name,
+        deletedName(id),
+      );
+      // An attempt that was cut short has journalled it, and the next steps finish it.
+      await renaming.catch(ignore('EEXIST'));
+    }
     await link(pool, id, deletedName(id), call);
     await relist(pool, id, name, deletedName(id), call);
+    if (mirror === 'snapshot') await withImage(image, 'change', call, (open) => open.takeMirrorSnapshot());
     // Sweep even after a failure: a write that times out may still succeed, and the caller's retry then finds nothing
     // to delete.
     await unlink(pool, id, name, call).finally(() => {

@@ -25,6 +25,7 @@ import { growImage } from './growth.js';
 import type { Image, ImageId } from './header.js';
 import { imageSpecOf } from './image-spec.js';
 import { Images } from './images.js';
+import { mayBeMirrored } from './mirroring.js';
 import { provisionImage } from './provisioning.js';
 import { Reaper } from './reaper.js';
 
@@ -129,16 +130,18 @@ export class ImageSnapshots {
     const { image: id, size, depth } = found.record.value;
     const pool = await this.destination(found.records.pool, spec, call);
     const parent = { pool: found.records.pool, id, name: `the image of ${address.name}` };
+    const wanted = imageSpecOf(pool, spec);
+    const flatten = depth >= MAX_DEPTH || (await mayBeMirrored(parent, wanted, call));
     return provisionImage(
       this.reaper,
-      imageSpecOf(pool, spec),
+      wanted,
       {
         begin: (name, layout) =>
           cloneOf(parent, address.name, { pool, name, layout }, call).catch(async (error: unknown) => {
             const gone = failedWith(error, 'ENOENT', 'EINVAL') && !(await hasSnapshot(parent, address.name, call));
             throw gone ? deletedError(`Snapshot ${formatRef(address)}`, error) : error;
           }),
-        finish: (copy) => finishCopy(copy, { size, depth, flatten: depth >= MAX_DEPTH }, spec.size, call),
+        finish: (copy) => finishCopy(copy, { size, depth, flatten }, spec.size, call),
       },
       call,
     );
@@ -157,15 +160,16 @@ export class ImageSnapshots {
           throw gone ? deletedError(`Image ${formatRef(address)}`, error) : error;
         },
       );
-    const depth = origin.metadata?.depth ?? 0;
+    const [depth, wanted] = [origin.metadata?.depth ?? 0, imageSpecOf(pool, spec)];
     const parent = {
       size: origin.size,
       depth,
-      flatten: depth >= MAX_DEPTH || origin.snapshots >= SNAPSHOTS_FOR_CLONES,
+      flatten:
+        depth >= MAX_DEPTH || origin.snapshots >= SNAPSHOTS_FOR_CLONES || (await mayBeMirrored(origin, wanted, call)),
     };
     return provisionImage(
       this.reaper,
-      imageSpecOf(pool, spec),
+      wanted,
       { begin, finish: (copy) => finishCopy(copy, parent, spec.size, call) },
       call,
     );

@@ -60,6 +60,19 @@ export function garbageCollectionTests(harness: () => Harness) {
     await volumes.delete(source.ref, healthy());
   });
 
+  it('keeps a mirrored draft, which may be a replica that missed its rename', async () => {
+    const { sh, leader } = harness();
+    const draft = 'hawser-draft.replica+0a1b2c3d';
+    await sh(`rbd create ${draft} --size 8M`);
+    await sh('rbd mirror pool enable rbd image');
+    await sh(`rbd mirror image enable ${draft} snapshot`);
+    const collect = () => leader.resolve(GarbageCollector).collect(parts().cluster, healthy(), 0);
+    await collect().then(collect);
+    expect(await sh('rbd ls')).toContain(draft);
+    await sh(`rbd rm ${draft}`);
+    await sh('rbd mirror pool disable rbd');
+  });
+
   it.each(KINDS)('says NotFound of a %s copy whose source goes meanwhile', async (_kind, parameters) => {
     const { volumes, cloning, snapshots } = parts();
     const source = await volumes.create(specOf('fleeting', parameters), healthy());

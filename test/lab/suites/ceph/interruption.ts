@@ -2,7 +2,7 @@ import backend from '@hawser/backend-ceph';
 import { type Call, parseSettings } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
 import { eventually } from '../../labs.js';
-import { cancelledAfter, diesAt, healthy, specOf } from './calls.js';
+import { cancelledAfter, diesAt, dyingAfter, healthy, specOf } from './calls.js';
 import { type Harness, MIB } from './harness.js';
 
 // The conformance kit kills an operation at its commands, and this back end's steps are calls into librados.
@@ -100,6 +100,20 @@ export function interruptionTests(harness: () => Harness) {
     const ref = origin.ref.replace('late-origin', 'late-copy');
     expect(await volumes.get(ref, healthy())).toMatchObject({ labels: { own: 'yes' } });
     for (const made of [ref, origin.ref]) await volumes.delete(made, healthy());
+  });
+
+  it('gives an image its journal only once it has its name, also after a death in between', async () => {
+    const { leader, json } = harness();
+    const volumes = leader.resolve(backend.volumes);
+    const spec = specOf('journalled', { pool: 'rbd', imageFeatures: 'exclusive-lock,journaling' });
+    await expect(volumes.create(spec, dyingAfter(/writing rbd\/rbd_id\.journalled/))).rejects.toThrow('killed');
+    expect((await json('rbd info journalled')).features).not.toContain('journaling');
+    const volume = await volumes.create(spec, healthy());
+    expect([volume.shared, (await json('rbd info journalled')).features]).toEqual([
+      false,
+      expect.arrayContaining(['journaling']),
+    ]);
+    await volumes.delete(volume.ref, healthy());
   });
 
   it('discards a CephFS copy that is cancelled, with its temporary snapshot', async () => {
