@@ -35,6 +35,18 @@ it('ends at the larger quota when a controller stalls until its lease has expire
   expect(await subvolumeOf(harness, 'outstayed')).toMatchObject({ bytes_quota: 64 * MIB });
 });
 
+it('makes more copies at once than the manager has threads for', async () => {
+  const [volumes, snapshots] = [harness.leader.resolve(backend.volumes), harness.leader.resolve(backend.snapshots!)];
+  await harness.sh('ceph config set mgr mgr/volumes/snapshot_clone_delay 5');
+  const { ref } = await volumes.create(specOf('popular', CEPHFS), healthy());
+  const snapshot = await snapshots.createSnapshot(ref, specOf('of-popular', {}), healthy());
+  const names = [1, 2, 3, 4, 5, 6].map((number) => `popular-copy-${number}`);
+  const copies = await Promise.all(
+    names.map((name) => snapshots.restore(snapshot.ref, specOf(name, CEPHFS), healthy())),
+  );
+  expect(new Set(copies.map(({ id }) => id)).size).toBe(names.length);
+});
+
 it('does not wait for good to learn that a pool is missing, or say so unasked', async () => {
   const volumes = harness.leader.resolve(backend.volumes);
   await whileStopped(harness, 'mon', async () => {

@@ -16,6 +16,7 @@ const statusSchema = z.object({
 /** CephFS gives `statfs` a quota in whole blocks of this size, rounded down, so a smaller one would show no space at all. */
 const BLOCK = 4 * 2 ** 20;
 const CANCEL_MS = 20_000;
+const BUSY_PAUSE_MS = 2000;
 
 const NO_COPY = 'no copy';
 
@@ -102,7 +103,7 @@ export class SubvolumeCommands {
     };
     const origin = new SubvolumeCommands(this.context, from);
     if (!(await this.hasBegunAsCopy(call))) {
-      await this.withGroup(call, () => origin.send('snapshot clone', target, call))
+      await this.withGroup(call, () => origin.startCopy(target, call))
         .catch(ignore('EEXIST'))
         .catch(origin.explainMissing(`Snapshot ${snapshot} of subvolume`));
     }
@@ -159,6 +160,18 @@ export class SubvolumeCommands {
     const schema = z.object({ has_pending_clones: z.enum(['yes', 'no']) });
     const info = await this.context.connection.query('mgr', command, schema, call).catch(ignore('ENOENT'));
     return info?.has_pending_clones !== 'yes' && isPending();
+  }
+
+  /** Ceph 16 queues any number of copies. Ceph 18 refuses one while four are under way, so it waits here instead. */
+  private async startCopy(target: object, call: Call): Promise<object> {
+    for (;;) {
+      try {
+        return await this.send('snapshot clone', target, call);
+      } catch (error) {
+        if (!failedWith(error, 'EAGAIN') || !String(error).includes('cloner threads are busy')) throw error;
+      }
+      await call.step('waiting for the manager to finish other copies', () => sleep(BUSY_PAUSE_MS, call.signal));
+    }
   }
 
   private async info(call: Call): Promise<{ path: string; quota: number }> {
