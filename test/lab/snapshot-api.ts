@@ -8,20 +8,21 @@ export const SNAPSHOT_CRDS = [
   ['VolumeSnapshot', 'volumesnapshots', 'Namespaced'],
   ['VolumeSnapshotContent', 'volumesnapshotcontents', 'Cluster'],
   ['VolumeSnapshotClass', 'volumesnapshotclasses', 'Cluster'],
-].map(([kind, plural, scope]) => ({
+  ['VolumeGroupSnapshotContent', 'volumegroupsnapshotcontents', 'Cluster', `group${GROUP}`, 'v1beta2'],
+].map(([kind, plural, scope, group = GROUP, version = 'v1']) => ({
   apiVersion: 'apiextensions.k8s.io/v1',
   kind: 'CustomResourceDefinition',
-  metadata: { name: `${plural}.${GROUP}`, annotations: { 'api-approved.kubernetes.io': 'unapproved, a stand-in' } },
+  metadata: { name: `${plural}.${group}`, annotations: { 'api-approved.kubernetes.io': 'unapproved, a stand-in' } },
   spec: {
-    group: GROUP,
+    group,
     scope,
     names: { kind, plural },
     versions: [
       {
-        name: 'v1',
+        name: version,
         served: true,
         storage: true,
-        subresources: kind === 'VolumeSnapshotContent' ? { status: {} } : {},
+        subresources: kind.endsWith('Content') ? { status: {} } : {},
         schema: { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } },
       },
     ],
