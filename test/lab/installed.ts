@@ -74,7 +74,7 @@ export async function startInstalled({ controllerFlags = '', settings = {}, ceph
     /** What to read when something failed. */
     async report() {
       const script = `kubectl get hawser -o wide | grep -v -e '^nodetask' -e '^volumeplacement' | head -40; kubectl get pods,pvc,pv -A | grep -v many- | head -70
-        kubectl get events -A --field-selector type=Warning | tail -40
+        kubectl get events -A --field-selector type=Warning | grep -v MissingClusterDNS | tail -40
         for pod in $(kubectl -n hawser get pods -o name); do echo "$pod"; kubectl -n hawser logs "$pod" | grep -v '"info"' | tail -15; done`;
       return (await kube.on('cp', ['sh', '-c', script], { reject: false, all: true })).all;
     },

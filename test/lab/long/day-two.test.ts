@@ -4,10 +4,11 @@ import { uptime } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
+import { commandsIn } from '../../code-blocks.js';
 import { Acknowledgements, judge } from '../failover-history.js';
 import { writerOf } from '../failover-workload.js';
 import { CHART, type Installed, claim, reporting, startInstalled, storageClass } from '../installed.js';
-import { LAB_START_MS, REPO, eventually } from '../labs.js';
+import { LAB_START_MS, eventually } from '../labs.js';
 
 const NODES = ['node1', 'node2'];
 const CONTROLLERS = 'app.kubernetes.io/component=controller,hawser.dev/backend=ceph';
@@ -64,10 +65,11 @@ async function startWriter(name: string, className: string, node: string) {
   await writesOn(name, node);
 }
 
-/** Runs one block of commands from under a heading of docs/runbooks.md. */
-async function runbook(heading: string, block: number, env: Record<string, string>) {
-  const [, section] = (await readFile(join(REPO, 'docs/runbooks.md'), 'utf8')).split(`# ${heading}\n`);
-  const [, commands] = [...section.matchAll(/```sh\n(.+?)```/gs)][block];
+/** The blocks of commands in docs/runbooks.md, in its order. */
+const STEPS = ['list volumes', 'drain', 'remove drained', 'remove lost', 'give up a volume', 'await the new node'];
+
+async function runbook(step: string, env: Record<string, string>) {
+  const commands = commandsIn('runbooks.md', 'Replacing a node')[STEPS.indexOf(step)];
   return (await lab.kube.on('cp', ['timeout', '150', 'sh', '-ec', commands], { env })).stdout;
 }
 
@@ -86,7 +88,7 @@ async function cutPower(node: string) {
 async function addNode(NODE: string) {
   await lab.kube.boot(NODE);
   await soon(() => kubectl('get', 'node', NODE));
-  await runbook('The new node', 0, { NODE });
+  await runbook('await the new node', { NODE });
 }
 
 beforeAll(
@@ -102,7 +104,9 @@ beforeAll(
       storageClass('folder', 'local.hawser.dev', { type: 'directory' }, { volumeBindingMode: 'WaitForFirstConsumer' }),
     );
     await lab.ready('ceph');
-    await startWriter('auto', 'auto', 'node1');
+    // No controller can read this intent, so none finishes it before the tests have looked for it.
+    await kubectl('-n', 'hawser-work', 'create', 'configmap', 'intent', '--from-literal=order=newer');
+    await kubectl('-n', 'hawser-work', 'label', 'configmap/intent', 'hawser.dev/order=', 'hawser.dev/backend=ceph');
   }),
   LAB_START_MS,
 );
@@ -182,19 +186,52 @@ describe('a StorageBackend gives the cause and the remedy for', () => {
 });
 
 describe('an installation with volumes', () => {
+  beforeAll(
+    noted(async () => {
+      await Promise.all([startWriter('auto', 'auto', 'node1'), startWriter('manual', 'ceph', 'node1')]);
+    }),
+  );
+
+  it(
+    'leaves them alone under a wrong kubelet folder, and says why',
+    noted(async () => {
+      await lab.kube.on('node1', ['mkdir', '-p', '/var/lib/wrong']);
+      const restart = async (kubeletDir: string) => {
+        // So that the test chooses the node.
+        await set({ kubeletDir, updateStrategy: 'OnDelete' });
+        await soon(async () =>
+          expect(await inHawser('get', 'ds/hawser-ceph-node', '-o', 'json')).toContain(`"${kubeletDir}"`),
+        );
+        await inHawser(
+          'delete',
+          'pod',
+          '-l',
+          'app.kubernetes.io/component=node',
+          '--field-selector=spec.nodeName=node1',
+        );
+      };
+      await restart('/var/lib/wrong');
+      await reports('ceph', 'Ready', 'False', /which Hawser cannot see.*--root-dir/, 30_000).finally(async () => {
+        await restart('/var/lib/kubelet');
+        await set({ kubeletDir: null, updateStrategy: null });
+      });
+      await lab.ready('ceph');
+      await writesOn('auto', 'node1');
+      expect((await holdersOn('node1')).map(({ pods }) => pods.length)).toEqual([1, 1]);
+    }),
+  );
+
   it(
     'resumes by itself after helm uninstall and helm install',
     noted(async () => {
       const { stdout: values } = await helm(['get', 'values', 'hawser', '-o', 'json']);
-      // No controller can read this intent, so none finishes it before the tests have looked for it.
-      await kubectl('-n', 'hawser-work', 'create', 'configmap', 'intent', '--from-literal=order=newer');
-      await kubectl('-n', 'hawser-work', 'label', 'configmap/intent', 'hawser.dev/order=', 'hawser.dev/backend=ceph');
       await helm(['uninstall', 'hawser', '--wait']);
       const began = uptime();
       await helm(['install', 'hawser', CHART, '-f', '-'], values);
 
-      await startWriter('manual', 'ceph', 'node1');
+      await startWriter('new', 'ceph', 'node1');
       say(`A new claim was written to ${since(began)} after helm install.`);
+      await kubectl('delete', 'statefulset/new', 'pvc/new');
       await lab.ready('ceph');
       await kubectl('-n', 'hawser-work', 'get', 'configmap/intent');
       await writesOn('auto', 'node1');
@@ -235,11 +272,11 @@ describe('an installation with volumes', () => {
       });
       await lab.ready('local');
       await startWriter('kept', 'folder', NODE);
-      expect(await runbook('Replacing a node', 0, { NODE })).toMatch(/^pvc-\S+ +default +kept +node2$/);
+      expect(await runbook('list volumes', { NODE })).toMatch(/^pvc-\S+ +default +kept +node2$/);
 
-      await runbook('A node that still runs', 0, { NODE });
+      await runbook('drain', { NODE });
       await lab.kube.halt(NODE);
-      await runbook('A node that still runs', 1, { NODE });
+      await runbook('remove drained', { NODE });
       await addNode(NODE);
       await Promise.all([writesOn('kept', NODE), writesOn('auto', 'node1')]);
       for (const name of ['kept', 'auto']) await expectNoWriteLost(name);
@@ -301,11 +338,11 @@ describe('an installation with volumes', () => {
     'gives up a node that is lost for good, by the runbook',
     noted(async () => {
       const NODE = 'node1';
-      const [PV] = (await runbook('Replacing a node', 0, { NODE })).split(' ');
-      await runbook('A node that is lost for good', 0, { NODE });
+      const [PV] = (await runbook('list volumes', { NODE })).split(' ');
+      await runbook('remove lost', { NODE });
       await writesOn('manual', 'node2');
       await expectNoWriteLost('manual');
-      await runbook('A node that is lost for good', 1, { PV });
+      await runbook('give up a volume', { PV });
       await soon(async () => expect(await kubectl('get', 'pv', '-o', 'name')).not.toContain(PV));
       await lab.kube.apply(claim('lost', 'folder', {}, '32Mi'));
       await writesOn('lost', 'node2');

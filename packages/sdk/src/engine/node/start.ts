@@ -16,6 +16,7 @@ import { Janitor } from './janitor.js';
 import { AttachmentJournal, JournalStorage } from './journal.js';
 import { Monitor } from './monitor.js';
 import { NodeMounts } from './node-mounts.js';
+import { refuseUnseenMounts } from './unseen-mounts.js';
 
 const THAW_MS = 30_000;
 
@@ -38,6 +39,11 @@ export async function startNode(core: Core, container: Container): Promise<{ mou
   };
   const node = { ...nodeCore, health: new VolumeHealth(nodeCore) };
   await withTimeout(THAW_MS, undefined, (signal) => node.freezer.recover(backgroundCall(log, signal)));
+  const inThisBoot = node.journal.all().filter(({ holder }) => holder.bootId === machine.bootId);
+  refuseUnseenMounts(
+    inThisBoot.flatMap(({ targets }) => targets),
+    mounter.table(),
+  );
   const janitor = new Janitor(node);
   const monitor = new Monitor(node, janitor);
   supervisor.run('the janitor', (signal) => janitor.run(signal));
