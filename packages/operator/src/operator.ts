@@ -1,6 +1,7 @@
 import { hostname } from 'node:os';
 import { isDeepStrictEqual } from 'node:util';
 import {
+  EVENTS,
   type KubeClient,
   type KubeObject,
   NODES,
@@ -11,7 +12,7 @@ import {
   lead,
 } from '@hawser/kube';
 import { BACKEND_LABEL, CONFIG_MAPS, PODS, POOLS, withConditions } from '@hawser/kube-controllers/internal';
-import { type Logger, Unsupported } from '@hawser/sdk';
+import { type Logger, PermissionDenied, Unsupported } from '@hawser/sdk';
 import { Deployer } from './deployer.js';
 import {
   BACKENDS,
@@ -32,7 +33,7 @@ export interface OperatorOptions {
   /** Supplies the settings that the ConfigMap leaves out. */
   readonly environment: Readonly<Record<string, string | undefined>>;
   readonly log: Logger;
-  /** Called once the cluster's version has been checked, whether or not this process becomes the leader. */
+  /** Called once the cluster's version and the operator's rights have been checked, whether or not this process becomes the leader. */
   readonly onStarted?: () => void;
 }
 
@@ -45,6 +46,7 @@ const OLDEST_MINOR = 29;
 export async function runOperator(options: OperatorOptions, signal: AbortSignal): Promise<void> {
   const { client, namespace, log } = options;
   checkVersion(await client.version(signal));
+  await checkRights(options, signal);
   options.onStarted?.();
   await lead(client, { name: NAME, namespace, candidate: hostname(), log }, (term) => operate(options, term), signal);
 }
@@ -53,6 +55,21 @@ export function checkVersion(version: string): void {
   const [major = 0, minor = 0] = version.match(/\d+/g)?.map(Number) ?? [];
   if (major > 1 || (major === 1 && minor >= OLDEST_MINOR)) return;
   throw new Unsupported(`Hawser needs Kubernetes 1.${OLDEST_MINOR} or later, and this cluster runs ${version}.`);
+}
+
+/** With an older chart's rights, the operator would replace the one that works, and then wait for its watches for ever. */
+async function checkRights({ client, namespace }: OperatorOptions, signal: AbortSignal): Promise<void> {
+  const none = { fieldSelector: 'metadata.name=none' };
+  try {
+    await client.list(NODES, none, signal);
+    for (const kind of [SERVICE_ACCOUNTS, DISRUPTION_BUDGETS, EVENTS])
+      await client.list(kind, { ...none, namespace }, signal);
+  } catch (cause) {
+    if (!(cause instanceof PermissionDenied)) throw cause;
+    throw new PermissionDenied(`${cause.message} Upgrade the chart, or deploy/hawser.yaml, along with the image.`, {
+      cause,
+    });
+  }
 }
 
 async function operate({ client, namespace, environment, log }: OperatorOptions, signal: AbortSignal): Promise<void> {

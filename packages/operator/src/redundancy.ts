@@ -32,10 +32,15 @@ export function spreadOverNodes(backend: string): Plain<V1TopologySpreadConstrai
   };
 }
 
-/** The first toleration that matches a taint counts, so these go before one that tolerates everything. */
+/**
+ * Adds a short toleration for each taint of a lost node, unless one names it already. Nor if a pod may be scheduled
+ * despite that taint: its replacement would go to the same node, and be evicted again, for ever.
+ */
 export function leavingLostNodes(given: readonly Toleration[]): Toleration[] {
-  const isGiven = (taint: string): boolean => given.some(({ key, effect }) => key === taint && effect !== 'NoSchedule');
+  const isGiven = (taint: string): boolean =>
+    given.some((one) => one.key === taint || tolerates(one, { key: taint, effect: 'NoSchedule' }));
   const brief = { operator: 'Exists', effect: 'NoExecute', tolerationSeconds: LOST_NODE_SECONDS };
+  // The first toleration that matches a taint counts.
   return [...LOST_NODE_TAINTS.filter((key) => !isGiven(key)).map((key) => ({ key, ...brief })), ...given];
 }
 

@@ -1,10 +1,11 @@
 import { NODES } from '@hawser/kube';
 import { CONFIG_MAPS, PODS, VOLUMES } from '@hawser/kube-controllers/internal';
-import { describe, expect, it } from '@jest/globals';
+import { PermissionDenied } from '@hawser/sdk';
+import { describe, expect, it, jest } from '@jest/globals';
 import { fakeCluster } from '../../../test/fake-cluster.js';
 import { Deployer } from '../src/deployer.js';
 import { BACKENDS, CSI_DRIVERS, DAEMON_SETS, DEPLOYMENTS, DISRUPTION_BUDGETS, SERVICE_ACCOUNTS } from '../src/kinds.js';
-import { checkVersion } from '../src/operator.js';
+import { checkVersion, runOperator } from '../src/operator.js';
 import { readSettings } from '../src/settings.js';
 
 const { signal } = new AbortController();
@@ -33,6 +34,17 @@ describe('settings', () => {
 it('needs Kubernetes 1.29', () => {
   expect(() => checkVersion('v1.28.9-eks-1')).toThrow('1.29 or later');
   expect(() => checkVersion('v1.29.0+k3s1')).not.toThrow();
+});
+
+it('does not start without its rights, so that an older operator stays', async () => {
+  const list = async ({ plural }) => {
+    if (plural === 'poddisruptionbudgets') throw new PermissionDenied(`It may not list ${plural}.`);
+    return [];
+  };
+  const onStarted = jest.fn();
+  const options = { client: { version: async () => 'v1.34.0', list }, namespace: 'h', onStarted };
+  await expect(runOperator(options, signal)).rejects.toThrow('list poddisruptionbudgets. Upgrade the chart');
+  expect(onStarted).not.toHaveBeenCalled();
 });
 
 describe('deploying', () => {

@@ -51,9 +51,14 @@ it('gives a missing controller two minutes', () => {
 
 it("leaves a lost node soon, unless the administrator's toleration names that taint", () => {
   const own = { key: 'node.kubernetes.io/not-ready', operator: 'Exists', tolerationSeconds: 600 };
-  expect(leavingLostNodes([{ operator: 'Exists' }, own])).toEqual([
+  expect(leavingLostNodes([{ operator: 'Exists', effect: 'NoExecute' }, own])).toEqual([
     { key: 'node.kubernetes.io/unreachable', operator: 'Exists', effect: 'NoExecute', tolerationSeconds: 15 },
-    { operator: 'Exists' },
+    { operator: 'Exists', effect: 'NoExecute' },
     own,
   ]);
+});
+
+it('is not evicted from a lost node on which its replacement could land', () => {
+  for (const given of [[{ operator: 'Exists' }], [{ operator: 'Exists', effect: 'NoSchedule' }]])
+    expect(leavingLostNodes(given)).toEqual(given);
 });
