@@ -43,7 +43,7 @@ async function startSite(name: string, port: number, pools: string[]) {
       config,
       store,
       dataDir: join(dir, role),
-      log: createLogger('warn'),
+      log: createLogger('error'),
     });
   };
   const leader = await start('controller', 'embedded');
@@ -68,8 +68,14 @@ async function startSite(name: string, port: number, pools: string[]) {
     },
     startMirroring() {
       const quick = ['--rbd-mirror-image-state-check-interval=1', '--rbd-mirror-journal-poll-age=1'];
-      const args = ['-f', '-c', lab.configFile, '--id=admin', `--log-file=${dir}/mirror.log`, ...quick];
-      daemon = execa('rbd-mirror', args, { reject: false, stdio: 'ignore' });
+      // Its clients for each pool ignore `--conf`. They all read this file, so it must not have one cluster's fsid.
+      const CEPH_CONF = join(dir, 'mirror.conf');
+      writeFileSync(
+        CEPH_CONF,
+        `[global]\nmon_host = v2:127.0.0.1:${port}\nkeyring = ${lab.dir}/keyring\nrun_dir = ${dir}\n`,
+      );
+      const args = ['-f', '--id=admin', `--log-file=${dir}/mirror.log`, ...quick];
+      daemon = execa('rbd-mirror', args, { env: { CEPH_CONF }, reject: false, stdio: 'ignore' });
     },
     async stop() {
       daemon?.kill('SIGKILL');
@@ -107,8 +113,21 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
   const read = (path: string) => readFileSync(join(path, 'file'), 'utf8');
   const write = (text: string) => (path: string) => writeFileSync(join(path, 'file'), text);
   const watchers = async (site: Site, volume) => (await site.json(`rbd status ${imageOf(volume)}`)).watchers;
-  const untilWatched = (site: Site, volume) =>
-    eventually(async () => expect(await watchers(site, volume)).toHaveLength(1), WAIT_MS, 1000);
+  // With a journal, the daemon has the primary open only for its first sync.
+  const daemons = pool === 'snapshot' ? 1 : 0;
+  let probes = 0;
+
+  /** Resolves once the other site's daemon follows the image. Before that, Ceph would not mirror its deletion. */
+  async function untilFollowed(site: Site, volume) {
+    await eventually(async () => expect(await watchers(site, volume)).toHaveLength(daemons), WAIT_MS, 1000);
+    if (pool === 'snapshot') return;
+    const [other, probe] = [site === east ? west : east, String(probes++)];
+    await site.sh(`rbd image-meta set ${imageOf(volume)} probe ${probe}`);
+    await eventually(
+      async () => expect(await other.sh(`rbd image-meta get ${imageOf(volume)} probe`)).toBe(probe),
+      WAIT_MS,
+    );
+  }
 
   /** Resolves once the replica has the volume's labels. */
   async function createMirrored(name: string, origin?) {
@@ -121,8 +140,8 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
       parameters: { pool, imageFeatures, mounter: 'qemu-storage-daemon', ...claimOf(name) },
     });
     if (pool === 'snapshot') await east.sh(`rbd mirror image enable ${imageOf(volume)} snapshot`);
-    await eventually(() => west.controller.getVolume({ handle: volume.handle }), WAIT_MS);
-    await untilWatched(east, volume);
+    await eventually(() => west.controller.getVolume({ handle: volume.handle }), WAIT_MS, 1000);
+    await untilFollowed(east, volume);
     return volume;
   }
 
@@ -130,7 +149,7 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
   async function failOver(volume, from: Site, to: Site) {
     await from.sh(`rbd mirror image demote ${imageOf(volume)}`);
     await eventually(() => to.sh(`rbd mirror image promote ${imageOf(volume)}`), WAIT_MS, 1000);
-    await untilWatched(to, volume);
+    await untilFollowed(to, volume);
   }
 
   const images = async () => (await Promise.all([east, west].map(({ json }) => json(`rbd ls ${pool}`)))).flat();
@@ -184,11 +203,11 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
 
   it('still refuses an image that another client has open', async () => {
     const volume = await createMirrored(`open-${pool}`);
-    const [{ address: daemon }] = await watchers(east, volume);
+    const [daemon] = await watchers(east, volume);
     const stranger = east.lab.run(['rbd', 'watch', imageOf(volume)], { reject: false });
     try {
-      await eventually(async () => expect(await watchers(east, volume)).toHaveLength(2));
-      const { address } = (await watchers(east, volume)).find((watcher) => watcher.address !== daemon);
+      await eventually(async () => expect(await watchers(east, volume)).toHaveLength(daemons + 1));
+      const { address } = (await watchers(east, volume)).find((watcher) => watcher.address !== daemon?.address);
       const refusal = `is open in the Ceph client ${address}, which`;
       await expect(east.using(volume, RWO, read)).rejects.toThrow(refusal);
       await expect(east.controller.deleteVolume(volume)).rejects.toThrow(refusal);
@@ -209,7 +228,7 @@ describe.each(Object.keys(POOLS))('mirroring by %s', (pool) => {
       await eventually(async () => expect(await check()).toEqual(demoted));
     });
     await eventually(() => west.sh(`rbd mirror image promote ${imageOf(volume)}`), WAIT_MS, 1000);
-    await untilWatched(west, volume);
+    await untilFollowed(west, volume);
     await remove(west, volume);
   });
 
