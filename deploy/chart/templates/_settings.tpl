@@ -5,10 +5,9 @@
 {{- end }}
 {{- end }}
 
+{{/* Never Hawser's own, where a controller with these rights could start privileged pods. */}}
 {{- define "hawser.workNamespace" -}}
-{{- $name := include "hawser.setting" (dict "root" . "name" "workNamespace") | default (printf "%s-work" .Release.Namespace) }}
-{{- if eq $name .Release.Namespace }}
-{{- fail "settings.workNamespace cannot be Hawser's own namespace, where a controller could then start privileged pods. Name another, or leave it out." }}
-{{- end }}
+{{- $name := include "hawser.setting" (dict "root" . "name" "workNamespace") }}
+{{- if has $name (list "" .Release.Namespace) }}{{ $name = printf "%s-work" .Release.Namespace }}{{ end }}
 {{- $name }}
 {{- end }}

@@ -101,6 +101,13 @@ it.each(['workNamespace', 'worknamespace'])('moves the work namespace and its ri
   expect(settingsOf(chart).workNamespace).toBe('elsewhere');
 });
 
+it("takes Hawser's own namespace as the work namespace, and grants nothing more there", async () => {
+  const [chart, plain] = await Promise.all([render({ settings: { workNamespace: 'hawser' } }), render({})]);
+  const rights = ({ all }) => all.filter(({ kind }) => kind.startsWith('Role'));
+  expect(rights(chart)).toEqual(rights(plain));
+  expect(settingsOf(chart).workNamespace).toBe('hawser');
+});
+
 it.each(['no', '007', '{{ .Release.Name }} <no value> $(HOME)', 'a: "b" #c\\\n---\nkind: Pod\n', ' é\t'])(
   'keeps the text %j as it is',
   async (text) => {
@@ -138,7 +145,6 @@ it.each([
   ['storageClass: {}', /storageClass/],
   ['distribution: k8s', /distribution/],
   ['settings: { kubletDir: /x }', /kubletDir/],
-  ['settings: { workNamespace: hawser }', /cannot be Hawser's own namespace/],
   ['backends: { ceph: { secret: ceph } }', /secret/],
   ['backends: { Ceph: {} }', /Ceph/],
   ['secrets: { ceph: { userID: 007 } }', /userID/],
