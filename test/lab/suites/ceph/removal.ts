@@ -83,6 +83,20 @@ export function removalTests(harness: () => Harness) {
     await vanishes(id);
   });
 
+  it('removes an image whose snapshot a time-out has left in the trash', async () => {
+    const { deleted, remove } = await make('half-trashed');
+    await harness().sh('rbd snap create half-trashed@doomed');
+    const [{ id }] = await harness().json('rbd snap ls half-trashed');
+    await deleted.pool.write(
+      `rbd_header.${deleted.id}`,
+      [change.method(['snapshot_trash_add', BigInt(id)])],
+      healthy(),
+    );
+    expect(await harness().json('rbd snap ls --all half-trashed')).toMatchObject([{ namespace: { type: 'trash' } }]);
+    await remove();
+    await vanishes(deleted.id);
+  });
+
   it('tries again soon at an image that a client had open', async () => {
     const { ref, deleted, remove } = await make('looked-at');
     const snapshot = await snapshots().createSnapshot(ref, specOf('of-looked-at', {}), healthy());
