@@ -37,14 +37,20 @@ it('ends at the larger quota when a controller stalls until its lease has expire
 
 it('makes more copies at once than the manager has threads for', async () => {
   const [volumes, snapshots] = [harness.leader.resolve(backend.volumes), harness.leader.resolve(backend.snapshots!)];
-  await harness.sh('ceph config set mgr mgr/volumes/snapshot_clone_delay 5');
+  await harness.sh('ceph config set mgr mgr/volumes/max_concurrent_clones 1');
+  await harness.sh('ceph config set mgr mgr/volumes/snapshot_clone_delay 10');
   const { ref } = await volumes.create(specOf('popular', CEPHFS), healthy());
   const snapshot = await snapshots.createSnapshot(ref, specOf('of-popular', {}), healthy());
-  const names = [1, 2, 3, 4, 5, 6].map((number) => `popular-copy-${number}`);
-  const copies = await Promise.all(
-    names.map((name) => snapshots.restore(snapshot.ref, specOf(name, CEPHFS), healthy())),
-  );
-  expect(new Set(copies.map(({ id }) => id)).size).toBe(names.length);
+  const restore = (name: string, call) => snapshots.restore(snapshot.ref, specOf(name, CEPHFS), call);
+  const first = healthy();
+  first.step = async (doing, work) => {
+    const result = await work();
+    if (doing.includes('snapshot clone')) await restore('second-copy', healthy());
+    return result;
+  };
+  await restore('first-copy', first);
+  for (const name of ['first-copy', 'second-copy'])
+    expect(await subvolumeOf(harness, name)).toMatchObject({ type: 'clone', state: 'complete' });
 });
 
 it('does not wait for good to learn that a pool is missing, or say so unasked', async () => {
