@@ -265,10 +265,10 @@ describe('health', () => {
 
 describe('CephFS', () => {
   it('applies mount options, leaves out those of the kernel, and refuses an unknown one by its name', async () => {
-    const mountFlags = ['noexec', 'rasize=0', 'ms_mode=secure', 'discard', ...FUSE_OPTIONS];
+    const mountFlags = ['dirsync', 'noexec', 'rasize=0', 'ms_mode=secure', 'discard', ...FUSE_OPTIONS];
     const volume = await mounted({ ...FUSE, fuseMountOptions: FUSE_OPTIONS.join() }, { ...RWO, mountFlags });
     const { stdout } = await execa('findmnt', ['-no', 'OPTIONS', volume.path]);
-    expect(stdout.split(',')).toContain('noexec');
+    expect(stdout.split(',')).toEqual(expect.arrayContaining(['dirsync', 'noexec']));
     const { stdout: mode } = await harness.lab.run([
       'ceph',
       'daemon',

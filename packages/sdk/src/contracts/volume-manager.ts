@@ -105,7 +105,7 @@ export interface Access {
   /** The volume's own attributes, overlaid with those of the request and of a grant. */
   readonly attributes: Attributes;
   /**
-   * The user's mount options that belong to the filesystem, such as `max_read=65536`. Only a back end that mounts the
+   * The user's mount options that belong to the filesystem, such as `rasize=0` or `sync`. Only a back end that mounts the
    * volume itself needs them. The engine applies those of a single mount, such as `noexec`.
    */
   readonly mountOptions?: readonly string[];

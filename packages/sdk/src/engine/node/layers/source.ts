@@ -2,7 +2,7 @@ import { formatSize } from '../../../backend/size.js';
 import { type Call, backgroundCall } from '../../../contracts/call.js';
 import type { Access } from '../../../contracts/volume-manager.js';
 import { HawserError, OutOfRange, messageOf } from '../../../errors.js';
-import { filesystemOptions, splitMountFlags } from '../../../host/mount-flags.js';
+import { beyondBind, splitMountFlags } from '../../../host/mount-flags.js';
 import type { Holder } from '../../../ledger/hold.js';
 import { MODES } from '../../../ledger/modes.js';
 import { abortable, waitUntil, withTimeout } from '../../../util/time.js';
@@ -20,7 +20,7 @@ const RESIZE_MS = 5000;
 /** The bottom layer: what the back end attaches. */
 export const sourceLayer = {
   open(node, record, { found, usage, attributes }, operation): Promise<SourceRecord> {
-    const mountOptions = filesystemOptions(splitMountFlags(usage.mountFlags ?? []));
+    const mountOptions = beyondBind(splitMountFlags(usage.mountFlags ?? []));
     return openSource(node, record, found, { attributes, mountOptions }, operation);
   },
 
