@@ -98,6 +98,7 @@ export const PROTOTYPES = {
   rbd_mirror_image_get_info_cleanup: ['void', 'rbd_mirror_image_info_t *'],
   rbd_snap_create: ['int', 'rbd_image_t, const char *'],
   rbd_snap_remove: ['int', 'rbd_image_t, const char *'],
+  rbd_snap_remove_by_id: ['int', 'rbd_image_t, uint64_t'],
   rbd_snap_list: ['int', 'rbd_image_t, rbd_snap_info_t *, int *'],
   rbd_snap_get_namespace_type: ['int', 'rbd_image_t, uint64_t, rbd_snap_namespace_type_t *'],
   rbd_snap_list_end: ['void', 'rbd_snap_info_t *'],

@@ -120,6 +120,10 @@ class OpenImage {
     await this.run('removing a snapshot of', 'rbd_snap_remove', name).catch(ignore('ENOENT'));
   }
 
+  async removeSnapshotById(id: number): Promise<void> {
+    await this.run('removing a snapshot of', 'rbd_snap_remove_by_id', id).catch(ignore('ENOENT'));
+  }
+
   /** Only for a primary image that is mirrored by snapshots. */
   async takeMirrorSnapshot(): Promise<void> {
     await this.run('taking a mirror snapshot of', 'rbd_mirror_image_create_snapshot', new OutParam().memory);

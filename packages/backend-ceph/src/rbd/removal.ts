@@ -5,7 +5,8 @@ import { removeImage, withImage } from '../native/librbd.js';
 import { type Pool, change } from '../native/pool.js';
 import { CLONE_SNAPSHOT } from '../parameters.js';
 import { listImages, listedName, unlink, unlist } from './directory.js';
-import { type ImageId, headerOf, readImage } from './header.js';
+import { type ImageId, readImage } from './header.js';
+import { hasOnlyLeftovers } from './leftover-snapshots.js';
 import { isMirrored } from './mirroring.js';
 import { removeDataIfSparse } from './sparse-removal.js';
 
@@ -14,7 +15,6 @@ export const REMOVAL_QUEUE = 'hawser.deleted';
 const REMOVAL_LOCK = 'hawser.removal';
 const DELETED_PREFIX = 'hawser-deleted.';
 const TRASH_STATE = { normal: 0, restoring: 3 };
-const TRASHED_SNAPSHOT = 2;
 
 /** An image is `kept` for its snapshots, its clones or an administrator. It is `busy` while a client is at work on it. */
 export type RemovalOutcome = 'removed' | 'kept' | 'busy';
@@ -104,23 +104,6 @@ async function removeCloneSnapshots(image: ImageId, call: Call): Promise<boolean
   const temporary = names.filter((name) => name.startsWith(CLONE_SNAPSHOT));
   for (const name of temporary) await withImage(image, 'change', call, (open) => open.removeSnapshot(name));
   return temporary.length === names.length;
-}
-
-/**
- * librbd moves a snapshot to the image's trash before it removes it. If the monitors do not answer in between, it stays
- * there with no name and no clone, until librbd removes it with the image.
- */
-async function hasOnlyLeftovers(image: ImageId, call: Call): Promise<boolean> {
-  const ids = (await image.pool.read(headerOf(image), [['get_snapcontext']], call))(0).skip(8);
-  for (let left = ids.count(); left > 0; left--) {
-    const info = (await image.pool.read(headerOf(image), [['snapshot_get', BigInt(ids.number())]], call))(0);
-    // A header and the id; the namespace's versions, length and type; the name, size and time; the count of clones.
-    const length = info.skip(6 + 8 + 2).count();
-    if (info.count() !== TRASHED_SNAPSHOT) return false;
-    info.skip(length - 4).string();
-    if (info.skip(8 + 8).count() > 0) return false;
-  }
-  return true;
 }
 
 async function snapshotsOf(image: ImageId, call: Call): Promise<string[]> {

@@ -25,6 +25,7 @@ import { growImage } from './growth.js';
 import type { Image, ImageId } from './header.js';
 import { imageSpecOf } from './image-spec.js';
 import { Images } from './images.js';
+import { removeLeftovers } from './leftover-snapshots.js';
 import { mayBeMirrored } from './mirroring.js';
 import { provisionImage } from './provisioning.js';
 import { Reaper } from './reaper.js';
@@ -231,6 +232,7 @@ export class ImageSnapshots {
     const record = await records.replace(seen, { ...seen.value, state: 'deleting' }, call);
     const image = { pool: records.pool, id: record.value.image, name: `the image of ${record.name}` };
     await removeSnapshot(image, record.name, call);
+    if (seen.value.state !== 'ready') await removeLeftovers(image, call).catch(ignore('ENOENT'));
     await records.remove(record, call);
     this.reaper.sweep(records.pool);
   }

@@ -97,6 +97,23 @@ export function removalTests(harness: () => Harness) {
     await vanishes(deleted.id);
   });
 
+  it('removes such a snapshot from a live image when its deletion is repeated', async () => {
+    const { ref, deleted, remove } = await make('live-trashed');
+    const snapshot = await snapshots().createSnapshot(ref, specOf('of-live-trashed', {}), healthy());
+    const [{ id }] = await harness().json('rbd snap ls live-trashed');
+    const openImages = await withImage(deleted, 'read', healthy(), async (open) => Object.getPrototypeOf(open));
+    const timingOut = jest.spyOn(openImages, 'removeSnapshot').mockImplementationOnce(async () => {
+      const trashing = change.method(['snapshot_trash_add', BigInt(id)]);
+      await deleted.pool.write(`rbd_header.${deleted.id}`, [trashing], healthy());
+      throw new Error('The monitors do not answer.');
+    });
+    await expect(snapshots().deleteSnapshot(snapshot.ref, healthy())).rejects.toThrow('do not answer');
+    timingOut.mockRestore();
+    await snapshots().deleteSnapshot(snapshot.ref, healthy());
+    expect(await harness().json('rbd snap ls --all live-trashed')).toEqual([]);
+    await remove();
+  });
+
   it('tries again soon at an image that a client had open', async () => {
     const { ref, deleted, remove } = await make('looked-at');
     const snapshot = await snapshots().createSnapshot(ref, specOf('of-looked-at', {}), healthy());
