@@ -31,7 +31,7 @@ export function scratch() {
 }
 
 /** The path of a program that `install` takes from conda-forge. */
-export const cachedProgram = (name: 'prometheus' | 'nomad' | 'actionlint') =>
+export const cachedProgram = (name: 'prometheus' | 'nomad' | 'actionlint' | 'helm') =>
   join(setting('HAWSER_LAB_CACHE'), name, 'bin', name);
 
 type Lab =
@@ -47,7 +47,8 @@ type Lab =
   | 'promtool'
   | 'prometheus'
   | 'nomad'
-  | 'actionlint';
+  | 'actionlint'
+  | 'helm3';
 
 export async function install(...labs: Lab[]) {
   await execa(join(REPO, 'test/lab/setup.sh'), labs, { stdout: 'inherit', stderr: 'inherit' });

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint...
+#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|helm3...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -35,11 +35,11 @@ debian() (
   DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
 )
 
-# conda PROGRAM VERSION: installs CACHE/PROGRAM/bin/PROGRAM.
+# conda PROGRAM VERSION [PACKAGE]: installs CACHE/PROGRAM/bin/PROGRAM.
 conda() {
   [[ ! -x $CACHE/$1/bin/$1 ]] || return 0
   command -v micromamba >/dev/null || die "$1 comes from conda-forge: install micromamba first"
-  micromamba create -qy -p "$CACHE/$1" --override-channels -c conda-forge "$1=$2"
+  micromamba create -qy -p "$CACHE/$1" --override-channels -c conda-forge "${3:-$1}=$2"
 }
 
 promtool() { debian prometheus; }
@@ -50,6 +50,9 @@ prometheus() { conda prometheus 2; }
 nomad() { conda nomad 1.11; }
 
 actionlint() { conda actionlint 1; }
+
+# The Helm on the labs' PATH is the newest.
+helm3() { conda helm 3 kubernetes-helm; }
 
 jq() { debian jq; }
 
@@ -105,6 +108,6 @@ image() { debian buildah mmdebstrap; }
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|helm3)$ ]] || die "unknown lab: $lab"
   "$lab"
 done
