@@ -5,9 +5,9 @@
 {{- end }}
 {{- end }}
 
-{{/* Never Hawser's own, where a controller with these rights could start privileged pods. */}}
+{{/* Never Hawser's own or kube-system, where a controller with these rights could start privileged pods. */}}
 {{- define "hawser.workNamespace" -}}
 {{- $name := include "hawser.setting" (dict "root" . "name" "workNamespace") }}
-{{- if has $name (list "" .Release.Namespace) }}{{ $name = printf "%s-work" .Release.Namespace }}{{ end }}
+{{- if has $name (list "" .Release.Namespace "kube-system") }}{{ $name = printf "%s-work" .Release.Namespace }}{{ end }}
 {{- $name }}
 {{- end }}

@@ -16,9 +16,12 @@ export function controllerReadiness(
 ): Promise<ConditionState> {
   const { observedGeneration, replicas = 0, updatedReplicas = 0, availableReplicas = 0 } = status;
   const wanted = spec?.replicas ?? 1;
-  const rolled = observedGeneration === metadata?.generation && replicas === wanted && updatedReplicas === wanted;
+  const seen = observedGeneration === metadata?.generation;
+  const rolled = seen && replicas === wanted && updatedReplicas === wanted;
   const replicaFailure = status.conditions?.find(({ type }) => type === 'ReplicaFailure')?.message;
-  const progress = `${availableReplicas} of ${wanted} controller pods are ready, and ${updatedReplicas} up to date.`;
+  const progress = seen
+    ? `${availableReplicas} of ${wanted} controller pods are ready, and ${updatedReplicas} up to date.`
+    : 'The controller pods are about to be updated.';
   // One is enough: only the leader works.
   return readinessOf(rolled && availableReplicas > 0, progress, async () => replicaFailure ?? (await findFailure()));
 }
@@ -31,7 +34,9 @@ export async function nodeReadiness(
   const seen = status?.observedGeneration === metadata?.generation;
   if (seen && wanted === 0)
     return { ok: false, reason: 'NoNodes', message: "No node matches the back end's placement." };
-  const progress = `${numberReady} of ${wanted} node pods are ready, and ${updated} up to date.`;
+  const progress = seen
+    ? `${numberReady} of ${wanted} node pods are ready, and ${updated} up to date.`
+    : 'The node pods are about to be updated.';
   return readinessOf(seen && updated === wanted && numberReady === wanted, progress, findFailure);
 }
 

@@ -101,12 +101,15 @@ it.each(['workNamespace', 'worknamespace'])('moves the work namespace and its ri
   expect(settingsOf(chart).workNamespace).toBe('elsewhere');
 });
 
-it("takes Hawser's own namespace as the work namespace, and grants nothing more there", async () => {
-  const [chart, plain] = await Promise.all([render({ settings: { workNamespace: 'hawser' } }), render({})]);
-  const rights = ({ all }) => all.filter(({ kind }) => kind.startsWith('Role'));
-  expect(rights(chart)).toEqual(rights(plain));
-  expect(settingsOf(chart).workNamespace).toBe('hawser');
-});
+it.each(['hawser', 'kube-system'])(
+  'takes %s as the work namespace, and grants nothing there',
+  async (workNamespace) => {
+    const [chart, plain] = await Promise.all([render({ settings: { workNamespace } }), render({})]);
+    const rights = ({ all }) => all.filter(({ kind }) => kind.startsWith('Role'));
+    expect(rights(chart)).toEqual(rights(plain));
+    expect(settingsOf(chart).workNamespace).toBe(workNamespace);
+  },
+);
 
 it.each(['no', '007', '{{ .Release.Name }} <no value> $(HOME)', 'a: "b" #c\\\n---\nkind: Pod\n', ' é\t'])(
   'keeps the text %j as it is',
