@@ -16,14 +16,14 @@ export type ClaimsCluster = Awaited<ReturnType<typeof startClaimsCluster>>;
  * The cluster with `fixtures/granting-backend.js`: a controller on `cp` and a driver on each node, with the chart's rights
  * and no image. The pool of `node1` has only 200 MiB. `recycler` is the recycler's template.
  */
-export async function startClaimsCluster(recycler: object) {
+export async function startClaimsCluster(recycler: object, snapshotCrds: object[] = SNAPSHOT_CRDS) {
   const kube = await startKube('--kube-api-qps=200 --kube-api-burst=400 --pvclaimbinder-sync-period=2s');
   const spec = { attachRequired: true, podInfoOnMount: true };
   const [accounts, access] = await Promise.all([
     installAccounts(kube),
     reachKube(kube),
     kube
-      .apply({ apiVersion: 'storage.k8s.io/v1', kind: 'CSIDriver', metadata: { name: DRIVER }, spec }, ...SNAPSHOT_CRDS)
+      .apply({ apiVersion: 'storage.k8s.io/v1', kind: 'CSIDriver', metadata: { name: DRIVER }, spec }, ...snapshotCrds)
       .then(() => installCrds(kube)),
     kube.on('node1', ['mount', '--mkdir', '-t', 'tmpfs', '-o', 'size=200m', 'tmpfs', DATA_DIR]),
   ]);
@@ -33,7 +33,7 @@ export async function startClaimsCluster(recycler: object) {
   writeFileSync(template, JSON.stringify(recycler));
 
   const drivers = {};
-  const start = async (machine: string) => {
+  const start = async (machine: string, ...more: string[]) => {
     const [account, ...role] =
       machine === 'cp'
         ? [accounts.controller, '--role=controller', '--work-namespace=hawser-work', `--recycler-template=${template}`]
@@ -41,9 +41,9 @@ export async function startClaimsCluster(recycler: object) {
     const backend = `--backend=${join(REPO, 'test/lab/fixtures/granting-backend.js')}`;
     const flags = [backend, '--store=kubernetes', '--namespace=hawser', `--node-id=${machine}`, ...role];
     const prefix = [...kube.prefix(machine), 'env', `KUBECONFIG=${account}`, `GRANTS=${grants}`];
-    drivers[machine] = await startDriver(DATA_DIR, flags, prefix);
+    drivers[machine] = await startDriver(DATA_DIR, [...flags, ...more], prefix);
   };
-  await Promise.all(['cp', 'node1', 'node2'].map(start));
+  await Promise.all(['cp', 'node1', 'node2'].map((machine) => start(machine)));
   await eventually(async () => expect(await drivers.cp.json('node', 'list')).toHaveLength(2));
 
   // Each of these takes an object, or just its `apiVersion`, `kind` and `metadata`. kubectl would take far longer.

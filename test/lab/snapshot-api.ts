@@ -1,4 +1,4 @@
-// The lab has neither the snapshot API nor its controller. These stand in for both, as far as a driver can tell.
+// Stand-ins for the snapshot API and its controller, as far as a driver can tell. `long/standard` runs the real ones.
 import type { KubeLab } from './labs.js';
 
 const GROUP = 'snapshot.storage.k8s.io';
