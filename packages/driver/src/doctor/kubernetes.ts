@@ -1,15 +1,12 @@
 import type { Holder } from '@hawser/frontend-csi/client';
 import { type KubeClient, NODES, connectKube } from '@hawser/kube';
-import { PODS, VOLUMES, controllerNodes, labelsOf } from '@hawser/kube-controllers/internal';
+import { PODS, VOLUMES, controllerNodes, isReady, labelsOf } from '@hawser/kube-controllers/internal';
 import type { ClusterView } from './problems.js';
 
 /** Asks Kubernetes about the nodes and pods that these holders name. */
 export function readClusterView(holders: readonly Holder[], signal: AbortSignal): Promise<ClusterView> {
   return withKube(async (kube) => {
-    const nodes = (await kube.list(NODES, {}, signal)).map(({ metadata, status }) => {
-      const ready = status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
-      return [metadata.name, ready] as const;
-    });
+    const nodes = (await kube.list(NODES, {}, signal)).map((node) => [node.metadata.name, isReady(node)] as const);
     const named = holders.flatMap(({ pods }) => pods).filter(({ name, namespace }) => name && namespace);
     const gonePods = new Set(named.map(({ uid }) => uid));
     for (const namespace of new Set(named.map((pod) => pod.namespace))) {
