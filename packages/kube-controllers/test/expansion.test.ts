@@ -24,6 +24,7 @@ it.each([
   ['NodeResizeInProgress', 30, 20, 20, undefined],
   ['NodeResizeInfeasible', 15, 20, 20, 20],
   ['only a condition', 20, undefined, 20, undefined],
+  ['only a condition', 30, 20, 30, 30],
   ['only a condition', 30, undefined, 20, 30],
 ])('%s, with %s asked, %s allocated and a PV of %s, grows to %s', (state, wanted, allocated, provided, expected) => {
   const progress =
@@ -62,6 +63,23 @@ it('grows once, leaves the rest to the node, and keeps the allocation when the r
   expect([await ask(30), await ask(21)]).toEqual([pending, pending]);
   expect(controller.expandVolume).toHaveBeenCalledTimes(1);
   expect(bytesOf(volume().spec.capacity)).toBe(30 * GIB);
+});
+
+it('gives the PV the size that is allocated, though the volume was rounded up', async () => {
+  const { ask, controller, volume } = await bound();
+  controller.expandVolume.mockResolvedValue({ size: 32 * GIB, onNode: true });
+  expect(await ask(30)).toMatchObject({ allocated: 30, state: 'NodeResizePending' });
+  expect(bytesOf(volume().spec.capacity)).toBe(30 * GIB);
+});
+
+it("keeps kubelet's error while the same size is tried again", async () => {
+  const { ask, change, claim } = await bound();
+  await ask(30);
+  const conditions = [{ type: 'NodeResizeError', message: 'No.' }];
+  const allocatedResourceStatuses = { storage: 'NodeResizeInfeasible' };
+  change(CLAIMS, claim.metadata, { status: { allocatedResourceStatuses, conditions } });
+  expect((await ask(30)).conditions).toBe('FileSystemResizePending,NodeResizeError');
+  expect((await ask(40)).conditions).toBe('FileSystemResizePending');
 });
 
 it('finishes by itself what needs no node', async () => {

@@ -28,6 +28,10 @@ export async function expand(
   const wanted = sizeToGrowTo(seen, volume);
   if (handle === undefined || wanted === undefined) return;
 
+  // The pending condition points to kubelet's error, so that stays while the same size is tried again.
+  const isRetry = wanted === bytesOf(seen.status?.allocatedResources);
+  const NodeResizeError = isRetry ? conditionOf(seen, 'NodeResizeError')?.message : undefined;
+
   let claim = seen;
   const update = async (status: MergePatch<Claim['status']>, notOnNode = false): Promise<void> => {
     const annotations = { [NOT_ON_NODE]: notOnNode ? 'true' : null };
@@ -45,21 +49,26 @@ export async function expand(
     const Resizing = `Growing volume ${volume.metadata.name} to ${formatSize(required)}.`;
     const ControllerResizeError = conditionOf(claim, 'ControllerResizeError')?.message;
     await update({
-      ...resizeStatus(claim, 'ControllerResizeInProgress', { Resizing, ControllerResizeError }),
+      ...resizeStatus(claim, 'ControllerResizeInProgress', { Resizing, ControllerResizeError, NodeResizeError }),
       allocatedResources: { storage: quantityOf(required) },
     });
     events.record(claim, 'Normal', 'Resizing', Resizing);
-    return controller.expandVolume({ handle, size: { required } }, caller).catch(async (error: unknown) => {
-      const state = isFinal(error) ? 'ControllerResizeInfeasible' : 'ControllerResizeInProgress';
-      await update(resizeStatus(claim, state, { Resizing, ControllerResizeError: messageOf(error) }));
-      throw error;
-    });
+    const grown = await controller
+      .expandVolume({ handle, size: { required } }, caller)
+      .catch(async (error: unknown) => {
+        const state = isFinal(error) ? 'ControllerResizeInfeasible' : 'ControllerResizeInProgress';
+        await update(resizeStatus(claim, state, { Resizing, ControllerResizeError: messageOf(error) }));
+        throw error;
+      });
+    // Not the size after rounding. kubelet takes `allocatedResources` for the size that it has reached, and would retry
+    // without end while the PV has more.
+    return { size: required, onNode: grown.onNode };
   });
 
   const capacity = { storage: quantityOf(size) };
   await client.patch(VOLUMES, volume.metadata, { spec: { capacity } }, signal);
   if (onNode) {
-    await update(resizeStatus(claim, 'NodeResizePending', { FileSystemResizePending: AWAITS_NODE }));
+    await update(resizeStatus(claim, 'NodeResizePending', { FileSystemResizePending: AWAITS_NODE, NodeResizeError }));
     events.record(claim, 'Normal', 'FileSystemResizeRequired', AWAITS_NODE);
   } else {
     await update({ ...resizeStatus(claim, undefined, {}), capacity }, true);

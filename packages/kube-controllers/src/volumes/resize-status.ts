@@ -27,7 +27,9 @@ export function sizeToGrowTo(claim: Claim, volume: PersistentVolume): number | u
   // The last attempt may have grown the volume, so it is finished whatever the claim asks for now.
   if (state === 'ControllerResizeInProgress') return Math.max(allocated, provided);
   if (state === 'NodeResizeInProgress') return undefined;
-  const awaitsNode = state ? state === 'NodeResizePending' : conditionOf(claim, 'FileSystemResizePending');
+  const awaitsNode = state
+    ? state === 'NodeResizePending'
+    : allocated === 0 && conditionOf(claim, 'FileSystemResizePending');
   const reached = awaitsNode ? Math.max(allocated, provided) : bytesOf(status.capacity);
   return wanted > reached ? Math.max(wanted, provided) : undefined;
 }
