@@ -95,7 +95,8 @@ END
   chroot . systemctl --quiet enable kubelet containerd systemd-networkd ssh
   # Each would take the emulated processor from the tests.
   chroot . systemctl --quiet mask {apt-daily,apt-daily-upgrade,e2scrub_all,fstrim,dpkg-db-backup}.timer \
-    {e2scrub_reap,lvm2-monitor,rbdmap,serial-getty@ttyS0,getty@tty1,getty-static}.service
+    {e2scrub_reap,lvm2-monitor,rbdmap,serial-getty@ttyS0,getty@tty1,getty-static}.service \
+    {nfs-server,nfs-blkmap,rpcbind,nvmf-autoconnect}.service
 }
 
 build() {

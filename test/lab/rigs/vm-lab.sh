@@ -1,6 +1,6 @@
 #!/bin/bash
-# A throwaway Debian guest with real OpenZFS and the rbd, nbd and ceph kernel
-# modules, for hosts whose own kernel has none. Emulated: needs no KVM.
+# A throwaway Debian guest with real OpenZFS and the kernel's modules for Ceph, nbd,
+# iSCSI, NVMe and NFS, for hosts whose own kernel has none. Emulated: needs no KVM.
 #
 #   vm-lab.sh build CACHE                     make the guest (root; slow once)
 #   vm-lab.sh run   CACHE SHARED_DIR -- CMD...  boot, run CMD, discard the guest
@@ -23,6 +23,7 @@ SUITE=bookworm
 ZFS_SUITE=${ZFS_SUITE:-$SUITE-backports}
 GUEST_PACKAGES=mount,udev,kmod,busybox-static,openssh-server,iproute2,procps,libstdc++6,libatomic1
 GUEST_PACKAGES+=,e2fsprogs,xfsprogs,btrfs-progs,ceph-common,rbd-nbd,lvm2,thin-provisioning-tools,curl
+GUEST_PACKAGES+=,open-iscsi,nvme-cli,nfs-kernel-server
 
 die() { echo "vm-lab: $*" >&2; exit 255; }
 usage() { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
@@ -64,7 +65,8 @@ compile_kernel() {
   strip --strip-debug image/lib/modules/"$kver"/extra/*.ko
   # Keep storage, file system, crypto and virtio drivers; drop physical hardware.
   find image/lib/modules/"$kver"/kernel/{drivers,sound} -name '*.ko' -regextype egrep \
-    ! -regex '.*/(drivers/(block|md|virtio)/.*|virtio_(console|net)\.ko|net_failover\.ko|veth\.ko)' -delete
+    ! -regex '.*/drivers/(block|md|virtio|nvme)/.*' ! -regex '.*/(virtio_(console|net|scsi)|net_failover|veth)\.ko' \
+    ! -regex '.*/(scsi_(mod|common|transport_iscsi)|sd_mod|(lib)?iscsi(_tcp)?)\.ko' -delete
   tar -C image -cf /kernel.tar boot lib/modules
 }
 
@@ -109,15 +111,17 @@ END
   find . | busybox cpio -o -H newc >/boot/initrd
 }
 
-# CACHE/kernel.tar is the slow part and is kept; delete it to recompile (needed
-# after changing ZFS_SUITE). Booting needs only vmlinuz, initrd and root.img.
+# CACHE/kernel.tar is the slow part, and is kept until its recipe changes.
+# Booting needs only vmlinuz, initrd and root.img.
 build() {
   mkdir -p "$1" && cd "$1"
-  if [[ ! -f kernel.tar ]]; then
+  local recipe; recipe=$ZFS_SUITE$(declare -f compile_kernel)
+  if [[ ! -f kernel.tar || $(cat kernel.recipe 2>/dev/null) != "$recipe" ]]; then
     bootstrap /dev/null compile_kernel --format=null \
       --include=build-essential,linux-headers-amd64,kmod,file,libelf-dev \
       --customize-hook='download /kernel.tar kernel.tar.part'
     mv kernel.tar.part kernel.tar
+    echo "$recipe" >kernel.recipe
   fi
   rm -rf --one-file-system root root.img.part
   bootstrap root prepare_guest --include="$GUEST_PACKAGES" \
