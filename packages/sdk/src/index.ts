@@ -1,5 +1,11 @@
 // `@hawser/sdk`: what a back end needs.
-export { defineBackend, type Backend, type BackendDefinition } from './backend/define.js';
+export {
+  defineBackend,
+  defineRemoteBackend,
+  type Backend,
+  type BackendDefinition,
+  type RemoteBackendDefinition,
+} from './backend/define.js';
 export { CONFIG, inject, type Class, type Injection } from './backend/inject.js';
 export { InvalidSetting, parseSettings, type Schema } from './backend/settings.js';
 export { formatSize, parseSize } from './backend/size.js';
@@ -39,6 +45,7 @@ export {
   Snapshots,
   StaticVolumes,
   type Finding,
+  type Grantee,
   type PoolSpec,
   type Snapshot,
   type SnapshotSpec,
@@ -46,11 +53,34 @@ export {
 export { backgroundCall, withSignal, type Call, type Secrets } from './contracts/call.js';
 export { Fencer } from './contracts/fencer.js';
 export { JobRunner, type JobSpec } from './contracts/job-runner.js';
-export { NodeInventory, type NodeReport, type PoolReport } from './contracts/node-inventory.js';
+export {
+  NodeInventory,
+  type Initiator,
+  type NodeIdentity,
+  type NodeLocation,
+  type NodeReport,
+  type PoolReport,
+} from './contracts/node-inventory.js';
+export type {
+  ChapAccount,
+  DiskIdentity,
+  IscsiDisk,
+  NvmeDisk,
+  PluggedDisk,
+  RemoteDisk,
+} from './contracts/remote-disk.js';
+export type {
+  RemoteCloning,
+  RemoteSnapshot,
+  RemoteSnapshots,
+  RemoteVolume,
+  RemoteVolumes,
+} from './contracts/remote.js';
 export type { AgentHalf, Cluster, LeaderHalf, Member, Service } from './contracts/service.js';
 export type { Json, Query } from './contracts/store.js';
 export { Supervisor, type BackgroundTask } from './contracts/supervisor.js';
 export type { Token } from './contracts/token.js';
+export type { BackendTraits } from './contracts/traits.js';
 export {
   MAX_REF_LENGTH,
   VolumeManager,
@@ -71,6 +101,7 @@ export {
 
 // The host, for injection.
 export { BlockDevices, type BlockDevice } from './host/block-devices.js';
+export { Connectors } from './host/connectors/connectors.js';
 export { CommandFailed, Executor, type Command, type RunOptions, type RunResult } from './host/executor.js';
 export type { GrowthContext } from './host/ext.js';
 export { tryLock } from './host/file-lock.js';

@@ -10,8 +10,10 @@ import type {
   StaticVolumes,
 } from '../contracts/abilities.js';
 import type { Fencer } from '../contracts/fencer.js';
-import type { NodeInventory } from '../contracts/node-inventory.js';
+import type { NodeInventory, NodeReport } from '../contracts/node-inventory.js';
+import type { RemoteCloning, RemoteSnapshots, RemoteVolumes } from '../contracts/remote.js';
 import type { Service } from '../contracts/service.js';
+import type { BackendTraits } from '../contracts/traits.js';
 import type { VolumeManager } from '../contracts/volume-manager.js';
 import type { Class } from './inject.js';
 import type { Schema } from './settings.js';
@@ -25,6 +27,7 @@ export interface BackendDefinition<Parameters = unknown, SnapshotParameters = un
   readonly name: string;
   /** Whether any node can reach a volume, or only the one that has it. */
   readonly scope: 'cluster' | 'node';
+  readonly traits?: BackendTraits;
   /** What `--set` and the config file may say. Injected as `CONFIG`. */
   readonly config?: Schema<unknown>;
   /** What a StorageClass may say, besides `fstype`, `failover`, `recycle`, `mkfsOptions` and `maxSize`. */
@@ -47,6 +50,20 @@ export interface BackendDefinition<Parameters = unknown, SnapshotParameters = un
   readonly services?: readonly Class<Service>[];
 }
 
+/** A back end for a storage server, which leaves to the engine whatever its traits say. */
+export interface RemoteBackendDefinition<Parameters = unknown, SnapshotParameters = unknown> extends Omit<
+  BackendDefinition<Parameters, SnapshotParameters>,
+  'scope' | 'volumes' | 'inventory' | 'snapshots' | 'cloning'
+> {
+  /** `cluster` by default. */
+  readonly scope?: 'cluster' | 'node';
+  readonly volumes: Class<RemoteVolumes<NoInfer<Parameters>>>;
+  /** Without one it has no pools, so it needs `capacity` or the trait `unknownCapacity`. */
+  readonly inventory?: Class<NodeInventory>;
+  readonly snapshots?: Class<RemoteSnapshots<NoInfer<Parameters>, NoInfer<SnapshotParameters>>>;
+  readonly cloning?: Class<RemoteCloning<NoInfer<Parameters>>>;
+}
+
 /** What a back end's package exports by default. */
 export interface Backend extends BackendDefinition {
   /** The version of the contracts that it was written for. */
@@ -63,4 +80,19 @@ export function defineBackend<Parameters = unknown, SnapshotParameters = unknown
   const backend = Object.freeze({ ...definition, contract: CONTRACT_VERSION });
   definedHere.add(backend);
   return backend;
+}
+
+/** Declares a back end for a storage server. The compiler checks its classes against its schemas. */
+export function defineRemoteBackend<Parameters = unknown, SnapshotParameters = unknown>(
+  definition: RemoteBackendDefinition<Parameters, SnapshotParameters>,
+): Backend {
+  const { scope = 'cluster', inventory = NoPools, traits = {} } = definition;
+  // Their tokens give the whole contracts, since the engine completes the parts of any back end that has traits.
+  return defineBackend({ ...definition, scope, inventory, traits } as BackendDefinition);
+}
+
+export class NoPools implements NodeInventory {
+  describe(): Promise<NodeReport> {
+    return Promise.resolve({ pools: [] });
+  }
 }

@@ -13,6 +13,7 @@ import {
 import { Fencer } from '../contracts/fencer.js';
 import { NodeInventory } from '../contracts/node-inventory.js';
 import type { Service } from '../contracts/service.js';
+import type { BackendTraits } from '../contracts/traits.js';
 import { VolumeManager } from '../contracts/volume-manager.js';
 import { InvalidArgument, messageOf } from '../errors.js';
 import { withCheckedAnswers } from './answers.js';
@@ -45,10 +46,10 @@ type Instance<Name extends PartName> = NonNullable<BackendDefinition[Name]> exte
 /** A back end with its classes built. */
 export type Parts = Pick<Backend, 'name' | 'scope' | 'parameters' | 'snapshotParameters'> & {
   readonly [Name in PartName]: Instance<Name> | (undefined extends BackendDefinition[Name] ? undefined : never);
-} & { readonly services: readonly Service[] };
+} & { readonly services: readonly Service[]; readonly traits: BackendTraits };
 
 const SCHEMAS = ['config', 'parameters', 'snapshotParameters'];
-const KEYS = ['name', 'scope', 'contract', 'services', ...SCHEMAS, ...PART_NAMES];
+const KEYS = ['name', 'scope', 'contract', 'traits', 'services', ...SCHEMAS, ...PART_NAMES];
 
 /** Back ends come from npm and may be plain JavaScript, so what the compiler would have caught is checked again. */
 export function checkDefinition(backend: Backend): void {
@@ -90,14 +91,14 @@ export function buildParts(backend: Backend, container: Container): Parts {
   };
 
   try {
-    const { name, scope, parameters, snapshotParameters } = backend;
+    const { name, scope, parameters, snapshotParameters, traits = {} } = backend;
     // `build` has checked each part against its contract.
     const built = Object.fromEntries(PART_NAMES.map((part) => [part, build(part)])) as Pick<Parts, PartName>;
     if (built.fencer && !['client', 'volume'].includes(built.fencer.reach)) {
       throw new InvalidArgument('Its "fencer" needs a reach of "client" or "volume".');
     }
     const services = (backend.services ?? []).map((type) => container.get(type));
-    return { name, scope, parameters, snapshotParameters, ...built, services };
+    return { name, scope, parameters, snapshotParameters, ...built, services, traits };
   } catch (cause) {
     // tsyringe wraps what a constructor throws in a line per class that was being built.
     const reason = messageOf(cause).split('\n').at(-1)?.trim() ?? '';

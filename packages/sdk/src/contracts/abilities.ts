@@ -1,6 +1,7 @@
 import type { Call } from './call.js';
+import type { NodeIdentity } from './node-inventory.js';
 import { type Token, contractToken } from './token.js';
-import type { Attributes, Labels, Ref, Source, Traits, Volume, VolumeSpec } from './volume-manager.js';
+import type { Attributes, Labels, Ref, Source, Topology, Traits, Volume, VolumeSpec } from './volume-manager.js';
 
 // Each interface here is optional, and a driver advertises those that its back end has. No two share a method name, so
 // that one class can implement several. All of them follow `VolumeManager`'s rule: safe to kill, safe to repeat.
@@ -11,14 +12,19 @@ export interface SnapshotSpec<Parameters = unknown> {
   readonly name: string;
   /** The snapshot class's parameters, checked against the back end's `snapshotParameters`. */
   readonly parameters: Parameters;
-  /** The snapshot's labels, which depend on the `ref` that it is going to have. It inherits none from its volume. */
-  labels(ref: Ref): Labels;
+  /**
+   * The snapshot's labels, which depend on the `ref` that it is going to have. With the trait `assignedIds`, leave it out.
+   * It inherits none from its volume.
+   */
+  labels(ref?: Ref): Labels;
 }
 
 /** A snapshot that is ready to be restored. */
 export interface Snapshot {
   /** Must stay valid after its volume is deleted. */
   readonly ref: Ref;
+  /** The volume that it was taken from. Needed with the trait `snapshotsGoWithVolume`. */
+  readonly volume?: Ref;
   readonly kind: Traits['kind'];
   /** Its volume's size when it was taken, in bytes. */
   readonly size: number;
@@ -27,8 +33,8 @@ export interface Snapshot {
 }
 
 /**
- * Snapshots. A volume, its snapshots and their restores can be deleted in any order, and the others keep their data.
- * Back ends implement it.
+ * Snapshots. A volume, its snapshots and their restores can be deleted in any order, and the others keep their data,
+ * but for the trait `snapshotsGoWithVolume`. Back ends implement it.
  */
 export interface Snapshots<Parameters = unknown, SnapshotParameters = unknown> {
   /** Captures the volume at one instant. If a snapshot of that name exists, of whichever volume, returns it unchanged. */
@@ -86,8 +92,8 @@ export const StaticVolumes: Token<StaticVolumes> = contractToken('StaticVolumes'
  * implement it.
  */
 export interface Capacity<Parameters = unknown> {
-  /** The bytes that new volumes with these parameters can still take. */
-  available(parameters: Parameters, call: Call): Promise<number>;
+  /** The bytes that new volumes with these parameters can still take, in `topology` if the caller named one. */
+  available(parameters: Parameters, call: Call, topology?: Topology): Promise<number>;
 }
 
 /** The token by which a back end's `Capacity` is injected, replaced or wrapped. */
@@ -112,15 +118,29 @@ export interface Pools {
 /** The token by which a back end's `Pools` is injected, replaced or wrapped. */
 export const Pools: Token<Pools> = contractToken('Pools');
 
+/** Who is to reach a volume, and how. Outsiders only call it. */
+export interface Grantee extends NodeIdentity {
+  /** The node will not write. */
+  readonly readOnly: boolean;
+  /** Other nodes may have the volume at the same time. */
+  readonly shared: boolean;
+}
+
 /**
  * Letting a node reach a volume from the controller's side, as with LUN masking or cloud disks. Back ends implement
  * it.
  */
 export interface Grants {
-  /** What it returns is added to the node's `Access.attributes`. */
-  grant(ref: Ref, node: string, call: Call): Promise<Attributes>;
-  /** Undoes `grant`. The engine does not count this as a fence. */
-  withdraw(ref: Ref, node: string, call: Call): Promise<void>;
+  /**
+   * What it returns is added to the node's `Access.attributes`. The engine always passes `grantee`. A grant should not lift
+   * a fence. Where it cannot help that, the engine grants nothing to a node while that node is fenced.
+   */
+  grant(ref: Ref, node: string, call: Call, grantee?: Grantee): Promise<Attributes>;
+  /**
+   * Undoes `grant`, and succeeds if there is nothing to undo. A node that has left the cluster has no `identity`, so keep
+   * the node's name with the grant. The engine does not count this as a fence.
+   */
+  withdraw(ref: Ref, node: string, call: Call, identity?: NodeIdentity): Promise<void>;
 }
 
 /** The token by which a back end's `Grants` is injected, replaced or wrapped. */

@@ -58,6 +58,9 @@ export interface Store {
   /** Where controllers record which node has each `node`-scope volume. Without it, they use the `tasks` collection. */
   readonly placements?: RecordTable;
 
+  /** The labels of a back end that leaves them to the engine. Without it, they go into the `tasks` collection. */
+  readonly labels?: RecordTable;
+
   get(collection: Collection, key: string, signal: AbortSignal): Promise<Entry | undefined>;
 
   /** Returns the new revision, or `undefined` if the record was not as expected. */

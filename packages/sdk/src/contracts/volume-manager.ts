@@ -54,7 +54,7 @@ export interface Claim {
 export interface VolumeSpec<Parameters = unknown> {
   /** Up to 40 characters from `a-z0-9-`, a letter first. A retry has the same name; no snapshot has it. */
   readonly name: string;
-  /** In bytes, a multiple of 1 MiB. The volume may be larger. */
+  /** In bytes, a multiple of 1 MiB and of the back end's `sizeStep`. The volume may be larger. */
   readonly size: number;
   /** The class's parameters, checked against the back end's schema. */
   readonly parameters: Parameters;
@@ -67,8 +67,11 @@ export interface VolumeSpec<Parameters = unknown> {
    * `namespace` have it too, in plain text.
    */
   readonly claim?: Claim;
-  /** The volume's first labels, which depend on the `id` that it is going to have. A copy gets only these. */
-  labels(id: string): Labels;
+  /**
+   * The volume's first labels, which depend on the `id` that it is going to have. With the trait `assignedIds`, leave it
+   * out. A copy gets only these.
+   */
+  labels(id?: string): Labels;
 }
 
 /** A volume as the storage system has it now. */
@@ -87,6 +90,11 @@ export interface Volume extends Traits {
   readonly attributes?: Attributes;
   /** Where a `cluster`-scope volume can be reached from, if not from everywhere. */
   readonly topology?: Topology;
+  /**
+   * The storage system knows that nothing was ever written to it. Where the store has the labels, this spares the engine
+   * reading a new volume to its end before formatting it. Never guess.
+   */
+  readonly empty?: boolean;
   /** What is wrong with it, as a sentence. The health of its pool is added by the engine. */
   readonly problem?: string;
 }
@@ -157,7 +165,10 @@ export interface VolumeManager<Parameters = unknown> {
   /** Yields every volume that has labels. It may yield others too. */
   list(call: Call): AsyncIterable<Volume>;
 
-  /** Sets these labels and leaves the others. Resolves only once they would survive a power cut. */
+  /**
+   * Sets these labels and leaves the others. Resolves only once they would survive a power cut. Two nodes may label one
+   * volume at once, and neither's keys may be lost. Where the storage cannot do that, use the trait `labels: 'store'`.
+   */
   label(ref: Ref, labels: Labels, call: Call): Promise<void>;
 
   /**
@@ -172,9 +183,10 @@ export interface VolumeManager<Parameters = unknown> {
   /**
    * Undoes `attach`, or as much of it as happened, and succeeds if there is nothing to undo. Resolving is the proof that
    * this node can write no more, so nothing may be left to finish later: throw `InUse` while the device is open. It
-   * must work with no secrets, after a restart or a reboot, and when this node is fenced.
+   * must work with no secrets, after a restart or a reboot, and when this node is fenced. `attributes` are those that
+   * `attach` got, unless the node has lost its record of them.
    */
-  detach(ref: Ref, call: Call): Promise<void>;
+  detach(ref: Ref, call: Call, attributes?: Attributes): Promise<void>;
 
   /**
    * Says what is wrong with this node's attachment, where the kernel would not show it: a helper that has died, or a

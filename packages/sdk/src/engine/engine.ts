@@ -10,6 +10,7 @@ import type { Service } from '../contracts/service.js';
 import type { Store } from '../contracts/store.js';
 import { type BackgroundTask, Supervisor } from '../contracts/supervisor.js';
 import type { Token } from '../contracts/token.js';
+import type { BackendTraits } from '../contracts/traits.js';
 import { InvalidArgument } from '../errors.js';
 import { Events } from '../events.js';
 import { DataFolder } from '../host/data-folder.js';
@@ -24,6 +25,7 @@ import type { Health, Holds, Jobs, Mounts, Nodes, OperationStatus } from './api.
 import { type BackendOptions, assemble } from './assembly.js';
 import type { Controller } from './controller/table.js';
 import type { Core } from './core.js';
+import { checkDriverName, driverName } from './driver-name.js';
 import { logEvents } from './event-log.js';
 import { holdsOf } from './holds.js';
 import { jobsOf } from './jobs/jobs.js';
@@ -42,6 +44,8 @@ export interface EngineOptions extends BackendOptions {
    * A store that is passed in stays open after `stop`.
    */
   readonly store?: Store | 'embedded';
+  /** The CSI driver's name, `NAME.hawser.dev` by default. PersistentVolumes have it, so it cannot change later. */
+  readonly driverName?: string;
 }
 
 /** What a back end can do, from which a front end derives what it advertises. */
@@ -60,7 +64,10 @@ export interface Abilities {
 export interface Engine {
   /** The back end's name. */
   readonly name: string;
+  /** The CSI driver's name. */
+  readonly driverName: string;
   readonly scope: 'cluster' | 'node';
+  readonly traits: BackendTraits;
   readonly abilities: Abilities;
   readonly machine: Machine;
   /** Absent in the `node` role. */
@@ -97,6 +104,7 @@ const GRACE_MS = 20_000;
 /** Builds a back end and starts the engine on it. */
 export async function startEngine(options: EngineOptions): Promise<Engine> {
   const { container, parts } = assemble(options);
+  if (options.driverName !== undefined) checkDriverName(options.driverName);
   if (options.store === undefined && parts.scope === 'cluster') {
     throw new InvalidArgument(
       `Any node can reach the volumes of the ${parts.name} back end, so they need a store that all nodes share. Choose ` +
@@ -135,7 +143,9 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
     let stopped: Promise<void> | undefined;
     return {
       name: parts.name,
+      driverName: options.driverName ?? driverName(parts.name),
       scope: parts.scope,
+      traits: parts.traits,
       abilities: abilitiesOf(parts),
       machine,
       controller: machine.role === 'node' ? undefined : controller,

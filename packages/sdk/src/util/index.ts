@@ -2,6 +2,7 @@
 export { backOff } from './back-off.js';
 export { cleanUp } from './clean-up.js';
 export { digest } from './digest.js';
+export { fetchWithRetry } from './http.js';
 export { Loop, type LoopSettings } from './loop.js';
 export { Semaphore } from './semaphore.js';
-export { abortable, sleep, waitUntil, withTimeout } from './time.js';
+export { abortable, poll, sleep, waitUntil, withTimeout } from './time.js';

@@ -64,6 +64,15 @@ export async function waitUntil(
   return true;
 }
 
+/** Asks again, soon at first, until `ask` gives anything but `undefined`. Only the signal limits it. */
+export async function poll<T>(ask: () => Promise<T | undefined>, signal: AbortSignal): Promise<T> {
+  for (let pause = 20; ; pause = Math.min(pause * 2, 2000)) {
+    const answer = await ask();
+    if (answer !== undefined) return answer;
+    await sleep(pause, signal);
+  }
+}
+
 export function seconds(ms: number): string {
   return `${(ms / 1000).toFixed(ms < 10_000 ? 1 : 0)} s`;
 }
