@@ -48,7 +48,8 @@ type Lab =
   | 'prometheus'
   | 'nomad'
   | 'actionlint'
-  | 'helm3';
+  | 'helm3'
+  | 'tgt';
 
 export async function install(...labs: Lab[]) {
   await execa(join(REPO, 'test/lab/setup.sh'), labs, { stdout: 'inherit', stderr: 'inherit' });

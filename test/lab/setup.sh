@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|helm3...
+#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|helm3|tgt...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -56,6 +56,8 @@ helm3() { conda helm 3 kubernetes-helm; }
 
 jq() { debian jq; }
 
+tgt() { debian tgt; }
+
 host() { debian "${HOST[@]}"; }
 
 etcd() { debian "${ETCD[@]}"; }
@@ -108,6 +110,6 @@ image() { debian buildah mmdebstrap; }
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|helm3)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|helm3|tgt)$ ]] || die "unknown lab: $lab"
   "$lab"
 done
