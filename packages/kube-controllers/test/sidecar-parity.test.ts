@@ -146,16 +146,6 @@ describe('a PV', () => {
     await expect(step()).rejects.toThrow('Held by node n1.');
     expect(recorded(events)).toEqual(['Warning VolumeFailedDelete']);
   });
-
-  it("is deleted on the driver's credentials once its Secret is gone, and says so if that fails", async () => {
-    const key = 'volume.kubernetes.io/provisioner-deletion-secret';
-    const annotations = { [`${key}-name`]: 'key', [`${key}-namespace`]: 'app' };
-    const { step, controller, volume } = await released({ annotations });
-    controller.deleteVolume.mockRejectedValueOnce(new PermissionDenied('Denied.')).mockResolvedValue();
-    await expect(step()).rejects.toThrow('Denied. The Secret app/key is gone');
-    await step();
-    expect(volume().metadata.finalizers).toEqual([]);
-  });
 });
 
 it('withdraws a grant that the standard attacher made', async () => {

@@ -14,16 +14,17 @@ export function setUp(reclaimPolicy = 'Delete') {
   const cluster = fakeCluster();
   const controller = {
     createVolume: jest.fn(async () => ({ handle: 'h', size: 20 * 2 ** 30, attributes: {}, recycle: true })),
-    deleteVolume: jest.fn(),
+    deleteVolume: jest.fn(async () => undefined),
     getVolume: jest.fn(async () => ({ size: 20 * 2 ** 30 })),
+    validateVolume: jest.fn(async () => ({})),
     getSnapshot: jest.fn(async () => ({ handle: 's', size: 1, createdAt: '2026-01-01T00:00:00Z' })),
     listVolumes: jest.fn(async () => []),
     listSnapshots: jest.fn(async () => []),
     expandVolume: jest.fn(async ({ size }) => ({ size: size.required, onNode: true })),
     createSnapshot: jest.fn(async () => ({ handle: 's', size: 1, createdAt: '2026-01-01T00:00:00Z' })),
-    deleteSnapshot: jest.fn(),
+    deleteSnapshot: jest.fn(async () => undefined),
     grant: jest.fn(async () => ({ lun: '7' })),
-    withdraw: jest.fn(),
+    withdraw: jest.fn(async () => undefined),
   };
   const engine = { name: 'acme', nodes: { list: async () => [{ name: 'n1', topology: { 'hawser.dev/node': 'n1' } }] } };
   const events = { record: jest.fn() };

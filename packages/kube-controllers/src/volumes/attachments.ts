@@ -3,12 +3,14 @@ import { type AccessMode, type Usage, driverName } from '@hawser/sdk/engine';
 import { ATTACHMENTS, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, removeFinalizers } from '../metadata.js';
 import type { ReconcileContext } from './context.js';
-import { readSecret, removeWithSecret } from './secrets.js';
+import { type Removal, removeWithSecret } from './removal.js';
+import { readSecret, secretAnnotations } from './secrets.js';
 
 const FINALIZER = 'hawser.dev/withdraw';
 
-/** On a VolumeAttachment: the volume's handle, since its PV may be gone by the time that the grant is withdrawn. */
+// A VolumeAttachment notes the volume's handle and Secret, since its PV may be gone by the time that the grant is withdrawn.
 const HANDLE = 'hawser.dev/handle';
+const SECRET = 'hawser.dev/secret';
 
 /** kubelet mounts a PV in its first access mode. */
 const MODES: readonly AccessMode[] = ['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany'];
@@ -35,13 +37,22 @@ export async function reconcileAttachment(context: ReconcileContext, name: strin
     if (handle === undefined) throw new NotFound(`There is no CSI volume ${source.persistentVolumeName ?? ''}.`);
     const secretRef = csi?.controllerPublishSecretRef;
     if (detaching) {
-      await removeWithSecret(client, secretRef, signal, (caller) => controller.withdraw({ handle, node }, caller));
-      await removeFinalizers(client, ATTACHMENTS, attachment, guards, signal);
+      const removal: Removal = {
+        resource: ATTACHMENTS,
+        object: attachment,
+        secretStem: SECRET,
+        defaultSecret: secretRef,
+        // Unlike `getVolume`, this looks where `withdraw` does: among the static volumes too.
+        find: (caller) => controller.validateVolume({ handle, usages: [] }, caller),
+        remove: (caller) => controller.withdraw({ handle, node }, caller),
+      };
+      await removeFinalizers(client, ATTACHMENTS, await removeWithSecret(client, removal, signal), guards, signal);
       return;
     }
     const caller = { signal, secrets: await readSecret(client, secretRef, signal) };
     const finalizers = [...new Set([...(metadata.finalizers ?? []), FINALIZER])];
-    const marks = { resourceVersion: metadata.resourceVersion, finalizers, annotations: { [HANDLE]: handle } };
+    const annotations = { [HANDLE]: handle, ...secretAnnotations(SECRET, secretRef) };
+    const marks = { resourceVersion: metadata.resourceVersion, finalizers, annotations };
     await client.patch(ATTACHMENTS, metadata, { metadata: marks }, signal);
     const request = { handle, node, usage: usageOf(volume), attributes: csi?.volumeAttributes };
     const status = { attached: true, attachmentMetadata: await controller.grant(request, caller), attachError: null };

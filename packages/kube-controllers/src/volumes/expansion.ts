@@ -4,10 +4,10 @@ import { CLAIMS, type Claim, type PersistentVolume, VOLUMES } from '../kinds.js'
 import { handleOf } from '../names.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { isFinal } from './failed-request.js';
-import { provisionerSecret } from './persistent-volume.js';
+import { PROVISIONER_SECRET } from './persistent-volume.js';
 import { bytesOf, quantityOf } from './quantity.js';
 import { conditionOf, resizeStatus, sizeToGrowTo } from './resize-status.js';
-import { readSecret } from './secrets.js';
+import { annotatedSecret, readSecret } from './secrets.js';
 
 /** Without it, kubelet asks each node of a ReadWriteMany volume to grow it too. */
 const NOT_ON_NODE = 'volume.kubernetes.io/node-expansion-not-required';
@@ -40,7 +40,7 @@ export async function expand(
   };
 
   const { size, onNode } = await withFailureEvent(context, claim, 'VolumeResizeFailed', async () => {
-    const ref = volume.spec?.csi?.controllerExpandSecretRef ?? provisionerSecret(volume);
+    const ref = volume.spec?.csi?.controllerExpandSecretRef ?? annotatedSecret(volume, PROVISIONER_SECRET);
     const caller = { secrets: await readSecret(client, ref, signal), signal };
     // An attempt that failed may still have grown the volume, so quota is given back only down to its real size.
     const isLowered = wanted < bytesOf(claim.status?.allocatedResources);

@@ -3,7 +3,7 @@ import { type VolumeInfo, driverName } from '@hawser/sdk/engine';
 import type { PersistentVolume } from '../kinds.js';
 import type { ProvisioningIntent } from './provisioning-intent.js';
 import { quantityOf } from './quantity.js';
-import type { SecretRef } from './secrets.js';
+import { secretAnnotations } from './secrets.js';
 
 export const PROVISIONED_BY = 'pv.kubernetes.io/provisioned-by';
 export const RECYCLE = 'hawser.dev/recycle';
@@ -11,9 +11,8 @@ export const RECYCLE = 'hawser.dev/recycle';
 /** Keeps a PV whose policy is Delete until its volume is gone, even if the PV is deleted before its claim. */
 export const DELETION_FINALIZER = 'hawser.dev/delete-volume';
 
-// The standard provisioner uses the same annotations, so either can delete a volume that the other created.
-const SECRET_NAME = 'volume.kubernetes.io/provisioner-deletion-secret-name';
-const SECRET_NAMESPACE = 'volume.kubernetes.io/provisioner-deletion-secret-namespace';
+/** The standard provisioner uses the same annotations, so either can delete a volume that the other created. */
+export const PROVISIONER_SECRET = 'volume.kubernetes.io/provisioner-deletion-secret';
 
 /** The PV for a volume, pre-bound to its claim. `nodeLabels` are those of the nodes that can reach it. */
 export function persistentVolume(
@@ -22,7 +21,6 @@ export function persistentVolume(
   volume: VolumeInfo,
   nodeLabels: Topology = {},
 ): PersistentVolume {
-  const { provisioner } = intent.secrets;
   const driver = driverName(backend, intent.frontEnd);
   const matchExpressions = Object.entries(nodeLabels).map(([key, value]) => ({ key, operator: 'In', values: [value] }));
   return {
@@ -31,7 +29,7 @@ export function persistentVolume(
       finalizers: intent.reclaimPolicy === 'Delete' ? [DELETION_FINALIZER] : [],
       annotations: {
         [PROVISIONED_BY]: driver,
-        ...(provisioner && { [SECRET_NAME]: provisioner.name, [SECRET_NAMESPACE]: provisioner.namespace }),
+        ...secretAnnotations(PROVISIONER_SECRET, intent.secrets.provisioner),
         ...(volume.recycle && { [RECYCLE]: 'true' }),
       },
     },
@@ -48,10 +46,6 @@ export function persistentVolume(
       ...sourceOf(driver, intent, volume),
     },
   };
-}
-
-export function provisionerSecret({ metadata }: PersistentVolume): Partial<SecretRef> {
-  return { name: metadata?.annotations?.[SECRET_NAME], namespace: metadata?.annotations?.[SECRET_NAMESPACE] };
 }
 
 function sourceOf(

@@ -5,8 +5,8 @@ import { isDeleting, removeFinalizers, setFinalizer } from '../metadata.js';
 import { frontEndOf, handleOf } from '../names.js';
 import { attacherFinalizer } from './attachments.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
-import { DELETION_FINALIZER, PROVISIONED_BY, provisionerSecret } from './persistent-volume.js';
-import { removeWithSecret } from './secrets.js';
+import { DELETION_FINALIZER, PROVISIONED_BY, PROVISIONER_SECRET } from './persistent-volume.js';
+import { type Removal, removeWithSecret } from './removal.js';
 
 /** The second is the standard provisioner's, on the PVs that it made. */
 const DELETION_FINALIZERS = [DELETION_FINALIZER, 'external-provisioner.volume.kubernetes.io/finalizer'];
@@ -73,18 +73,22 @@ async function deleteVolume(
   if (!volume || handle === undefined || actionFor(engine.name, volume) !== 'delete') return undefined;
   if (await boundClaimExists(context, volume, signal)) return undefined;
 
+  const removal: Removal = {
+    resource: VOLUMES,
+    object: volume,
+    secretStem: PROVISIONER_SECRET,
+    find: (caller) => controller.getVolume({ handle }, caller),
+    remove: (caller) => controller.deleteVolume({ handle }, caller),
+  };
   const releasedMs = Date.now() - Date.parse(volume.status?.lastPhaseTransitionTime ?? '1970');
   const deleted = await withFailureEvent(context, volume, 'VolumeFailedDelete', async () => {
     try {
       // A grant can be withdrawn only while its volume exists.
       if (attachedTo !== undefined)
         throw new InUse(`The volume is still attached to node ${attachedTo}. Its VolumeAttachment says why.`);
-      await removeWithSecret(client, provisionerSecret(volume), signal, (caller) =>
-        controller.deleteVolume({ handle }, caller),
-      );
-      return true;
+      return await removeWithSecret(client, removal, signal);
     } catch (error) {
-      if (toHawserError(error).code === 'InUse' && releasedMs < UNMOUNT_GRACE_MS) return false;
+      if (toHawserError(error).code === 'InUse' && releasedMs < UNMOUNT_GRACE_MS) return undefined;
       throw error;
     }
   });
@@ -92,7 +96,7 @@ async function deleteVolume(
     events.record(volume, 'Normal', 'VolumeDeletePending', 'The volume will be deleted once its node has released it.');
     return Math.min(Math.max(releasedMs / 2, 500), 30_000);
   }
-  await removeFinalizers(client, VOLUMES, volume, [...DELETION_FINALIZERS, attacherFinalizer(engine.name)], signal);
+  await removeFinalizers(client, VOLUMES, deleted, [...DELETION_FINALIZERS, attacherFinalizer(engine.name)], signal);
   await client.delete(VOLUMES, { name: volume.metadata.name, uid: volume.metadata.uid }, signal);
   return undefined;
 }

@@ -1,6 +1,5 @@
-import type { KubeClient } from '@hawser/kube';
-import { HawserError, InvalidArgument, type Secrets, Unavailable, toHawserError } from '@hawser/sdk';
-import type { Caller } from '@hawser/sdk/engine';
+import type { KubeClient, KubeObject } from '@hawser/kube';
+import { InvalidArgument, type Secrets, Unavailable } from '@hawser/sdk';
 import { type Claim, SECRETS } from '../kinds.js';
 import { RESERVED } from './class-keys.js';
 
@@ -19,7 +18,7 @@ type Tokens = Readonly<Record<string, string | undefined>>;
 
 const NAME = /^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/;
 
-class MissingSecret extends Unavailable {}
+export class MissingSecret extends Unavailable {}
 
 /**
  * The Secret that a class names for one use, or else its default one, with the templates filled in. A claim's author
@@ -71,6 +70,16 @@ function namedBy(
   return { name: fill(name, tokens.name), namespace: fill(namespace, tokens.namespace) };
 }
 
+/** The Secret that an object names in its annotations `STEM-name` and `STEM-namespace`. */
+export function annotatedSecret({ metadata }: KubeObject, stem: string): SecretRef | undefined {
+  const [name, namespace] = ['name', 'namespace'].map((part) => metadata?.annotations?.[`${stem}-${part}`]);
+  return name && namespace ? { name, namespace } : undefined;
+}
+
+export function secretAnnotations(stem: string, { name, namespace }: Partial<SecretRef> = {}): Record<string, string> {
+  return name && namespace ? { [`${stem}-name`]: name, [`${stem}-namespace`]: namespace } : {};
+}
+
 /** Never cached, so that a rotated key applies at once. */
 export async function readSecret(
   client: KubeClient,
@@ -83,26 +92,4 @@ export async function readSecret(
     throw new MissingSecret(`The Secret ${namespace}/${name} does not exist. Create it, or correct the class.`);
   const entries = Object.entries(secret.data ?? {});
   return Object.fromEntries(entries.map(([key, value]) => [key, Buffer.from(value, 'base64').toString()]));
-}
-
-/**
- * Runs `remove` with the Secret, or on the driver's own credentials if the Secret is gone. A namespace that is being
- * deleted loses its Secrets before its volumes and snapshots, and nobody can create one there again.
- */
-export async function removeWithSecret(
-  client: KubeClient,
-  ref: Partial<SecretRef> | undefined,
-  signal: AbortSignal,
-  remove: (caller: Caller) => Promise<void>,
-): Promise<void> {
-  const secrets = await readSecret(client, ref, signal).catch((error: unknown) => {
-    if (error instanceof MissingSecret) return error;
-    throw error;
-  });
-  if (!(secrets instanceof MissingSecret)) return remove({ secrets, signal });
-  await remove({ signal }).catch((cause: unknown) => {
-    const { code, message } = toHawserError(cause);
-    const note = `The Secret ${ref?.namespace ?? ''}/${ref?.name ?? ''} is gone, so the driver's own credentials were used.`;
-    throw new HawserError(code, `${message} ${note}`, { cause });
-  });
 }

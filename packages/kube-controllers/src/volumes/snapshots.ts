@@ -1,18 +1,21 @@
 import type { Stored } from '@hawser/kube';
-import { Refused, messageOf } from '@hawser/sdk';
+import { NotFound, Refused, messageOf } from '@hawser/sdk';
 import { type Caller, type SnapshotInfo, driverName } from '@hawser/sdk/engine';
 import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotClass, type SnapshotContent } from '../kinds.js';
 import { isDeleting, removeFinalizers } from '../metadata.js';
 import { checkSnapshotClassKeys } from './class-keys.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { isFinal, noAttemptCreated } from './failed-request.js';
-import { type SecretRef, listSecretRef, readSecret, removeWithSecret } from './secrets.js';
+import { type Removal, removeWithSecret } from './removal.js';
+import { annotatedSecret, listSecretRef, readSecret } from './secrets.js';
 
 // The standard snapshot controller and a driver coordinate through these.
 const PREFIX = 'snapshot.storage.kubernetes.io';
 const FINALIZER = `${PREFIX}/volumesnapshotcontent-bound-protection`;
 const BEING_CREATED = `${PREFIX}/volumesnapshot-being-created`;
 const BEING_DELETED = `${PREFIX}/volumesnapshot-being-deleted`;
+/** The snapshot controller fills in the class's secret templates, and writes the result in these annotations. */
+const SECRET = `${PREFIX}/deletion-secret`;
 
 type Content = Stored<SnapshotContent>;
 type Request = Parameters<ReconcileContext['controller']['createSnapshot']>[0];
@@ -54,7 +57,7 @@ async function complete(context: ReconcileContext, content: Content, signal: Abo
 
 async function take(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
   const { client, controller } = context;
-  const caller = { signal, secrets: await readSecret(client, secretOf(content), signal) };
+  const caller = { signal, secrets: await readSecret(client, annotatedSecret(content, SECRET), signal) };
   const request = await requestOf(context, content, signal);
   const resumed = isMarked(content, BEING_CREATED);
   if (!resumed) checkSnapshotClassKeys(request.parameters ?? {});
@@ -72,19 +75,32 @@ async function take(context: ReconcileContext, content: Content, signal: AbortSi
 /** For a content that an administrator wrote, to name a snapshot that exists. */
 async function lookUp(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
   const { parameters = {} } = (await classOf(context, content, signal)) ?? {};
-  const ref = listSecretRef(parameters, content.metadata.name) ?? secretOf(content);
+  const ref = listSecretRef(parameters, content.metadata.name) ?? annotatedSecret(content, SECRET);
   const secrets = await readSecret(context.client, ref, signal);
   return context.controller.getSnapshot({ handle: content.spec.source.snapshotHandle ?? '' }, { secrets, signal });
 }
 
 async function remove(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<void> {
   const { client, controller } = context;
-  await removeWithSecret(client, secretOf(content), signal, async (caller) => {
-    const mayExist = isMarked(content, BEING_CREATED);
-    const handle = content.status?.snapshotHandle ?? (mayExist ? await finish(context, content, caller, signal) : '');
-    if (handle && content.spec.deletionPolicy === 'Delete') await controller.deleteSnapshot({ handle }, caller);
-  });
-  await removeFinalizers(client, SNAPSHOT_CONTENTS, content, [FINALIZER], signal);
+  const taken = content.status?.snapshotHandle;
+  const deletes = content.spec.deletionPolicy === 'Delete';
+  const removal: Removal = {
+    resource: SNAPSHOT_CONTENTS,
+    object: content,
+    secretStem: SECRET,
+    async find(caller) {
+      if (taken) await controller.getSnapshot({ handle: taken }, caller);
+      else if (!(await listedHandle(context, content, caller)))
+        throw new NotFound(`No snapshot is named ${snapshotNameOf(content)}. It may never have been taken.`);
+    },
+    async remove(caller) {
+      const handle = taken ?? (await finish(context, content, caller, signal));
+      if (handle && deletes) await controller.deleteSnapshot({ handle }, caller);
+    },
+  };
+  const hasWork = taken ? deletes : isMarked(content, BEING_CREATED);
+  const done = hasWork ? await removeWithSecret(client, removal, signal) : content;
+  await removeFinalizers(client, SNAPSHOT_CONTENTS, done, [FINALIZER], signal);
 }
 
 /**
@@ -103,16 +119,23 @@ async function finish(
   } catch (error) {
     if (!isFinal(error)) throw error;
     const name = snapshotNameOf(content);
-    const listed = await controller.listSnapshots(caller).catch((failure: unknown) => {
-      if (isFinal(failure)) return [];
+    const handle = await listedHandle(context, content, caller).catch((failure: unknown) => {
+      if (isFinal(failure)) return undefined;
       throw failure;
     });
-    const handle = listed.find((snapshot) => snapshot.name === name)?.handle;
     const advice = `If \`hawser volume list --snapshots\` ever shows ${name}, delete it by hand.`;
     if (handle === undefined)
       events.record(content, 'Warning', 'SnapshotAbandoned', `It was never finished. ${advice} ${messageOf(error)}`);
     return handle;
   }
+}
+
+async function listedHandle(
+  { controller }: ReconcileContext,
+  content: Content,
+  caller: Caller,
+): Promise<string | undefined> {
+  return (await controller.listSnapshots(caller)).find(({ name }) => name === snapshotNameOf(content))?.handle;
 }
 
 async function requestOf(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<Request> {
@@ -132,12 +155,6 @@ async function classOf(
 
 function snapshotNameOf({ metadata, spec }: Content): string {
   return `snapshot-${spec.volumeSnapshotRef.uid ?? metadata.uid}`;
-}
-
-/** The snapshot controller fills in the class's secret templates, and writes the result in these annotations. */
-function secretOf({ metadata: { annotations = {} } }: Content): Partial<SecretRef> {
-  const [name, namespace] = ['name', 'namespace'].map((part) => annotations[`${PREFIX}/deletion-secret-${part}`]);
-  return { name, namespace };
 }
 
 function isMarked({ metadata }: Content, annotation: string): boolean {
