@@ -48,6 +48,7 @@ type Lab =
   | 'prometheus'
   | 'nomad'
   | 'actionlint'
+  | 'arm64'
   | 'helm3'
   | 'tgt';
 

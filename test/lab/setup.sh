@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|helm3|tgt...
+#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -107,9 +107,28 @@ node() (
 
 image() { debian buildah mmdebstrap; }
 
+# Debian 13's Node.js for arm64, unpacked and not installed, and that architecture's builds of the native addons.
+arm64() (
+  host; debian qemu-user mmdebstrap
+  take_turn arm64
+  local root=$CACHE/arm64/root addons
+  if [[ ! -L $root/lib ]]; then
+    rm -rf --one-file-system "$root" && mkdir -p "$root"
+    sed '/^#/d; s/bookworm/trixie/g' /etc/apt/sources.list.d/debian.sources |
+      mmdebstrap --quiet --variant=extract --arch=arm64 --skip=check/qemu --include=nodejs trixie "$root" -
+    # The emulator looks for every path here first, so nothing else may stand in for the host's.
+    find "$root" -mindepth 1 -maxdepth 1 ! -name usr -exec rm -rf --one-file-system {} +
+    ln -s usr/lib "$root/lib"
+  fi
+  addons=$(cd "$RIGS/../../.." && command node -p "['@koromix/koffi-linux-arm64', '@lmdb/lmdb-linux-arm64']
+    .map((name) => name + '@' + require('./package-lock.json').packages['node_modules/' + name].version).join(' ')")
+  # npm installs another architecture's package only by force.
+  npm install --prefix "$CACHE/arm64" --force --ignore-scripts --prefer-offline --no-audit --loglevel=error $addons
+)
+
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|helm3|tgt)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt)$ ]] || die "unknown lab: $lab"
   "$lab"
 done
