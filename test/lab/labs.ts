@@ -112,16 +112,22 @@ export async function startCeph({ prefix = ['env'], address = '127.0.0.1', env =
 
 export type GuestLab = Awaited<ReturnType<typeof startGuest>>;
 
-/** The guest with OpenZFS, LVM and Ceph's kernel modules. It sees `shared` at the same path, and has a blank /dev/vdb. */
+/**
+ * The guest with OpenZFS, LVM and the kernel's network storage. It sees `shared` at the same path, and has a blank /dev/vdb.
+ * `HAWSER_LAB_GUEST` names the state folder of one that is up already, which is then used and left running.
+ */
 export async function startGuest({ prefix = ['env'], shared = REPO, env = {} } = {}) {
-  await install('guest');
-  const dir = labPath('guest');
-  const start = [rig('vm'), 'start', join(setting('HAWSER_LAB_CACHE'), 'guest'), shared, dir];
-  await execa(prefix[0], [...prefix.slice(1), ...start], { env });
+  const running = process.env.HAWSER_LAB_GUEST;
+  const dir = running ?? labPath('guest');
+  if (!running) {
+    await install('guest');
+    const start = [rig('vm'), 'start', join(setting('HAWSER_LAB_CACHE'), 'guest'), shared, dir];
+    await execa(prefix[0], [...prefix.slice(1), ...start], { env });
+  }
   return {
     dir,
     run: (command: string[], options = {}) => execa(rig('vm'), ['exec', dir, '--', ...command], options),
-    stop: () => execa(rig('vm'), ['stop', dir]),
+    stop: async () => void (running ?? (await execa(rig('vm'), ['stop', dir]))),
   };
 }
 

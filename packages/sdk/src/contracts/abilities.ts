@@ -13,10 +13,10 @@ export interface SnapshotSpec<Parameters = unknown> {
   /** The snapshot class's parameters, checked against the back end's `snapshotParameters`. */
   readonly parameters: Parameters;
   /**
-   * The snapshot's labels, which depend on the `ref` that it is going to have. With the trait `assignedIds`, leave it out.
+   * The snapshot's labels, which depend on the `ref` that it is going to have. With the trait `assignedIds`, pass `name`.
    * It inherits none from its volume.
    */
-  labels(ref?: Ref): Labels;
+  labels(ref: Ref): Labels;
 }
 
 /** A snapshot that is ready to be restored. */

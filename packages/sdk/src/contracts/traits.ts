@@ -5,7 +5,7 @@ export interface BackendTraits {
   /** Sizes are whole multiples of so many bytes, itself a multiple of 1 MiB. The engine rounds up before it asks. */
   readonly sizeStep?: number;
   /**
-   * The server chooses ids and refs, so `spec.labels()` is called without one. If it gives an id out again after a
+   * The server chooses ids and refs, so `spec.labels` is given the name instead. If it gives an id out again after a
    * deletion, put the name into the ref as well.
    */
   readonly assignedIds?: boolean;

@@ -68,10 +68,10 @@ export interface VolumeSpec<Parameters = unknown> {
    */
   readonly claim?: Claim;
   /**
-   * The volume's first labels, which depend on the `id` that it is going to have. With the trait `assignedIds`, leave it
-   * out. A copy gets only these.
+   * The volume's first labels, which depend on the `id` that it is going to have. With the trait `assignedIds`, pass
+   * `name`. A copy gets only these.
    */
-  labels(id?: string): Labels;
+  labels(id: string): Labels;
 }
 
 /** A volume as the storage system has it now. */
