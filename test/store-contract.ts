@@ -77,32 +77,36 @@ export function describeStore(name: string, open: () => Promise<{ stores: Store[
         expect(await keys({ collection })).toEqual([]);
     });
 
-    it('keeps placements, if it has them, apart and by the same rules', async () => {
-      const [mine, theirs] = [store.placements, other.placements];
-      if (!mine || !theirs) return;
-      const key = 'volume/Any name';
-      const value = { version: 2, node: 'n1', name: 'Any name', volume: { handle: 'h', size: 2 ** 50 }, newer: [1] };
-      const swap = (tags: string[], expected?: string) => mine.put({ key, value, tags, expected }, signal);
-      await overwrite(store, 'tasks', key, {}, ['red']);
+    it.each(['placements', 'labels'] as const)(
+      'keeps %s, if it has them, apart and by the same rules',
+      async (table) => {
+        const [mine, theirs] = [store[table], other[table]];
+        if (!mine || !theirs) return;
+        const key = 'volume/Any name';
+        const value = { version: 2, node: 'n1', name: 'Any name', volume: { handle: 'h', size: 2 ** 50 }, newer: [1] };
+        const swap = (tags: string[], expected?: string) => mine.put({ key, value, tags, expected }, signal);
+        await overwrite(store, 'tasks', key, {}, ['red']);
 
-      const first = (await swap(['red']))!;
-      expect(await theirs.get(key, signal)).toEqual({ key, value, revision: first });
-      expect(await theirs.list('red', signal)).toEqual([{ key, value, revision: first }]);
-      expect(await swap(['red'])).toBeUndefined();
-      for (const collection of ['holds', 'nodes', 'heartbeats'] as const)
-        expect(await keys({ collection })).toEqual([]);
+        const first = (await swap(['red']))!;
+        expect(await theirs.get(key, signal)).toEqual({ key, value, revision: first });
+        expect(await theirs.list('red', signal)).toEqual([{ key, value, revision: first }]);
+        expect(await swap(['red'])).toBeUndefined();
+        expect(await other[table === 'labels' ? 'placements' : 'labels']?.get(key, signal)).toBeUndefined();
+        for (const collection of ['holds', 'nodes', 'heartbeats'] as const)
+          expect(await keys({ collection })).toEqual([]);
 
-      const second = (await swap(['blue'], first))!;
-      expect(await swap(['red'], first)).toBeUndefined();
-      expect(await theirs.list('red', signal)).toEqual([]);
-      expect(await theirs.list('blue', signal)).toEqual([{ key, value, revision: second }]);
+        const second = (await swap(['blue'], first))!;
+        expect(await swap(['red'], first)).toBeUndefined();
+        expect(await theirs.list('red', signal)).toEqual([]);
+        expect(await theirs.list('blue', signal)).toEqual([{ key, value, revision: second }]);
 
-      expect(await theirs.delete(key, first, signal)).toBe(false);
-      expect(await theirs.delete(key, second, signal)).toBe(true);
-      expect(await swap([], second)).toBeUndefined();
-      expect([await mine.get(key, signal), await mine.list('blue', signal)]).toEqual([undefined, []]);
-      expect((await store.get('tasks', key, signal))?.value).toEqual({ version: 1 });
-    });
+        expect(await theirs.delete(key, first, signal)).toBe(false);
+        expect(await theirs.delete(key, second, signal)).toBe(true);
+        expect(await swap([], second)).toBeUndefined();
+        expect([await mine.get(key, signal), await mine.list('blue', signal)]).toEqual([undefined, []]);
+        expect((await store.get('tasks', key, signal))?.value).toEqual({ version: 1 });
+      },
+    );
 
     it('keeps a record from a newer release as it is', async () => {
       const value = { version: 9, holders: [{ state: 'parked', pods: [{ gpu: 1 }], lane: { a: 1 } }], extra: [null] };

@@ -24,7 +24,7 @@ spec:
         - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
       schema:
         openAPIV3Schema:
-          description: Work that a controller has sent to a node's agent, and its outcome.
+          description: Work that a controller has sent to a node's agent, or a node to the controller, and its outcome.
           type: object
           required: [spec]
           properties:

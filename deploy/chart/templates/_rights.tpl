@@ -25,6 +25,9 @@ kind: ServiceAccount
 - apiGroups: [hawser.dev]
     resources: [volumeholds, storagenodes, nodetasks]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [hawser.dev]
+    resources: [volumelabelsets]
+    verbs: [get, list, create, update, delete]
 {{- end }}
 
 {{- define "hawser.leaseRule" -}}

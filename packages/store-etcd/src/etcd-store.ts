@@ -28,6 +28,7 @@ export async function openEtcdStore(options: EtcdStoreOptions): Promise<Store> {
   return {
     shared: true,
     placements: records.table('placements'),
+    labels: records.table('labels'),
     get: (collection, key, signal) => records.table(collection).get(key, signal),
     put: (collection, write, signal) => records.table(collection).put(write, signal),
     delete: (collection, key, expected, signal) => records.table(collection).delete(key, expected, signal),

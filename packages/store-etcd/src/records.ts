@@ -3,8 +3,8 @@ import type { Collection, Entry, Query, RecordTable, Write } from '@hawser/sdk/s
 import type { ICompare, IKeyValue, IRequestOp } from 'etcd3';
 import type { Etcd, Range } from './etcd.js';
 
-/** The sdk's collections, and the one behind `Store.placements`. */
-type CollectionName = Collection | 'placements';
+/** The sdk's collections, and those behind `Store.placements` and `Store.labels`. */
+type CollectionName = Collection | 'placements' | 'labels';
 
 type RecordQuery = Omit<Query, 'collection'> & { readonly collection: CollectionName };
 

@@ -72,10 +72,14 @@ describe('etcd itself', () => {
     const store = await openEtcdStore({ backend, endpoints: etcd.endpoints, tls: etcd.tls, log });
     const { ctl } = etcd.members[0];
     await store.delete('holds', 'a', await overwrite(store, 'holds', 'a', {}, ['x', 'y']), soon());
-    const placement = { key: 'p', value: { version: 2 }, tags: ['x'], expected: undefined };
-    const revision = await store.placements.put(placement, soon());
-    expect(await ctl('get', `/hawser/v1/${backend}/placements/records/p`)).toContain('"version":2');
-    await store.placements.delete('p', revision, soon());
+    for (const table of ['placements', 'labels'] as const) {
+      const revision = await store[table].put(
+        { key: 'p', value: { version: 2 }, tags: ['x'], expected: undefined },
+        soon(),
+      );
+      expect(await ctl('get', `/hawser/v1/${backend}/${table}/records/p`)).toContain('"version":2');
+      await store[table].delete('p', revision, soon());
+    }
     expect(await ctl('get', '--prefix', `/hawser/v1/${backend}/`)).toBe('');
     await overwrite(store, 'holds', 'b', {}, ['x']);
     await ctl('put', `/hawser/v1/${backend}/holds/records/b`, '{oops');

@@ -34,10 +34,7 @@ export interface KubeStoreOptions extends ConnectOptions {
   readonly watchSeconds?: number;
 }
 
-/**
- * Opens the store on VolumeHolds, StorageNodes, NodeTasks, VolumePlacements and Leases. The API server need not be up
- * yet.
- */
+/** Opens the store on Hawser's custom resources and on Leases. The API server need not be up yet. */
 export async function openKubeStore(options: KubeStoreOptions): Promise<Store> {
   const client = await connectKube(options);
   const namespace = options.namespace ?? client.namespace;
@@ -49,12 +46,8 @@ export async function openKubeStore(options: KubeStoreOptions): Promise<Store> {
 
 class KubeStore implements Store {
   readonly shared = true;
-  readonly placements: RecordTable = {
-    get: (key, signal) => this.get('placements', key, signal),
-    put: (write, signal) => this.put('placements', write, signal),
-    delete: (key, expected, signal) => this.delete('placements', key, expected, signal),
-    list: (tag, signal) => this.list({ collection: 'placements', tag }, signal),
-  };
+  readonly placements = this.table('placements');
+  readonly labels = this.table('labels');
   private readonly owners: NodeOwners;
 
   constructor(
@@ -129,6 +122,15 @@ class KubeStore implements Store {
   close(): Promise<void> {
     this.client.close();
     return Promise.resolve();
+  }
+
+  private table(collection: CollectionName): RecordTable {
+    return {
+      get: (key, signal) => this.get(collection, key, signal),
+      put: (write, signal) => this.put(collection, write, signal),
+      delete: (key, expected, signal) => this.delete(collection, key, expected, signal),
+      list: (tag, signal) => this.list({ collection, tag }, signal),
+    };
   }
 
   private checkNamespace(object: Stored<RecordObject>): void {

@@ -10,8 +10,8 @@ export interface RecordObject extends KubeObject {
   spec?: object;
 }
 
-/** The sdk's collections, and the one behind `Store.placements`. */
-export type CollectionName = Collection | 'placements';
+/** The sdk's collections, and those behind `Store.placements` and `Store.labels`. */
+export type CollectionName = Collection | 'placements' | 'labels';
 
 export type RecordQuery = Omit<Query, 'collection'> & { readonly collection: CollectionName };
 
@@ -23,6 +23,7 @@ export const RESOURCES: Readonly<Record<CollectionName, Resource<RecordObject>>>
   nodes: { apiVersion: API, kind: 'StorageNode', plural: 'storagenodes' },
   tasks: { apiVersion: API, kind: 'NodeTask', plural: 'nodetasks' },
   placements: { apiVersion: API, kind: 'VolumePlacement', plural: 'volumeplacements' },
+  labels: { apiVersion: API, kind: 'VolumeLabelSet', plural: 'volumelabelsets' },
   heartbeats: LEASES,
 };
 
