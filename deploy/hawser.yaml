@@ -26,7 +26,7 @@ spec:
         - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
       schema:
         openAPIV3Schema:
-          description: Work that a controller has sent to a node's agent, and its outcome.
+          description: Work that a controller has sent to a node's agent, or a node to the controller, and its outcome.
           type: object
           required: [spec]
           properties:
@@ -86,6 +86,12 @@ spec:
               default: { csi: true, flex: false }
               x-kubernetes-validations:
                 - { rule: self.csi || self.flex, message: 'Switch on csi, flex or both.' }
+                - rule: >-
+                    has(self.driverName) == has(oldSelf.driverName) &&
+                    (!has(self.driverName) || self.driverName == oldSelf.driverName)
+                  message: driverName cannot be added, changed or removed, since PersistentVolumes have it.
+                - rule: '!(has(self.secretName) && has(self.controllerSecretName))'
+                  message: Give secretName or controllerSecretName, not both.
               properties:
                 package:
                   description: The npm package or path of the back end, in the image. By default, the object's name.
@@ -95,12 +101,24 @@ spec:
                   description: By default, the operator's setting.
                   type: string
                   pattern: '^\S+$'
+                driverName:
+                  description: The CSI driver's name, in place of NAME.hawser.dev. It can be given only at creation.
+                  type: string
+                  maxLength: 63
+                  pattern: '^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$'
+                  x-kubernetes-validations:
+                    - rule: "!self.endsWith('.hawser.dev')"
+                      message: Names under hawser.dev are the defaults. Leave driverName out, or use your own domain.
                 config:
                   description: The back end's own settings. They show in the pods' variables, so keep secrets out.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 secretName:
-                  description: A Secret in the operator's namespace, which is mounted at /etc/hawser/secret.
+                  description: A Secret in the operator's namespace, which all of the driver's pods mount at /etc/hawser/secret.
+                  type: string
+                  pattern: '^[a-z0-9][a-z0-9.-]*$'
+                controllerSecretName:
+                  description: A Secret that only controller pods mount there, in place of secretName.
                   type: string
                   pattern: '^[a-z0-9][a-z0-9.-]*$'
                 nodeSecretName:
@@ -137,7 +155,7 @@ spec:
                       initialContent:
                         description: If the ConfigMap is missing, it is created with this text. It is never changed.
                         type: string
-                csi: { description: Whether to offer the CSI driver NAME.hawser.dev., type: boolean, default: true }
+                csi: { description: Whether to offer the CSI driver., type: boolean, default: true }
                 flex: { description: Whether to offer the Flex driver hawser.dev/NAME., type: boolean, default: false }
                 flexInline:
                   description: Whether a pod's own spec may name a Flex volume, which lets its author mount any volume.
@@ -178,6 +196,7 @@ spec:
                   description: The namespaces in which its controllers may have provisioning intents.
                   type: object
                   additionalProperties: { type: boolean }
+                driverName: { description: 'spec.driverName, once no other back end can take it.', type: string }
                 nodePort: { type: integer }
                 flexDir: { description: Where the Flex driver was last installed., type: string }
                 conditions:
@@ -417,6 +436,45 @@ spec:
                       message: { type: string }
 
 ---
+# Source: hawser/crds/volumelabelsets.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumelabelsets.hawser.dev
+  # The records describe volumes that may outlive Hawser, so the commands that remove it skip this definition.
+  labels: { hawser.dev/keep: 'true' }
+spec:
+  group: hawser.dev
+  scope: Cluster
+  names:
+    kind: VolumeLabelSet
+    plural: volumelabelsets
+    singular: volumelabelset
+    categories: [hawser]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - { name: Backend, type: string, jsonPath: '.metadata.labels.hawser\.dev/backend' }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          description: The labels of a volume or snapshot, for a back end whose storage cannot keep them.
+          type: object
+          required: [spec]
+          properties:
+            # Unknown fields are kept, so that the records of a newer Hawser survive.
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              required: [version]
+              properties:
+                version:
+                  description: The record's format. Hawser leaves alone a record that is newer than itself.
+                  type: integer
+
+---
 # Source: hawser/crds/volumeplacements.yaml
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -511,6 +569,9 @@ rules:
     resources: [volumeholds, storagenodes, nodetasks]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [hawser.dev]
+    resources: [volumelabelsets]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [hawser.dev]
     resources: [volumeplacements]
     verbs: [get, list, create, update, delete]
   - apiGroups: [hawser.dev]
@@ -578,6 +639,9 @@ rules:
   - apiGroups: [hawser.dev]
     resources: [volumeholds, storagenodes, nodetasks]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [hawser.dev]
+    resources: [volumelabelsets]
+    verbs: [get, list, create, update, delete]
   # A node's records are owned by its Node, and the Flex driver reads a pod to tell an inline volume from a PV.
   - apiGroups: ['']
     resources: [nodes, pods]

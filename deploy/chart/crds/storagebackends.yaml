@@ -37,6 +37,12 @@ spec:
               default: { csi: true, flex: false }
               x-kubernetes-validations:
                 - { rule: self.csi || self.flex, message: 'Switch on csi, flex or both.' }
+                - rule: >-
+                    has(self.driverName) == has(oldSelf.driverName) &&
+                    (!has(self.driverName) || self.driverName == oldSelf.driverName)
+                  message: driverName cannot be added, changed or removed, since PersistentVolumes have it.
+                - rule: '!(has(self.secretName) && has(self.controllerSecretName))'
+                  message: Give secretName or controllerSecretName, not both.
               properties:
                 package:
                   description: The npm package or path of the back end, in the image. By default, the object's name.
@@ -46,12 +52,24 @@ spec:
                   description: By default, the operator's setting.
                   type: string
                   pattern: '^\S+$'
+                driverName:
+                  description: The CSI driver's name, in place of NAME.hawser.dev. It can be given only at creation.
+                  type: string
+                  maxLength: 63
+                  pattern: '^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$'
+                  x-kubernetes-validations:
+                    - rule: "!self.endsWith('.hawser.dev')"
+                      message: Names under hawser.dev are the defaults. Leave driverName out, or use your own domain.
                 config:
                   description: The back end's own settings. They show in the pods' variables, so keep secrets out.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 secretName:
-                  description: A Secret in the operator's namespace, which is mounted at /etc/hawser/secret.
+                  description: A Secret in the operator's namespace, which all of the driver's pods mount at /etc/hawser/secret.
+                  type: string
+                  pattern: '^[a-z0-9][a-z0-9.-]*$'
+                controllerSecretName:
+                  description: A Secret that only controller pods mount there, in place of secretName.
                   type: string
                   pattern: '^[a-z0-9][a-z0-9.-]*$'
                 nodeSecretName:
@@ -88,7 +106,7 @@ spec:
                       initialContent:
                         description: If the ConfigMap is missing, it is created with this text. It is never changed.
                         type: string
-                csi: { description: Whether to offer the CSI driver NAME.hawser.dev., type: boolean, default: true }
+                csi: { description: Whether to offer the CSI driver., type: boolean, default: true }
                 flex: { description: Whether to offer the Flex driver hawser.dev/NAME., type: boolean, default: false }
                 flexInline:
                   description: Whether a pod's own spec may name a Flex volume, which lets its author mount any volume.
@@ -129,6 +147,7 @@ spec:
                   description: The namespaces in which its controllers may have provisioning intents.
                   type: object
                   additionalProperties: { type: boolean }
+                driverName: { description: 'spec.driverName, once no other back end can take it.', type: string }
                 nodePort: { type: integer }
                 flexDir: { description: Where the Flex driver was last installed., type: string }
                 conditions:

@@ -7,7 +7,7 @@
 {{- else if not (hasKey (.root.Values.backends | default dict) .class.backend) }}
 {{- fail (printf "%s names the backend %q, which is not in backends. Add it there, or give the class a %s instead." .path .class.backend .field) }}
 {{- else }}
-{{- printf "%s.hawser.dev" .class.backend | quote }}
+{{- (get .root.Values.backends .class.backend).driverName | default (printf "%s.hawser.dev" .class.backend) | quote }}
 {{- end }}
 {{- end }}
 

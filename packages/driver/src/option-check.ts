@@ -21,6 +21,7 @@ const schemaOf = (): z.ZodType =>
     log: having('info', 'a Logger, such as createLogger("debug")').optional(),
     replacements: z.array(z.unknown()).optional(),
     endpoint: text,
+    driverName: text,
     store: z.union([z.string(), having('watch', 'a Store')], 'expected an address or a Store').optional(),
     namespace: text,
     etcdTls: z.strictObject({ caFile: text, certFile: text, keyFile: text }).optional(),

@@ -8,6 +8,8 @@ export interface DriverOptions extends Omit<BackendOptions, 'dataDir'> {
   readonly dataDir?: string;
   /** The CSI socket: `unix:///run/hawser/csi.sock` for root, and `csi.sock` in the default `dataDir` for others. */
   readonly endpoint?: string;
+  /** The CSI driver's name, `NAME.hawser.dev` by default. PersistentVolumes have it, so it cannot change later. */
+  readonly driverName?: string;
 
   /**
    * Where holds are kept: `embedded`, `kubernetes`, `etcd://HOST:PORT[,HOST:PORT…]`, `etcds://…`, or a store that you

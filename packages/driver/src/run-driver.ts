@@ -51,8 +51,8 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
     await close();
   };
   try {
-    const { backend, config, dataDir, node, role, replacements } = options;
-    const engine = await startEngine({ backend, config, dataDir, node, role, replacements, store, log });
+    const { backend, config, dataDir, node, role, replacements, driverName } = options;
+    const engine = await startEngine({ backend, config, dataDir, node, role, replacements, driverName, store, log });
     components.push(engine);
     // The engine stays last, so that the front ends are told to stop before it is.
     for await (const component of startComponents(engine, options)) components.splice(-1, 0, component);

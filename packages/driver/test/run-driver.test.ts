@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import local from '@hawser/backend-local';
 import { diagnoseDriver, runDriver } from '@hawser/driver';
+import { connect } from '@hawser/frontend-csi/client';
 import { createLogger } from '@hawser/sdk';
 import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 
@@ -36,7 +37,22 @@ it('serves both front ends, is found by the doctor, and leaves the process alone
   expect(startFailover).not.toHaveBeenCalled();
 });
 
+it('gives CSI and kubelet its own driver name, and Flex the usual one', async () => {
+  const [kubeletDir, flexDir] = [join(dataDir, 'kubelet'), join(dataDir, 'flex')];
+  const driver = await runDriver({ ...options, kubeletDir, flexDir, driverName: 'csi.acme.example' });
+  const client = connect(options.endpoint);
+  try {
+    expect((await client.identity.getPluginInfo()).name).toBe('csi.acme.example');
+    expect(readdirSync(join(kubeletDir, 'plugins_registry'))).toContain('csi.acme.example-reg.sock');
+    expect(readdirSync(flexDir)).toContain('hawser.dev~local');
+  } finally {
+    client.close();
+    await driver.stop();
+  }
+});
+
 it.each([
+  [{ driverName: '../Acme' }, 'cannot name a driver'],
   [{ backend: undefined }, 'option "backend" is wrong: expected a back end'],
   [{ backend: 'local' }, 'option "backend" is wrong'],
   [{ role: 'controler' }, 'option "role" is wrong'],

@@ -1,4 +1,4 @@
-import { type Engine, driverName } from '@hawser/sdk/engine';
+import type { Engine } from '@hawser/sdk/engine';
 import {
   PluginCapability_VolumeExpansion_Type as Expansion,
   type IdentityDefinition,
@@ -8,7 +8,7 @@ import type { Handlers } from './server.js';
 
 export function identityHandlers(engine: Engine, version: string): Handlers<IdentityDefinition> {
   return {
-    getPluginInfo: () => ({ name: driverName(engine.name), vendorVersion: version }),
+    getPluginInfo: () => ({ name: engine.driverName, vendorVersion: version }),
     // These describe the driver as a whole. CSI wants the same answer from each process, whatever its role.
     getPluginCapabilities: () => ({
       capabilities: [

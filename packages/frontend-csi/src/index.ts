@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module';
 import { InvalidArgument } from '@hawser/sdk';
-import { type Engine, driverName } from '@hawser/sdk/engine';
+import type { Engine } from '@hawser/sdk/engine';
 import { adminHandlers } from './admin.js';
 import { controllerHandlers } from './controller.js';
 import { socketPath } from './endpoint.js';
@@ -34,7 +34,7 @@ export interface CsiServer {
 
 const { version } = createRequire(import.meta.url)('../package.json') as { version: string };
 
-/** Serves an engine as the CSI driver `NAME.hawser.dev`, with the services that its role has. */
+/** Serves an engine as the CSI driver `engine.driverName`, with the services that its role has. */
 export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOptions): Promise<CsiServer> {
   const { controller, mounts } = engine;
   const server = new RpcServer(engine);
@@ -58,7 +58,7 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
   try {
     const path = socketPath(endpoint);
     if (mounts && kubeletDir !== undefined)
-      registration = new Registration(kubeletDir, driverName(engine.name), path, engine);
+      registration = new Registration(kubeletDir, engine.driverName, path, engine);
     await server.listen(path);
     await registration?.start();
   } catch (error) {

@@ -1,4 +1,4 @@
-import { driverName } from '@hawser/sdk/engine';
+import { type Engine, driverName } from '@hawser/sdk/engine';
 import type { PersistentVolume } from './kinds.js';
 
 export type FrontEnd = 'csi' | 'flex';
@@ -13,17 +13,24 @@ export function labelsOf(backend: string, role: Role): Record<string, string> {
   return { 'app.kubernetes.io/name': 'hawser', 'app.kubernetes.io/component': role, [BACKEND_LABEL]: backend };
 }
 
-/** The reverse of `driverName`. Returns `undefined` for a driver that is not Hawser's. */
-export function backendOf(driver: string | undefined, frontEnd: FrontEnd): string | undefined {
-  const pattern = driverName('(*)', frontEnd).replaceAll('.', '\\.').replace('*', '.+');
-  return new RegExp(`^${pattern}$`).exec(driver ?? '')?.[1];
+/** A back end's own name, from which its Flex driver's follows, and that of its CSI driver. */
+export type BackendNames = Pick<Engine, 'name' | 'driverName'>;
+
+export function driverOf(backend: BackendNames, frontEnd: FrontEnd): string {
+  return frontEnd === 'csi' ? backend.driverName : driverName(backend.name, 'flex');
 }
 
-export function frontEndOf(backend: string, driver: string | undefined): FrontEnd | undefined {
-  return (['csi', 'flex'] as const).find((frontEnd) => driverName(backend, frontEnd) === driver);
+export function frontEndOf(backend: BackendNames, driver: string | undefined): FrontEnd | undefined {
+  return (['csi', 'flex'] as const).find((frontEnd) => driverOf(backend, frontEnd) === driver);
 }
 
-export function isServedBy(backend: string, { spec }: PersistentVolume): boolean {
+/** Whether this is the name that some back end's driver has by default. */
+export function isDefaultDriverName(driver: string | undefined, frontEnd: FrontEnd): boolean {
+  const pattern = driverName('*', frontEnd).replaceAll('.', '\\.').replace('*', '.+');
+  return new RegExp(`^${pattern}$`).test(driver ?? '');
+}
+
+export function isServedBy(backend: BackendNames, { spec }: PersistentVolume): boolean {
   return frontEndOf(backend, spec?.csi?.driver ?? spec?.flexVolume?.driver) !== undefined;
 }
 

@@ -20,7 +20,7 @@ import { DRIVER, PV, setUp, signal } from './volume-harness.js';
 
 const CSI = 'csi.storage.k8s.io';
 const PROVISIONERS = 'external-provisioner.volume.kubernetes.io/finalizer';
-const ATTACHERS = 'external-attacher/acme-hawser-dev';
+const ATTACHERS = 'external-attacher/csi-acme-example';
 const DELETING = { deletionTimestamp: 'now' };
 
 const naming = (stem, name) => ({ [`${CSI}/${stem}-name`]: name, [`${CSI}/${stem}-namespace`]: 'app' });

@@ -5,7 +5,7 @@ import { IntentStore } from '../src/volumes/intent-store.js';
 import { Provisioning } from '../src/volumes/provisioning.js';
 
 export const { signal } = new AbortController();
-export const DRIVER = 'acme.hawser.dev';
+export const DRIVER = 'csi.acme.example';
 export const SELECTED = 'volume.kubernetes.io/selected-node';
 export const PV = { name: 'pvc-u' };
 
@@ -26,7 +26,11 @@ export function setUp(reclaimPolicy = 'Delete') {
     grant: jest.fn(async () => ({ lun: '7' })),
     withdraw: jest.fn(async () => undefined),
   };
-  const engine = { name: 'acme', nodes: { list: async () => [{ name: 'n1', topology: { 'hawser.dev/node': 'n1' } }] } };
+  const engine = {
+    name: 'acme',
+    driverName: DRIVER,
+    nodes: { list: async () => [{ name: 'n1', topology: { 'hawser.dev/node': 'n1' } }] },
+  };
   const events = { record: jest.fn() };
   const context = {
     ...cluster,

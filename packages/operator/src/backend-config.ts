@@ -65,7 +65,7 @@ export async function createInitialFiles(
 }
 
 function secretOf({ spec }: Backend, role: Role): string | undefined {
-  return role === 'node' ? (spec.nodeSecretName ?? spec.secretName) : spec.secretName;
+  return spec[`${role}SecretName`] ?? spec.secretName;
 }
 
 function filesOf({ metadata, spec }: Backend): { files: readonly BackendFile[]; folder: string } {

@@ -5,7 +5,7 @@ export interface BackendDefaults {
   readonly files: readonly BackendFile[];
   /** Where those files are mounted, under /etc/hawser. It also names the pods' volume. */
   readonly filesFolder: string;
-  /** The setting that is given the folder of `spec.secretName`. */
+  /** The setting that is given the folder of the pod's Secret. */
   readonly secretDirSetting: string;
 }
 

@@ -12,12 +12,13 @@ import {
   withConditions,
 } from '@hawser/kube-controllers/internal';
 import { InvalidArgument, messageOf } from '@hawser/sdk';
-import { driverName } from '@hawser/sdk/engine';
 import { createInitialFiles } from './backend-config.js';
+import { driverNameOf, foreignCsiDriverError, isOwnCsiDriver, nameTakenError, rivalOf } from './driver-name.js';
 import type { Driver } from './driver-pods.js';
 import {
   BACKENDS,
   CSI_DRIVERS,
+  type CsiDriver,
   DAEMON_SETS,
   DEPLOYMENTS,
   DISRUPTION_BUDGETS,
@@ -61,7 +62,7 @@ export interface DeployerContext {
   requeueAfter(backend: string, ms: number): void;
 }
 
-/** Makes one StorageBackend's workloads match it. Runs must not overlap, because they allocate node ports. */
+/** Makes one StorageBackend's workloads match it. Runs must not overlap, because they allocate node ports and driver names. */
 export class Deployer {
   constructor(private readonly context: DeployerContext) {}
 
@@ -70,11 +71,17 @@ export class Deployer {
     const all = await client.list(BACKENDS, {}, signal);
     const backend = all.find(({ metadata }) => metadata.name === name);
     if (!backend || (isDeleting(backend) && !backend.metadata.finalizers?.includes(FINALIZER))) return;
+    const rival = rivalOf(backend, all);
+    // It never ran, so the volumes of that name are not its own.
+    if (isDeleting(backend) && rival !== undefined) return this.remove(backend, signal);
     // A deleted back end is kept running until its volumes are gone.
-    const volumes = isDeleting(backend) ? await this.volumesOf(name, signal) : undefined;
+    const volumes = isDeleting(backend) ? await this.volumesOf(backend, signal) : undefined;
     if (volumes?.length === 0) return this.remove(backend, signal);
     try {
+      if (rival !== undefined) throw nameTakenError(backend, rival);
+      await this.ownCsiDriver(backend, signal);
       await setFinalizer(client, BACKENDS, backend, { name: FINALIZER, present: true }, signal);
+      await this.reserveDriverName(backend, signal);
       await this.replaceLockedOutPods(name, signal);
       const driver = { backend, namespace, settings: this.context.settings(), nodePort: chooseNodePort(backend, all) };
       const { states, status } = await this.deploy(driver, signal);
@@ -153,20 +160,37 @@ export class Deployer {
     }
   }
 
+  /** Before any pod runs, so that a back end with the same name is refused whenever it comes. */
+  private async reserveDriverName({ metadata, spec, status }: Backend, signal: AbortSignal): Promise<void> {
+    const { driverName } = spec;
+    if (driverName === undefined || driverName === status?.driverName) return;
+    await this.context.client.patchStatus(BACKENDS, metadata, { status: { driverName } }, signal);
+  }
+
+  /** The CSIDriver of the back end's driver name, if there is one. Throws if it is somebody else's. */
+  private async ownCsiDriver(backend: Backend, signal: AbortSignal): Promise<Stored<CsiDriver> | undefined> {
+    const present = await this.context.client.get(CSI_DRIVERS, { name: driverNameOf(backend) }, signal);
+    if (present && !isOwnCsiDriver(backend, present)) throw foreignCsiDriverError(backend);
+    return present;
+  }
+
   /** Creates, replaces or deletes the CSIDriver object. */
   private async syncCsiDriver(backend: Backend, signal: AbortSignal): Promise<void> {
     const { client } = this.context;
     const capabilities = backend.status?.driver;
-    const present = await client.get(CSI_DRIVERS, { name: driverName(backend.metadata.name, 'csi') }, signal);
+    const present = await this.ownCsiDriver(backend, signal);
     // attachRequired cannot be changed in place.
     const outdated = capabilities !== undefined && present?.spec.attachRequired !== capabilities.grants;
     if (present && (outdated || !backend.spec.csi)) await client.delete(CSI_DRIVERS, present.metadata, signal);
-    if (capabilities && backend.spec.csi) await client.apply(CSI_DRIVERS, csiDriver(backend, capabilities), signal);
+    if (!capabilities || !backend.spec.csi) return;
+    // Applying would take over one that somebody has just made.
+    await client[outdated ? 'create' : 'apply'](CSI_DRIVERS, csiDriver(backend, capabilities), signal);
   }
 
-  private async volumesOf(backend: string, signal: AbortSignal): Promise<string[]> {
+  private async volumesOf(backend: Backend, signal: AbortSignal): Promise<string[]> {
+    const names = { name: backend.metadata.name, driverName: driverNameOf(backend) };
     const volumes = await this.context.client.list(VOLUMES, {}, signal);
-    return volumes.filter((volume) => isServedBy(backend, volume)).map(({ metadata }) => metadata.name);
+    return volumes.filter((volume) => isServedBy(names, volume)).map(({ metadata }) => metadata.name);
   }
 
   private async remove(backend: Backend, signal: AbortSignal): Promise<void> {
@@ -176,7 +200,8 @@ export class Deployer {
     await client.delete(DEPLOYMENTS, controller, signal);
     await client.delete(DISRUPTION_BUDGETS, controller, signal);
     await client.delete(DAEMON_SETS, { name: workloadName(name, 'node'), namespace }, signal);
-    await client.delete(CSI_DRIVERS, { name: driverName(name, 'csi') }, signal);
+    const present = await client.get(CSI_DRIVERS, { name: driverNameOf(backend) }, signal);
+    if (present && isOwnCsiDriver(backend, present)) await client.delete(CSI_DRIVERS, present.metadata, signal);
     await setFinalizer(client, BACKENDS, backend, { name: FINALIZER, present: false }, signal);
   }
 

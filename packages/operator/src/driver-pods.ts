@@ -1,8 +1,8 @@
 import type { Plain, Stored } from '@hawser/kube';
 import { type Role, labelsOf } from '@hawser/kube-controllers/internal';
-import { driverName } from '@hawser/sdk/engine';
 import type { V1Container, V1PodTemplateSpec } from '@kubernetes/client-node';
 import { type Config, type MountedVolume, configOf, configVolumes } from './backend-config.js';
+import { driverNameOf } from './driver-name.js';
 import type { StorageBackend, Toleration } from './kinds.js';
 import { leavingLostNodes, spreadOverNodes } from './redundancy.js';
 import type { Settings } from './settings.js';
@@ -52,7 +52,7 @@ export function nodePod(driver: Driver): PodTemplate {
   const removeFlex = flexDir !== undefined && !flex && ['rm', '-rf', `${flexDir}/hawser.dev~${name}`];
   return podOf(driver, 'node', {
     port: nodePort,
-    endpoint: `${kubeletDir}/plugins/${driverName(name, 'csi')}/csi.sock`,
+    endpoint: `${kubeletDir}/plugins/${driverNameOf(backend)}/csi.sock`,
     flags: {
       'data-dir': dataDir,
       'kubelet-dir': kubeletDir,
@@ -138,7 +138,8 @@ function podOf({ backend, settings }: Driver, role: Role, own: RoleSpec): PodTem
     name: 'hawser',
     image: spec.image ?? settings.image,
     imagePullPolicy: settings.imagePullPolicy,
-    args: ['serve'],
+    // An image that is too old refuses an argument, whereas it would ignore a variable and serve the wrong name.
+    args: ['serve', ...(spec.driverName === undefined ? [] : [`--driver-name=${spec.driverName}`])],
     ports: [{ name: 'metrics', containerPort: own.port }],
     startupProbe: { httpGet: { path: '/livez', port: 'metrics' }, periodSeconds: 1, failureThreshold: 120 },
     livenessProbe: { httpGet: { path: '/livez', port: 'metrics' }, timeoutSeconds: 10, failureThreshold: 6 },

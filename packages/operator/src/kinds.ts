@@ -36,8 +36,10 @@ export interface StorageBackend extends KubeObject {
   spec: {
     package?: string;
     image?: string;
+    driverName?: string;
     config?: Record<string, unknown>;
     secretName?: string;
+    controllerSecretName?: string;
     nodeSecretName?: string;
     files?: BackendFile[];
     csi: boolean;
@@ -46,7 +48,13 @@ export interface StorageBackend extends KubeObject {
     nodePort?: number;
     placement?: { node?: PodPlacement; controller?: PodPlacement };
   };
-  status?: { conditions?: Condition[]; driver?: DriverCapabilities; nodePort?: number; flexDir?: string };
+  status?: {
+    conditions?: Condition[];
+    driver?: DriverCapabilities;
+    driverName?: string;
+    nodePort?: number;
+    flexDir?: string;
+  };
 }
 
 export const BACKENDS: Resource<StorageBackend> = {

@@ -10,7 +10,7 @@ import {
   ownedBy,
 } from '@hawser/kube-controllers/internal';
 import { InvalidArgument } from '@hawser/sdk';
-import { driverName } from '@hawser/sdk/engine';
+import { driverNameOf } from './driver-name.js';
 import { type Driver, controllerPod, nodePod } from './driver-pods.js';
 import type { CsiDriver, DaemonSet, Deployment, DisruptionBudget, Node, StorageBackend } from './kinds.js';
 import { countSpares, hasSecondNode } from './redundancy.js';
@@ -80,7 +80,7 @@ export function isSameRevision(wanted: DaemonSet, present: DaemonSet | undefined
 export function csiDriver(backend: Stored<StorageBackend>, { grants, scope }: DriverCapabilities): CsiDriver {
   const { name } = backend.metadata;
   return {
-    metadata: { name: driverName(name, 'csi'), labels: { [BACKEND_LABEL]: name } },
+    metadata: { name: driverNameOf(backend), labels: { [BACKEND_LABEL]: name } },
     spec: {
       attachRequired: grants,
       podInfoOnMount: true,

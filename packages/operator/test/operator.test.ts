@@ -193,7 +193,7 @@ describe('deploying', () => {
     });
   });
 
-  it('gives node pods a Secret of their own', async () => {
+  it('gives node pods a Secret of their own, or none', async () => {
     const { rollOut, edit, all } = setUp();
     const secrets = () =>
       [DEPLOYMENTS, DAEMON_SETS].map((kind) => {
@@ -207,6 +207,75 @@ describe('deploying', () => {
     edit({ spec: { secretName: 'admin' } });
     await rollOut();
     expect(secrets()).toEqual(['admin', 'mounter']);
+    edit({ spec: { secretName: null, nodeSecretName: null, controllerSecretName: 'admin' } });
+    await rollOut();
+    expect(secrets()).toEqual(['admin', false]);
+    expect(JSON.stringify(all(DAEMON_SETS))).not.toContain('admin');
+  });
+
+  describe("a driver's own name", () => {
+    const driverName = 'csi.acme.example';
+    const named = (name, metadata = {}) => ({ metadata: { name, ...metadata }, spec: { csi: true, driverName } });
+    const deleting = { metadata: { deletionTimestamp: 'now' } };
+    const namesOf = (objects) => objects.map(({ metadata }) => metadata.name);
+
+    it('goes to the CSIDriver, the socket and the pods, which get no such flag otherwise', async () => {
+      const { rollOut, put, all, nodes } = setUp();
+      put(BACKENDS, named('acme'));
+      await rollOut();
+      await rollOut('acme');
+      expect(namesOf(all(CSI_DRIVERS))).toEqual(['ceph.hawser.dev', driverName]);
+      const controllers = all(DEPLOYMENTS).map(({ spec }) => spec.template.spec.containers[0]);
+      for (const containers of [controllers, nodes()])
+        expect(containers.map(({ args }) => args)).toEqual([['serve'], ['serve', `--driver-name=${driverName}`]]);
+      expect(nodes()[1].env).toContainEqual({
+        name: 'HAWSER_ENDPOINT',
+        value: `unix:///var/lib/kubelet/plugins/${driverName}/csi.sock`,
+      });
+    });
+
+    it('decides which volumes keep a deleted back end', async () => {
+      const { run, rollOut, put, change, client, all } = setUp();
+      put(BACKENDS, named('acme'));
+      await rollOut('acme');
+      put(VOLUMES, { metadata: { name: 'own' }, spec: { csi: { driver: driverName } } });
+      put(VOLUMES, { metadata: { name: 'other' }, spec: { csi: { driver: 'acme.hawser.dev' } } });
+      change(BACKENDS, { name: 'acme' }, deleting);
+      await run('acme');
+      expect(all(BACKENDS)[1].status.conditions[0].message).toMatch(/1 left: own$/);
+      await client.delete(VOLUMES, { name: 'own' });
+      await run('acme');
+      expect([DEPLOYMENTS, DAEMON_SETS, CSI_DRIVERS].flatMap(all)).toEqual([]);
+    });
+
+    it('stays with the back end that got it first, even before that one runs', async () => {
+      const { run, rollOut, put, change, all, read } = setUp();
+      put(BACKENDS, named('first'));
+      // As if copied from the other one's YAML.
+      put(BACKENDS, named('copy', { finalizers: ['hawser.dev/volumes'] }));
+      await run('first');
+      await expect(run('copy')).rejects.toThrow('taken by the back end first');
+      await rollOut('first');
+      put(VOLUMES, { metadata: { name: 'pv' }, spec: { csi: { driver: driverName } } });
+      change(BACKENDS, { name: 'copy' }, deleting);
+      await run('copy');
+      expect(read(BACKENDS, { name: 'copy' }).metadata.finalizers).toEqual([]);
+      expect(namesOf([DEPLOYMENTS, CSI_DRIVERS].flatMap(all))).toEqual(['hawser-first-controller', driverName]);
+    });
+
+    it.each([undefined, { 'hawser.dev/backend': 'other' }])(
+      'is refused if a CSIDriver with the labels %j has it, which is never touched',
+      async (labels) => {
+        const { run, put, change, all } = setUp();
+        const theirs = put(CSI_DRIVERS, { metadata: { name: driverName, labels }, spec: { attachRequired: true } });
+        put(BACKENDS, named('acme', { finalizers: ['hawser.dev/volumes'] }));
+        await expect(run('acme')).rejects.toThrow('was not made for this back end');
+        expect(all(DEPLOYMENTS)).toEqual([]);
+        change(BACKENDS, { name: 'acme' }, deleting);
+        await run('acme');
+        expect([all(CSI_DRIVERS), all(BACKENDS)[1].metadata.finalizers]).toEqual([[theirs], []]);
+      },
+    );
   });
 
   it("can leave the controller's user to the cluster", async () => {

@@ -59,6 +59,14 @@ it('gives classes their drivers and defaults', async () => {
   });
 });
 
+it("gives classes their back end's own driver name", async () => {
+  const backends = { ...EVERYTHING.backends, ceph: { driverName: 'csi.acme.example' } };
+  const { find } = await render({ ...EVERYTHING, backends });
+  expect(find('StorageClass', 'ceph').provisioner).toBe('csi.acme.example');
+  expect(find('VolumeSnapshotClass').driver).toBe('csi.acme.example');
+  expect(find('StorageClass', 'local').provisioner).toBe('local.hawser.dev');
+});
+
 it('has Helm keep what volumes depend on, and nothing else', async () => {
   const { all } = await render(EVERYTHING);
   const kept = all.filter(({ metadata }) => metadata.annotations?.['helm.sh/resource-policy'] === 'keep');

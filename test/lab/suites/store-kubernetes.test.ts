@@ -4,7 +4,7 @@ import { describeStore } from '../../store-contract.js';
 import { type ChoresCluster, startChoresCluster } from '../chores-cluster.js';
 import { installCrds, restartApiServer, serveOn } from '../kube-access.js';
 import { describeKubeClient } from '../kube-client.js';
-import { type KubeLab, LAB_START_MS, eventually, startKube } from '../labs.js';
+import { type KubeLab, LAB_START_MS, REPO, eventually, startKube } from '../labs.js';
 import { itServesManyNodes } from '../many-nodes.js';
 import { serve } from '../serve.js';
 import { kubePath, twoClients } from '../shared-stores.js';
@@ -101,6 +101,50 @@ describe('the API server', () => {
     await expect(apply({ ...file, key: '../a' })).rejects.toThrow('should match');
     await expect(apply(file, { secret: 'login', key: file.key })).rejects.toThrow(/duplicate/i);
     await kube.kubectl('delete', 'storagebackend', 'acme');
+  });
+
+  it("checks a StorageBackend's driver name and Secrets", async () => {
+    const apply = (name: string, spec: object) =>
+      kube.apply({ apiVersion: 'hawser.dev/v1alpha1', kind: 'StorageBackend', metadata: { name }, spec });
+    const driverName = 'csi.acme.example';
+    await Promise.all([apply('named', { driverName }), apply('plain', {})]);
+    await apply('named', { driverName, flex: true });
+    const refusals = [
+      ['named', { driverName: 'other.example' }, 'cannot be added, changed or removed'],
+      ['named', { flex: true }, 'cannot be added, changed or removed'],
+      ['plain', { driverName }, 'cannot be added, changed or removed'],
+      ['new', { driverName: 'ceph.hawser.dev' }, 'are the defaults'],
+      ['new', { driverName: 'a..b' }, 'should match'],
+      ['new', { secretName: 'a', controllerSecretName: 'b' }, 'not both'],
+    ] as const;
+    await Promise.all(refusals.map(([name, spec, message]) => expect(apply(name, spec)).rejects.toThrow(message)));
+    await kube.kubectl('delete', 'storagebackend', 'named', 'plain');
+  });
+
+  it('fails every call for labels, and no other, while it lacks their definition', async () => {
+    const { open, link } = await reach();
+    const store = await open('acme');
+    const signal = AbortSignal.timeout(30_000);
+    const write = { key: 'a', value: { version: 1 }, tags: ['x'], expected: undefined };
+    const revision = await store.labels.put(write, signal);
+    await kube.kubectl('delete', '-f', join(REPO, 'deploy/chart/crds/volumelabelsets.yaml'));
+    try {
+      const calls = [
+        () => store.labels.get('a', signal),
+        () => store.labels.list('x', signal),
+        () => store.labels.put(write, signal),
+        () => store.labels.put({ ...write, expected: revision }, signal),
+        () => store.labels.delete('a', revision, signal),
+      ];
+      // The API server takes a moment to stop serving a kind.
+      await eventually(() => expect(calls[0]()).rejects.toThrow());
+      for (const call of calls) await expect(call()).rejects.toThrow(/volumelabelset.*install its definition/i);
+      expect(await store.delete('tasks', 'a', await store.put('tasks', write, signal), signal)).toBe(true);
+    } finally {
+      await store.close();
+      link.close();
+      await installCrds(kube);
+    }
   });
 
   it('is followed through a restart', () =>

@@ -10,6 +10,7 @@ export async function toDriverOptions(settings: Settings): Promise<DriverOptions
     ...{ role, dataDir, endpoint, store, namespace, kubeletDir, flexDir, flexInline, frontEnds, metricsAddress },
     backend: await loadBackend(settings.backend, import.meta.url),
     config: settings.set,
+    driverName: settings.driverName,
     node: settings.nodeId,
     etcdTls: { caFile: settings.etcdCaFile, certFile: settings.etcdCertFile, keyFile: settings.etcdKeyFile },
     failover: { graceSeconds: settings.failoverGrace, comparisonSeconds: settings.compareHoldsEvery },

@@ -20,6 +20,7 @@ export function addServeFlags(command: Command): Command {
       .choices(['all', 'controller', 'node'])
       .default('all'),
     endpointOption(),
+    envOption('--driver-name <name>', "the CSI driver's name (default: BACKEND.hawser.dev)").argParser(notEmpty),
     envOption('--node-id <name>', "this node's name (default: the host name)").argParser(notEmpty),
     envOption('--data-dir <dir>', 'where state and local volumes are kept')
       .argParser(readPath)

@@ -11,6 +11,7 @@ export interface Settings {
   readonly set?: BackendSettings;
   readonly role: Role;
   readonly endpoint: string;
+  readonly driverName?: string;
   readonly nodeId?: string;
   readonly dataDir: string;
   readonly store?: string;

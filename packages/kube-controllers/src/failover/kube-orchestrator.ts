@@ -13,6 +13,7 @@ import type { Logger } from '@hawser/sdk';
 import { driverName } from '@hawser/sdk/engine';
 import type { V1Node, V1Pod } from '@kubernetes/client-node';
 import { ATTACHMENTS, PODS } from '../kinds.js';
+import type { BackendNames } from '../names.js';
 import type { BoundPod, NodeState, EventReport, Orchestrator } from './orchestrator.js';
 import { volumesOf } from './pod-volumes.js';
 
@@ -23,7 +24,6 @@ type Node = Stored<Plain<V1Node>>;
 
 /** The `Orchestrator` on a real API server. */
 export class KubeOrchestrator implements Orchestrator {
-  private readonly driver: string;
   /** Each back end has its own, so that a node takes pods again only once all of them have cleaned up. */
   private readonly taint: string;
   private readonly nodes: Watch<Plain<V1Node>>;
@@ -31,11 +31,11 @@ export class KubeOrchestrator implements Orchestrator {
   constructor(
     private readonly client: KubeClient,
     private readonly recorder: EventRecorder,
-    private readonly backend: string,
+    private readonly backend: BackendNames,
     private readonly log: Logger,
   ) {
-    this.driver = driverName(backend);
-    this.taint = `${this.driver}/fenced`;
+    // Whatever its driver is called, since the operator knows such a taint by its ending.
+    this.taint = `${driverName(backend.name)}/fenced`;
     const trim = ({ apiVersion, kind, metadata: { name, uid, resourceVersion }, spec }: Node): Node => ({
       apiVersion,
       kind,
@@ -110,7 +110,7 @@ export class KubeOrchestrator implements Orchestrator {
 
   async deleteAttachment(node: string, handle: string, signal: AbortSignal): Promise<void> {
     // This is how Kubernetes names a VolumeAttachment.
-    const name = `csi-${createHash('sha256').update(`${handle}${this.driver}${node}`).digest('hex')}`;
+    const name = `csi-${createHash('sha256').update(`${handle}${this.backend.driverName}${node}`).digest('hex')}`;
     await this.client.delete(ATTACHMENTS, { name }, signal);
   }
 

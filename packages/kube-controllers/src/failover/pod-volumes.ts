@@ -1,7 +1,8 @@
 import type { KubeClient, Plain } from '@hawser/kube';
+import { looksLikeHandle } from '@hawser/sdk/engine';
 import type { V1Pod, V1Volume } from '@kubernetes/client-node';
 import { CLAIMS, VOLUMES } from '../kinds.js';
-import { backendOf } from '../names.js';
+import { type BackendNames, frontEndOf, isDefaultDriverName } from '../names.js';
 import type { PodVolume } from './orchestrator.js';
 
 /** Kinds of volume that end with the pod, or that it cannot write to. Any kind that is not known here may hold data. */
@@ -20,7 +21,7 @@ interface VolumeSource {
  */
 export async function volumesOf(
   client: Pick<KubeClient, 'get'>,
-  backend: string,
+  backend: BackendNames,
   pod: Plain<V1Pod>,
   signal: AbortSignal,
 ): Promise<PodVolume[]> {
@@ -45,13 +46,19 @@ function mayHoldData(volume: Plain<V1Volume>, { spec }: Plain<V1Pod>): boolean {
     .some(({ name, readOnly }) => name === volume.name && !readOnly);
 }
 
-function describe(name: string, { csi, flexVolume }: VolumeSource, backend: string): PodVolume {
-  const owner = backendOf(csi?.driver, 'csi') ?? backendOf(flexVolume?.driver, 'flex');
-  if (owner === undefined) return { name, driver: 'foreign', auto: false };
+function describe(name: string, { csi, flexVolume }: VolumeSource, backend: BackendNames): PodVolume {
+  const handle = csi?.volumeHandle ?? flexVolume?.options?.volumeId;
+  const isOwn = frontEndOf(backend, csi?.driver ?? flexVolume?.driver) !== undefined;
+  // Only the handle shows that a driver with a name of its own is Hawser's. So its static volumes count as foreign.
+  const isHawsers =
+    isDefaultDriverName(csi?.driver, 'csi') ||
+    isDefaultDriverName(flexVolume?.driver, 'flex') ||
+    looksLikeHandle(csi?.volumeHandle ?? '');
+  if (!isOwn && !isHawsers) return { name, driver: 'foreign', auto: false };
   return {
     name,
-    driver: owner === backend ? 'own' : 'sibling',
-    handle: csi?.volumeHandle ?? flexVolume?.options?.volumeId,
+    driver: isOwn ? 'own' : 'sibling',
+    handle,
     auto: Object.entries(csi?.volumeAttributes ?? flexVolume?.options ?? {}).some(
       ([key, value]) => key.toLowerCase() === 'failover' && value.toLowerCase() === 'auto',
     ),

@@ -1,6 +1,6 @@
 import { EventRecorder, type KubeClient, connectKube } from '@hawser/kube';
 import { InvalidArgument } from '@hawser/sdk';
-import { type Engine, driverName } from '@hawser/sdk/engine';
+import type { Engine } from '@hawser/sdk/engine';
 import { FailoverController, type FailoverTiming } from './controller.js';
 import { KubeOrchestrator } from './kube-orchestrator.js';
 import { canFailOver } from './redundancy.js';
@@ -24,15 +24,15 @@ const MAX_SECONDS = 86_400;
  * end that cannot fence, or whose volumes stay on one node, it does nothing.
  */
 export async function startFailover(engine: Engine, options: FailoverOptions = {}): Promise<{ stop(): Promise<void> }> {
-  const { name, log } = engine;
+  const { log } = engine;
   const timing = timingOf(options);
   if (!canFailOver(engine)) return { stop: () => Promise.resolve() };
 
   const client = options.client ?? (await connectKube());
-  const recorder = new EventRecorder(client, { component: driverName(name), log });
+  const recorder = new EventRecorder(client, { component: engine.driverName, log });
   // Each restart gets a new controller, so that the time in which nothing was watched does not count as silence.
   const task = engine.supervise('failover', (signal) =>
-    new FailoverController({ engine, orchestrator: new KubeOrchestrator(client, recorder, name, log) }, timing).run(
+    new FailoverController({ engine, orchestrator: new KubeOrchestrator(client, recorder, engine, log) }, timing).run(
       signal,
     ),
   );

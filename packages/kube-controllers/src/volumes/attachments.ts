@@ -1,5 +1,5 @@
 import { NotFound, messageOf } from '@hawser/sdk';
-import { type AccessMode, type Usage, driverName } from '@hawser/sdk/engine';
+import type { AccessMode, Usage } from '@hawser/sdk/engine';
 import { ATTACHMENTS, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, removeFinalizers } from '../metadata.js';
 import type { ReconcileContext } from './context.js';
@@ -16,18 +16,18 @@ const SECRET = 'hawser.dev/secret';
 const MODES: readonly AccessMode[] = ['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany'];
 
 /** The standard attacher puts this on the VolumeAttachments that it serves, and on their PVs. */
-export function attacherFinalizer(backend: string): string {
-  return `external-attacher/${driverName(backend, 'csi').replace(/[^a-zA-Z0-9-]/g, '-')}`;
+export function attacherFinalizer(driver: string): string {
+  return `external-attacher/${driver.replace(/[^a-zA-Z0-9-]/g, '-')}`;
 }
 
 /** Grants a node access to a volume while its VolumeAttachment exists. kubelet shows the errors on the pod. */
 export async function reconcileAttachment(context: ReconcileContext, name: string, signal: AbortSignal): Promise<void> {
   const { client, controller, engine } = context;
   const attachment = await client.get(ATTACHMENTS, { name }, signal);
-  if (attachment?.spec.attacher !== driverName(engine.name, 'csi')) return;
+  if (attachment?.spec.attacher !== engine.driverName) return;
   const { metadata, spec } = attachment;
   const detaching = isDeleting(attachment);
-  const guards = [FINALIZER, attacherFinalizer(engine.name)];
+  const guards = [FINALIZER, attacherFinalizer(engine.driverName)];
   if (detaching ? !guards.some((guard) => metadata.finalizers?.includes(guard)) : attachment.status?.attached) return;
   const { nodeName: node, source } = spec;
   try {

@@ -1,12 +1,13 @@
 import { createHash } from 'node:crypto';
 import { type Stored, type Watch, WorkQueue } from '@hawser/kube';
 import type { Topology } from '@hawser/sdk';
-import { NODE_KEY, driverName } from '@hawser/sdk/engine';
+import { NODE_KEY } from '@hawser/sdk/engine';
 import { CAPACITIES, type StorageClass } from '../kinds.js';
 import { ownedBy } from '../metadata.js';
 import { BACKEND_LABEL } from '../names.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { bytesOf } from './quantity.js';
+import { readClassSecret } from './secrets.js';
 
 const REFRESH_MS = 60_000;
 const SETTLE_MS = 500;
@@ -21,7 +22,7 @@ export async function runCapacity(
   const refresh = async (name: string, run: AbortSignal): Promise<void> => {
     const storageClass = classes.get(name);
     // Kubernetes deletes a class's CSIStorageCapacity objects with the class, which owns them.
-    if (storageClass?.provisioner !== driverName(engine.name, 'csi')) return;
+    if (storageClass?.provisioner !== engine.driverName) return;
     if (storageClass.volumeBindingMode !== 'WaitForFirstConsumer') return;
     queue.addAfter(name, REFRESH_MS);
     await withFailureEvent(context, storageClass, 'CapacityUnknown', () => publish(context, storageClass, run));
@@ -43,13 +44,12 @@ async function publish(
   const labels = { [BACKEND_LABEL]: engine.name, 'hawser.dev/class-uid': uid };
   const published = await client.list(CAPACITIES, { namespace, labelSelector: `hawser.dev/class-uid=${uid}` }, signal);
   const stale = new Map(published.map((object) => [object.metadata.name, object]));
+  const { parameters = {} } = storageClass;
+  const secrets = await readClassSecret(client, parameters, signal);
 
   for (const node of await engine.nodes.list({ signal })) {
     const topology: Topology = { [NODE_KEY]: node.topology[NODE_KEY] ?? node.name };
-    const { available, largest } = await controller.capacity(
-      { parameters: storageClass.parameters, topology },
-      { signal },
-    );
+    const { available, largest } = await controller.capacity({ parameters, topology }, { secrets, signal });
     const name = `hawser-${createHash('sha256').update(`${uid}/${node.name}`).digest('hex').slice(0, 24)}`;
     const earlier = stale.get(name);
     stale.delete(name);

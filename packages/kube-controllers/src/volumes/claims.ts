@@ -35,7 +35,7 @@ export async function runClaims(
   const reconcile = async (name: string, run: AbortSignal): Promise<void> => {
     const volume = volumes.get(name);
     if (!volume) return provisioning.provision(name, claims.get(name), run);
-    if (!isServedBy(engine.name, volume)) return;
+    if (!isServedBy(engine, volume)) return;
     await intents.remove(name, run);
     const attachment = attachments.list().find(({ spec }) => spec.source.persistentVolumeName === name);
     const waitMs = await reclaim(context, volume, attachment?.spec.nodeName, run);
@@ -50,7 +50,7 @@ export async function runClaims(
     if (previous && claims.get(keyOfClaim(previous))?.metadata.uid === previous.metadata.uid)
       claims.delete(keyOfClaim(previous));
     // Any claim may name any PV, but only the one that is bound to it counts.
-    if (!claim || !(claim.status?.phase === 'Bound' || awaitedFrontEnd(engine.name, claim))) return;
+    if (!claim || !(claim.status?.phase === 'Bound' || awaitedFrontEnd(engine, claim))) return;
     claims.set(keyOfClaim(claim), claim);
     if (!previous || !isResizeProgress(claim, previous)) queue.add(keyOfClaim(claim));
   });

@@ -1,5 +1,4 @@
 import type { Resource } from '@hawser/kube';
-import { driverName } from '@hawser/sdk/engine';
 import type { GroupSnapshotContent } from '../kinds.js';
 import { isDeleting, removeFinalizers } from '../metadata.js';
 import type { ReconcileContext } from './context.js';
@@ -18,7 +17,7 @@ export async function refuseGroupSnapshot(
   resource: Resource<GroupSnapshotContent>,
 ): Promise<void> {
   const content = await client.get(resource, { name }, signal);
-  if (content?.spec.driver !== driverName(engine.name, 'csi')) return;
+  if (content?.spec.driver !== engine.driverName) return;
   if (isDeleting(content)) return removeFinalizers(client, resource, content, [FINALIZER], signal);
   if (content.status?.error?.message === REFUSAL) return;
   const status = { readyToUse: false, error: { message: REFUSAL, time: new Date().toISOString() } };

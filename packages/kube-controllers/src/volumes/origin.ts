@@ -1,6 +1,6 @@
 import type { KubeObject, Stored } from '@hawser/kube';
 import { InvalidArgument, Unavailable } from '@hawser/sdk';
-import { type VolumeOrigin, driverName } from '@hawser/sdk/engine';
+import type { VolumeOrigin } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, SNAPSHOTS, SNAPSHOT_CONTENTS, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
 import { handleOf, isServedBy } from '../names.js';
@@ -66,7 +66,7 @@ async function fromSnapshot(
   const handle = content?.status?.snapshotHandle;
   if (handle === undefined || content?.spec.volumeSnapshotRef.uid !== snapshot?.metadata.uid)
     throw new Unavailable(`The VolumeSnapshot ${name.name} is missing, not ready, or being deleted.`);
-  if (content?.spec.driver !== driverName(engine.name, 'csi')) throw otherDriverError(name);
+  if (content?.spec.driver !== engine.driverName) throw otherDriverError(name);
   const anyMode = content.metadata.annotations?.[ALLOW_MODE_CHANGE] === 'true';
   return { origin: { kind: 'snapshot', handle }, volumeMode: anyMode ? undefined : content.spec.sourceVolumeMode };
 }
@@ -78,7 +78,7 @@ async function fromClaim({ client, engine }: ReconcileContext, name: Name, signa
   if (!volume || volume.spec?.claimRef?.uid !== claim?.metadata.uid)
     throw new Unavailable(`The claim ${name.name} is missing, not bound, or being deleted.`);
   const handle = handleOf(volume);
-  if (handle === undefined || !isServedBy(engine.name, volume)) throw otherDriverError(name);
+  if (handle === undefined || !isServedBy(engine, volume)) throw otherDriverError(name);
   return { origin: { kind: 'volume', handle }, volumeMode: volume.spec?.volumeMode };
 }
 

@@ -1,6 +1,7 @@
 import type { Topology } from '@hawser/sdk';
-import { type VolumeInfo, driverName } from '@hawser/sdk/engine';
+import type { VolumeInfo } from '@hawser/sdk/engine';
 import type { PersistentVolume } from '../kinds.js';
+import { type BackendNames, driverOf } from '../names.js';
 import type { ProvisioningIntent } from './provisioning-intent.js';
 import { quantityOf } from './quantity.js';
 import { secretAnnotations } from './secrets.js';
@@ -16,12 +17,12 @@ export const PROVISIONER_SECRET = 'volume.kubernetes.io/provisioner-deletion-sec
 
 /** The PV for a volume, pre-bound to its claim. `nodeLabels` are those of the nodes that can reach it. */
 export function persistentVolume(
-  backend: string,
+  backend: BackendNames,
   intent: ProvisioningIntent,
   volume: VolumeInfo,
   nodeLabels: Topology = {},
 ): PersistentVolume {
-  const driver = driverName(backend, intent.frontEnd);
+  const driver = driverOf(backend, intent.frontEnd);
   const matchExpressions = Object.entries(nodeLabels).map(([key, value]) => ({ key, operator: 'In', values: [value] }));
   return {
     metadata: {

@@ -3,7 +3,7 @@ import { AlreadyExists, InvalidArgument, NoSpace, type Topology, Unavailable, to
 import type { VolumeInfo } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, type StorageClass, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
-import { type FrontEnd, frontEndOf } from '../names.js';
+import { type BackendNames, type FrontEnd, frontEndOf } from '../names.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { noAttemptCreated } from './failed-request.js';
 import type { IntentStore } from './intent-store.js';
@@ -18,7 +18,7 @@ const BETA_CLASS = 'volume.beta.kubernetes.io/storage-class';
 const HOSTNAME = 'kubernetes.io/hostname';
 
 /** If the claim waits for a volume from this back end, returns the front end. Kubernetes's binder annotates such claims. */
-export function awaitedFrontEnd(backend: string, claim: Claim): FrontEnd | undefined {
+export function awaitedFrontEnd(backend: BackendNames, claim: Claim): FrontEnd | undefined {
   const waiting = !claim.spec?.volumeName && !isDeleting(claim) && !needsPopulator(claim);
   return waiting ? frontEndOf(backend, claim.metadata?.annotations?.[PROVISIONER]) : undefined;
 }
@@ -41,7 +41,7 @@ export class Provisioning {
   /** Call it only for a name that has no PV. */
   async provision(name: string, claim: Stored<Claim> | undefined, signal: AbortSignal): Promise<void> {
     const earlier = this.intents.get(name);
-    const frontEnd = claim && awaitedFrontEnd(this.context.engine.name, claim);
+    const frontEnd = claim && awaitedFrontEnd(this.context.engine, claim);
     const attempt = async (): Promise<void> => {
       try {
         const intent = earlier ?? (claim && frontEnd && (await this.newIntent(claim, frontEnd, signal)));
@@ -64,7 +64,7 @@ export class Provisioning {
     const { engine, frontEnds } = this.context;
     const storageClass = this.classes.get(classNameOf(claim));
     if (!storageClass) throw new Unavailable(`The StorageClass ${classNameOf(claim)} does not exist.`);
-    if (frontEndOf(engine.name, storageClass.provisioner) !== frontEnd) return undefined;
+    if (frontEndOf(engine, storageClass.provisioner) !== frontEnd) return undefined;
     if (!frontEnds.includes(frontEnd))
       throw new InvalidArgument(
         `The StorageBackend ${engine.name} has ${frontEnd} switched off. Set spec.${frontEnd}.`,
@@ -103,7 +103,7 @@ export class Provisioning {
       });
     const nodeLabels = await this.nodeLabelsOf(intent, volume, signal);
     try {
-      await client.create(VOLUMES, persistentVolume(engine.name, intent, volume, nodeLabels), signal);
+      await client.create(VOLUMES, persistentVolume(engine, intent, volume, nodeLabels), signal);
       events.record(claim, 'Normal', 'ProvisioningSucceeded', `Made volume ${name}.`);
     } catch (error) {
       if (!(error instanceof AlreadyExists)) throw error;

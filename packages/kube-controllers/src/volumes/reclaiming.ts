@@ -2,7 +2,7 @@ import type { Stored } from '@hawser/kube';
 import { InUse, toHawserError } from '@hawser/sdk';
 import { CLAIMS, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, removeFinalizers, setFinalizer } from '../metadata.js';
-import { frontEndOf, handleOf } from '../names.js';
+import { type BackendNames, frontEndOf, handleOf } from '../names.js';
 import { attacherFinalizer } from './attachments.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { DELETION_FINALIZER, PROVISIONED_BY, PROVISIONER_SECRET } from './persistent-volume.js';
@@ -15,7 +15,7 @@ const DELETION_FINALIZERS = [DELETION_FINALIZER, 'external-provisioner.volume.ku
 const UNMOUNT_GRACE_MS = 5 * 60_000;
 
 /** `delete` the volume now, `guard` the PV with a finalizer until its volume is deleted, or `leave` the volume alone. */
-function actionFor(backend: string, volume: PersistentVolume): 'delete' | 'guard' | 'leave' {
+function actionFor(backend: BackendNames, volume: PersistentVolume): 'delete' | 'guard' | 'leave' {
   const { metadata, spec, status } = volume;
   const ours = frontEndOf(backend, metadata?.annotations?.[PROVISIONED_BY]) !== undefined;
   if (!ours || spec?.persistentVolumeReclaimPolicy !== 'Delete') return 'leave';
@@ -46,13 +46,13 @@ export async function reclaim(
   signal: AbortSignal,
 ): Promise<number | undefined> {
   const { client, engine } = context;
-  const action = actionFor(engine.name, seen);
+  const action = actionFor(engine, seen);
   if (action === 'delete') return deleteVolume(context, seen, attachedTo, signal);
   if (action === 'leave') {
     // Another provisioner may make PVs for this driver, and guard them with the standard finalizer.
     const provisioner = seen.metadata.annotations?.[PROVISIONED_BY];
-    const guards = provisioner && !frontEndOf(engine.name, provisioner) ? [DELETION_FINALIZER] : DELETION_FINALIZERS;
-    const detached = isDeleting(seen) && attachedTo === undefined ? [attacherFinalizer(engine.name)] : [];
+    const guards = provisioner && !frontEndOf(engine, provisioner) ? [DELETION_FINALIZER] : DELETION_FINALIZERS;
+    const detached = isDeleting(seen) && attachedTo === undefined ? [attacherFinalizer(engine.driverName)] : [];
     await removeFinalizers(client, VOLUMES, seen, [...guards, ...detached], signal);
   } else if (!isDeleting(seen)) {
     await setFinalizer(client, VOLUMES, seen, { name: DELETION_FINALIZER, present: true }, signal);
@@ -70,7 +70,7 @@ async function deleteVolume(
   // The policy may have been changed to Retain since the watch last reported it.
   const volume = await client.get(VOLUMES, seen.metadata, signal);
   const handle = volume && handleOf(volume);
-  if (!volume || handle === undefined || actionFor(engine.name, volume) !== 'delete') return undefined;
+  if (!volume || handle === undefined || actionFor(engine, volume) !== 'delete') return undefined;
   if (await boundClaimExists(context, volume, signal)) return undefined;
 
   const removal: Removal = {
@@ -96,7 +96,8 @@ async function deleteVolume(
     events.record(volume, 'Normal', 'VolumeDeletePending', 'The volume will be deleted once its node has released it.');
     return Math.min(Math.max(releasedMs / 2, 500), 30_000);
   }
-  await removeFinalizers(client, VOLUMES, deleted, [...DELETION_FINALIZERS, attacherFinalizer(engine.name)], signal);
+  const guards = [...DELETION_FINALIZERS, attacherFinalizer(engine.driverName)];
+  await removeFinalizers(client, VOLUMES, deleted, guards, signal);
   await client.delete(VOLUMES, { name: volume.metadata.name, uid: volume.metadata.uid }, signal);
   return undefined;
 }

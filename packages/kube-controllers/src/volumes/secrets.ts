@@ -28,7 +28,7 @@ export class MissingSecret extends Unavailable {}
 export function secretRef(
   parameters: ClassParameters,
   use: SecretUse,
-  volumeName: string,
+  volumeName: string | undefined,
   { metadata = {} }: Claim,
 ): SecretRef | undefined {
   const trusted = { 'pv.name': volumeName, 'pvc.namespace': metadata.namespace };
@@ -92,4 +92,21 @@ export async function readSecret(
     throw new MissingSecret(`The Secret ${namespace}/${name} does not exist. Create it, or correct the class.`);
   const entries = Object.entries(secret.data ?? {});
   return Object.fromEntries(entries.map(([key, value]) => [key, Buffer.from(value, 'base64').toString()]));
+}
+
+/**
+ * The provisioner's Secret, for a question about a class as a whole. There is none if its name depends on a claim. One that
+ * is missing or named wrongly is passed over too, so that a claim gets as far as provisioning, which reports that.
+ */
+export async function readClassSecret(
+  client: KubeClient,
+  parameters: ClassParameters,
+  signal: AbortSignal,
+): Promise<Secrets | undefined> {
+  try {
+    return await readSecret(client, secretRef(parameters, 'provisioner', undefined, {}), signal);
+  } catch (error) {
+    if (error instanceof InvalidArgument || error instanceof MissingSecret) return undefined;
+    throw error;
+  }
 }

@@ -1,6 +1,6 @@
 import type { Stored } from '@hawser/kube';
 import { NotFound, Refused, messageOf } from '@hawser/sdk';
-import { type Caller, type SnapshotInfo, driverName } from '@hawser/sdk/engine';
+import type { Caller, SnapshotInfo } from '@hawser/sdk/engine';
 import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotClass, type SnapshotContent } from '../kinds.js';
 import { isDeleting, removeFinalizers } from '../metadata.js';
 import { checkSnapshotClassKeys } from './class-keys.js';
@@ -24,7 +24,7 @@ type Request = Parameters<ReconcileContext['controller']['createSnapshot']>[0];
 export async function reconcileSnapshot(context: ReconcileContext, name: string, signal: AbortSignal): Promise<void> {
   const { client, engine } = context;
   const content = await client.get(SNAPSHOT_CONTENTS, { name }, signal);
-  if (content?.spec.driver !== driverName(engine.name, 'csi')) return;
+  if (content?.spec.driver !== engine.driverName) return;
   const unclaimed = content.spec.source.snapshotHandle !== undefined && !content.spec.volumeSnapshotRef.uid;
   if (isDeleting(content) && (unclaimed || isMarked(content, BEING_DELETED))) {
     await withFailureEvent(context, content, 'SnapshotDeleteError', () => remove(context, content, signal));

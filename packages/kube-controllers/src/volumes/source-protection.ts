@@ -70,7 +70,7 @@ async function protectAll<T extends KubeObject>(
 
   const onClaim = (key: string, claim: Stored<Claim> | undefined): void => {
     const earlier = waiting.get(key);
-    const source = claim && awaitedFrontEnd(engine.name, claim) && dataSourceOf(claim);
+    const source = claim && awaitedFrontEnd(engine, claim) && dataSourceOf(claim);
     const isLocal = source?.kind === kind.resource.kind && source.namespace === claim?.metadata.namespace;
     if (isLocal) waiting.set(key, keyOf(source));
     else waiting.delete(key);
@@ -95,7 +95,7 @@ export async function protect<T extends KubeObject>(
   const { client, engine, events } = context;
   const driver = await kind.driverOf(context, source, signal);
   // Other drivers' provisioners use the same finalizers.
-  if (driver !== undefined && !frontEndOf(engine.name, driver)) return;
+  if (driver !== undefined && !frontEndOf(engine, driver)) return;
   const present = driver !== undefined && waiter !== undefined;
   if (!present || !isDeleting(source))
     return setFinalizer(client, kind.resource, source, { name: kind.finalizer, present }, signal);

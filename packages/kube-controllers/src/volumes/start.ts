@@ -1,6 +1,6 @@
 import { EventRecorder, type KubeClient, Watch } from '@hawser/kube';
 import { InvalidArgument } from '@hawser/sdk';
-import { type Engine, driverName } from '@hawser/sdk/engine';
+import type { Engine } from '@hawser/sdk/engine';
 import { canFailOver } from '../failover/redundancy.js';
 import { ATTACHMENTS, BACKENDS, CLASSES, GROUP_SNAPSHOT_CONTENTS, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
 import { reconcileAttachment } from './attachments.js';
@@ -40,7 +40,7 @@ export async function startVolumeControllers(
     await checkWorkNamespace(client, namespace, new AbortController().signal);
   }
 
-  const events = new EventRecorder(client, { component: driverName(engine.name, 'csi'), log });
+  const events = new EventRecorder(client, { component: engine.driverName, log });
   const context = { engine, controller, client, events, namespace, frontEnds, recycler };
   const lead = async (term: AbortSignal): Promise<void> => {
     if (storageBackend !== undefined) await adoptWorkNamespaces(context, term);
@@ -66,7 +66,7 @@ async function reportCapabilities(engine: Engine, client: KubeClient, name: stri
 
 async function runControllers(context: ReconcileContext, signal: AbortSignal): Promise<void> {
   const { client, engine } = context;
-  const driver = driverName(engine.name, 'csi');
+  const driver = engine.driverName;
   const classes = new Watch(client, CLASSES, { log: engine.log });
   await classes.start(signal);
   await Promise.all([

@@ -36,7 +36,13 @@ it("tells whose each of a pod's lasting volumes is, and whether it opted in", as
   ];
   const containers = [{ volumeMounts: [{ name: 'zoneinfo', readOnly: true }, { name: 'logs' }] }];
   const foreign = (name) => ({ name, driver: 'foreign', auto: false });
-  expect(await volumesOf(client, 'ceph', { metadata: { name: 'db' }, spec: { volumes, containers } })).toEqual([
+  expect(
+    await volumesOf(
+      client,
+      { name: 'ceph', driverName: 'ceph.hawser.dev' },
+      { metadata: { name: 'db' }, spec: { volumes, containers } },
+    ),
+  ).toEqual([
     { name: 'csi', driver: 'own', handle: 'one', auto: true },
     { name: 'zfs', driver: 'sibling', handle: 'three', auto: false },
     foreign('ebs'),
@@ -46,3 +52,20 @@ it("tells whose each of a pod's lasting volumes is, and whether it opted in", as
     foreign('share'),
   ]);
 });
+
+it.each([
+  ['csi.acme.example', 'hv1:acme::7', 'own'],
+  ['csi.acme.example', 'static-lun', 'own'],
+  ['acme.hawser.dev', 'hv1:acme::7', 'sibling'],
+  ['csi.other.example', 'hv1:other::7', 'sibling'],
+  ['csi.other.example', 'static-lun', 'foreign'],
+])(
+  'takes, with a driver name of its own, the volume of %s with the handle %s as %s',
+  async (driver, volumeHandle, whose) => {
+    const client = { get: async () => ({ spec: { volumeName: 'pv', csi: { driver, volumeHandle } } }) };
+    const pod = { spec: { volumes: [{ name: 'data', persistentVolumeClaim: { claimName: 'data' } }] } };
+    expect(await volumesOf(client, { name: 'acme', driverName: 'csi.acme.example' }, pod)).toMatchObject([
+      { driver: whose },
+    ]);
+  },
+);

@@ -33,6 +33,7 @@ export type { BackendOptions } from './assembly.js';
 export type { Controller } from './controller/table.js';
 export { diagnoseBackend } from './diagnosis.js';
 export { driverName } from './driver-name.js';
+export { looksLikeHandle } from './volumes/handle.js';
 export { startEngine, type Abilities, type Engine, type EngineOptions } from './engine.js';
 export { totalSpace } from './volumes/inventory.js';
 export { NODE_KEY } from './volumes/topology.js';
