@@ -11,6 +11,8 @@ import { JobRunner } from '../contracts/job-runner.js';
 import { Supervisor } from '../contracts/supervisor.js';
 import { InvalidArgument } from '../errors.js';
 import { BlockDevices, SysfsBlockDevices } from '../host/block-devices.js';
+import { Connectors } from '../host/connectors/connectors.js';
+import { HostConnectors } from '../host/connectors/host-connectors.js';
 import { DataFolder, LockedDataFolder } from '../host/data-folder.js';
 import { Executor, ProcessExecutor } from '../host/executor.js';
 import { FilesystemTools, Filesystems } from '../host/filesystems.js';
@@ -75,6 +77,7 @@ export function assemble(options: BackendOptions): Assembly {
   container.implement(LoopDevices, Losetup);
   container.implement(Filesystems, FilesystemTools);
   container.implement(Helpers, ProcessHelpers);
+  container.implement(Connectors, HostConnectors);
   container.implement(Freezer, GuardedFreezer);
   container.implement(DataFolder, LockedDataFolder);
   container.implement(JournalStorage, DatabaseJournalStorage);

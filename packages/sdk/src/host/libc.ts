@@ -1,4 +1,4 @@
-import { readdirSync, readlinkSync, realpathSync } from 'node:fs';
+import { constants, readdirSync, readlinkSync, realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { getSystemErrorMap } from 'node:util';
 import type koffi from 'koffi';
@@ -17,6 +17,7 @@ const SIGNATURES = {
   fcntl: 'int fcntl(int fd, int command, long argument)',
   ioctl: 'int ioctl(int fd, unsigned long request, void *argument)',
   removexattr: 'int removexattr(const char *path, const char *name)',
+  statx: 'int statx(int folder, const char *path, int flags, unsigned int mask, void *result)',
   poll: 'int poll(void *fds, unsigned long count, int timeout)',
 } as const;
 
@@ -54,6 +55,16 @@ const POLLPRI = 2;
 export function hasChanged(fd: number): boolean {
   // A `struct pollfd`: the descriptor, then two shorts, of which the first has the events.
   return bind('poll')(new Int32Array([fd, POLLPRI]), 1, 0) !== 0;
+}
+
+const [AT_FDCWD, AT_STATX_DONT_SYNC, STATX_TYPE] = [-100, 0x4000, 1];
+
+/** The number of the block device that a path leads to, if it does. Unlike `stat`, it asks no file server. */
+export function blockDeviceAt(path: string): string | undefined {
+  // A `struct statx`, which has the mode in the low half of word 7, and the device in words 32 and 33.
+  const result = new Int32Array(64);
+  if (bind('statx')(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, result) !== 0) return undefined;
+  return ((result[7] ?? 0) & constants.S_IFMT) === constants.S_IFBLK ? `${result[32]}:${result[33]}` : undefined;
 }
 
 const [F_SETFD, FD_CLOEXEC] = [2, 1];
