@@ -155,6 +155,9 @@ spec:
                       initialContent:
                         description: If the ConfigMap is missing, it is created with this text. It is never changed.
                         type: string
+                privilegedController:
+                  description: Whether controller pods run privileged and as root, for a back end that mounts there.
+                  type: boolean
                 csi: { description: Whether to offer the CSI driver., type: boolean, default: true }
                 flex: { description: Whether to offer the Flex driver hawser.dev/NAME., type: boolean, default: false }
                 flexInline:

@@ -5,6 +5,11 @@ kind: RoleBinding
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: 'system:openshift:scc:privileged' }
 subjects:
   - { kind: ServiceAccount, name: hawser-node, namespace: {{ quote .Release.Namespace }} }
+  {{- $mounting := false }}
+  {{- range .Values.backends }}{{ $mounting = or $mounting .privilegedController }}{{ end }}
+  {{- if $mounting }}
+  - { kind: ServiceAccount, name: hawser-controller, namespace: {{ quote .Release.Namespace }} }
+  {{- end }}
 ---
 # A recycler is root with two capabilities, which no built-in SCC below `privileged` allows.
 apiVersion: security.openshift.io/v1

@@ -1,6 +1,6 @@
 import type { Plain, Stored } from '@hawser/kube';
 import { type Role, labelsOf } from '@hawser/kube-controllers/internal';
-import type { V1Container, V1PodTemplateSpec } from '@kubernetes/client-node';
+import type { V1Container, V1PodSecurityContext, V1PodTemplateSpec, V1SecurityContext } from '@kubernetes/client-node';
 import { type Config, type MountedVolume, configOf, configVolumes } from './backend-config.js';
 import { driverNameOf } from './driver-name.js';
 import type { StorageBackend, Toleration } from './kinds.js';
@@ -81,7 +81,8 @@ export function nodePod(driver: Driver): PodTemplate {
 
 export function controllerPod(driver: Driver): PodTemplate {
   const { backend, settings } = driver;
-  const { recyclerTemplate, controllerUser: user } = settings;
+  const { recyclerTemplate } = settings;
+  const security = controllerSecurity(driver);
   const items = [{ path: 'pod.yaml', fieldRef: { fieldPath: `metadata.annotations['${RECYCLER_ANNOTATION}']` } }];
   const recycler: MountedVolume = [{ name: 'recycler', downwardAPI: { items } }, { mountPath: RECYCLER_DIR }];
   return podOf(driver, 'controller', {
@@ -101,23 +102,23 @@ export function controllerPod(driver: Driver): PodTemplate {
     annotations: recyclerTemplate ? { [RECYCLER_ANNOTATION]: recyclerTemplate } : undefined,
     volumes: recyclerTemplate ? [recycler] : [],
     tolerations: leavingLostNodes(backend.spec.placement?.controller?.tolerations ?? settings.controllerTolerations),
-    container: {
-      env: [{ name: 'TMPDIR', value: SCRATCH_DIR }],
-      securityContext: {
-        allowPrivilegeEscalation: false,
-        readOnlyRootFilesystem: true,
-        capabilities: { drop: ['ALL'] },
-      },
-    },
-    pod: {
-      // OpenShift gives each namespace its own range of users, and refuses a pod that asks for another.
-      securityContext: {
-        runAsNonRoot: true,
-        ...(user !== 'none' && { runAsUser: user, runAsGroup: user, fsGroup: user }),
-      },
-      topologySpreadConstraints: [spreadOverNodes(backend.metadata.name)],
-    },
+    container: { env: [{ name: 'TMPDIR', value: SCRATCH_DIR }], securityContext: security.container },
+    pod: { securityContext: security.pod, topologySpreadConstraints: [spreadOverNodes(backend.metadata.name)] },
   });
+}
+
+function controllerSecurity({ backend, settings: { controllerUser: user } }: Driver): {
+  container: Plain<V1SecurityContext>;
+  pod: Plain<V1PodSecurityContext>;
+} {
+  // SYS_ADMIN alone is not enough to mount, since AppArmor's default profile forbids that.
+  if (backend.spec.privilegedController)
+    return { container: { privileged: true, readOnlyRootFilesystem: true }, pod: { runAsUser: 0 } };
+  return {
+    container: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: ['ALL'] } },
+    // OpenShift gives each namespace its own range of users, and refuses a pod that asks for another.
+    pod: { runAsNonRoot: true, ...(user !== 'none' && { runAsUser: user, runAsGroup: user, fsGroup: user }) },
+  };
 }
 
 function podOf({ backend, settings }: Driver, role: Role, own: RoleSpec): PodTemplate {

@@ -42,6 +42,7 @@ export interface StorageBackend extends KubeObject {
     controllerSecretName?: string;
     nodeSecretName?: string;
     files?: BackendFile[];
+    privilegedController?: boolean;
     csi: boolean;
     flex: boolean;
     flexInline?: boolean;

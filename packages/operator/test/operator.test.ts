@@ -289,6 +289,18 @@ describe('deploying', () => {
     expect(context()).toEqual({ runAsNonRoot: true });
   });
 
+  it('lets a controller mount only if asked to, and gives it nothing of the host', async () => {
+    const { run, edit, all } = setUp();
+    const pod = () => all(DEPLOYMENTS)[0].spec.template.spec;
+    await run();
+    expect(pod().containers[0].securityContext).not.toHaveProperty('privileged');
+    edit({ spec: { privilegedController: true } });
+    await run();
+    expect(pod().containers[0].securityContext).toEqual({ privileged: true, readOnlyRootFilesystem: true });
+    expect(pod().securityContext).toEqual({ runAsUser: 0 });
+    expect(JSON.stringify(pod())).not.toMatch(/host(Path|PID|Network)/);
+  });
+
   it('replaces the pods that are older than their service account', async () => {
     const { run, put, all } = setUp();
     const at = (minute) => `2026-01-01T00:0${minute}:00Z`;

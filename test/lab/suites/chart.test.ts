@@ -67,6 +67,15 @@ it("gives classes their back end's own driver name", async () => {
   expect(find('StorageClass', 'local').provisioner).toBe('local.hawser.dev');
 });
 
+it('lets controllers be privileged on OpenShift only if a back end needs that', async () => {
+  const privileged = async (nfs: object) => {
+    const { find } = await render({ distribution: 'openshift', backends: { nfs, zfs: {} } });
+    return find('RoleBinding', 'hawser-node-privileged').subjects.map(({ name }) => name);
+  };
+  expect(await privileged({})).toEqual(['hawser-node']);
+  expect(await privileged({ privilegedController: true })).toEqual(['hawser-node', 'hawser-controller']);
+});
+
 it('has Helm keep what volumes depend on, and nothing else', async () => {
   const { all } = await render(EVERYTHING);
   const kept = all.filter(({ metadata }) => metadata.annotations?.['helm.sh/resource-policy'] === 'keep');

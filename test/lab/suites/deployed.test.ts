@@ -178,7 +178,8 @@ describe('Ceph under the operator', () => {
       });
       await kubectl('delete', 'storagebackends', '--all', '--timeout=90s');
       await helm('uninstall', 'hawser');
-      await kubectl('delete', '-f', join(CHART, 'crds'), '--timeout=90s');
+      await kubectl('delete', '-f', join(CHART, 'crds'), '-l', '!hawser.dev/keep', '--timeout=90s');
+      await kubectl('delete', 'crd', 'volumelabelsets.hawser.dev');
 
       await soon(async () => {
         const kinds = 'pods,daemonsets,deployments,pv,csidrivers,clusterroles,clusterrolebindings,crds';

@@ -60,6 +60,17 @@ describe('the chart', () => {
   );
 
   it(
+    'lets nodes and controllers send each other tasks, and keep labels',
+    noted(async () => {
+      for (const role of ['node', 'controller']) {
+        const rights = await kubectl('auth', 'can-i', '--list', `--as=system:serviceaccount:hawser:hawser-${role}`);
+        expect(rights).toMatch(/^nodetasks\.hawser\.dev .*\[get list watch create update delete\]/m);
+        expect(rights).toMatch(/^volumelabelsets\.hawser\.dev .*\[get list create update delete\]/m);
+      }
+    }),
+  );
+
+  it(
     'renders to the plain manifest, and its ZFS example fits the schemas',
     noted(async () => {
       const { scripts } = JSON.parse(readFileSync(join(REPO, 'package.json'), 'utf8'));
@@ -297,6 +308,68 @@ describe('the driver', () => {
         expect(left).toBe('daemonset.apps/hawser-ceph-node\ncsidriver.storage.k8s.io/ceph.hawser.dev');
       });
       expect((await images('many')).length).toBe(200);
+    }),
+  );
+});
+
+describe("a vendor's driver", () => {
+  const driverName = 'csi.acme.example';
+  const code = `import local from '/usr/local/lib/node_modules/@hawser/backend-local/dist/index.js';
+    class Grants { async grant() { return {}; } async withdraw() {} }
+    export default { ...local, name: 'acme', grants: Grants };`;
+  const inPod = (workload: string, script: string) =>
+    kubectl('-n', 'hawser', 'exec', workload, '--', 'sh', '-c', script);
+
+  beforeAll(
+    noted(async () => {
+      const spec = {
+        driverName,
+        package: '/etc/hawser/files/acme.mjs',
+        files: [{ configMap: 'acme', key: 'acme.mjs', initialContent: code }],
+        controllerSecretName: 'acme',
+        privilegedController: true,
+      };
+      await lab.kube.apply(
+        {
+          apiVersion: 'v1',
+          kind: 'Secret',
+          metadata: { name: 'acme', namespace: 'hawser' },
+          stringData: { token: 'abc' },
+        },
+        { apiVersion: 'hawser.dev/v1alpha1', kind: 'StorageBackend', metadata: { name: 'acme' }, spec },
+      );
+      await lab.ready('acme');
+    }),
+  );
+
+  it(
+    'serves a claim under its own name, through a VolumeAttachment',
+    noted(async () => {
+      await lab.kube.apply(storageClass('acme', driverName, {}, WAITING), claim('acme', 'acme'), pod('acme', ['acme']));
+      await running('acme');
+      expect((await volumeOf('acme')).spec.csi.driver).toBe(driverName);
+      expect((await lab.kube.get('volumeattachments')).items).toMatchObject([
+        { spec: { attacher: driverName }, status: { attached: true } },
+      ]);
+    }),
+  );
+
+  it(
+    'has a controller that has the Secret and can mount',
+    noted(async () => {
+      const script = 'mount --mkdir -t tmpfs share /dev/shm/share && cat /etc/hawser/secret/token';
+      expect(await inPod('deployment/hawser-acme-controller', script)).toBe('abc');
+    }),
+  );
+
+  it(
+    "has nodes that lack the Secret, and can enter their host's namespaces",
+    noted(async () => {
+      const [{ metadata, spec }] = await podsOf('hawser.dev/backend=acme,app.kubernetes.io/component=node');
+      expect(await inPod(metadata.name, 'ls /etc/hawser')).toBe('files');
+      const show = ['readlink', '/proc/self/ns/mnt', '/proc/self/ns/net'];
+      const entered = await inPod(metadata.name, `nsenter --target 1 --mount --net ${show.join(' ')}`);
+      expect(entered).toBe((await lab.kube.on(spec.nodeName, show)).stdout);
     }),
   );
 });

@@ -121,6 +121,22 @@ describe('the API server', () => {
     await kube.kubectl('delete', 'storagebackend', 'named', 'plain');
   });
 
+  it.each(['deploy/chart/crds', 'deploy/hawser.yaml'])(
+    'keeps the labels when %s is removed by the manual',
+    async (path) => {
+      const removed = await kube.kubectl(
+        'delete',
+        '-f',
+        join(REPO, path),
+        '-l',
+        '!hawser.dev/keep',
+        '--dry-run=client',
+      );
+      expect(removed).toContain('volumeholds');
+      expect(removed).not.toContain('volumelabelsets');
+    },
+  );
+
   it('fails every call for labels, and no other, while it lacks their definition', async () => {
     const { open, link } = await reach();
     const store = await open('acme');
