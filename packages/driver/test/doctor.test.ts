@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, it } from '@jest/globals';
 import { MountTable } from '@hawser/sdk';
+import { checkPools } from '../src/doctor/health.js';
 import { checkPropagation } from '../src/doctor/host.js';
 import { poolProblems, staleHold, stuckOperations, unreferencedVolumes } from '../src/doctor/problems.js';
 
@@ -69,4 +70,8 @@ it('names only the operations, pools and volumes that need it', () => {
   expect(details(poolProblems([{ name: 'n1', pools }])).map((text) => text.split(/\W/)[1])).toEqual(['full', 'sick']);
   const volumes = ['a', 'b'].map((name) => ({ name, handle: name, size: 1 }));
   expect(details(unreferencedVolumes(volumes, new Set(['a'])))).toEqual([expect.stringContaining('refers to b')]);
+});
+
+it('finds no fault in nodes that have no pools, as when only the controller has credentials', () => {
+  expect(checkPools([{ name: 'n1', pools: [] }], 'cluster')).toMatchObject([{ status: 'ok' }]);
 });

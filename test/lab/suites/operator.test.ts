@@ -315,8 +315,9 @@ describe('the driver', () => {
 describe("a vendor's driver", () => {
   const driverName = 'csi.acme.example';
   const code = `import local from '/usr/local/lib/node_modules/@hawser/backend-local/dist/index.js';
+    import { defineBackend } from '/usr/local/lib/node_modules/@hawser/sdk/dist/index.js';
     class Grants { async grant() { return {}; } async withdraw() {} }
-    export default { ...local, name: 'acme', grants: Grants };`;
+    export default defineBackend({ ...local, name: 'acme', grants: Grants });`;
   const inPod = (workload: string, script: string) =>
     kubectl('-n', 'hawser', 'exec', workload, '--', 'sh', '-c', script);
 
