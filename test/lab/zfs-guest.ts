@@ -36,6 +36,7 @@ export async function startZfsGuest() {
   return {
     ...client,
     sh,
+    dir: guest.dir,
     run: guest.run,
     prefix: [join(REPO, 'test/lab/rigs/vm-lab.sh'), 'exec', guest.dir, '--'],
 

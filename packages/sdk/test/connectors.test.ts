@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { afterEach, beforeEach, describe, expect, it } from '@jest/globals';
 import { backgroundCall } from '../src/contracts/call.js';
@@ -11,6 +12,8 @@ import { createLogger } from '../src/log.js';
 import { ADDRESS, FakeInitiator, IQN, NQN } from './rig/fake-initiator.js';
 
 const call = backgroundCall(createLogger('silent'), new AbortController().signal);
+// Each killed command leaves a listener.
+setMaxListeners(0, call.signal);
 const WRITABLE = { readOnly: false };
 const chap = { username: 'chap-user', password: 'chap-password' };
 const uuid = (n: number) => `00000000-0000-4000-8000-00000000000${n}`;

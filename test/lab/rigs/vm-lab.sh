@@ -158,7 +158,8 @@ start() {
     -kernel "$cache/vmlinuz" -initrd "$cache/initrd" -serial "file:$state/console.log"
     -append 'console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests'
     -drive "file=$cache/root.img,format=raw,if=virtio,snapshot=on"
-    -drive "file=$state/blank.img,format=raw,if=virtio,snapshot=on"
+    -drive "file=$state/blank.img,format=raw,if=none,id=blank,snapshot=on"
+    -device virtio-blk-pci,drive=blank,serial=blank,addr=0x10 # a late slot, so that it comes after the root disk
     -virtfs "local,path=$shared,mount_tag=shared,security_model=none,multidevs=remap"
     -virtfs "local,path=$node,mount_tag=node,security_model=none,readonly=on"
     -device virtio-serial -chardev stdio,id=ssh,signal=off -device virtserialport,chardev=ssh

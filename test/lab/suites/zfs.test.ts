@@ -3,6 +3,7 @@ import { afterAll, beforeAll, describe } from '@jest/globals';
 import { LAB_START_MS } from '../labs.js';
 import { type ZfsGuest, startZfsGuest } from '../zfs-guest.js';
 import { conformanceTests } from './zfs/conformance.js';
+import { connectorTests } from './zfs/connectors.js';
 import { copyTests } from './zfs/copies.js';
 import { flexTests } from './zfs/flex.js';
 import { machineTests } from './zfs/machine.js';
@@ -27,5 +28,7 @@ describe('volumes', () => volumeTests(lab));
 describe('copies', () => copyTests(lab));
 describe('refusals', () => refusalTests(lab));
 describe('replicas and races', () => replicaTests(lab));
+// Nothing to do with ZFS, but they need the guest's kernel.
+describe('connectors', () => connectorTests(lab));
 // Last, since it takes the pools and the module away.
 describe('machine', () => machineTests(lab));

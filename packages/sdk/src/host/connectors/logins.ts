@@ -17,9 +17,12 @@ export class Logins {
 
   /** Makes sure that there is a session, which may be someone else's. */
   async open(target: Target, call: Call): Promise<void> {
-    if ((await this.ownSession(target, call)) ?? (await sessionOf(target))) return;
+    const own = await this.ownSession(target, call);
     const key = keyOf(target);
     const login: Login = { version: FORMAT_VERSION, bootId: this.bootId, target: key, startedAt: uptime() * 1000 };
+    // Its record may not name it yet.
+    if (own) return this.records.put(key, { ...login, session: own.instance });
+    if (await sessionOf(target)) return;
     await this.records.put(key, login);
     const opened = await target.logIn(call).catch(async (error: unknown) => {
       if (!call.signal.aborted && !(await sessionOf(target))) await this.records.remove(key);
