@@ -112,6 +112,7 @@ export { LoopDevices, backingFileOf, type LoopOptions } from './host/loop-device
 export { Machine, type Role } from './host/machine.js';
 export { MountTable, type Mount, type MountEntry } from './host/mount-table.js';
 export { Mounter } from './host/mounter.js';
+export { TemporaryMounts, type TemporaryMount } from './host/temporary-mounts.js';
 export type { Amount } from './host/usage.js';
 
 // Names that have an entry of their own.

@@ -22,6 +22,7 @@ import { LoopDevices, Losetup } from '../host/loop-devices.js';
 import { Machine, type Role } from '../host/machine.js';
 import { KernelMounter, Mounter } from '../host/mounter.js';
 import { StateDir } from '../host/state-dir.js';
+import { LockedTemporaryMounts, TemporaryMounts } from '../host/temporary-mounts.js';
 import { Logger, createLogger } from '../log.js';
 import { JobTracker } from './jobs/tracker.js';
 import { DatabaseJournalStorage, JournalStorage } from './node/journal.js';
@@ -73,6 +74,7 @@ export function assemble(options: BackendOptions): Assembly {
   container.implement(Supervisor, TaskSupervisor);
   container.implement(Executor, ProcessExecutor);
   container.implement(Mounter, KernelMounter);
+  container.implement(TemporaryMounts, LockedTemporaryMounts);
   container.implement(BlockDevices, SysfsBlockDevices);
   container.implement(LoopDevices, Losetup);
   container.implement(Filesystems, FilesystemTools);

@@ -10,6 +10,7 @@ import { systemCall } from './libc.js';
 import { MS, toMountArguments } from './mount-flags.js';
 import type { MountTable } from './mount-table.js';
 import { currentMountTable } from './mountinfo.js';
+import { unmountByCommand, waitsForServer } from './unmount-command.js';
 import { type Amount, answersAtOnce, usageByCommand, usageOf } from './usage.js';
 
 /** Mounts, and the folders that they sit on. Inject it. */
@@ -130,7 +131,9 @@ export class KernelMounter implements Mounter {
 
   unmount(path: string, call: Call): Promise<void> {
     return kernelStep(`unmounting ${path}`, call, async () => {
-      if (await waitUntil(() => unmountAll(path), BUSY_MS, call.signal)) return;
+      const remote = waitsForServer(this.table().at(path)?.type ?? '');
+      const attempt = (): Promise<boolean> => (remote ? unmountByCommand(this.executor, path, call) : unmountAll(path));
+      if (await waitUntil(attempt, BUSY_MS, call.signal)) return;
       throw new InUse(`${path} is busy. Stop the processes that \`fuser -vm ${path}\` lists, and try again.`);
     });
   }
