@@ -8,6 +8,7 @@ const BOUNDARIES = {
   'backend-local': ['sdk'],
   'backend-ceph': ['sdk'],
   'backend-zfs': ['sdk'],
+  'backend-nfs': ['sdk'],
   'frontend-csi': ['sdk'],
   'frontend-flex': ['sdk'],
   kube: ['sdk'],

@@ -3,7 +3,18 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { BOTH, addUser } from '../ceph-users.js';
-import { type CephLab, type GuestLab, LAB_START_MS, REPO, install, scratch, startCeph, startGuest } from '../labs.js';
+import {
+  type CephLab,
+  type GuestLab,
+  HAWSER,
+  LAB_START_MS,
+  REPO,
+  install,
+  scratch,
+  startCeph,
+  startGuest,
+} from '../labs.js';
+import { startNfsServer } from '../nfs-server.js';
 import { FENCE_TRIAL, RAW, RWO, expectSafeFences } from './ceph/harness.js';
 
 let ceph: CephLab;
@@ -77,3 +88,11 @@ it.each([
     expect(JSON.parse(String(stdout))).toEqual(expected);
   },
 );
+
+// It is here because this guest is up already. The rest is in long/nfs.test.ts.
+it("keeps an nfs volume mounted through a restart, on the kernel's NFS server", async () => {
+  const server = await startNfsServer(guest);
+  const flags = ['--parameter', 'server=127.0.0.1', '--parameter', `share=${server.share}`, '--only', 'mount/restart'];
+  const { stdout } = await guest.run(['node', HAWSER, 'conformance', 'nfs', ...flags]).finally(server.stop);
+  expect(stdout).toContain('1 passed, 0 failed');
+});

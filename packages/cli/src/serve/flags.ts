@@ -9,7 +9,7 @@ import { FRONT_ENDS, type FrontEnd, type Settings } from './settings.js';
 /** Gives a command the options that make up `Settings`. */
 export function addServeFlags(command: Command): Command {
   const options = [
-    envOption('--backend <name>', 'local, ceph, zfs, a package or a path').argParser(readBackend).default('local'),
+    envOption('--backend <name>', 'local, ceph, zfs, nfs, a package or a path').argParser(readBackend).default('local'),
     new Option('--set <key=value>', 'a setting of the back end; may be repeated (env: HAWSER_SET_KEY)').argParser(
       keyValue,
     ),
