@@ -43,7 +43,7 @@ export const diskSchema: z.ZodType<RemoteDisk> = z.lazy(() => {
     wwn: hex(/^([\da-f]{8}){2,4}$/, 'expected 16, 24 or 32 hexadecimal digits'),
   };
   const identified = (disk: { serial?: string; wwn?: string }): unknown => disk.serial ?? disk.wwn;
-  const unidentified = { path: ['serial'], message: 'expected a serial or a wwn, to check the disk against' };
+  const unidentified = { path: ['serial'], error: 'expected a serial or a wwn, to check the disk against' };
   const id = hex(/^[\da-f]{32}$/, 'expected 32 hexadecimal digits');
   // open-iscsi would trim or cut anything else.
   const credential = z
@@ -74,7 +74,7 @@ export const diskSchema: z.ZodType<RemoteDisk> = z.lazy(() => {
       })
       .refine((disk) => disk.uuid ?? disk.nguid, {
         path: ['uuid'],
-        message: 'expected a uuid or an nguid, to check the namespace against',
+        error: 'expected a uuid or an nguid, to check the namespace against',
       }),
     z.strictObject({ kind: z.literal('disk'), ...identity }).refine(identified, unidentified),
   ]);

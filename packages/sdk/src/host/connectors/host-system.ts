@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { inject } from '../../backend/inject.js';
 import type { Finding } from '../../contracts/abilities.js';
 import type { Call } from '../../contracts/call.js';
-import { undefinedIfMissing } from '../../errors.js';
+import { messageOf, undefinedIfMissing } from '../../errors.js';
 import { abortable } from '../../util/time.js';
 import { type Command, Executor, type RunOptions, type RunResult, environment } from '../executor.js';
 import { Sysfs } from './sysfs.js';
@@ -48,13 +48,12 @@ export class HostSystem {
   }
 
   async checkModule(name: string, call: Call): Promise<Finding> {
-    const present =
-      this.loadable.has(name) ||
-      (await this.sysfs.instance(`module/${name}`)) !== undefined ||
-      (await this.run(['modprobe', '--dry-run', name], call, { accept: [1, 127] })).exitCode === 0;
-    if (present) this.loadable.add(name);
-    return finding(`kernel module ${name}`, present && 'The host has it.', {
-      detail: `The host's kernel has no module ${name}.`,
+    const known = this.loadable.has(name) || (await this.sysfs.instance(`module/${name}`)) !== undefined;
+    const problem = known ? '' : await this.run(['modprobe', '--dry-run', name], call).then(() => '', messageOf);
+    call.signal.throwIfAborted();
+    if (!problem) this.loadable.add(name);
+    return finding(`kernel module ${name}`, !problem && 'The host has it.', {
+      detail: `The host cannot load the module ${name} (${problem}).`,
       remedy: "Install the kernel's extra modules on the host.",
     });
   }
