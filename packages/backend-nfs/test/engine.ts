@@ -17,7 +17,7 @@ export function fakeShare() {
   const engines = [];
 
   /** `before` runs ahead of each command, and may hold it up or throw. */
-  async function start({ before = async (_command) => {}, config = {} } = {}) {
+  async function start({ before = undefined, config = {} } = {}) {
     const real = new ProcessExecutor();
     const engine = await startEngine({
       backend: nfs,
@@ -32,7 +32,12 @@ export function fakeShare() {
           use: ({ from }, _call, work) => work(join(dir, from.slice(from.indexOf(':/') + 1))),
           sweep: async () => {},
         }),
-        replace(Executor, { run: (command, ...rest) => before(command).then(() => real.run(command, ...rest)) }),
+        replace(Executor, {
+          async run(command, ...rest) {
+            await before?.(command);
+            return real.run(command, ...rest);
+          },
+        }),
       ],
     });
     engines.push(engine);

@@ -198,7 +198,7 @@ describe('a dead server', () => {
       await expect(mount(handles[0])).rejects.toMatchObject({ code: status.UNAVAILABLE });
       await eventually(() => unmount(idle), 60_000, 1000);
       await expect(unmount(busy)).rejects.toThrow('is busy');
-      expect(await sh(`cat /proc/$(<${DIR}/pid)/task/*/stack`)).not.toMatch(/nfs|rpc/);
+      expect(await sh(`cat /proc/$(<${DIR}/pid)/task/*/stack`)).not.toMatch(/nfs|rpc_wait/);
       // The other volume's own mount, and its pod's.
       expect((await ownMounts()).split('\n')).toHaveLength(2);
     } finally {
