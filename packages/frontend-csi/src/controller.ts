@@ -1,5 +1,5 @@
-import { InvalidArgument } from '@hawser/sdk';
-import type { Abilities, Controller, VolumeInfo, VolumeOrigin } from '@hawser/sdk/engine';
+import { type BackendTraits, InvalidArgument } from '@hawser/sdk';
+import type { Abilities, Controller, Engine, VolumeInfo, VolumeOrigin } from '@hawser/sdk/engine';
 import {
   type ControllerDefinition,
   ControllerServiceCapability_RPC_Type as Rpc,
@@ -15,9 +15,14 @@ import { snapshotHandlers } from './snapshots.js';
 
 const NO_MUTABLE_PARAMETERS = 'This driver takes no mutable parameters. Remove the VolumeAttributesClass.';
 
-export function controllerHandlers(controller: Controller, abilities: Abilities): Handlers<ControllerDefinition> {
+export function controllerHandlers(
+  controller: Controller,
+  { abilities, traits }: Engine,
+): Handlers<ControllerDefinition> {
   return {
-    controllerGetCapabilities: () => ({ capabilities: capabilitiesOf(abilities).map((type) => ({ rpc: { type } })) }),
+    controllerGetCapabilities: () => ({
+      capabilities: capabilitiesOf(abilities, traits).map((type) => ({ rpc: { type } })),
+    }),
 
     async createVolume(request, caller) {
       const { parameters, secrets, accessibilityRequirements: topology } = request;
@@ -100,14 +105,14 @@ function expansionHandlers(controller: Controller): Handlers<ControllerDefinitio
   };
 }
 
-function capabilitiesOf({ snapshots, cloning, expansion }: Abilities): Rpc[] {
+function capabilitiesOf({ snapshots, cloning, expansion }: Abilities, { unknownCapacity }: BackendTraits): Rpc[] {
   return [
     Rpc.CREATE_DELETE_VOLUME,
     Rpc.PUBLISH_UNPUBLISH_VOLUME,
     Rpc.LIST_VOLUMES,
     Rpc.GET_VOLUME,
     Rpc.VOLUME_CONDITION,
-    Rpc.GET_CAPACITY,
+    ...(unknownCapacity ? [] : [Rpc.GET_CAPACITY]),
     Rpc.SINGLE_NODE_MULTI_WRITER,
     ...(snapshots ? [Rpc.CREATE_DELETE_SNAPSHOT, Rpc.LIST_SNAPSHOTS, Rpc.GET_SNAPSHOT] : []),
     ...(cloning ? [Rpc.CLONE_VOLUME] : []),

@@ -44,11 +44,13 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
   };
 
   server.add(IdentityDefinition, identityHandlers(engine, version));
-  if (controller) server.add(ControllerDefinition, controllerHandlers(controller, engine.abilities));
+  if (controller) server.add(ControllerDefinition, controllerHandlers(controller, engine));
   // A caller may ask any process for its node capabilities, even a controller.
   server.add(
     NodeDefinition,
-    mounts ? nodeHandlers(mounts, engine, kubeletDir !== undefined) : { nodeGetCapabilities: () => ({}) },
+    mounts
+      ? nodeHandlers(mounts, engine, kubeletDir !== undefined, (told) => registration?.told(told))
+      : { nodeGetCapabilities: () => ({}) },
   );
   server.add(
     AdminDefinition,

@@ -1,4 +1,4 @@
-import { type Attributes, Refused } from '@hawser/sdk';
+import { type Attributes, Refused, type Topology } from '@hawser/sdk';
 import type { Engine, Mounts, Pod } from '@hawser/sdk/engine';
 import {
   type NodeDefinition,
@@ -13,8 +13,9 @@ const POD_INFO = /^csi\.storage\.k8s\.io\/(pod\.|serviceAccount\.|ephemeral$)/;
 
 export function nodeHandlers(
   mounts: Mounts,
-  { abilities, machine }: Engine,
+  { abilities, machine, traits }: Engine,
   forKubelet: boolean,
+  onTopology: (told: Topology) => void,
 ): Handlers<NodeDefinition> {
   const capabilities = [
     Rpc.STAGE_UNSTAGE_VOLUME,
@@ -26,10 +27,11 @@ export function nodeHandlers(
   return {
     nodeGetCapabilities: () => ({ capabilities: capabilities.map((type) => ({ rpc: { type } })) }),
 
-    nodeGetInfo: async (_request, caller) => ({
-      nodeId: machine.node,
-      accessibleTopology: { segments: await mounts.topology(caller) },
-    }),
+    async nodeGetInfo(_request, caller) {
+      const segments = await mounts.topology(caller);
+      onTopology(segments);
+      return { nodeId: machine.node, maxVolumesPerNode: traits.volumesPerNode, accessibleTopology: { segments } };
+    },
 
     nodeStageVolume: (request, caller) =>
       mounts.stage(

@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { isNativeError } from 'node:util/types';
 
 /** Every kind of failure. */
 export const ERROR_CODES = [
@@ -149,4 +150,14 @@ export function messageOf(thrown: unknown): string {
   if (typeof thrown === 'string') return thrown;
   const hasMessage = typeof thrown === 'object' && thrown !== null && 'message' in thrown;
   return hasMessage && typeof thrown.message === 'string' ? thrown.message : `${inspect(thrown)} was thrown.`;
+}
+
+/** The stack of an error and of each of its causes. Their other fields are left out, since those may hold a request's headers. */
+export function traceOf(thrown: unknown): string {
+  const chain = new Set<unknown>();
+  for (let link = thrown; link !== undefined && !chain.has(link); link = Reflect.get(Object(link), 'cause'))
+    chain.add(link);
+  return [...chain]
+    .map((link) => (isNativeError(link) ? link.stack : undefined) ?? messageOf(link))
+    .join('\nCaused by: ');
 }

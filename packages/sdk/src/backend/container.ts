@@ -65,7 +65,7 @@ export class Container {
       if (dependency === undefined) {
         throw new InvalidArgument(
           `Parameter ${index + 1} of the constructor of ${type.name} has no @inject(…). Add one, imported ` +
-            'from @hawser/sdk, and declare the class that it names first.',
+            'from @hawser/sdk, and declare the class that it names first. In plain JavaScript, use `static inject = […]`.',
         );
       }
       if (dependency !== CONFIG) this.register(dependency);

@@ -2,7 +2,10 @@ import 'reflect-metadata';
 import { inject as tsyringeInject } from 'tsyringe';
 import type { Token } from '../contracts/token.js';
 
-/** A class that the container can build. Each argument of its constructor needs an {@link inject}. */
+/**
+ * A class that the container can build. Each argument of its constructor needs an {@link inject}.
+ * Plain JavaScript, which has no decorators, lists the tokens instead: `static inject = [Executor, CONFIG]`.
+ */
 export type Class<T> = new (...dependencies: never[]) => T;
 
 /** Injects the back end's config, as its schema gave it: `@inject(CONFIG) config: Config`. */
@@ -30,11 +33,19 @@ export function inject<T = never>(token: Token<T> | typeof CONFIG): Injection<T>
 /** The token of each constructor parameter, with `undefined` where the `@inject` was forgotten. */
 export function dependenciesOf(target: Token<unknown>): (AnyToken | undefined)[] {
   const parent = Object.getPrototypeOf(target) as Token<unknown>;
+  const tokens = declared.get(target) ?? listedBy(target);
   // A subclass with no constructor of its own passes its arguments on.
-  if (!declared.has(target) && target.length === 0 && parent !== Function.prototype) return dependenciesOf(parent);
-  const tokens = declared.get(target) ?? new Map<number, AnyToken>();
+  if (tokens.size === 0 && target.length === 0 && parent !== Function.prototype) return dependenciesOf(parent);
   const count = Math.max(target.length, ...[...tokens.keys()].map((index) => index + 1));
   return Array.from({ length: count }, (_, index) => tokens.get(index));
+}
+
+function listedBy(target: Token<unknown>): Map<number, AnyToken | undefined> {
+  const listed: unknown = Object.hasOwn(target, 'inject') ? Reflect.get(target, 'inject') : [];
+  const isToken = (value: unknown): value is AnyToken => value === CONFIG || typeof value === 'function';
+  return new Map(
+    Array.isArray(listed) ? listed.map((value: unknown, index) => [index, isToken(value) ? value : undefined]) : [],
+  );
 }
 
 /** tsyringe keys on identity, so an abstract class serves as a token although its types ask for a concrete one. */

@@ -16,7 +16,7 @@ export async function loadBackend(specifier: string, from: string = import.meta.
   const file = /^\.{0,2}\/|^\.{1,2}$/.test(specifier) ? await findPath(specifier) : findPackage(specifier, from);
   let exported: unknown;
   try {
-    exported = ((await import(pathToFileURL(file).href)) as { default?: unknown }).default;
+    exported = defaultOf(await import(pathToFileURL(file).href));
   } catch (cause) {
     const reason = messageOf(cause).split('\n')[0] ?? '';
     const remedy = reason.includes("'@hawser/sdk' does not provide an export")
@@ -33,6 +33,12 @@ export async function loadBackend(specifier: string, from: string = import.meta.
 export function titleOf(backend: Backend): string {
   const specifier = specifiers.get(backend) ?? backend.name;
   return specifier === backend.name ? specifier : `${backend.name} (${specifier})`;
+}
+
+/** The default export of a CommonJS module is all of `exports`, in which a compiler has put the real one. */
+function defaultOf(module: unknown): unknown {
+  const exported: unknown = Reflect.get(Object(module), 'default');
+  return Reflect.get(Object(exported), 'default') ?? exported;
 }
 
 function isDefinedHere(exported: unknown): exported is Backend {

@@ -21,6 +21,7 @@ import type { Container } from './container.js';
 import type { Backend, BackendDefinition } from './define.js';
 import type { Class } from './inject.js';
 import { titleOf } from './load.js';
+import { traitsProblem } from './traits.js';
 
 /** Each part's token, and the methods that it must have. */
 const PARTS = {
@@ -70,24 +71,39 @@ export function checkDefinition(backend: Backend): void {
     ...SCHEMAS.map(
       (key) => given[key] !== undefined && !isSchema(given[key]) && `needs a z.object({ … }) as its "${key}"`,
     ),
+    traitsProblem(backend),
   ].find(Boolean);
   if (problem) throw new InvalidArgument(`The back end ${titleOf(backend)} ${problem}. Correct its defineBackend().`);
 }
 
+/** By part, makes the whole contract from the class of a back end that has traits, whose answers have been checked. */
+export type Completions = { readonly [Name in PartName]?: (own: never) => Instance<Name> };
+
 /** Binds each contract's token to the back end's class, and builds what the tokens stand for. */
-export function buildParts(backend: Backend, container: Container): Parts {
-  for (const part of PART_NAMES) {
-    const type = backend[part];
-    if (type) container.implement<object>(PARTS[part][0], type);
-  }
-  const build = (part: PartName): object | undefined => {
+export function buildParts(backend: Backend, container: Container, completions: Completions = {}): Parts {
+  const checked = (part: PartName, instance: object, traits?: BackendTraits): object => {
     const [token, ...methods] = PARTS[part];
-    if (!container.has(token)) return undefined;
-    const instance = container.get<object>(token);
-    const missing = methods.find((method) => typeof Reflect.get(instance, method) !== 'function');
+    const leftToEngine = [traits?.labels === 'store' && 'label', traits?.connectors?.length && 'detach'];
+    const missing = methods.find(
+      (method) => typeof Reflect.get(instance, method) !== 'function' && !leftToEngine.includes(method),
+    );
     const { name } = backend[part] && instance instanceof backend[part] ? backend[part] : token;
     if (missing) throw new InvalidArgument(`${name}, its "${part}", lacks the method ${missing}(). Add it.`);
-    return withCheckedAnswers(instance, part, backend.name);
+    return withCheckedAnswers(instance, part, backend.name, traits);
+  };
+  for (const part of PART_NAMES) {
+    const [[token], type, complete] = [PARTS[part], backend[part], completions[part]];
+    if (!type) continue;
+    // `checked` makes sure of the contract that a completion is written against.
+    if (complete)
+      container.provide<object>(token, () =>
+        complete(checked(part, container.get<object>(type), backend.traits) as never),
+      );
+    else container.implement<object>(token, type);
+  }
+  const build = (part: PartName): object | undefined => {
+    const [token] = PARTS[part];
+    return container.has(token) ? checked(part, container.get<object>(token)) : undefined;
   };
 
   try {

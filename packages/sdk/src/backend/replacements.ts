@@ -16,7 +16,15 @@ export type Resolve = <T>(token: Token<T>) => T;
 export type Wrapper<T> = (inner: T, resolve: Resolve) => Partial<T>;
 
 /** What a back end may leave out of a contract, and a wrapper may add. */
-const OPTIONAL_METHODS: readonly PropertyKey[] = ['check', 'checkSetup', 'refresh', 'verify', 'start', 'stop'];
+const OPTIONAL_METHODS: readonly PropertyKey[] = [
+  'check',
+  'checkSetup',
+  'locate',
+  'refresh',
+  'verify',
+  'start',
+  'stop',
+];
 
 /** Has `value` used wherever `token` is asked for: a contract, one of the sdk's services, or a class of the back end. */
 export function replace<T>(token: Token<T>, value: NoInfer<T>): Replacement {

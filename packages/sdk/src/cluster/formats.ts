@@ -39,6 +39,9 @@ export const NODE_FORMAT: RecordFormat<NodeRecord> = {
       name: z.string(),
       topology: strings,
       addresses: z.array(z.string()),
+      identity: z
+        .looseObject({ iqn: z.string().optional(), nqn: z.string().optional(), id: z.string().optional() })
+        .optional(),
       pools: z.array(
         z.looseObject({
           name: z.string(),
@@ -62,6 +65,9 @@ export const NODE_FORMAT: RecordFormat<NodeRecord> = {
   ),
   tags: () => [],
 };
+
+/** Addresses a task to the leading controller. No node can have this name. */
+export const CONTROLLER = '(controller)';
 
 interface Addressed {
   readonly version: number;

@@ -3,6 +3,7 @@ import { type Execute, methodsOf, runLocally } from '../engine/controller/dispat
 import { type Controller, OPERATIONS } from '../engine/controller/table.js';
 import type { Core } from '../engine/core.js';
 import type { JournalStorage } from '../engine/node/journal.js';
+import { serveNodes } from '../engine/remote/serving-nodes.js';
 import { InvalidArgument } from '../errors.js';
 import { Agent } from './agent.js';
 import { Housekeeping } from './housekeeping.js';
@@ -54,6 +55,8 @@ export function joinCluster(
     leader: store.shared ? new Housekeeping(core, membership) : undefined,
     agent: routed ? nodeServer<Controller>(core, OPERATIONS) : undefined,
   });
+  if (store.shared && machine.role !== 'node' && backend.traits.credentials === 'controller')
+    supervisor.run('answering the nodes', (signal) => serveNodes(core, signal));
   if (store.shared && machine.role !== 'controller') {
     supervisor.run('the heartbeat', (signal) => sendHeartbeats(core, signal));
     supervisor.run('publishing this node', async (signal) => publishNode(core, (await key()).publicKey, signal));

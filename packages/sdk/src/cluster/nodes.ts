@@ -1,4 +1,5 @@
 import type { Call } from '../contracts/call.js';
+import type { NodeIdentity } from '../contracts/node-inventory.js';
 import type { Entry } from '../contracts/store.js';
 import type { NodeInfo, Nodes } from '../engine/api.js';
 import type { Core } from '../engine/core.js';
@@ -21,9 +22,11 @@ export function nodesOf(core: Core): Nodes {
   };
 }
 
-/** With the embedded store, the cluster is this node. */
-export async function nodeNames(core: Core, call: Call): Promise<string[]> {
-  return core.store.shared ? (await listNodes(core, call)).map(({ name }) => name) : [core.machine.node];
+/** Each node's identity, by its name. With the embedded store, the cluster is this node. */
+export async function nodeIdentities(core: Core, call: Call): Promise<Map<string, NodeIdentity | undefined>> {
+  const { backend, inventory, machine, store } = core;
+  if (!store.shared || backend.scope === 'node') return new Map([[machine.node, await inventory.identity(call)]]);
+  return new Map((await listNodes(core, call)).map(({ name, identity }) => [name, identity]));
 }
 
 async function listNodes(core: Core, call: Call): Promise<NodeInfo[]> {
@@ -36,6 +39,6 @@ async function listNodes(core: Core, call: Call): Promise<NodeInfo[]> {
 function infoOf({ key, value }: Entry, log: Logger): NodeInfo | undefined {
   const record = unlessUnreadable(log, () => parseRecord(NODE_FORMAT.schema, value, `The record of node ${key}`));
   if (!record) return undefined;
-  const { name, topology, addresses, pools, disks, stale } = record;
-  return { name, topology, addresses, pools, disks, stale };
+  const { name, topology, addresses, identity, pools, disks, stale } = record;
+  return { name, topology, addresses, identity, pools, disks, stale };
 }

@@ -38,10 +38,12 @@ export async function describeNode(
       },
     );
   const report = (await read('pools', (limited) => inventory.report(limited))) ?? last;
+  const location = await read('location', (limited) => inventory.location(limited));
   return {
     name: machine.node,
-    topology: { ...report?.topology, ...nodeTopology(machine.node) },
+    topology: { ...report?.topology, ...location?.topology, ...nodeTopology(machine.node) },
     addresses: listAddresses(),
+    identity: (await read('identity', (limited) => inventory.identity(limited))) ?? last?.identity,
     pools: report?.pools ?? [],
     disks: disks ?? (await read('disks', (limited) => listDisks(executor, limited))) ?? last?.disks ?? [],
     stale: problems[0],

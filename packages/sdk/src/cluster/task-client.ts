@@ -7,7 +7,7 @@ import { HawserError, Unavailable } from '../errors.js';
 import { FORMAT_VERSION, Records } from '../store/records.js';
 import { abortable } from '../util/time.js';
 import type { Core } from '../engine/core.js';
-import { NODE_FORMAT, TASK_FORMAT, type Task, type Work, clientTag, parseJson } from './formats.js';
+import { CONTROLLER, NODE_FORMAT, TASK_FORMAT, type Task, type Work, clientTag, parseJson } from './formats.js';
 import { type NodeKey, seal } from './sealing.js';
 
 const WITHDRAW_MS = 3000;
@@ -19,9 +19,9 @@ export class TaskClient {
   private listening = false;
 
   constructor(
-    private readonly core: Core,
+    private readonly core: Pick<Core, 'store' | 'supervisor'>,
     /** This node's own key, for the embedded store, where nodes publish nothing. */
-    private readonly ownKey: () => Promise<NodeKey>,
+    private readonly ownKey?: () => Promise<NodeKey>,
   ) {}
 
   /** If this process dies, the work is still done. If it stops waiting, the work is withdrawn. */
@@ -52,10 +52,13 @@ export class TaskClient {
       }),
     );
     try {
-      const { result, error } = await call.step(`waiting for node ${node}`, async () => {
-        await tasks.create(key, task, call.signal);
-        return abortable(ending, call.signal);
-      });
+      const { result, error } = await call.step(
+        node === CONTROLLER ? 'waiting for the controller' : `waiting for node ${node}`,
+        async () => {
+          await tasks.create(key, task, call.signal);
+          return abortable(ending, call.signal);
+        },
+      );
       if (error) throw new HawserError(error.code, error.message);
       return parseJson(result ?? 'null');
     } finally {
@@ -92,7 +95,7 @@ export class TaskClient {
 
   private async keyOf(node: string, call: Call): Promise<string> {
     const { store } = this.core;
-    const key = (await (store.shared ? Records.in(store, NODE_FORMAT).get(node, call.signal) : this.ownKey()))
+    const key = (await (store.shared ? Records.in(store, NODE_FORMAT).get(node, call.signal) : this.ownKey?.()))
       ?.publicKey;
     if (key === undefined) throw new Unavailable(`Node ${node} has no agent that secrets could be sent to.`);
     return key;

@@ -1,5 +1,5 @@
 import type { Secrets } from '../contracts/call.js';
-import type { NodeReport } from '../contracts/node-inventory.js';
+import type { NodeIdentity, NodeReport } from '../contracts/node-inventory.js';
 import type { Attributes, Claim, Topology, Traits } from '../contracts/volume-manager.js';
 import type { Amount } from '../host/usage.js';
 import type { Hold, Pod } from '../ledger/hold.js';
@@ -189,6 +189,8 @@ export interface NodeInfo extends NodeReport {
   readonly name: string;
   readonly topology: Topology;
   readonly addresses: readonly string[];
+  /** For a back end with connectors, or with `NodeInventory.locate`. */
+  readonly identity?: NodeIdentity;
   readonly disks: readonly Disk[];
   /** Why the figures are out of date, if they are. */
   readonly stale?: string;

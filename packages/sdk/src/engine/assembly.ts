@@ -8,6 +8,7 @@ import { type Parts, buildParts, checkDefinition } from '../backend/parts.js';
 import type { Replacement } from '../backend/replacements.js';
 import { parseSettings } from '../backend/settings.js';
 import { JobRunner } from '../contracts/job-runner.js';
+import type { Store } from '../contracts/store.js';
 import { Supervisor } from '../contracts/supervisor.js';
 import { InvalidArgument } from '../errors.js';
 import { BlockDevices, SysfsBlockDevices } from '../host/block-devices.js';
@@ -24,8 +25,10 @@ import { KernelMounter, Mounter } from '../host/mounter.js';
 import { StateDir } from '../host/state-dir.js';
 import { LockedTemporaryMounts, TemporaryMounts } from '../host/temporary-mounts.js';
 import { Logger, createLogger } from '../log.js';
+import { EmbeddedStore } from '../store/embedded-store.js';
 import { JobTracker } from './jobs/tracker.js';
 import { DatabaseJournalStorage, JournalStorage } from './node/journal.js';
+import { completionsOf } from './remote/completion.js';
 import { TaskSupervisor } from './supervisor.js';
 
 /** What it takes to build a back end's classes. */
@@ -47,10 +50,12 @@ export interface BackendOptions {
 export interface Assembly {
   readonly container: Container;
   readonly parts: Parts;
+  /** The embedded one is opened only when it is asked for. */
+  readonly store: () => Store;
 }
 
 /** Gives the back end its container, with the host's services in it, and builds its classes. Nothing is written. */
-export function assemble(options: BackendOptions): Assembly {
+export function assemble(options: BackendOptions, given?: Store): Assembly {
   const { backend, role = 'all', node = hostname().toLowerCase() } = options;
   checkDefinition(backend);
   if (!/^\w[\w.:@-]{0,252}$/.test(node)) {
@@ -83,5 +88,6 @@ export function assemble(options: BackendOptions): Assembly {
   container.implement(Freezer, GuardedFreezer);
   container.implement(DataFolder, LockedDataFolder);
   container.implement(JournalStorage, DatabaseJournalStorage);
-  return { container, parts: buildParts(backend, container) };
+  const store = (): Store => given ?? container.get(EmbeddedStore);
+  return { container, store, parts: buildParts(backend, container, completionsOf(backend, container, store)) };
 }

@@ -1,4 +1,3 @@
-import type { Container } from '../backend/container.js';
 import type { Parts } from '../backend/parts.js';
 import { joinCluster } from '../cluster/join.js';
 import { nodesOf } from '../cluster/nodes.js';
@@ -13,18 +12,19 @@ import type { Token } from '../contracts/token.js';
 import type { BackendTraits } from '../contracts/traits.js';
 import { InvalidArgument } from '../errors.js';
 import { Events } from '../events.js';
+import { Connectors } from '../host/connectors/connectors.js';
 import { DataFolder } from '../host/data-folder.js';
 import { Executor } from '../host/executor.js';
 import { Machine } from '../host/machine.js';
 import { Fencing } from '../ledger/fencing.js';
 import { Ledger } from '../ledger/ledger.js';
 import { Logger } from '../log.js';
-import { EmbeddedStore } from '../store/embedded-store.js';
 import { abortable, withTimeout } from '../util/time.js';
 import type { Health, Holds, Jobs, Mounts, Nodes, OperationStatus } from './api.js';
-import { type BackendOptions, assemble } from './assembly.js';
+import { type Assembly, type BackendOptions, assemble } from './assembly.js';
 import type { Controller } from './controller/table.js';
 import type { Core } from './core.js';
+import { checkConnectors } from './diagnosis.js';
 import { checkDriverName, driverName } from './driver-name.js';
 import { logEvents } from './event-log.js';
 import { holdsOf } from './holds.js';
@@ -33,6 +33,7 @@ import { JobTracker } from './jobs/tracker.js';
 import { JournalStorage } from './node/journal.js';
 import { startNode } from './node/start.js';
 import { OperationRunner } from './operations/runner.js';
+import { delegated } from './remote/delegation.js';
 import { TaskSupervisor } from './supervisor.js';
 import { Catalog } from './volumes/catalog.js';
 import { Inventory } from './volumes/inventory.js';
@@ -103,7 +104,8 @@ const GRACE_MS = 20_000;
 
 /** Builds a back end and starts the engine on it. */
 export async function startEngine(options: EngineOptions): Promise<Engine> {
-  const { container, parts } = assemble(options);
+  const assembly = assemble(options, typeof options.store === 'object' ? options.store : undefined);
+  const { container, parts } = assembly;
   if (options.driverName !== undefined) checkDriverName(options.driverName);
   if (options.store === undefined && parts.scope === 'cluster') {
     throw new InvalidArgument(
@@ -111,7 +113,7 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
         '"kubernetes" or etcd, or "embedded" if this is the only machine that will ever use them.',
     );
   }
-  const core = coreOf(parts, container, options.store);
+  const core = coreOf(assembly);
   const { log, machine, store } = core;
   const [folder, supervisor] = [container.get(DataFolder), container.get(TaskSupervisor)];
   let started = false;
@@ -160,8 +162,12 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
       operations: () => core.operations.statuses(),
       health: () => ({ tasks: supervisor.failing(), state: folder.problem, volumes: node?.monitor.volumes() ?? [] }),
       setupFailures: async (signal) => {
-        const findings = await parts.diagnostics?.checkSetup?.(backgroundCall(log, signal));
-        return findings?.filter(({ status }) => status === 'failure') ?? [];
+        const call = backgroundCall(log, signal);
+        const findings = [
+          ...(await checkConnectors(assembly, call)),
+          ...((await parts.diagnostics?.checkSetup?.(call)) ?? []),
+        ];
+        return findings.filter(({ status }) => status === 'failure');
       },
       supervise: (name, work) => core.supervisor.run(name, work),
       resolve: container.get,
@@ -173,9 +179,12 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
   }
 }
 
-function coreOf(backend: Parts, container: Container, given: EngineOptions['store']): Core {
-  const [log, machine] = [container.get(Logger), container.get(Machine)];
-  const store = typeof given === 'object' ? given : container.get(EmbeddedStore);
+function coreOf({ container, parts, store: openStore }: Assembly): Core {
+  const [log, machine, supervisor] = [container.get(Logger), container.get(Machine), container.get(Supervisor)];
+  const store = openStore();
+  const lacksCredentials = parts.traits.credentials === 'controller' && machine.role === 'node' && store.shared;
+  const backend = lacksCredentials ? delegated(parts, { machine, store, supervisor }) : parts;
+  const connectors = parts.traits.connectors?.length ? container.get(Connectors) : undefined;
   const events = new Events(log);
   logEvents(events, log);
   const ledger = new Ledger(store, events, backend.fencer?.reach);
@@ -183,14 +192,14 @@ function coreOf(backend: Parts, container: Container, given: EngineOptions['stor
     backend,
     machine,
     catalog: new Catalog(backend, machine.node),
-    inventory: new Inventory(backend.inventory, machine.node, backend.scope),
+    inventory: new Inventory(backend.inventory, machine.node, backend.scope, connectors),
     store,
     ledger,
     fencing: new Fencing(ledger, backend.fencer),
     operations: new OperationRunner(events, log),
     jobs: container.get(JobTracker),
     jobRunner: container.get(JobRunner),
-    supervisor: container.get(Supervisor),
+    supervisor,
     executor: container.get(Executor),
     events,
     log,

@@ -45,6 +45,21 @@ export class Fencing {
     else await this.unfence(holder, await ledger.get(key, call), call);
   }
 
+  /** Sets a node's fence again, in case something has undone it. Returns whether that node is to stay cut off. */
+  async renew(key: string, node: string, call: Call): Promise<boolean> {
+    const { fencer, ledger } = this;
+    const cutOffIn = (hold: Hold | undefined): Holder | undefined =>
+      hold?.holders.find((holder) => holder.node === node && holder.state !== 'held' && !holder.detached);
+    const holder = cutOffIn(await ledger.get(key, call));
+    if (holder?.client === undefined) return holder !== undefined;
+    await fencer?.fence(holder.ref, holder.client, call);
+    const hold = await ledger.get(key, call);
+    if (cutOffIn(hold)) return true;
+    // It has detached meanwhile, and its fence may have been lifted just before this one landed.
+    await this.unfence(holder, hold, call);
+    return false;
+  }
+
   /** Lifts the fence of a holder that has proved its attachment gone, and removes that holder. */
   async lift(key: string, token: string, call: Call): Promise<void> {
     for (;;) {

@@ -33,6 +33,8 @@ export interface Holder {
   readonly client?: string;
   /** The node has proved that this revoked attachment is gone, so its fence may be lifted. */
   readonly detached?: boolean;
+  /** The node gave itself access, as for a mount by hand, and withdraws that when it has detached. */
+  readonly granted?: boolean;
   /** Why the last attempt to fence it failed. */
   readonly problem?: string;
   /** Why a write to the volume would not work on that node, as the node last saw it. */
@@ -71,6 +73,7 @@ export const holderSchema = z.looseObject({
   state: z.enum(['held', 'revoking', 'fenced']),
   client: z.string().optional(),
   detached: z.boolean().optional(),
+  granted: z.boolean().optional(),
   problem: z.string().optional(),
   condition: z.string().optional(),
   pods: z.array(podSchema),

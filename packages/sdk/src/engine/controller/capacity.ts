@@ -2,13 +2,13 @@ import type { Parts } from '../../backend/parts.js';
 import type { Routing } from '../../cluster/routing/routes.js';
 import type { Call } from '../../contracts/call.js';
 import type { Topology } from '../../contracts/volume-manager.js';
-import { toHawserError } from '../../errors.js';
+import { Unsupported, toHawserError } from '../../errors.js';
 import type { ClassParameters, NodeInfo, Usage } from '../api.js';
 import type { Core } from '../core.js';
 import { type ResolvedClass, resolveClass } from '../volumes/class-parameters.js';
 import { freeSpace } from '../volumes/inventory.js';
 import { MAX_SIZE } from '../volumes/sizing.js';
-import { liesIn } from '../volumes/topology.js';
+import { liesIn, reaches } from '../volumes/topology.js';
 import { firstUnusable } from '../volumes/usage.js';
 
 interface Request {
@@ -23,14 +23,18 @@ interface Answer {
 }
 
 export async function capacity({ backend, inventory }: Core, request: Request, call: Call): Promise<Answer> {
+  if (backend.traits.unknownCapacity) throw new Unsupported(`The ${backend.name} back end cannot tell its capacity.`);
   const { topology, usages = [] } = request;
   const { plan, parameters, maxSize = MAX_SIZE } = classOf(backend, request);
   const elsewhere = backend.scope === 'node' && topology && !liesIn(await inventory.topology(call), topology);
   if (elsewhere || (plan && firstUnusable(plan, usages) !== undefined)) return { available: 0, largest: 0 };
   const available =
     plan && backend.capacity
-      ? await backend.capacity.available(parameters, call)
-      : freeSpace((await inventory.report(call)).pools, plan?.pool);
+      ? await backend.capacity.available(parameters, call, topology)
+      : freeSpace(
+          (await inventory.report(call)).pools.filter((pool) => reaches(pool.topology, topology ?? {})),
+          plan?.pool,
+        );
   return { available, largest: Math.min(available, maxSize) };
 }
 

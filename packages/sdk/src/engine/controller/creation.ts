@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { formatSize } from '../../backend/size.js';
 import type { Routing } from '../../cluster/routing/routes.js';
 import { backgroundCall } from '../../contracts/call.js';
@@ -9,13 +10,14 @@ import { type ResolvedClass, readClaim, resolveClass } from '../volumes/class-pa
 import type { Core } from '../core.js';
 import { runCopyJob } from '../jobs/copy-job.js';
 import { fitsHandle } from '../volumes/handle.js';
-import { type Contents, labelsOf } from '../volumes/labels.js';
+import { type Contents, bindingOf, idToMark, labelsOf } from '../volumes/labels.js';
 import { volumeName } from '../volumes/names.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { Operation } from '../operations/operation.js';
-import { DEFAULT_SIZE, MIB, chooseSize, inRange, refuseOverMax } from '../volumes/sizing.js';
+import { DEFAULT_SIZE, MIB, chooseSize, refuseOverMax } from '../volumes/sizing.js';
 import { NODE_KEY, liesIn, nodeTopology } from '../volumes/topology.js';
 import { firstUnusable, whyNotOnFolder } from '../volumes/usage.js';
+import { mayMisfit, refuseMisfit } from './misfits.js';
 import { madeEarlier, requestDigest } from './retries.js';
 
 interface Origin {
@@ -32,7 +34,7 @@ export async function createVolume(
   request: CreateVolumeRequest,
   operation: Operation,
 ): Promise<VolumeInfo> {
-  const { name, usages, size: range = {} } = request;
+  const { name, usages } = request;
   const wanted = resolveClass(core.backend, request.parameters, usages);
   const refusal = firstUnusable(wanted.plan, usages) ?? whyNotOnFolder(wanted.plan, usages);
   if (refusal !== undefined) throw new InvalidArgument(`Volume ${name} cannot be made as asked. ${refusal}`);
@@ -53,17 +55,22 @@ export async function createVolume(
     failover,
     recycle,
   };
+  const { traits } = core.backend;
+  const attempt = mayMisfit(core, request) ? randomBytes(6).toString('hex') : undefined;
   const prepare = async (): Promise<() => Promise<Volume>> => {
     const origin = request.origin && (await findOrigin(core, request.origin, operation));
     const contents = origin?.contents ?? (plan.kind === 'block' ? 'blank' : 'used');
     // A copy has its origin's filesystem, whichever its own class would have made.
     const inherited = contents === 'used' ? origin?.fsType : undefined;
-    const labels = (id: string): Labels => labelsOf({ ...metadata, contents, fsType: inherited ?? fsType }, id);
+    const labels = (id: string): Labels => ({
+      ...labelsOf({ ...metadata, contents, fsType: inherited ?? fsType }, idToMark(traits, id)),
+      ...(attempt !== undefined && { attempt }),
+    });
     labels(name); // If they are invalid, this must throw before the back end has made anything.
     const topology = [...(request.preferred ?? []), ...(request.requisite ?? [])];
     const spec = {
       name: volumeName(name),
-      size: sizeOf(request, wanted, origin),
+      size: sizeOf(request, wanted, traits.sizeStep, origin),
       parameters,
       fsType,
       topology,
@@ -94,9 +101,12 @@ export async function createVolume(
   if (owned.metadata.name !== name || owned.metadata.request !== metadata.request) {
     throw new AlreadyExists(`Volume ${name} exists with other parameters or another origin. Choose another name.`);
   }
-  if (!inRange(volume.size, range)) {
-    throw new AlreadyExists(`Volume ${name} exists with a size of ${formatSize(volume.size)}. Choose another name.`);
-  }
+  await refuseMisfit(core, request, owned, attempt !== undefined && volume.labels.attempt === attempt, operation);
+  const binding = bindingOf(volume.labels, volume.id);
+  if (binding)
+    await operation.step('marking the volume as blank', () =>
+      core.backend.volumes.label(volume.ref, binding, operation),
+    );
   return core.catalog.describe(owned);
 }
 
@@ -135,7 +145,12 @@ async function findOrigin({ catalog }: Core, { kind, handle }: VolumeOrigin, cal
   };
 }
 
-function sizeOf({ name, size = {}, usages }: CreateVolumeRequest, wanted: ResolvedClass, origin?: Origin): number {
+function sizeOf(
+  { name, size = {}, usages }: CreateVolumeRequest,
+  wanted: ResolvedClass,
+  step = MIB,
+  origin?: Origin,
+): number {
   const { plan, fsType, maxSize } = wanted;
   if (origin && origin.kind !== plan.kind) {
     throw new InvalidArgument(
@@ -145,7 +160,8 @@ function sizeOf({ name, size = {}, usages }: CreateVolumeRequest, wanted: Resolv
   const formatted = plan.kind === 'block' && fsType !== undefined && usages.some((usage) => !usage.block);
   const chosen = chooseSize(
     size,
-    origin?.size ?? Math.min(DEFAULT_SIZE, Math.floor((maxSize ?? Infinity) / MIB) * MIB),
+    origin?.size ?? Math.min(DEFAULT_SIZE, Math.floor((maxSize ?? Infinity) / step) * step),
+    step,
     formatted ? filesystemType(fsType).minimumSize : undefined,
   );
   if (origin && chosen < origin.size) {

@@ -1,9 +1,12 @@
 import { randomUUID } from 'node:crypto';
+import type { Call } from '../../contracts/call.js';
+import { InUse } from '../../errors.js';
 import type { Holder } from '../../ledger/hold.js';
 import type { HandleRequest } from '../api.js';
 import type { Core } from '../core.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { Operation } from '../operations/operation.js';
+import type { OwnedVolume } from '../volumes/catalog.js';
 
 /** Deletes a volume that is Hawser's and idle. Anything else that a handle may name is left as it is. */
 export async function deleteVolume(core: Core, { handle }: HandleRequest, operation: Operation): Promise<void> {
@@ -27,6 +30,7 @@ export async function deleteVolume(core: Core, { handle }: HandleRequest, operat
   };
   try {
     await ledger.take(key, holder, operation);
+    await refuseLosingSnapshots(core, found, operation);
     await operation.step('deleting', () => backend.volumes.delete(volume.ref, operation));
   } catch (error) {
     // A volume that is still there can be used again. Otherwise the hold stays, and tells the retry to finish.
@@ -38,6 +42,21 @@ export async function deleteVolume(core: Core, { handle }: HandleRequest, operat
     throw error;
   }
   await ledger.endDeletions(key, operation);
+}
+
+async function refuseLosingSnapshots(
+  { backend, catalog }: Core,
+  { handle, volume }: OwnedVolume,
+  call: Call,
+): Promise<void> {
+  if (!backend.traits.snapshotsGoWithVolume || !backend.snapshots) return;
+  for await (const snapshot of backend.snapshots.listSnapshots(call)) {
+    if (snapshot.volume !== volume.ref) continue;
+    const name = catalog.ownSnapshot(snapshot)?.metadata.name ?? snapshot.ref;
+    throw new InUse(
+      `Volume ${handle} has the snapshot ${name}, which would be lost with it. Delete its snapshots first.`,
+    );
+  }
 }
 
 /** A deletion's hold proves that the volume was ours, when there is no volume left to carry the labels. */

@@ -6,13 +6,13 @@ import type { Core } from '../core.js';
 import { chooseSize, limitOf, refuseOverMax } from '../volumes/sizing.js';
 
 export async function expandVolume(
-  { catalog }: Core,
+  { backend, catalog }: Core,
   { handle, size: range }: HandleRequest & { readonly size: SizeRange },
   call: Call,
 ): Promise<{ size: number; onNode: boolean }> {
   const expansion = catalog.ability('expansion', 'expand volumes');
   const { volume, metadata } = await catalog.volume(handle, call);
-  const wanted = chooseSize(range, volume.size);
+  const wanted = chooseSize(range, volume.size, backend.traits.sizeStep);
   if (volume.size > limitOf(range)) {
     throw new OutOfRange(`Volume ${handle} has ${formatSize(volume.size)}, and volumes never shrink.`);
   }

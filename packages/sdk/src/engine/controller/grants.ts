@@ -1,11 +1,15 @@
-import { nodeNames } from '../../cluster/nodes.js';
+import { nodeIdentities } from '../../cluster/nodes.js';
 import { type Routing, refuseUnknownNode } from '../../cluster/routing/routes.js';
 import type { Call } from '../../contracts/call.js';
+import type { NodeIdentity } from '../../contracts/node-inventory.js';
 import type { Attributes } from '../../contracts/volume-manager.js';
-import { InUse, InvalidArgument, NotFound, toHawserError } from '../../errors.js';
+import { InUse, InvalidArgument, NotFound, Unavailable, toHawserError } from '../../errors.js';
 import { refusalOf } from '../../ledger/admission.js';
+import { type AccessMode, MODES } from '../../ledger/modes.js';
+import { cleanUp } from '../../util/clean-up.js';
 import type { HandleRequest, Usage } from '../api.js';
 import type { Core } from '../core.js';
+import type { ResolvedVolume } from '../volumes/catalog.js';
 import { whyUnusable } from '../volumes/usage.js';
 
 interface GrantRequest extends HandleRequest {
@@ -23,16 +27,49 @@ export async function grant(
   { handle, node, usage, attributes }: GrantRequest,
   call: Call,
 ): Promise<Attributes> {
-  const { backend, catalog, ledger, machine } = core;
-  const { volume, key } = await catalog.locate(handle, attributes, call);
-  const reachable = backend.scope === 'node' ? [machine.node] : await nodeNames(core, call);
-  if (!reachable.includes(node)) throw new NotFound(`Node ${node} is unknown, or cannot reach volume ${handle}.`);
-  const unusable = whyUnusable(volume, usage);
+  const { backend, catalog, ledger } = core;
+  const found = await catalog.locate(handle, attributes, call);
+  const nodes = await nodeIdentities(core, call);
+  if (!nodes.has(node)) throw new NotFound(`Node ${node} is unknown, or cannot reach volume ${handle}.`);
+  const unusable = whyUnusable(found.volume, usage);
   if (unusable !== undefined) throw new InvalidArgument(`Volume ${handle} cannot be used as asked. ${unusable}`);
-  const others = (await ledger.get(key, call))?.holders.filter((holder) => holder.node !== node) ?? [];
+  const others = (await ledger.get(found.key, call))?.holders.filter((holder) => holder.node !== node) ?? [];
   const refusal = refusalOf({ node, handle, mode: usage.mode }, others, backend.fencer?.reach);
   if (refusal !== undefined) throw new InUse(refusal);
-  return (await backend.grants?.grant(volume.ref, node, call)) ?? {};
+  return grantTo(core, found, { node, mode: usage.mode, identity: nodes.get(node) }, call);
+}
+
+/**
+ * Where a fence withdraws a node's access, a grant would give it back. So a fenced node gets none, and a fence that
+ * came while the grant was on its way is set again.
+ */
+export async function grantTo(
+  { backend, fencing }: Core,
+  { handle, key, volume }: ResolvedVolume,
+  { node, mode, identity }: { node: string; mode: AccessMode; identity: NodeIdentity | undefined },
+  call: Call,
+): Promise<Attributes> {
+  const { grants, traits } = backend;
+  if (!grants) return {};
+  const names = { iscsi: identity?.iqn, nvme: identity?.nqn, disk: node };
+  if (traits.connectors?.length && traits.connectors.every((kind) => names[kind] === undefined)) {
+    throw new Unavailable(`Node ${node} has reported no name to log in with. Run \`hawser doctor\` there.`);
+  }
+  const refuseIfFenced = async (within: Call): Promise<void> => {
+    if (!(await fencing.renew(key, node, within))) return;
+    throw new InUse(`Volume ${handle} was fenced on node ${node}. Stop its pods there, so that it can detach.`);
+  };
+
+  await refuseIfFenced(call);
+  const grantee = { ...identity, readOnly: !MODES[mode].writes, shared: MODES[mode].manyNodes };
+  const granted = await call
+    .step('granting access', () => grants.grant(volume.ref, node, call, grantee))
+    .catch(async (error: unknown) => {
+      await cleanUp(call, refuseIfFenced);
+      throw error;
+    });
+  await refuseIfFenced(call);
+  return { ...granted };
 }
 
 /** A static volume has no owner on record, so the node that wants it is asked. */
@@ -53,8 +90,9 @@ export async function withdraw(core: Core, request: WithdrawRequest, call: Call)
     if (toHawserError(error).code !== 'NotFound') throw error;
   });
   if (!found) return;
-  const nodes = request.node === undefined ? await nodeNames(core, call) : [request.node];
-  for (const node of nodes) await grants.withdraw(found.volume.ref, node, call);
+  const nodes = await nodeIdentities(core, call);
+  for (const node of request.node === undefined ? nodes.keys() : [request.node])
+    await call.step('withdrawing access', () => grants.withdraw(found.volume.ref, node, call, nodes.get(node)));
 }
 
 export async function routeWithdraw(routing: Routing<WithdrawRequest, void>, request: WithdrawRequest): Promise<void> {

@@ -7,7 +7,7 @@ import type { ClassParameters, HandleRequest, SnapshotInfo } from '../api.js';
 import { readSnapshotClass } from '../volumes/class-parameters.js';
 import type { Core } from '../core.js';
 import { runCopyJob } from '../jobs/copy-job.js';
-import { readMetadata, labelsOf } from '../volumes/labels.js';
+import { idToMark, labelsOf, readSnapshotMetadata } from '../volumes/labels.js';
 import { snapshotName } from '../volumes/names.js';
 import type { Operation } from '../operations/operation.js';
 import { madeEarlier, requestDigest } from './retries.js';
@@ -33,7 +33,10 @@ export async function createSnapshot(
     const { volume, metadata } = await catalog.volume(origin, operation);
     const { home, contents, fsType } = metadata;
     const labels = (ref: string): Labels =>
-      labelsOf({ ...identity, home, origin, contents, fsType, failover: 'manual', recycle: false }, ref);
+      labelsOf(
+        { ...identity, home, origin, contents, fsType, failover: 'manual', recycle: false },
+        idToMark(backend.traits, ref),
+      );
     const spec = { name: snapshotName(name), parameters, labels };
     return () => snapshots.createSnapshot(volume.ref, spec, operation);
   };
@@ -89,7 +92,7 @@ export async function deleteSnapshot(
   const address = catalog.address(handle, 'snapshot');
   if (!address) return;
   const snapshot = await operation.step('finding the snapshot', () => snapshots.getSnapshot(address.ref, operation));
-  if (snapshot && readMetadata(snapshot.labels, snapshot.ref)?.home !== address.home) return;
+  if (snapshot && readSnapshotMetadata(snapshot)?.home !== address.home) return;
   // Where volumes and snapshots share their names, a made-up handle must not get a volume deleted as a snapshot.
   if (!snapshot && (await backend.volumes.get(address.ref, operation))) return;
   await operation.step('deleting', () => snapshots.deleteSnapshot(address.ref, operation));

@@ -1,5 +1,6 @@
-import { InUse, InvalidArgument } from '../../errors.js';
+import { InUse, InvalidArgument, NoSpace } from '../../errors.js';
 import { cleanUp } from '../../util/clean-up.js';
+import { grantTo } from '../controller/grants.js';
 import type { Operation } from '../operations/operation.js';
 import { split } from '../volumes/class-parameters.js';
 import { detach, release } from './detaching.js';
@@ -7,7 +8,7 @@ import { discover, recordUsers } from './discovery.js';
 import { identify, newRecord, takeHold } from './holding.js';
 import type { AttachRequest } from './layers/layer.js';
 import { type LayerRecord, withoutOptions } from './layers/records.js';
-import { sourceLayer } from './layers/source.js';
+import { attributesOf, sourceLayer } from './layers/source.js';
 import { LAYERS } from './layers/table.js';
 import { type NodeCore, STORE_WAIT_MS } from './node-core.js';
 import type { AttachmentRecord } from './record.js';
@@ -26,9 +27,19 @@ export async function attach(node: NodeCore, request: AttachRequest, operation: 
         'volume by fencing a single client. Remove it from the attributes.',
     );
   }
+  const { volumesPerNode = Infinity } = backend.traits;
+  if (journal.all().filter(({ phase }) => phase !== 'detached').length >= volumesPerNode) {
+    throw new NoSpace(
+      `This node has ${volumesPerNode} volumes attached, which is the limit. Use another for ${found.handle}.`,
+    );
+  }
   const kinds = ['source', usage.block ? 'raw' : 'filesystem'] as const;
-  const record = await journal.save({
-    ...newRecord(node, found, usage.mode, failover),
+  const fresh = newRecord(node, found, usage.mode, failover);
+  let record = await journal.save({
+    ...fresh,
+    // Nobody publishes a volume that is mounted by hand or by Flex.
+    ...(backend.grants && request.grantsItself && { holder: { ...fresh.holder, granted: true } }),
+    attributes: attributesOf(found, request.attributes),
     layers: kinds.map((kind) => ({ kind, state: 'planned' })),
     stages: [stage],
   });
@@ -43,6 +54,11 @@ export async function attach(node: NodeCore, request: AttachRequest, operation: 
 
   let inUse = false;
   try {
+    if (record.holder.granted) {
+      const grantee = { node: node.machine.node, mode: usage.mode, identity: await node.inventory.identity(operation) };
+      const granted = await grantTo(node, found, grantee, operation);
+      record = await journal.save({ ...record, attributes: { ...record.attributes, ...granted } });
+    }
     const bottom = await sourceLayer.open(node, record, request, operation);
     const discovered = await discover(node, bottom, operation);
     // A static folder or export may be mounted by others, which is no concern of Hawser's.

@@ -23,10 +23,21 @@ export async function detach(node: NodeCore, record: AttachmentRecord, call: Cal
 
 const DETACHED = { phase: 'detached', layers: [], stages: [], targets: [] } as const;
 
-/** The last step, for a record with nothing attached. If the store cannot be reached, the record stays for the janitor. */
-export async function release({ fencing, journal }: NodeCore, record: AttachmentRecord, call: Call): Promise<void> {
+/**
+ * The last step, for a record with nothing attached. If the store cannot be reached, or a grant cannot be withdrawn, the
+ * record stays for the janitor.
+ */
+export async function release(node: NodeCore, record: AttachmentRecord, call: Call): Promise<void> {
+  const { backend, fencing, inventory, journal } = node;
+  const { holder } = record;
   try {
-    await fencing.release(record.key, record.holder, call);
+    await fencing.release(record.key, holder, call);
+    if (holder.granted) {
+      const identity = await inventory.identity(call);
+      await call.step('withdrawing access', async () =>
+        backend.grants?.withdraw(holder.ref, holder.node, call, identity),
+      );
+    }
   } catch (error) {
     await journal.saveBestEffort({ ...record, ...DETACHED });
     throw error;
@@ -34,10 +45,15 @@ export async function release({ fencing, journal }: NodeCore, record: Attachment
   await journal.remove(record.key);
 }
 
+/** How long an unmount waits for `release`. Withdrawing a grant can be a job on the storage server. */
+export function releaseLimitMs({ holder }: AttachmentRecord): number {
+  return holder.granted ? 30_000 : STORE_WAIT_MS;
+}
+
 /** Detaches, and releases the hold unless the store is slow. */
 async function detachAndRelease(node: NodeCore, record: AttachmentRecord, call: Call): Promise<void> {
   const detached = await detach(node, record, call);
-  await cleanUp(call, (late) => release(node, detached, late), STORE_WAIT_MS);
+  await cleanUp(call, (late) => release(node, detached, late), releaseLimitMs(record));
 }
 
 /** Removes one stage. With the last one, it also detaches the volume and releases the hold. */

@@ -5,7 +5,7 @@ import type { Holder } from '../../ledger/hold.js';
 import { samePods } from '../../ledger/ledger.js';
 import { withTimeout } from '../../util/time.js';
 import type { Operation } from '../operations/operation.js';
-import { detach, dropStage, release } from './detaching.js';
+import { detach, dropStage, release, releaseLimitMs } from './detaching.js';
 import { isFromEarlierBoot } from './holding.js';
 import { type NodeCore, STORE_WAIT_MS, volumeLock } from './node-core.js';
 import { type AttachmentRecord, idleStage, podsOf } from './record.js';
@@ -105,7 +105,7 @@ export class Janitor {
     const live = kernel.liveTargets();
     const detachAndRelease = async (): Promise<void> => {
       const detached = await detach(node, record, operation);
-      await withStoreTimeout(operation, (call) => release(node, detached, call));
+      await withStoreTimeout(operation, (call) => release(node, detached, call), releaseLimitMs(record));
     };
     // A mount that was moved or copied keeps the volume, and its hold.
     const hasUnknownMounts = (await kernel.unknownMounts()).length > 0;
@@ -135,6 +135,6 @@ export class Janitor {
 }
 
 /** The janitor has the volume's lock, so a store that hangs would block an unmount. */
-function withStoreTimeout<T>(call: Call, work: (call: Call) => Promise<T>): Promise<T> {
-  return withTimeout(STORE_WAIT_MS, call.signal, (signal) => work(withSignal(call, signal)));
+function withStoreTimeout<T>(call: Call, work: (call: Call) => Promise<T>, limitMs = STORE_WAIT_MS): Promise<T> {
+  return withTimeout(limitMs, call.signal, (signal) => work(withSignal(call, signal)));
 }

@@ -33,11 +33,17 @@ export class DatabaseJournalStorage implements JournalStorage {
 const ID_KEY = 'id';
 const LOST_KEY = 'lost';
 const KEY_PREFIX = 'volume ';
+const FORMATTING_PREFIX = 'formatting ';
+
+/** An mkfs that was cut short is retried within minutes. After this long, the volume has been deleted or used elsewhere. */
+const FORMATTING_MS = 24 * 3600_000;
 
 /** This node's attachments, by volume and by path. One process has the journal at a time, so reads come from memory. */
 export class AttachmentJournal {
   private readonly records = new Map<string, AttachmentRecord>();
   private readonly keysByPath = new Map<string, string>();
+  /** When mkfs began, by volume. */
+  private readonly formatting = new Map<string, number>();
 
   private constructor(
     private readonly storage: JournalStorage,
@@ -56,6 +62,11 @@ export class AttachmentJournal {
     if (!stored.has(ID_KEY)) await storage.write(ID_KEY, id);
     const journal = new AttachmentJournal(storage, id, lost || stored.get(LOST_KEY) === bootId, log);
     for (const [key, value] of stored) {
+      if (key.startsWith(FORMATTING_PREFIX)) {
+        const volume = key.slice(FORMATTING_PREFIX.length);
+        journal.formatting.set(volume, Number(value));
+        if (!journal.isFormatting(volume)) await journal.setFormatting(volume, false);
+      }
       if (!key.startsWith(KEY_PREFIX)) continue;
       const record = readRecord(value, `This node's record of ${key}`);
       journal.index(record.key, record);
@@ -100,6 +111,19 @@ export class AttachmentJournal {
 
   remove(key: string): Promise<void> {
     return this.writeBestEffort(key, undefined);
+  }
+
+  /** Whether this node has begun mkfs on a volume whose labels are in the store, and has not seen it end. */
+  isFormatting(key: string): boolean {
+    return Date.now() - (this.formatting.get(key) ?? -Infinity) < FORMATTING_MS;
+  }
+
+  async setFormatting(key: string, begins: boolean): Promise<void> {
+    if (!begins && !this.formatting.has(key)) return;
+    const now = Date.now();
+    await this.storage.write(FORMATTING_PREFIX + key, begins ? now : undefined);
+    if (begins) this.formatting.set(key, now);
+    else this.formatting.delete(key);
   }
 
   /** A failed disk must not keep volumes mounted. A record that lists too much is harmless: the janitor corrects it. */

@@ -2,7 +2,7 @@ import { isAbsolute, resolve } from 'node:path';
 import type { Call } from '../../contracts/call.js';
 import type { Topology } from '../../contracts/volume-manager.js';
 import { canonicalJson, digest } from '../../util/digest.js';
-import { InUse, InvalidArgument, Refused, Unsupported } from '../../errors.js';
+import { InUse, InvalidArgument, Refused } from '../../errors.js';
 import { MODES } from '../../ledger/modes.js';
 import type {
   Caller,
@@ -99,11 +99,6 @@ export class NodeMounts implements Mounts {
     const { attributes = {}, readOnly = false } = request;
     const { backend, catalog, journal } = this.node;
     return this.run('mount', request, caller, async (path, operation) => {
-      if (backend.grants) {
-        throw new Unsupported(
-          `The ${backend.name} back end grants access from the controller, so it needs CSI's publish step.`,
-        );
-      }
       if (!request.handle && !backend.statics) throw new InvalidArgument('The handle of a volume is required.');
       const found = await catalog.locate(request.handle ?? '', attributes, operation);
       const { handle, key } = found;
@@ -115,7 +110,11 @@ export class NodeMounts implements Mounts {
       const place = { path: stagingPath, handle, request: '', implicit: true };
       await operation.withLocks(volumeLock(key), async () => {
         const before = journal.get(key);
-        const record = await stage(this.node, { found, stage: place, usage, attributes }, operation);
+        const record = await stage(
+          this.node,
+          { found, stage: place, usage, attributes, grantsItself: true },
+          operation,
+        );
         const target = targetOf({ ...request, handle, usage, path, stagingPath });
         try {
           // An attachment that was there already has just been examined.

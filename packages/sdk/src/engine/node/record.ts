@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { Attributes } from '../../contracts/volume-manager.js';
 import { type Holder, type HoldingPod, holderSchema, podSchema } from '../../ledger/hold.js';
 import { ACCESS_MODES, type AccessMode } from '../../ledger/modes.js';
 import { type Stack, layerSchema, openLayer } from './layers/records.js';
@@ -36,6 +37,8 @@ export interface AttachmentRecord extends Stack {
   /** Its class limits it to one pod. */
   readonly onePod: boolean;
   readonly pool?: string;
+  /** What the back end's `attach` got, for its `detach`. */
+  readonly attributes?: Attributes;
   /** It was found mounted with no record. Its targets are what the kernel showed, and it can only be unmounted. */
   readonly recovered?: boolean;
   readonly stages: readonly Stage[];
@@ -54,6 +57,7 @@ export const recordSchema = z.lazy(() =>
     layers: z.array(layerSchema),
     onePod: z.boolean(),
     pool: z.string().optional(),
+    attributes: z.record(text, text).optional(),
     recovered: z.boolean().optional(),
     stages: z.array(z.looseObject({ ...mountPoint, implicit: z.boolean() })),
     targets: z.array(z.looseObject({ ...mountPoint, stagingPath: z.string(), pod: podSchema, alone: z.boolean() })),

@@ -12,7 +12,7 @@ import type { NodeWithHealth } from './health.js';
 import { identify, newRecord, takeHold } from './holding.js';
 import { KernelView } from './kernel-view.js';
 import { isRaw } from './layers/records.js';
-import { openSource } from './layers/source.js';
+import { attributesOf, openSource } from './layers/source.js';
 import { type NodeCore, implicitStagePath, volumeLock } from './node-core.js';
 import type { AttachmentRecord } from './record.js';
 
@@ -36,19 +36,17 @@ export async function recover(
   const own = holders.find((holder) => holder.node === machine.node && holder.bootId === machine.bootId);
   if (own ? own.state !== 'held' || own.mode === 'Delete' || journal.issued(own.token) : !unheld) return undefined;
 
-  const fresh = newRecord(node, found, 'ReadWriteOnce', 'manual');
+  const fresh = { ...newRecord(node, found, 'ReadWriteOnce', 'manual'), attributes: attributesOf(found, attributes) };
   const record = own && own.mode !== 'Delete' ? { ...fresh, holder: { ...own, mode: own.mode } } : fresh;
   // With no record yet, a failure leaves all as it is. Undoing the attach could cut off a pod.
   if (!own) await takeHold(node, record, call);
-  const bottom = await openSource(node, record, found, { attributes, recovering: true }, call).catch(
-    (cause: unknown) => {
-      throw own ? notRecovered(found, cause) : cause;
-    },
-  );
+  const bottom = await openSource(node, record, found, { recovering: true }, call).catch((cause: unknown) => {
+    throw own ? notRecovered(found, cause) : cause;
+  });
   const client = await identify(node, record, bottom.source, call);
   if (own?.client !== undefined && client !== own.client) {
     // That was a new attachment, so the one that the hold stands for had been undone when the state file was lost.
-    await backend.volumes.detach(found.volume.ref, call);
+    await backend.volumes.detach(found.volume.ref, call, record.attributes);
     await node.fencing.release(found.key, own, call);
     return undefined;
   }

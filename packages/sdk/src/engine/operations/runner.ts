@@ -1,5 +1,5 @@
 import type { Secrets } from '../../contracts/call.js';
-import { type HawserError, Unavailable } from '../../errors.js';
+import { type HawserError, Unavailable, traceOf } from '../../errors.js';
 import type { Events } from '../../events.js';
 import type { Logger } from '../../log.js';
 import { canonicalJson } from '../../util/digest.js';
@@ -104,6 +104,8 @@ export class OperationRunner {
         (thrown: unknown) => {
           const error = operation.publicError(thrown);
           this.finish(operation, error);
+          // An internal error is somebody's mistake, and they need to know where. The operation's log blanks out secrets.
+          operation.log[error.code === 'Internal' ? 'error' : 'debug']('Where it failed.', { stack: traceOf(thrown) });
           throw error;
         },
       );

@@ -7,7 +7,7 @@ import { unlessUnreadable } from '../../store/records.js';
 import type { SnapshotInfo, VolumeInfo } from '../api.js';
 import { split } from './class-parameters.js';
 import { type Address, formatHandle, homeOf, isPlainRef, looksLikeHandle, parseHandle } from './handle.js';
-import { type VolumeMetadata, readMetadata } from './labels.js';
+import { type VolumeMetadata, readMetadata, readSnapshotMetadata } from './labels.js';
 import { nodeTopology } from './topology.js';
 
 /** A volume, however it was addressed. */
@@ -92,7 +92,7 @@ export class Catalog {
     const address = this.address(handle, 'snapshot');
     const snapshot =
       address && (await call.step('finding the snapshot', () => snapshots.getSnapshot(address.ref, call)));
-    const metadata = snapshot && readMetadata(snapshot.labels, snapshot.ref);
+    const metadata = snapshot && readSnapshotMetadata(snapshot);
     return snapshot && metadata?.home === address.home ? { handle, snapshot, metadata } : undefined;
   }
 
@@ -123,7 +123,7 @@ export class Catalog {
   }
 
   ownSnapshot(snapshot: Snapshot): OwnedSnapshot | undefined {
-    const metadata = readMetadata(snapshot.labels, snapshot.ref);
+    const metadata = readSnapshotMetadata(snapshot);
     return metadata && { handle: this.handleOf('snapshot', metadata, snapshot.ref), snapshot, metadata };
   }
 

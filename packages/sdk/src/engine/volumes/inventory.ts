@@ -1,7 +1,14 @@
 import { type Call, backgroundCall } from '../../contracts/call.js';
-import type { NodeInventory, NodeReport, PoolReport } from '../../contracts/node-inventory.js';
+import type {
+  NodeIdentity,
+  NodeInventory,
+  NodeLocation,
+  NodeReport,
+  PoolReport,
+} from '../../contracts/node-inventory.js';
 import type { Topology } from '../../contracts/volume-manager.js';
 import { type HawserError, toHawserError } from '../../errors.js';
+import type { Connectors } from '../../host/connectors/connectors.js';
 import { abortable, withTimeout } from '../../util/time.js';
 import { nodeTopology } from './topology.js';
 
@@ -20,11 +27,14 @@ export class Inventory {
   /** Why the latest report failed, if it did. */
   private failed: { error: HawserError; at: number } | undefined;
   private pending: Promise<NodeReport> | undefined;
+  private located: NodeLocation | undefined;
 
   constructor(
     private readonly inventory: NodeInventory,
     private readonly node: string,
     private readonly scope: 'cluster' | 'node',
+    /** If the back end uses them. */
+    private readonly connectors?: Connectors,
   ) {}
 
   async report(call: Call, maxAgeMs = 0): Promise<NodeReport> {
@@ -37,7 +47,18 @@ export class Inventory {
 
   /** A node must register with kubelet even while its storage is down, or it could unmount nothing. */
   async topology(call: Call): Promise<Topology> {
-    return { ...(await this.tryReport(call, Infinity))?.topology, ...nodeTopology(this.node) };
+    const [report, location] = [await this.tryReport(call, Infinity), await this.location(call)];
+    return { ...report?.topology, ...location?.topology, ...nodeTopology(this.node) };
+  }
+
+  async location(call: Call): Promise<NodeLocation | undefined> {
+    return (this.located ??= await this.inventory.locate?.(call));
+  }
+
+  /** Returns `undefined` if the storage system knows nodes by their names alone. */
+  async identity(call: Call): Promise<NodeIdentity | undefined> {
+    const [initiator, id] = [await this.connectors?.initiator(call), (await this.location(call))?.id];
+    return id === undefined ? initiator : { ...initiator, id };
   }
 
   /** Returns a function that says what is wrong with a pool, as far as can be told. */

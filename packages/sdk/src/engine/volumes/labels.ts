@@ -1,5 +1,7 @@
 import { z } from 'zod';
+import type { Snapshot } from '../../contracts/abilities.js';
 import type { Claim, Labels, Plan } from '../../contracts/volume-manager.js';
+import type { BackendTraits } from '../../contracts/traits.js';
 import { digest } from '../../util/digest.js';
 import { InvalidArgument, Refused } from '../../errors.js';
 
@@ -32,7 +34,11 @@ export interface VolumeMetadata {
 const FORMAT = '1';
 const MAX_VALUE_LENGTH = 512;
 
-export function labelsOf(metadata: VolumeMetadata, id: string): Labels {
+/** Stands in a mark for an id that the server has yet to assign. */
+const NEW = 'new';
+
+/** With no `id`, a volume's marks count only once {@link bindingOf} has been added. */
+export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labels {
   const labels = {
     hawser: FORMAT,
     name: encode(metadata.name),
@@ -59,9 +65,24 @@ export function labelsOf(metadata: VolumeMetadata, id: string): Labels {
  * a label of its own, which counts only beside the blank mark: a fence does not stop a node from setting labels, and one
  * that wakes after a failover must not undo its successor's `used`.
  */
-export function contentsLabel(contents: Contents, id: string): Labels {
-  if (contents === 'formatting') return { formatting: digest(id, 24) };
-  return { contents: contents === 'used' ? contents : `blank.${digest(id, 24)}` };
+export function contentsLabel(contents: Contents, id: string | undefined): Labels {
+  const named = id === undefined ? NEW : digest(id, 24);
+  if (contents === 'formatting') return { formatting: named };
+  return { contents: contents === 'used' ? contents : `blank.${named}` };
+}
+
+/**
+ * The label that a volume still lacks, if its marks were made before it had an id. It is a label of its own, so that
+ * one which lands late cannot undo `used`.
+ */
+export function bindingOf(labels: Labels, id: string): Labels | undefined {
+  return labels.contents === `blank.${NEW}` && labels.id === undefined ? { id: digest(id, 24) } : undefined;
+}
+
+/** The id for the marks of something new, given what its back end passed to `spec.labels`. */
+export function idToMark({ assignedIds, labels }: BackendTraits, given: string): string | undefined {
+  // The engine writes the labels that it keeps itself once it knows the id.
+  return assignedIds && labels !== 'store' ? undefined : given;
 }
 
 /** Whether the labels have a blank mark, even one that names another id. */
@@ -77,8 +98,9 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
       `${id} was labelled by a newer Hawser (format ${labels.hawser}), and is left alone. Upgrade this one.`,
     );
   }
-  const isBlank = labels.contents === contentsLabel('blank', id).contents;
-  const mkfsBegan = labels.formatting === contentsLabel('formatting', id).formatting;
+  const ids = labels.id === digest(id, 24) ? [id, undefined] : [id];
+  const isBlank = ids.some((one) => labels.contents === contentsLabel('blank', one).contents);
+  const mkfsBegan = ids.some((one) => labels.formatting === contentsLabel('formatting', one).formatting);
   return {
     name: decode(labels.name ?? ''),
     request: labels.request ?? '',
@@ -93,6 +115,11 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     failover: labels.failover === 'auto' ? 'auto' : 'manual',
     recycle: labels.recycle === 'yes',
   };
+}
+
+/** A snapshot cannot be labelled later, and nothing is ever written to one, so its marks need no binding. */
+export function readSnapshotMetadata({ labels, ref }: Snapshot): VolumeMetadata | undefined {
+  return readMetadata({ ...labels, ...bindingOf(labels, ref) }, ref);
 }
 
 function encode(text: string): string {

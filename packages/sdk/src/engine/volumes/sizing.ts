@@ -6,8 +6,8 @@ export const MIB = 2 ** 20;
 export const DEFAULT_SIZE = 2 ** 30;
 export const MAX_SIZE = 2 ** 50;
 
-/** The smallest whole number of MiB in the range that is no less than `minimum`. With no size asked, `fallback`. */
-export function chooseSize(range: SizeRange, fallback: number, minimum: number = MIB): number {
+/** The smallest whole number of steps in the range that is no less than `minimum`. With no size asked, `fallback`. */
+export function chooseSize(range: SizeRange, fallback: number, step: number = MIB, minimum: number = MIB): number {
   const required = range.required ?? 0;
   const limit = limitOf(range);
   if (required < 0 || limit < 0 || Number.isNaN(required + limit))
@@ -17,11 +17,11 @@ export function chooseSize(range: SizeRange, fallback: number, minimum: number =
   if (required > limit) {
     throw new OutOfRange(`The size asked for, ${formatSize(required)}, is over its own limit of ${formatSize(limit)}.`);
   }
-  const wanted = required || Math.min(fallback, Math.floor(limit / MIB) * MIB);
-  const size = Math.ceil(Math.max(wanted, minimum) / MIB) * MIB;
+  const wanted = required || Math.min(fallback, Math.floor(limit / step) * step);
+  const size = Math.ceil(Math.max(wanted, minimum) / step) * step;
   if (size > limit) {
     throw new OutOfRange(
-      `The smallest size that would do is ${size} bytes, which is over the limit of ${limit}. Sizes are whole MiB.`,
+      `The smallest size that would do is ${size} bytes, which is over the limit of ${limit}. Sizes are ${step === MIB ? 'whole MiB' : `multiples of ${formatSize(step)}`}.`,
     );
   }
   return size;

@@ -14,3 +14,8 @@ export function liesIn(node: Topology, place: Topology): boolean {
   const keys = NODE_KEY in place ? [NODE_KEY] : Object.keys(place);
   return keys.every((key) => node[key] === place[key]);
 }
+
+/** Whether something with this topology can be reached from somewhere in `place`. With none, it can from anywhere. */
+export function reaches(topology: Topology | undefined, place: Topology): boolean {
+  return Object.entries(topology ?? {}).every(([key, value]) => (place[key] ?? value) === value);
+}

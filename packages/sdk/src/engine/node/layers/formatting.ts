@@ -1,4 +1,5 @@
 import { formatSize } from '../../../backend/size.js';
+import type { Volume } from '../../../contracts/volume-manager.js';
 import { Refused } from '../../../errors.js';
 import { DEFAULT_FS_TYPE, filesystemType, findFilesystemType } from '../../../host/filesystem-types.js';
 import { MODES } from '../../../ledger/modes.js';
@@ -8,6 +9,7 @@ import { readFsType } from '../../volumes/class-parameters.js';
 import { type Contents, contentsLabel, hasBlankMark, readMetadata } from '../../volumes/labels.js';
 import type { Operation } from '../../operations/operation.js';
 import type { NodeCore } from '../node-core.js';
+import { probeFinished, proveBlank } from './blankness.js';
 
 // The only place that runs mkfs. Both functions run under the hold, with the client on record.
 //
@@ -16,6 +18,7 @@ import type { NodeCore } from '../node-core.js';
 
 /** Clears the blank mark of a volume that is about to be handed out raw. */
 export async function prepareRaw(node: NodeCore, found: ResolvedVolume, operation: Operation): Promise<void> {
+  await node.journal.setFormatting(found.key, false);
   if (found.metadata && hasBlankMark(found.volume.labels)) await mark(node, found, 'used', operation);
 }
 
@@ -31,9 +34,12 @@ export async function prepareFilesystem(
   const { handle, metadata } = found;
   const { writes } = MODES[usage.mode];
   const asked = readFsType(usage.fsType);
-  const contents = await contentsNow(node, found, operation);
+  const { contents, volume } = await readAgain(node, found, operation);
+  if (contents === 'used') await node.journal.setFormatting(found.key, false);
+  const isMarkInStore = node.backend.traits.labels === 'store';
   // A signature on a blank volume means that something else wrote to it, so it is not formatted.
-  const detected = contents === 'formatting' ? undefined : await filesystems.probe(device, operation);
+  const detected =
+    contents === 'formatting' && !isMarkInStore ? undefined : await probeFinished(node, found, device, operation);
 
   if (contents !== 'used' && detected === undefined) {
     if (!writes || found.isStatic) {
@@ -47,7 +53,10 @@ export async function prepareFilesystem(
         `Volume ${handle} is too small for ${fsType}. Expand it to ${formatSize(minimumSize)} or more.`,
       );
     }
-    if (contents === 'blank') await mark(node, found, 'formatting', operation);
+    if (isMarkInStore) {
+      await proveBlank(node, { ...found, volume }, device, operation);
+      await node.journal.setFormatting(found.key, true);
+    } else if (contents === 'blank') await mark(node, found, 'formatting', operation);
     await operation.step('formatting', () => filesystems.format(device, fsType, metadata?.mkfsOptions, operation));
     await mark(node, found, 'used', operation);
     return { fsType, mayGrow: false };
@@ -67,24 +76,25 @@ export async function prepareFilesystem(
 }
 
 /** The volume was first read before the hold, and another node may have had it since. A cleared mark stays cleared. */
-async function contentsNow(
+async function readAgain(
   { backend }: NodeCore,
   { metadata, volume, handle }: ResolvedVolume,
   operation: Operation,
-): Promise<Contents> {
-  if (!metadata || metadata.contents === 'used') return 'used';
+): Promise<{ contents: Contents; volume: Volume }> {
+  if (!metadata || metadata.contents === 'used') return { contents: 'used', volume };
   const now = await operation.step('reading the blank mark', () => backend.volumes.get(volume.ref, operation));
   if (now?.id !== volume.id) return notFound('Volume', handle);
-  return readMetadata(now.labels, now.id)?.contents ?? 'used';
+  return { contents: readMetadata(now.labels, now.id)?.contents ?? 'used', volume: now };
 }
 
-function mark(
-  { backend }: NodeCore,
-  { volume }: ResolvedVolume,
+async function mark(
+  { backend, journal }: NodeCore,
+  { key, volume }: ResolvedVolume,
   contents: Contents,
   operation: Operation,
 ): Promise<void> {
-  return operation.step(`marking the volume as ${contents}`, () =>
+  await journal.setFormatting(key, false);
+  await operation.step(`marking the volume as ${contents}`, () =>
     backend.volumes.label(volume.ref, contentsLabel(contents, volume.id), operation),
   );
 }

@@ -30,6 +30,8 @@ export interface AttachRequest {
   readonly stage: Stage;
   readonly usage: Usage;
   readonly attributes: Attributes;
+  /** No controller has granted this node access. */
+  readonly grantsItself?: boolean;
 }
 
 export interface Check {

@@ -1,6 +1,6 @@
 import { formatSize } from '../../../backend/size.js';
 import { type Call, backgroundCall } from '../../../contracts/call.js';
-import type { Access } from '../../../contracts/volume-manager.js';
+import type { Access, Attributes } from '../../../contracts/volume-manager.js';
 import { HawserError, OutOfRange, messageOf } from '../../../errors.js';
 import { beyondBind, splitMountFlags } from '../../../host/mount-flags.js';
 import type { Holder } from '../../../ledger/hold.js';
@@ -19,12 +19,13 @@ const RESIZE_MS = 5000;
 
 /** The bottom layer: what the back end attaches. */
 export const sourceLayer = {
-  open(node, record, { found, usage, attributes }, operation): Promise<SourceRecord> {
+  open(node, record, { found, usage }, operation): Promise<SourceRecord> {
     const mountOptions = beyondBind(splitMountFlags(usage.mountFlags ?? []));
-    return openSource(node, record, found, { attributes, mountOptions }, operation);
+    return openSource(node, record, found, { mountOptions }, operation);
   },
 
-  close: ({ backend }, { holder }, call) => call.step('detaching', () => backend.volumes.detach(holder.ref, call)),
+  close: ({ backend }, { holder, attributes }, call) =>
+    call.step('detaching', () => backend.volumes.detach(holder.ref, call, attributes)),
 
   async resize({ backend, devices }, record, size, operation): Promise<void> {
     const [{ handle, ref }, source] = [record.holder, sourceOf(record)];
@@ -50,19 +51,24 @@ export const sourceLayer = {
   },
 } satisfies Layer;
 
+/** The volume's own attributes, overlaid with those of the request that are the back end's to read. */
+export function attributesOf({ volume }: ResolvedVolume, requested: Attributes): Attributes {
+  return { ...volume.attributes, ...split(requested).rest };
+}
+
 /** Has the back end attach the volume for a holder. */
 export async function openSource(
   { backend, devices, ledger }: NodeCore,
-  { key, holder }: AttachmentRecord,
+  { key, holder, attributes = {} }: AttachmentRecord,
   { volume }: ResolvedVolume,
-  request: Pick<Access, 'attributes' | 'mountOptions' | 'recovering'>,
+  request: Pick<Access, 'mountOptions' | 'recovering'>,
   call: Call,
 ): Promise<SourceRecord> {
   const access: Access = {
     readOnly: !MODES[holder.mode].writes,
     shared: MODES[holder.mode].manyNodes,
     failover: holder.failover,
-    attributes: { ...volume.attributes, ...split(request.attributes).rest },
+    attributes,
     mountOptions: request.mountOptions ?? [],
     ...(request.recovering && { recovering: true }),
     knows: async (client) => accountsFor((await ledger.get(key, call))?.holders ?? [], holder, client),
