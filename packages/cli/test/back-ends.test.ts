@@ -114,10 +114,10 @@ it('hawser conformance explains a failure, exits with 1, and writes JUnit', asyn
   const only = 'volume/create,pool/report,fence/writer';
   const { exitCode, stdout } = await hawser('conformance', 'bad-pool', '--only', only, '--junit', 'report.xml');
   expect(exitCode).toBe(1);
-  expect(stdout).toMatch(/FAIL pool\/report.*\n +Promise: .*\n +Broken: +<down>.*\n +To fix: /);
+  expect(stdout).toMatch(/FAIL pool\/report.*\n +Promise: .*\n +Broken: +.*<down>.*\n +To fix: /);
   expect(stdout).toContain('1 passed, 1 failed, 1 skipped.');
   expect(read('report.xml')).toContain('tests="3" failures="1" skipped="1"');
-  expect(read('report.xml')).toContain('<failure message="&lt;down> ?&amp;">');
+  expect(read('report.xml')).toContain('describe() failed: &lt;down> ?&amp;">');
 });
 
 it('hawser conformance fails a skip that was not expected', async () => {

@@ -198,7 +198,7 @@ describe('a back end that fails', () => {
     ['PERMISSION_DENIED: No.', new HawserError('PermissionDenied', 'No.')],
     ['INVALID_ARGUMENT: Not this one.', new HawserError('Unsupported', 'Not this one.')],
     ['RESOURCE_EXHAUSTED: Full.', Object.assign(new Error('Full.'), { code: 'ENOSPC' })],
-    ['INTERNAL: A bug.', new TypeError('A bug.')],
+    ["INTERNAL: The local back end's grant() failed: A bug.", new TypeError('A bug.')],
   ])('answers %s', async (expected, error) => {
     const { controller, create } = await withGrant(() => Promise.reject(error));
     expect(

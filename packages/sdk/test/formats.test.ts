@@ -5,6 +5,7 @@ import { HEARTBEAT_FORMAT, NODE_FORMAT, TASK_FORMAT } from '../src/cluster/forma
 import { PLACEMENT_FORMAT, PLACEMENT_TASK_FORMAT, fromTask, toTask } from '../src/cluster/routing/placement-record.js';
 import { readRecord } from '../src/engine/node/record-migration.js';
 import { NodeKey } from '../src/cluster/sealing.js';
+import { hashIn, hashOf, refTag, spaceTag } from '../src/engine/remote/label-records.js';
 import { formatHandle, homeOf, parseHandle } from '../src/engine/volumes/handle.js';
 import { readMetadata, labelsOf } from '../src/engine/volumes/labels.js';
 import { snapshotName, volumeName } from '../src/engine/volumes/names.js';
@@ -75,6 +76,22 @@ describe('format 1', () => {
       0,
       [],
     ]);
+  });
+});
+
+describe('labels in the store, format 1', () => {
+  it('finds the same record from a name in the storage system, and by the same tags', () => {
+    expect([
+      hashOf('data'),
+      hashIn(`data-hw${hashOf('data')}0a1b2c3d`),
+      spaceTag('volume'),
+      refTag('volume', '7'),
+    ]).toEqual(['3a6eb0790f39ac', '3a6eb0790f39ac', 'labels-62d7a6b1211d627650e2bf0c', 'ref-4beb76dc487b3be8d1d127f2']);
+  });
+
+  it('reads a blank mark that was made before the id', () => {
+    const labels = { hawser: '1', contents: 'blank.new', id: '7902699be42c8a8e46fbbb45' };
+    expect(['7', '8'].map((id) => readMetadata(labels, id).contents)).toEqual(['blank', 'used']);
   });
 });
 

@@ -288,7 +288,7 @@ describe('rule 3: no takeover without a fence', () => {
     a.faults.verify = (_effect, call) => Promise.reject(new Error(`Saw ${Object.keys(call.secrets).length} secrets.`));
     const request = { name: 'new', usages: [RWO], parameters: { Failover: 'Auto' } };
     await expect(a.controller.createVolume(request, { secrets: { key: 'mighty' } })).rejects.toMatchObject(
-      refusal('InvalidArgument', 'refused. Saw 0 secrets'),
+      refusal('InvalidArgument', 'refused. .*Saw 0 secrets'),
     );
   });
 });

@@ -251,7 +251,10 @@ describe("rule 11: users' text stays text", () => {
     const error = await a
       .stage(handle, RWO, { secrets: { userID: 'admin', userKey: 'hun"ter2' } })
       .catch((thrown) => thrown);
-    expect([error.message, error.cause]).toEqual(['The key *** of admin is wrong.', undefined]);
+    expect([error.message, error.cause]).toEqual([
+      expect.stringContaining('The key *** of admin is wrong.'),
+      undefined,
+    ]);
     expect(JSON.stringify([world.logged, events, [...a.host.journal]])).not.toContain('ter2');
     expect(world.logged.join()).toContain('Trying ***');
   });

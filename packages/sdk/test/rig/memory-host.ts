@@ -35,12 +35,20 @@ export class MemoryHost {
     const show = (path, what, options) => mounts.set(path, { what, options: options.includes('ro') ? 'ro' : 'rw' });
     const line = ([path, { what, options, state = 'rw' }], index) =>
       `${index + 2} 1 0:1 ${what} ${path} ${options} - ext4 ${what} ${state}\n`;
+    const answerTo = ([program, ...args]) => {
+      const disk = args.map(diskAt).find(Boolean);
+      if (program === 'od') return { stdout: disk.unfinished ? '1' : '0' };
+      if (program !== 'cmp') return { stdout: '{"blockdevices":[]}' };
+      disk.scans = (disk.scans ?? 0) + 1;
+      return { exitCode: disk.fs || disk.data ? 1 : 0 };
+    };
     const nothing = async () => undefined;
 
     return [
       replace(Machine, { node, role, bootId: `boot-${this.boots}`, dataDir: '/data', privileged: true }),
       replace(DataFolder, { open: nothing, close: nothing, reused: this.reused }),
-      replace(Executor, { run: async () => ({ stdout: '{"blockdevices":[]}', stderr: '', exitCode: 0 }) }),
+      replace(Executor, { run: async (command) => ({ stdout: '', stderr: '', exitCode: 0, ...answerTo(command) }) }),
+      ...(this.storage.replacements?.(node, around) ?? []),
       replace(JournalStorage, {
         load: () => [...journal].map(([key, text]) => [key, JSON.parse(text)]),
         write: (key, value) =>

@@ -23,11 +23,13 @@ export async function settled(promise) {
 /** Real engines on machines, storage and a store that are all in memory, under a virtual clock. */
 export class World {
   readonly records = new MemoryRecords();
-  readonly storage = new MemoryStorage();
+  readonly storage;
   readonly hosts = new Map();
   readonly logged = [];
 
-  constructor(readonly options = {}) {}
+  constructor(readonly options = {}) {
+    this.storage = options.storage ?? new MemoryStorage();
+  }
 
   host(node) {
     const storage = this.options.scope === 'node' ? new MemoryStorage() : this.storage;
