@@ -56,7 +56,8 @@ helm3() { conda helm 3 kubernetes-helm; }
 
 jq() { debian jq; }
 
-tgt() { debian tgt; }
+# With QEMU's initiator, for hosts whose kernel has none.
+tgt() { debian tgt qemu-utils qemu-block-extra; }
 
 host() { debian "${HOST[@]}"; }
 

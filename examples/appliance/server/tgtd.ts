@@ -51,17 +51,29 @@ export class Tgtd {
     await this.admin('logicalunit', 'update', { tid, lun, params: `online=0,path=${file}` });
   }
 
+  async connections(tid: number, initiator: string): Promise<Options[]> {
+    const listing = await this.admin('conn', 'show', { tid });
+    return [...listing.matchAll(/Session: (\d+)\s+Connection: (\d+)\s+Initiator: (\S+)/g)]
+      .filter((match) => match[3] === initiator)
+      .map(([, sid = '', cid = '']) => ({ tid, sid, cid }));
+  }
+
   /** Closes an initiator's connections to a target, and waits until tgtd has finished the commands that they sent. */
   async disconnect(tid: number, initiator: string): Promise<void> {
     for (;;) {
-      const listing = await this.admin('conn', 'show', { tid });
-      const connections = [...listing.matchAll(/Session: (\d+)\s+Connection: (\d+)\s+Initiator: (\S+)/g)];
-      const [, sid, cid] = connections.find((connection) => connection[3] === initiator) ?? [];
-      if (sid === undefined || cid === undefined) return;
+      const [connection] = await this.connections(tid, initiator);
+      if (!connection) return;
       // This fails if the connection has just gone, which the next listing shows.
-      await this.admin('conn', 'delete', { tid, sid, cid }).catch(() => undefined);
+      await this.admin('conn', 'delete', connection).catch(() => undefined);
       await sleep(10);
     }
+  }
+
+  async removeTarget(tid: number, initiator: string): Promise<void> {
+    await this.admin('target', 'update', { tid, name: 'state', value: 'offline' });
+    await this.disconnect(tid, initiator);
+    // tgtd refuses this if a login that was under way has become a session meanwhile.
+    await this.admin('target', 'delete', { tid });
   }
 
   /** Holds back all I/O while `work` runs. */
