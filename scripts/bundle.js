@@ -3,6 +3,7 @@
 import { readFileSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
+import { gatherScaffold } from './scaffold.js';
 
 const PACKAGES = new URL('../packages', import.meta.url).pathname;
 
@@ -87,3 +88,4 @@ async function bundle(folder) {
 }
 
 await Promise.all(readdirSync(PACKAGES).map((name) => bundle(join(PACKAGES, name))));
+gatherScaffold();

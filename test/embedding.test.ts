@@ -85,6 +85,8 @@ it('the quota holds under concurrent creates', async () => {
   });
 });
 
-it('a program replaces a contract of the back end', async () => {
-  expect((await run(replacing, join(root, 'replaced'))).stdout).toBe('rationed');
+// ZFS has one class for its inventory and its capacity.
+it.each(['local', 'zfs'])('a program replaces a contract of the %s back end', async (name) => {
+  const program = replacing.replace('backend-local', `backend-${name}`);
+  expect((await run(program, join(root, `replaced-${name}`))).stdout).toBe('rationed');
 });

@@ -1,9 +1,21 @@
-import { cpSync, mkdirSync, mkdtempSync, readFileSync, readdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readFileSync,
+  readdirSync,
+  realpathSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
+import { format } from 'prettier';
 
 const PACKAGES = fileURLToPath(new URL('../..', import.meta.url));
 const cwd = mkdtempSync(join(tmpdir(), 'back-ends-'));
@@ -74,7 +86,7 @@ describe('hawser serve refuses a package, and names it and the remedy', () => {
 });
 
 describe('hawser new-backend', () => {
-  it('writes a package of at most 150 lines, named after its folder and linked to this sdk', async () => {
+  it('writes a package of at most 150 lines, named after its folder, with no path of this machine', async () => {
     expect((await hawser('new-backend', 'deep/hawser-backend-nas')).exitCode).toBe(0);
     const folder = 'deep/hawser-backend-nas';
     const source = readdirSync(join(cwd, folder, 'src')).map((name) => read(`${folder}/src/${name}`));
@@ -85,9 +97,53 @@ describe('hawser new-backend', () => {
     );
     expect(JSON.parse(read(`${folder}/package.json`))).toMatchObject({
       name: 'hawser-backend-nas',
-      devDependencies: { '@hawser/sdk': `file:${join(PACKAGES, 'sdk')}` },
       peerDependencies: { '@hawser/sdk': expect.stringMatching(/^\^\d/) },
     });
+    expect(read(`${folder}/package.json`)).not.toContain('file:');
+  });
+
+  it('writes the example appliance, whose back end has at most 200 formatted lines', async () => {
+    expect((await hawser('new-backend', 'san', '--template', 'appliance')).exitCode).toBe(0);
+    const example = join(PACKAGES, '../examples/appliance/src');
+    const style = JSON.parse(readFileSync(join(PACKAGES, '../.prettierrc.json'), 'utf8'));
+    let lines = 0;
+    for (const name of readdirSync(example, { recursive: true, encoding: 'utf8' })) {
+      const source = readFileSync(join(example, name), 'utf8');
+      expect(read(`san/src/${name}`)).toBe(source.replaceAll('acme', 'san'));
+      expect(source).not.toMatch(/prettier-ignore|from '\.\.\//);
+      lines += (await format(source, { ...style, parser: 'typescript' })).split('\n').length - 1;
+    }
+    expect(lines).toBeLessThanOrEqual(200);
+  });
+
+  it.each(['files', 'appliance'])('writes every page that the template %s points to', async (template) => {
+    await hawser('new-backend', `pages-${template}`, '--template', template);
+    const folder = join(cwd, `pages-${template}`);
+    const pages = readdirSync(folder, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.md'));
+    const targets = pages.flatMap((page) =>
+      [...readFileSync(join(folder, page), 'utf8').matchAll(/(?<=\]\()[\w./-]+|\bdocs\/[\w-]+\.md/g)].map(([target]) =>
+        join(folder, dirname(page), target),
+      ),
+    );
+    expect(targets).toContain(join(folder, 'docs/remote-storage.md'));
+    expect(targets.filter((target) => !existsSync(target))).toEqual([]);
+  });
+
+  it('links the sdk of the hawser on PATH, or else of the one that wrote the folder', async () => {
+    await hawser('new-backend', 'linked');
+    const link = (PATH) => execa(process.execPath, ['link-sdk.js'], { cwd: join(cwd, 'linked'), env: { PATH } });
+    const linked = () => realpathSync(join(cwd, 'linked/node_modules/@hawser/sdk'));
+    await link('');
+    expect(linked()).toBe(join(PACKAGES, 'sdk'));
+
+    write('other/bin/hawser', '');
+    write('other/node_modules/@hawser/sdk/package.json', '{ "main": "dist/index.js" }');
+    write('other/node_modules/@hawser/sdk/dist/index.js', '');
+    await link(join(cwd, 'other/bin'));
+    expect(linked()).toBe(realpathSync(join(cwd, 'other/node_modules/@hawser/sdk')));
+
+    rmSync(join(cwd, 'linked/.hawser'));
+    await expect(link('')).rejects.toThrow(/no hawser on PATH/);
   });
 
   it('overwrites nothing, and refuses a name that no driver can have', async () => {
@@ -96,6 +152,7 @@ describe('hawser new-backend', () => {
     expect(readdirSync(join(cwd, 'taken'))).toEqual(['README.md']);
     expect(await hawser('new-backend', 'My NAS')).toMatchObject({ exitCode: 2 });
     expect(readdirSync(cwd)).not.toContain('My NAS');
+    expect(await hawser('new-backend', 'nas', '--template', 'cloud')).toMatchObject({ exitCode: 2 });
   });
 
   it('exits with 6 in a folder that it may not write to', async () => {

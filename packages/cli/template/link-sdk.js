@@ -1,0 +1,20 @@
+// A back end must use the same copy of the sdk as the `hawser` that serves it, so this links that copy into node_modules.
+import { existsSync, lstatSync, mkdirSync, realpathSync, rmSync, symlinkSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { delimiter, dirname, join } from 'node:path';
+
+const LINK = 'node_modules/@hawser/sdk';
+
+// `hawser new-backend` leaves the link .hawser to itself.
+const hawser = [...process.env.PATH.split(delimiter).map((dir) => join(dir, 'hawser')), '.hawser'].find(existsSync);
+if (!hawser) {
+  console.error('There is no hawser on PATH, and the sdk comes from it. Install Hawser, or add its folder to PATH.');
+  process.exit(1);
+}
+const sdk = dirname(dirname(createRequire(realpathSync(hawser)).resolve('@hawser/sdk')));
+const isInstalled = lstatSync(LINK, { throwIfNoEntry: false })?.isDirectory();
+if (!isInstalled && !(existsSync(LINK) && realpathSync(LINK) === sdk)) {
+  mkdirSync(dirname(LINK), { recursive: true });
+  rmSync(LINK, { force: true });
+  symlinkSync(sdk, LINK);
+}
