@@ -9,8 +9,8 @@ export const EMULATED = 'lab/emulated';
 
 export type RealNode = Awaited<ReturnType<typeof startRealNode>>;
 
-/** Joins the guest to the cluster, with systemd, cgroup v2 and Hawser's image. `install('node')` has built its disk. */
-export async function startRealNode(kube: KubeLab) {
+/** Joins the guest to the cluster, with systemd, cgroup v2 and an image, Hawser's by default. `install('node')` has built its disk. */
+export async function startRealNode(kube: KubeLab, archive?: string) {
   const rig = join(REPO, 'test/lab/rigs/node-lab.sh');
   const cache = process.env.HAWSER_LAB_CACHE!;
   const sh = async (script: string, options = {}) =>
@@ -28,7 +28,7 @@ export async function startRealNode(kube: KubeLab) {
       2000,
     );
 
-  await execa(rig, ['start', join(cache, 'node'), kube.dir, join(cache, 'image/hawser.tar')]);
+  await execa(rig, ['start', join(cache, 'node'), kube.dir, archive ?? join(cache, 'image/hawser.tar')]);
   await booted();
   return {
     sh,
