@@ -7,7 +7,7 @@ const REPO = new URL('..', import.meta.url).pathname;
 const BASE = join(REPO, 'packages/cli/template');
 const EXAMPLE = join(REPO, 'examples/appliance');
 const TEMPLATES = join(REPO, 'packages/cli/dist/templates');
-const PAGES = ['writing-a-backend.md', 'remote-storage.md'];
+const PAGES = ['writing-a-backend.md', 'remote-storage.md', 'conformance.md'];
 
 const readJson = (file) => JSON.parse(readFileSync(file, 'utf8'));
 

@@ -48,42 +48,42 @@ describe('bad input', () => badInputTests(() => harness));
   });
 });
 
-// The kit interrupts commands, and only attaching runs any. The calls into librados are interrupted above.
-const NO_COMMAND = ['create', 'delete', 'expand', 'snapshot', 'delete-snapshot', 'restore', 'clone'].map(
+// The tests above interrupt these at each call into librados, in far less time than the kit takes.
+const INTERRUPTED_ABOVE = ['create', 'delete', 'expand', 'snapshot', 'delete-snapshot', 'restore', 'clone'].map(
   (name) => `interrupt/${name}`,
 );
 
-const SKIPS = {
-  RBD: ['grant', ...NO_COMMAND],
-  CephFS: ['grant', 'attach/read-only', 'attach/busy', 'fence/filesystem', 'interrupt/unmount', ...NO_COMMAND],
-};
+const SKIPS = { RBD: ['grant'], CephFS: ['grant', 'attach/read-only', 'attach/busy', 'fence/filesystem'] };
 
 const CHECKS = {
-  RBD: { skip: NO_COMMAND },
+  RBD: { skip: INTERRUPTED_ABOVE },
   // The manager takes several seconds over each copy, so only two checks that make one are run, unless `CEPH_CHECKS=all`.
   CephFS: {
     only: [
-      'volume',
-      'attach',
-      'mount',
-      'expand',
-      'fence',
-      'pool/report',
-      'snapshot/create',
-      'snapshot/repeat',
-      'snapshot/data',
-      'order/origin-clone',
+      ...['volume', 'attach', 'mount', 'expand', 'fence', 'pool/report', 'static'],
+      ...['snapshot/create', 'snapshot/repeat', 'snapshot/data', 'order/origin-clone'],
+      ...['outage/get', 'outage/list', 'outage/delete', 'nodes/view', 'nodes/labels', 'nodes/shared'],
     ],
   },
 };
 
-for (const [kind, parameters] of [
-  ['CephFS', { fsName: 'cephfs' }],
-  ['RBD', { pool: 'rbd' }],
+const WHOLE_KIT = process.env.CEPH_CHECKS === 'all';
+
+for (const [kind, parameters, staticAttributes] of [
+  ['CephFS', { fsName: 'cephfs' }, { fsName: 'cephfs', rootPath: '{subvolumePath}' }],
+  ['RBD', { pool: 'rbd' }, { pool: 'rbd', image: '{name}' }],
 ] as const) {
-  const options = () => ({ backend, ...harness.users.both, parameters, tempDir: scratch(), settleMs: 45_000 });
+  const limits = { settleMs: 45_000, ...(WHOLE_KIT ? {} : { pageSize: 4, maxKills: 10 }) };
+  const options = () => ({
+    backend,
+    ...harness.users.both,
+    parameters,
+    staticAttributes,
+    tempDir: scratch(),
+    ...limits,
+  });
   describeConformance({ describe, it, beforeAll, afterAll }, `conformance of ${kind}`, options, {
-    ...(process.env.CEPH_CHECKS === 'all' ? {} : CHECKS[kind]),
+    ...(WHOLE_KIT ? {} : CHECKS[kind]),
     expectedSkips: SKIPS[kind],
   });
 }

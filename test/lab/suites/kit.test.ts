@@ -66,6 +66,15 @@ const BROKEN = [
     "async expand(ref, size, call) { await this.executor.run(['truncate', `-s${size}`, this.images.path(ref)], call); return size; }"],
   ['fence/filesystem', 'fences with blockdev --setro', /succeeded after fence\(\)/, 'fencer',
     "async identify(ref, source) { return source.device; } async fence(ref, device, call) { await this.executor.run(['blockdev', '--setro', device], call); } async unfence(ref, device, call) { await this.executor.run(['blockdev', '--setrw', device], call); }"],
+  ['mount/read-only', 'shows only the start of a read-only volume', /Broken: .*mount/, 'volumes',
+    "async attach(ref, access, call) { if (!access.readOnly) return super.attach(ref, access, call); return { kind: 'block', device: (await this.executor.run(['losetup', '-f', '--show', '-r', '--sizelimit=1M', this.images.path(ref)], call)).stdout.trim() }; }"],
+  ['interrupt/unmount', 'cannot get past its own lock', /Killed after `mkdir.*File exists/s, 'volumes',
+    "async detach(ref, call) { const lock = `${this.images.path(ref)}.lock`; await this.executor.run(['mkdir', lock], call); await super.detach(ref, call); await this.executor.run(['rmdir', lock], call); }"],
+  ['safety/old-data', 'clears only the start of a volume', /deleted volume's data at byte/, 'volumes',
+    "async delete(ref, call) { await this.executor.run(['cp', this.images.path(ref), `${this.images.path(ref)}.old`], call, { accept: [1] }); await super.delete(ref, call); } async create(spec, call) { const made = await super.create(spec, call); const file = this.images.path(made.ref); await this.executor.run(['dd', `if=${file}.old`, `of=${file}`, 'bs=1M', 'skip=1', 'seek=1', 'conv=notrunc,sparse'], call, { accept: [1] }); return made; }"],
+  ['trait/zeros', 'hands out noise', /no zeros at byte/, 'volumes',
+    "async get(ref) { const found = await super.get(ref); return found && { ...found, name: ref.slice('volume-'.length) }; } async create(spec, call) { const { ref } = await super.create(spec, call); await this.executor.run(['dd', 'if=/dev/urandom', `of=${this.images.path(ref)}`, 'bs=1M', 'seek=31', 'count=1', 'conv=notrunc'], call); return this.get(ref); }"],
+  ['new-pool/used-disk', 'takes any disk', /over a filesystem/, 'pools', 'async createPool() {}'],
 ];
 
 describe('the kit, on devices', () => {
@@ -75,9 +84,10 @@ describe('the kit, on devices', () => {
       file,
       `import { defineBackend } from '@hawser/sdk';
        import sound from './dist/index.js';
-       export default defineBackend({ ...sound, ${part}: class extends (sound.${part} ?? sound.volumes) { ${methods} } });`,
+       const traits = ${id === 'trait/zeros' ? "{ labels: 'store' }" : 'undefined'};
+       export default defineBackend({ ...sound, traits, ${part}: class extends (sound.${part} ?? sound.volumes) { ${methods} } });`,
     );
-    const printed = await conformance(file, '--only', id);
+    const printed = await conformance(file, '--only', id, '--new-pool=spare', '--pool-device=/dev/null');
     expect(printed).toContain(`FAIL ${id}`);
     expect(printed).toMatch(breach);
     expect(readdirSync(tempDir)).toEqual(['lost+found']);

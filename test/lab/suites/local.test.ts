@@ -19,7 +19,7 @@ beforeAll(async () => {
   await run('losetup', '--find', bystander);
 });
 
-/** The kit interrupts commands, and these operations run none. */
+/** These operations have no command or step to interrupt. */
 const NO_COMMAND = ['interrupt/create', 'interrupt/expand', 'interrupt/delete-snapshot'];
 
 for (const [type, skips] of Object.entries({
@@ -29,7 +29,7 @@ for (const [type, skips] of Object.entries({
   describeConformance(
     { describe, it, beforeAll, afterAll },
     `conformance of ${type} volumes`,
-    async () => ({ backend, parameters: { type }, tempDir: await disk('ext4', '2G') }),
+    async () => ({ backend, parameters: { type }, pageSize: 4, tempDir: await disk('ext4', '2G') }),
     { expectedSkips: ['grant', 'fence', ...NO_COMMAND, ...skips] },
   );
 }

@@ -18,7 +18,7 @@ import { type SubvolumeAddress, formatRef, newRef } from '../address.js';
 import { listPools, refuseIfFull } from '../cluster/maps.js';
 import type { UnfinishedItem } from '../cluster/records.js';
 import { type CephCluster, reportedName } from '../cluster/registry.js';
-import { ignore } from '../native/ceph-error.js';
+import { ignore, isWriteConflict } from '../native/ceph-error.js';
 import { type Parameters, attributesOf, clusterOf } from '../parameters.js';
 import { PendingDeletions } from '../pending-deletions.js';
 import { type FilesystemContext, FilesystemFinder } from './filesystems.js';
@@ -173,7 +173,12 @@ export class Subvolumes {
 
   async label(address: SubvolumeAddress, labels: Labels, call: Call): Promise<void> {
     const { records, record } = await this.ready(address, call);
-    await records.replace(record, { ...record.value, labels: { ...record.value.labels, ...labels } }, call);
+    await records
+      .replace(record, { ...record.value, labels: { ...record.value.labels, ...labels } }, call)
+      .catch((error: unknown) => {
+        if (isWriteConflict(error)) return this.label(address, labels, call);
+        throw error;
+      });
   }
 
   async delete(address: SubvolumeAddress, call: Call): Promise<void> {

@@ -13,8 +13,9 @@ import {
 } from '@hawser/sdk/testing';
 import type { Command } from 'commander';
 import { create } from 'xmlbuilder';
+import { count as readCount } from '../client/connection.js';
 import { reportError } from '../exit-codes.js';
-import { examples, keyValue } from '../options.js';
+import { examples, keyValue, seconds } from '../options.js';
 import { readBackend, readPath } from '../paths.js';
 import { readSecrets } from '../secrets.js';
 import { readVolumeSize, refuseTwoFilesystems } from '../volume/class-options.js';
@@ -24,6 +25,15 @@ interface Flags extends Selection {
   readonly parameter?: Record<string, string>;
   readonly snapshotParameter?: Record<string, string>;
   readonly secret?: Record<string, string>;
+  readonly nodeSet?: Record<string, string>;
+  readonly nodeSecret?: Record<string, string>;
+  readonly staticAttribute?: Record<string, string>;
+  readonly newPool?: string;
+  readonly poolParameter?: Record<string, string>;
+  readonly poolDevice?: string[];
+  readonly pageSize?: number;
+  readonly maxKills?: number;
+  readonly timeout?: number;
   readonly fsType?: string;
   readonly size: string;
   readonly tempDir?: string;
@@ -45,6 +55,19 @@ export function define(command: Command): void {
     .option('--secret <key=file>', 'a credential, read from a file (repeatable)', keyValue)
     .option('--fs-type <type>', 'the filesystem to ask for')
     .option('--size <size>', 'the size of each volume', '32Mi')
+    .option('--page-size <count>', 'the most that the storage system lists in one answer', readCount)
+    .option('--max-kills <count>', 'kill each operation at no more than so many points', readCount)
+    .option('--timeout <seconds>', 'the limit for one call (default: 120)', seconds)
+    .option('--node-set <key=value>', 'a setting of a node that has no credentials (repeatable)', keyValue)
+    .option('--node-secret <key=file>', 'a secret that such a node gets (repeatable)', keyValue)
+    .option(
+      '--static-attribute <key=value>',
+      'how to name a volume by hand, as in dataset={ref} (repeatable)',
+      keyValue,
+    )
+    .option('--new-pool <name>', 'a pool to make, which stays')
+    .option('--pool-parameter <key=value>', 'a parameter of that pool (repeatable)', keyValue)
+    .option('--pool-device <paths>', 'its disks, separated by commas', words)
     .option('--only <checks>', 'run these checks or groups alone, separated by commas', words)
     .option('--skip <checks>', 'leave these out; the group "interrupt" takes longest', words)
     .option('--expected-skips <checks>', 'the checks that do not apply, or "none"; any other skip then fails', skips)
@@ -100,6 +123,16 @@ async function optionsOf(specifier: string, flags: Flags): Promise<ConformanceOp
     parameters: flags.parameter,
     snapshotParameters: flags.snapshotParameter,
     secrets: await readSecrets(flags.secret ?? {}),
+    nodeConfig: flags.nodeSet,
+    nodeSecrets: await readSecrets(flags.nodeSecret ?? {}),
+    staticAttributes: flags.staticAttribute,
+    newPool:
+      flags.newPool === undefined
+        ? undefined
+        : { name: flags.newPool, parameters: flags.poolParameter, devices: flags.poolDevice },
+    pageSize: flags.pageSize,
+    maxKills: flags.maxKills,
+    timeoutMs: flags.timeout === undefined ? undefined : flags.timeout * 1000,
     fsType: flags.fsType,
     size: readVolumeSize(flags.size),
     tempDir: flags.tempDir,
@@ -121,7 +154,8 @@ function stopSignal(): AbortSignal {
 function printResult(progress: string, result: CheckResult): void {
   const { id, status, detail = '', durationMs } = result;
   const [colour, mark] = MARKS[status];
-  const note = status === 'skipped' ? detail : `${(durationMs / 1000).toFixed(1)} s`;
+  const took = `${(durationMs / 1000).toFixed(1)} s`;
+  const note = { skipped: detail, failed: took, passed: `${took}  ${detail}`.trimEnd() }[status];
   print(`${progress.padStart(5)} ${styleText(colour, mark)} ${id.padEnd(31)}${note}`);
   if (status === 'failed') print(explainFailure(result).replace(/^/gm, ' '.repeat(11)));
 }

@@ -1,46 +1,79 @@
-import { lstat, readFile, readdir, statfs } from 'node:fs/promises';
-import { join } from 'node:path';
-import { formatSize } from '../backend/size.js';
-import { Snapshots } from '../contracts/abilities.js';
+import { readFile, readdir } from 'node:fs/promises';
 import type { Call } from '../contracts/call.js';
-import { NodeInventory } from '../contracts/node-inventory.js';
 import type { Labels } from '../contracts/volume-manager.js';
-import { findPool } from '../engine/volumes/inventory.js';
 import { readMetadata } from '../engine/volumes/labels.js';
-import { messageOf, undefinedIfMissing } from '../errors.js';
+import { Refused, messageOf } from '../errors.js';
+import { Connectors } from '../host/connectors/connectors.js';
 import { LoopDevices } from '../host/loop-devices.js';
 import { Mounter } from '../host/mounter.js';
-import { waitUntil } from '../util/time.js';
-import { ensure } from './assertions.js';
-import { MIB, type Harness } from './harness.js';
-
-/** Enough data that a leak of it stands out from a pool's own metadata. */
-export const MEASURABLE_BYTES: number = 4 * MIB;
-const TOLERANCE_BYTES = 3 * MIB;
+import { type Problem, problemOf } from './advice.js';
+import { sessionsTo } from './connected-disks.js';
+import type { Harness } from './harness.js';
+import type { KitEngine } from './kit-engine.js';
 
 interface Leak {
   readonly what: string;
-  remove(call: Call): Promise<void>;
+  remove(call: Call): Promise<unknown>;
 }
 
-/** Removes whatever this run has left behind, and says what that was. */
-export async function removeLeaks(harness: Harness): Promise<string[]> {
-  const found: string[] = [];
-  // In this order, because a leak of one kind blocks the removal of the kinds after it.
-  for (const find of [mounts, loopDevices, snapshots, volumes]) {
+type Finder = (harness: Harness, process: KitEngine) => Promise<Leak[]>;
+type Kind = readonly [find: Finder, remedy: string];
+
+const DETACH = 'Have detach() undo all that attach() did, and find that in the kernel, not in memory.';
+
+const CONNECTIONS: readonly Kind[] = [
+  [devices, 'Let the engine disconnect: a back end with connectors needs no detach(), and must not connect by itself.'],
+  [sessions, "Have attach() name the same portal and target each time, and log in with nothing but the engine's help."],
+];
+
+/** In this order, because a leak of one kind blocks the removal of the kinds after it. */
+const KINDS: readonly Kind[] = [
+  [mounts, DETACH],
+  [loopDevices, DETACH],
+  ...CONNECTIONS,
+  [snapshots, 'Take one snapshot for each name, and have deleteSnapshot() resolve only once it is gone.'],
+  [volumes, 'Make one volume for each name, and have delete() resolve only once it is gone.'],
+  [labelRecords, 'Give each volume and snapshot back under the name that it was made with, and with one ref.'],
+];
+
+/** Removes whatever this run has left behind, but for what is spared, and says what that was. */
+export function removeLeaks(harness: Harness, spared: readonly string[] = []): Promise<Problem[]> {
+  return remove(KINDS, harness, harness, spared);
+}
+
+/** Removes the devices and sessions that another engine's connectors have left. */
+export function removeConnections(harness: Harness, process: KitEngine): Promise<Problem[]> {
+  return remove(CONNECTIONS, harness, process, []);
+}
+
+/** Names what this run has in the storage system now, for `removeLeaks` to spare. */
+export async function takeStock(harness: Harness): Promise<string[]> {
+  const stock = [...(await snapshots(harness)), ...(await volumes(harness)), ...(await labelRecords(harness))];
+  return stock.map(({ what }) => what);
+}
+
+async function remove(
+  kinds: readonly Kind[],
+  harness: Harness,
+  process: KitEngine,
+  spared: readonly string[],
+): Promise<Problem[]> {
+  const found: Problem[] = [];
+  for (const [find, remedy] of kinds) {
     try {
-      for (const leak of await find(harness)) {
-        if (harness.unremovableLeaks.has(leak.what)) continue;
+      for (const leak of await find(harness, process)) {
+        if (harness.unremovableLeaks.has(leak.what) || spared.includes(leak.what)) continue;
         const failure = await harness.callBackend((call) => leak.remove(call)).then(() => undefined, messageOf);
         if (failure !== undefined) harness.unremovableLeaks.add(leak.what);
-        found.push(
-          `${leak.what} was left behind${failure === undefined ? '.' : `, and cannot be removed: ${failure}`}`,
-        );
+        const outcome = failure === undefined ? '.' : `, and cannot be removed: ${failure}`;
+        found.push({ detail: `${leak.what} was left behind${outcome}`, remedy });
       }
     } catch (error) {
-      found.push(`Looking for leaks failed: ${messageOf(error)}`);
+      const { detail, remedy: advice = 'Have list() and listSnapshots() work, with no secrets.' } = problemOf(error);
+      found.push({ detail: `Looking for leaks failed: ${detail}`, remedy: advice });
     }
   }
+  process.disks.byRef.clear();
   return found;
 }
 
@@ -69,21 +102,54 @@ export async function loopDevices({ engine, prefix, privileged }: Harness): Prom
   return leaks;
 }
 
+async function devices(_harness: Harness, process: KitEngine): Promise<Leak[]> {
+  const leaks: Leak[] = [];
+  for (const ref of process.disks.byRef.keys()) {
+    const connectors = process.engine.resolve(Connectors);
+    const device = await process.callBackend((call) => connectors.find(ref, call));
+    if (device === undefined) continue;
+    leaks.push({ what: `The device ${device} of ${ref}`, remove: (call) => connectors.disconnect(ref, call) });
+  }
+  return leaks;
+}
+
+async function sessions(_harness: Harness, process: KitEngine): Promise<Leak[]> {
+  const opened = new Set<string>();
+  for (const { disk, before } of process.disks.byRef.values()) {
+    for (const session of await sessionsTo(disk)) if (!before.includes(session)) opened.add(session);
+  }
+  const refusal = new Refused('Something else may use it by now, so log out of it by hand.');
+  return [...opened].map((session) => ({ what: `The session ${session}`, remove: () => Promise.reject(refusal) }));
+}
+
 async function snapshots(harness: Harness): Promise<Leak[]> {
-  if (!harness.engine.abilities.snapshots) return [];
-  const part = harness.engine.resolve(Snapshots);
+  if (!harness.has('snapshots')) return [];
+  const part = harness.part('snapshots');
   return (await harness.list((call) => part.listSnapshots(call)))
     .filter(({ labels }) => isOwn(harness, labels))
     .map(({ ref }) => ({ what: `The snapshot ${ref}`, remove: (call) => part.deleteSnapshot(ref, call) }));
 }
 
 async function volumes(harness: Harness): Promise<Leak[]> {
-  return (await harness.list((call) => harness.volumes.list(call)))
+  const { volumes: part, engine } = harness;
+  return (await harness.list((call) => part.list(call)))
     .filter(({ labels, ref }) => isOwn(harness, labels) || ref.includes(`${harness.prefix}-`))
     .map(({ ref }) => ({
       what: `The volume ${ref}`,
-      remove: (call) => harness.volumes.detach(ref, call).then(() => harness.volumes.delete(ref, call)),
+      async remove(call) {
+        await part.detach(ref, call);
+        if (harness.has('grants')) await harness.part('grants').withdraw(ref, engine.machine.node, call);
+        await part.delete(ref, call);
+      },
     }));
+}
+
+function labelRecords({ store: { labels } }: Harness): Promise<Leak[]> {
+  return Promise.resolve(
+    labels
+      .select()
+      .map(({ key, revision }) => ({ what: `The label record ${key}`, remove: () => labels.delete(key, revision) })),
+  );
 }
 
 function isOwn({ prefix }: Harness, labels: Labels): boolean {
@@ -92,35 +158,4 @@ function isOwn({ prefix }: Harness, labels: Labels): boolean {
   } catch {
     return false; // A newer Hawser wrote these labels.
   }
-}
-
-/** Records how much space is in use. Returns a function that throws unless it goes back to that. */
-export async function watchSpace(harness: Harness): Promise<() => Promise<void>> {
-  const before = await spaceInUse(harness);
-  return async () => {
-    let lost = 0;
-    const isBack = async (): Promise<boolean> => (lost = (await spaceInUse(harness)) - before) < TOLERANCE_BYTES;
-    const back = await waitUntil(isBack, harness.options.settleMs ?? 30_000, new AbortController().signal);
-    ensure(back, `${formatSize(lost)} more is in use than before, although everything was deleted.`);
-  };
-}
-
-/** The whole machine writes to the disk of the data folder, so there the kit counts the back end's files instead. */
-export async function spaceInUse(harness: Harness): Promise<number> {
-  const { engine, plan } = harness;
-  const { dataDir } = engine.machine;
-  const { pools } = await harness.callBackend((call) => engine.resolve(NodeInventory).describe(call), {});
-  const { blocks, bsize } = await statfs(dataDir);
-  const own = plan.pool === undefined ? pools : [findPool(pools, plan.pool) ?? []].flat();
-  return own
-    .filter(({ size }) => size !== blocks * bsize)
-    .reduce((sum, { used, size, free }) => sum + (used ?? size - free), await allocated(dataDir));
-}
-
-async function allocated(path: string): Promise<number> {
-  const entry = await lstat(path).catch(undefinedIfMissing);
-  let bytes = (entry?.blocks ?? 0) * 512;
-  const names = entry?.isDirectory() ? await readdir(path).catch(undefinedIfMissing) : [];
-  for (const name of names ?? []) bytes += await allocated(join(path, name));
-  return bytes;
 }

@@ -37,8 +37,8 @@ export class OpenVolume {
     return data.equals(buffer.subarray(0, bytesRead));
   }
 
-  async ensureHolds(data: Buffer, what: string): Promise<void> {
-    ensure(await this.holds(data), `${what} does not hold the data that it should.`);
+  async ensureHolds(data: Buffer, what: string, remedy?: string): Promise<void> {
+    ensure(await this.holds(data), `${what} does not hold the data that it should.`, remedy);
   }
 
   async isEmpty(): Promise<boolean> {

@@ -1,13 +1,26 @@
 import { closest } from 'fastest-levenshtein';
-import { InvalidArgument, messageOf } from '../errors.js';
-import { NeedsRoot, Skip } from './assertions.js';
+import { InvalidArgument } from '../errors.js';
+import { type Problem, problemOf } from './advice.js';
+import { ExcusedSkip, Skip } from './assertions.js';
 import type { Check } from './check.js';
 import { attachChecks } from './checks/attaching.js';
 import { copyChecks } from './checks/copies.js';
+import { diagnosticChecks } from './checks/diagnostics.js';
 import { expansionChecks } from './checks/expansion.js';
 import { fencingChecks } from './checks/fencing.js';
+import { grantChecks } from './checks/grants.js';
 import { interruptionChecks } from './checks/interruption.js';
+import { listingChecks } from './checks/listing.js';
+import { newPoolChecks } from './checks/new-pools.js';
+import { nodeChecks } from './checks/nodes.js';
+import { outageChecks } from './checks/outages.js';
 import { poolChecks } from './checks/pools.js';
+import { refChecks } from './checks/refs.js';
+import { reportChecks } from './checks/reports.js';
+import { restartChecks } from './checks/restarts.js';
+import { safetyChecks } from './checks/safety.js';
+import { staticChecks } from './checks/statics.js';
+import { traitChecks } from './checks/traits.js';
 import { volumeChecks } from './checks/volumes.js';
 import { removeLeaks } from './leaks.js';
 import type { CheckInfo, CheckResult, ConformanceOptions, Selection } from './options.js';
@@ -17,12 +30,28 @@ import { CheckContext } from './check-context.js';
 const CHECKS: readonly Check[] = [
   ...volumeChecks,
   ...attachChecks,
+  ...grantChecks,
   ...copyChecks,
   ...expansionChecks,
   ...fencingChecks,
   ...poolChecks,
+  ...refChecks,
+  ...reportChecks,
+  ...safetyChecks,
+  ...restartChecks,
+  ...outageChecks,
+  ...nodeChecks,
+  ...traitChecks,
+  ...staticChecks,
+  ...diagnosticChecks,
   ...interruptionChecks,
+  // Last, since the space of their volumes may come back slowly, and a new pool changes the figures.
+  ...listingChecks,
+  ...newPoolChecks,
 ];
+
+/** A list of expected skips covers these groups. It is complete without the others, so that it stays valid as the kit grows. */
+const BASIC_GROUPS = 'volume attach mount grant snapshot clone order expand fence pool interrupt'.split(' ');
 
 function selectorsOf({ id }: Check): string[] {
   return [id, id.slice(0, id.indexOf('/'))];
@@ -65,25 +94,33 @@ export async function* runConformance(
   }
 }
 
-export async function runCheck(harness: Harness, check: Check, { expectedSkips }: Selection): Promise<CheckResult> {
+export async function runCheck(
+  harness: Harness,
+  check: Check,
+  { skip, expectedSkips }: Selection,
+): Promise<CheckResult> {
   const startedAt = performance.now();
-  const context = new CheckContext(harness);
-  const problems: string[] = [];
+  const context = new CheckContext(harness, isIn(BASIC_GROUPS, check) ? [] : skip);
+  const problems: Problem[] = [];
   let skipped: Skip | undefined;
   try {
     await check.run(context);
   } catch (error) {
     if (error instanceof Skip) skipped = error;
-    else problems.push(messageOf(error));
+    else problems.push(problemOf(error));
   }
   problems.push(...(await context.end()), ...(await removeLeaks(harness)));
 
   const { id, promise, remedy } = check;
   const result = { id, promise, remedy, durationMs: performance.now() - startedAt };
-  if (problems.length > 0) return { ...result, status: 'failed', detail: [...new Set(problems)].join('\n') };
+  const detail = [...new Set(problems.map((problem) => problem.detail))].join('\n');
+  // The later problems are mostly what the first one left behind.
+  if (problems[0]) return { ...result, status: 'failed', detail, remedy: problems[0].remedy ?? remedy };
   const mismatch = expectedSkips && skipMismatchOf(check, skipped, isIn(expectedSkips, check));
   if (mismatch) return { ...result, status: 'failed', ...mismatch };
-  return skipped ? { ...result, status: 'skipped', detail: skipped.message } : { ...result, status: 'passed' };
+  return skipped
+    ? { ...result, status: 'skipped', detail: skipped.message }
+    : { ...result, status: 'passed', detail: context.extent };
 }
 
 function skipMismatchOf(
@@ -91,7 +128,8 @@ function skipMismatchOf(
   skipped: Skip | undefined,
   expected: boolean,
 ): { detail: string; remedy: string } | undefined {
-  if (skipped instanceof NeedsRoot || (skipped !== undefined) === expected) return undefined;
+  if ((skipped !== undefined) === expected) return undefined;
+  if (skipped && (skipped instanceof ExcusedSkip || !isIn(BASIC_GROUPS, check))) return undefined;
   if (!skipped && check.skipVaries) return undefined;
   return skipped
     ? {

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
-import { rename, rm, symlink } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Expansion, Machine, VolumeManager } from '@hawser/sdk';
@@ -32,75 +32,18 @@ describeConformance(
   },
 );
 
-const sharedCopies = {
-  async make(spec, call, origin) {
-    const made = await super.make(spec, call, origin);
-    if (!origin) return made;
-    await rm(this.path(made.ref, 'data'), { recursive: true });
-    await symlink(this.path(origin, 'data'), this.path(made.ref, 'data'));
-    return made;
-  },
-};
-
+/** Faults in files and commands. checks.test.ts has one for each check. */
 // prettier-ignore
 const BROKEN = [
-  ['volume/create', 'lists nothing', /What list\(\) yields/, { async *list() {} }],
-  ['volume/repeat', 'makes an existing volume anew', /second create/, {
-    async create(spec, call) { await this.delete(spec.name); return super.create(spec, call); },
-  }],
-  ['volume/labels', 'cuts a label short', /The labels: expected/, {
-    label(ref, labels) { return super.label(ref, { ...labels, added: labels.added.slice(0, 255) }); },
-  }],
-  ['volume/delete', 'deletes by prefix', /does not find the volume/, {
-    async delete(ref) { await super.delete(ref); await super.delete(`${ref}0`); },
-  }],
   ['volume/delete', 'deletes nothing', /The volume kit-.* was left behind/, { async delete() {} }],
-  ['volume/made-up', 'reads only the start of a ref', /returns for ".*\/data"/, {
-    get(ref) { return super.get(ref.split('/')[0]); },
-  }],
-  ['volume/concurrent', 'gives every volume one id', /different ids/, {
-    async get(ref) { const found = await super.get(ref); return found && { ...found, id: 'one' }; },
-  }],
-  ['volume/data', 'has one folder for all', /first volume does not hold/, {
-    async attach() { return { kind: 'directory', path: this.path() }; },
-  }],
-  ['volume/empty', 'hands out old data', /not empty/, {
-    async attach(ref) {
-      mkdirSync(this.path(`${ref}.kept`), { recursive: true });
-      return { kind: 'directory', path: this.path(`${ref}.kept`) };
-    },
-  }],
-  ['attach/repeat', 'attaches anew each time', /second source/, {
-    async attach() { return { kind: 'directory', path: this.path(randomUUID()) }; },
-  }],
-  ['snapshot/create', "passes a volume's labels on", /private: 'volume'/, {
-    async createSnapshot(volume, spec, call) {
-      const { labels } = await this.get(volume);
-      return super.createSnapshot(volume, { ...spec, labels: (ref) => ({ ...labels, ...spec.labels(ref) }) }, call);
-    },
-  }],
-  ['snapshot/repeat', 'takes a snapshot anew', /next createSnapshot/, {
-    async createSnapshot(volume, spec, call) { await this.deleteSnapshot(spec.name); return super.createSnapshot(volume, spec, call); },
-  }],
-  ['snapshot/data', 'links a snapshot to its origin', /after a write to its origin/, sharedCopies],
-  ['clone/data', 'links a clone to its origin', /after a write to its origin/, sharedCopies],
-  ['order/volume-snapshot-restore', 'loses a snapshot with its volume', /With the volume deleted, the snapshot/, sharedCopies],
-  ['order/origin-clone', 'loses a clone with its origin', /The clone does not hold/, sharedCopies],
-  ['snapshot/larger', 'restores at the old size', /exists with a size of 32Mi/, {
-    async restore(ref, spec, call) { return super.restore(ref, { ...spec, size: (await this.get(ref)).size }, call); },
-  }],
-  ['expand/idle', 'shrinks', /to a smaller one/, {
-    async expand(ref, size) { return (await this.change(ref, () => ({ size }))).size; },
-  }],
   ['fence/writer', 'only says that it fenced', /succeeded after fence\(\)/, {
     reach: 'volume', identify: async () => 'client', async fence() {}, async unfence() {},
   }, ['fencer']],
-  ['grant/repeat', 'grants anew each time', /second grant/, {
-    grant: async () => ({ lun: randomUUID() }), async withdraw() {},
-  }, ['grants']],
-  ['pool/report', 'reports no pool', /does not report the pool/, { describe: async () => ({ pools: [] }) }],
-  ['pool/space', 'never empties its trash', /more is in use than before/, {
-    delete(ref) { return rename(this.path(ref), this.path(`${ref}.trash`)).catch(() => undefined); },
+  ['outage/get', 'takes a folder that it cannot read for an empty one', /data folder could not be read/, {
+    get(ref) { return super.get(ref).catch(() => undefined); },
+  }],
+  ['outage/get', 'takes any failure of a command for "no"', /each command was killed/, {
+    get(ref, call) { return call ? this.executor.run(['true'], call).then(() => super.get(ref), () => undefined) : super.get(ref); },
   }],
   ['interrupt/create', 'cannot get past its own lock', /Killed after `mkdir .*File exists/, {
     async create(spec, call) {
@@ -148,7 +91,7 @@ describe('the kit', () => {
   it('blames one check alone for a volume that cannot be removed', async () => {
     const backend = folders({ delete: () => Promise.reject(new Error('stuck')) });
     const [first, next] = await run(backend, ['volume/create', 'fence/writer']);
-    expect([first.detail, next.status]).toEqual([expect.stringContaining('cannot be removed: stuck'), 'skipped']);
+    expect([first.detail, next.status]).toEqual([expect.stringMatching(/cannot be removed: .*stuck/), 'skipped']);
   });
 
   it('says why it skips', async () => {

@@ -1,6 +1,6 @@
 import { readFile, readdir, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Executor, Machine, defineBackend, inject } from '@hawser/sdk';
+import { Executor, Machine, defineBackend, inject, undefinedIfMissing } from '@hawser/sdk';
 
 /** A correct back end that needs no root: `REF/data` is the volume, and `REF/record` says what it is. */
 class Folders {
@@ -20,7 +20,8 @@ class Folders {
   }
 
   async get(ref) {
-    const text = await readFile(this.path(ref, 'record'), 'utf8').catch(() => undefined);
+    if (ref.includes('/')) return undefined;
+    const text = await readFile(this.path(ref, 'record'), 'utf8').catch(undefinedIfMissing);
     return text && { ref, id: ref, kind: 'filesystem', createdAt: new Date(), ...JSON.parse(text) };
   }
 

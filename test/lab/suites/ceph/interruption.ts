@@ -5,7 +5,7 @@ import { eventually } from '../../labs.js';
 import { cancelledAfter, diesAt, dyingAfter, healthy, specOf } from './calls.js';
 import { type Harness, MIB } from './harness.js';
 
-// The conformance kit kills an operation at its commands, and this back end's steps are calls into librados.
+// This back end's steps are calls into librados. The conformance kit kills there too, but mounts a volume in each round.
 
 export function interruptionTests(harness: () => Harness) {
   it.each([

@@ -25,6 +25,7 @@ export function conformanceTests(lab: ZfsGuest) {
         const flags = [
           '--parameter',
           `poolname=${parent}`,
+          '--static-attribute=dataset={ref}',
           '--fs-type',
           fstype,
           '--expected-skips',

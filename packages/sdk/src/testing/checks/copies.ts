@@ -1,15 +1,15 @@
 import type { Snapshot } from '../../contracts/abilities.js';
 import type { Call } from '../../contracts/call.js';
 import type { Volume, VolumeSpec } from '../../contracts/volume-manager.js';
-import { digest } from '../../util/digest.js';
 import type { SnapshotInfo, VolumeInfo, VolumeOrigin } from '../../engine/api.js';
 import { fitsHandle } from '../../engine/volumes/handle.js';
+import { toHawserError } from '../../errors.js';
 import { ensure, ensureSame } from '../assertions.js';
 import type { Check } from '../check.js';
 import { randomData } from '../open-volume.js';
 import type { CheckContext } from '../check-context.js';
 import { ensureRoom } from './expansion.js';
-import { comparableFields } from './volumes.js';
+import { SHORTER_REF, comparableFields, ensureLabels, labelsFor } from './volumes.js';
 
 export const fromSnapshot = ({ handle }: SnapshotInfo): VolumeOrigin => ({ kind: 'snapshot', handle });
 export const fromVolume = ({ handle }: VolumeInfo): VolumeOrigin => ({ kind: 'volume', handle });
@@ -17,11 +17,12 @@ export const fromVolume = ({ handle }: VolumeInfo): VolumeOrigin => ({ kind: 'vo
 const summary = ({ ref, kind, size, labels }: Snapshot): object => ({ ref, kind, size, labels });
 
 const ANY_ORDER_REMEDY =
-  'Where the storage system ties a copy to its origin, hide what is deleted, and remove it with its last dependant.';
+  'Where the storage system ties a copy to its origin, hide what is deleted, and remove it with its last ' +
+  'dependant. If snapshots cannot outlive their volume, declare the trait snapshotsGoWithVolume.';
 
 function labelledOrigin(context: CheckContext): Promise<Volume> {
   const spec = context.spec(() => ({ private: 'volume' }));
-  return context.createDirectly((call) => context.harness.volumes.create(spec, call));
+  return context.createDirectly(spec);
 }
 
 async function ensureOwnIdentity(
@@ -29,32 +30,34 @@ async function ensureOwnIdentity(
   origin: Volume,
   copy: (spec: VolumeSpec, call: Call) => Promise<Volume>,
 ): Promise<void> {
-  const spec = { ...context.spec((id) => ({ owner: digest(id, 24) })), size: origin.size };
+  const spec = { ...context.spec(labelsFor), size: origin.size };
   const made = await context.createDirectly((call) => copy(spec, call));
-  ensure(made.id !== origin.id, `The copy has its origin's id, ${made.id}.`);
-  ensureSame("The copy's labels", (await context.get(made.ref)).labels, spec.labels(made.id));
+  ensure(made.id !== origin.id, `The copy has its origin's id, ${made.id}.`, 'Give a copy an id of its own.');
+  ensureLabels(context, "The copy's labels", (await context.get(made.ref)).labels, spec, made.id);
   const again = await context.createDirectly((call) => copy({ ...spec, labels: () => ({ kit: spec.name }) }, call));
   ensureSame('What the second call returns', comparableFields(again), comparableFields(made));
 }
 
-/** The origin is mounted all along, and the copy is then mounted beside it. */
+/** The origin is mounted all along, and the copy is then mounted beside it, if a node can have both. */
 async function ensureIndependent(
   context: CheckContext,
   capture: (volume: VolumeInfo) => Promise<() => Promise<VolumeInfo>>,
 ): Promise<void> {
   const [before, after, own] = [randomData(), randomData(), randomData()];
   const volume = await context.create();
-  const original = await context.open(volume, { filesystem: true });
+  const original = await context.node.open(volume, { filesystem: true });
   await original.write(before);
   const copy = await capture(volume);
   await original.write(after);
   const use = { filesystem: true };
-  const opened = await context.open(await copy(), use);
+  const both = context.harness.mayAttach(2);
+  if (!both) await original.close();
+  const opened = await context.node.open(await copy(), use);
   await opened.ensureHolds(before, 'The copy, after a write to its origin,');
   await opened.write(own);
   await opened.close();
-  await original.close();
-  await context.ensureHolds(volume, after, 'The origin, after a write to its copy,', use);
+  if (both) await original.close();
+  await context.node.ensureHolds(volume, after, 'The origin, after a write to its copy,', use);
 }
 
 async function ensureLarger(
@@ -64,8 +67,8 @@ async function ensureLarger(
   const data = randomData();
   const volume = await context.createWithData(data);
   const size = volume.size + context.harness.size;
-  const opened = await context.open(await context.create({ origin: await originOf(volume), size }));
-  await opened.ensureHolds(data, 'The larger copy');
+  const opened = await context.node.open(await context.create({ origin: await originOf(volume), size }));
+  await opened.ensureHolds(data, 'The larger copy', "Copy all of the origin's data, and keep it while growing.");
   await ensureRoom(opened, size);
 }
 
@@ -78,6 +81,17 @@ const ORDERS = [
   ['restore', 'snapshot', 'volume'],
 ] as const;
 
+/** With `snapshotsGoWithVolume`, the volume goes only after its snapshot. */
+async function ensureKept(context: CheckContext, volume: VolumeInfo): Promise<void> {
+  const error = await context.delete(volume).then(() => undefined, toHawserError);
+  ensure(
+    error,
+    'The volume was deleted while it had a snapshot.',
+    'Have listSnapshots() give each snapshot its volume.',
+  );
+  if (error.code !== 'InUse') throw error;
+}
+
 function deletionOrder(order: (typeof ORDERS)[number]): Check {
   return {
     id: `order/${order.join('-')}`,
@@ -89,12 +103,16 @@ function deletionOrder(order: (typeof ORDERS)[number]): Check {
       const volume = await context.createWithData(data);
       const snapshot = await context.snapshot(volume);
       const volumes = { volume, restore: await context.create({ origin: fromSnapshot(snapshot) }) };
+      const isKept =
+        context.harness.traits.snapshotsGoWithVolume && order.indexOf('volume') < order.indexOf('snapshot');
       for (const [index, deleted] of order.entries()) {
-        await (deleted === 'snapshot' ? context.deleteSnapshot(snapshot) : context.delete(volumes[deleted]));
+        if (deleted === 'volume' && isKept) await ensureKept(context, volume);
+        else await (deleted === 'snapshot' ? context.deleteSnapshot(snapshot) : context.delete(volumes[deleted]));
+        if (deleted === 'snapshot' && isKept) await context.delete(volume);
         for (const left of order.slice(index + 1)) {
           const survivor =
             left === 'snapshot' ? await context.create({ origin: fromSnapshot(snapshot) }) : volumes[left];
-          await context.ensureHolds(survivor, data, `With the ${deleted} deleted, the ${left}`);
+          await context.node.ensureHolds(survivor, data, `With the ${deleted} deleted, the ${left}`);
           if (left === 'snapshot') await context.delete(survivor);
         }
       }
@@ -113,7 +131,7 @@ function cloneOrder(first: 'origin' | 'clone', second: 'origin' | 'clone'): Chec
       const origin = await context.createWithData(data);
       const volumes = { origin, clone: await context.create({ origin: fromVolume(origin) }) };
       await context.delete(volumes[first]);
-      await context.ensureHolds(volumes[second], data, `The ${second}`);
+      await context.node.ensureHolds(volumes[second], data, `The ${second}`);
     },
   };
 }
@@ -122,27 +140,33 @@ export const copyChecks: readonly Check[] = [
   {
     id: 'snapshot/create',
     promise: 'A snapshot has only its own labels, is found and listed, and is gone once deleted.',
-    remedy: "Store spec.labels(ref) with the snapshot, hide its volume's, and treat a missing one as deleted.",
+    remedy: 'Build what createSnapshot(), getSnapshot() and listSnapshots() return in one function.',
     async run(context) {
       const { harness } = context;
       const snapshots = context.ability('snapshots');
       const volume = await labelledOrigin(context);
-      const spec = context.snapshotSpec((ref) => ({ owner: digest(ref, 24) }));
+      const spec = context.snapshotSpec(labelsFor);
       const taken = await context.snapshotDirectly(volume, spec);
       const { ref } = taken;
-      const expected = { ref, kind: volume.kind, size: volume.size, labels: spec.labels(ref) };
-      ensure(fitsHandle(ref), `The ref "${ref}" does not fit into a handle.`);
-      ensureSame('The snapshot', summary(taken), expected);
-      ensure(Math.abs(Date.now() - taken.createdAt.getTime()) < 600_000, 'Its createdAt is not about now.');
-      const found = await harness.callBackend((call) => snapshots.getSnapshot(ref, call));
+      const expected = { ref, kind: volume.kind, size: volume.size, labels: taken.labels };
+      ensure(fitsHandle(ref), `The ref "${ref}" does not fit into a handle.`, SHORTER_REF);
+      ensureLabels(context, 'Its labels', taken.labels, spec, ref);
+      ensureSame('The snapshot', summary(taken), expected, "Report its volume's kind, and its volume's size in bytes.");
+      ensure(
+        Math.abs(Date.now() - taken.createdAt.getTime()) < 600_000,
+        'Its createdAt is not about now.',
+        "Check the unit and the time zone of the storage system's time, and its clock.",
+      );
+      const found = await context.findSnapshot(ref);
       ensureSame('What getSnapshot() returns', found && summary(found), expected);
       const listed = (await harness.list((call) => snapshots.listSnapshots(call))).filter((each) => each.ref === ref);
       ensureSame('What listSnapshots() yields of it', listed.map(summary), [expected]);
       await harness.callBackend((call) => snapshots.deleteSnapshot(ref, call));
       ensureSame(
         'The deleted snapshot',
-        await harness.callBackend((call) => snapshots.getSnapshot(ref, call)),
+        await context.findSnapshot(ref),
         undefined,
+        'Have deleteSnapshot() resolve only once the snapshot is gone.',
       );
     },
   },
@@ -167,7 +191,7 @@ export const copyChecks: readonly Check[] = [
   {
     id: 'snapshot/restore',
     promise: 'A restore has its own id and only its own labels, and restoring again returns it unchanged.',
-    remedy: 'Look for spec.name first, and replace the labels that the copy inherits with spec.labels(id).',
+    remedy: 'Look for a volume called spec.name first, and return it unchanged if it is there.',
     async run(context) {
       const snapshots = context.ability('snapshots');
       const volume = await labelledOrigin(context);
@@ -202,7 +226,7 @@ export const copyChecks: readonly Check[] = [
   {
     id: 'clone/create',
     promise: 'A clone has its own id and only its own labels, and cloning again returns it unchanged.',
-    remedy: 'Look for spec.name first, and replace the labels that the copy inherits with spec.labels(id).',
+    remedy: 'Look for a volume called spec.name first, and return it unchanged if it is there.',
     async run(context) {
       const cloning = context.ability('cloning');
       const volume = await labelledOrigin(context);

@@ -41,7 +41,7 @@ export const expansionChecks: readonly Check[] = [
       context.ability('expansion');
       const data = randomData();
       const volume = await context.create();
-      const opened = await context.open(volume);
+      const opened = await context.node.open(volume);
       await opened.write(data);
       const { handle } = volume;
       const size = volume.size + harness.size;
@@ -49,7 +49,7 @@ export const expansionChecks: readonly Check[] = [
       if (onNode) await harness.mounts.expand({ handle, size }, harness.caller);
       await ensureRoom(opened, size);
       await opened.close();
-      await context.ensureHolds(volume, data, 'The grown volume');
+      await context.node.ensureHolds(volume, data, 'The grown volume');
     },
   },
 ];

@@ -1,25 +1,7 @@
-import { abortable, withTimeout } from '../../util/time.js';
-import { ensure, ensureSame, skip } from '../assertions.js';
+import { ensure, ensureSame } from '../assertions.js';
 import type { Check } from '../check.js';
-import { type OpenVolume, randomData, succeeds, writeDurably } from '../open-volume.js';
-import type { CheckContext } from '../check-context.js';
-
-/** A fenced client may block instead of failing. */
-const BLOCKED_MS = 15_000;
-
-/** Opens the volume's file now, for a write that comes after the fence. */
-async function startWriter(context: CheckContext, opened: OpenVolume): Promise<{ ensureCutOff(): Promise<void> }> {
-  const file = await opened.openForWriting();
-  // A fenced file may report its lost write once more when it is closed.
-  const close = context.defer(() => context.harness.callBackend(() => file.close().catch(() => undefined)));
-  return {
-    async ensureCutOff() {
-      const late = withTimeout(BLOCKED_MS, undefined, (signal) => abortable(writeDurably(file, randomData()), signal));
-      ensure(!(await succeeds(late)), 'A write and its fsync succeeded after fence() had resolved.');
-      await close();
-    },
-  };
-}
+import { startWriter } from '../fenceable-writer.js';
+import { randomData, succeeds } from '../open-volume.js';
 
 export const fencingChecks: readonly Check[] = [
   {
@@ -32,14 +14,17 @@ export const fencingChecks: readonly Check[] = [
       const data = randomData();
       const volume = await context.createDirectly();
       const { ref } = volume;
-      const { source, opened } = await context.attach(volume);
-      const identify = (): Promise<string> =>
-        harness.callBackend((call) => context.ability('fencer').identify(ref, source, call));
+      const { source, opened } = await context.node.attach(volume);
+      const identify = (): Promise<string> => context.node.identify(volume, source);
       const client = await identify();
-      ensure(client, 'identify() named no client.');
       await opened.write(data);
       const writer = await startWriter(context, opened);
-      ensureSame('The client, identified again', await identify(), client);
+      ensureSame(
+        'The client, identified again',
+        await identify(),
+        client,
+        'Name the attachment by something that lasts as long as it does.',
+      );
 
       const act = (verb: 'fence' | 'unfence'): Promise<void> =>
         harness.callBackend((call) => context.ability('fencer')[verb](ref, client, call), {});
@@ -51,11 +36,15 @@ export const fencingChecks: readonly Check[] = [
       await unfence();
       await act('unfence');
 
-      const next = (await context.attach(volume)).opened;
+      const next = (await context.node.attach(volume)).opened;
       await next.ensureHolds(data, 'After the fenced write, the volume');
-      await next.write(randomData());
+      ensure(
+        await succeeds(next.write(randomData())),
+        'After unfence(), the volume takes no write.',
+        'Have unfence() undo all that fence() did.',
+      );
       await next.close();
-      await harness.callBackend((call) => harness.volumes.delete(ref, call));
+      await context.deleteDirectly(volume);
       await act('unfence');
     },
   },
@@ -66,11 +55,11 @@ export const fencingChecks: readonly Check[] = [
     async run(context) {
       const { harness } = context;
       context.ability('fencer');
-      if (harness.plan.kind !== 'block') skip('These volumes are not block devices.');
+      context.needDevice();
       context.needRoot();
       const data = randomData();
       const volume = await context.create();
-      const opened = await context.open(volume, { filesystem: true });
+      const opened = await context.node.open(volume, { filesystem: true });
       await opened.write(data);
       const writer = await startWriter(context, opened);
       for (const { key, holders } of await harness.engine.holds.list({ handle: volume.handle })) {
@@ -79,7 +68,7 @@ export const fencingChecks: readonly Check[] = [
       }
       await writer.ensureCutOff();
       await opened.close();
-      await context.ensureHolds(volume, data, 'After the fenced write, the filesystem', { filesystem: true });
+      await context.node.ensureHolds(volume, data, 'After the fenced write, the filesystem', { filesystem: true });
     },
   },
 ];
