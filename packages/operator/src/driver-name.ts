@@ -17,8 +17,9 @@ export function rivalOf(backend: Backend, all: readonly Backend[]): string | und
   return others.find(({ status }) => status?.driverName === driverNameOf(backend))?.metadata.name;
 }
 
+/** A default name can only be this back end's, so a CSIDriver that was made for it by hand is taken over. */
 export function isOwnCsiDriver(backend: Backend, { metadata }: CsiDriver): boolean {
-  return metadata?.labels?.[BACKEND_LABEL] === backend.metadata.name;
+  return backend.spec.driverName === undefined || metadata?.labels?.[BACKEND_LABEL] === backend.metadata.name;
 }
 
 export function nameTakenError(backend: Backend, rival: string): InvalidArgument {

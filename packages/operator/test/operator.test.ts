@@ -278,6 +278,13 @@ describe('deploying', () => {
     );
   });
 
+  it('takes over a CSIDriver that was made by hand under the default name', async () => {
+    const { rollOut, put, all } = setUp();
+    put(CSI_DRIVERS, { metadata: { name: 'ceph.hawser.dev' }, spec: { attachRequired: false } });
+    await rollOut();
+    expect(all(CSI_DRIVERS)).toMatchObject([{ metadata: { labels: { 'hawser.dev/backend': 'ceph' } } }]);
+  });
+
   it("can leave the controller's user to the cluster", async () => {
     const { run, settings, all } = setUp();
     const context = () => all(DEPLOYMENTS)[0].spec.template.spec.securityContext;
