@@ -30,7 +30,7 @@ export function serve(routes: Routes, token: string): RequestListener {
     jobs.set(job.id, job);
     queue = queue
       .then(work)
-      .catch((error: unknown) => Object.assign(job, bodyOf(toFault(error))))
+      .catch((error: unknown) => (job.error = bodyOf(toFault(error))))
       .finally(() => {
         job.done = true;
         setTimeout(() => jobs.delete(job.id), KEEP_JOBS_MS).unref();
@@ -78,5 +78,5 @@ function toFault(error: unknown): Fault {
 }
 
 function bodyOf({ code, message }: Fault) {
-  return { error: { code, message } };
+  return { code, message };
 }

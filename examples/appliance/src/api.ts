@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises';
-import { CONFIG, type Call, type ErrorCode, HawserError, inject, toHawserError, z } from '@hawser/sdk';
+import { CONFIG, type Call, type ErrorCode, HawserError, Unavailable, inject, messageOf, z } from '@hawser/sdk';
 import { fetchWithRetry, poll } from '@hawser/sdk/util';
 
 export type Config = z.infer<typeof config>;
@@ -23,18 +23,21 @@ const ERRORS: Record<string, ErrorCode> = {
   invalid: 'InvalidArgument',
   unauthorized: 'PermissionDenied',
 };
-const failure = z.object({ error: z.object({ code: z.string(), message: z.string() }) });
-const job = z.object({ id: z.string(), done: z.boolean() });
+const failure = z
+  .object({ code: z.string(), message: z.string() })
+  .transform(({ code, message }) => new HawserError(ERRORS[code] ?? 'Internal', `The appliance says: ${message}`));
+const job = z.object({ id: z.string(), done: z.boolean(), error: failure.optional() });
 
 /** Escapes each value, since a user can make up a ref. */
 export const path = (text: TemplateStringsArray, ...values: string[]) =>
   String.raw(text, ...values.map(encodeURIComponent));
 
-/** For `catch`: one kind of error is an answer, and any other stays an error. */
 export const ignore = (code: ErrorCode) => (error: unknown) =>
-  toHawserError(error).code === code ? undefined : Promise.reject(error);
+  error instanceof HawserError && error.code === code ? undefined : Promise.reject(error);
 
-/** The appliance's REST API. `fetchWithRetry` waits when it is busy. */
+/** For failures after a job has started. `PermissionDenied`, for one, would promise that nothing was created. */
+const unsure = (cause: unknown) => Promise.reject(new Unavailable(messageOf(cause), { cause }));
+
 export class Api {
   constructor(@inject(CONFIG) private readonly config: Config) {}
 
@@ -42,10 +45,8 @@ export class Api {
     const headers = { authorization: `Bearer ${await readSecret(this.config.tokenFile)}` };
     const response = await fetchWithRetry(new URL(where, this.config.url), { ...init, headers }, call);
     const answer = await response.json().catch(() => undefined);
-    const error = failure.safeParse(answer).data?.error;
-    if (error) throw new HawserError(ERRORS[error.code] ?? 'Internal', `The appliance says: ${error.message}`);
-    if (!response.ok) throw new HawserError('Unavailable', `${response.url} gave ${response.status}. Check "url".`);
-    return schema.parse(answer);
+    if (response.ok) return schema.parse(answer);
+    throw failure.safeParse(answer).data ?? new Unavailable(`${response.url} gave ${response.status}. Check "url".`);
   }
 
   async *list<T>(first: string, schema: z.ZodType<T>, call: Call): AsyncIterable<T> {
@@ -57,12 +58,14 @@ export class Api {
   /** Every change is a job, and counts only once that is done. */
   async change(method: string, where: string, body: object, call: Call): Promise<void> {
     const { id } = await this.read(where, job, call, { method, body: JSON.stringify(body) });
-    await poll(async () => (await this.read(path`/jobs/${id}`, job, call)).done || undefined, call.signal);
+    const ask = () => this.read(path`/jobs/${id}`, job, call).then((now) => (now.done ? now : undefined), unsure);
+    const { error } = await poll(ask, call.signal);
+    if (error) throw error;
   }
 
   /** Names are unique, so a retry makes no second object, even while the first attempt's job still runs. */
   async ensure<T>(where: string, body: { name: string; [more: string]: unknown }, schema: z.ZodType<T>, call: Call) {
     await this.change('POST', where, body, call).catch(ignore('AlreadyExists'));
-    return this.read(where + path`/by-name/${body.name}`, schema, call);
+    return this.read(where + path`/by-name/${body.name}`, schema, call).catch(unsure);
   }
 }

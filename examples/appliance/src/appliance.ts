@@ -17,8 +17,7 @@ const target = z.object({ portal: z.string(), iqn: z.string(), lun: z.coerce.str
 
 /** Any method may be killed at any point and called again. The engine handles locks, labels, filesystems and mounts. */
 export class Appliance {
-  /** A fence stops one initiator and no other, which allows automatic failover. */
-  readonly reach = 'client';
+  readonly reach = 'client'; // A fence stops one initiator and no other, which allows automatic failover.
 
   constructor(
     @inject(Api) private readonly api: Api,

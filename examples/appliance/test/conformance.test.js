@@ -16,5 +16,5 @@ const expectedSkips = ['clone', 'order/origin-clone', 'order/clone-origin', 'int
 describe('the appliance', () => {
   after(() => stop().finally(() => rmSync(dir, { recursive: true })));
   const runner = { describe, it, beforeAll: before, afterAll: after };
-  describeConformance(runner, 'acme', { backend, config }, { expectedSkips });
+  describeConformance(runner, 'acme', { backend, config, pageSize: 3 }, { expectedSkips });
 });

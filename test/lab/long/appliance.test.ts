@@ -59,7 +59,17 @@ it(
     // Such as `--only fence`.
     const chosen = process.env.APPLIANCE_FLAGS?.split(' ') ?? [];
     const skips = '--expected-skips=clone,order/origin-clone,order/clone-origin,interrupt/clone,pool/space';
-    const command = ['node', HAWSER, 'conformance', EXAMPLE, ...settings, `--temp-dir=${DIR}`, skips, ...chosen];
+    const command = [
+      'node',
+      HAWSER,
+      'conformance',
+      EXAMPLE,
+      ...settings,
+      `--temp-dir=${DIR}`,
+      '--page-size=3',
+      skips,
+      ...chosen,
+    ];
     const { stdout } = await guest.run(command, { stdout: ['pipe', 'inherit'] });
     expect(stdout).toMatch(/^[1-9]\d* passed, 0 failed/m);
     await expectNothingLeft();

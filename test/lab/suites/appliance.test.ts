@@ -44,8 +44,19 @@ function direct(changes = {}) {
   return new Appliance(new Api(config), config, undefined);
 }
 
-const create = (name: string, topology = []) =>
-  direct().create({ name, size: GIB, parameters: {}, topology, labels: () => ({}) }, call);
+/** The same, with a server that gives each URL a status and a body. */
+async function against(answer: (url: string) => unknown[], work: (appliance: Appliance) => Promise<unknown>) {
+  const server = createServer((request, response) => {
+    const [status, body] = answer(request.url);
+    response.writeHead(Number(status)).end(JSON.stringify(body));
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  return work(direct({ url })).finally(() => server.close());
+}
+
+const specOf = (name: string, topology = []) => ({ name, size: GIB, parameters: {}, topology, labels: () => ({}) });
+const create = (name: string, topology = []) => direct().create(specOf(name, topology), call);
 
 async function grant(ref: string, node: string, readOnly = false) {
   const attributes = await direct().grant(ref, node, call, { iqn: iqnOf(node), readOnly, shared: false });
@@ -138,16 +149,23 @@ describe('the back end', () => {
     writeFileSync(tokenFile, 'expired');
     await expect(direct({ tokenFile }).get('any', call)).rejects.toMatchObject({ code: 'PermissionDenied' });
 
-    const proxy = createServer((_request, response) => response.writeHead(404).end('Not Found'));
-    await once(proxy.listen(0, '127.0.0.1'), 'listening');
-    const url = `http://127.0.0.1:${(proxy.address() as AddressInfo).port}`;
-    const deleting = direct({ url }).delete('any', call);
-    await expect(deleting.finally(() => proxy.close())).rejects.toMatchObject({ code: 'Unavailable' });
+    const deleting = against(
+      () => [404, 'Not Found'],
+      (appliance) => appliance.delete('any', call),
+    );
+    await expect(deleting).rejects.toMatchObject({ code: 'Unavailable' });
+  });
+
+  it.each(['/jobs/', '/by-name/'])('does not say that nothing was created if the token expires at %s', async (path) => {
+    const answer = (url: string) =>
+      url.includes(path) ? [401, { code: 'unauthorized', message: 'Expired.' }] : [200, { id: 'job', done: true }];
+    const creating = against(answer, (appliance) => appliance.create(specOf('late'), call));
+    await expect(creating).rejects.toMatchObject({ code: 'Unavailable', message: expect.stringContaining('Expired.') });
   });
 });
 
 describe('with loop devices for connectors', () => {
-  it('passes the kit, but for the fence', async () => {
+  it('passes the kit', async () => {
     const options = {
       backend,
       config: lab.config,
@@ -155,14 +173,14 @@ describe('with loop devices for connectors', () => {
       tempDir: scratch(),
       pageSize: 3,
     };
-    const only = process.env.APPLIANCE_CHECKS?.split(',');
+    // No fence stops a loop device, and the orders of deletion are left to the long suite.
+    const skip = ['fence', 'order'];
     const results = [];
-    for await (const result of runConformance(options, { only, skip: ['fence'] })) {
-      process.stderr.write(`${result.status} ${result.id} ${result.durationMs | 0} ${result.detail ?? ''}\n`);
-      results.push(result);
-    }
+    for await (const result of runConformance({ ...options, maxKills: 2 }, { skip })) results.push(result);
     expect(results.filter(({ status }) => status === 'failed')).toEqual([]);
-  }, 900_000);
+    const passed = results.flatMap(({ id, status }) => (status === 'passed' ? id : []));
+    expect(passed).toEqual(expect.arrayContaining(['trait/credentials', 'nodes/handover', 'interrupt/mount']));
+  });
 
   (CSI_SANITY ? it : it.skip)('passes csi-sanity, as a controller and a node that has no token', async () => {
     const etcd = await startEtcd();
