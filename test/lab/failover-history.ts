@@ -24,6 +24,10 @@ function parse(line: string) {
   return { node, writer, id: `${writer} ${n}`, began: Number(began), at: Number(at) };
 }
 
+/** The writes that a writer's output acknowledges. */
+export const acknowledgedIn = (output: string) =>
+  [...output.matchAll(/acknowledged (.+)\n/g)].map(([, line]) => parse(line));
+
 /** What the writers were told. Their logs are kept open, since kubelet removes them with the pod. */
 export class Acknowledgements {
   private readonly logs = new Map<string, number>();
@@ -38,7 +42,7 @@ export class Acknowledgements {
       .flatMap(([, file]) => {
         const bytes = Buffer.alloc(fstatSync(file).size);
         readSync(file, bytes, 0, bytes.length, 0);
-        return [...bytes.toString().matchAll(/acknowledged (.+)\n/g)].map(([, line]) => parse(line));
+        return acknowledgedIn(bytes.toString());
       })
       .sort((a, b) => a.at - b.at);
   }

@@ -1,11 +1,11 @@
 import { copyFileSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { HAWSER, type KubeLab, cachedProgram, eventually, install, scratch } from './labs.js';
 
 export type NomadLab = Awaited<ReturnType<typeof startNomad>>;
 
 const SERVER = '10.77.0.1';
-const CLIENTS = { node1: '10.77.0.11', node2: '10.77.0.12' };
+export const CLIENTS = { node1: '10.77.0.11', node2: '10.77.0.12' };
 
 /** Nomad makes its cgroups beside its own, so it first joins those of the machine. */
 const AS_DAEMON = `for procs in /sys/fs/cgroup/*/cgroup.procs; do echo $$ >"$procs"; done
@@ -73,15 +73,17 @@ export async function startNomad(kube: KubeLab, env: Record<string, string>) {
   };
   await start('cp', agent('cp', SERVER) + server);
 
-  const options = { cwd: dir, env: { NOMAD_ADDR: `http://${SERVER}:4646` }, stdin: 'ignore', timeout: 60_000 };
+  const variables = { NOMAD_ADDR: `http://${SERVER}:4646`, PATH: `${dirname(program)}:${process.env.PATH}` };
+  const options = { cwd: dir, env: variables, stdin: 'ignore', timeout: 60_000 };
   const run = async (...args: string[]) => String((await kube.on('cp', [program, ...args], options)).stdout);
   await eventually(() => run('operator', 'raft', 'list-peers'), 30_000, 1000);
   for (const [name, address] of Object.entries(CLIENTS)) await start(name, agent(name, address) + client(tools));
 
   return {
     run,
+    sh: (script: string) => kube.on('cp', ['sh', '-ec', script], options),
     read: async (path: string) => JSON.parse(await run('operator', 'api', `/v1/${path}`)),
-    /** Saves a file where `run` finds it by its name. */
+    /** Saves a file where `run` and `sh` find it by its name. */
     save: (name: string, text: string) => writeFileSync(join(dir, name), text),
     /** What to read when something failed. */
     async report() {

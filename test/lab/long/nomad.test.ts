@@ -1,10 +1,12 @@
 // The files of docs/standalone.md under a real Nomad, with Ceph RBD through a helper process.
+import { uptime } from 'node:os';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
-import { codeBlocks } from '../../code-blocks.js';
+import { codeBlocks, commandsIn } from '../../code-blocks.js';
 import { otherThan } from '../failover-cluster.js';
+import { WRITER, acknowledgedIn, judge } from '../failover-history.js';
 import { reporting } from '../installed.js';
 import { type CephLab, type KubeLab, LAB_START_MS, eventually, startCeph, startKube } from '../labs.js';
-import { type NomadLab, startNomad } from '../nomad.js';
+import { CLIENTS, type NomadLab, startNomad } from '../nomad.js';
 
 const [PLUGIN, VOLUME, APP] = codeBlocks('standalone.md', 'hcl');
 const NODES = ['node1', 'node2'];
@@ -18,12 +20,19 @@ const noted = reporting(() => nomad);
 const soon = <T>(check: () => Promise<T>, limitMs = 40_000) => eventually(check, limitMs, 1000);
 const exec = (job: string, script: string) =>
   nomad.run('alloc', 'exec', '-i=false', '-t=false', '-job', job, 'sh', '-c', script);
-const runningOf = async (job: string) =>
-  (await nomad.read(`job/${job}/allocations`)).filter(({ ClientStatus }) => ClientStatus === 'running');
+const allocationsOf = async (job: string, status: string) =>
+  (await nomad.read(`job/${job}/allocations`)).filter(({ ClientStatus }) => ClientStatus === status);
+const runningOf = (job: string) => allocationsOf(job, 'running');
 const pluginIsHealthy = () =>
   soon(async () =>
     expect(await nomad.read('plugin/csi/ceph')).toMatchObject({ ControllersHealthy: 2, NodesHealthy: 2 }),
   );
+const mountsOn = async (node: string) => (await kube.on(node, ['findmnt', '-rno', 'TARGET'])).stdout;
+
+async function acknowledgedBy({ ID, NodeName }) {
+  const log = `/var/lib/nomad/alloc/${ID}/alloc/logs/writer.stdout.0`;
+  return acknowledgedIn((await kube.on(NodeName, ['cat', log], { stripFinalNewline: false })).stdout);
+}
 
 const volumeNamed = (name: string) => VOLUME.replaceAll('"data"', `"${name}"`);
 const idleJobOn = (name: string) =>
@@ -37,8 +46,8 @@ function submit(text: string) {
 }
 
 function createVolume(text: string) {
-  nomad.save('volume.hcl', text);
-  return nomad.run('volume', 'create', 'volume.hcl');
+  nomad.save('data.hcl', text);
+  return nomad.run('volume', 'create', 'data.hcl');
 }
 
 beforeAll(
@@ -52,7 +61,7 @@ beforeAll(
     await submit(PLUGIN.replace('10.0.0.1:2379', ETCD));
     await pluginIsHealthy();
     await createVolume(VOLUME);
-    await submit(APP);
+    await submit(APP.replace('exec sleep 3600"', () => JSON.stringify('NODE=${node.unique.name}' + WRITER).slice(1)));
     await soon(async () => expect(await exec('app', 'cat /data/visits')).toMatch(/^node\d$/));
   }),
   LAB_START_MS,
@@ -92,8 +101,59 @@ it(
     const [{ NodeID, NodeName }] = await runningOf('app');
     await nomad.run('node', 'drain', '-enable', '-yes', '-detach', '-ignore-system', NodeID);
     await soon(async () => expect(await exec('app', 'cat /data/visits')).toBe(`${NodeName}\n${otherThan(NodeName)}`));
-    expect((await kube.on(NodeName, ['findmnt', '-rno', 'TARGET'])).stdout).not.toContain('/client/csi/');
+    expect(await mountsOn(NodeName)).not.toContain('/client/csi/');
     await nomad.run('node', 'drain', '-disable', '-yes', NodeID);
+  }),
+);
+
+it(
+  'moves the job off a lost node that still writes, but only once that is fenced',
+  noted(async () => {
+    const [old] = await runningOf('app');
+    const lost = old.NodeName;
+    const commands = commandsIn('standalone.md', 'A lost Nomad node')[0].replaceAll('NODE', lost);
+    const [fence, freeClaim] = commands.split('\n');
+    const isBlocked = async () => (await ceph.run(['ceph', 'osd', 'blocklist', 'ls'])).stdout.includes(CLIENTS[lost]);
+    // The node loses Nomad's server and etcd, and keeps Ceph.
+    const firewall = (action: string) =>
+      kube.on(lost, [
+        'sh',
+        '-ec',
+        `for port in 4647 2479; do iptables -w ${action} OUTPUT -p tcp --dport $port -j DROP; done`,
+      ]);
+
+    await firewall('-A');
+    try {
+      await soon(async () => expect(await allocationsOf('app', 'pending')).toHaveLength(1), 60_000);
+      // Nomad frees its claim in the end, whether or not anybody has fenced the node.
+      await nomad.sh(freeClaim);
+      await soon(() => kube.on(otherThan(lost), ['grep', '-q', `is held by node ${lost}`, '/var/log/nomad.log']));
+      const refusedAt = uptime();
+      await soon(async () => expect((await acknowledgedBy(old)).at(-1).began).toBeGreaterThan(refusedAt));
+
+      await nomad.sh(fence);
+      const fences = [{ node: lost, at: uptime() }];
+      expect(await isBlocked()).toBe(true);
+      await nomad.sh(freeClaim);
+      const acknowledged = await soon(async () => {
+        const [next] = await runningOf('app');
+        const writes = await acknowledgedBy(next);
+        expect(writes.at(9)).toMatchObject({ node: otherThan(lost) });
+        return [...(await acknowledgedBy(old)), ...writes];
+      });
+      expect(judge(acknowledged, await exec('app', 'cat /data/log'), fences)).toEqual({
+        lostWrites: 0,
+        writesAfterFence: 0,
+      });
+    } finally {
+      await firewall('-D');
+    }
+
+    await soon(async () => {
+      expect(await mountsOn(lost)).not.toMatch(/client\/csi|\/var\/lib\/hawser/);
+      expect(await isBlocked()).toBe(false);
+    }, 90_000);
+    await pluginIsHealthy();
   }),
 );
 
@@ -133,7 +193,6 @@ it(
     for (const job of ['app', 'copy', 'big']) await nomad.run('job', 'stop', '-detach', '-purge', job);
     for (const volume of ['data', 'copy', 'big']) await soon(() => nomad.run('volume', 'delete', volume));
     await soon(async () => expect((await ceph.run(['rbd', 'ls'])).stdout).toBe(''));
-    for (const node of NODES)
-      expect((await kube.on(node, ['findmnt', '-rno', 'TARGET'])).stdout).not.toMatch(/client\/csi|\/var\/lib\/hawser/);
+    for (const node of NODES) expect(await mountsOn(node)).not.toMatch(/client\/csi|\/var\/lib\/hawser/);
   }),
 );
