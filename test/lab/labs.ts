@@ -43,6 +43,7 @@ type Lab =
   | 'guest'
   | 'node'
   | 'image'
+  | 'gpg'
   | 'jq'
   | 'promtool'
   | 'prometheus'

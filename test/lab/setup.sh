@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt...
+#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -53,6 +53,8 @@ actionlint() { conda actionlint 1; }
 
 # The Helm on the labs' PATH is the newest.
 helm3() { conda helm 3 kubernetes-helm; }
+
+gpg() { debian gpg gpg-agent; }
 
 jq() { debian jq; }
 
@@ -130,6 +132,6 @@ arm64() (
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt)$ ]] || die "unknown lab: $lab"
   "$lab"
 done

@@ -1,0 +1,30 @@
+// For tests that build an image of their own, once image-lab.sh has run.
+import { once } from 'node:events';
+import { readFile } from 'node:fs/promises';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { join } from 'node:path';
+import { execa } from 'execa';
+
+export const IMAGES = join(process.env.HAWSER_LAB_CACHE!, 'image');
+
+/** Runs programs with buildah's storage as image-lab.sh has set it up. A build shares this machine's network. */
+export const building = execa({
+  env: { BUILDAH_ISOLATION: 'chroot', CONTAINERS_STORAGE_CONF: join(IMAGES, 'storage.conf') },
+});
+
+/** Serves a folder on loopback while `use` runs. To install a package, apt and npm need no more than that. */
+export async function whileServing(folder: string, use: (url: string) => Promise<unknown>) {
+  const server = createServer(({ url }, response) =>
+    readFile(join(folder, new URL(url!, 'http://localhost').pathname)).then(
+      (content) => response.end(content),
+      () => response.writeHead(404).end(),
+    ),
+  );
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  try {
+    await use(`http://127.0.0.1:${(server.address() as AddressInfo).port}`);
+  } finally {
+    server.close();
+  }
+}
