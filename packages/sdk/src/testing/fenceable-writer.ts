@@ -1,5 +1,5 @@
 import { withSignal } from '../contracts/call.js';
-import type { ClientId, Volume } from '../contracts/volume-manager.js';
+import type { ClientId, Source, Volume } from '../contracts/volume-manager.js';
 import { abortable, withTimeout } from '../util/time.js';
 import { ensure } from './assertions.js';
 import type { CheckContext } from './check-context.js';
@@ -16,6 +16,7 @@ export interface Writer {
 
 export interface FenceableWriter extends Writer {
   readonly volume: Volume;
+  readonly source: Source;
   readonly client: ClientId;
   /** From the main engine, and with no secrets, as in a failover. */
   fence(signal?: AbortSignal): Promise<void>;
@@ -60,5 +61,5 @@ export async function startFenceableWriter(
     fenced.add(client);
     return act('fence', client, signal);
   };
-  return { ...(await startWriter(context, opened)), volume, client, fence };
+  return { ...(await startWriter(context, opened)), volume, source, client, fence };
 }

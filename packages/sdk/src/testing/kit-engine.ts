@@ -113,12 +113,8 @@ export class KitEngine {
   }
 
   /** Calls the back end directly, for faults that the engine would hide. */
-  callBackend<T>(
-    work: (call: Call) => Promise<T>,
-    secrets: Secrets = this.options.secrets ?? {},
-    limitMs: number = this.timeoutMs,
-  ): Promise<T> {
-    return withTimeout(limitMs, undefined, (signal) =>
+  callBackend<T>(work: (call: Call) => Promise<T>, secrets: Secrets = this.options.secrets ?? {}): Promise<T> {
+    return withTimeout(this.timeoutMs, undefined, (signal) =>
       abortable(Promise.resolve(work({ ...backgroundCall(this.engine.log, signal), secrets })), signal),
     );
   }

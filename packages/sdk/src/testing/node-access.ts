@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { withSignal } from '../contracts/call.js';
 import type { NodeIdentity } from '../contracts/node-inventory.js';
 import type { Access, Attributes, ClientId, Source, Volume } from '../contracts/volume-manager.js';
 import type { PublishRequest, Usage, VolumeInfo } from '../engine/api.js';
@@ -118,11 +119,11 @@ export class NodeAccess {
   }
 
   /** Only calls `attach`. The caller detaches. */
-  async attachAs({ ref, kind }: Volume, access: Access, limitMs?: number): Promise<Source> {
+  async attachAs({ ref, kind }: Volume, access: Access, deadline?: AbortSignal): Promise<Source> {
     const { context, process } = this;
     if (kind === 'block') context.needRoot();
     return process
-      .callBackend((call) => process.volumes.attach(ref, access, call), process.options.secrets, limitMs)
+      .callBackend((call) => process.volumes.attach(ref, access, withSignal(call, deadline ?? call.signal)))
       .catch((error: unknown) => {
         // A node that was given less than the main engine may lack credentials instead.
         if (context.harness.privileged || process.options !== context.harness.options || !lacksRights(error))

@@ -6,10 +6,10 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { AlreadyExists, PermissionDenied, Unavailable, tryLock } from '@hawser/sdk';
+import { runConformance } from '@hawser/sdk/testing';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { runOnFiler } from './filer.js';
 import { folders } from './folders.js';
-import { runConformance } from '@hawser/sdk/testing';
 
 const tempDir = mkdtempSync(join(tmpdir(), 'kit-effects-'));
 const received: string[] = [];
@@ -170,6 +170,10 @@ describe('the advice', () => {
     ],
   ])('fits %s', async (error, advice) => {
     expect((await check('volume/create', { create: () => Promise.reject(error) })).remedy).toMatch(advice);
+  });
+
+  it('names the trait that a back end lacks', async () => {
+    expect((await check('volume/create', { newRef: () => '17' })).remedy).toMatch(/declare the trait assignedIds/);
   });
 
   it('fits an answer of the wrong shape, and none at all', async () => {

@@ -1,6 +1,7 @@
 import type { Grantee } from '../../contracts/abilities.js';
 import type { Volume } from '../../contracts/volume-manager.js';
 import { toHawserError } from '../../errors.js';
+import { withTimeout } from '../../util/time.js';
 import { ensure, ensureSame } from '../assertions.js';
 import type { Check } from '../check.js';
 import type { CheckContext } from '../check-context.js';
@@ -12,21 +13,25 @@ function withdrawByName({ harness }: CheckContext, { ref }: Volume, node: string
 }
 
 /** Grants the volume, and does `meanwhile`. Then says whether the node can attach it with what it was granted. */
-type Probe = (meanwhile: () => Promise<void>) => Promise<boolean>;
+async function attachesAfter(
+  { harness, node }: CheckContext,
+  volume: Volume,
+  meanwhile: () => Promise<void>,
+  limitMs = harness.timeoutMs,
+): Promise<boolean> {
+  const access = node.accessTo(volume, await node.grant(volume));
+  await meanwhile();
+  const attaching = withTimeout(limitMs, undefined, (deadline) => node.attachAs(volume, access, deadline));
+  return succeeds(attaching).finally(() => node.detach(volume));
+}
 
-/** A node that has no access may wait for its disk, so an attempt gets a few times as long as one with access took. */
-async function accessProbe(context: CheckContext, volume: Volume): Promise<Probe> {
-  const { node } = context;
+/** Makes a volume that the node is known to attach when it has a grant, and says how long that takes. */
+async function attachableVolume(context: CheckContext): Promise<{ volume: Volume; tookMs: number }> {
+  const volume = await context.createDirectly();
   const startedAt = performance.now();
-  const { release } = await node.attachSource(volume);
-  const limitMs = 3000 + 3 * (performance.now() - startedAt);
-  await release();
-  context.defer(() => node.withdraw(volume));
-  return async (meanwhile) => {
-    const access = node.accessTo(volume, await node.grant(volume));
-    await meanwhile();
-    return succeeds(node.attachAs(volume, access, limitMs)).finally(() => node.detach(volume));
-  };
+  await (await context.node.attachSource(volume)).release();
+  context.defer(() => context.node.withdraw(volume));
+  return { volume, tookMs: performance.now() - startedAt };
 }
 
 export const grantChecks: readonly Check[] = [
@@ -53,12 +58,15 @@ export const grantChecks: readonly Check[] = [
     async run(context) {
       const { harness, node } = context;
       context.ability('grants');
-      const volume = await context.createDirectly();
-      const attachesAfter = await accessProbe(context, volume);
+      const { volume, tookMs } = await attachableVolume(context);
       const byName = (): Promise<void> => harness.restart().then(() => withdrawByName(context, volume, node.name));
-      // Some storage systems let a node attach with no grant, so the same is tried after a whole withdrawal.
-      if (await attachesAfter(byName)) {
-        ensure(await attachesAfter(() => node.withdraw(volume)), 'The node could still attach the volume.');
+      // A node that has no access may wait for its disk until the deadline.
+      if (await attachesAfter(context, volume, byName, 3000 + 3 * tookMs)) {
+        // Some storage systems let a node attach with no grant at all.
+        ensure(
+          await attachesAfter(context, volume, () => node.withdraw(volume)),
+          'The node could still attach the volume.',
+        );
         await node.grant(volume);
         await byName();
       }
@@ -73,9 +81,8 @@ export const grantChecks: readonly Check[] = [
     async run(context) {
       const { node } = context;
       context.ability('grants');
-      const volume = await context.createDirectly();
-      const attachesAfter = await accessProbe(context, volume);
-      const attaches = await attachesAfter(() => withdrawByName(context, volume, context.newName()));
+      const { volume } = await attachableVolume(context);
+      const attaches = await attachesAfter(context, volume, () => withdrawByName(context, volume, context.newName()));
       ensure(attaches, `Node ${node.name} could no longer attach the volume.`);
     },
   },

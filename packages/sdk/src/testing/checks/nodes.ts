@@ -1,6 +1,6 @@
 import type { ClientId, Volume } from '../../contracts/volume-manager.js';
 import { messageOf } from '../../errors.js';
-import { allOrThrow, ensure, ensureSame, skip } from '../assertions.js';
+import { allOrThrow, ensure, ensureSame, isSame, skip } from '../assertions.js';
 import type { Check } from '../check.js';
 import type { CheckContext } from '../check-context.js';
 import { startFenceableWriter } from '../fenceable-writer.js';
@@ -12,6 +12,8 @@ import { comparableFields } from './volumes.js';
 
 /** The keys that each node sets, one in each round. */
 const KEYS = ['a', 'b', 'c'];
+
+const ONE_MACHINE = 'To the storage system, two nodes on one machine are the same.';
 
 /** A second node that can attach. Its name is made up, and the storage system may know its nodes. */
 async function addAttachingNode(context: CheckContext): Promise<NodeAccess> {
@@ -26,7 +28,7 @@ async function addAttachingNode(context: CheckContext): Promise<NodeAccess> {
 /** Both nodes are one machine, with one kernel and one initiator name. */
 function needSeparateAttachments({ harness }: CheckContext): void {
   if (harness.has('grants') || harness.traits.connectors?.length) {
-    skip('To the storage system, two nodes on one machine are the same.');
+    skip(ONE_MACHINE);
   }
 }
 
@@ -101,9 +103,10 @@ export const nodeChecks: readonly Check[] = [
       const data = randomData();
       const volume = await context.createDirectly();
       const access = { shared: true, knows: () => Promise.resolve(true) };
-      const first = (await context.node.attach(volume, access)).opened;
+      const { opened: first, source } = await context.node.attach(volume, access);
       await first.write(data);
-      const second = (await other.attach(volume, access)).opened;
+      const { opened: second, source: secondSource } = await other.attach(volume, access);
+      if (source.kind !== 'filesystem' && isSame(secondSource, source)) skip(ONE_MACHINE);
       await second.ensureHolds(data, 'On the second node, the volume');
       ensure(await succeeds(second.write(randomData())), 'The second node cannot write.');
       await second.close();
@@ -152,10 +155,11 @@ export const nodeChecks: readonly Check[] = [
       const second = await addNode(context);
       const writer = await startFenceableWriter(context);
       if ((await clientOf(second, await context.createDirectly())) === writer.client) {
-        skip('To the storage system, two nodes on one machine are the same.');
+        skip(ONE_MACHINE);
       }
       await writer.fence();
-      const { opened } = await second.attach(writer.volume, { knows: () => Promise.resolve(true) });
+      const { opened, source } = await second.attach(writer.volume, { knows: () => Promise.resolve(true) });
+      if (isSame(source, writer.source)) skip(ONE_MACHINE);
       ensure(await succeeds(opened.write(randomData())), 'The second node cannot write.');
       await writer.ensureCutOff('after the second node had attached');
     },
