@@ -71,7 +71,7 @@ function locking(method) {
   return {
     async [method](...args) {
       const { notes } = this.filer;
-      const [call, key] = [args.find((arg) => arg.step), args.find((arg) => arg.name)?.name ?? args[0]];
+      const [call, key] = [args.find((arg) => arg.step), args.find((arg) => arg.labels)?.name ?? args[0]];
       await this.ask(call, 'locking', () => {
         if (notes.has(key)) throw new Error('It is locked.');
         notes.set(key, true);
