@@ -2,6 +2,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { TASK_FORMAT } from '../src/cluster/formats.js';
 import { Unavailable } from '../src/index.js';
+import { sleep } from '../src/util/index.js';
 import { GIB } from './rig/memory-backend.js';
 import { MemoryServer } from './rig/memory-server.js';
 import { RWO, World, forever, pass, refusal, settled, useVirtualClock } from './rig/world.js';
@@ -150,14 +151,15 @@ describe('labels in the store', () => {
     expect(disk(handle).formats).toBe(1);
   });
 
-  it('start an unfinished XFS over', async () => {
-    const { hq, a, use, disk } = await site();
+  it('leave an unfinished XFS to the node that began it', async () => {
+    const { hq, a, b, use, disk } = await site();
     const handle = await hq.create();
     a.faults.format = () => (
       Object.assign(disk(handle), { fs: 'xfs', unfinished: true }),
       Promise.reject(new Unavailable('Cut short.'))
     );
     await expect(use(a, handle)).rejects.toMatchObject(refusal('Unavailable'));
+    await expect(use(b, handle)).rejects.toMatchObject(refusal('Refused', 'cut short on another node'));
     delete a.faults.format;
     await use(a, handle);
     expect(disk(handle)).toMatchObject({ fs: 'ext4', formats: 1 });
@@ -265,7 +267,7 @@ describe('a node without credentials', () => {
       [{ method: 'label', ref, labels: { contents: 'blank.new' } }, 'labels'],
       [{ method: 'grant', ref: idleRef }, 'does not hold'],
       [{ method: 'grant', ref: foreign }, 'Hawser made'],
-      [{ method: 'unfence', ref, client: 'iqn.2026-01.test:a' }, 'fence stays'],
+      [{ method: 'unfence', ref, client: 'iqn.2026-01.test:a', hold: 'any' }, 'fence stays'],
     ]) {
       const work = JSON.stringify({ node: 'a', ...request });
       const task = {
@@ -315,7 +317,50 @@ describe('grants', () => {
   );
 });
 
+describe('a grant', () => {
+  it("of a mount by hand and a controller's never end each other's use", async () => {
+    const { hq, a, b, grant, use, disk } = await site();
+    const handle = await hq.create();
+    await grant(b, handle).then(() => use(a, handle));
+    for (const node of [a, b])
+      await expect(node.mounts.mount({ handle, path: '/mnt' })).rejects.toMatchObject(refusal('InUse'));
+    expect(disk(handle).access.size).toBe(2);
+    await a.leave(handle).then(() => a.mounts.mount({ handle, path: '/mnt' }));
+    await expect(a.stage(handle)).rejects.toMatchObject(refusal('InUse', 'by hand'));
+    await expect(grant(a, handle)).rejects.toMatchObject(refusal('InUse', 'by hand'));
+    await hq.controller.withdraw({ handle });
+    expect([...disk(handle).access.keys()]).toEqual(['iqn.2026-01.test:a']);
+  });
+});
+
+it('sets a fence again that a slow unfence of an earlier attachment has lifted', async () => {
+  const { hq, a, use, world } = await site({ credentials: 'everywhere' });
+  world.storage.strangers = [];
+  const handle = await hq.create();
+  await use(a, handle).then(() => hq.fence('a'));
+  let land;
+  hq.faults.unfence = (effect) => new Promise((resolve) => (land = () => resolve(effect())));
+  a.faults.unfence = (effect) => sleep(100, new AbortController().signal).then(effect);
+  await settled(a.leave(handle));
+  await use(a, handle).then(() => hq.fence('a'));
+  hq.steps.length = 0;
+  land();
+  await pass(0);
+  expect(hq.steps).toContain('fence');
+});
+
 describe('the other traits', () => {
+  it('report no snapshot that a deletion on another controller is about to destroy', async () => {
+    const { hq, world } = await site();
+    const [other, handle] = [await world.start('hq2', 'controller'), await hq.create()];
+    other.faults.delete = forever;
+    void other.controller.deleteVolume({ handle }).catch(() => undefined);
+    await pass(0);
+    await expect(hq.controller.createSnapshot({ name: 'late', volume: handle })).rejects.toMatchObject(
+      refusal('Unavailable', 'being deleted'),
+    );
+  });
+
   it('round sizes to their step, and refuse a limit below it before making anything', async () => {
     const { hq, a, use } = await site();
     await expect(hq.create('small', { size: { limit: GIB / 2 } })).rejects.toMatchObject(

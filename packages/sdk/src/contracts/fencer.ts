@@ -10,11 +10,15 @@ export interface Fencer<Parameters = unknown> {
   /** Names this node's attachment. It is on record before the first write, and must not change while attached. */
   identify(ref: Ref, source: Source, call: Call): Promise<ClientId>;
 
-  /** Resolves only once no write of that client can land. The fence must not expire. It may run on any node. */
-  fence(ref: Ref, client: ClientId, call: Call): Promise<void>;
+  /**
+   * Resolves only once no write of that client can land. The fence must not expire. It may run on any node. With the scope
+   * `cluster`, `hold` is a name of this one attachment. Where a client keeps its name from one attachment to the next, name
+   * the fence by that, so that an `unfence` which lands late cannot lift a later one.
+   */
+  fence(ref: Ref, client: ClientId, call: Call, hold?: string): Promise<void>;
 
   /** Lifts a fence. Succeeds if there is none, or if the volume is gone. */
-  unfence(ref: Ref, client: ClientId, call: Call): Promise<void>;
+  unfence(ref: Ref, client: ClientId, call: Call, hold?: string): Promise<void>;
 
   /**
    * Throws if the back end's own credentials could not fence volumes with these parameters. The engine asks before it

@@ -11,7 +11,7 @@ export type FenceRoute = (action: 'fence' | 'unfence', holder: Holder, client: s
 /** Takes volumes from their holders, and lifts fences. Any process may run any of it, twice, or die halfway. */
 export class Fencing {
   /** Replaced on a cluster where each volume can be reached only from its own node. */
-  route: FenceRoute = async (action, { ref }, client, call) => this.fencer?.[action](ref, client, call);
+  route: FenceRoute = async (action, { ref, token }, client, call) => this.fencer?.[action](ref, client, call, token);
 
   constructor(
     private readonly ledger: Ledger,
@@ -42,21 +42,21 @@ export class Fencing {
     const { after } = await ledger.changeHolder(key, token, call, markFenced, step);
     if (after) ledger.emit('fenced', after, step);
     // The holder detached and was removed while the fence was on its way, so no record accounts for that fence.
-    else await this.unfence(holder, await ledger.get(key, call), call);
+    else await this.unfence(key, holder, await ledger.get(key, call), call);
   }
 
   /** Sets a node's fence again, in case something has undone it. Returns whether that node is to stay cut off. */
   async renew(key: string, node: string, call: Call): Promise<boolean> {
-    const { fencer, ledger } = this;
+    const { ledger } = this;
     const cutOffIn = (hold: Hold | undefined): Holder | undefined =>
       hold?.holders.find((holder) => holder.node === node && holder.state !== 'held' && !holder.detached);
     const holder = cutOffIn(await ledger.get(key, call));
     if (holder?.client === undefined) return holder !== undefined;
-    await fencer?.fence(holder.ref, holder.client, call);
+    await this.route('fence', holder, holder.client, call);
     const hold = await ledger.get(key, call);
     if (cutOffIn(hold)) return true;
     // It has detached meanwhile, and its fence may have been lifted just before this one landed.
-    await this.unfence(holder, hold, call);
+    await this.unfence(key, holder, hold, call);
     return false;
   }
 
@@ -66,7 +66,7 @@ export class Fencing {
       const hold = await this.ledger.get(key, call);
       const holder = hold?.holders.find((candidate) => candidate.token === token);
       if (holder?.detached !== true) return;
-      await this.unfence(holder, hold, call);
+      await this.unfence(key, holder, hold, call);
       const step = `Lifted the fence of node ${holder.node}.`;
       // If the state has moved on, a fence landed meanwhile, perhaps after the unfence.
       const remove = (now: Holder): Holder | undefined => (now.state === holder.state ? undefined : now);
@@ -84,7 +84,7 @@ export class Fencing {
   }
 
   /** Leaves the fence up while another holder, which has not detached, is behind the same one. */
-  private async unfence(holder: Holder, hold: Hold | undefined, call: Call): Promise<void> {
+  private async unfence(key: string, holder: Holder, hold: Hold | undefined, call: Call): Promise<void> {
     const { client } = holder;
     const { fencer } = this;
     if (!fencer || client === undefined) return;
@@ -95,7 +95,13 @@ export class Fencing {
         other.client !== undefined &&
         (fencer.reach === 'volume' || other.client === client),
     );
-    if (!needed) await call.step(`unfencing ${client}`, () => this.route('unfence', holder, client, call));
+    if (needed) return;
+    try {
+      await call.step(`unfencing ${client}`, () => this.route('unfence', holder, client, call));
+    } finally {
+      // A client may have one name for all its attachments, so an unfence that was slow may have lifted a later fence.
+      if (fencer.reach === 'client') await cleanUp(call, (late) => this.renew(key, holder.node, late));
+    }
   }
 
   private async fail(key: string, holder: Holder, cause: unknown, call: Call): Promise<never> {

@@ -80,7 +80,12 @@ export class MemoryStorage {
       }
     }
     for (const [name, method] of Object.entries(methods)) {
-      Part.prototype[name] = (...args) => around(name, () => method(...args), args.at(-1));
+      Part.prototype[name] = (...args) =>
+        around(
+          name,
+          () => method(...args),
+          args.findLast((arg) => arg?.signal),
+        );
     }
     const parts = ['volumes', 'inventory', 'fencer', 'snapshots', 'cloning', 'expansion', 'statics', 'capacity'];
     return defineBackend({

@@ -5,6 +5,7 @@ import type { NodeIdentity } from '../../contracts/node-inventory.js';
 import type { Attributes } from '../../contracts/volume-manager.js';
 import { InUse, InvalidArgument, NotFound, Unavailable, toHawserError } from '../../errors.js';
 import { refusalOf } from '../../ledger/admission.js';
+import type { Holder } from '../../ledger/hold.js';
 import { type AccessMode, MODES } from '../../ledger/modes.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { HandleRequest, Usage } from '../api.js';
@@ -33,7 +34,10 @@ export async function grant(
   if (!nodes.has(node)) throw new NotFound(`Node ${node} is unknown, or cannot reach volume ${handle}.`);
   const unusable = whyUnusable(found.volume, usage);
   if (unusable !== undefined) throw new InvalidArgument(`Volume ${handle} cannot be used as asked. ${unusable}`);
-  const others = (await ledger.get(found.key, call))?.holders.filter((holder) => holder.node !== node) ?? [];
+  const holders = (await ledger.get(found.key, call))?.holders ?? [];
+  if (hasOwnGrant(holders, node))
+    throw new InUse(`Volume ${handle} is mounted by hand or by Flex on node ${node}. Unmount it there first.`);
+  const others = holders.filter((holder) => holder.node !== node);
   const refusal = refusalOf({ node, handle, mode: usage.mode }, others, backend.fencer?.reach);
   if (refusal !== undefined) throw new InUse(refusal);
   return grantTo(core, found, { node, mode: usage.mode, identity: nodes.get(node) }, call);
@@ -91,8 +95,16 @@ export async function withdraw(core: Core, request: WithdrawRequest, call: Call)
   });
   if (!found) return;
   const nodes = await nodeIdentities(core, call);
-  for (const node of request.node === undefined ? nodes.keys() : [request.node])
+  const holders = (await core.ledger.get(found.key, call))?.holders ?? [];
+  for (const node of request.node === undefined ? nodes.keys() : [request.node]) {
+    if (hasOwnGrant(holders, node)) continue;
     await call.step('withdrawing access', () => grants.withdraw(found.volume.ref, node, call, nodes.get(node)));
+  }
+}
+
+/** A node has one grant per volume. While it uses one of its own making, it is the one to withdraw it. */
+function hasOwnGrant(holders: readonly Holder[], node: string): boolean {
+  return holders.some((holder) => holder.node === node && holder.granted && holder.state === 'held');
 }
 
 export async function routeWithdraw(routing: Routing<WithdrawRequest, void>, request: WithdrawRequest): Promise<void> {

@@ -2,7 +2,7 @@ import { type Page, type Routing, pageOf } from '../../cluster/routing/routes.js
 import type { Snapshot } from '../../contracts/abilities.js';
 import type { Call } from '../../contracts/call.js';
 import type { Labels } from '../../contracts/volume-manager.js';
-import { AlreadyExists } from '../../errors.js';
+import { AlreadyExists, Unavailable } from '../../errors.js';
 import type { ClassParameters, HandleRequest, SnapshotInfo } from '../api.js';
 import { readSnapshotClass } from '../volumes/class-parameters.js';
 import type { Core } from '../core.js';
@@ -19,11 +19,8 @@ interface Request {
 }
 
 /** Takes the snapshot, or finds the one that an earlier attempt took. */
-export async function createSnapshot(
-  { backend, catalog, jobRunner }: Core,
-  request: Request,
-  operation: Operation,
-): Promise<SnapshotInfo> {
+export async function createSnapshot(core: Core, request: Request, operation: Operation): Promise<SnapshotInfo> {
+  const { backend, catalog, jobRunner } = core;
   const snapshots = catalog.ability('snapshots', 'take snapshots');
   const { name, volume: origin } = request;
   const parameters = readSnapshotClass(request.parameters ?? {}, backend.snapshotParameters);
@@ -53,7 +50,16 @@ export async function createSnapshot(
       `Snapshot ${name} exists, of another volume or with other parameters. Choose another name.`,
     );
   }
+  if (backend.traits.snapshotsGoWithVolume) await refuseDoomed(core, origin, operation);
   return catalog.describeSnapshot(owned);
+}
+
+/** Another controller may have begun to delete the volume when it had no snapshots yet. */
+async function refuseDoomed({ catalog, ledger }: Core, handle: string, call: Call): Promise<void> {
+  const holders = (await ledger.list({ handle }, call)).flatMap((hold) => hold.holders);
+  if (holders.some(({ mode }) => mode === 'Delete'))
+    throw new Unavailable(`Volume ${handle} is being deleted, and its snapshot would go with it.`);
+  await catalog.volume(handle, call);
 }
 
 /** A name that was used before goes to that node, which knows whether this is a retry. Any other goes to the volume's. */

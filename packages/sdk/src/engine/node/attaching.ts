@@ -48,7 +48,7 @@ export async function attach(node: NodeCore, request: AttachRequest, operation: 
     await takeHold(node, record, operation);
   } catch (error) {
     // Nothing was attached, but a write that got no answer may have taken the hold.
-    await cleanUp(operation, (call) => release(node, record, call), STORE_WAIT_MS);
+    await cleanUp(operation, (call) => release(node, { ...record, holder: fresh.holder }, call), STORE_WAIT_MS);
     throw error;
   }
 

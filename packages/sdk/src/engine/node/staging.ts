@@ -53,6 +53,7 @@ export async function stage(
   }
   refuseOtherUsage(record, usage);
   refuseLateFailover(record, request.attributes);
+  if (node.backend.grants) refuseOtherGrant(record, request);
   const kernel = new KernelView(node, record);
   const isThere = isRaw(record) || kernel.isAt(rootOf(record, place.path));
   if (!existing || !isThere) refuseCovering(node, place.path);
@@ -87,6 +88,13 @@ function refuseLateFailover({ holder }: AttachmentRecord, attributes: Attributes
   throw new InUse(
     `Volume ${holder.handle} is held by node ${holder.node} without "failover: auto". Stop that use first.`,
   );
+}
+
+/** Whoever made the grant withdraws it when their own use ends, which would cut the other off. */
+function refuseOtherGrant({ holder }: AttachmentRecord, { grantsItself = false }: AttachRequest): void {
+  if (grantsItself === (holder.granted ?? false)) return;
+  const how = holder.granted ? 'by hand or by Flex' : 'through CSI';
+  throw new InUse(`Volume ${holder.handle} is mounted ${how} on node ${holder.node}. Stop that use first.`);
 }
 
 /** Undoes an attachment that is dead, or whose hold is gone, so that the volume can be attached afresh. */

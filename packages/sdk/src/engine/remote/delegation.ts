@@ -41,7 +41,7 @@ export function delegated(parts: Parts, core: Pick<Core, 'machine' | 'store' | '
     inventory: replacing('inventory', { describe: () => new NoPools().describe() }),
     fencer: replacing('fencer', {
       fence: () => Promise.reject(new Unsupported('Only the controller has the credentials to fence. Ask it.')),
-      unfence: (ref: string, client: string, call: Call) => ask('unfence', { ref, client }, call),
+      unfence: (ref: string, client: string, call: Call, hold: string) => ask('unfence', { ref, client, hold }, call),
     }),
     statics: replacing('statics', {
       resolve: (name: string, attributes: Json, call: Call) => ask('resolve', { name, attributes }, call),

@@ -19,7 +19,7 @@ export const requestSchema = z.lazy(() =>
       ref: text,
       labels: z.union([z.strictObject({ contents: z.literal('used') }), z.strictObject({ formatting: text })]),
     }),
-    z.object({ method: z.literal('unfence'), node: text, ref: text, client: text }),
+    z.object({ method: z.literal('unfence'), node: text, ref: text, client: text, hold: text }),
   ]),
 );
 

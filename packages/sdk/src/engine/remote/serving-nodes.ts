@@ -1,11 +1,14 @@
 import { randomUUID } from 'node:crypto';
 import { CONTROLLER } from '../../cluster/formats.js';
+import { nodeIdentities } from '../../cluster/nodes.js';
 import { TaskServer } from '../../cluster/task-server.js';
 import type { Call } from '../../contracts/call.js';
 import type { Json } from '../../contracts/store.js';
 import type { Volume } from '../../contracts/volume-manager.js';
 import { Refused } from '../../errors.js';
-import { grant, withdraw } from '../controller/grants.js';
+import type { Hold } from '../../ledger/hold.js';
+import { cleanUp } from '../../util/clean-up.js';
+import { grantTo, withdraw } from '../controller/grants.js';
 import type { Core } from '../core.js';
 import type { Operation } from '../operations/operation.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
@@ -42,16 +45,31 @@ async function answer(core: Core, request: NodeRequest, operation: Operation): P
     case 'label':
       if (!(await findOwn(core, request.ref, operation))) throw notOurs(request.ref);
       return backend.volumes.label(request.ref, request.labels, operation);
-    case 'unfence': {
-      const holders = (await ledger.list({ node }, operation)).flatMap((hold) => hold.holders);
-      const isNeeded = holders.some(
-        (one) => one.ref === request.ref && one.client === request.client && one.state !== 'held' && !one.detached,
-      );
-      if (isNeeded) throw new Refused(`Node ${node} has not detached ${request.ref}, so its fence stays.`);
-      return backend.fencer?.unfence(request.ref, request.client, operation);
-    }
+    case 'unfence':
+      return unfence(core, request, operation);
     default:
       return changeAccess(core, request, operation);
+  }
+}
+
+/** The node has made sure of all this itself, but its request may be old by now. */
+async function unfence(
+  { backend, fencing, ledger }: Core,
+  { node, ref, client, hold: token }: Extract<NodeRequest, { method: 'unfence' }>,
+  call: Call,
+): Promise<void> {
+  const cutOff = async (within: Call): Promise<Hold | undefined> =>
+    (await ledger.list({ node }, within)).find(({ holders }) =>
+      holders.some((one) => one.ref === ref && one.client === client && one.state !== 'held' && !one.detached),
+    );
+  if (await cutOff(call)) throw new Refused(`Node ${node} has not detached ${ref}, so its fence stays.`);
+  try {
+    await backend.fencer?.unfence(ref, client, call, token);
+  } finally {
+    await cleanUp(call, async (late) => {
+      const hold = await cutOff(late);
+      if (hold) await fencing.renew(hold.key, node, late);
+    });
   }
 }
 
@@ -70,11 +88,8 @@ async function changeAccess(
     );
     if (method === 'withdraw') return holder ? undefined : withdraw(core, { handle: found.handle, node }, operation);
     if (!holder || holder.mode === 'Delete') throw new Refused(`Node ${node} does not hold volume ${found.handle}.`);
-    return grant(
-      core,
-      { handle: found.handle, node, usage: { mode: holder.mode, block: found.volume.kind === 'block' } },
-      operation,
-    );
+    const identity = (await nodeIdentities(core, operation)).get(node);
+    return grantTo(core, found, { node, mode: holder.mode, identity }, operation);
   });
 }
 

@@ -10,14 +10,9 @@ import type { NodeCore } from '../node-core.js';
 const XFS_IN_PROGRESS_BYTE = 126;
 
 /** What the device's signatures say it holds. The other filesystems get theirs only when mkfs has finished. */
-export async function probeFinished(
-  node: NodeCore,
-  { key }: ResolvedVolume,
-  device: string,
-  operation: Operation,
-): Promise<string | undefined> {
+export async function probeFinished(node: NodeCore, device: string, operation: Operation): Promise<string | undefined> {
   const detected = await node.filesystems.probe(device, operation);
-  if (detected !== 'xfs' || !node.journal.isFormatting(key)) return detected;
+  if (detected !== 'xfs') return detected;
   const reading = ['od', '-An', '-tu1', '-N1', `-j${XFS_IN_PROGRESS_BYTE}`, device] as const;
   return (await node.executor.run(reading, operation)).stdout.trim() === '1' ? undefined : detected;
 }

@@ -38,8 +38,9 @@ export async function prepareFilesystem(
   if (contents === 'used') await node.journal.setFormatting(found.key, false);
   const isMarkInStore = node.backend.traits.labels === 'store';
   // A signature on a blank volume means that something else wrote to it, so it is not formatted.
-  const detected =
-    contents === 'formatting' && !isMarkInStore ? undefined : await probeFinished(node, found, device, operation);
+  let detected: string | undefined;
+  if (isMarkInStore && contents !== 'used') detected = await probeFinished(node, device, operation);
+  else if (contents !== 'formatting') detected = await filesystems.probe(device, operation);
 
   if (contents !== 'used' && detected === undefined) {
     if (!writes || found.isStatic) {
