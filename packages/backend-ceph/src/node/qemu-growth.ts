@@ -16,7 +16,7 @@ import { addressIn } from '../cluster/client-address.js';
 import { C } from '../native/bindings.js';
 import { type Image, readImage } from '../rbd/header.js';
 import { TRANSIENT_CLIENT_MS, watchersOf } from '../rbd/images.js';
-import { helperWithSizeLock, withSizeLockFor } from '../rbd/size-lock.js';
+import { helperWithSizeLock, releaseSizeLock, withSizeLockFor } from '../rbd/size-lock.js';
 import { readIfPresent } from '../read-if-present.js';
 import type { AttachmentDir } from './attachment-dir.js';
 import { type Mapping } from './mounter.js';
@@ -54,6 +54,8 @@ export class QemuGrowth {
     };
     await call.step('waiting for qemu-storage-daemon to take the new size', () =>
       withQmp(dir.socket, call, async (qmp) => {
+        // The daemon has finished every earlier command, so it no longer needs a lock that was left for it.
+        await releaseSizeLock(image, (owner) => owner === client, call);
         if (qmp.version < REREADS_SIZE) return setSameSize(qmp, disk, image, client, call);
         // The daemon hears of the growth a moment after the controller made it.
         const reopened = (): Promise<boolean> => qmp.run('blockdev-reopen', { options: [disk] }).then(shown);

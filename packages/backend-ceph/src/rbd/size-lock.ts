@@ -36,7 +36,10 @@ export async function withSizeLock<T>(image: ImageId, call: Call, work: () => Pr
   }
 }
 
-/** Lets a helper set the image's size during `work`, which must end only once the helper can no longer act on it. */
+/**
+ * Lets a helper set the image's size during `work`, which must end only once the helper can no longer act on it. The
+ * lock must not be held for that helper already.
+ */
 export async function withSizeLockFor(
   helper: string,
   image: ImageId,
@@ -44,7 +47,6 @@ export async function withSizeLockFor(
   work: () => Promise<void>,
 ): Promise<void> {
   try {
-    await releaseSizeLock(image, (owner) => owner === helper, call);
     await take(image, helper, call);
     await work();
   } finally {
