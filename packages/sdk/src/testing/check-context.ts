@@ -11,9 +11,7 @@ import { type Problem, problemOf } from './advice.js';
 import { ExcusedSkip, ensure, skip } from './assertions.js';
 import type { Harness } from './harness.js';
 import type { PartName } from './kit-engine.js';
-import { NodeAccess, type OpenOptions } from './node-access.js';
-
-export type Undo = () => Promise<void>;
+import { NodeAccess, type OpenOptions, type Undo } from './node-access.js';
 
 const GROUPS: Partial<Record<PartName, string>> = {
   snapshots: 'snapshot',

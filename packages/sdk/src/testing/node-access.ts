@@ -8,7 +8,7 @@ import { Connectors } from '../host/connectors/connectors.js';
 import { Executor } from '../host/executor.js';
 import { Mounter } from '../host/mounter.js';
 import { ExcusedSkip } from './assertions.js';
-import type { CheckContext, Undo } from './check-context.js';
+import type { Harness } from './harness.js';
 import type { KitEngine } from './kit-engine.js';
 import { OpenVolume } from './open-volume.js';
 
@@ -20,10 +20,21 @@ export interface OpenOptions {
   readonly readOnly?: boolean;
 }
 
+export type Undo = () => Promise<void>;
+
+/** The check on whose behalf volumes are used. */
+interface Owner {
+  readonly harness: Harness;
+  needRoot(): void;
+  newName(): string;
+  defer(undo: Undo): Undo;
+  backendVolumeOf(volume: VolumeInfo): Promise<Volume>;
+}
+
 /** Uses volumes on one node. Its grants come from the main engine, which has the controller. */
 export class NodeAccess {
   constructor(
-    private readonly context: CheckContext,
+    private readonly context: Owner,
     readonly process: KitEngine,
   ) {}
 
