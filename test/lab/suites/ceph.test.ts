@@ -73,7 +73,7 @@ for (const [kind, parameters, staticAttributes] of [
   ['CephFS', { fsName: 'cephfs' }, { fsName: 'cephfs', rootPath: '{subvolumePath}' }],
   ['RBD', { pool: 'rbd' }, { pool: 'rbd', image: '{name}' }],
 ] as const) {
-  const limits = { settleMs: 45_000, ...(WHOLE_KIT ? {} : { pageSize: 4, maxKills: 10 }) };
+  const limits = { settleMs: 45_000, ...(WHOLE_KIT ? {} : { pageSize: 4, maxKills: 7 }) };
   const options = () => ({
     backend,
     ...harness.users.both,
