@@ -41,8 +41,9 @@ export function routesOf(storage: Storage, portal: string): Routes {
     'PUT /volumes/*/exports/*': ({ args: [id = '', host = ''], body }) =>
       storage.export(id, { host, ...z.object({ initiator, readOnly: z.boolean() }).parse(body) }),
     'DELETE /volumes/*/exports/*': ({ args: [id = '', host = ''] }) => storage.unexport(id, host),
-    'PUT /volumes/*/bans/*': ({ args: [id = '', iqn] }) => storage.setBan(id, initiator.parse(iqn), true),
-    'DELETE /volumes/*/bans/*': ({ args: [id = '', iqn = ''] }) => storage.setBan(id, iqn, false),
+    'PUT /volumes/*/bans/*': ({ args: [id = '', name = ''], body }) =>
+      storage.ban(id, { name, ...z.object({ initiator }).parse(body) }),
+    'DELETE /volumes/*/bans/*': ({ args: [id = '', name = ''] }) => storage.unban(id, name),
 
     'GET /snapshots': ({ query }) => page('/snapshots', storage.snapshots, query),
     'GET /snapshots/by-name/*': ({ args: [name = ''] }) => named(storage.snapshots, name),

@@ -25,11 +25,16 @@ export interface Export {
   readonly readOnly: boolean;
 }
 
+/** While an initiator has any, it gets no access, whatever the exports say. */
+export interface Ban {
+  readonly name: string;
+  readonly initiator: string;
+}
+
 export interface Volume extends Stored {
   readonly zone: string;
   exports: Export[];
-  /** Initiators that get no access, whatever the exports say. */
-  bans: string[];
+  bans: Ban[];
 }
 
 export interface Snapshot extends Stored {
@@ -144,15 +149,22 @@ export class Storage {
     await this.publish(volume);
   }
 
-  async setBan(id: string, initiator: string, banned: boolean): Promise<void> {
+  async ban(id: string, ban: Ban): Promise<void> {
     const volume = this.volume(id);
-    volume.bans = [...volume.bans.filter((other) => other !== initiator), ...(banned ? [initiator] : [])];
+    if (!volume.bans.some(({ name, initiator }) => name === ban.name && initiator === ban.initiator))
+      volume.bans.push(ban);
+    await this.publish(volume);
+  }
+
+  async unban(id: string, name: string): Promise<void> {
+    const volume = this.volume(id);
+    volume.bans = volume.bans.filter((ban) => ban.name !== name);
     await this.publish(volume);
   }
 
   private async publish({ id, exports, bans }: Volume): Promise<void> {
     await this.save();
-    const fileFor = (initiator: string) => (bans.includes(initiator) ? undefined : this.fileOf(id));
+    const fileFor = (iqn: string) => (bans.some(({ initiator }) => initiator === iqn) ? undefined : this.fileOf(id));
     await this.targets.set(
       id,
       exports.map(({ initiator, readOnly }) => ({ initiator, readOnly, file: fileFor(initiator) })),

@@ -93,12 +93,12 @@ export class Appliance {
     return z.string().parse((await this.connectors.initiator(call)).iqn);
   }
 
-  /** A ban cuts the initiator's session. Removing its export would too, but the next grant would undo that. */
-  async fence(ref: Ref, iqn: string, call: Call) {
-    await this.api.change('PUT', path`/volumes/${ref}/bans/${iqn}`, {}, call);
+  /** A ban cuts the session, and outlasts any grant. Named by its hold, it also outlasts an earlier hold's `unfence`. */
+  async fence(ref: Ref, iqn: string, call: Call, hold = iqn) {
+    await this.api.change('PUT', path`/volumes/${ref}/bans/${hold}`, { initiator: iqn }, call);
   }
 
-  async unfence(ref: Ref, iqn: string, call: Call) {
-    await this.api.change('DELETE', path`/volumes/${ref}/bans/${iqn}`, {}, call).catch(ignore('NotFound'));
+  async unfence(ref: Ref, iqn: string, call: Call, hold = iqn) {
+    await this.api.change('DELETE', path`/volumes/${ref}/bans/${hold}`, {}, call).catch(ignore('NotFound'));
   }
 }

@@ -93,7 +93,7 @@ describe('over iSCSI', () => {
     await remove(ref, 'one', 'two');
   });
 
-  it('fences a live session and no other, through a new grant and a restart of the appliance', async () => {
+  it('fences a live session and no other, through a new grant, a late unfence and a restart', async () => {
     const { ref } = await create('fenced');
     const [disk, other] = [await grant(ref, 'one'), await grant(ref, 'two')];
     const sessions = { one: qemuIo(disk, iqnOf('one')), two: qemuIo(other, iqnOf('two')) };
@@ -105,10 +105,11 @@ describe('over iSCSI', () => {
     }
     expect([await writeIn('two', 1), await writeIn('one', 2)]).toEqual(['wrote', 'wrote']);
 
-    await direct().fence(ref, iqnOf('one'), call);
+    await direct().fence(ref, iqnOf('one'), call, 'this-hold');
     expect([await writeIn('two', 3), await writeIn('one', 4)]).toEqual(['wrote', 'write failed']);
     await direct().withdraw(ref, 'one', call);
     await grant(ref, 'one');
+    await direct().unfence(ref, iqnOf('one'), call, 'an-earlier-hold');
     expect(await writeIn('one', 5)).toBe('write failed');
     for (const session of Object.values(sessions)) session.stdin.end();
     await Promise.allSettled(Object.values(sessions));
@@ -119,7 +120,7 @@ describe('over iSCSI', () => {
     expect(await firstByte(await grant(ref, 'two'), 'two')).toBe(3);
 
     const again = await grant(ref, 'one');
-    await direct().unfence(ref, iqnOf('one'), call);
+    await direct().unfence(ref, iqnOf('one'), call, 'this-hold');
     await write(again, 'one', 7);
     await remove(ref, 'one', 'two');
   });
