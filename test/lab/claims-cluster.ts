@@ -51,11 +51,12 @@ export async function startClaimsCluster(recycler: object, snapshotCrds: object[
   const kindOf = ({ apiVersion, kind }) => ({
     apiVersion,
     kind,
-    plural: `${kind.toLowerCase()}s`.replace(/sss$/, 'sses'),
+    plural: `${kind.toLowerCase()}s`.replace(/sss$/, 'sses').replace(/ys$/, 'ies'),
   });
   const list = (kind, selector = {}) => client.list(kindOf(kind), selector, signal);
   return {
     kube,
+    accounts,
     drivers,
     start,
     list,

@@ -1,35 +1,70 @@
 import { readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { parse } from 'yaml';
-import { type KubeLab, eventually } from './labs.js';
+import type { KubeLab } from './labs.js';
 
-/** A folder with kubernetes-csi's snapshot controller, its four sidecars and its snapshot CRDs, if one was given. */
+/** A folder with kubernetes-csi's snapshot controller and four sidecars, their RBAC files and the snapshot CRDs, if one was given. */
 export const CSI_SIDECARS = process.env.CSI_SIDECARS;
 
-export type StandardProgram = Awaited<ReturnType<typeof startStandard>>;
+const SIDECARS = ['csi-provisioner', 'csi-snapshotter', 'csi-resizer', 'csi-attacher'];
+
+const filesLike = (pattern: RegExp) =>
+  readdirSync(CSI_SIDECARS!)
+    .filter((file) => pattern.test(file))
+    .map((file) => join(CSI_SIDECARS!, file));
 
 export function standardCrds() {
-  return readdirSync(CSI_SIDECARS!)
-    .filter((file) => /snapshot\.storage\.k8s\.io_.*\.yaml$/.test(file))
-    .map((file) => parse(readFileSync(join(CSI_SIDECARS!, file), 'utf8')));
+  return filesLike(/snapshot\.storage\.k8s\.io_.*\.yaml$/).map((path) => parse(readFileSync(path, 'utf8')));
 }
 
-/** Runs one of those programs on `cp`, with the administrator's rights. */
-export async function startStandard(kube: KubeLab, name: string, ...flags: string[]) {
-  const command = [join(CSI_SIDECARS!, name), `--kubeconfig=${join(kube.dir, 'pki/admin.conf')}`, '-v=2', ...flags];
-  // The shell tells the process's id as its own machine knows it.
-  const child = kube.on('cp', ['sh', '-c', 'echo $$; exec "$@"', 'sh', ...command], { reject: false, buffer: false });
-  const output = { stdout: '', stderr: '' };
-  child.stdout.on('data', (text) => (output.stdout += text));
-  child.stderr.on('data', (text) => (output.stderr = (output.stderr + text).slice(-6000)));
-  let running = true;
-  const ended = child.finally(() => (running = false));
-  const pid = await eventually(() => /^\d+/.exec(output.stdout)![0], 20_000, 20);
-  return {
-    report: () => `${name} ${running ? 'is running' : 'has ended'}:\n${output.stderr}`,
-    async stop() {
-      if (running) await kube.on('cp', ['sh', '-c', 'kill -s KILL "$0"', pid], { reject: false });
-      await ended;
-    },
+/** Gives each program the rights that docs/claims.md asks for: those of its project's own file, and `get` on Secrets. */
+export async function installStandardRights(kube: KubeLab) {
+  await kube.kubectl('apply', ...filesLike(/^rbac-.*\.yaml$/).map((path) => `--filename=${path}`));
+  await kube.kubectl('create', 'clusterrole', 'get-secrets', '--verb=get', '--resource=secrets');
+  const accounts = SIDECARS.map((name) => `--serviceaccount=default:${name}`);
+  await kube.kubectl('create', 'clusterrolebinding', 'get-secrets', '--clusterrole=get-secrets', ...accounts);
+}
+
+/** A pod that runs one program under that program's own account. */
+function podOf(program: string, metadata: object, args: string[], folders: Record<string, string> = {}) {
+  const mounted = Object.entries({ programs: CSI_SIDECARS!, ...folders });
+  const field = (name: string, fieldPath: string) => ({ name, valueFrom: { fieldRef: { fieldPath } } });
+  const container = {
+    name: program,
+    image: 'localhost/busybox:lab',
+    command: [`/programs/${program}`, '-v=2', ...args],
+    env: [field('NAMESPACE', 'metadata.namespace'), field('POD_NAME', 'metadata.name')],
+    volumeMounts: mounted.map(([name]) => ({ name, mountPath: `/${name}`, readOnly: true })),
   };
+  const spec = {
+    nodeName: 'node1',
+    serviceAccountName: program,
+    terminationGracePeriodSeconds: 1,
+    containers: [container],
+    volumes: mounted.map(([name, path]) => ({ name, hostPath: { path, type: 'Directory' } })),
+  };
+  return { apiVersion: 'v1', kind: 'Pod', metadata, spec };
+}
+
+export function snapshotControllerPod() {
+  const metadata = { name: 'snapshot-controller', namespace: 'kube-system' };
+  return podOf(metadata.name, metadata, ['--leader-election', '--feature-gates=CSIVolumeGroupSnapshot=true']);
+}
+
+/** The sidecars that a back end needs, with the flags of docs/claims.md. `folder` has its controller's socket. */
+export function sidecarPods(backend: string, folder: string, { attachRequired = false, storageCapacity = false }) {
+  const capacity = storageCapacity ? ['--enable-capacity', '--capacity-ownerref-level=0'] : [];
+  return SIDECARS.filter((program) => attachRequired || program !== 'csi-attacher').map((program) => {
+    const own = program === 'csi-provisioner' ? ['--extra-create-metadata', ...capacity] : [];
+    const metadata = { name: `${backend}-${program}`, namespace: 'default' };
+    return podOf(program, metadata, ['--csi-address=/csi/csi.sock', '--timeout=2m', ...own], { csi: folder });
+  });
+}
+
+export async function logsOf(kube: KubeLab, pods: { metadata }[]) {
+  const logs = pods.map(async ({ metadata: { name, namespace } }) => {
+    const command = ['kubectl', 'logs', `--namespace=${namespace}`, name];
+    return `${name}:\n${(await kube.on('cp', command, { reject: false, all: true })).all}`;
+  });
+  return Promise.all(logs);
 }

@@ -28,8 +28,9 @@ export async function startZfsGuest() {
   await sh('zpool create -m none tank /dev/vdb');
 
   const socket = join(guest.dir, 'csi.sock');
-  const forward = ['-O', 'forward', '-L', `${socket}:${new URL(GUEST_ENDPOINT).pathname}`];
-  await execa('ssh', ['-F', '/dev/null', '-S', join(guest.dir, 'ssh'), ...forward, 'root@lab']);
+  const forward = (...how: string[]) =>
+    execa('ssh', ['-F', '/dev/null', '-S', join(guest.dir, 'ssh'), '-O', 'forward', ...how, 'root@lab']);
+  await forward('-L', `${socket}:${new URL(GUEST_ENDPOINT).pathname}`);
   const client = connect(`unix://${socket}`);
   const { controller, admin } = client;
 
@@ -40,8 +41,11 @@ export async function startZfsGuest() {
     run: guest.run,
     prefix: [join(REPO, 'test/lab/rigs/vm-lab.sh'), 'exec', guest.dir, '--'],
 
-    async serve(node = 'lab', launcher = 'env') {
-      const flags = ['--backend', 'zfs', '--endpoint', GUEST_ENDPOINT, '--data-dir', DATA, '--node-id', node];
+    /** Leads a port on the guest's loopback to a socket of this machine. */
+    reach: (port: number, path: string) => forward('-R', `127.0.0.1:${port}:${path}`),
+
+    async serve(node = 'lab', launcher = 'env', ...more: string[]) {
+      const flags = ['--backend', 'zfs', '--endpoint', GUEST_ENDPOINT, '--data-dir', DATA, '--node-id', node, ...more];
       const script = '"$0" node "$@" </dev/null &>>/run/hawser.log & echo $! >/run/hawser.pid';
       await guest.run(['bash', '-c', script, launcher, HAWSER, 'serve', '--flex-dir', GUEST_FLEX_DIR, ...flags]);
       await eventually(() => sh('test -S /run/hawser/csi.sock || { cat /run/hawser.log; exit 1; }'), 120_000, 1000);

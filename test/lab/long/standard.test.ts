@@ -1,29 +1,29 @@
+import { dirname, join, relative } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { bytesOf } from '../../../packages/kube-controllers/src/volumes/quantity.js';
+import { commandsIn } from '../../code-blocks.js';
 import { type ClaimsCluster, DRIVER, startClaimsCluster } from '../claims-cluster.js';
 import { claim, pod, reporting, storageClass } from '../installed.js';
-import { LAB_START_MS, eventually } from '../labs.js';
-import { CSI_SIDECARS, type StandardProgram, standardCrds, startStandard } from '../standard-programs.js';
+import { LAB_START_MS, eventually, install } from '../labs.js';
+import { type LabBackend, WAIT_MS, namingSecret, startGranting, startRbd, startZfs } from '../standard-backends.js';
+import {
+  CSI_SIDECARS,
+  installStandardRights,
+  logsOf,
+  sidecarPods,
+  snapshotControllerPod,
+  standardCrds,
+} from '../standard-programs.js';
 
 const SNAPSHOT = 'snapshot.storage.k8s.io';
 const GROUP = `group${SNAPSHOT}`;
-const SIDECARS = {
-  'csi-provisioner': ['--extra-create-metadata'],
-  'csi-snapshotter': ['--extra-create-metadata'],
-  'csi-attacher': [],
-  'csi-resizer': [],
-};
-const SIDECARS_FINALIZERS = [
-  'external-attacher/granting-hawser-dev',
-  'external-provisioner.volume.kubernetes.io/finalizer',
-  'kubernetes.io/pv-protection',
-];
+const MIB = 2 ** 20;
+const RAW = { volumeMode: 'Block' };
+const [, HAND_OVER] = commandsIn('claims.md', 'The standard sidecars');
 
 let lab: ClaimsCluster;
-const programs: Record<string, StandardProgram> = {};
 
-const report = async () => [await lab.report(), ...Object.values(programs).map((one) => one.report())].join('\n');
-const noted = reporting(() => ({ report }));
-const soon = <T>(check: () => Promise<T>) => eventually(check, 45_000, 300);
+const soon = <T>(check: () => Promise<T>) => eventually(check, WAIT_MS, 500);
 const becomes = (object, state) => soon(async () => expect(await lab.get(object)).toMatchObject(state));
 const gone = (object) => soon(async () => expect(await lab.get(object)).toBeUndefined());
 const named = (apiVersion: string, kind: string, name: string, namespace?: string) => ({
@@ -31,160 +31,287 @@ const named = (apiVersion: string, kind: string, name: string, namespace?: strin
   kind,
   metadata: { name, namespace },
 });
-const snapshotClass = (group: string, kind: string) => ({
-  ...named(`${group}/v1`, kind, 'plain'),
-  driver: DRIVER,
-  deletionPolicy: 'Delete',
-});
+const capacities = (labelSelector: string) =>
+  lab.list({ apiVersion: 'storage.k8s.io/v1', kind: 'CSIStorageCapacity' }, { labelSelector });
 
-/** What the back end itself has. */
-const stored = async (...flags: string[]) =>
-  (await lab.drivers.cp.json('volume', 'list', ...flags)).map(({ handle }) => handle);
-
-/** Restarts the controller with or without its volume controllers, and runs the sidecars in their place. */
-async function leaveClaimsTo(who: 'Hawser' | 'the sidecars') {
-  await Promise.all(Object.keys(SIDECARS).map((name) => programs[name]?.stop()));
-  await lab.drivers.cp.stop();
-  await lab.start('cp', `--volume-controllers=${who === 'Hawser' ? 'on' : 'off'}`);
-  if (who === 'Hawser') return;
-  for (const [name, flags] of Object.entries(SIDECARS))
-    programs[name] = await startStandard(lab.kube, name, `--csi-address=${lab.drivers.cp.endpoint}`, ...flags);
+async function volumeOf(data) {
+  await becomes(data, { status: { phase: 'Bound' } });
+  return lab.get(named('v1', 'PersistentVolume', (await lab.get(data)).spec.volumeName));
 }
 
-/** A claim, and a running pod that mounts it. `run` runs a script there. */
-async function startWorkload(name: string, spec = {}, storage?: string) {
-  const data = claim(name, 'xfs', spec, storage);
-  const user = { ...pod(name, [name]), metadata: data.metadata };
-  await lab.create(data, user);
-  await becomes(user, { status: { phase: 'Running' } });
-  const volume = await lab.get(named('v1', 'PersistentVolume', (await lab.get(data)).spec.volumeName));
-  const run = (script: string) => lab.kube.kubectl('exec', name, '--', 'sh', '-c', `cd /${name} && ${script}`);
-  return { data, user, volume, run, write: (text: string) => run(`echo ${text} | dd of=file conv=fsync`) };
+/** A back end, its classes, and whoever serves its claims. It starts with its first test. */
+class Site {
+  backend!: LabBackend;
+  sidecars: ReturnType<typeof sidecarPods> = [];
+  private server?: string;
+  private started?: Promise<void>;
+  private last: Promise<unknown> = Promise.resolve();
+  private readonly noted = reporting(() => this);
+
+  constructor(
+    readonly name: string,
+    private readonly startBackend: (lab: ClaimsCluster) => Promise<LabBackend>,
+  ) {}
+
+  /** Sites run beside each other, and one site's tests take turns. Each must leave the storage system as it found it. */
+  inTurn(test: (site: Site) => Promise<void>) {
+    const run = this.noted(async () => {
+      await (this.started ??= this.start());
+      const before = await soon(() => this.backend.contents());
+      await test(this);
+      await soon(async () => expect(before).toEqual(expect.arrayContaining(await this.backend.contents())));
+    });
+    const done = this.last.then(run, run);
+    this.last = done;
+    return done;
+  }
+
+  private async start() {
+    const { name } = this;
+    const driver = `${name}.hawser.dev`;
+    this.backend = await this.startBackend(lab);
+    const { fsType, parameters, classOptions, snapshotParameters } = this.backend;
+    const options = { allowVolumeExpansion: true, ...classOptions };
+    const snapshotClass = named(`${SNAPSHOT}/v1`, 'VolumeSnapshotClass', name);
+    await lab.create(
+      storageClass(name, driver, { ...parameters, 'csi.storage.k8s.io/fstype': fsType }, options),
+      storageClass(`${name}-raw`, driver, parameters, options),
+      { ...snapshotClass, driver, deletionPolicy: 'Delete', parameters: snapshotParameters },
+    );
+  }
+
+  /** Restarts the controller with or without its volume controllers, and runs the sidecars in their place. */
+  async leaveClaimsTo(who: 'Hawser' | 'the sidecars', beforeSidecars?: () => Promise<unknown>) {
+    if (this.server === who) return;
+    await lab.remove(...this.sidecars);
+    await Promise.all(this.sidecars.map(gone));
+    const { endpoint } = await this.backend.restartController(
+      `--volume-controllers=${who === 'Hawser' ? 'on' : 'off'}`,
+    );
+    await beforeSidecars?.();
+    // The nodes see the /var/lib of `cp` here.
+    const folder = join(lab.kube.dir, 'cp/lib', relative('/var/lib', dirname(new URL(endpoint).pathname)));
+    this.sidecars = who === 'Hawser' ? [] : sidecarPods(this.name, folder, this.backend);
+    await lab.create(...this.sidecars);
+    this.server = who;
+  }
+
+  /** A claim in use. `file` is on its filesystem, or is its device. */
+  async startWorkload(name: string, spec = {}, storage?: string) {
+    const raw = 'volumeMode' in spec;
+    const data = claim(`${this.name}-${name}`, raw ? `${this.name}-raw` : this.name, spec, storage);
+    await lab.create(data);
+    const user = await this.backend.use(data);
+    const volume = await volumeOf(data);
+    const file = raw ? user.path : `${user.path}/file`;
+    return {
+      data,
+      user,
+      volume,
+      write: (text: string) => user.run(`echo ${text} | dd of=${file} conv=fsync`),
+      read: () => user.run(`head -n 1 ${file}`),
+      delete: async () => {
+        await soon(async () => expect((await this.backend.contents()).join()).toContain(volume.metadata.name));
+        await user.stop();
+        await lab.remove(data);
+        await gone(volume);
+      },
+    };
+  }
+
+  async takeSnapshot({ data: { metadata } }) {
+    const snapshot = named(`${SNAPSHOT}/v1`, 'VolumeSnapshot', metadata.name, 'default');
+    const spec = { volumeSnapshotClassName: this.name, source: { persistentVolumeClaimName: metadata.name } };
+    await lab.create({ ...snapshot, spec });
+    await becomes(snapshot, { status: { readyToUse: true } });
+    const { status } = await lab.get(snapshot);
+    return {
+      size: status.restoreSize,
+      dataSource: { apiGroup: SNAPSHOT, kind: snapshot.kind, name: metadata.name },
+      async delete() {
+        const content = named(snapshot.apiVersion, 'VolumeSnapshotContent', status.boundVolumeSnapshotContentName);
+        await lab.remove(snapshot);
+        await Promise.all([snapshot, content].map(gone));
+      },
+    };
+  }
+
+  async report() {
+    const logs = await logsOf(lab.kube, [snapshotControllerPod(), ...this.sidecars]);
+    return [await lab.report(), await this.backend?.report?.(), ...logs.map((log) => log.slice(-4000))].join('\n');
+  }
 }
 
-async function deleteWorkload({ data, user, volume }) {
-  expect(lab.grantsOf(volume)).toEqual([expect.stringMatching(/ node2$/)]);
-  expect(await stored()).toContain(volume.spec.csi.volumeHandle);
-  await lab.remove(user, data);
-  await gone(volume);
-  expect(lab.grantsOf(volume)).toEqual([]);
-  expect(await stored()).not.toContain(volume.spec.csi.volumeHandle);
+const granting = new Site('granting', startGranting);
+const ceph = new Site('ceph', startRbd);
+const SITES = [granting, ceph, new Site('zfs', startZfs)];
+
+function on(sites: Site[], title: string, test: (site: Site) => Promise<void>) {
+  for (const site of sites) it.concurrent(`${site.name}: ${title}`, () => site.inTurn(test), LAB_START_MS);
 }
 
-async function takeSnapshot(name: string) {
-  const snapshot = named(`${SNAPSHOT}/v1`, 'VolumeSnapshot', name, 'default');
-  const spec = { volumeSnapshotClassName: 'plain', source: { persistentVolumeClaimName: name } };
-  await lab.create({ ...snapshot, spec });
-  await becomes(snapshot, { status: { readyToUse: true } });
-  return lab.get(snapshot);
+const cloneOf = ({ data }) => ({ dataSource: { kind: data.kind, name: data.metadata.name } });
+
+async function expand({ data, user }) {
+  await lab.patch(data, { spec: { resources: { requests: { storage: '640Mi' } } } });
+  await soon(async () => {
+    await user.nudge();
+    expect((await lab.get(data)).status.capacity.storage).toBe('640Mi');
+  });
+  expect(Number(await user.run(`df -Pm ${user.path} | awk 'END { print $2 }'`))).toBeGreaterThan(500);
 }
 
-async function deleteSnapshot(snapshot) {
-  const { boundVolumeSnapshotContentName: name } = snapshot.status;
-  const content = await lab.get(named(snapshot.apiVersion, 'VolumeSnapshotContent', name));
-  expect(await stored('--snapshots')).toContain(content.status.snapshotHandle);
-  await lab.remove(snapshot);
-  await Promise.all([snapshot, content].map(gone));
-  expect(await stored('--snapshots')).not.toContain(content.status.snapshotHandle);
-}
-
-/** Snapshots a workload's claim, changes the claim, and finds the earlier data in a restored one, which is returned. */
-async function snapshotAndRestore({ data, write }, storage: string) {
-  const { name } = data.metadata;
-  await write('before');
-  const snapshot = await takeSnapshot(name);
-  expect(snapshot.status.restoreSize).toBe(storage);
-  await write('after');
-  const dataSource = { apiGroup: SNAPSHOT, kind: snapshot.kind, name };
-  const restored = await startWorkload(`${name}-restored`, { dataSource }, storage);
-  expect(await restored.run('cat file')).toBe('before');
-  await deleteSnapshot(snapshot);
-  return restored;
+/** A missing right may only be logged, by a sidecar that goes on without it. */
+async function expectNothingForbidden({ sidecars }: Site) {
+  const logs = await logsOf(lab.kube, [snapshotControllerPod(), ...sidecars]);
+  for (const log of logs) expect(log).toMatch(/Caches populated/);
+  expect(logs.join('\n').match(/.* is forbidden: User .*/g)).toBeNull();
 }
 
 (CSI_SIDECARS ? describe : describe.skip)('the standard programs in the folder CSI_SIDECARS', () => {
   beforeAll(async () => {
+    await install('jq');
     lab = await startClaimsCluster(pod('recycler', ['volume']), standardCrds());
-    programs['snapshot-controller'] = await startStandard(lab.kube, 'snapshot-controller');
-    // The pool of node1 is too small.
-    const allowedTopologies = [{ matchLabelExpressions: [{ key: 'hawser.dev/node', values: ['node2'] }] }];
-    const waiting = { allowedTopologies, allowVolumeExpansion: true, volumeBindingMode: 'WaitForFirstConsumer' };
-    await lab.create(
-      storageClass('xfs', DRIVER, { 'csi.storage.k8s.io/fstype': 'xfs' }, waiting),
-      storageClass('plain', DRIVER),
-      snapshotClass(SNAPSHOT, 'VolumeSnapshotClass'),
-      snapshotClass(GROUP, 'VolumeGroupSnapshotClass'),
-    );
+    await installStandardRights(lab.kube);
+    await lab.create(snapshotControllerPod());
   }, LAB_START_MS);
 
   afterAll(async () => {
-    if (lab && process.env.LAB_LOG) console.log(await report());
-    await Promise.all(Object.values(programs).map((one) => one.stop()));
+    await Promise.all(SITES.map(({ backend }) => backend?.stop?.()));
     await lab?.stop();
   }, 120_000);
 
-  it(
-    'the snapshot controller has Hawser take, restore and delete a snapshot',
-    noted(async () => {
-      await snapshotAndRestore(await startWorkload('own'), '320Mi');
-    }),
-  );
+  on(SITES, 'the snapshot controller has Hawser take, restore and delete a snapshot', async (site) => {
+    await site.leaveClaimsTo('Hawser');
+    const workload = await site.startWorkload('own');
+    await workload.write('before');
+    const snapshot = await site.takeSnapshot(workload);
+    expect(snapshot.size).toBe('320Mi');
+    await workload.write('after');
+    const restored = await site.startWorkload('own-restored', { dataSource: snapshot.dataSource });
+    expect(await restored.read()).toBe('before');
+    await snapshot.delete();
+    await Promise.all([restored.delete(), workload.delete()]);
+  });
 
-  it(
-    "the snapshot controller shows Hawser's refusal of a group snapshot, and lets it be deleted",
-    noted(async () => {
-      const labels = { group: 'yes' };
-      const member = claim('member', 'plain', {}, '16Mi');
-      await lab.create({ ...member, metadata: { ...member.metadata, labels } });
-      await becomes(member, { status: { phase: 'Bound' } });
-      const group = named(`${GROUP}/v1`, 'VolumeGroupSnapshot', 'group', 'default');
-      const spec = { volumeGroupSnapshotClassName: 'plain', source: { selector: { matchLabels: labels } } };
-      await lab.create({ ...group, spec });
-      const error = { message: expect.stringContaining('Hawser cannot take group snapshots') };
-      await becomes(group, { metadata: { finalizers: [expect.any(String)] }, status: { readyToUse: false, error } });
+  on([granting], "the snapshot controller shows Hawser's refusal of a group snapshot, and lets it go", async (site) => {
+    await site.leaveClaimsTo('Hawser');
+    const labels = { group: 'yes' };
+    const member = claim('member', 'plain', {}, '16Mi');
+    const groupClass = { ...named(`${GROUP}/v1`, 'VolumeGroupSnapshotClass', 'plain'), deletionPolicy: 'Delete' };
+    await lab.create(storageClass('plain', DRIVER), { ...groupClass, driver: DRIVER });
+    await lab.create({ ...member, metadata: { ...member.metadata, labels } });
+    await volumeOf(member);
+    const group = named(`${GROUP}/v1`, 'VolumeGroupSnapshot', 'group', 'default');
+    const spec = { volumeGroupSnapshotClassName: 'plain', source: { selector: { matchLabels: labels } } };
+    await lab.create({ ...group, spec });
+    const error = { message: expect.stringContaining('Hawser cannot take group snapshots') };
+    await becomes(group, { metadata: { finalizers: [expect.any(String)] }, status: { readyToUse: false, error } });
 
-      const { boundVolumeGroupSnapshotContentName: name } = (await lab.get(group)).status;
-      const content = named(group.apiVersion, 'VolumeGroupSnapshotContent', name);
-      await becomes(content, { metadata: { finalizers: [expect.any(String)] } });
-      await lab.remove(group);
-      await Promise.all([group, content].map(gone));
-    }),
-  );
+    const { boundVolumeGroupSnapshotContentName: name } = (await lab.get(group)).status;
+    const content = named(group.apiVersion, 'VolumeGroupSnapshotContent', name);
+    await becomes(content, { metadata: { finalizers: [expect.any(String)] } });
+    await lab.remove(group);
+    await Promise.all([group, content].map(gone));
+    await lab.remove(member);
+  });
 
-  it(
-    'the sidecars provision, attach, expand, snapshot, restore and delete',
-    noted(async () => {
-      await leaveClaimsTo('the sidecars');
-      const workload = await startWorkload('theirs');
-      const { data, user, volume, run } = workload;
-      expect(volume.metadata.finalizers.toSorted()).toEqual(SIDECARS_FINALIZERS);
-      const shown = await lab.drivers.cp.json('volume', 'show', volume.spec.csi.volumeHandle);
-      expect(shown).toMatchObject({ claim: data.metadata, holders: [{ node: 'node2' }] });
+  on([ceph], 'Hawser keeps a volume whose Secret is gone, until its PV names another', async (site) => {
+    await site.leaveClaimsTo('Hawser');
+    const secret = named('v1', 'Secret', 'brief', 'default');
+    const data = claim('brief', 'brief');
+    await lab.create({ ...secret, data: (await lab.get(named('v1', 'Secret', 'ceph', 'default'))).data });
+    await lab.create(storageClass('brief', 'ceph.hawser.dev', { pool: 'rbd', ...namingSecret('brief') }), data);
+    const volume = await volumeOf(data);
+    await lab.remove(secret, data);
+    await soon(async () => expect(await lab.eventsOf(volume)).toMatch(/default\/brief is gone.* did not find/));
+    expect((await site.backend.contents()).join()).toContain(volume.metadata.name);
 
-      await lab.patch(data, { spec: { resources: { requests: { storage: '640Mi' } } } });
-      await soon(async () => {
-        // A change has kubelet look at the pod's claims.
-        await lab.patch(user, { metadata: { annotations: { nudge: `${Date.now()}` } } });
-        expect((await lab.get(data)).status.capacity.storage).toBe('640Mi');
-      });
-      expect(Number(await run("df -Pm . | awk 'END { print $2 }'"))).toBeGreaterThan(500);
+    const annotations = { 'volume.kubernetes.io/provisioner-deletion-secret-name': 'ceph' };
+    await lab.patch(volume, { metadata: { annotations } });
+    await gone(volume);
+  });
 
-      const restored = await snapshotAndRestore(workload, '640Mi');
-      await Promise.all([workload, restored].map(deleteWorkload));
-    }),
-  );
+  on(SITES, 'the sidecars expand, restore, detach and delete what Hawser made', async (site) => {
+    await site.leaveClaimsTo('Hawser');
+    const workload = await site.startWorkload('handed');
+    await workload.write('by-hawser');
+    const snapshot = await site.takeSnapshot(workload);
 
-  it(
-    'Hawser detaches and deletes what the sidecars made, once it has taken over',
-    noted(async () => {
-      await leaveClaimsTo('the sidecars');
-      const workload = await startWorkload('inherited');
-      expect(workload.volume.metadata.finalizers.toSorted()).toEqual(SIDECARS_FINALIZERS);
-      const snapshot = await takeSnapshot('inherited');
+    const names = [`BACKEND=${site.name}`, `DRIVER=${site.name}.hawser.dev`];
+    const script = ['env', ...names, 'bash', '-eo', 'pipefail', '-c', HAND_OVER];
+    await site.leaveClaimsTo('the sidecars', () => lab.kube.on('cp', script));
+    expect(await capacities(`hawser.dev/backend=${site.name}`)).toEqual([]);
+    const restored = await site.startWorkload('handed-restored', { dataSource: snapshot.dataSource });
+    expect(await restored.read()).toBe('by-hawser');
+    await expand(workload);
+    await snapshot.delete();
+    await Promise.all([restored.delete(), workload.delete()]);
+    await expectNothingForbidden(site);
+  });
 
-      await leaveClaimsTo('Hawser');
-      await deleteSnapshot(snapshot);
-      await deleteWorkload(workload);
-    }),
-  );
+  on(SITES, 'the sidecars provision, expand, snapshot, restore, clone and delete', async (site) => {
+    await site.leaveClaimsTo('the sidecars');
+    const workload = await site.startWorkload('theirs');
+    await workload.write('before');
+    await expand(workload);
+    const snapshot = await site.takeSnapshot(workload);
+    expect(snapshot.size).toBe('640Mi');
+    await workload.write('after');
+    const copies = await Promise.all([
+      site.startWorkload('restored', { dataSource: snapshot.dataSource }, '640Mi'),
+      site.startWorkload('cloned', cloneOf(workload), '640Mi'),
+    ]);
+    expect(await Promise.all(copies.map((copy) => copy.read()))).toEqual(['before', 'after']);
+    await Promise.all([snapshot, workload, ...copies].map((one) => one.delete()));
+    await expectNothingForbidden(site);
+  });
+
+  on(SITES, 'the sidecars provision, clone and delete a raw block volume', async (site) => {
+    await site.leaveClaimsTo('the sidecars');
+    const workload = await site.startWorkload('raw', RAW, '16Mi');
+    await workload.user.run(`test -b ${workload.user.path}`);
+    await workload.write('raw');
+    const clone = await site.startWorkload('raw-cloned', { ...RAW, ...cloneOf(workload) }, '16Mi');
+    expect(await clone.read()).toBe('raw');
+    await Promise.all([clone.delete(), workload.delete()]);
+  });
+
+  on([granting], "the provisioner publishes each node's capacity, and the scheduler goes by it", async (site) => {
+    await site.leaveClaimsTo('the sidecars');
+    await lab.patch(named('storage.k8s.io/v1', 'CSIDriver', DRIVER), { spec: { storageCapacity: true } });
+    await lab.create(storageClass('anywhere', DRIVER, {}, { volumeBindingMode: 'WaitForFirstConsumer' }));
+    await soon(async () => {
+      const published = await capacities(`csi.storage.k8s.io/drivername=${DRIVER}`);
+      const free = published
+        .filter(({ storageClassName }) => storageClassName === 'anywhere')
+        .map(({ nodeTopology, capacity }) => [
+          nodeTopology.matchLabels['hawser.dev/node'],
+          bytesOf({ storage: capacity }),
+        ]);
+      const { node1, node2 } = Object.fromEntries(free);
+      expect(node1).toBeGreaterThan(100 * MIB);
+      expect(node1).toBeLessThanOrEqual(200 * MIB);
+      expect(node2).toBeGreaterThan(320 * MIB);
+    });
+    const workload = await site.startWorkload('placed', { storageClassName: 'anywhere' });
+    expect((await lab.get(workload.data)).metadata.annotations['volume.kubernetes.io/selected-node']).toBe('node2');
+    expect(await lab.eventsOf(workload.data)).not.toContain('ProvisioningFailed');
+    const shown = await lab.drivers.cp.json('volume', 'show', workload.volume.spec.csi.volumeHandle);
+    expect(shown).toMatchObject({ claim: workload.data.metadata });
+    await workload.delete();
+  });
+
+  on(SITES, 'Hawser detaches and deletes what the sidecars made', async (site) => {
+    await site.leaveClaimsTo('the sidecars');
+    const workload = await site.startWorkload('inherited');
+    await becomes(workload.volume, {
+      metadata: { finalizers: expect.arrayContaining(['external-provisioner.volume.kubernetes.io/finalizer']) },
+    });
+    const snapshot = await site.takeSnapshot(workload);
+
+    await site.leaveClaimsTo('Hawser');
+    await snapshot.delete();
+    await workload.delete();
+  });
 });
