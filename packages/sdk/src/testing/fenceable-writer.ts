@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { withSignal } from '../contracts/call.js';
 import type { ClientId, Source, Volume } from '../contracts/volume-manager.js';
 import { abortable, withTimeout } from '../util/time.js';
@@ -18,7 +19,6 @@ export interface FenceableWriter extends Writer {
   readonly volume: Volume;
   readonly source: Source;
   readonly client: ClientId;
-  /** From the main engine, and with no secrets, as in a failover. */
   fence(signal?: AbortSignal): Promise<void>;
 }
 
@@ -36,19 +36,28 @@ export async function startWriter(context: CheckContext, opened: OpenVolume): Pr
   };
 }
 
-/** Makes a volume, with a writer on a node. When the check ends, the node detaches and its fence is lifted. */
+/** Fences or unfences from the main engine, with no secrets, as in a failover. */
+type Fence = (verb: 'fence' | 'unfence', client: ClientId, signal?: AbortSignal) => Promise<void>;
+
+/** The fence of one hold on a volume. */
+export function fenceOn({ harness }: CheckContext, { ref }: Volume): Fence {
+  const hold = harness.engine.scope === 'cluster' ? randomUUID() : undefined;
+  return (verb, client, signal) =>
+    harness.callBackend(
+      (call) => harness.part('fencer')[verb](ref, client, withSignal(call, signal ?? call.signal), hold),
+      {},
+    );
+}
+
+/** Starts a writer on a node, by default on a new volume. When the check ends, the node detaches and is unfenced. */
 export async function startFenceableWriter(
   context: CheckContext,
   node: NodeAccess = context.node,
+  given?: Volume,
 ): Promise<FenceableWriter> {
-  const { harness } = context;
   context.ability('fencer');
-  const volume = await context.createDirectly();
-  const act = (verb: 'fence' | 'unfence', client: ClientId, signal?: AbortSignal): Promise<void> =>
-    harness.callBackend(
-      (call) => harness.part('fencer')[verb](volume.ref, client, withSignal(call, signal ?? call.signal)),
-      {},
-    );
+  const volume = given ?? (await context.createDirectly());
+  const act = fenceOn(context, volume);
   const fenced = new Set<ClientId>();
   context.defer(async () => {
     for (const client of fenced) await act('unfence', client);

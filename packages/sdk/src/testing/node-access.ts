@@ -151,6 +151,12 @@ export class NodeAccess {
     return this.process.callBackend((call) => this.process.part('fencer').identify(ref, source, call));
   }
 
+  /** Attaches the volume just long enough to learn which client that is. */
+  async clientOf(volume: Volume): Promise<ClientId> {
+    const { source, release } = await this.attachSource(volume);
+    return this.identify(volume, source).finally(release);
+  }
+
   /** Grants and attaches the volume, and mounts nothing. `release` undoes both. */
   async attachSource(volume: Volume, wanted?: Partial<Access>): Promise<{ source: Source; release: Undo }> {
     const { context } = this;

@@ -227,7 +227,7 @@ export const BROKEN: readonly Broken[] = [
     expand(ref, size, call) { if (this.filer.clients.has(this.client(ref))) this.filer.wipe(ref); return super.expand(ref, size, call); },
   }),
   broken('fence/writer', 'cannot lift a fence that is not there', /no ban.*unfence\(\) succeed when there is nothing/s, {
-    async unfence(_ref, client) { if (!this.filer.bans.delete(client)) throw new NotFound('There is no ban.'); },
+    async unfence(ref, client, ...rest) { if (!this.filer.bans.has(client)) throw new NotFound('There is no ban.'); await super.unfence(ref, client, ...rest); },
   }),
   broken('pool/report', 'reports more room than size', /bytes free/, {
     async describe() { return { pools: (await super.describe()).pools.map((pool) => ({ ...pool, free: 2 * pool.size })) }; },
@@ -280,6 +280,9 @@ export const BROKEN: readonly Broken[] = [
   broken('safety/in-use', 'clears a volume before it is refused', /After the refusal/, {
     delete(ref, call) { if (this.filer.clients.has(this.client(ref))) this.filer.wipe(ref); return super.delete(ref, call); },
   }),
+  broken('safety/late-unfence', 'names a fence by its client', /succeeded after an earlier attachment's/, {
+    async unfence(_ref, client) { this.filer.bans.delete(client); },
+  }),
   broken('safety/secrets', 'puts a password into the attributes', /"password" is in the volume/, {
     async create(spec, call) { return { ...(await super.create(spec, call)), attributes: call.secrets }; },
   }),
@@ -288,8 +291,8 @@ export const BROKEN: readonly Broken[] = [
   }),
   broken('restart/client', 'names a client after its process', /The client/, {
     async identify(ref) { return `${this.client(ref)}#${this.instance}`; },
-    fence(ref, client, call) { return super.fence(ref, client.split('#')[0], call); },
-    unfence(ref, client, call) { return super.unfence(ref, client.split('#')[0], call); },
+    fence(ref, client, ...rest) { return super.fence(ref, client.split('#')[0], ...rest); },
+    unfence(ref, client, ...rest) { return super.unfence(ref, client.split('#')[0], ...rest); },
   }),
   broken('restart/fence', 'starts with a clean slate', /succeeded after a fence and a restart/, {
     async start() { this.filer.bans.clear(); },
@@ -331,10 +334,10 @@ export const BROKEN: readonly Broken[] = [
     attach(ref, access) { return super.attach(ref, { ...access, knows: async (client) => Boolean(access.knows(client)) }); },
   }),
   broken('nodes/fence', 'fences only on its own node', /after another node had fenced it/, {
-    async fence(ref, client, call) { if (client === this.client(ref)) await super.fence(ref, client, call); },
+    async fence(ref, client, ...rest) { if (client === this.client(ref)) await super.fence(ref, client, ...rest); },
   }),
   broken('nodes/failover', 'fences the whole volume', /second node cannot write/, {
-    async fence(ref, client) { this.filer.bans.set(client, (fd) => this.filer.isIn(ref, fd)); },
+    async fence(ref, client, ...rest) { await super.fence(ref, client, ...rest); this.filer.bans.set(client, (fd) => this.filer.isIn(ref, fd)); },
   }),
 
   broken('trait/size-step', 'has a larger step than it says', /one step larger/, {

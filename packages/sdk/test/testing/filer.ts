@@ -18,6 +18,8 @@ class Filer {
   readonly clients = new Set<string>();
   /** By client, which open files it has lost. */
   readonly bans = new Map();
+  /** By client, the hold that it was last banned for. */
+  readonly holds = new Map();
   /** For a broken back end's own records. */
   readonly notes = new Map();
   lastId = 0;
@@ -212,13 +214,14 @@ class Sound {
     return this.client(ref);
   }
 
-  async fence(ref, client, call) {
+  async fence(ref, client, call, hold) {
+    this.filer.holds.set(client, hold);
     const lost = fs.readdirSync('/proc/self/fd').filter((fd) => this.filer.isIn(ref, fd));
     await this.ask(call, 'banning', () => this.filer.bans.set(client, (fd) => lost.includes(String(fd))));
   }
 
-  async unfence(_ref, client, call) {
-    await this.ask(call, 'unbanning', () => this.filer.bans.delete(client));
+  async unfence(_ref, client, call, hold) {
+    await this.ask(call, 'unbanning', () => this.filer.holds.get(client) === hold && this.filer.bans.delete(client));
   }
 
   async verify(_parameters, call) {

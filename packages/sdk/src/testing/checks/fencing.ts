@@ -1,6 +1,6 @@
 import { ensure, ensureSame } from '../assertions.js';
 import type { Check } from '../check.js';
-import { startWriter } from '../fenceable-writer.js';
+import { fenceOn, startWriter } from '../fenceable-writer.js';
 import { randomData, succeeds } from '../open-volume.js';
 
 export const fencingChecks: readonly Check[] = [
@@ -9,11 +9,9 @@ export const fencingChecks: readonly Check[] = [
     promise: 'Once fence() resolves, no write of a live client lands. It can still detach, and unfence() lifts it.',
     remedy: 'Fence in the storage system, for files that are open too, and wait until that is in force.',
     async run(context) {
-      const { harness } = context;
       context.ability('fencer');
       const data = randomData();
       const volume = await context.createDirectly();
-      const { ref } = volume;
       const { source, opened } = await context.node.attach(volume);
       const identify = (): Promise<string> => context.node.identify(volume, source);
       const client = await identify();
@@ -26,8 +24,8 @@ export const fencingChecks: readonly Check[] = [
         'Name the attachment by something that lasts as long as it does.',
       );
 
-      const act = (verb: 'fence' | 'unfence'): Promise<void> =>
-        harness.callBackend((call) => context.ability('fencer')[verb](ref, client, call), {});
+      const fence = fenceOn(context, volume);
+      const act = (verb: 'fence' | 'unfence'): Promise<void> => fence(verb, client);
       const unfence = context.defer(() => act('unfence'));
       await act('fence');
       await writer.ensureCutOff();

@@ -1,4 +1,4 @@
-import type { ClientId, Volume } from '../../contracts/volume-manager.js';
+import type { ClientId } from '../../contracts/volume-manager.js';
 import { messageOf } from '../../errors.js';
 import { allOrThrow, ensure, ensureSame, isSame, skip } from '../assertions.js';
 import type { Check } from '../check.js';
@@ -154,7 +154,7 @@ export const nodeChecks: readonly Check[] = [
       needSeparateAttachments(context);
       const second = await addNode(context);
       const writer = await startFenceableWriter(context);
-      if ((await clientOf(second, await context.createDirectly())) === writer.client) {
+      if ((await second.clientOf(await context.createDirectly())) === writer.client) {
         skip(ONE_MACHINE);
       }
       await writer.fence();
@@ -165,8 +165,3 @@ export const nodeChecks: readonly Check[] = [
     },
   },
 ];
-
-async function clientOf(node: NodeAccess, volume: Volume): Promise<ClientId> {
-  const { source, release } = await node.attachSource(volume);
-  return node.identify(volume, source).finally(release);
-}

@@ -3,6 +3,7 @@ import { ensure, skip } from '../assertions.js';
 import type { Check } from '../check.js';
 import type { CheckContext } from '../check-context.js';
 import { type Effect, intercepted } from '../effects/interception.js';
+import { fenceOn, startFenceableWriter } from '../fenceable-writer.js';
 import { type OpenVolume, randomData } from '../open-volume.js';
 import { CREDENTIAL } from '../second-node.js';
 
@@ -61,6 +62,24 @@ export const safetyChecks: readonly Check[] = [
       for (const position of positions) {
         ensure(!(await opened.holds(data, position)), `It has a deleted volume's data at byte ${position}.`);
       }
+    },
+  },
+  {
+    id: 'safety/late-unfence',
+    promise: "An earlier attachment's unfence() that lands late lifts no later fence.",
+    remedy: 'The client keeps its name from one attachment to the next, so name each fence by its `hold`.',
+    async run(context) {
+      const { harness, node } = context;
+      context.ability('fencer');
+      if (harness.engine.scope !== 'cluster') skip('Each volume is on one node.');
+      // A back end of the first release knows no holds.
+      if (!harness.options.backend.traits) skip('The back end declares no traits.');
+      const volume = await context.createDirectly();
+      const earlier = await node.clientOf(volume);
+      const writer = await startFenceableWriter(context, node, volume);
+      await writer.fence();
+      await fenceOn(context, volume)('unfence', earlier);
+      await writer.ensureCutOff("after an earlier attachment's unfence()");
     },
   },
   {
