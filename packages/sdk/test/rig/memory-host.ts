@@ -1,6 +1,15 @@
 import { JournalStorage } from '../../src/engine/node/journal.js';
 import { DataFolder } from '../../src/host/data-folder.js';
-import { BlockDevices, Executor, Filesystems, Machine, MountTable, Mounter, replace } from '../../src/index.js';
+import {
+  BlockDevices,
+  Executor,
+  Filesystems,
+  LoopDevices,
+  Machine,
+  MountTable,
+  Mounter,
+  replace,
+} from '../../src/index.js';
 
 /** A machine in memory. Its mounts and journal outlast a process, and its journal a reboot. */
 export class MemoryHost {
@@ -54,6 +63,8 @@ export class MemoryHost {
         write: (key, value) =>
           around('note', () => (value ? journal.set(key, JSON.stringify(value)) : journal.delete(key))),
       }),
+      // The real one reads sysfs, which the virtual clock would not wait for.
+      replace(LoopDevices, { find: async () => [] }),
       replace(BlockDevices, {
         inspect: async (device) => {
           const client = diskAt(device)?.clients.get(node);
