@@ -3,6 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { afterEach, beforeEach, describe, expect, it } from '@jest/globals';
 import { backgroundCall } from '../src/contracts/call.js';
 import type { IscsiDisk, NvmeDisk, RemoteDisk } from '../src/contracts/remote-disk.js';
+import { mayBeDeviceNode } from '../src/host/connectors/device-users.js';
 import { formatPortal, parseDisk, parsePortal } from '../src/host/connectors/disk-schema.js';
 import type { HostConnectors } from '../src/host/connectors/host-connectors.js';
 import { matches, scsiIdentity } from '../src/host/connectors/identity.js';
@@ -79,6 +80,13 @@ describe('a remote disk', () => {
     expect(lines.filter((line) => !line.startsWith('node.'))).toEqual([]);
   });
 });
+
+it.each([
+  ['/dev/sdb', true],
+  ['/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/pv/dev/pod', true],
+  ['/var/lib/kubelet/pods/pod/volumes/kubernetes.io~csi/pv/mount/dev/image', false],
+  ['/dev/shm/hawser/share/image', false],
+])("a loop device's file %s is looked up: %s", (path, expected) => expect(mayBeDeviceNode(path)).toBe(expected));
 
 describe('the connectors', () => {
   let node: FakeInitiator;
@@ -181,6 +189,16 @@ describe('the connectors', () => {
       node.mounted.clear();
       await connect('a', disk(1));
       await disconnect('a');
+      expect(node.traces).toEqual([]);
+    });
+
+    it('refuse a session that has an earlier name of the node, which a fence would miss', async () => {
+      await connect('a', disk(1));
+      node.write('../etc', { 'iscsi/initiatorname.iscsi': 'InitiatorName=iqn.new', 'nvme/hostnqn': 'nqn.new' });
+      const refused = refusal('Refused', /example:node, but its name is .qn.new/);
+      await expect(connect('a', disk(1))).rejects.toMatchObject(refused);
+      await expect(connect('b', disk(2))).rejects.toMatchObject(refused);
+      for (const ref of ['a', 'b']) await disconnect(ref);
       expect(node.traces).toEqual([]);
     });
 

@@ -160,6 +160,16 @@ describe('iSCSI', () => {
     expect(await lab.sessions(iqn)).toBe(0);
   });
 
+  it('logs in with the name that the host has now, and not the one that iscsid started with', async () => {
+    const { iqn, addLun } = await lab.addTarget('renamed');
+    const [disk, file] = [await addLun(1), '/etc/iscsi/initiatorname.iscsi'];
+    await lab.sh(`cp ${file} ${lab.dir}/name; echo InitiatorName=${iqn}-node >${file}`);
+    await lab.connect('renamed', disk).finally(() => lab.sh(`cp ${lab.dir}/name ${file}`));
+    expect(await lab.sh(`cat ${await sessionOf(iqn)}/initiatorname`)).toBe(`${iqn}-node`);
+    await expect(lab.connect('renamed', disk)).rejects.toMatchObject(refusal('Refused', /could not be fenced/));
+    await lab.disconnect('renamed');
+  });
+
   it('says so when the target does not exist', async () => {
     const disk = await (await lab.addTarget('missing')).addLun(1);
     const refused = refusal('Unavailable', /Logging in to .* failed \(.+\)\. Check/);

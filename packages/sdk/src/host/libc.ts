@@ -59,7 +59,10 @@ export function hasChanged(fd: number): boolean {
 
 const [AT_FDCWD, AT_STATX_DONT_SYNC, STATX_TYPE] = [-100, 0x4000, 1];
 
-/** The number of the block device that a path leads to, if it does. Unlike `stat`, it asks no file server. */
+/**
+ * The number of the block device that a path leads to, if it does. Unlike `stat`, it asks no file server about the file.
+ * It may ask about the folders on the way, which a link in `/proc/PID/fd` has none of.
+ */
 export function blockDeviceAt(path: string): string | undefined {
   // A `struct statx`, which has the mode in the low half of word 7, and the device in words 32 and 33.
   const result = new Int32Array(64);

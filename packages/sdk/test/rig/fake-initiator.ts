@@ -90,7 +90,7 @@ export class FakeInitiator {
 
   logIn() {
     const folder = 'devices/host2/session1/iscsi_session';
-    this.write(folder, { targetname: IQN, target_id: '0' });
+    this.write(folder, { targetname: IQN, target_id: '0', initiatorname: 'iqn.2001-04.com.example:node' });
     this.write('class/iscsi_connection/connection1:0', { persistent_address: ADDRESS, persistent_port: '3260' });
     this.link(SESSION, folder);
   }
@@ -119,6 +119,7 @@ export class FakeInitiator {
 
   addController(address = ADDRESS) {
     this.write(CONTROLLER, { subsysnqn: NQN, address: `traddr=${address},trsvcid=4420,src_addr=::1`, state: 'live' });
+    this.write(CONTROLLER, { hostnqn: 'nqn.2014-08.com.example:node' });
     this.scanNamespaces();
   }
 

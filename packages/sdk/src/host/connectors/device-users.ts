@@ -51,7 +51,7 @@ export class DeviceUsers {
     }
     for (const loop of await this.sysfs.list('block', /^loop\d+$/)) {
       const file = await this.sysfs.text(`block/${loop}/loop/backing_file`);
-      const path = file && paths.get(blockDeviceAt(file) ?? '');
+      const path = file && mayBeDeviceNode(file) && paths.get(blockDeviceAt(file) ?? '');
       if (path) return `${path} is behind /dev/${loop}`;
     }
     for (const pid of (await readdir('/proc')).filter((name) => /^\d+$/.test(name))) {
@@ -63,6 +63,11 @@ export class DeviceUsers {
     }
     return undefined;
   }
+}
+
+/** Whether a path is in /dev, or where kubelet has raw volumes. Looking up any other could hang on a dead file server. */
+export function mayBeDeviceNode(path: string): boolean {
+  return /^\/dev\/(?!shm\/)|\/plugins\/kubernetes\.io\/csi\/volumeDevices\//.test(path);
 }
 
 async function isClaimed(path: string): Promise<boolean> {

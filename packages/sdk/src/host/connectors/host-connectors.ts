@@ -19,7 +19,7 @@ import { type Portal, formatPortal, parseDisk, parsePortal } from './disk-schema
 import { HostSystem } from './host-system.js';
 import { IscsiTarget, checkIscsi, initiatorName } from './iscsi-target.js';
 import { IscsiTransport } from './iscsi.js';
-import { Logins } from './logins.js';
+import { Logins, refuseOtherInitiator } from './logins.js';
 import { NvmeTransport, checkNvme, hostNqn } from './nvme.js';
 import { PluggedTransport } from './plugged.js';
 import { type Connection, RecordFiles, connectionSchema, loginSchema } from './records.js';
@@ -153,6 +153,8 @@ export class HostConnectors implements Connectors {
   }
 
   private async handOut(record: Connection, device: Device, call: Call): Promise<string> {
+    const { target } = this.transportOf(record.disk);
+    if (target) await refuseOtherInitiator(target);
     await this.connections.put(record.ref, { ...record, device });
     await this.setReadOnly(device, record.readOnly, call);
     if ((await this.isReadOnly(device)) === record.readOnly) return `/dev/${device.name}`;

@@ -44,6 +44,10 @@ export class IscsiTarget implements Target {
     this.portal = formatPortal(address);
   }
 
+  initiator(): Promise<string | undefined> {
+    return initiatorName(this.host);
+  }
+
   async sessions(): Promise<Session[]> {
     const { sysfs } = this.host;
     const sessions = [];
@@ -54,7 +58,8 @@ export class IscsiTarget implements Target {
       const host = (await sysfs.text(`${connection}/persistent_address`)) ?? '';
       const port = Number(await sysfs.text(`${connection}/persistent_port`));
       const instance = await sysfs.instance(`class/iscsi_session/${name}`);
-      if (instance) sessions.push({ name, instance, portal: formatPortal({ host, port }) });
+      const initiator = await sysfs.text(`class/iscsi_session/${name}/initiatorname`);
+      if (instance) sessions.push({ name, instance, initiator, portal: formatPortal({ host, port }) });
     }
     return sessions;
   }
@@ -77,7 +82,9 @@ export class IscsiTarget implements Target {
 
   async logIn(call: Call): Promise<boolean> {
     await this.host.loadModule('iscsi_tcp', call);
-    const input = nodeRecord(this.disk, this.address, (await this.host.readFile('/etc/iscsi/iscsid.conf')) ?? '');
+    const record = nodeRecord(this.disk, this.address, (await this.host.readFile('/etc/iscsi/iscsid.conf')) ?? '');
+    // iscsid would use the name that the file had when it started.
+    const input = `${record}iface.initiatorname = ${await this.initiator()}\n`;
     const file = `${this.name}/${this.address.host},${this.address.port}`;
     const login = ['iscsiadm', '--mode=node', `--targetname=${this.name}`, `--portal=${this.portal}`, '--login'];
     try {
@@ -153,7 +160,7 @@ export async function checkIscsi(host: HostSystem, call: Call): Promise<Finding[
     }),
     finding('iSCSI initiator name', await initiatorName(host), {
       detail: 'The host has no InitiatorName in /etc/iscsi/initiatorname.iscsi.',
-      remedy: 'Put a name from `iscsi-iname` there, and restart iscsid.',
+      remedy: 'Put a name from `iscsi-iname` there.',
     }),
   ];
 }

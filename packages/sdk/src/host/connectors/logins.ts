@@ -1,11 +1,21 @@
 import { uptime } from 'node:os';
 import type { Call } from '../../contracts/call.js';
-import { Unavailable } from '../../errors.js';
+import { Refused, Unavailable } from '../../errors.js';
 import { FORMAT_VERSION } from '../../store/records.js';
 import { waitUntil } from '../../util/time.js';
 import type { DeviceUsers } from './device-users.js';
 import type { Login, RecordFiles } from './records.js';
 import { type Session, type Target, keyOf, sessionOf } from './transport.js';
+
+/** A fence bans the name that the node reports, and would miss a session that has another. */
+export async function refuseOtherInitiator(target: Target): Promise<void> {
+  const [session, name] = [await sessionOf(target), await target.initiator()];
+  if (!session || session.initiator === name) return;
+  throw new Refused(
+    `This node is logged in to ${keyOf(target)} as ${session.initiator}, but its name is ${name}, so it could not be ` +
+      'fenced. Give it the earlier name back, or detach all volumes of that target and end the session.',
+  );
+}
 
 /** Logs in and out, and knows which sessions are Hawser's own. The caller has the target's lock. */
 export class Logins {

@@ -35,6 +35,10 @@ export class NvmeTransport implements Transport, Target {
     this.portal = formatPortal(address);
   }
 
+  initiator(): Promise<string | undefined> {
+    return hostNqn(this.host);
+  }
+
   async sessions(): Promise<Session[]> {
     const { sysfs } = this.host;
     const sessions = [];
@@ -43,7 +47,9 @@ export class NvmeTransport implements Transport, Target {
       const address = (await sysfs.text(`class/nvme/${name}/address`)) ?? '';
       const [, host = address, port] = /^traddr=([^,]+),trsvcid=(\d+)/.exec(address) ?? [];
       const instance = await sysfs.instance(`class/nvme/${name}`);
-      if (instance) sessions.push({ name, instance, portal: formatPortal({ host, port: Number(port ?? 0) }) });
+      const initiator = await sysfs.text(`class/nvme/${name}/hostnqn`);
+      if (instance)
+        sessions.push({ name, instance, initiator, portal: formatPortal({ host, port: Number(port ?? 0) }) });
     }
     return sessions;
   }
@@ -62,7 +68,7 @@ export class NvmeTransport implements Transport, Target {
       traddr: this.address.host,
       trsvcid: this.address.port,
       nqn: this.name,
-      hostnqn: await hostNqn(this.host),
+      hostnqn: await this.initiator(),
       'reconnect-delay': 5,
       'ctrl-loss-tmo': OUTAGE_SECONDS,
     }).map(([name, value]) => `--${name}=${value}`);

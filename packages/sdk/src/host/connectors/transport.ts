@@ -13,6 +13,8 @@ export interface Session {
   /** The kernel gives a name out again, but not this. */
   readonly instance: string;
   readonly portal: string;
+  /** The name that the node logged in with. */
+  readonly initiator?: string;
 }
 
 /** What a node logs in to: an iSCSI target or an NVMe subsystem, at one portal. */
@@ -22,6 +24,8 @@ export interface Target {
   readonly portal: string;
   /** How long after its start a login that was cut short may still succeed. */
   readonly lateMs: number;
+  /** The node's name, as the host's file has it now. */
+  initiator(): Promise<string | undefined>;
   /** The sessions with a target of this name, at any portal and whoever opened them. */
   sessions(): Promise<Session[]>;
   devices(session: Session): Promise<Device[]>;
