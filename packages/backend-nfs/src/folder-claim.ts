@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { type Call, Unavailable } from '@hawser/sdk';
 import { digest, waitUntil } from '@hawser/sdk/util';
 import type { MountedShare } from './mounted-share.js';
@@ -12,8 +13,8 @@ export const MARKS = 'folders';
 /**
  * - `used`: a volume has the folder.
  * - `made`: Hawser made the folder, and may delete it.
- * - `closed`: a deletion wants the folder, so no new volume may start on it.
- * - `doomed`: that deletion found it unused, and may have removed a part.
+ * - `closed`: one attempt at a deletion wants the folder, so no new volume may start on it.
+ * - `doomed`: what `closed` is renamed to once the folder is found unused. A part of it may be gone.
  */
 type Kind = 'used' | 'made' | 'closed' | 'doomed';
 
@@ -43,13 +44,15 @@ export class FolderClaim {
   async take(draft: string, call: Call): Promise<boolean> {
     const { share, folder } = this;
     await share.write({ [this.path('used', folder)]: folder });
-    const isOpen = async (): Promise<boolean> => !inTheWay(await this.read(), 'closed', folder);
+    // One listing could miss a mark that is being renamed, so the old name is read first and the new one after it.
+    const isOpen = async (): Promise<boolean> =>
+      !inTheWay(await this.read('closed'), 'closed', folder) && !inTheWay(await this.read('doomed'), 'doomed', folder);
     if (!(await waitUntil(isOpen, DELETION_MS, call.signal))) {
       throw new Unavailable(`The folder ${folder} on ${share.name} is being deleted with another volume. Try again.`);
     }
     const made = this.path('made', folder);
     const intent = `${draft}/intent.${digest(folder, 24)}`;
-    if (!(await share.makeFolder(folder, intent))) return (await this.read()).some(({ path }) => path === made);
+    if (!(await share.makeFolder(folder, intent))) return (await this.read('made')).some(({ path }) => path === made);
     await share.write({ [made]: folder });
     return true;
   }
@@ -61,44 +64,46 @@ export class FolderClaim {
 
   /** Gives up the claim, and deletes the folders that Hawser made and that only this claim has kept. */
   async release(call: Call): Promise<void> {
+    const { share } = this;
     await this.drop();
+    // An earlier attempt may only be stalled. Without its mark, it cannot go on.
+    const earlier = (await this.read('closed')).filter(({ path, folder }) =>
+      path.startsWith(this.path('closed', folder)),
+    );
+    if (earlier.length > 0) await share.erase(...earlier.map(({ path }) => path));
+
     const marks = await this.read();
-    // A deletion that was cut short may have left `closed` on a folder that has lost its `made`.
-    const isCandidate = ({ path, folder }: Mark): boolean =>
-      path === this.path('closed', folder) ||
-      (path === this.path('made', folder) && overlap(folder, this.folder) && !inTheWay(marks, 'used', folder));
-    const folders = new Set(marks.filter(isCandidate).map(({ folder }) => folder));
-    for (const folder of folders) await this.removeIfUnused(folder);
-    if (folders.size === 0) {
+    const own = (kind: Kind): string[] =>
+      marks.flatMap(({ path, folder }) => (path === this.path(kind, folder) ? folder : []));
+    const doomed = own('doomed');
+    const unused = own('made').filter((folder) => overlap(folder, this.folder) && !inTheWay(marks, 'used', folder));
+    for (const folder of new Set([...doomed, ...unused])) {
+      // A claim that came after `doomed` is still waiting, and must not get what is left of the data.
+      if (!doomed.includes(folder) && !(await this.doom(folder))) continue;
+      await share.removeFolder(folder, this.path('doomed', folder));
+      await share.erase(this.path('made', folder), this.path('doomed', folder));
+    }
+    if (doomed.length + unused.length === 0) {
       call.log.info(`The folder ${this.folder} stays: Hawser did not make it, or another volume uses it.`);
     }
   }
 
-  private async removeIfUnused(folder: string): Promise<void> {
-    const { share } = this;
-    const [made, closed, doomed] = [
-      this.path('made', folder),
-      this.path('closed', folder),
-      this.path('doomed', folder),
-    ];
-    await share.write({ [closed]: folder });
+  /** Returns `false` if a volume has claimed the folder, or another deletion has removed it. */
+  private async doom(folder: string): Promise<boolean> {
+    const closed = `${this.path('closed', folder)}.${randomUUID()}`;
+    await this.share.write({ [closed]: folder });
     const marks = await this.read();
-    const has = (wanted: string): boolean => marks.some(({ path }) => path === wanted);
-    // A claim that came after `doomed` is still waiting, and must not get what is left of the data.
-    if (has(doomed) || (has(made) && !inTheWay(marks, 'used', folder))) {
-      await share.write({ [doomed]: folder });
-      await share.removeFolder(folder, doomed);
-      await share.erase(made, doomed);
-    }
-    await share.erase(closed);
+    const mayGo = marks.some(({ path }) => path === this.path('made', folder)) && !inTheWay(marks, 'used', folder);
+    await (mayGo ? this.share.rename(closed, this.path('doomed', folder)) : this.share.erase(closed));
+    return mayGo;
   }
 
   private path(kind: Kind, folder: string): string {
     return `${MARKS}/${this.group}.${kind}.${digest(folder, 24)}${kind === 'made' ? '' : `.${this.key}`}`;
   }
 
-  private async read(): Promise<Mark[]> {
-    const marks = await this.share.read([MARKS], `${this.group}.*`);
+  private async read(kind?: Kind): Promise<Mark[]> {
+    const marks = await this.share.read([MARKS], `${this.group}.${kind ?? ''}*`);
     // A pod that was given the whole share can write here.
     const isSound = (folder: string): boolean => folderSchema.safeParse(folder).data === folder;
     return [...marks].flatMap(([path, folder]) => (isSound(folder) ? { path, folder } : []));

@@ -101,14 +101,14 @@ export class MountedShare {
 
   /**
    * Makes the folder and its parents, and says whether it is new. The record `intent` is written first, so that after a
-   * crash the retry knows the folder, if still empty, from one that was there before.
+   * crash or a lost answer the retry knows the folder, if still empty, from one that was there before.
    */
   async makeFolder(folder: string, intent: string): Promise<boolean> {
     const script = `
       kind "./$1"
       if [ "$found" = missing ]; then
         ln -sfT -- "$1" "$2"
-        mkdir -- "./$1" || { rm -- "$2"; kind "./$1"; [ "$found" != missing ] || exit 1; }
+        mkdir -p -- "./$1"
       fi
       enter "$1"
       kind "$2"

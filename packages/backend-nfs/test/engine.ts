@@ -17,7 +17,7 @@ export function fakeShare() {
   const engines = [];
 
   /** `before` runs ahead of each command, and may hold it up or throw. */
-  async function start({ before = undefined, config = {} } = {}) {
+  async function start({ before = undefined, config = {}, env = {} } = {}) {
     const real = new ProcessExecutor();
     const engine = await startEngine({
       backend: nfs,
@@ -33,9 +33,9 @@ export function fakeShare() {
           sweep: async () => {},
         }),
         replace(Executor, {
-          async run(command, ...rest) {
+          async run(command, call, options) {
             await before?.(command);
-            return real.run(command, ...rest);
+            return real.run(command, call, { ...options, env });
           },
         }),
       ],

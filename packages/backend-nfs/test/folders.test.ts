@@ -15,6 +15,8 @@ afterEach(() => share.destroy());
 
 const put = (path) => writeFileSync(share.path(path), 'data');
 const has = (path) => existsSync(share.path(path));
+const refOf = ({ handle }) => handle.slice('hv1:nfs::'.length);
+const background = () => backgroundCall(driver.engine.log, new AbortController().signal);
 const records = () => readdirSync(share.path('.hawser'), { recursive: true }).filter((path) => path.includes('/'));
 
 describe('a volume', () => {
@@ -46,9 +48,9 @@ describe('a volume', () => {
   });
 
   it('keeps every label that two nodes set at once', async () => {
-    const ref = (await driver.create('one')).handle.slice('hv1:nfs::'.length);
+    const ref = refOf(await driver.create('one'));
     const nodes = [driver, await share.start()].map(({ engine }) => engine.resolve(VolumeManager));
-    const call = backgroundCall(driver.engine.log, new AbortController().signal);
+    const call = background();
     const labels = Object.fromEntries([...'abcdefgh'].map((key) => [key, `-${key}`]));
     await Promise.all(Object.keys(labels).map((key, n) => nodes[n % 2].label(ref, { [key]: labels[key] }, call)));
     expect((await nodes[0].get(ref, call)).labels).toMatchObject({ ...labels, hawser: '1' });
@@ -71,7 +73,7 @@ describe('a volume', () => {
     const volume = await driver.create('one');
     const record = share.path('.hawser/volumes', volume.handle.slice(-12), 'record');
     rmSync(record);
-    symlinkSync(JSON.stringify({ version: 1, ref: volume.handle.slice(9), folder: '../export', size: 1 }), record);
+    symlinkSync(JSON.stringify({ version: 1, ref: refOf(volume), folder: '../export', size: 1 }), record);
     await expect(driver.remove(volume)).rejects.toThrow('is damaged');
     expect(await driver.controller.listVolumes()).toEqual([]);
   });
@@ -154,7 +156,7 @@ describe('deleting', () => {
       // The create runs until it has ended, or has looked twice at a deletion that is in its way.
       let [commands, looks, letGo, creating] = [0, 0, () => {}, undefined];
       const creator = await share.start({
-        before: async (command) => void (command.at(-5)?.endsWith('.*') && (looks += 1) > 2 && letGo()),
+        before: async (command) => void (command.at(-5)?.endsWith('.closed*') && (looks += 1) > 1 && letGo()),
       });
       const deleter = await share.start({
         async before() {
@@ -171,4 +173,34 @@ describe('deleting', () => {
     }
     expect(outcomes).toEqual(new Set([true, false]));
   }, 180_000);
+
+  it("takes no new volume's folder when it stalls at any point, and another controller finishes", async () => {
+    for (let point = 1, reached = true; reached; point += 1) {
+      const subDir = `a${point}`;
+      const old = await driver.create(`old-${point}`, { subDir });
+      let commands = 0;
+      const stalled = await share.start({
+        async before() {
+          if ((commands += 1) !== point) return;
+          await driver.engine.resolve(VolumeManager).delete(refOf(old), background());
+          await driver.create(`new-${point}`, { subDir });
+          put(`${subDir}/new`);
+        },
+      });
+      await Promise.allSettled([stalled.remove(old)]);
+      reached = commands >= point;
+      expect(has(`${subDir}/new`)).toBe(reached);
+      expect(records().filter((path) => /closed|doomed/.test(path))).toEqual([]);
+    }
+  }, 180_000);
+
+  it('takes a folder whose mkdir worked, but reported a failure', async () => {
+    const shim = '#!/bin/sh\n/bin/mkdir "$@"; case $* in *./one) echo Connection timed out >&2; exit 1; esac';
+    writeFileSync(join(share.dir, 'mkdir'), shim, { mode: 0o755 });
+    const unlucky = await share.start({ env: { PATH: `${share.dir}:${process.env.PATH}` } });
+    await expect(unlucky.create('one')).rejects.toMatchObject({ code: 'Unavailable' });
+    expect(has('one')).toBe(true);
+    await driver.remove(await driver.create('one'));
+    expect(has('one')).toBe(false);
+  });
 });
