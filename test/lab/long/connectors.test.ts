@@ -71,7 +71,7 @@ describe('iSCSI', () => {
     await lab.write(await lab.connect('chap', disk), 'written');
     expect(readFileSync(lab.tgt.fileOf(tid, 1)).toString('latin1', 0, 7)).toBe('written');
     expect(await lab.sh(`grep -rlsF -e 'chap-$ecret' -e ${iqn} /etc/iscsi /var/lib/iscsi /run/lock || :`)).toBe('');
-    expect(await lab.sh(`cat ${lab.dir}/engine/*/{connections,logins}/*`)).not.toContain('chap-');
+    expect(await lab.sh(`cat ${lab.dir}/engine/*/{connections,logins}/*`)).not.toMatch(/chap-user|ecret/);
     await lab.disconnect('chap');
     expect(await lab.sessions(iqn)).toBe(0);
   });

@@ -79,10 +79,12 @@ export class IscsiTransport implements Transport {
 
   private async clear(call: Call): Promise<void> {
     const { sysfs } = this.host;
-    const { folder } = (await this.unit()) ?? {};
+    const { address, folder } = (await this.unit()) ?? {};
     if (!folder || !(await sysfs.instance(folder))) return;
-    // Deleting a running device sends it a last command, which would wait out the outage if the target has just died.
+    // Deleting a disk, even an offline one, flushes its target's cache, which waits out the outage if the target has just
+    // died. So the kernel is told that there is no cache. The disk goes offline first, so that it is never used like that.
     if ((await sysfs.text(`${folder}/state`)) === 'running') await this.host.tell(`${folder}/state`, 'offline', call);
+    await this.host.tell(`class/scsi_disk/${address}/cache_type`, 'temporary write through', call);
     await this.host.tell(`${folder}/delete`, '1', call);
     if (await sysfs.instance(folder)) throw new InUse(`The kernel is still removing ${this.slot.name}. Try again.`);
   }
