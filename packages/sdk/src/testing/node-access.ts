@@ -1,12 +1,14 @@
 import { join } from 'node:path';
 import { withSignal } from '../contracts/call.js';
-import type { NodeIdentity } from '../contracts/node-inventory.js';
+import type { Call } from '../contracts/call.js';
+import type { Initiator, NodeIdentity } from '../contracts/node-inventory.js';
 import type { Access, Attributes, ClientId, Source, Volume } from '../contracts/volume-manager.js';
 import type { PublishRequest, Usage, VolumeInfo } from '../engine/api.js';
 import { messageOf, toHawserError } from '../errors.js';
 import { Connectors } from '../host/connectors/connectors.js';
 import { Executor } from '../host/executor.js';
 import { Mounter } from '../host/mounter.js';
+import { digest } from '../util/digest.js';
 import { ExcusedSkip } from './assertions.js';
 import type { Harness } from './harness.js';
 import type { KitEngine } from './kit-engine.js';
@@ -102,9 +104,16 @@ export class NodeAccess {
     const { process } = this;
     return process.callBackend(async (call) => {
       const { connectors = [] } = process.engine.traits;
-      const initiator = connectors.length > 0 ? await process.engine.resolve(Connectors).initiator(call) : {};
+      const initiator = connectors.length > 0 ? await this.initiator(call) : {};
       return { ...initiator, id: (await process.part('inventory').locate?.(call))?.id };
     }, {});
+  }
+
+  /** Without root nothing logs in, and the host's names may be missing or unreadable. Grants still need some. */
+  private async initiator(call: Call): Promise<Initiator> {
+    if (this.context.harness.privileged) return this.process.engine.resolve(Connectors).initiator(call);
+    const name = `2026-01.dev.hawser:${digest(this.name, 16)}`;
+    return { iqn: `iqn.${name}`, nqn: `nqn.${name}` };
   }
 
   /** Grants this node the volume, if the back end has grants. The caller withdraws it. */
