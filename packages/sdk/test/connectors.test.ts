@@ -104,6 +104,17 @@ describe('the connectors', () => {
   });
   afterEach(() => node.dispose());
 
+  it('log out of iSCSI once iscsid has finished a login that was cut short', async () => {
+    await connect('a', lun(1));
+    let refusals = 2;
+    node.around = async (command, run) => {
+      if (!command.includes('--logout') || refusals-- === 0) return run();
+      throw new CommandFailed('iscsiadm', { stdout: '', stderr: '', exitCode: 9 });
+    };
+    await disconnect('a');
+    expect(node.traces).toEqual([]);
+  });
+
   describe.each([
     ['iSCSI', lun, ['/dev/sdb', '/dev/sdc'], 'session1', () => node.logIn(), () => node.logOut()],
     [

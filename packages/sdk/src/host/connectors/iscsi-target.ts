@@ -2,7 +2,8 @@ import type { Finding } from '../../contracts/abilities.js';
 import type { Call } from '../../contracts/call.js';
 import type { IscsiDisk } from '../../contracts/remote-disk.js';
 import { PermissionDenied, Unavailable } from '../../errors.js';
-import { CommandFailed } from '../executor.js';
+import { poll } from '../../util/time.js';
+import { CommandFailed, type RunResult } from '../executor.js';
 import { type Portal, formatPortal } from './disk-schema.js';
 import { type HostSystem, finding } from './host-system.js';
 import type { Device } from './sysfs.js';
@@ -11,7 +12,7 @@ import { OUTAGE_SECONDS, type Session, type Target, keyOf } from './transport.js
 const LOGIN_SECONDS = 10;
 
 /** Exit codes of iscsiadm. */
-const [NO_SUCH_SESSION, SESSION_EXISTS, NOTHING_FOUND, NOT_AUTHORIZED, RECONNECTING] = [2, 15, 21, 24, 32];
+const [NO_SUCH_SESSION, BUSY, SESSION_EXISTS, NOTHING_FOUND, NOT_AUTHORIZED, RECONNECTING] = [2, 9, 15, 21, 24, 32];
 
 /**
  * iscsiadm takes a secret only as an argument or from its database, and hands the whole record to iscsid. So it gets a
@@ -111,7 +112,17 @@ export class IscsiTarget implements Target {
 
   async logOut({ name }: Session, call: Call): Promise<void> {
     const logout = ['iscsiadm', '--mode=session', `--sid=${name.replace('session', '')}`, '--logout'] as const;
-    const { exitCode } = await this.host.run(logout, call, { accept: [NO_SUCH_SESSION, NOTHING_FOUND, RECONNECTING] });
+    const end = performance.now() + this.lateMs;
+    const attempt = (): Promise<RunResult | undefined> =>
+      this.host
+        .run(logout, call, { accept: [NO_SUCH_SESSION, NOTHING_FOUND, RECONNECTING] })
+        .catch((error: unknown) => {
+          // iscsid refuses while it is still busy with a login or logout whose iscsiadm was killed.
+          if (error instanceof CommandFailed && error.result.exitCode === BUSY && performance.now() < end)
+            return undefined;
+          throw error;
+        });
+    const { exitCode } = await poll(attempt, call.signal);
     if (exitCode !== RECONNECTING) return;
     // The volume's device has gone by now, so this need not keep it from another node.
     call.log.warn(`This node stays logged in to ${keyOf(this)}: iscsid has restarted, and cannot reach the target.`);
