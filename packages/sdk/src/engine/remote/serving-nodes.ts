@@ -33,7 +33,7 @@ export function serveNodes(core: Core, stopping: AbortSignal): Promise<void> {
 }
 
 async function answer(core: Core, request: NodeRequest, operation: Operation): Promise<unknown> {
-  const { backend, catalog, ledger } = core;
+  const { backend, catalog } = core;
   const { node } = request;
   switch (request.method) {
     case 'get':
