@@ -7,5 +7,7 @@ if (dir === undefined) {
   process.exit(2);
 }
 const { config } = await startAppliance({ dir, address, port: 8260, iscsiPort: 3260 });
-const flags = Object.entries(config).map(([key, value]) => `--set ${key}=${value}`);
-console.log(`The appliance is serving. In another terminal:\n\n  hawser serve --backend . ${flags.join(' ')}`);
+const flags = Object.entries(config)
+  .map(([key, value]) => `--set ${key}=${value}`)
+  .join(' ');
+console.log(`The appliance is serving. In another terminal:\n\n  hawser serve --backend . --store embedded ${flags}`);

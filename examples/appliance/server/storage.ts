@@ -79,7 +79,7 @@ export class Storage {
     return this.snapshots.find((snapshot) => snapshot.id === id) ?? missing(`snapshot ${id}`);
   }
 
-  /** A new file gets the time 0, which any write changes. */
+  /** An empty file has the time 0, which any write changes. */
   async isEmpty({ id }: Volume): Promise<boolean> {
     const file = await stat(this.fileOf(id)).catch(undefinedIfMissing);
     return file?.mtimeMs === 0 && file.blocks === 0;
@@ -91,8 +91,7 @@ export class Storage {
     if (origin && origin.gib > gib) throw new Fault('invalid', `A copy of ${origin.id} needs ${origin.gib} GiB.`);
     const id = newId();
     await (origin ? this.copy(origin.id, id) : writeFile(this.fileOf(id), ''));
-    await truncate(this.fileOf(id), gib * GIB);
-    if (!origin) await utimes(this.fileOf(id), 0, 0);
+    await this.setSize(id, gib, !origin);
     this.volumes.push({ id, name, gib, zone, exports: [], bans: [] });
     await this.save();
   }
@@ -100,7 +99,7 @@ export class Storage {
   async grow(id: string, gib: number): Promise<void> {
     const volume = this.volume(id);
     if (gib <= volume.gib) return;
-    await truncate(this.fileOf(id), gib * GIB);
+    await this.tgtd.paused(async () => this.setSize(id, gib, await this.isEmpty(volume)));
     await this.targets.resize(id);
     volume.gib = gib;
     await this.save();
@@ -169,6 +168,11 @@ export class Storage {
       id,
       exports.map(({ initiator, readOnly }) => ({ initiator, readOnly, file: fileFor(initiator) })),
     );
+  }
+
+  private async setSize(id: string, gib: number, empty: boolean): Promise<void> {
+    await truncate(this.fileOf(id), gib * GIB);
+    if (empty) await utimes(this.fileOf(id), 0, 0);
   }
 
   private async copy(from: string, to: string): Promise<void> {

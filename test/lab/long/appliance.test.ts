@@ -81,9 +81,9 @@ it(
   'passes csi-sanity',
   async () => {
     const [endpoint, program] = [`unix://${DIR}/csi.sock`, `${DIR}/csi-sanity`];
-    const serve = ['serve', '--backend', EXAMPLE, '--endpoint', endpoint, '--data-dir', `${DIR}/data`, ...settings];
+    const serve = ['serve', '--backend', EXAMPLE, '--endpoint', endpoint, `--data-dir=${DIR}/data`, '--store=embedded'];
     const start = `node "$@" </dev/null &>${DIR}/log & echo $!`;
-    const { stdout: pid } = await guest.run(['bash', '-c', start, 'bash', HAWSER, ...serve]);
+    const { stdout: pid } = await guest.run(['bash', '-c', start, 'bash', HAWSER, ...serve, ...settings]);
     try {
       await copyIn(CSI_SANITY, 'csi-sanity');
       await eventually(() => sh(`chmod +x ${program}; grep serving ${DIR}/log`), 180_000, 2000);

@@ -76,8 +76,10 @@ describe('over iSCSI', () => {
   it('admits only the initiator that was granted, with its CHAP account and its access', async () => {
     const { ref } = await create('guarded');
     const disk = await grant(ref, 'one');
+    await direct().expand(ref, 2 * GIB, call);
     expect(await direct().get(ref, call)).toMatchObject({ empty: true });
     await write(disk, 'one', 1);
+    await direct().expand(ref, 3 * GIB, call);
     expect(await direct().get(ref, call)).toMatchObject({ empty: false });
 
     await expect(write(disk, 'two', 2)).rejects.toThrow(/Target not found/);
