@@ -1,22 +1,37 @@
-import { type Attributes, type Ref, type StaticVolumes, parseSettings } from '@hawser/sdk';
-import { formatRef } from './refs.js';
+import { type Attributes, type Call, type Ref, type StaticVolumes, inject, parseSettings } from '@hawser/sdk';
+import { readRecords } from './records.js';
+import { type Address, formatRef, keyOf } from './refs.js';
 import { folder, mountPermissions, share } from './settings.js';
+import { Shares } from './shares.js';
 
 const schema = share.extend({ subDir: folder.default(''), mountPermissions });
 
-/** Finds the folder that a hand-written volume means, as csi-driver-nfs does. */
 export class NfsStatics implements StaticVolumes {
-  resolve(name: string, attributes: Attributes): Promise<Ref | undefined> {
-    const given = pick(attributes, ['server', 'share', 'subDir', 'mountPermissions']);
-    // A call with no attributes has only the handle, which by custom is `SERVER#SHARE#SUBDIR`.
-    const [server, path, subDir = ''] = name.split('#');
-    const settings = Object.keys(given).length > 0 ? given : path !== undefined && { server, share: path, subDir };
-    return Promise.resolve(settings).then((found) => {
-      if (!found) return undefined;
-      const parsed = parseSettings(schema, found, 'attribute');
-      return formatRef({ server: parsed.server, share: parsed.share, folder: parsed.subDir });
-    });
+  constructor(@inject(Shares) private readonly shares: Shares) {}
+
+  /** A folder that was made under a volume's own name is that volume, so that one hold guards it under both names. */
+  async resolve(name: string, attributes: Attributes, call: Call): Promise<Ref | undefined> {
+    const address = staticAddress(name, attributes);
+    if (!address) return undefined;
+    if (!/^[a-z][a-z0-9-]*$/.test(address.folder)) return formatRef(address);
+    const key = keyOf(address.folder);
+    const [record] = (
+      await this.shares.use(address, call, (mounted) => readRecords(mounted, [`volumes/${key}`]))
+    ).values();
+    const isOwn = record?.folder === address.folder && record.ref === formatRef({ ...address, key });
+    return isOwn ? record.ref : formatRef(address);
   }
+}
+
+/** The folder that a hand-written volume means, as csi-driver-nfs reads it. */
+export function staticAddress(name: string, attributes: Attributes): Extract<Address, { folder: string }> | undefined {
+  const given = pick(attributes, ['server', 'share', 'subDir', 'mountPermissions']);
+  // A call with no attributes has only the handle, which by custom is `SERVER#SHARE#SUBDIR`.
+  const [server, path, subDir = ''] = name.split('#');
+  const settings = Object.keys(given).length > 0 ? given : path !== undefined && { server, share: path, subDir };
+  if (!settings) return undefined;
+  const parsed = parseSettings(schema, settings, 'attribute');
+  return { server: parsed.server, share: parsed.share, folder: parsed.subDir };
 }
 
 /** The mode that a volume's attributes ask for. */

@@ -2,7 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import { fitsHandle, parseSettings } from '@hawser/sdk';
 import { formatRef, keyOf, parseRef, requireRoomInRef, sourceOf } from '../src/refs.js';
 import { parameters } from '../src/settings.js';
-import { NfsStatics } from '../src/statics.js';
+import { staticAddress } from '../src/statics.js';
 
 const read = (given) => parseSettings(parameters, given, 'parameter');
 const key = keyOf('one');
@@ -58,14 +58,13 @@ describe('parameters', () => {
 });
 
 describe('a static volume', () => {
-  const resolve = (name, attributes = {}) => new NfsStatics().resolve(name, attributes);
-
-  it('is found by its attributes, or else by a handle like those of csi-driver-nfs', async () => {
-    expect(await resolve('any', { Server: 'host', share: '/a', subdir: 'b/c', other: '' })).toBe('host/a/_/b/c');
-    expect(await resolve('host#a#b/c#pvc-1#')).toBe('host/a/_/b/c');
-    expect(parseRef(await resolve('host#/'))).toEqual({ server: 'host', share: '/', folder: '' });
-    expect(await resolve('any')).toBeUndefined();
+  it('is found by its attributes, or else by a handle like those of csi-driver-nfs', () => {
+    const address = staticAddress('any', { Server: 'host', share: '/a', subdir: 'b/c', other: '' });
+    expect([formatRef(address), parseRef('host/a/_/b/c')]).toEqual(['host/a/_/b/c', address]);
+    expect(staticAddress('host#a#b/c#pvc-1#', {})).toEqual(address);
+    expect(parseRef(formatRef(staticAddress('host#/', {})))).toEqual({ server: 'host', share: '/', folder: '' });
+    expect(staticAddress('any', {})).toBeUndefined();
   });
 
-  it('cannot leave its share', () => expect(resolve('host#a#../b')).rejects.toThrow('out of the share'));
+  it('cannot leave its share', () => expect(() => staticAddress('host#a#../b', {})).toThrow('out of the share'));
 });

@@ -255,8 +255,12 @@ describe('conformance', () => {
       const share = `${server.share}/kit`;
       await sh(`mkdir ${share}`);
       const flags = ['--parameter', 'server=127.0.0.1', '--parameter', `share=${share}`];
+      for (const one of ['server=127.0.0.1', `share=${share}`, 'subDir={name}']) flags.push('--static-attribute', one);
+      // Under emulation, each kill takes a quarter of a minute.
+      flags.push('--max-kills', '4', '--page-size', '2');
       const { stdout } = await guest.run(['node', HAWSER, 'conformance', 'nfs', ...flags]);
       process.stderr.write(`${stdout}\n`);
+      expect(stdout).toContain('ok   static/resolve');
       for (const id of ['create', 'delete', 'mount', 'unmount']) expect(stdout).toContain(`ok   interrupt/${id}`);
       expect(await sh(`cd ${share}; find . -mindepth 1 ! -path ./.hawser ! -regex './.hawser/[a-z]*'`)).toBe('');
     },
