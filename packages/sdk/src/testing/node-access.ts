@@ -1,6 +1,5 @@
 import { join } from 'node:path';
-import { withSignal } from '../contracts/call.js';
-import type { Call } from '../contracts/call.js';
+import { type Call, withSignal } from '../contracts/call.js';
 import type { Initiator, NodeIdentity } from '../contracts/node-inventory.js';
 import type { Access, Attributes, ClientId, Source, Volume } from '../contracts/volume-manager.js';
 import type { PublishRequest, Usage, VolumeInfo } from '../engine/api.js';
