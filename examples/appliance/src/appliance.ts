@@ -27,7 +27,7 @@ export class Appliance {
 
   plan = () => ({ kind });
   describe = async () => ({ pools: [] });
-  locate = async () => ({ topology: { [ZONE]: this.config.zone } });
+  locateNode = async () => ({ topology: { [ZONE]: this.config.zone } });
 
   create({ name, size, topology }: VolumeSpec, call: Call, origin = {}) {
     const zone = topology[0]?.[ZONE] ?? this.config.zone;

@@ -9,7 +9,10 @@ const server = z
   .string()
   .toLowerCase()
   .transform((name) => name.replace(/^\[(.*)\]$/, '$1'))
-  .refine((name) => isIPv6(name) || /^[a-z0-9][\w.-]{0,252}$/.test(name), 'it is neither a host name nor an address');
+  .refine(
+    (name) => isIPv6(name) || /^[a-z0-9][\w.-]{0,252}$/.test(name),
+    'it is neither a host name nor an address, and a port belongs in the mount options',
+  );
 
 const path = z
   .string()

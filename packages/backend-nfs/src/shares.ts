@@ -76,6 +76,8 @@ export class Shares implements NodeInventory, Capacity<Share>, Lifecycle {
   private mountFailure(from: string, cause: unknown): HawserError {
     if (!this.machine.privileged) return new PermissionDenied(`${from} cannot be mounted. ${NEEDS_ROOT}`, { cause });
     const reason = messageOf(cause);
+    if (reason.includes('unknown filesystem type'))
+      return new HawserError('Refused', `This machine's kernel has no NFS client. Load the module nfs.`, { cause });
     const [code, remedy] = /access denied|not permitted|permission denied/i.test(reason)
       ? (['PermissionDenied', 'Export it to this machine, and run Hawser with the right to mount.'] as const)
       : /mount option/.test(reason)

@@ -36,7 +36,7 @@ it("counts a pool's space only where it can be reached, and lets a back end that
 it('has the zone that a node finds by itself while its storage is down', async () => {
   const down = wrap(NodeInventory, () => ({
     describe: () => Promise.reject(new Unavailable('The server is down.')),
-    locate: async () => ({ topology: { zone: 'east' } }),
+    locateNode: async () => ({ topology: { zone: 'east' } }),
   }));
   const { node } = await startCsi({ replacements: [down] });
   expect((await node.nodeGetInfo()).accessibleTopology.segments).toEqual({ zone: 'east', 'hawser.dev/node': 'here' });

@@ -183,6 +183,17 @@ describe('labels in the store', () => {
     }
   });
 
+  it.each([
+    ['store', 'volume'],
+    ['volume', 'store'],
+  ])('refuse to call a volume deleted after the trait went from %s to %s', async (before, after) => {
+    const { hq, server, world } = await site({ labels: before });
+    const handle = await hq.create();
+    server.traits = { ...TRAITS, labels: after };
+    const { controller } = await world.start('hq2', 'controller');
+    await expect(controller.deleteVolume({ handle })).rejects.toMatchObject(refusal('Refused', `was "${before}"`));
+  });
+
   it('leave no record of a volume that the server had no room for', async () => {
     const { hq, server, labelRows } = await site();
     server.full = true;
@@ -440,9 +451,10 @@ describe("an author's mistake", () => {
     [{ name: undefined }, 'create\\(\\) gave an answer that is wrong at "name"'],
     [{ name: 'data' }, 'must be kept whole'],
     [{ size: '1' }, 'wrong at "size"'],
+    [{ size: 1 }, 'must be in bytes'],
   ])('names the field of the answer %j', async (wrong, message) => {
     const { hq } = await site();
     hq.faults.create = (effect) => ({ ...effect(), ...wrong });
-    await expect(hq.create()).rejects.toMatchObject(refusal('Internal', message));
+    await expect(hq.create('data', { size: { required: GIB } })).rejects.toMatchObject(refusal('Internal', message));
   });
 });

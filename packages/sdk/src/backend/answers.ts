@@ -72,7 +72,7 @@ function buildAnswers(declared: BackendTraits | undefined): Answers {
     },
     inventory: {
       describe: z.object({ pools: z.array(pool), topology: strings.nullish() }),
-      locate: z.object({ id: text.optional(), topology: strings.optional() }),
+      locateNode: z.object({ id: text.optional(), topology: strings.optional() }),
     },
     fencer: { identify: text },
     snapshots: { createSnapshot: snapshot, getSnapshot: snapshot.nullish(), listSnapshots: snapshot, restore: volume },
@@ -109,6 +109,9 @@ export function withCheckedAnswers<T extends object>(
       const check = (answer: unknown): unknown => {
         const [issue] = schema?.safeParse(answer).error?.issues ?? [];
         if (!issue) return answer;
+        const kind: unknown = Reflect.get(Object(answer), 'kind');
+        if (name === 'attach' && issue.path[0] === 'kind' && (kind === 'iscsi' || kind === 'nvme' || kind === 'disk'))
+          throw new HawserError('Internal', `${method} gave the "kind" ${kind}. Add that to the trait "connectors".`);
         const where = issue.path.length > 0 ? ` at "${issue.path.join('.')}"` : '';
         throw new HawserError('Internal', `${method} gave an answer that is wrong${where}: ${issue.message}.`);
       };
@@ -136,7 +139,11 @@ async function* checkEach(
   fail: (error: unknown) => never,
 ): AsyncIterable<unknown> {
   try {
-    // Anything that cannot be iterated throws here.
+    if (isPromise(items)) {
+      await items;
+      throw new TypeError('It returned a promise, and must yield each item. Write it with `async *`.');
+    }
+    // Anything else that cannot be iterated throws here.
     for await (const item of items as AsyncIterable<unknown>) yield check(item);
   } catch (error) {
     fail(error);

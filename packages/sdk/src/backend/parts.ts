@@ -73,7 +73,7 @@ export function checkDefinition(backend: Backend): void {
     ),
     traitsProblem(backend),
   ].find(Boolean);
-  if (problem) throw new InvalidArgument(`The back end ${titleOf(backend)} ${problem}. Correct its defineBackend().`);
+  if (problem) throw new InvalidArgument(`The back end ${titleOf(backend)} ${problem}. Correct its definition.`);
 }
 
 /** By part, makes the whole contract from the class of a back end that has traits, whose answers have been checked. */

@@ -19,7 +19,7 @@ export type Wrapper<T> = (inner: T, resolve: Resolve) => Partial<T>;
 const OPTIONAL_METHODS: readonly PropertyKey[] = [
   'check',
   'checkSetup',
-  'locate',
+  'locateNode',
   'refresh',
   'verify',
   'start',

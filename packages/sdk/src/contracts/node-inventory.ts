@@ -41,7 +41,7 @@ export interface Initiator {
 
 /** How a storage system knows a node. A back end with connectors gets the {@link Initiator}'s names from the engine. */
 export interface NodeIdentity extends Initiator {
-  /** What `NodeInventory.locate` said. */
+  /** What `NodeInventory.locateNode` said. */
   readonly id?: string;
 }
 
@@ -58,7 +58,7 @@ export interface NodeInventory {
   /** Asked about once a minute, and after each change that this node makes. */
   describe(call: Call): Promise<NodeReport>;
   /** Says where this node is, without asking the storage system. Its first answer is kept until Hawser restarts. */
-  locate?(call: Call): Promise<NodeLocation>;
+  locateNode?(call: Call): Promise<NodeLocation>;
 }
 
 /** The token by which a back end's `NodeInventory` is injected, replaced or wrapped. */

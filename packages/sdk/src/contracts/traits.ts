@@ -20,11 +20,12 @@ export interface BackendTraits {
   readonly unknownCapacity?: boolean;
   /**
    * With `store`, the engine keeps the labels, and the back end needs no `label`. The engine then knows its volumes and
-   * snapshots by their names, so nobody may rename them. A new block volume must read as zeros, or be reported as `empty`.
+   * snapshots by their names, so nobody may rename them. It cannot change once there are volumes.
+   * A new block volume must read as zeros, or be reported as `empty`.
    */
   readonly labels?: 'volume' | 'store';
   /**
-   * With `controller`, nodes need none. They run only `plan`, `attach`, `detach`, `check`, `refresh`, `identify`, `locate`,
+   * With `controller`, nodes need none. They run only `plan`, `attach`, `detach`, `check`, `refresh`, `identify`, `locateNode`,
    * `Lifecycle`, `Diagnostics` and the agent halves of services, and ask the controller for the rest. Needs the scope `cluster`.
    */
   readonly credentials?: 'everywhere' | 'controller';

@@ -189,7 +189,7 @@ export interface NodeInfo extends NodeReport {
   readonly name: string;
   readonly topology: Topology;
   readonly addresses: readonly string[];
-  /** For a back end with connectors, or with `NodeInventory.locate`. */
+  /** For a back end with connectors, or with `NodeInventory.locateNode`. */
   readonly identity?: NodeIdentity;
   readonly disks: readonly Disk[];
   /** Why the figures are out of date, if they are. */

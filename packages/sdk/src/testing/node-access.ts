@@ -104,7 +104,7 @@ export class NodeAccess {
     return process.callBackend(async (call) => {
       const { connectors = [] } = process.engine.traits;
       const initiator = connectors.length > 0 ? await this.initiator(call) : {};
-      return { ...initiator, id: (await process.part('inventory').locate?.(call))?.id };
+      return { ...initiator, id: (await process.part('inventory').locateNode?.(call))?.id };
     }, {});
   }
 

@@ -1,5 +1,6 @@
 import { closest } from 'fastest-levenshtein';
 import { InvalidArgument } from '../errors.js';
+import { Connectors } from '../host/connectors/connectors.js';
 import { type Problem, problemOf } from './advice.js';
 import { ExcusedSkip, Skip } from './assertions.js';
 import type { Check } from './check.js';
@@ -115,12 +116,29 @@ export async function runCheck(
   const result = { id, promise, remedy, durationMs: performance.now() - startedAt };
   const detail = [...new Set(problems.map((problem) => problem.detail))].join('\n');
   // The later problems are mostly what the first one left behind.
-  if (problems[0]) return { ...result, status: 'failed', detail, remedy: problems[0].remedy ?? remedy };
+  if (problems[0])
+    return {
+      ...result,
+      status: 'failed',
+      detail,
+      remedy: (await lackOfMachine(harness)) ?? problems[0].remedy ?? remedy,
+    };
   const mismatch = expectedSkips && skipMismatchOf(check, skipped, isIn(expectedSkips, check));
   if (mismatch) return { ...result, status: 'failed', ...mismatch };
   return skipped
     ? { ...result, status: 'skipped', detail: skipped.message }
     : { ...result, status: 'passed', detail: context.extent };
+}
+
+/** What this machine lacks for the back end's connectors, which is no fault of the back end's. */
+async function lackOfMachine(harness: Harness): Promise<string | undefined> {
+  const { engine, privileged } = harness;
+  for (const kind of privileged ? (engine.traits.connectors ?? []) : []) {
+    const findings = await harness.callBackend((call) => engine.resolve(Connectors).checkSetup(kind, call));
+    const failure = findings.find(({ status }) => status === 'failure');
+    if (failure) return `Set up this machine first. ${failure.detail} ${failure.remedy ?? ''}`;
+  }
+  return undefined;
 }
 
 function skipMismatchOf(

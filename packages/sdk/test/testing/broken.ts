@@ -298,7 +298,7 @@ export const BROKEN: readonly Broken[] = [
     async start() { this.filer.bans.clear(); },
   }),
   broken('restart/location', "makes up the machine's id", /The location/, {
-    async locate() { return { ...(await super.locate()), id: this.instance }; },
+    async locateNode() { return { ...(await super.locateNode()), id: this.instance }; },
   }),
 
   broken('outage/get', 'turns every error into undefined', /each step failed, get\(\) said/, swallowing('get')),

@@ -240,7 +240,7 @@ class Sound {
     };
   }
 
-  async locate() {
+  async locateNode() {
     return { id: 'machine', topology: { [ZONE]: 'a' } };
   }
 

@@ -1,10 +1,10 @@
 import { formatSize } from '../../backend/size.js';
-import { AlreadyExists, NoSpace, OutOfRange } from '../../errors.js';
+import { AlreadyExists, HawserError, NoSpace, OutOfRange } from '../../errors.js';
 import type { CreateVolumeRequest } from '../api.js';
 import type { Core } from '../core.js';
 import type { Operation } from '../operations/operation.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
-import { inRange, limitOf } from '../volumes/sizing.js';
+import { MIB, inRange, limitOf } from '../volumes/sizing.js';
 import { NODE_KEY, reaches } from '../volumes/topology.js';
 import { deleteVolume } from './deletion.js';
 
@@ -30,6 +30,11 @@ export async function refuseMisfit(
     requisite.length === 0 ||
     requisite.some((place) => reaches(volume.topology, place));
   if (fitsSize && fitsPlace) return;
+  if (volume.size < MIB)
+    throw new HawserError(
+      'Internal',
+      `The back end gave ${volume.size} as the "size" of ${volume.ref}. It must be in bytes.`,
+    );
   const where = Object.entries(volume.topology ?? {})
     .map((entry) => entry.join('='))
     .join(', ');

@@ -60,7 +60,8 @@ export class Operation implements Call {
       startedAt: performance.now(),
       describe: (): string => {
         const ahead = keys.map(({ key }) => this.locks.owners(key)[0]).find((first) => first !== this);
-        return ahead ? `waiting behind ${ahead.name} (${ahead.status()})` : 'waiting for its turn';
+        const overdue = ahead?.aborted ? ', which was told to stop and has not' : '';
+        return ahead ? `waiting behind ${ahead.name} (${ahead.status()}${overdue})` : 'waiting for its turn';
       },
     };
     this.steps.add(waiting);

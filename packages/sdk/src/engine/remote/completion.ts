@@ -16,8 +16,15 @@ import { Connectors } from '../../host/connectors/connectors.js';
 import { Machine } from '../../host/machine.js';
 import { homeOf } from '../volumes/handle.js';
 import { connectingWith } from './connecting.js';
-import { labelRecords } from './label-records.js';
-import { type Item, type Items, type Labelled, type LabelledItems, StoredLabels } from './stored-labels.js';
+import { hashIn, labelRecords } from './label-records.js';
+import {
+  type Item,
+  type Items,
+  type Labelled,
+  type LabelledItems,
+  StoredLabels,
+  labelsMoved,
+} from './stored-labels.js';
 
 /** Adds to a back end's parts what its traits leave to the engine, so that all the rest sees the whole contracts. */
 export function completionsOf(backend: Backend, container: Container, store: () => Store): Completions {
@@ -104,7 +111,11 @@ function withOwnLabels<T extends Item>(items: Items<T>): LabelledItems<T> {
   const labelled = items as Items<Labelled<T>>;
   return {
     make: (spec, create) => create(spec) as Promise<Labelled<T>>,
-    get: (ref, call) => labelled.get(ref, call),
+    async get(ref, call) {
+      const item = await labelled.get(ref, call);
+      if (item && item.labels.hawser === undefined && hashIn(item.name)) throw labelsMoved(ref, 'store');
+      return item;
+    },
     list: (call) => labelled.list(call),
     delete: (ref, call) => labelled.delete(ref, call),
   };

@@ -165,6 +165,7 @@ export class StoredLabels<T extends Item> implements LabelledItems<T> {
   private withLabels(item: T, record: LabelRecord | undefined): Labelled<T> {
     const { name, ref } = item;
     if (record?.name === name) return { ...item, labels: record.labels };
+    if (hashIn(name) === undefined && item.labels?.hawser !== undefined) throw labelsMoved(ref, 'volume');
     const lost = { name, request: '', home: this.home, contents: 'used', failover: 'manual', recycle: false } as const;
     return { ...item, labels: hashIn(name) === undefined ? {} : labelsOf(lost, ref) };
   }
@@ -172,4 +173,11 @@ export class StoredLabels<T extends Item> implements LabelledItems<T> {
   private keyOf(hash: string): string {
     return `labels/${this.space}/${hash}`;
   }
+}
+
+/** Taking such a volume for somebody else's would let its deletion succeed, and leave it behind. */
+export function labelsMoved(ref: Ref, was: 'volume' | 'store'): Refused {
+  return new Refused(
+    `${ref} was made while the back end's trait "labels" was "${was}", which cannot change. Set it back.`,
+  );
 }

@@ -52,7 +52,7 @@ export class Inventory {
   }
 
   async location(call: Call): Promise<NodeLocation | undefined> {
-    return (this.located ??= await this.inventory.locate?.(call));
+    return (this.located ??= await this.inventory.locateNode?.(call));
   }
 
   /** Returns `undefined` if the storage system knows nodes by their names alone. */

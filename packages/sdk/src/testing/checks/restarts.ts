@@ -45,15 +45,15 @@ export const restartChecks: readonly Check[] = [
   },
   {
     id: 'restart/location',
-    promise: 'locate() gives the same answer after a restart.',
+    promise: 'locateNode() gives the same answer after a restart.',
     remedy: 'Read the id and the topology from the machine. Grants are made to that id.',
     async run({ harness }) {
-      const locate = (): Promise<unknown> =>
-        harness.callBackend(async (call) => harness.part('inventory').locate?.(call), {});
-      const location = await locate();
-      if (location === undefined) skip('The inventory has no locate().');
+      const locateNode = (): Promise<unknown> =>
+        harness.callBackend(async (call) => harness.part('inventory').locateNode?.(call), {});
+      const location = await locateNode();
+      if (location === undefined) skip('The inventory has no locateNode().');
       await harness.restart();
-      ensureSame('The location', await locate(), location);
+      ensureSame('The location', await locateNode(), location);
     },
   },
 ];
