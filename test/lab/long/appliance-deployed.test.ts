@@ -58,7 +58,7 @@ async function buildImage() {
   const { stdout: base } = await run`buildah pull --quiet docker-archive:${IMAGES}/hawser.tar`;
   await run`buildah build --pull-never --build-arg BASE=${base} -t ${image} .`;
   await run`buildah push --quiet ${image} docker-archive:${archive}:${image}`;
-  await run`buildah rmi ${image} ${base}`;
+  await run({ reject: false })`buildah rmi ${image} ${base}`;
 }
 
 function onRealNode(name: string, script: string) {
