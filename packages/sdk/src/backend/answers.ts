@@ -111,7 +111,10 @@ export function withCheckedAnswers<T extends object>(
         if (!issue) return answer;
         const kind: unknown = Reflect.get(Object(answer), 'kind');
         if (name === 'attach' && issue.path[0] === 'kind' && (kind === 'iscsi' || kind === 'nvme' || kind === 'disk'))
-          throw new HawserError('Internal', `${method} gave the "kind" ${kind}. Add that to the trait "connectors".`);
+          throw new HawserError(
+            'Internal',
+            `${method} gave an answer that is wrong at "kind": its "connectors" lack ${kind}.`,
+          );
         const where = issue.path.length > 0 ? ` at "${issue.path.join('.')}"` : '';
         throw new HawserError('Internal', `${method} gave an answer that is wrong${where}: ${issue.message}.`);
       };
