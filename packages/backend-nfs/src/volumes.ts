@@ -54,6 +54,8 @@ export class NfsVolumes implements VolumeManager<Parameters> {
       labels: spec.labels(ref),
     } as const;
     const record = await this.shares.use(parameters, call, async (share) => {
+      // Also if this attempt fails, since a listing is how its caller learns whether an earlier one made the volume.
+      await this.known.remember(ref);
       const { live, deleted } = await find(share, key);
       if (deleted) {
         throw new Unavailable(
@@ -62,7 +64,6 @@ export class NfsVolumes implements VolumeManager<Parameters> {
       }
       return live ?? (await make(share, key, wanted, Boolean(parameters.subDir), call));
     });
-    await this.known.remember(record.ref);
     return toVolume(record);
   }
 

@@ -62,6 +62,14 @@ describe('a volume', () => {
     expect(await controller.listVolumes()).toMatchObject([{ handle }]);
   });
 
+  it('is listed by a new controller whose only attempt on its share has failed', async () => {
+    const { handle } = await driver.create('one');
+    mkdirSync(share.path('taken'));
+    const other = await share.start();
+    await expect(other.create('taken')).rejects.toThrow();
+    expect(await other.engine.controller.listVolumes()).toMatchObject([{ handle }]);
+  });
+
   it('is not taken for deleted while the server exports an empty mount point', async () => {
     const volume = await driver.create('one');
     renameSync(share.path(), join(share.dir, 'disk'));
