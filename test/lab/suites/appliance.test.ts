@@ -31,8 +31,28 @@ const log = createLogger('silent');
 const call = backgroundCall(log, new AbortController().signal);
 
 let lab: ApplianceLab;
+let withClones: Promise<string>;
+
+/** Follows the guide, and returns the folder. */
+async function buildWithClones() {
+  const project = join(scratch(), 'acme');
+  await execa('node', [HAWSER, 'new-backend', project, '--template', 'appliance']);
+  symlinkSync(join(REPO, 'node_modules'), join(project, 'node_modules'));
+  const clones = codeBlocks('remote-storage.md', 'ts').find((code) => code.startsWith('// src/clones.ts'));
+  writeFileSync(join(project, 'src/clones.ts'), clones);
+  const index = join(project, 'src/index.ts');
+  for (const hunk of codeBlocks('remote-storage.md', 'diff')[0].split('@@\n')) {
+    const [before, after] = [hunk.replace(/^\+.*\n/gm, ''), hunk].map((lines) => lines.replace(/^./gm, ''));
+    writeFileSync(index, readFileSync(index, 'utf8').replace(before, after));
+  }
+  await execa('npm', ['run', 'build'], { cwd: project });
+  return project;
+}
 
 beforeAll(async () => {
+  // It compiles beside the other tests, and the one that needs it reports a failure.
+  withClones = buildWithClones();
+  withClones.catch(() => undefined);
   lab = await startApplianceLab();
 }, LAB_START_MS);
 
@@ -168,7 +188,7 @@ describe('the back end', () => {
 });
 
 describe('with loop devices for connectors', () => {
-  it('passes the kit', async () => {
+  it('passes most of the kit', async () => {
     const options = {
       backend,
       config: lab.config,
@@ -176,8 +196,9 @@ describe('with loop devices for connectors', () => {
       tempDir: scratch(),
       pageSize: 3,
     };
-    // No fence stops a loop device, and the orders of deletion are left to the long suite.
-    const skip = ['fence', 'order'];
+    // No fence stops a loop device. The others take long, and are left to long/appliance.
+    const kills = ['delete', 'unmount', 'expand', 'snapshot', 'delete-snapshot', 'restore'];
+    const skip = ['fence', 'order', ...kills.map((name) => `interrupt/${name}`)];
     const results = [];
     for await (const result of runConformance({ ...options, maxKills: 2 }, { skip })) results.push(result);
     expect(results.filter(({ status }) => status === 'failed')).toEqual([]);
@@ -215,17 +236,7 @@ describe('with loop devices for connectors', () => {
 });
 
 it('is a template, to which the guide adds clones', async () => {
-  const project = join(scratch(), 'acme');
-  await execa('node', [HAWSER, 'new-backend', project, '--template', 'appliance']);
-  symlinkSync(join(REPO, 'node_modules'), join(project, 'node_modules'));
-  const clones = codeBlocks('remote-storage.md', 'ts').find((code) => code.startsWith('// src/clones.ts'));
-  writeFileSync(join(project, 'src/clones.ts'), clones);
-  const index = join(project, 'src/index.ts');
-  for (const hunk of codeBlocks('remote-storage.md', 'diff')[0].split('@@\n')) {
-    const [before, after] = [hunk.replace(/^\+.*\n/gm, ''), hunk].map((lines) => lines.replace(/^./gm, ''));
-    writeFileSync(index, readFileSync(index, 'utf8').replace(before, after));
-  }
-  await execa('npm', ['run', 'build'], { cwd: project });
+  const project = await withClones;
   const flags = Object.entries(lab.config).map(([key, value]) => `--set=${key}=${value}`);
   const { stdout } = await execa('node', [HAWSER, 'conformance', project, ...flags, '--only=clone/create']);
   expect(stdout).toContain('1 passed, 0 failed, 0 skipped');
