@@ -104,6 +104,17 @@ describe('the connectors', () => {
   });
   afterEach(() => node.dispose());
 
+  it('count an iSCSI session that has just ended by itself as logged out', async () => {
+    await connect('a', lun(1));
+    node.around = async (command, run) => {
+      if (!command.includes('--logout')) return run();
+      node.logOut();
+      throw new CommandFailed('iscsiadm', { stdout: '', stderr: 'could not read session targetname', exitCode: 22 });
+    };
+    await disconnect('a');
+    expect(node.traces).toEqual([]);
+  });
+
   it('log out of iSCSI once iscsid has finished a login that was cut short', async () => {
     await connect('a', lun(1));
     let refusals = 2;

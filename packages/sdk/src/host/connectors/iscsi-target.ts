@@ -3,7 +3,7 @@ import type { Call } from '../../contracts/call.js';
 import type { IscsiDisk } from '../../contracts/remote-disk.js';
 import { PermissionDenied, Unavailable } from '../../errors.js';
 import { poll } from '../../util/time.js';
-import { CommandFailed, type RunResult } from '../executor.js';
+import { CommandFailed } from '../executor.js';
 import { type Portal, formatPortal } from './disk-schema.js';
 import { type HostSystem, finding } from './host-system.js';
 import type { Device } from './sysfs.js';
@@ -110,18 +110,21 @@ export class IscsiTarget implements Target {
     }
   }
 
-  async logOut({ name }: Session, call: Call): Promise<void> {
+  async logOut({ name, instance }: Session, call: Call): Promise<void> {
     const logout = ['iscsiadm', '--mode=session', `--sid=${name.replace('session', '')}`, '--logout'] as const;
     const end = performance.now() + this.lateMs;
-    const attempt = (): Promise<RunResult | undefined> =>
-      this.host
-        .run(logout, call, { accept: [NO_SUCH_SESSION, NOTHING_FOUND, RECONNECTING] })
-        .catch((error: unknown) => {
-          // iscsid refuses while it is still busy with a login or logout whose iscsiadm was killed.
-          if (error instanceof CommandFailed && error.result.exitCode === BUSY && performance.now() < end)
-            return undefined;
-          throw error;
-        });
+    const attempt = async (): Promise<{ exitCode?: number } | undefined> => {
+      try {
+        return await this.host.run(logout, call, { accept: [NO_SUCH_SESSION, NOTHING_FOUND, RECONNECTING] });
+      } catch (error) {
+        if (!(error instanceof CommandFailed)) throw error;
+        // iscsid ends a session whose login fails, and iscsiadm then reports only that it cannot read sysfs.
+        if (!(await this.sessions()).some((session) => session.instance === instance)) return {};
+        // iscsid refuses while it is still busy with a login or logout whose iscsiadm was killed.
+        if (error.result.exitCode === BUSY && performance.now() < end) return undefined;
+        throw error;
+      }
+    };
     const { exitCode } = await poll(attempt, call.signal);
     if (exitCode !== RECONNECTING) return;
     // The volume's device has gone by now, so this need not keep it from another node.
