@@ -164,7 +164,7 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
       setupFailures: async (signal) => {
         const call = backgroundCall(log, signal);
         const findings = [
-          ...(await checkConnectors(assembly, call)),
+          ...(await checkConnectors(parts.traits, container.get, call)),
           ...((await parts.diagnostics?.checkSetup?.(call)) ?? []),
         ];
         return findings.filter(({ status }) => status === 'failure');

@@ -2,7 +2,7 @@ import type { Call } from '../contracts/call.js';
 import type { Fencer } from '../contracts/fencer.js';
 import { HawserError, Refused, Unsupported, messageOf, toHawserError } from '../errors.js';
 import { cleanUp } from '../util/clean-up.js';
-import type { Hold, Holder } from './hold.js';
+import { type Hold, type Holder, isCutOff } from './hold.js';
 import type { Ledger } from './ledger.js';
 
 /** Has the back end set or lift a fence for one holder, on whichever machine can. */
@@ -49,7 +49,7 @@ export class Fencing {
   async renew(key: string, node: string, call: Call): Promise<boolean> {
     const { ledger } = this;
     const cutOffIn = (hold: Hold | undefined): Holder | undefined =>
-      hold?.holders.find((holder) => holder.node === node && holder.state !== 'held' && !holder.detached);
+      hold?.holders.find((holder) => holder.node === node && isCutOff(holder));
     const holder = cutOffIn(await ledger.get(key, call));
     if (holder?.client === undefined) return holder !== undefined;
     await this.route('fence', holder, holder.client, call);
@@ -90,10 +90,7 @@ export class Fencing {
     if (!fencer || client === undefined) return;
     const needed = hold?.holders.some(
       (other) =>
-        other.state !== 'held' &&
-        !other.detached &&
-        other.client !== undefined &&
-        (fencer.reach === 'volume' || other.client === client),
+        isCutOff(other) && other.client !== undefined && (fencer.reach === 'volume' || other.client === client),
     );
     if (needed) return;
     try {

@@ -103,6 +103,11 @@ export const HOLD_FORMAT: RecordFormat<Hold> = {
   ],
 };
 
+/** Whether a holder has been revoked and may still be attached, so that its fence must stay. */
+export function isCutOff({ state, detached }: Holder): boolean {
+  return state !== 'held' && !detached;
+}
+
 export function describePod(pod: Pod): string {
   if (pod.name === undefined) return pod.uid.startsWith('/') ? `the mount at ${pod.uid}` : `pod ${pod.uid}`;
   return `pod ${pod.namespace === undefined ? '' : `${pod.namespace}/`}${pod.name}`;

@@ -1,6 +1,6 @@
 import { closest } from 'fastest-levenshtein';
+import { checkConnectors } from '../engine/diagnosis.js';
 import { InvalidArgument } from '../errors.js';
-import { Connectors } from '../host/connectors/connectors.js';
 import { type Problem, problemOf } from './advice.js';
 import { ExcusedSkip, Skip } from './assertions.js';
 import type { Check } from './check.js';
@@ -133,12 +133,12 @@ export async function runCheck(
 /** What this machine lacks for the back end's connectors, which is no fault of the back end's. */
 async function lackOfMachine(harness: Harness): Promise<string | undefined> {
   const { engine, privileged } = harness;
-  for (const kind of privileged ? (engine.traits.connectors ?? []) : []) {
-    const findings = await harness.callBackend((call) => engine.resolve(Connectors).checkSetup(kind, call));
-    const failure = findings.find(({ status }) => status === 'failure');
-    if (failure) return `Set up this machine first. ${failure.detail} ${failure.remedy ?? ''}`;
-  }
-  return undefined;
+  if (!privileged) return undefined;
+  const findings = await harness.callBackend((call) =>
+    checkConnectors(engine.traits, (token) => engine.resolve(token), call),
+  );
+  const failure = findings.find(({ status }) => status === 'failure');
+  return failure && `Set up this machine first. ${failure.detail} ${failure.remedy ?? ''}`;
 }
 
 function skipMismatchOf(

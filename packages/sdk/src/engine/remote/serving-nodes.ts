@@ -6,7 +6,7 @@ import type { Call } from '../../contracts/call.js';
 import type { Json } from '../../contracts/store.js';
 import type { Volume } from '../../contracts/volume-manager.js';
 import { Refused } from '../../errors.js';
-import type { Hold } from '../../ledger/hold.js';
+import { type Hold, isCutOff } from '../../ledger/hold.js';
 import { cleanUp } from '../../util/clean-up.js';
 import { grantTo, withdraw } from '../controller/grants.js';
 import type { Core } from '../core.js';
@@ -60,7 +60,7 @@ async function unfence(
 ): Promise<void> {
   const cutOff = async (within: Call): Promise<Hold | undefined> =>
     (await ledger.list({ node }, within)).find(({ holders }) =>
-      holders.some((one) => one.ref === ref && one.client === client && one.state !== 'held' && !one.detached),
+      holders.some((one) => one.ref === ref && one.client === client && isCutOff(one)),
     );
   if (await cutOff(call)) throw new Refused(`Node ${node} has not detached ${ref}, so its fence stays.`);
   try {
