@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt...
+#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -9,7 +9,7 @@ set -euo pipefail
 CACHE=${HAWSER_LAB_CACHE:-/var/cache/hawser-lab}
 RIGS=$(dirname "$(realpath "$0")")/rigs
 KUBERNETES=1.34.3
-HOST=(e2fsprogs xfsprogs btrfs-progs util-linux curl procps strace)
+HOST=(e2fsprogs xfsprogs btrfs-progs util-linux cryptsetup-bin curl procps strace)
 ETCD=(etcd-server etcd-client openssl)
 CEPH=(ceph-mon ceph-mgr ceph-osd ceph-mds ceph-common ceph-fuse rbd-mirror librados-dev librbd-dev gcc libc6-dev
   qemu-utils qemu-system-common qemu-block-extra fuse3 iproute2)
@@ -48,6 +48,8 @@ promtool() { debian prometheus; }
 prometheus() { conda prometheus 2; }
 
 nomad() { conda nomad 1.11; }
+
+vault() { conda vault 2; }
 
 actionlint() { conda actionlint 1; }
 
@@ -132,6 +134,6 @@ arm64() (
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault)$ ]] || die "unknown lab: $lab"
   "$lab"
 done

@@ -23,7 +23,7 @@ SUITE=bookworm
 ZFS_SUITE=${ZFS_SUITE:-$SUITE-backports}
 GUEST_PACKAGES=mount,udev,kmod,busybox-static,openssh-server,iproute2,procps,libstdc++6,libatomic1
 GUEST_PACKAGES+=,e2fsprogs,xfsprogs,btrfs-progs,ceph-common,rbd-nbd,lvm2,thin-provisioning-tools,curl
-GUEST_PACKAGES+=,open-iscsi,nvme-cli,nfs-kernel-server
+GUEST_PACKAGES+=,open-iscsi,nvme-cli,nfs-kernel-server,cryptsetup-bin,fio
 
 die() { echo "vm-lab: $*" >&2; exit 255; }
 usage() { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
