@@ -7,7 +7,7 @@ import { eventually, install, scratch } from './labs.js';
 export type EtcdLab = Awaited<ReturnType<typeof startEtcd>>;
 
 /** All are held until the last is chosen, so that none comes up twice. */
-async function freePorts(count: number) {
+export async function freePorts(count: number) {
   const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
   await Promise.all(servers.map((server) => once(server, 'listening')));
   const ports = servers.map((server) => (server.address() as AddressInfo).port);

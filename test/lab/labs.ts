@@ -31,7 +31,7 @@ export function scratch() {
 }
 
 /** The path of a program that `install` takes from conda-forge. */
-export const cachedProgram = (name: 'prometheus' | 'nomad' | 'actionlint' | 'helm') =>
+export const cachedProgram = (name: 'prometheus' | 'nomad' | 'actionlint' | 'helm' | 'vault') =>
   join(setting('HAWSER_LAB_CACHE'), name, 'bin', name);
 
 type Lab =
@@ -51,7 +51,8 @@ type Lab =
   | 'actionlint'
   | 'arm64'
   | 'helm3'
-  | 'tgt';
+  | 'tgt'
+  | 'vault';
 
 export async function install(...labs: Lab[]) {
   await execa(join(REPO, 'test/lab/setup.sh'), labs, { stdout: 'inherit', stderr: 'inherit' });
