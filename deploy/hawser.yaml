@@ -155,6 +155,27 @@ spec:
                       initialContent:
                         description: If the ConfigMap is missing, it is created with this text. It is never changed.
                         type: string
+                keyProviders:
+                  description: >-
+                    Gives the driver the key providers that a class's encryptionKMSID may name. The ConfigMap and the Secret
+                    are in the operator's namespace, and all of the driver's pods mount both in /etc/hawser/keys.
+                  type: object
+                  properties:
+                    configMap:
+                      description: Has the list of providers. By default, hawser-key-providers.
+                      type: string
+                      maxLength: 253
+                      pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$'
+                    key:
+                      description: The list's key in that ConfigMap. By default, config.json.
+                      type: string
+                      maxLength: 253
+                      pattern: '^\.?[\w-][\w.-]*$'
+                    secret:
+                      description: Has the files that the providers' settings name, such as a token or a CA.
+                      type: string
+                      maxLength: 253
+                      pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$'
                 privilegedController:
                   description: Whether controller pods run privileged and as root, for a back end that mounts there.
                   type: boolean

@@ -35,6 +35,10 @@ backends: {}
 # The keys and texts of each Secret, by name.
 secrets: {}
 
+# The settings of each key provider, by the id that a class gives as encryptionKMSID. A back end gets them with
+# `keyProviders: {}` in its spec.
+keyProviders: {}
+
 # In the formats of ceph-csi's config.json and cluster-mapping.json.
 cephClusters: []
 cephClusterMapping: []
@@ -42,6 +46,8 @@ cephClusterMapping: []
 # By name. For example `local: { backend: local, default: true }`.
 storageClasses: {}
 snapshotClasses: {}
+groupSnapshotClasses: {}
+attributesClasses: {}
 
 # These need the Prometheus operator. Give them the labels that your Prometheus selects.
 podMonitor:

@@ -17,3 +17,12 @@
 {{- $annotations := merge $marked (.class.annotations | default dict) }}
 {{- include "hawser.metadata" (dict "root" .root "name" .name "labels" .class.labels "annotations" $annotations) }}
 {{- end }}
+
+{{/* The first of `versions` in which the cluster serves `kind`. With none, as under `helm template`, the first of all. */}}
+{{- define "hawser.apiVersionOf" -}}
+{{- $served := list }}
+{{- range .versions }}
+{{- if $.root.Capabilities.APIVersions.Has (printf "%s/%s/%s" $.group . $.kind) }}{{ $served = append $served . }}{{ end }}
+{{- end }}
+{{- printf "%s/%s" .group (first ($served | default .versions)) }}
+{{- end }}

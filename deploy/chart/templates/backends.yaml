@@ -21,6 +21,15 @@ data:
   {{- end }}
 {{- end }}
 
+{{- with .Values.keyProviders }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "hawser.metadata" (dict "root" $ "name" "hawser-key-providers" "namespace" $.Release.Namespace "keep" true) }}
+data:
+  config.json: {{ toPrettyJson . | quote }}
+{{- end }}
+
 {{- with .Values.cephClusters }}
 ---
 apiVersion: v1

@@ -11,9 +11,9 @@ export type Config = readonly (readonly [key: string, value: string])[];
 
 type Backend = Stored<StorageBackend>;
 
-const CONFIG_DIR = '/etc/hawser';
+export const CONFIG_DIR = '/etc/hawser';
 const SECRET_DIR = `${CONFIG_DIR}/secret`;
-const SECRET_MODE = 0o440;
+export const SECRET_MODE = 0o440;
 
 /** The back end's settings: the paths of its mounted files, and `spec.config`, which overrides them. */
 export function configOf(backend: Backend, role: Role): Config {

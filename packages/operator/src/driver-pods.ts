@@ -3,6 +3,7 @@ import { type Role, labelsOf } from '@hawser/kube-controllers/internal';
 import type { V1Container, V1PodSecurityContext, V1PodTemplateSpec, V1SecurityContext } from '@kubernetes/client-node';
 import { type Config, type MountedVolume, configOf, configVolumes } from './backend-config.js';
 import { driverNameOf } from './driver-name.js';
+import { keyProviderVolumes, keyProvidersFile } from './key-providers.js';
 import type { StorageBackend, Toleration } from './kinds.js';
 import { leavingLostNodes, spreadOverNodes } from './redundancy.js';
 import type { Settings } from './settings.js';
@@ -124,7 +125,7 @@ function controllerSecurity({ backend, settings: { controllerUser: user } }: Dri
 function podOf({ backend, settings }: Driver, role: Role, own: RoleSpec): PodTemplate {
   const { spec, metadata } = backend;
   const placement = spec.placement?.[role];
-  const volumes = [...own.volumes, ...configVolumes(backend, role)];
+  const volumes = [...own.volumes, ...configVolumes(backend, role), ...keyProviderVolumes(backend)];
   const flags: Flags = {
     backend: spec.package ?? metadata.name,
     role,
@@ -133,6 +134,7 @@ function podOf({ backend, settings }: Driver, role: Role, own: RoleSpec): PodTem
     'front-ends': (['csi', 'flex'] as const).filter((frontEnd) => spec[frontEnd]).join(),
     'metrics-address': `:${own.port}`,
     'log-level': settings.logLevel,
+    'key-providers': keyProvidersFile(backend),
     ...own.flags,
   };
   const container: Plain<V1Container> = {

@@ -42,6 +42,7 @@ export interface StorageBackend extends KubeObject {
     controllerSecretName?: string;
     nodeSecretName?: string;
     files?: BackendFile[];
+    keyProviders?: { configMap?: string; key?: string; secret?: string };
     privilegedController?: boolean;
     csi: boolean;
     flex: boolean;

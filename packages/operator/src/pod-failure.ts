@@ -12,6 +12,7 @@ const PROBE_MS = 6000;
 const MOUNT_REMEDIES: ReadonlyMap<string, string> = new Map([
   ['kubelet', "Set kubeletDir to kubelet's --root-dir."],
   ['modules', "Set modulesDir to the folder of the kernel's modules, or to none."],
+  ['keys', "Create it in Hawser's namespace, or correct spec.keyProviders in the StorageBackend."],
   ['secret', "Create that Secret in Hawser's namespace, or correct its name in the StorageBackend."],
 ]);
 

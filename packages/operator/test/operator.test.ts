@@ -122,7 +122,7 @@ describe('deploying', () => {
             .filter(({ mountPath }) => mountPath.startsWith('/etc/hawser/'))
             .map(({ name, mountPath }) => [mountPath, volumes.find((volume) => volume.name === name)]),
           settings: env.flatMap(({ name, value }) =>
-            name.startsWith('HAWSER_SET_') ? `${name.slice(11)}=${value}` : [],
+            /^HAWSER_(SET|KEY)_/.test(name) ? `${name.replace('HAWSER_SET_', '')}=${value}` : [],
           ),
         };
       });
@@ -174,6 +174,21 @@ describe('deploying', () => {
         mounts: [['/etc/hawser/files', { name: 'files', projected: { sources, defaultMode: 0o440 } }]],
         settings: ['aFile=/etc/hawser/files/a.json', 'tokenFile=/etc/hawser/files/token', 'BFILE=/elsewhere'],
         created: { lists: { 'a.json': '{}', 'b.json': '' } },
+      });
+    });
+
+    it("include the key providers' file and Secret, beside the back end's default ones", async () => {
+      const { mounts, settings } = await deployed('ceph', { keyProviders: { secret: 'vault' } });
+      const sources = [{ configMap: { name: 'hawser-key-providers' } }, { secret: { name: 'vault' } }];
+      expect(mounts).toEqual([
+        ['/etc/hawser/ceph', expect.anything()],
+        ['/etc/hawser/keys', { name: 'keys', projected: { sources, defaultMode: 0o440 } }],
+      ]);
+      expect(settings).toContain('HAWSER_KEY_PROVIDERS=/etc/hawser/keys/config.json');
+      expect(await deployed('local', { keyProviders: { configMap: 'own', key: 'kms.yaml' } })).toEqual({
+        mounts: [['/etc/hawser/keys', { name: 'keys', projected: { sources: [{ configMap: { name: 'own' } }] } }]],
+        settings: ['HAWSER_KEY_PROVIDERS=/etc/hawser/keys/kms.yaml'],
+        created: {},
       });
     });
 

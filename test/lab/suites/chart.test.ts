@@ -18,6 +18,9 @@ const EVERYTHING = {
   operator: { podDisruptionBudget: true },
   cephClusterMapping: [{ clusterIDMapping: { west: 'main' }, RBDPoolIDMapping: [{ 2: '5' }] }],
   snapshotClasses: { ceph: { backend: 'ceph', default: true } },
+  groupSnapshotClasses: { ceph: { backend: 'ceph', default: true, parameters: { freeze: 'require' } } },
+  attributesClasses: { slow: { backend: 'ceph', parameters: { maxWriteIops: '100' } } },
+  keyProviders: { main: { provider: 'vault', vaultAddress: 'https://vault.example:8200' } },
   podMonitor: { enabled: true },
   prometheusRule: { enabled: true },
   extraObjects: [{ apiVersion: 'v1', kind: 'ServiceAccount', metadata: { name: 'extra' } }],
@@ -59,6 +62,31 @@ it('gives classes their drivers and defaults', async () => {
   });
 });
 
+it('makes attributes and group snapshot classes, in the newest version that the cluster serves', async () => {
+  const { find } = await render(EVERYTHING);
+  expect(find('VolumeAttributesClass', 'slow')).toMatchObject({
+    apiVersion: 'storage.k8s.io/v1',
+    driverName: 'ceph.hawser.dev',
+    parameters: { maxWriteIops: '100' },
+  });
+  expect(find('VolumeGroupSnapshotClass', 'ceph')).toMatchObject({
+    apiVersion: 'groupsnapshot.storage.k8s.io/v1',
+    metadata: { annotations: { 'groupsnapshot.storage.kubernetes.io/is-default-class': 'true' } },
+    driver: 'ceph.hawser.dev',
+    deletionPolicy: 'Delete',
+    parameters: { freeze: 'require' },
+  });
+  const served = [
+    'storage.k8s.io/v1beta1/VolumeAttributesClass',
+    'groupsnapshot.storage.k8s.io/v1beta1/VolumeGroupSnapshotClass',
+    'groupsnapshot.storage.k8s.io/v1beta2/VolumeGroupSnapshotClass',
+  ];
+  const flags = ['-f', '-', '--api-versions', served.join()];
+  const { stdout } = await execa('helm', ['template', CHART, ...flags], { input: JSON.stringify(EVERYTHING) });
+  expect(stdout).toContain('apiVersion: storage.k8s.io/v1beta1\nkind: VolumeAttributesClass');
+  expect(stdout).toContain('apiVersion: groupsnapshot.storage.k8s.io/v1beta2\nkind: VolumeGroupSnapshotClass');
+});
+
 it("gives classes their back end's own driver name", async () => {
   const backends = { ...EVERYTHING.backends, ceph: { driverName: 'csi.acme.example' } };
   const { find } = await render({ ...EVERYTHING, backends });
@@ -82,6 +110,7 @@ it('has Helm keep what volumes depend on, and nothing else', async () => {
   expect(kept.map(nameOf).sort()).toEqual([
     'ConfigMap hawser hawser-ceph-cluster-mapping',
     'ConfigMap hawser hawser-ceph-clusters',
+    'ConfigMap hawser hawser-key-providers',
     'Namespace hawser',
     'Namespace hawser-work',
     'Role hawser-work hawser-controller',
@@ -136,6 +165,8 @@ it.each(['no', '007', '{{ .Release.Name }} <no value> $(HOME)', 'a: "b" #c\\\n--
       settings: { recyclerTemplate: text },
       backends: { local: { config: { text } } },
       secrets: { no: { text } },
+      keyProviders: { no: { provider: 'vault', text } },
+      attributesClasses: { no: { driverName: 'a', parameters: { text } } },
       cephClusters: [{ clusterID: 'main', monitors: [text] }],
       storageClasses: { no: { provisioner: text, parameters: { text }, annotations: { text }, mountOptions: [text] } },
       extraObjects: [{ apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: 'extra' }, data: { text } }],
@@ -152,7 +183,9 @@ it.each(['no', '007', '{{ .Release.Name }} <no value> $(HOME)', 'a: "b" #c\\\n--
       Buffer.from(find('Secret', 'no').data.text, 'base64').toString(),
       JSON.parse(find('ConfigMap', 'hawser-ceph-clusters').data['config.json'])[0].monitors[0],
       find('ConfigMap', 'extra').data.text,
-    ]).toEqual(Array(10).fill(text));
+      JSON.parse(find('ConfigMap', 'hawser-key-providers').data['config.json']).no.text,
+      find('VolumeAttributesClass').parameters.text,
+    ]).toEqual(Array(12).fill(text));
   },
 );
 
@@ -175,6 +208,9 @@ it.each([
   ['storageClasses: { a: { backend: a, provisioner: b } }', /has both a backend and a provisioner/],
   ['storageClasses: { a: { provisioner: b, parameters: { pool: no } } }', /pool/],
   ['snapshotClasses: { a: { driver: b, reclaimPolicy: Retain } }', /reclaimPolicy/],
+  ['attributesClasses: { a: { driverName: b, parameters: { maxReadIops: 100 } } }', /maxReadIops/],
+  ['attributesClasses: { a: { driverName: b } }', /parameters/],
+  ['keyProviders: { a: { vaultRole: b } }', /provider/],
   ['podMonitor: { enable: true }', /enable/],
 ])('refuses %s', (values, message) =>
   expect(render(values)).rejects.toHaveProperty('stderr', expect.stringMatching(message)),
