@@ -7,6 +7,7 @@ export {
   type RemoteBackendDefinition,
 } from './backend/define.js';
 export { CONFIG, inject, type Class, type Injection } from './backend/inject.js';
+export { defineKeyProvider, type KeyProviderDefinition } from './backend/key-providers.js';
 export { InvalidSetting, parseSettings, type Schema } from './backend/settings.js';
 export { formatSize, parseSize } from './backend/size.js';
 export { fitsHandle } from './engine/volumes/handle.js';
@@ -41,6 +42,7 @@ export {
   Expansion,
   Grants,
   Lifecycle,
+  Modification,
   Pools,
   Snapshots,
   StaticVolumes,
@@ -53,6 +55,7 @@ export {
 export { backgroundCall, withSignal, type Call, type Secrets } from './contracts/call.js';
 export { Fencer } from './contracts/fencer.js';
 export { JobRunner, type JobSpec } from './contracts/job-runner.js';
+export type { KeyProvider, StoredKey } from './contracts/key-provider.js';
 export {
   NodeInventory,
   type Initiator,

@@ -5,6 +5,7 @@ import type {
   Expansion,
   Grants,
   Lifecycle,
+  Modification,
   Pools,
   Snapshots,
   StaticVolumes,
@@ -22,7 +23,7 @@ import type { Schema } from './settings.js';
 export const CONTRACT_VERSION = 1;
 
 /** A back end, as its author describes it. A class that is named for several parts is built once. */
-export interface BackendDefinition<Parameters = unknown, SnapshotParameters = unknown> {
+export interface BackendDefinition<Parameters = unknown, SnapshotParameters = unknown, MutableParameters = unknown> {
   /** Up to 20 characters from `a-z0-9-`. It is part of the driver's name and of every handle, so it cannot change. */
   readonly name: string;
   /** Whether any node can reach a volume, or only the one that has it. */
@@ -30,10 +31,15 @@ export interface BackendDefinition<Parameters = unknown, SnapshotParameters = un
   readonly traits?: BackendTraits;
   /** What `--set` and the config file may say. Injected as `CONFIG`. */
   readonly config?: Schema<unknown>;
-  /** What a StorageClass may say, besides `fstype`, `failover`, `recycle`, `mkfsOptions` and `maxSize`. */
+  /** What a StorageClass may say, besides the engine's own parameters, such as `fstype`. */
   readonly parameters?: Schema<Parameters>;
   /** What a VolumeSnapshotClass may say. */
   readonly snapshotParameters?: Schema<SnapshotParameters>;
+  /**
+   * What `modification` can change, besides the engine's I/O limits. Each is optional, with no default, and is also one of the
+   * `parameters`, which is how a new volume gets it.
+   */
+  readonly mutableParameters?: Schema<MutableParameters>;
 
   readonly volumes: Class<VolumeManager<NoInfer<Parameters>>>;
   readonly inventory: Class<NodeInventory>;
@@ -41,6 +47,7 @@ export interface BackendDefinition<Parameters = unknown, SnapshotParameters = un
   readonly snapshots?: Class<Snapshots<NoInfer<Parameters>, NoInfer<SnapshotParameters>>>;
   readonly cloning?: Class<Cloning<NoInfer<Parameters>>>;
   readonly expansion?: Class<Expansion>;
+  readonly modification?: Class<Modification<NoInfer<MutableParameters>>>;
   readonly statics?: Class<StaticVolumes>;
   readonly capacity?: Class<Capacity<NoInfer<Parameters>>>;
   readonly pools?: Class<Pools>;
@@ -51,8 +58,12 @@ export interface BackendDefinition<Parameters = unknown, SnapshotParameters = un
 }
 
 /** A back end for a storage server, which leaves to the engine whatever its traits say. */
-export interface RemoteBackendDefinition<Parameters = unknown, SnapshotParameters = unknown> extends Omit<
-  BackendDefinition<Parameters, SnapshotParameters>,
+export interface RemoteBackendDefinition<
+  Parameters = unknown,
+  SnapshotParameters = unknown,
+  MutableParameters = unknown,
+> extends Omit<
+  BackendDefinition<Parameters, SnapshotParameters, MutableParameters>,
   'scope' | 'volumes' | 'inventory' | 'snapshots' | 'cloning'
 > {
   /** `cluster` by default. */
@@ -74,8 +85,8 @@ export interface Backend extends BackendDefinition {
 export const definedHere = new WeakSet<object>();
 
 /** Declares a back end. The compiler checks its classes against its schemas. */
-export function defineBackend<Parameters = unknown, SnapshotParameters = unknown>(
-  definition: BackendDefinition<Parameters, SnapshotParameters>,
+export function defineBackend<Parameters = unknown, SnapshotParameters = unknown, MutableParameters = unknown>(
+  definition: BackendDefinition<Parameters, SnapshotParameters, MutableParameters>,
 ): Backend {
   const backend = Object.freeze({ ...definition, contract: CONTRACT_VERSION });
   definedHere.add(backend);
@@ -83,8 +94,8 @@ export function defineBackend<Parameters = unknown, SnapshotParameters = unknown
 }
 
 /** Declares a back end for a storage server. The compiler checks its classes against its schemas. */
-export function defineRemoteBackend<Parameters = unknown, SnapshotParameters = unknown>(
-  definition: RemoteBackendDefinition<Parameters, SnapshotParameters>,
+export function defineRemoteBackend<Parameters = unknown, SnapshotParameters = unknown, MutableParameters = unknown>(
+  definition: RemoteBackendDefinition<Parameters, SnapshotParameters, MutableParameters>,
 ): Backend {
   const { scope = 'cluster', inventory = NoPools, traits = {} } = definition;
   // Their tokens give the whole contracts, since the engine completes the parts of any back end that has traits.

@@ -6,6 +6,7 @@ import {
   Expansion,
   Grants,
   Lifecycle,
+  Modification,
   Pools,
   Snapshots,
   StaticVolumes,
@@ -31,6 +32,7 @@ const PARTS = {
   snapshots: [Snapshots, 'createSnapshot', 'getSnapshot', 'listSnapshots', 'deleteSnapshot', 'restore'],
   cloning: [Cloning, 'clone'],
   expansion: [Expansion, 'expand'],
+  modification: [Modification, 'modifyParameters'],
   statics: [StaticVolumes, 'resolve'],
   capacity: [Capacity, 'available'],
   pools: [Pools, 'createPool'],
@@ -45,11 +47,11 @@ const PART_NAMES = Object.keys(PARTS) as PartName[];
 type Instance<Name extends PartName> = NonNullable<BackendDefinition[Name]> extends Class<infer T> ? T : never;
 
 /** A back end with its classes built. */
-export type Parts = Pick<Backend, 'name' | 'scope' | 'parameters' | 'snapshotParameters'> & {
+export type Parts = Pick<Backend, 'name' | 'scope' | 'parameters' | 'snapshotParameters' | 'mutableParameters'> & {
   readonly [Name in PartName]: Instance<Name> | (undefined extends BackendDefinition[Name] ? undefined : never);
 } & { readonly services: readonly Service[]; readonly traits: BackendTraits };
 
-const SCHEMAS = ['config', 'parameters', 'snapshotParameters'];
+const SCHEMAS = ['config', 'parameters', 'snapshotParameters', 'mutableParameters'];
 const KEYS = ['name', 'scope', 'contract', 'traits', 'services', ...SCHEMAS, ...PART_NAMES];
 
 /** Back ends come from npm and may be plain JavaScript, so what the compiler would have caught is checked again. */
@@ -58,22 +60,31 @@ export function checkDefinition(backend: Backend): void {
   const { name, services = [] } = given;
   const isClass = (value: unknown): boolean => typeof value === 'function' && 'prototype' in value;
   const isSchema = (value: unknown): boolean => typeof value === 'object' && value !== null && 'shape' in value;
-  const problem = [
-    !(typeof name === 'string' && /^[a-z]([a-z0-9-]{0,18}[a-z0-9])?$/.test(name)) &&
-      'needs a name of up to 20 lower-case letters, digits and hyphens',
-    !['cluster', 'node'].includes(backend.scope) && 'needs the scope "cluster" or "node"',
-    // A misspelt "fencer" would otherwise make a back end that silently has none.
-    ...Object.keys(given).map((key) => !KEYS.includes(key) && `has "${key}", where "${closest(key, KEYS)}" is nearest`),
-    ...PART_NAMES.filter((part) => given[part] !== undefined || part === 'volumes' || part === 'inventory').map(
-      (part) => !isClass(given[part]) && `needs a class as its "${part}"`,
-    ),
-    !(Array.isArray(services) && services.every(isClass)) && 'needs a list of classes as its "services"',
-    ...SCHEMAS.map(
-      (key) => given[key] !== undefined && !isSchema(given[key]) && `needs a z.object({ … }) as its "${key}"`,
-    ),
-    traitsProblem(backend),
-  ].find(Boolean);
+  const problem =
+    [
+      !(typeof name === 'string' && /^[a-z]([a-z0-9-]{0,18}[a-z0-9])?$/.test(name)) &&
+        'needs a name of up to 20 lower-case letters, digits and hyphens',
+      !['cluster', 'node'].includes(backend.scope) && 'needs the scope "cluster" or "node"',
+      // A misspelt "fencer" would otherwise make a back end that silently has none.
+      ...Object.keys(given).map(
+        (key) => !KEYS.includes(key) && `has "${key}", where "${closest(key, KEYS)}" is nearest`,
+      ),
+      ...PART_NAMES.filter((part) => given[part] !== undefined || part === 'volumes' || part === 'inventory').map(
+        (part) => !isClass(given[part]) && `needs a class as its "${part}"`,
+      ),
+      !(Array.isArray(services) && services.every(isClass)) && 'needs a list of classes as its "services"',
+      ...SCHEMAS.map(
+        (key) => given[key] !== undefined && !isSchema(given[key]) && `needs a z.object({ … }) as its "${key}"`,
+      ),
+      traitsProblem(backend),
+    ].find(Boolean) ?? mutableProblem(backend);
   if (problem) throw new InvalidArgument(`The back end ${titleOf(backend)} ${problem}. Correct its definition.`);
+}
+
+function mutableProblem({ modification, mutableParameters, parameters }: Backend): string | undefined {
+  if (!modification !== !mutableParameters) return 'needs both "modification" and "mutableParameters", or neither';
+  const unknown = Object.keys(mutableParameters?.shape ?? {}).find((key) => !(key in (parameters?.shape ?? {})));
+  return unknown && `has "${unknown}" among its "mutableParameters", and not among its "parameters"`;
 }
 
 /** By part, makes the whole contract from the class of a back end that has traits, whose answers have been checked. */
@@ -107,14 +118,14 @@ export function buildParts(backend: Backend, container: Container, completions: 
   };
 
   try {
-    const { name, scope, parameters, snapshotParameters, traits = {} } = backend;
+    const { name, scope, parameters, snapshotParameters, mutableParameters, traits = {} } = backend;
     // `build` has checked each part against its contract.
     const built = Object.fromEntries(PART_NAMES.map((part) => [part, build(part)])) as Pick<Parts, PartName>;
     if (built.fencer && !['client', 'volume'].includes(built.fencer.reach)) {
       throw new InvalidArgument('Its "fencer" needs a reach of "client" or "volume".');
     }
     const services = (backend.services ?? []).map((type) => container.get(type));
-    return { name, scope, parameters, snapshotParameters, ...built, services, traits };
+    return { name, scope, parameters, snapshotParameters, mutableParameters, ...built, services, traits };
   } catch (cause) {
     // tsyringe wraps what a constructor throws in a line per class that was being built.
     const reason = messageOf(cause).split('\n').at(-1)?.trim() ?? '';

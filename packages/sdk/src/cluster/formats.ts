@@ -29,6 +29,8 @@ export interface NodeRecord extends NodeInfo {
   readonly publicKey: string;
   /** The newest format of placements that its Hawser reads. Absent means 1. */
   readonly placementVersion?: number;
+  /** The newest format of work on its attachments that it takes. Absent means none. */
+  readonly workVersion?: number;
 }
 
 export const NODE_FORMAT: RecordFormat<NodeRecord> = {
@@ -61,6 +63,7 @@ export const NODE_FORMAT: RecordFormat<NodeRecord> = {
       stale: z.string().optional(),
       publicKey: z.string(),
       placementVersion: z.number().optional(),
+      workVersion: z.number().optional(),
     }),
   ),
   tags: () => [],

@@ -1,14 +1,17 @@
 import type { Service } from '../contracts/service.js';
 import { type Execute, methodsOf, runLocally } from '../engine/controller/dispatch.js';
-import { type Controller, OPERATIONS } from '../engine/controller/table.js';
-import type { Core } from '../engine/core.js';
+import { groupSnapshotsOf } from '../engine/controller/groups.js';
+import { type Controller, OPERATIONS, type VolumeOperations } from '../engine/controller/table.js';
+import type { ControllerCore, Core } from '../engine/core.js';
 import type { JournalStorage } from '../engine/node/journal.js';
+import { type NodeWork, WORK_SERVICE } from '../engine/node/work.js';
 import { serveNodes } from '../engine/remote/serving-nodes.js';
 import { InvalidArgument } from '../errors.js';
 import { Agent } from './agent.js';
 import { Housekeeping } from './housekeeping.js';
 import { lead } from './leader.js';
 import { Membership } from './membership.js';
+import { serveWork, workOnNode } from './node-work.js';
 import { publishNode, sendHeartbeats } from './presence.js';
 import { ENGINE_SERVICE } from './routing/node-rpc.js';
 import { nodeServer } from './routing/node-server.js';
@@ -20,6 +23,7 @@ import { TaskClient } from './task-client.js';
 export function joinCluster(
   core: Core,
   storage: JournalStorage,
+  work: NodeWork | undefined,
 ): { controller: Controller; register: (service: Service) => void } {
   const { backend, machine, store, supervisor } = core;
   let opening: Promise<NodeKey> | undefined;
@@ -48,18 +52,27 @@ export function joinCluster(
     }
   };
 
+  const controllerCore: ControllerCore = {
+    ...core,
+    onNode: (node) => (work && node === machine.node ? work : workOnNode(core, membership, tasks, node)),
+    liveNodes: () => membership.live(),
+  };
   const routed = store.shared && backend.scope === 'node';
-  const execute: Execute = routed ? startRouter(core, membership, tasks) : (...args) => runLocally(core, ...args);
+  const execute: Execute = routed
+    ? startRouter(core, membership, tasks)
+    : (...args) => runLocally(controllerCore, ...args);
   register({
     name: ENGINE_SERVICE,
     leader: store.shared ? new Housekeeping(core, membership) : undefined,
-    agent: routed ? nodeServer<Controller>(core, OPERATIONS) : undefined,
+    agent: routed ? nodeServer<VolumeOperations>(controllerCore, OPERATIONS) : undefined,
   });
+  if (work && (store.shared || machine.role === 'node')) register({ name: WORK_SERVICE, agent: serveWork(work) });
   if (store.shared && machine.role !== 'node' && backend.traits.credentials === 'controller')
     supervisor.run('answering the nodes', (signal) => serveNodes(core, signal));
   if (store.shared && machine.role !== 'controller') {
     supervisor.run('the heartbeat', (signal) => sendHeartbeats(core, signal));
     supervisor.run('publishing this node', async (signal) => publishNode(core, (await key()).publicKey, signal));
   }
-  return { controller: methodsOf<Controller>(OPERATIONS, execute), register };
+  const volumes = methodsOf<VolumeOperations>(OPERATIONS, execute);
+  return { controller: { ...volumes, ...groupSnapshotsOf(controllerCore, volumes) }, register };
 }

@@ -1,6 +1,7 @@
 import { type Call, backgroundCall } from '../contracts/call.js';
 import { canonicalJson } from '../util/digest.js';
 import type { Disk, NodeInfo } from '../engine/api.js';
+import { WORK_VERSION } from '../engine/node/work.js';
 import { nodeTopology } from '../engine/volumes/topology.js';
 import { messageOf } from '../errors.js';
 import { listAddresses, listDisks } from '../host/disks.js';
@@ -75,6 +76,7 @@ export async function publishNode(core: Core, publicKey: string, signal: AbortSi
       version: FORMAT_VERSION,
       publicKey,
       placementVersion: PLACEMENT_VERSION,
+      workVersion: WORK_VERSION,
     };
     record = value;
     await withTimeout(ROUND_MS, signal, async (limited) => {

@@ -17,6 +17,11 @@ export interface SnapshotSpec<Parameters = unknown> {
    * It inherits none from its volume.
    */
   labels(ref: Ref): Labels;
+  /**
+   * The engine may have frozen the volume's filesystem. Call this as soon as no later write can get into the snapshot, if
+   * work remains after that, and its writers go on sooner. Otherwise they wait until `createSnapshot` resolves.
+   */
+  readonly captured?: () => void;
 }
 
 /** A snapshot that is ready to be restored. */
@@ -71,6 +76,18 @@ export interface Expansion {
 
 /** The token by which a back end's `Expansion` is injected, replaced or wrapped. */
 export const Expansion: Token<Expansion> = contractToken('Expansion');
+
+/** Changing a volume's own parameters, in use or not, as a VolumeAttributesClass does. Back ends implement it. */
+export interface Modification<MutableParameters = unknown> {
+  /**
+   * Applies those of the back end's `mutableParameters` that are given, and leaves the rest as they are. Throws
+   * `InvalidArgument`, having changed nothing, if one does not suit this volume.
+   */
+  modifyParameters(ref: Ref, parameters: MutableParameters, call: Call): Promise<void>;
+}
+
+/** The token by which a back end's `Modification` is injected, replaced or wrapped. */
+export const Modification: Token<Modification> = contractToken('Modification');
 
 /**
  * Volumes that somebody else made. The engine holds and mounts them, and never formats or deletes them. Back ends

@@ -1,6 +1,7 @@
 import type { Secrets } from '../contracts/call.js';
 import type { NodeIdentity, NodeReport } from '../contracts/node-inventory.js';
 import type { Attributes, Claim, Topology, Traits } from '../contracts/volume-manager.js';
+import type { IoLimits } from '../host/io-limits.js';
 import type { Amount } from '../host/usage.js';
 import type { Hold, Pod } from '../ledger/hold.js';
 import type { HoldFilter } from '../ledger/ledger.js';
@@ -51,6 +52,8 @@ export interface CreateVolumeRequest {
   readonly usages: readonly Usage[];
   /** `csi.storage.k8s.io/pvc/name` and `csi.storage.k8s.io/pvc/namespace` name its claim, as in CSI. */
   readonly parameters?: ClassParameters;
+  /** A VolumeAttributesClass's. They go before the class's own. */
+  readonly mutableParameters?: ClassParameters;
   readonly origin?: VolumeOrigin;
   /** It must be reachable from one of these. */
   readonly requisite?: readonly Topology[];
@@ -62,6 +65,7 @@ export interface CreateVolumeRequest {
 export interface VolumeInfo {
   readonly handle: string;
   readonly name: string;
+  /** What its users get, which leaves out the header of an encrypted volume. */
   readonly size: number;
   readonly kind: Traits['kind'];
   readonly attributes: Attributes;
@@ -75,6 +79,11 @@ export interface VolumeInfo {
   readonly claim?: Claim;
   readonly failover: 'auto' | 'manual';
   readonly recycle: boolean;
+  readonly encrypted?: true;
+  /** Absent if it has none. */
+  readonly limits?: IoLimits;
+  /** What the ledger knows it by. Only `getVolume` sets it. */
+  readonly key?: string;
   /** What is wrong with it, with its pool, or on a node that has it. Only `getVolume` and `listVolumes` set it. */
   readonly problem?: string;
 }
@@ -88,6 +97,38 @@ export interface SnapshotInfo {
   readonly size: number;
   /** In ISO 8601. */
   readonly createdAt: string;
+  /** The handle of the group that it was taken in. It is deleted only with that. */
+  readonly group?: string;
+  /** Tells the attempts apart at a snapshot that had to be frozen. Only the engine reads it. */
+  readonly attempt?: string;
+}
+
+/** Snapshots of several volumes, all of one instant. */
+export interface GroupSnapshotInfo {
+  readonly handle: string;
+  /** In the order of their volumes' handles. */
+  readonly snapshots: readonly SnapshotInfo[];
+  /** In ISO 8601. */
+  readonly createdAt: string;
+}
+
+/** The controller's operations on groups. They need a back end with snapshots, and no more. Outsiders only call it. */
+export interface GroupSnapshots {
+  /** Takes up to 100 volumes. If they cannot be captured at one instant, it fails, and leaves no snapshot. */
+  createGroupSnapshot(
+    request: { readonly name: string; readonly volumes: readonly string[]; readonly parameters?: ClassParameters },
+    caller?: Caller,
+  ): Promise<GroupSnapshotInfo>;
+  /** `snapshots` are the handles that the caller knows as its members. If they are not, it throws `InvalidArgument`. */
+  getGroupSnapshot(
+    request: HandleRequest & { readonly snapshots?: readonly string[] },
+    caller?: Caller,
+  ): Promise<GroupSnapshotInfo>;
+  /** Deletes every member, and succeeds if they are gone. `snapshots` is as for `getGroupSnapshot`. */
+  deleteGroupSnapshot(
+    request: HandleRequest & { readonly snapshots?: readonly string[] },
+    caller?: Caller,
+  ): Promise<void>;
 }
 
 /** Names a volume or a snapshot. */

@@ -19,7 +19,9 @@ import { Executor, ProcessExecutor } from '../host/executor.js';
 import { FilesystemTools, Filesystems } from '../host/filesystems.js';
 import { Freezer, GuardedFreezer } from '../host/freezer.js';
 import { Helpers, ProcessHelpers } from '../host/helpers.js';
+import { CgroupIoController, IoController } from '../host/io-limits.js';
 import { LoopDevices, Losetup } from '../host/loop-devices.js';
+import { Cryptsetup, Luks } from '../host/luks.js';
 import { Machine, type Role } from '../host/machine.js';
 import { KernelMounter, Mounter } from '../host/mounter.js';
 import { StateDir } from '../host/state-dir.js';
@@ -86,6 +88,8 @@ export function assemble(options: BackendOptions, given?: Store): Assembly {
   container.implement(Helpers, ProcessHelpers);
   container.implement(Connectors, HostConnectors);
   container.implement(Freezer, GuardedFreezer);
+  container.implement(Luks, Cryptsetup);
+  container.implement(IoController, CgroupIoController);
   container.implement(DataFolder, LockedDataFolder);
   container.implement(JournalStorage, DatabaseJournalStorage);
   const store = (): Store => given ?? container.get(EmbeddedStore);

@@ -5,6 +5,7 @@ import type { Finding } from '../contracts/abilities.js';
 import { backgroundCall } from '../contracts/call.js';
 import type { Fencer } from '../contracts/fencer.js';
 import { JobRunner } from '../contracts/job-runner.js';
+import type { KeyProviders } from '../contracts/key-provider.js';
 import type { Service } from '../contracts/service.js';
 import type { Store } from '../contracts/store.js';
 import { type BackgroundTask, Supervisor } from '../contracts/supervisor.js';
@@ -26,6 +27,7 @@ import type { Controller } from './controller/table.js';
 import type { Core } from './core.js';
 import { checkConnectors } from './diagnosis.js';
 import { checkDriverName, driverName } from './driver-name.js';
+import { VolumeKeys } from './encryption/keys.js';
 import { logEvents } from './event-log.js';
 import { holdsOf } from './holds.js';
 import { jobsOf } from './jobs/jobs.js';
@@ -47,6 +49,8 @@ export interface EngineOptions extends BackendOptions {
   readonly store?: Store | 'embedded';
   /** The CSI driver's name, `NAME.hawser.dev` by default. PersistentVolumes have it, so it cannot change later. */
   readonly driverName?: string;
+  /** What the classes' `encryptionKMSID` may name. */
+  readonly keyProviders?: KeyProviders;
 }
 
 /** What a back end can do, from which a front end derives what it advertises. */
@@ -113,7 +117,7 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
         '"kubernetes" or etcd, or "embedded" if this is the only machine that will ever use them.',
     );
   }
-  const core = coreOf(assembly);
+  const core = coreOf(assembly, options.keyProviders);
   const { log, machine, store } = core;
   const [folder, supervisor] = [container.get(DataFolder), container.get(TaskSupervisor)];
   let started = false;
@@ -140,7 +144,7 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
     );
     started = true;
     const node = machine.role === 'controller' ? undefined : await startNode(core, container);
-    const { controller, register } = joinCluster(core, container.get(JournalStorage));
+    const { controller, register } = joinCluster(core, container.get(JournalStorage), node?.work);
     parts.services.forEach(register);
     let stopped: Promise<void> | undefined;
     return {
@@ -179,7 +183,7 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
   }
 }
 
-function coreOf({ container, parts, store: openStore }: Assembly): Core {
+function coreOf({ container, parts, store: openStore }: Assembly, keyProviders: KeyProviders | undefined): Core {
   const [log, machine, supervisor] = [container.get(Logger), container.get(Machine), container.get(Supervisor)];
   const store = openStore();
   const lacksCredentials = parts.traits.credentials === 'controller' && machine.role === 'node' && store.shared;
@@ -196,6 +200,7 @@ function coreOf({ container, parts, store: openStore }: Assembly): Core {
     store,
     ledger,
     fencing: new Fencing(ledger, backend.fencer),
+    keys: new VolumeKeys(keyProviders),
     operations: new OperationRunner(events, log),
     jobs: container.get(JobTracker),
     jobRunner: container.get(JobRunner),

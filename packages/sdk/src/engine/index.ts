@@ -1,7 +1,10 @@
 // `@hawser/sdk/engine`: for a program that embeds the engine, and for a front end.
+export { loadKeyProvider } from '../backend/key-providers.js';
 export { loadBackend } from '../backend/load.js';
 export { replace, wrap, type Replacement, type Resolve, type Wrapper } from '../backend/replacements.js';
+export type { KeyProviders } from '../contracts/key-provider.js';
 export type { EventMap, Events, FailoverEvent, HoldEvent, OperationEvent } from '../events.js';
+export type { IoLimits } from '../host/io-limits.js';
 export type { Hold, Holder, HoldingPod, Pod } from '../ledger/hold.js';
 export type { HoldFilter } from '../ledger/ledger.js';
 export type { AccessMode } from '../ledger/modes.js';
@@ -10,6 +13,8 @@ export type {
   ClassParameters,
   CreateVolumeRequest,
   Disk,
+  GroupSnapshotInfo,
+  GroupSnapshots,
   HandleRequest,
   Health,
   Holds,
@@ -30,7 +35,7 @@ export type {
   VolumeStats,
 } from './api.js';
 export type { BackendOptions } from './assembly.js';
-export type { Controller } from './controller/table.js';
+export type { Controller, VolumeOperations } from './controller/table.js';
 export { diagnoseBackend } from './diagnosis.js';
 export { driverName } from './driver-name.js';
 export { looksLikeHandle } from './volumes/handle.js';

@@ -9,7 +9,7 @@ import { environment } from './executor.js';
 const KILLED_ON_STOP = /kubepods|nomad|docker|libpod|\.service$/m;
 
 /** The hierarchies as process 1 has them mounted. In a pod with `hostPID`, those are the host's. */
-const HOST_CGROUPS = '/proc/1/root/sys/fs/cgroup';
+export const HOST_CGROUPS = '/proc/1/root/sys/fs/cgroup';
 
 /** The host may not mount every hierarchy, and the process may have exited, which the caller reports. */
 const MOVE = `

@@ -12,13 +12,15 @@ import { FreezeGuard } from './freeze-guard.js';
 import { Machine } from './machine.js';
 import { type Mount, hasStopped } from './mount-table.js';
 import { Mounter } from './mounter.js';
+import { SharedFreeze } from './shared-freeze.js';
 import { StateDir } from './state-dir.js';
 
 /** Freezes mounted filesystems. No freeze outlasts a Hawser that has died or been stopped. Inject it. */
 export abstract class Freezer {
   /**
    * Runs `work` with a filesystem flushed and its writers waiting. `mounts` are where it is mounted; if none is
-   * writable, `work` simply runs. A freeze that somebody else made is used, and left for them to end.
+   * writable, `work` simply runs. A freeze that somebody else made is used, and left for them to end. Calls for
+   * one filesystem share their freeze, until the last has ended.
    *
    * The freeze ends early after `limitMs`, or when the volume is unstaged. The call that `work` is given then aborts,
    * and this throws even if `work` has finished.
@@ -41,7 +43,7 @@ const UNMOUNT_MS = 1000;
 export class GuardedFreezer implements Freezer {
   /** Has a record for each freeze, named by boot id and device number. A controller and a node may share it. */
   private readonly folder: string;
-  private readonly freezes = new Map<string, AbortController>();
+  private readonly freezes = new Map<string, SharedFreeze>();
   private readonly unmounts = new Map<string, { disk: string; until: number }>();
 
   constructor(
@@ -57,29 +59,26 @@ export class GuardedFreezer implements Freezer {
     const mount = mounts.find(isWritableRoot);
     if (!mount) return work(call);
     const { device, path } = mount;
-    if (this.freezes.has(device)) {
-      throw new Unavailable(`${path} is frozen for another operation. Try again when that has ended.`);
-    }
-    const stop = new AbortController();
-    this.freezes.set(device, stop);
-    try {
-      return await withTimeout(limitMs, call.signal, (limit) => {
-        limit.throwIfAborted();
-        limit.addEventListener('abort', () => {
-          const overdue = `${path} may stay frozen for ${seconds(limitMs)}, which was not enough. Try again.`;
-          stop.abort(call.signal.aborted ? call.signal.reason : new Timeout(overdue));
-        });
-        return this.runFrozen(mount, stop, withSignal(call, stop.signal), work);
+    const own = new AbortController();
+    return withTimeout(limitMs, call.signal, async (limit) => {
+      limit.addEventListener('abort', () => {
+        const overdue = `${path} may stay frozen for ${seconds(limitMs)}, which was not enough. Try again.`;
+        own.abort(call.signal.aborted ? call.signal.reason : new Timeout(overdue));
       });
-    } finally {
-      this.freezes.delete(device);
-    }
+      if (this.freezes.get(device)?.isEnding)
+        await waitUntil(() => !this.freezes.get(device)?.isEnding, Infinity, own.signal);
+      limit.throwIfAborted();
+      // A freeze that began to end just now would not hold.
+      const freeze = this.freezes.get(device);
+      if (freeze?.isEnding) throw new Unavailable(`${path} is being thawed after another operation. Try again.`);
+      return (freeze ?? this.begin(mount, call)).use(withSignal(call, own.signal), work);
+    });
   }
 
   async interrupt(device: string, call: Call): Promise<void> {
     const record = this.recordOf(device);
     const own = this.freezes.get(device);
-    own?.abort(new Unavailable('The volume was unmounted while it was frozen for this call. Try again.'));
+    own?.stop.abort(new Unavailable('The volume was unmounted while it was frozen for this call. Try again.'));
     if (existsSync(record)) {
       if (!own) await truncate(record, 1).catch(undefinedIfMissing);
       await call.step('thawing the filesystem', () =>
@@ -98,12 +97,22 @@ export class GuardedFreezer implements Freezer {
     }
   }
 
-  private async runFrozen<T>(
+  private begin(mount: Mount, call: Call): SharedFreeze {
+    const freeze = new SharedFreeze((stop, whileFrozen) =>
+      this.runFrozen(mount, stop, withSignal(call, stop.signal), whileFrozen).finally(() =>
+        this.freezes.delete(mount.device),
+      ),
+    );
+    this.freezes.set(mount.device, freeze);
+    return freeze;
+  }
+
+  private async runFrozen(
     { device, path }: Mount,
     stop: AbortController,
     call: Call,
-    work: (call: Call) => Promise<T>,
-  ): Promise<T> {
+    work: () => Promise<void>,
+  ): Promise<void> {
     const unmount = this.unmounts.get(device);
     const pause = unmount?.disk === diskOf(device) ? unmount.until - performance.now() : 0;
     if (pause > 0) await sleep(pause, call.signal);
@@ -118,10 +127,9 @@ export class GuardedFreezer implements Freezer {
       call.signal.throwIfAborted();
       const ours = await call.step(`freezing ${path}`, () => abortable(guard.freeze(path), call.signal));
       if (ours) void guard.ended.then(() => stop.abort(endedEarly()));
-      const result = await work(call);
+      await work();
       call.signal.throwIfAborted();
       if (ours && !(await call.step(`thawing ${path}`, () => guard.finish()))) throw endedEarly();
-      return result;
     } finally {
       guard.release();
       await cleanUp(call, async (cleanUpCall) => {

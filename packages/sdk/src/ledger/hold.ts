@@ -1,6 +1,7 @@
 import { z } from 'zod';
+import { type IoLimits, limitsSchema } from '../host/io-limits.js';
 import { FORMAT_VERSION, type RecordFormat, handleTag, nodeTag } from '../store/records.js';
-import { ACCESS_MODES, type AccessMode } from './modes.js';
+import { ACCESS_MODES, type AccessMode, MODES } from './modes.js';
 
 /** A pod, told apart from others by its UID. */
 export interface Pod {
@@ -39,6 +40,8 @@ export interface Holder {
   readonly problem?: string;
   /** Why a write to the volume would not work on that node, as the node last saw it. */
   readonly condition?: string;
+  /** The volume's I/O limits, if they were changed during this hold. */
+  readonly limits?: IoLimits;
   readonly pods: readonly HoldingPod[];
   /** When it was taken, by its node's clock. For people only. */
   readonly since: string;
@@ -76,6 +79,7 @@ export const holderSchema = z.looseObject({
   granted: z.boolean().optional(),
   problem: z.string().optional(),
   condition: z.string().optional(),
+  limits: limitsSchema.optional(),
   pods: z.array(podSchema),
   since: z.string(),
 });
@@ -106,6 +110,13 @@ export const HOLD_FORMAT: RecordFormat<Hold> = {
 /** Whether a holder has been revoked and may still be attached, so that its fence must stay. */
 export function isCutOff({ state, detached }: Holder): boolean {
   return state !== 'held' && !detached;
+}
+
+/** The holders that may be writing to the volume. */
+export function writersOf(hold: Hold | undefined): Holder[] {
+  return (hold?.holders ?? []).filter(
+    ({ mode, state, detached }) => mode !== 'Delete' && MODES[mode].writes && state !== 'fenced' && !detached,
+  );
 }
 
 export function describePod(pod: Pod): string {

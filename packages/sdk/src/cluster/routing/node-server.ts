@@ -3,7 +3,7 @@ import type { AgentHalf } from '../../contracts/service.js';
 import type { Json } from '../../contracts/store.js';
 import type { HandleRequest } from '../../engine/api.js';
 import { type LocalOperation, type OperationTable, rowsOf, runLocally } from '../../engine/controller/dispatch.js';
-import type { Core } from '../../engine/core.js';
+import type { ControllerCore } from '../../engine/core.js';
 import { Unsupported } from '../../errors.js';
 
 const workSchema = z.object({ method: z.string(), request: z.looseObject({}), timeoutMs: z.number() });
@@ -22,7 +22,7 @@ function fencing(action: 'fence' | 'unfence'): LocalOperation<{ ref: string; cli
 }
 
 /** The agent half that runs a controller's operations on this node, and the three that only the routing itself needs. */
-export function nodeServer<Api>(core: Core, table: OperationTable<Api>): AgentHalf {
+export function nodeServer<Api>(core: ControllerCore, table: OperationTable<Api>): AgentHalf {
   const rows = new Map<string, LocalOperation<unknown, unknown>>([
     ...rowsOf(table),
     ['has', has],

@@ -43,14 +43,15 @@ export function toOwner<Request extends HandleRequest, Result>(kind: Address['ki
 }
 
 /** A deletion succeeds on a node that lacks the volume too, so the owner is confirmed first. */
-export function deletionToOwner(kind: Address['kind']): Route<HandleRequest, void> {
+export function deletionToOwner<Request extends HandleRequest>(kind: Address['kind']): Route<Request, void> {
   return async ({ call: { signal }, core, owners, placements, rpc, send }, request) => {
     const { handle } = request;
     if (!core.catalog.address(handle, kind)) return;
     const owner = await owners.find(handle, kind, rpc);
     await placements.amend(handle, { deleting: true }, signal);
     await send(owner, request).catch(async (error: unknown) => {
-      if (toHawserError(error).code === 'InUse') await placements.amend(handle, { deleting: undefined }, signal);
+      if (['InUse', 'InvalidArgument'].includes(toHawserError(error).code))
+        await placements.amend(handle, { deleting: undefined }, signal);
       throw error;
     });
     await placements.remove(handle, signal);

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { limitsSchema } from '../../host/io-limits.js';
 import type { SnapshotInfo, VolumeInfo } from '../api.js';
 
 // What a node's answers are checked against. Their fields are a stored format.
@@ -15,6 +16,8 @@ export const snapshotInfoSchema: z.ZodType<SnapshotInfo> = z.lazy(() =>
     volume: z.string(),
     size: z.number(),
     createdAt: z.string(),
+    group: z.string().optional(),
+    attempt: z.string().optional(),
   }),
 );
 
@@ -32,6 +35,9 @@ export const volumeInfoSchema: z.ZodType<VolumeInfo> = z.lazy(() =>
     claim: z.object({ name: z.string(), namespace: z.string() }).optional(),
     failover: z.enum(['auto', 'manual']),
     recycle: z.boolean(),
+    encrypted: z.literal(true).optional(),
+    limits: limitsSchema.optional(),
+    key: z.string().optional(),
     problem: z.string().optional(),
   }),
 );

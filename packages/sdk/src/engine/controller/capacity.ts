@@ -5,6 +5,7 @@ import type { Topology } from '../../contracts/volume-manager.js';
 import { Unsupported, toHawserError } from '../../errors.js';
 import type { ClassParameters, NodeInfo, Usage } from '../api.js';
 import type { Core } from '../core.js';
+import { headerOf } from '../encryption/encryption.js';
 import { type ResolvedClass, resolveClass } from '../volumes/class-parameters.js';
 import { freeSpace } from '../volumes/inventory.js';
 import { MAX_SIZE } from '../volumes/sizing.js';
@@ -25,7 +26,7 @@ interface Answer {
 export async function capacity({ backend, inventory }: Core, request: Request, call: Call): Promise<Answer> {
   if (backend.traits.unknownCapacity) throw new Unsupported(`The ${backend.name} back end cannot tell its capacity.`);
   const { topology, usages = [] } = request;
-  const { plan, parameters, maxSize = MAX_SIZE } = classOf(backend, request);
+  const { plan, parameters, encryption, maxSize = MAX_SIZE } = classOf(backend, request);
   const elsewhere = backend.scope === 'node' && topology && !liesIn(await inventory.topology(call), topology);
   if (elsewhere || (plan && firstUnusable(plan, usages) !== undefined)) return { available: 0, largest: 0 };
   const available =
@@ -35,7 +36,7 @@ export async function capacity({ backend, inventory }: Core, request: Request, c
           (await inventory.report(call)).pools.filter((pool) => reaches(pool.topology, topology ?? {})),
           plan?.pool,
         );
-  return { available, largest: Math.min(available, maxSize) };
+  return { available, largest: largestIn([available], encryption, maxSize) };
 }
 
 /** Adds up what the nodes have published, and asks them only if the back end knows better. */
@@ -44,7 +45,7 @@ export async function routeCapacity(
   request: Request,
 ): Promise<Answer> {
   const { topology = {}, usages = [] } = request;
-  const { plan, maxSize = MAX_SIZE } = classOf(backend, request);
+  const { plan, encryption, maxSize = MAX_SIZE } = classOf(backend, request);
   const nodes = plan && firstUnusable(plan, usages) !== undefined ? [] : membership.live();
   const freeOn = async ({ name, pools }: NodeInfo): Promise<number> => {
     const published = freeSpace(pools, plan?.pool);
@@ -56,7 +57,11 @@ export async function routeCapacity(
     return answer?.available ?? published;
   };
   const free = await Promise.all(nodes.filter((node) => liesIn(node.topology, topology)).map(freeOn));
-  return { available: free.reduce((sum, bytes) => sum + bytes, 0), largest: Math.min(Math.max(0, ...free), maxSize) };
+  return { available: free.reduce((sum, bytes) => sum + bytes, 0), largest: largestIn(free, encryption, maxSize) };
+}
+
+function largestIn(free: readonly number[], encryption: object | undefined, maxSize: number): number {
+  return Math.min(Math.max(0, Math.max(...free) - headerOf(encryption)), maxSize);
 }
 
 /** A request with no parameters is about all pools, even where a class would have to name one. */

@@ -6,17 +6,21 @@ import type { Labels, Traits, Volume, VolumeSpec } from '../../contracts/volume-
 import { AlreadyExists, HawserError, InvalidArgument, NoSpace, OutOfRange, toHawserError } from '../../errors.js';
 import { filesystemType } from '../../host/filesystem-types.js';
 import type { CreateVolumeRequest, VolumeInfo, VolumeOrigin } from '../api.js';
-import { type ResolvedClass, readClaim, resolveClass } from '../volumes/class-parameters.js';
-import type { Core } from '../core.js';
+import { type ResolvedClass, readClaim, resolveClass, withMutableInClass } from '../volumes/class-parameters.js';
+import type { ControllerCore, Core } from '../core.js';
+import { type Encryption, headerOf, refuseOtherEncryption, withHeader } from '../encryption/encryption.js';
+import { KeyMaking } from '../encryption/key-making.js';
 import { runCopyJob } from '../jobs/copy-job.js';
+import type { OwnedVolume } from '../volumes/catalog.js';
 import { fitsHandle } from '../volumes/handle.js';
-import { type Contents, bindingOf, idToMark, labelsOf } from '../volumes/labels.js';
+import { type Contents, type VolumeMetadata, bindingOf, idToMark, labelsOf } from '../volumes/labels.js';
 import { volumeName } from '../volumes/names.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { Operation } from '../operations/operation.js';
 import { DEFAULT_SIZE, MIB, chooseSize, refuseOverMax } from '../volumes/sizing.js';
 import { NODE_KEY, liesIn, nodeTopology } from '../volumes/topology.js';
 import { firstUnusable, whyNotOnFolder } from '../volumes/usage.js';
+import { tryFlush } from './freezing.js';
 import { mayMisfit, refuseMisfit } from './misfits.js';
 import { madeEarlier, requestDigest } from './retries.js';
 
@@ -25,15 +29,17 @@ interface Origin {
   readonly size: number;
   readonly contents: Contents;
   readonly fsType: string | undefined;
+  readonly encryption: Encryption | undefined;
   copy(spec: VolumeSpec): Promise<Volume>;
 }
 
 /** Makes the volume, or finds the one that an earlier attempt made. */
 export async function createVolume(
-  core: Core,
-  request: CreateVolumeRequest,
+  core: ControllerCore,
+  given: CreateVolumeRequest,
   operation: Operation,
 ): Promise<VolumeInfo> {
+  const request = withMutableInClass(core.backend, given);
   const { name, usages } = request;
   const wanted = resolveClass(core.backend, request.parameters, usages);
   const refusal = firstUnusable(wanted.plan, usages) ?? whyNotOnFolder(wanted.plan, usages);
@@ -54,23 +60,27 @@ export async function createVolume(
     pods: plan.pods,
     failover,
     recycle,
+    limits: wanted.limits,
+    trimMs: wanted.trimMs,
+    attempt: mayMisfit(core, request) ? randomBytes(6).toString('hex') : undefined,
   };
   const { traits } = core.backend;
-  const attempt = mayMisfit(core, request) ? randomBytes(6).toString('hex') : undefined;
+  const keyMaking = new KeyMaking(core, metadata, operation);
   const prepare = async (): Promise<() => Promise<Volume>> => {
     const origin = request.origin && (await findOrigin(core, request.origin, operation));
     const contents = origin?.contents ?? (plan.kind === 'block' ? 'blank' : 'used');
     // A copy has its origin's filesystem, whichever its own class would have made.
     const inherited = contents === 'used' ? origin?.fsType : undefined;
-    const labels = (id: string): Labels => ({
-      ...labelsOf({ ...metadata, contents, fsType: inherited ?? fsType }, idToMark(traits, id)),
-      ...(attempt !== undefined && { attempt }),
-    });
+    const size = sizeOf(request, wanted, traits.sizeStep, origin);
+    const encryption =
+      wanted.encryption && (await keyMaking.prepare(wanted.encryption.provider, origin?.encryption?.key));
+    const labels = (id: string): Labels =>
+      labelsOf({ ...metadata, contents, encryption, fsType: inherited ?? fsType }, idToMark(traits, id));
     labels(name); // If they are invalid, this must throw before the back end has made anything.
     const topology = [...(request.preferred ?? []), ...(request.requisite ?? [])];
     const spec = {
       name: volumeName(name),
-      size: sizeOf(request, wanted, traits.sizeStep, origin),
+      size,
       parameters,
       fsType,
       topology,
@@ -85,13 +95,27 @@ export async function createVolume(
     const job = { kind: kind === 'snapshot' ? 'restore' : 'clone', subject: name, step: `copying ${handle}` };
     return runCopyJob(core.jobRunner, job, operation, prepare);
   };
-  const volume = await make().catch(async (error: unknown) => {
+  const findEarlier = async (error: unknown): Promise<Volume> => {
     const made = request.origin && (await madeEarlier(error, () => core.catalog.volumes(operation), metadata));
     // A copy that was interrupted as it got its name may be listed, and not yet open by it.
     if (!made || !(await core.catalog.findVolume(made.handle, operation))) throw error;
     return made.volume;
-  });
+  };
+  const owned = await keyMaking.around(async () =>
+    accept(core, request, metadata, await make().catch(findEarlier), operation),
+  );
+  return core.catalog.describe(owned);
+}
 
+/** Throws unless the volume that has the name is the one that was asked for. */
+async function accept(
+  core: Core,
+  request: CreateVolumeRequest,
+  metadata: Pick<VolumeMetadata, 'request' | 'attempt'>,
+  volume: Volume,
+  operation: Operation,
+): Promise<OwnedVolume> {
+  const [{ name }, { attempt }] = [request, metadata];
   if (!fitsHandle(volume.ref) && volume.labels.request === metadata.request) {
     // No handle can name it, so nobody has used it, and nobody could delete it later.
     await cleanUp(operation, (call) => core.backend.volumes.delete(volume.ref, call));
@@ -107,13 +131,15 @@ export async function createVolume(
     await operation.step('marking the volume as blank', () =>
       core.backend.volumes.label(volume.ref, binding, operation),
     );
-  return core.catalog.describe(owned);
+  return owned;
 }
 
 export function routeCreateVolume(
   { call, core, owners, rpc, scheduler, send }: Routing<CreateVolumeRequest, VolumeInfo>,
-  request: CreateVolumeRequest,
+  given: CreateVolumeRequest,
 ): Promise<VolumeInfo> {
+  // A node of the first release would overlook `mutableParameters`, and refuses what it does not know in a class.
+  const request = withMutableInClass(core.backend, given);
   const { origin } = request;
   const { pool } = resolveClass(core.backend, request.parameters, request.usages).plan;
   const originNode = origin && (() => owners.find(origin.handle, origin.kind, rpc));
@@ -124,7 +150,8 @@ export function routeCreateVolume(
  * The copy is marked blank only if its origin was, just before the copy. That mark is cleared before any write and never
  * set again, so any data in such a copy was written after the request, and formatting the copy loses nothing.
  */
-async function findOrigin({ catalog }: Core, { kind, handle }: VolumeOrigin, call: Operation): Promise<Origin> {
+async function findOrigin(core: ControllerCore, { kind, handle }: VolumeOrigin, call: Operation): Promise<Origin> {
+  const { catalog } = core;
   if (kind === 'snapshot') {
     const snapshots = catalog.ability('snapshots', 'restore snapshots');
     const { snapshot, metadata } = await catalog.snapshot(handle, call);
@@ -132,16 +159,23 @@ async function findOrigin({ catalog }: Core, { kind, handle }: VolumeOrigin, cal
       ...snapshot,
       contents: metadata.contents,
       fsType: metadata.fsType,
+      encryption: metadata.encryption,
       copy: (spec) => snapshots.restore(snapshot.ref, spec, call),
     };
   }
   const cloning = catalog.ability('cloning', 'clone volumes');
-  const { volume, metadata } = await catalog.volume(handle, call);
+  const found = await catalog.volume(handle, call);
+  const { volume, metadata } = found;
   return {
     ...volume,
     contents: metadata.contents,
     fsType: metadata.fsType,
-    copy: (spec) => cloning.clone(volume.ref, spec, call),
+    encryption: metadata.encryption,
+    copy: async (spec) => {
+      // A clone may take hours, so it is not frozen. It still gets the files that were closed before it.
+      await tryFlush(core, found, call);
+      return cloning.clone(volume.ref, spec, call);
+    },
   };
 }
 
@@ -157,17 +191,21 @@ function sizeOf(
       `Volume ${name} would be a ${plan.kind} volume, and its origin is not. Use the origin's class.`,
     );
   }
+  if (origin) refuseOtherEncryption(name, wanted.encryption, origin.encryption);
+  const header = headerOf(wanted.encryption);
   const formatted = plan.kind === 'block' && fsType !== undefined && usages.some((usage) => !usage.block);
   const chosen = chooseSize(
-    size,
-    origin?.size ?? Math.min(DEFAULT_SIZE, Math.floor((maxSize ?? Infinity) / step) * step),
+    withHeader(size, header),
+    origin?.size ?? Math.min(DEFAULT_SIZE + header, Math.floor(((maxSize ?? Infinity) + header) / step) * step),
     step,
-    formatted ? filesystemType(fsType).minimumSize : undefined,
+    (formatted ? filesystemType(fsType).minimumSize : MIB) + header,
   );
   if (origin && chosen < origin.size) {
-    throw new OutOfRange(`Volume ${name} must be at least as large as its origin, ${formatSize(origin.size)}.`);
+    throw new OutOfRange(
+      `Volume ${name} must be at least as large as its origin, ${formatSize(origin.size - header)}.`,
+    );
   }
-  refuseOverMax(name, chosen, maxSize);
+  refuseOverMax(name, chosen - header, maxSize);
   return chosen;
 }
 

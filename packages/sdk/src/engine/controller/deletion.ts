@@ -5,17 +5,23 @@ import type { Holder } from '../../ledger/hold.js';
 import type { HandleRequest } from '../api.js';
 import type { Core } from '../core.js';
 import { cleanUp } from '../../util/clean-up.js';
+import { deleteWithKey, finishKeyRemoval } from '../encryption/key-removal.js';
 import type { Operation } from '../operations/operation.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
 
 /** Deletes a volume that is Hawser's and idle. Anything else that a handle may name is left as it is. */
 export async function deleteVolume(core: Core, { handle }: HandleRequest, operation: Operation): Promise<void> {
-  const { backend, catalog, ledger, machine } = core;
-  if (!catalog.address(handle, 'volume')) return;
-  const found = await catalog.findVolume(handle, operation);
-  if (!found) return finishInterrupted(core, handle, operation);
+  if (!core.catalog.address(handle, 'volume')) return;
+  const found = await core.catalog.findVolume(handle, operation);
+  if (found)
+    return deleteWithKey(core, handle, found.metadata.encryption, operation, () => deleteIdle(core, found, operation));
+  await finishInterrupted(core, handle, operation);
+  await finishKeyRemoval(core, handle, operation);
+}
 
-  const { key, volume } = found;
+async function deleteIdle(core: Core, found: OwnedVolume, operation: Operation): Promise<void> {
+  const { backend, ledger, machine } = core;
+  const { handle, key, volume } = found;
   const holder: Holder = {
     token: randomUUID(),
     node: machine.node,

@@ -2,7 +2,7 @@ import type { z } from 'zod';
 import type { Page, Route } from '../../cluster/routing/routes.js';
 import type { LockKey } from '../../util/keyed-lock.js';
 import type { Caller } from '../api.js';
-import type { Core } from '../core.js';
+import type { ControllerCore } from '../core.js';
 import type { Operation } from '../operations/operation.js';
 
 /** How an operation runs in the process that reaches the storage. */
@@ -11,7 +11,7 @@ export interface LocalOperation<Request, Result> {
   subject(request: Request): string;
   /** With locks, an identical retry joins the attempt under way. A read takes none. */
   locks?(request: Request): LockKey[];
-  run(core: Core, request: Request, operation: Operation): Promise<Result>;
+  run(core: ControllerCore, request: Request, operation: Operation): Promise<Result>;
 }
 
 /** One row of the controller's table. */
@@ -58,7 +58,7 @@ export function methodsOf<Api>(table: OperationTable<Api>, execute: Execute): Ap
 }
 
 export function runLocally<Request, Result>(
-  core: Core,
+  core: ControllerCore,
   name: string,
   row: LocalOperation<Request, Result>,
   request: Request,

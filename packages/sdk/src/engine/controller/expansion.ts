@@ -3,6 +3,7 @@ import type { Call } from '../../contracts/call.js';
 import { HawserError, OutOfRange } from '../../errors.js';
 import type { HandleRequest, SizeRange } from '../api.js';
 import type { Core } from '../core.js';
+import { headerOf, withHeader } from '../encryption/encryption.js';
 import { chooseSize, limitOf, refuseOverMax } from '../volumes/sizing.js';
 
 export async function expandVolume(
@@ -12,15 +13,16 @@ export async function expandVolume(
 ): Promise<{ size: number; onNode: boolean }> {
   const expansion = catalog.ability('expansion', 'expand volumes');
   const { volume, metadata } = await catalog.volume(handle, call);
-  const wanted = chooseSize(range, volume.size, backend.traits.sizeStep);
-  if (volume.size > limitOf(range)) {
-    throw new OutOfRange(`Volume ${handle} has ${formatSize(volume.size)}, and volumes never shrink.`);
+  const header = headerOf(metadata.encryption);
+  const wanted = chooseSize(withHeader(range, header), volume.size, backend.traits.sizeStep);
+  if (volume.size - header > limitOf(range)) {
+    throw new OutOfRange(`Volume ${handle} has ${formatSize(volume.size - header)}, and volumes never shrink.`);
   }
-  if (wanted > volume.size) refuseOverMax(handle, wanted, metadata.maxSize);
+  if (wanted > volume.size) refuseOverMax(handle, wanted - header, metadata.maxSize);
   // Also at the same size, which finishes an expansion that was cut short.
   const grow = (): Promise<number> => expansion.expand(volume.ref, wanted, call);
   const size = wanted < volume.size ? volume.size : await call.step('expanding', grow);
-  if (size >= wanted) return { size, onNode: volume.kind === 'block' };
+  if (size >= wanted) return { size: size - header, onNode: volume.kind === 'block' };
   throw new HawserError(
     'Internal',
     `The back end left volume ${handle} at ${formatSize(size)}, not ${formatSize(wanted)}.`,

@@ -19,7 +19,7 @@ export async function getVolume(
 ): Promise<VolumeInfo> {
   const owned = await catalog.volume(handle, call);
   const [problemOf, hold] = await Promise.all([inventory.problems(call, 0), ledger.get(owned.key, call)]);
-  return catalog.describe(owned, conditionOf(hold) ?? problemOf(owned.volume.pool));
+  return { ...catalog.describe(owned, conditionOf(hold) ?? problemOf(owned.volume.pool)), key: owned.key };
 }
 
 export async function listVolumes(core: Core, page: Page, call: Call): Promise<VolumeInfo[]> {

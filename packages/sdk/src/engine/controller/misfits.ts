@@ -2,6 +2,7 @@ import { formatSize } from '../../backend/size.js';
 import { AlreadyExists, HawserError, NoSpace, OutOfRange } from '../../errors.js';
 import type { CreateVolumeRequest } from '../api.js';
 import type { Core } from '../core.js';
+import { headerOf } from '../encryption/encryption.js';
 import type { Operation } from '../operations/operation.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
 import { MIB, inRange, limitOf } from '../volumes/sizing.js';
@@ -20,11 +21,12 @@ export function mayMisfit({ backend }: Core, { size = {}, requisite = [] }: Crea
 export async function refuseMisfit(
   core: Core,
   { name, size = {}, requisite = [] }: CreateVolumeRequest,
-  { handle, volume }: OwnedVolume,
+  { handle, volume, metadata }: OwnedVolume,
   isNew: boolean,
   operation: Operation,
 ): Promise<void> {
-  const fitsSize = inRange(volume.size, size);
+  const usable = volume.size - headerOf(metadata.encryption);
+  const fitsSize = inRange(usable, size);
   const fitsPlace =
     core.backend.scope === 'node' ||
     requisite.length === 0 ||
@@ -38,7 +40,7 @@ export async function refuseMisfit(
   const where = Object.entries(volume.topology ?? {})
     .map((entry) => entry.join('='))
     .join(', ');
-  const how = fitsSize ? `in ${where}` : `with a size of ${formatSize(volume.size)}`;
+  const how = fitsSize ? `in ${where}` : `with a size of ${formatSize(usable)}`;
   if (!isNew) throw new AlreadyExists(`Volume ${name} exists ${how}. Choose another name.`);
   await deleteVolume(core, { handle }, operation);
   const problem = `The back end can make volume ${name} only ${how}, which the request rules out.`;

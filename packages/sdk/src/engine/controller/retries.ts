@@ -24,3 +24,8 @@ export async function madeEarlier<T extends { readonly metadata: VolumeMetadata 
   // If the listing fails, that error is thrown: "not found" would tell the caller that nothing was made.
   return (await list()).find(({ metadata }) => metadata.name === name && metadata.request === request);
 }
+
+/** After any other failure, the storage system may still be at work on the request. */
+export function isOutcomeKnown(error: unknown): boolean {
+  return !['Timeout', 'Unavailable', 'Internal'].includes(toHawserError(error).code);
+}

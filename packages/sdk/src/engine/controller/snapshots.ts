@@ -1,57 +1,139 @@
 import { type Page, type Routing, pageOf } from '../../cluster/routing/routes.js';
 import type { Snapshot } from '../../contracts/abilities.js';
-import type { Call } from '../../contracts/call.js';
+import { type Call, withSignal } from '../../contracts/call.js';
 import type { Labels } from '../../contracts/volume-manager.js';
-import { AlreadyExists, Unavailable } from '../../errors.js';
+import { AlreadyExists, InvalidArgument, Unavailable } from '../../errors.js';
 import type { ClassParameters, HandleRequest, SnapshotInfo } from '../api.js';
 import { readSnapshotClass } from '../volumes/class-parameters.js';
-import type { Core } from '../core.js';
+import type { ControllerCore, Core } from '../core.js';
+import { KeyMaking } from '../encryption/key-making.js';
+import { deleteWithKey, finishKeyRemoval } from '../encryption/key-removal.js';
 import { runCopyJob } from '../jobs/copy-job.js';
-import { idToMark, labelsOf, readSnapshotMetadata } from '../volumes/labels.js';
+import type { OwnedSnapshot, OwnedVolume } from '../volumes/catalog.js';
+import { groupHandle } from '../volumes/handle.js';
+import { type VolumeMetadata, idToMark, labelsOf, readSnapshotMetadata } from '../volumes/labels.js';
 import { snapshotName } from '../volumes/names.js';
 import type { Operation } from '../operations/operation.js';
+import { SnapshotAttempts } from './attempts.js';
+import { type Instant, lapsed, tryFrozen, whileStill } from './freezing.js';
 import { madeEarlier, requestDigest } from './retries.js';
 
 interface Request {
   readonly name: string;
   readonly volume: string;
   readonly parameters?: ClassParameters;
+  /** Given by a group, which does the freezing. */
+  readonly member?: { readonly group: string; readonly attempt: string; readonly limitMs?: number };
 }
 
+/** Runs the back end's part with the volume frozen, or not. */
+type Freezing = (found: OwnedVolume, take: (instant: Instant) => Promise<Snapshot>) => Promise<Snapshot>;
+
 /** Takes the snapshot, or finds the one that an earlier attempt took. */
-export async function createSnapshot(core: Core, request: Request, operation: Operation): Promise<SnapshotInfo> {
+export async function createSnapshot(
+  core: ControllerCore,
+  request: Request,
+  operation: Operation,
+): Promise<SnapshotInfo> {
+  const { backend, catalog } = core;
+  const { name, member } = request;
+  catalog.ability('snapshots', 'take snapshots');
+  const { freeze } = readSnapshotClass(request.parameters ?? {}, backend.snapshotParameters);
+  if (member || freeze === 'never')
+    return takeSnapshot(core, request, member ?? {}, (_found, take) => take({ limitMs: member?.limitMs }), operation);
+  if (freeze === 'try')
+    return takeSnapshot(core, request, {}, (found, take) => tryFrozen(core, found, operation, take), operation);
+
+  const attempts = new SnapshotAttempts(core, snapshotName(name), {
+    async list(call) {
+      const named = (await catalog.snapshots(call)).filter(({ metadata }) => metadata.name === name);
+      return named.map((owned) => catalog.describeSnapshot(owned));
+    },
+    remove: (snapshot, call) => deleteSnapshot(core, snapshot, call),
+  });
+  const [taken] = await attempts.run(operation, async (attempt, effect) => {
+    const freezing: Freezing = ({ key }, take) =>
+      whileStill(core, [key], 0, operation, (instant) => effect(take(instant)));
+    return [await takeSnapshot(core, request, { attempt }, freezing, operation)];
+  });
+  return catalog.describeSnapshot(requireSame(request, await catalog.snapshot(taken?.handle ?? '', operation)));
+}
+
+async function takeSnapshot(
+  core: ControllerCore,
+  request: Request,
+  { group, attempt }: Pick<VolumeMetadata, 'group' | 'attempt'>,
+  freezing: Freezing,
+  operation: Operation,
+): Promise<SnapshotInfo> {
   const { backend, catalog, jobRunner } = core;
   const snapshots = catalog.ability('snapshots', 'take snapshots');
   const { name, volume: origin } = request;
-  const parameters = readSnapshotClass(request.parameters ?? {}, backend.snapshotParameters);
-  const identity = { name, request: requestDigest(request.parameters, origin) };
+  const { parameters } = readSnapshotClass(request.parameters ?? {}, backend.snapshotParameters);
+  const identity = { name, request: requestDigest(request.parameters, origin), origin };
+  const keyMaking = new KeyMaking(core, identity, operation);
 
   const prepare = async (): Promise<() => Promise<Snapshot>> => {
-    const { volume, metadata } = await catalog.volume(origin, operation);
-    const { home, contents, fsType } = metadata;
-    const labels = (ref: string): Labels =>
-      labelsOf(
-        { ...identity, home, origin, contents, fsType, failover: 'manual', recycle: false },
-        idToMark(backend.traits, ref),
+    const found = await catalog.volume(origin, operation);
+    const { home, contents, fsType, encryption: origins } = found.metadata;
+    const encryption = origins && (await keyMaking.prepare(origins.key?.provider, origins.key));
+    const metadata = {
+      ...identity,
+      home,
+      contents,
+      fsType,
+      encryption,
+      group,
+      attempt,
+      failover: 'manual',
+      recycle: false,
+    } as const;
+    const spec = {
+      name: snapshotName(name),
+      parameters,
+      labels: (ref: string): Labels => labelsOf(metadata, idToMark(backend.traits, ref)),
+    };
+    return () =>
+      freezing(found, (instant) =>
+        withinLimit(instant, operation, (captured) =>
+          snapshots.createSnapshot(found.volume.ref, { ...spec, captured }, operation),
+        ),
       );
-    const spec = { name: snapshotName(name), parameters, labels };
-    return () => snapshots.createSnapshot(volume.ref, spec, operation);
   };
   const job = { kind: 'snapshot', subject: name, step: 'taking the snapshot' };
-  const snapshot = await runCopyJob(jobRunner, job, operation, prepare).catch(async (error: unknown) => {
-    const taken = await madeEarlier(error, () => catalog.snapshots(operation), identity);
-    if (!taken) throw error;
-    return taken.snapshot;
+  const owned = await keyMaking.around(async () => {
+    const snapshot = await runCopyJob(jobRunner, job, operation, prepare).catch(async (error: unknown) => {
+      // What an attempt that had to be frozen has left is of no use.
+      const taken = attempt === undefined && (await madeEarlier(error, () => catalog.snapshots(operation), identity));
+      if (!taken) throw error;
+      return taken.snapshot;
+    });
+    return requireSame(request, catalog.ownSnapshot(snapshot));
   });
-
-  const owned = catalog.ownSnapshot(snapshot);
-  if (owned?.metadata.name !== name || owned.metadata.request !== identity.request) {
-    throw new AlreadyExists(
-      `Snapshot ${name} exists, of another volume or with other parameters. Choose another name.`,
-    );
-  }
   if (backend.traits.snapshotsGoWithVolume) await refuseDoomed(core, origin, operation);
   return catalog.describeSnapshot(owned);
+}
+
+/** Stops a back end that is still copying when the freeze is over. */
+async function withinLimit<T>(
+  { captured, limitMs }: Instant,
+  operation: Operation,
+  take: (captured: () => void) => Promise<T>,
+): Promise<T> {
+  if (limitMs === undefined) return take(() => captured?.());
+  const stop = new AbortController();
+  const timer = setTimeout(() => stop.abort(lapsed()), limitMs);
+  const onCaptured = (): void => {
+    clearTimeout(timer);
+    captured?.();
+  };
+  const limited = withSignal(operation, AbortSignal.any([operation.signal, stop.signal]));
+  return operation.asJob(limited, () => take(onCaptured)).finally(() => clearTimeout(timer));
+}
+
+function requireSame({ name, volume, parameters }: Request, owned: OwnedSnapshot | undefined): OwnedSnapshot {
+  if (owned?.metadata.name === name && owned.metadata.request === requestDigest(parameters, volume)) return owned;
+  throw new AlreadyExists(`Snapshot ${name} exists, of another volume or with other parameters. Choose another name.`);
 }
 
 /** Another controller may have begun to delete the volume when it had no snapshots yet. */
@@ -90,16 +172,24 @@ export async function listSnapshots({ catalog }: Core, page: Page, call: Call): 
 }
 
 export async function deleteSnapshot(
-  { backend, catalog }: Core,
-  { handle }: HandleRequest,
-  operation: Operation,
+  core: Core,
+  { handle, group }: HandleRequest & { readonly group?: string },
+  call: Call,
 ): Promise<void> {
+  const { backend, catalog } = core;
   const snapshots = catalog.ability('snapshots', 'take snapshots');
   const address = catalog.address(handle, 'snapshot');
   if (!address) return;
-  const snapshot = await operation.step('finding the snapshot', () => snapshots.getSnapshot(address.ref, operation));
-  if (snapshot && readSnapshotMetadata(snapshot)?.home !== address.home) return;
+  const snapshot = await call.step('finding the snapshot', () => snapshots.getSnapshot(address.ref, call));
+  const metadata = snapshot && readSnapshotMetadata(snapshot);
+  if (snapshot && metadata?.home !== address.home) return;
+  const own = metadata?.group && groupHandle(backend.name, metadata.group);
+  if (own && own !== group)
+    throw new InvalidArgument(`Snapshot ${handle} is part of the group ${own}. Delete the group.`);
   // Where volumes and snapshots share their names, a made-up handle must not get a volume deleted as a snapshot.
-  if (!snapshot && (await backend.volumes.get(address.ref, operation))) return;
-  await operation.step('deleting', () => snapshots.deleteSnapshot(address.ref, operation));
+  if (!snapshot && (await backend.volumes.get(address.ref, call))) return;
+  await deleteWithKey(core, handle, metadata?.encryption, call, () =>
+    call.step('deleting', () => snapshots.deleteSnapshot(address.ref, call)),
+  );
+  if (!snapshot) await finishKeyRemoval(core, handle, call);
 }

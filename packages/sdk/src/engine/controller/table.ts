@@ -6,6 +6,7 @@ import type {
   Caller,
   ClassParameters,
   CreateVolumeRequest,
+  GroupSnapshots,
   HandleRequest,
   SizeRange,
   SnapshotInfo,
@@ -21,14 +22,19 @@ import type { OperationTable } from './dispatch.js';
 import { expandVolume } from './expansion.js';
 import { grant, routeGrant, routeWithdraw, withdraw } from './grants.js';
 import { getVolume, listVolumes, recordedVolume, routeValidateVolume, validateVolume } from './inspection.js';
+import { modifyVolume } from './modification.js';
 import { createPool, routeCreatePool } from './pools.js';
 import { createSnapshot, deleteSnapshot, getSnapshot, listSnapshots, routeCreateSnapshot } from './snapshots.js';
+import { rekeyVolume, trimVolume } from './upkeep.js';
 
-// To add an operation, declare it in `Controller`, and give it the row in `OPERATIONS` that the compiler then asks for.
+// To add an operation, declare it in `VolumeOperations`, and give it the row in `OPERATIONS` that the compiler then asks for.
 // Names, requests and answers travel to nodes through the store, so they are a stored format.
 
-/** The operations that need no particular node. For a `node`-scope back end they run on the owner. Outsiders only call it. */
-export interface Controller {
+/** The operations that need no particular node. Outsiders only call it. */
+export interface Controller extends VolumeOperations, GroupSnapshots {}
+
+/** For a `node`-scope back end, each of these runs on the volume's owner. Outsiders only call it. */
+export interface VolumeOperations {
   createVolume(request: CreateVolumeRequest, caller?: Caller): Promise<VolumeInfo>;
   getVolume(request: HandleRequest, caller?: Caller): Promise<VolumeInfo>;
   /** Sorted by handle. */
@@ -40,6 +46,21 @@ export interface Controller {
     request: HandleRequest & { readonly size: SizeRange },
     caller?: Caller,
   ): Promise<{ size: number; onNode: boolean }>;
+  /**
+   * Sets the I/O limits and the back end's mutable parameters that are given, and leaves the others. The volume keeps them.
+   * `unenforced` says why a node that has it does not apply its limits now, if one does not.
+   */
+  modifyVolume(
+    request: HandleRequest & { readonly parameters: ClassParameters },
+    caller?: Caller,
+  ): Promise<{ unenforced?: string }>;
+  /** Has the node that has mounted it tell the storage which blocks are free. `bytes` is the most that this can have freed. */
+  trimVolume(request: HandleRequest, caller?: Caller): Promise<{ bytes: number }>;
+  /**
+   * Changes the passphrase of an encrypted volume, in use or not. A key provider gets a new one. Otherwise the secret
+   * `encryptionPassphrase` takes the place of `previousEncryptionPassphrase`.
+   */
+  rekeyVolume(request: HandleRequest, caller?: Caller): Promise<void>;
   /** Says why the volume cannot serve one of these usages, if it cannot. */
   validateVolume(
     request: HandleRequest & { readonly usages: readonly Usage[]; readonly attributes?: Attributes },
@@ -62,7 +83,8 @@ export interface Controller {
   getSnapshot(request: HandleRequest, caller?: Caller): Promise<SnapshotInfo>;
   /** Sorted by handle. */
   listSnapshots(caller?: Caller): Promise<SnapshotInfo[]>;
-  deleteSnapshot(request: HandleRequest, caller?: Caller): Promise<void>;
+  /** Refuses a member of a group, unless that `group` is named. */
+  deleteSnapshot(request: HandleRequest & { readonly group?: string }, caller?: Caller): Promise<void>;
 
   /** Checks that the node could hold the volume, and lets it reach it if the back end has `Grants`. Takes no hold. */
   grant(
@@ -92,7 +114,7 @@ const changesAccess = {
   locks: ({ handle }: HandleRequest): LockKey[] => [{ key: handle, urgent: true }],
 };
 
-export const OPERATIONS: OperationTable<Controller> = {
+export const OPERATIONS: OperationTable<VolumeOperations> = {
   createVolume: {
     subject: ({ name }) => name,
     locks: ({ name, origin }) => [
@@ -118,6 +140,14 @@ export const OPERATIONS: OperationTable<Controller> = {
     route: toOwner('volume'),
     answer: z.object({ size: z.number(), onNode: z.boolean() }),
   },
+  modifyVolume: {
+    ...changesHandle,
+    run: modifyVolume,
+    route: toOwner('volume'),
+    answer: z.object({ unenforced: z.string().optional() }),
+  },
+  trimVolume: { ...readsHandle, run: trimVolume, route: toOwner('volume'), answer: z.object({ bytes: z.number() }) },
+  rekeyVolume: { ...changesHandle, run: rekeyVolume, route: toOwner('volume'), answer: noAnswer },
   validateVolume: {
     ...readsHandle,
     run: validateVolume,

@@ -6,8 +6,9 @@ import { split } from '../volumes/class-parameters.js';
 import { detach, release } from './detaching.js';
 import { discover, recordUsers } from './discovery.js';
 import { identify, newRecord, takeHold } from './holding.js';
+import { encryptionOf, plannedEncryption } from './layers/encryption.js';
 import type { AttachRequest } from './layers/layer.js';
-import { type LayerRecord, withoutOptions } from './layers/records.js';
+import { withoutOptions } from './layers/records.js';
 import { attributesOf, sourceLayer } from './layers/source.js';
 import { LAYERS } from './layers/table.js';
 import { type NodeCore, STORE_WAIT_MS } from './node-core.js';
@@ -33,14 +34,18 @@ export async function attach(node: NodeCore, request: AttachRequest, operation: 
       `This node has ${volumesPerNode} volumes attached, which is the limit. Use another for ${found.handle}.`,
     );
   }
-  const kinds = ['source', usage.block ? 'raw' : 'filesystem'] as const;
+  const encryption = encryptionOf(node, found, request.attributes) ? [plannedEncryption(node, found.key)] : [];
   const fresh = newRecord(node, found, usage.mode, failover);
   let record = await journal.save({
     ...fresh,
     // Nobody publishes a volume that is mounted by hand or by Flex.
     ...(backend.grants && request.grantsItself && { holder: { ...fresh.holder, granted: true } }),
-    attributes: attributesOf(found, request.attributes),
-    layers: kinds.map((kind) => ({ kind, state: 'planned' })),
+    attributes: attributesOf(node, found, request.attributes),
+    layers: [
+      { kind: 'source', state: 'planned' },
+      ...encryption,
+      { kind: usage.block ? 'raw' : 'filesystem', state: 'planned' },
+    ],
     stages: [stage],
   });
 
@@ -60,7 +65,7 @@ export async function attach(node: NodeCore, request: AttachRequest, operation: 
       record = await journal.save({ ...record, attributes: { ...record.attributes, ...granted } });
     }
     const bottom = await sourceLayer.open(node, record, request, operation);
-    const discovered = await discover(node, bottom, operation);
+    const discovered = await discover(node, record.key, bottom, operation);
     // A static folder or export may be mounted by others, which is no concern of Hawser's.
     const [user] = found.isStatic && bottom.source.kind !== 'block' ? [] : discovered.users;
     inUse = user !== undefined;
@@ -74,12 +79,18 @@ export async function attach(node: NodeCore, request: AttachRequest, operation: 
         `Volume ${found.handle} is mounted at ${user.path}, which this node has no record of. Stop what uses it there.`,
       );
     }
-    const layers: LayerRecord[] = [bottom];
-    for (const planned of record.layers.slice(1)) {
+    const limits = await node.limiter.ofNewHold(found, operation);
+    let layers = record.layers.with(0, bottom);
+    for (const [at, planned] of [...layers.entries()].slice(1)) {
       operation.signal.throwIfAborted();
-      layers.push((await LAYERS[planned.kind].open?.(node, { ...record, layers }, request, operation)) ?? planned);
+      layers = layers.with(
+        at,
+        (await LAYERS[planned.kind].open?.(node, { ...record, layers }, request, operation)) ?? planned,
+      );
     }
-    return await journal.save({ ...record, holder, layers: layers.map(withoutOptions), phase: 'ready' });
+    const ready = await journal.save({ ...record, holder, limits, layers: layers.map(withoutOptions), phase: 'ready' });
+    await node.limiter.apply(ready, operation);
+    return ready;
   } catch (error) {
     if (!inUse) await cleanUp(operation, async (call) => release(node, await detach(node, record, call), call));
     throw error;

@@ -17,6 +17,7 @@ export async function detach(node: NodeCore, record: AttachmentRecord, call: Cal
   if (mount) await node.freezer.interrupt(mount.device, call);
   // The stages stay in the record until the end, so that a retry finds it by its path.
   await node.journal.saveBestEffort({ ...record, phase: 'leaving', targets: [] });
+  await node.limiter.lift(record, call);
   for (const { kind } of record.layers.toReversed()) await LAYERS[kind].close?.(node, record, call);
   return { ...record, ...DETACHED };
 }

@@ -1,12 +1,14 @@
 import type { Call } from '../../contracts/call.js';
 import type { MountEntry } from '../../host/mount-table.js';
 import { mountsOf, unrecorded } from './kernel-view.js';
+import { findMapping } from './layers/encryption.js';
 import { findFolder } from './layers/filesystem.js';
 import { withReadOnlyView } from './layers/read-only-view.js';
 import {
   type LayerRecord,
   type SourceRecord,
   type Stack,
+  deviceOf,
   mountOf,
   openLayer,
   withoutOptions,
@@ -20,7 +22,7 @@ export interface Discovered extends Stack {
 }
 
 /** Looks for earlier users of a source that the back end has just attached. */
-export async function discover(node: NodeCore, bottom: SourceRecord, call: Call): Promise<Discovered> {
+export async function discover(node: NodeCore, key: string, bottom: SourceRecord, call: Call): Promise<Discovered> {
   const { devices, mounter } = node;
   const { source } = bottom;
   if (source.kind === 'directory') {
@@ -30,7 +32,10 @@ export async function discover(node: NodeCore, bottom: SourceRecord, call: Call)
     return { ...stack, users: unrecorded(node, table, mounts, openLayer(stack, 'backend-mount')?.path) };
   }
 
-  const block = source.kind === 'block' ? await devices.inspect(source.device) : undefined;
+  const mapping = source.kind === 'block' && node.journal.incomplete ? await findMapping(node, key) : undefined;
+  const below = mapping ? [bottom, mapping] : [bottom];
+  const device = deviceOf({ layers: below });
+  const block = device === undefined ? undefined : await devices.inspect(device);
   const table = mounter.table();
   // btrfs has device numbers of its own, so a filesystem is also looked for by what was mounted.
   const from = source.kind === 'block' ? (block?.path ?? source.device) : source.from;
@@ -51,11 +56,11 @@ export async function discover(node: NodeCore, bottom: SourceRecord, call: Call)
     identities.flatMap((one) => mountsOf(table, source, one)),
     nodePath,
   );
-  if (block && !mounted) return { layers: withReadOnlyView([bottom, { kind: 'raw', state: 'open', mount }]), users };
+  if (block && !mounted) return { layers: withReadOnlyView([...below, { kind: 'raw', state: 'open', mount }]), users };
   const top: LayerRecord = mount
     ? { kind: 'filesystem', state: 'open', mount }
     : { kind: 'filesystem', state: 'planned' };
-  return { layers: [bottom, top], users };
+  return { layers: [...below, top], users };
 }
 
 /** Records a volume that was found in use, so that it is held for its users, and detached after the last of them. */

@@ -3,7 +3,15 @@ import { Refused } from '../../errors.js';
 import { isWithin } from '../../host/folders.js';
 import type { MountEntry, MountTable } from '../../host/mount-table.js';
 import { looksLikeHandle } from '../volumes/handle.js';
-import { type MountIdentity, deviceOf, isPlainFolder, isRaw, mountOf, openLayer } from './layers/records.js';
+import {
+  type MountIdentity,
+  deviceOf,
+  identityOf,
+  isPlainFolder,
+  isRaw,
+  mountOf,
+  openLayer,
+} from './layers/records.js';
 import type { NodeCore } from './node-core.js';
 import { type AttachmentRecord, type Target, rootOf } from './record.js';
 
@@ -81,7 +89,7 @@ export class KernelView {
 
   /** Whether a block volume's device is still the one that was attached, and not a later one with its name. */
   async hasOwnDevice(): Promise<boolean> {
-    const [path, device] = [deviceOf(this.record), openLayer(this.record, 'source')?.device];
+    const [path, device] = [deviceOf(this.record), identityOf(this.record)];
     const now = path === undefined ? undefined : await this.node.devices.inspect(path);
     if (!now || this.record.holder.bootId !== this.node.machine.bootId) return false;
     return now.size > 0 && now.number === device?.number && now.sequence === device.sequence;

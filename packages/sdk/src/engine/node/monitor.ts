@@ -5,6 +5,7 @@ import { withTimeout } from '../../util/time.js';
 import type { Health } from '../api.js';
 import type { NodeWithHealth } from './health.js';
 import type { Janitor } from './janitor.js';
+import { refreshLimits } from './limiting.js';
 import { STORE_WAIT_MS } from './node-core.js';
 import type { AttachmentRecord } from './record.js';
 
@@ -15,7 +16,7 @@ const POOL_AGE_MS = 12_000;
 
 export const FENCED = 'This node was fenced off from the volume. Stop its pods.';
 
-/** Examines this node's volumes every few seconds, and puts what is wrong on their holds, where a controller sees it. */
+/** Examines this node's volumes every few seconds, and puts what is wrong on their holds, where a controller sees it. It also keeps their I/O limits in place. */
 export class Monitor {
   private readonly busy = new Set<string>();
 
@@ -37,12 +38,12 @@ export class Monitor {
 
   /** Records what was last found, if that has changed. */
   async report(record: AttachmentRecord, call: Call): Promise<void> {
-    const { health, ledger, journal } = this.node;
+    const { health, ledger, limiter, journal } = this.node;
     const holder = this.janitor.lastSeen(record);
     // An examination that overlapped the detach saw only that the volume was going.
     const now = journal.get(record.key);
     if (holder?.state !== 'held' || now?.phase !== 'ready') return;
-    const condition = health.faultOf(record)?.problem;
+    const condition = health.faultOf(record)?.problem ?? limiter.problemOf(record);
     if (condition === holder.condition) return;
     await withTimeout(STORE_WAIT_MS, call.signal, (signal) =>
       ledger.changeHolder(record.key, holder.token, withSignal(call, signal), (own) =>
@@ -79,7 +80,13 @@ export class Monitor {
     try {
       // A fenced filesystem is left alone.
       if (this.janitor.isRevoked(record)) return;
-      await this.node.health.examine(record, call, true);
+      const { fault } = await this.node.health.examine(record, call, true);
+      if (!fault && (await this.node.limiter.isDue(record, this.janitor.lastSeen(record))))
+        await refreshLimits(
+          this.node,
+          { key: record.key, token: record.holder.token },
+          { signal: call.signal, timeoutMs: STORE_WAIT_MS },
+        );
       await this.report(record, call);
     } catch (error) {
       call.log.debug("A volume's condition was not recorded.", { key: record.key, error: messageOf(error) });

@@ -4,10 +4,13 @@ import type { BlockDevices } from '../../host/block-devices.js';
 import type { Filesystems } from '../../host/filesystems.js';
 import type { Freezer } from '../../host/freezer.js';
 import type { LoopDevices } from '../../host/loop-devices.js';
+import type { Luks } from '../../host/luks.js';
 import type { Mounter } from '../../host/mounter.js';
 import type { Core } from '../core.js';
 import type { LockKey } from '../../util/keyed-lock.js';
 import type { AttachmentJournal } from './journal.js';
+import type { Limiter } from './limiter.js';
+import type { MountUsers } from './mount-users.js';
 
 /** What the node's half of the engine works with. */
 export interface NodeCore extends Core {
@@ -17,6 +20,9 @@ export interface NodeCore extends Core {
   readonly devices: BlockDevices;
   readonly loops: LoopDevices;
   readonly freezer: Freezer;
+  readonly luks: Luks;
+  readonly limiter: Limiter;
+  readonly mountUsers: MountUsers;
   /** Where the engine and the back end keep their files. */
   readonly ownFolders: readonly string[];
   /** The folder of the implicit stages. */

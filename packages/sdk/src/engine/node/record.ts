@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { Attributes } from '../../contracts/volume-manager.js';
+import { type IoLimits, limitsSchema } from '../../host/io-limits.js';
 import { type Holder, type HoldingPod, holderSchema, podSchema } from '../../ledger/hold.js';
 import { ACCESS_MODES, type AccessMode } from '../../ledger/modes.js';
 import { type Stack, layerSchema, openLayer } from './layers/records.js';
@@ -41,6 +42,12 @@ export interface AttachmentRecord extends Stack {
   readonly attributes?: Attributes;
   /** It was found mounted with no record. Its targets are what the kernel showed, and it can only be unmounted. */
   readonly recovered?: boolean;
+  /** The I/O limits that it should have. Absent if it never had any, so that there are none to lift. */
+  readonly limits?: IoLimits;
+  /** As in its labels. */
+  readonly trimMs?: number;
+  /** When its last scheduled trim began, in milliseconds since 1970. */
+  readonly trimmedAt?: number;
   readonly stages: readonly Stage[];
   readonly targets: readonly Target[];
 }
@@ -59,6 +66,9 @@ export const recordSchema = z.lazy(() =>
     pool: z.string().optional(),
     attributes: z.record(text, text).optional(),
     recovered: z.boolean().optional(),
+    limits: limitsSchema.optional(),
+    trimMs: z.number().optional(),
+    trimmedAt: z.number().optional(),
     stages: z.array(z.looseObject({ ...mountPoint, implicit: z.boolean() })),
     targets: z.array(z.looseObject({ ...mountPoint, stagingPath: z.string(), pod: podSchema, alone: z.boolean() })),
   }),

@@ -36,7 +36,10 @@ export async function recover(
   const own = holders.find((holder) => holder.node === machine.node && holder.bootId === machine.bootId);
   if (own ? own.state !== 'held' || own.mode === 'Delete' || journal.issued(own.token) : !unheld) return undefined;
 
-  const fresh = { ...newRecord(node, found, 'ReadWriteOnce', 'manual'), attributes: attributesOf(found, attributes) };
+  const fresh = {
+    ...newRecord(node, found, 'ReadWriteOnce', 'manual'),
+    attributes: attributesOf(node, found, attributes),
+  };
   const record = own && own.mode !== 'Delete' ? { ...fresh, holder: { ...own, mode: own.mode } } : fresh;
   // With no record yet, a failure leaves all as it is. Undoing the attach could cut off a pod.
   if (!own) await takeHold(node, record, call);
@@ -51,7 +54,11 @@ export async function recover(
     return undefined;
   }
   if (client !== undefined) await ledger.recordClient(record.key, record.holder, client, call);
-  return recordUsers(node, { ...record, holder: { ...record.holder, client } }, await discover(node, bottom, call));
+  return recordUsers(
+    node,
+    { ...record, holder: { ...record.holder, client } },
+    await discover(node, found.key, bottom, call),
+  );
 }
 
 /** After the state file was lost, a path that has no record may still be the volume's. `settle` runs under the volume's lock. */

@@ -125,7 +125,8 @@ async function keepIfUsable(
 
 /**
  * A copy of a live volume has a journal that only a writable mount can replay, and mounting without it would drop files
- * that were fsynced. So a reader first mounts it writable, alone and where no pod sees it.
+ * that were fsynced. So a reader first mounts it writable, alone and where no pod sees it. In the same way, a raw
+ * volume that nodes share gets its LUKS header.
  */
 async function attachReplaying(
   node: NodeCore,
@@ -134,7 +135,11 @@ async function attachReplaying(
 ): Promise<AttachmentRecord> {
   const { found, usage } = request;
   const stage = { ...request.stage, path: implicitStagePath(node, found.key), implicit: true };
-  const writable = { ...request, stage, usage: { mode: 'ReadWriteOncePod', fsType: usage.fsType } } as const;
+  const writable = {
+    ...request,
+    stage,
+    usage: { mode: 'ReadWriteOncePod', fsType: usage.fsType, block: usage.block },
+  } as const;
   let replayed = false;
   for (let attempt = 1; ; attempt += 1) {
     try {

@@ -29,7 +29,7 @@ export async function statsOf(
     node.health.examine(record, call),
     record.pool === undefined ? undefined : node.inventory.problems(call),
   ]);
-  const problem = fault?.problem ?? problemOf?.(record.pool);
+  const problem = fault?.problem ?? problemOf?.(record.pool) ?? node.limiter.problemOf(record);
   const device = deviceOf(record);
   if (isRaw(record) && device !== undefined && fault !== GONE) {
     const total = (await node.devices.inspect(device))?.size ?? 0;

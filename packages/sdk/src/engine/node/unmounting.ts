@@ -65,7 +65,7 @@ export async function unmountStage(
   call: Call,
 ): Promise<void> {
   if (isRaw(record) || openLayer(record, 'backend-mount')) return;
-  await unmountOwn(node, record, path, call);
+  await node.mountUsers.without(record.key, call, () => unmountOwn(node, record, path, call));
   // An empty folder that stays, as on a read-only disk, must not keep the volume attached.
   if (implicit) await cleanUp(call, () => node.mounter.removeMountPoint(path));
   else await detachCopies(node, record, path, call);

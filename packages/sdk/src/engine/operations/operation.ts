@@ -97,11 +97,12 @@ export class Operation implements Call {
 
   /** Takes a job's signal and progress while `work` runs. A back end is promised one `Call` object per operation. */
   async asJob<T>(job: Call, work: () => Promise<T>): Promise<T> {
+    const before = [this.signal, this.progress] as const;
     [this.signal, this.progress] = [job.signal, job.progress];
     try {
       return await work();
     } finally {
-      [this.signal, this.progress] = [this.controller.signal, undefined];
+      [this.signal, this.progress] = before;
     }
   }
 

@@ -3,10 +3,12 @@ import type { Snapshot } from '../../contracts/abilities.js';
 import type { Call } from '../../contracts/call.js';
 import type { Attributes, Ref, Volume } from '../../contracts/volume-manager.js';
 import { InvalidArgument, NotFound, Unsupported } from '../../errors.js';
+import { hasLimits } from '../../host/io-limits.js';
 import { unlessUnreadable } from '../../store/records.js';
 import type { SnapshotInfo, VolumeInfo } from '../api.js';
-import { split } from './class-parameters.js';
-import { type Address, formatHandle, homeOf, isPlainRef, looksLikeHandle, parseHandle } from './handle.js';
+import { encryptionAttributes, headerOf } from '../encryption/encryption.js';
+import { backendAttributes } from './class-parameters.js';
+import { type Address, formatHandle, groupHandle, homeOf, isPlainRef, looksLikeHandle, parseHandle } from './handle.js';
 import { type VolumeMetadata, readMetadata, readSnapshotMetadata } from './labels.js';
 import { nodeTopology } from './topology.js';
 
@@ -79,7 +81,7 @@ export class Catalog {
   async locate(handle: string, attributes: Attributes | undefined, call: Call): Promise<ResolvedVolume> {
     const { statics } = this.backend;
     if (looksLikeHandle(handle) || !statics) return this.volume(handle, call);
-    const ref = await statics.resolve(handle, split(attributes ?? {}).rest, call);
+    const ref = await statics.resolve(handle, backendAttributes(this.backend, attributes ?? {}), call);
     if (ref === undefined) return notFound('Volume', handle);
     if (!isPlainRef(ref)) throw new InvalidArgument(`"${ref}" cannot be the name of a static volume.`);
     const volume = (await this.fetch(ref, call)) ?? notFound('Static volume', ref);
@@ -133,10 +135,14 @@ export class Catalog {
     return {
       handle,
       name: metadata.name,
-      size: volume.size,
+      size: volume.size - headerOf(metadata.encryption),
       kind: volume.kind,
       // Another back end's failover sees only the PersistentVolume, which these become part of.
-      attributes: { ...volume.attributes, ...(metadata.failover === 'auto' && { failover: 'auto' }) },
+      attributes: {
+        ...volume.attributes,
+        ...(metadata.failover === 'auto' && { failover: 'auto' }),
+        ...encryptionAttributes(metadata.encryption),
+      },
       node: local ? this.node : undefined,
       topology: local ? nodeTopology(this.node) : volume.topology,
       origin: origin && { kind: origin.kind, handle: formatHandle(origin) },
@@ -144,13 +150,23 @@ export class Catalog {
       claim: metadata.claim,
       failover: metadata.failover,
       recycle: metadata.recycle,
+      ...(metadata.encryption && { encrypted: true }),
+      ...(hasLimits(metadata.limits) && { limits: metadata.limits }),
       problem: volume.problem ?? problem,
     };
   }
 
   describeSnapshot({ handle, snapshot, metadata }: OwnedSnapshot): SnapshotInfo {
-    const { size, createdAt } = snapshot;
-    return { handle, name: metadata.name, volume: metadata.origin ?? '', size, createdAt: createdAt.toISOString() };
+    const { name, origin = '', encryption, group, attempt } = metadata;
+    return {
+      handle,
+      name,
+      volume: origin,
+      size: snapshot.size - headerOf(encryption),
+      createdAt: snapshot.createdAt.toISOString(),
+      ...(group !== undefined && { group: groupHandle(this.backend.name, group) }),
+      ...(attempt !== undefined && { attempt }),
+    };
   }
 
   private fetch(ref: Ref, call: Call): Promise<Volume | undefined> {

@@ -1,10 +1,19 @@
 import { z } from 'zod';
 import type { Parts } from '../../backend/parts.js';
 import { type Schema, parseSettings } from '../../backend/settings.js';
-import { parseSize } from '../../backend/size.js';
 import type { Attributes, Claim, Plan } from '../../contracts/volume-manager.js';
 import { InvalidArgument } from '../../errors.js';
-import type { ClassParameters, Usage } from '../api.js';
+import type { IoLimits } from '../../host/io-limits.js';
+import type { ClassParameters, CreateVolumeRequest, Usage } from '../api.js';
+import {
+  hasKey,
+  limitParameters,
+  snapshotParameters,
+  takeEncryption,
+  takeShared,
+  volumeParameters,
+  wantedEncryption,
+} from './shared-parameters.js';
 
 /** Kubernetes and its sidecars use these to name secrets, locks and pods. */
 const ORCHESTRATORS = /^(csi\.storage\.k8s\.io|storage\.kubernetes\.io)\//i;
@@ -27,18 +36,6 @@ const ownSchema = z.object({
   recycle: z.boolean().default(false),
 });
 
-/** The engine reads these too, unless the back end has a parameter of that name. */
-const sharedSchema = z.object({
-  mkfsOptions: z
-    .string()
-    .transform((options) => options.split(/\s+/).filter(Boolean))
-    .optional(),
-  maxSize: z
-    .string()
-    .transform((size) => parseSize(size))
-    .refine((bytes) => bytes >= 2 ** 20, 'no volume is smaller than 1Mi. Give a unit, as in 100Gi')
-    .optional(),
-});
 const OWN_KEYS = Object.keys(ownSchema.shape);
 const NO_PARAMETERS = z.object({});
 
@@ -49,7 +46,12 @@ interface OwnParameters {
   readonly recycle: boolean;
 }
 
-export interface VolumeClass extends OwnParameters, z.infer<typeof sharedSchema> {
+export interface VolumeClass extends OwnParameters {
+  readonly mkfsOptions: readonly string[] | undefined;
+  readonly maxSize: number | undefined;
+  readonly trimMs: number | undefined;
+  readonly encryption: { readonly provider?: string } | undefined;
+  readonly limits: IoLimits;
   /** The rest, as the back end's schema gave them. */
   readonly parameters: unknown;
 }
@@ -68,27 +70,72 @@ export function resolveClass(
   // A provisioner may fill in a default filesystem, so the class's own goes first.
   const fsType = volumeClass.fsType ?? usages.map((usage) => readFsType(usage.fsType)).find(Boolean);
   const plan = backend.volumes.plan(volumeClass.parameters, fsType);
-  if (volumeClass.mkfsOptions?.length && plan.kind !== 'block') {
-    throw new InvalidArgument(
-      'The parameter "mkfsOptions" is for block volumes, and this class makes none. Remove it.',
-    );
-  }
+  const forBlock = {
+    mkfsOptions: volumeClass.mkfsOptions?.length,
+    encrypted: volumeClass.encryption,
+    trim: volumeClass.trimMs,
+    ...volumeClass.limits,
+  };
+  if (plan.kind !== 'block') refuseGiven(forBlock, 'this class makes none');
   return { ...volumeClass, fsType, plan };
 }
 
+/** Refuses the first of these parameters that has a value, for a volume that is not a block volume. */
+export function refuseGiven(parameters: object, reason: string): void {
+  const [name] = Object.entries(parameters).find(([, value]) => Boolean(value)) ?? [];
+  if (name !== undefined)
+    throw new InvalidArgument(`The parameter "${name}" is for block volumes, and ${reason}. Remove it.`);
+}
+
 export function readClass(given: ClassParameters, schema: Schema<unknown> | undefined): VolumeClass {
-  const { own, rest } = split(given);
-  const names = (keys: object): string[] => Object.keys(keys).map((key) => key.toLowerCase());
-  const isShared = ([key]: [string, string]): boolean =>
-    names(sharedSchema.shape).includes(key.toLowerCase()) && !names(schema?.shape ?? {}).includes(key.toLowerCase());
-  const entries = Object.entries(rest);
-  const [shared, backends] = [entries.filter(isShared), entries.filter((entry) => !isShared(entry))];
-  const known = [...OWN_KEYS, ...Object.keys(sharedSchema.shape)];
+  const { own, rest: others } = split(given);
+  const { shared, rest } = takeShared(volumeParameters, schema, others, 'parameter');
+  const { mkfsOptions, maxSize, trim, encrypted, encryptionKMSID, ...limits } = shared;
+  const known = [...OWN_KEYS, ...Object.keys(volumeParameters.shape)];
   return {
     ...own,
-    ...parseSettings(sharedSchema, Object.fromEntries(shared), 'parameter'),
-    parameters: parseSettings(schema ?? NO_PARAMETERS, Object.fromEntries(backends), 'parameter', known),
+    mkfsOptions,
+    maxSize,
+    trimMs: trim,
+    encryption: wantedEncryption({ encrypted, encryptionKMSID }),
+    limits,
+    parameters: parseSettings(schema ?? NO_PARAMETERS, rest, 'parameter', known),
   };
+}
+
+/** Reads a VolumeAttributesClass. `parameters` is absent if none is the back end's. */
+export function readMutable(backend: Parts, given: ClassParameters): { limits: IoLimits; parameters?: unknown } {
+  const { shared, rest } = takeShared(
+    limitParameters,
+    backend.parameters,
+    withoutOrchestrators(given),
+    'mutable parameter',
+  );
+  const fixed = Object.keys(rest).find(
+    (key) =>
+      !hasKey(backend.mutableParameters, key) &&
+      [backend.parameters, volumeParameters, ownSchema].some((schema) => hasKey(schema, key)),
+  );
+  if (fixed !== undefined)
+    throw new InvalidArgument(`The parameter "${fixed}" cannot change. Set it in the class of a new volume.`);
+  if (Object.keys(rest).length === 0) return { limits: shared };
+  const known = Object.keys(limitParameters.shape);
+  return {
+    limits: shared,
+    parameters: parseSettings(backend.mutableParameters ?? NO_PARAMETERS, rest, 'mutable parameter', known),
+  };
+}
+
+/** A new volume gets its mutable parameters as those of its class. */
+export function withMutableInClass(
+  backend: Parts,
+  { mutableParameters, ...request }: CreateVolumeRequest,
+): CreateVolumeRequest {
+  if (!mutableParameters) return request;
+  readMutable(backend, mutableParameters);
+  const replaced = Object.keys(mutableParameters).map((key) => key.toLowerCase());
+  const kept = Object.entries(request.parameters ?? {}).filter(([key]) => !replaced.includes(key.toLowerCase()));
+  return { ...request, parameters: { ...Object.fromEntries(kept), ...mutableParameters } };
 }
 
 /** A provisioner adds the claim to a class's parameters. It is only a note for people, so an odd one is left out. */
@@ -97,9 +144,22 @@ export function readClaim(given: ClassParameters = {}): Claim | undefined {
   return DNS_NAME.test(name) && DNS_NAME.test(namespace) ? { name, namespace } : undefined;
 }
 
-export function readSnapshotClass(given: ClassParameters, schema: Schema<unknown> | undefined): unknown {
-  const rest = Object.entries(given).filter(([key]) => !ORCHESTRATORS.test(key));
-  return parseSettings(schema ?? NO_PARAMETERS, Object.fromEntries(rest), 'snapshot parameter');
+export function readSnapshotClass(
+  given: ClassParameters,
+  schema: Schema<unknown> | undefined,
+): z.infer<typeof snapshotParameters> & { parameters: unknown } {
+  const { shared, rest } = takeShared(snapshotParameters, schema, withoutOrchestrators(given), 'snapshot parameter');
+  const known = Object.keys(snapshotParameters.shape);
+  return { ...shared, parameters: parseSettings(schema ?? NO_PARAMETERS, rest, 'snapshot parameter', known) };
+}
+
+function withoutOrchestrators(given: ClassParameters): ClassParameters {
+  return Object.fromEntries(Object.entries(given).filter(([key]) => !ORCHESTRATORS.test(key)));
+}
+
+/** The attributes of a request that are the back end's to read. */
+export function backendAttributes(backend: Parts, given: Attributes): Attributes {
+  return takeEncryption(backend.parameters, split(given).rest).rest;
 }
 
 /** Takes the engine's own keys, and Kubernetes's, out of a class's parameters or a volume's attributes. */

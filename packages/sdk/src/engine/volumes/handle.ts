@@ -50,3 +50,8 @@ export function isPlainRef(ref: string): boolean {
 export function homeOf(node: string): string {
   return digest(node, 8);
 }
+
+/** A group of snapshots is `hg1:BACKEND::ID`, where the id is a hash of its name. */
+export function groupHandle(backend: string, id: string): string {
+  return `hg1:${backend}::${id}`;
+}

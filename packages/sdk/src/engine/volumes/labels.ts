@@ -4,6 +4,8 @@ import type { Claim, Labels, Plan } from '../../contracts/volume-manager.js';
 import type { BackendTraits } from '../../contracts/traits.js';
 import { digest } from '../../util/digest.js';
 import { InvalidArgument, Refused } from '../../errors.js';
+import type { IoLimits } from '../../host/io-limits.js';
+import type { Encryption } from '../encryption/encryption.js';
 
 /**
  * `blank`: nothing was ever written. `formatting`: mkfs has begun, and nothing else was written. `used`: it may hold
@@ -29,9 +31,28 @@ export interface VolumeMetadata {
   readonly pods?: Plan['pods'];
   readonly failover: 'auto' | 'manual';
   readonly recycle: boolean;
+  readonly encryption?: Encryption;
+  readonly limits?: IoLimits;
+  /** How often it is trimmed, and 0 for never. Absent if its class did not say. */
+  readonly trimMs?: number;
+  /** The id of a snapshot's group. */
+  readonly group?: string;
+  /** The attempt that made it, where attempts must be told apart. */
+  readonly attempt?: string;
 }
 
 const FORMAT = '1';
+
+/** Only encrypted volumes have it. A Hawser that knows no encryption refuses them, where it would write plain data to them. */
+const ENCRYPTED_FORMAT = '2';
+
+const LIMIT_LABELS = Object.entries({
+  maxReadIops: 'readiops',
+  maxWriteIops: 'writeiops',
+  maxReadBps: 'readbps',
+  maxWriteBps: 'writebps',
+}) as [keyof IoLimits, string][];
+
 const MAX_VALUE_LENGTH = 512;
 
 /** Stands in a mark for an id that the server has yet to assign. */
@@ -39,8 +60,9 @@ const NEW = 'new';
 
 /** With no `id`, a volume's marks count only once {@link bindingOf} has been added. */
 export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labels {
+  const key = metadata.encryption?.key;
   const labels = {
-    hawser: FORMAT,
+    hawser: metadata.encryption ? ENCRYPTED_FORMAT : FORMAT,
     name: encode(metadata.name),
     request: metadata.request,
     home: metadata.home,
@@ -55,6 +77,13 @@ export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labe
     pods: metadata.pods,
     failover: metadata.failover === 'auto' && 'auto',
     recycle: metadata.recycle && 'yes',
+    encryption: metadata.encryption && 'luks2',
+    kms: key && encode(key.provider),
+    key: key && `${key.id}.${markOf(id)}`,
+    ...limitLabels(metadata.limits ?? {}),
+    trim: metadata.trimMs?.toString(),
+    group: metadata.group,
+    attempt: metadata.attempt,
   };
   if ((labels.mkfs?.length ?? 0) > MAX_VALUE_LENGTH) throw new InvalidArgument('The options for mkfs are too long.');
   return Object.fromEntries(Object.entries(labels).flatMap(([key, value]) => (value ? [[key, value]] : [])));
@@ -66,9 +95,22 @@ export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labe
  * that wakes after a failover must not undo its successor's `used`.
  */
 export function contentsLabel(contents: Contents, id: string | undefined): Labels {
-  const named = id === undefined ? NEW : digest(id, 24);
+  const named = markOf(id);
   if (contents === 'formatting') return { formatting: named };
   return { contents: contents === 'used' ? contents : `blank.${named}` };
+}
+
+/** A label cannot be removed, so 0 stands for no limit. */
+export function limitLabels(limits: IoLimits): Labels {
+  return Object.fromEntries(
+    LIMIT_LABELS.flatMap(([name, label]) => (limits[name] === undefined ? [] : [[label, String(limits[name])]])),
+  );
+}
+
+export function readLimits(labels: Labels): IoLimits {
+  return Object.fromEntries(
+    LIMIT_LABELS.flatMap(([name, label]) => (Number(labels[label]) > 0 ? [[name, Number(labels[label])]] : [])),
+  );
 }
 
 /**
@@ -93,7 +135,7 @@ export function hasBlankMark({ contents }: Labels): boolean {
 /** Returns `undefined` for something that Hawser did not make. */
 export function readMetadata(labels: Labels, id: string): VolumeMetadata | undefined {
   if (labels.hawser === undefined) return undefined;
-  if (labels.hawser !== FORMAT) {
+  if (labels.hawser !== FORMAT && labels.hawser !== ENCRYPTED_FORMAT) {
     throw new Refused(
       `${id} was labelled by a newer Hawser (format ${labels.hawser}), and is left alone. Upgrade this one.`,
     );
@@ -114,12 +156,28 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     pods: (['one', 'many'] as const).find((pods) => pods === labels.pods),
     failover: labels.failover === 'auto' ? 'auto' : 'manual',
     recycle: labels.recycle === 'yes',
+    encryption: labels.hawser === ENCRYPTED_FORMAT ? readEncryption(labels, id) : undefined,
+    limits: readLimits(labels),
+    trimMs: labels.trim === undefined ? undefined : z.coerce.number().parse(labels.trim),
+    group: labels.group,
+    attempt: labels.attempt,
   };
 }
 
 /** A snapshot cannot be labelled later, and nothing is ever written to one, so its marks need no binding. */
 export function readSnapshotMetadata({ labels, ref }: Snapshot): VolumeMetadata | undefined {
   return readMetadata({ ...labels, ...bindingOf(labels, ref) }, ref);
+}
+
+/** Like the blank mark, the key's label names the volume that it was made for. */
+function readEncryption({ kms, key = '' }: Labels, id: string): Encryption {
+  const [keyId = '', owner] = key.split('.');
+  if (kms === undefined) return {};
+  return { key: { provider: decode(kms), id: keyId }, sharesKey: owner !== NEW && owner !== markOf(id) };
+}
+
+function markOf(id: string | undefined): string {
+  return id === undefined ? NEW : digest(id, 24);
 }
 
 function encode(text: string): string {

@@ -29,7 +29,12 @@ export const filesystemLayer: Layer = {
     }
 
     await node.mounter.makeMountPoint(stage.path, 'folder');
-    const fsType = await mountSource(node, request, source, operation);
+    const fsType = await mountSource(
+      node,
+      request,
+      source.kind === 'block' ? { ...source, device: deviceOf(record) ?? source.device } : source,
+      operation,
+    );
     const made = node.mounter.table().at(stage.path);
     if (!made) throw new Refused(`Volume ${found.handle} does not show at ${stage.path} after it was mounted there.`);
     return { kind: 'filesystem', state: 'open', mount: { device: made.device, root: made.root }, fsType };

@@ -15,7 +15,7 @@ import type { LayerRecord } from './records.js';
  * top down. A layer leaves out what it has nothing to do for.
  */
 export interface Layer {
-  /** Runs under the hold. The layers below it are open in `record`. */
+  /** Runs under the hold. In `record`, the layers below it are open, and the others planned. */
   open?(node: NodeCore, record: AttachmentRecord, request: AttachRequest, operation: Operation): Promise<LayerRecord>;
   /** Undoes `open`, or as much of it as happened, with no store and no secrets. */
   close?(node: NodeCore, record: AttachmentRecord, call: Call): Promise<void>;

@@ -17,6 +17,9 @@ export interface DeviceIdentity {
 export type LayerRecord =
   | { readonly kind: 'source' | 'read-only-view' | 'raw' | 'filesystem'; readonly state: 'planned' }
   | SourceRecord
+  /** `name` is its mapping's, `path` the device that shows the plain data. */
+  | { readonly kind: 'encryption'; readonly state: 'planned'; readonly name: string }
+  | EncryptionRecord
   /** `mount` is the device's node in /dev, which is what a pod gets bound. */
   | { readonly kind: 'raw'; readonly state: 'open'; readonly mount?: MountIdentity }
   /** `fsType` is given for a filesystem on a block device. */
@@ -31,6 +34,14 @@ export interface SourceRecord {
   readonly device?: DeviceIdentity;
 }
 
+export interface EncryptionRecord {
+  readonly kind: 'encryption';
+  readonly state: 'open';
+  readonly name: string;
+  readonly path: string;
+  readonly device: DeviceIdentity;
+}
+
 export const mountSchema = z.object({ device: z.string(), root: z.string() });
 export const deviceSchema = z.object({ number: z.string(), sequence: z.string() });
 export const sourceSchema = z.lazy(() =>
@@ -41,13 +52,17 @@ export const sourceSchema = z.lazy(() =>
   ]),
 );
 
-const state = z.literal('open');
+const [state, planned] = [z.literal('open'), z.literal('planned')];
 
 export const layerSchema: z.ZodType<LayerRecord> = z.lazy(() =>
   z.discriminatedUnion('state', [
-    z.looseObject({ state: z.literal('planned'), kind: z.enum(['source', 'read-only-view', 'raw', 'filesystem']) }),
+    z.discriminatedUnion('kind', [
+      z.looseObject({ state: planned, kind: z.enum(['source', 'read-only-view', 'raw', 'filesystem']) }),
+      z.looseObject({ state: planned, kind: z.literal('encryption'), name: z.string() }),
+    ]),
     z.discriminatedUnion('kind', [
       z.looseObject({ state, kind: z.literal('source'), source: sourceSchema, device: deviceSchema.optional() }),
+      z.looseObject({ state, kind: z.literal('encryption'), name: z.string(), path: z.string(), device: deviceSchema }),
       z.looseObject({ state, kind: z.literal('raw'), mount: mountSchema.optional() }),
       z.looseObject({ state, kind: z.literal('filesystem'), mount: mountSchema, fsType: z.string().optional() }),
       z.looseObject({ state, kind: z.literal('backend-mount'), mount: mountSchema, path: z.string() }),
@@ -75,8 +90,17 @@ export function sourceOf(stack: Stack): Source | undefined {
   return openLayer(stack, 'source')?.source;
 }
 
-/** The path of a block volume's device. */
+/** The path of the device that a block volume's users get. */
 export function deviceOf(stack: Stack): string | undefined {
+  return openLayer(stack, 'encryption')?.path ?? sourceDeviceOf(stack);
+}
+
+export function identityOf(stack: Stack): DeviceIdentity | undefined {
+  return (openLayer(stack, 'encryption') ?? openLayer(stack, 'source'))?.device;
+}
+
+/** The path of the device that the back end attached. */
+export function sourceDeviceOf(stack: Stack): string | undefined {
   const source = sourceOf(stack);
   return source?.kind === 'block' ? source.device : undefined;
 }

@@ -6,13 +6,14 @@ import { beyondBind, splitMountFlags } from '../../../host/mount-flags.js';
 import type { Holder } from '../../../ledger/hold.js';
 import { MODES } from '../../../ledger/modes.js';
 import { abortable, waitUntil, withTimeout } from '../../../util/time.js';
+import { headerOf } from '../../encryption/encryption.js';
 import type { ResolvedVolume } from '../../volumes/catalog.js';
-import { split } from '../../volumes/class-parameters.js';
+import { backendAttributes } from '../../volumes/class-parameters.js';
 import type { NodeCore } from '../node-core.js';
 import type { AttachmentRecord } from '../record.js';
 import { ANSWER_MS } from './faults.js';
 import type { Examination, Layer } from './layer.js';
-import { type SourceRecord, sourceOf } from './records.js';
+import { type SourceRecord, openLayer, sourceOf } from './records.js';
 
 /** A kernel client hears of a new size a moment after the controller set it. */
 const RESIZE_MS = 5000;
@@ -31,7 +32,8 @@ export const sourceLayer = {
     const [{ handle, ref }, source] = [record.holder, sourceOf(record)];
     if (source?.kind !== 'block') return;
     await operation.step('refreshing the device', async () => backend.expansion?.refresh?.(ref, source, operation));
-    const deviceSize = async (): Promise<number> => (await devices.inspect(source.device))?.size ?? 0;
+    const header = headerOf(openLayer(record, 'encryption'));
+    const deviceSize = async (): Promise<number> => ((await devices.inspect(source.device))?.size ?? header) - header;
     if (await waitUntil(async () => (await deviceSize()) >= size, RESIZE_MS, operation.signal)) return;
     const sizes = `${formatSize(await deviceSize())}, not ${formatSize(size)}`;
     throw new OutOfRange(`The device of volume ${handle} has ${sizes}. Expand the volume itself first.`);
@@ -52,8 +54,8 @@ export const sourceLayer = {
 } satisfies Layer;
 
 /** The volume's own attributes, overlaid with those of the request that are the back end's to read. */
-export function attributesOf({ volume }: ResolvedVolume, requested: Attributes): Attributes {
-  return { ...volume.attributes, ...split(requested).rest };
+export function attributesOf({ backend }: NodeCore, { volume }: ResolvedVolume, requested: Attributes): Attributes {
+  return { ...volume.attributes, ...backendAttributes(backend, requested) };
 }
 
 /** Has the back end attach the volume for a holder. */

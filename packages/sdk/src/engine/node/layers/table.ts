@@ -1,3 +1,4 @@
+import { encryptionLayer } from './encryption.js';
 import { backendMountLayer, filesystemLayer } from './filesystem.js';
 import type { Layer } from './layer.js';
 import { rawLayer } from './raw.js';
@@ -7,6 +8,7 @@ import { sourceLayer } from './source.js';
 
 export const LAYERS: Readonly<Record<LayerRecord['kind'], Layer>> = {
   source: sourceLayer,
+  encryption: encryptionLayer,
   'read-only-view': readOnlyViewLayer,
   raw: rawLayer,
   filesystem: filesystemLayer,

@@ -1,0 +1,50 @@
+import type { Attributes } from '../../contracts/volume-manager.js';
+import { InvalidArgument } from '../../errors.js';
+import { LUKS_HEADER_BYTES } from '../../host/luks.js';
+import type { SizeRange } from '../api.js';
+
+/** Where a key provider has the passphrases of one volume or snapshot. */
+export interface KeyAddress {
+  /** The class's `encryptionKMSID`. */
+  readonly provider: string;
+  readonly id: string;
+}
+
+/** How a volume is encrypted. Without a `key`, its passphrase is a secret of each request. */
+export interface Encryption {
+  readonly key?: KeyAddress;
+  /** The key was made for another volume, whose labels this one has inherited, as a replica does. */
+  readonly sharesKey?: boolean;
+}
+
+/** What the storage holds besides the user's data. */
+export function headerOf(encryption: object | undefined): number {
+  return encryption ? LUKS_HEADER_BYTES : 0;
+}
+
+/** The sizes in the storage that would give the user a size in this range. */
+export function withHeader({ required = 0, limit = 0 }: SizeRange, header: number): SizeRange {
+  return { required: required > 0 ? required + header : required, limit: limit > 0 ? limit + header : limit };
+}
+
+/** These keep a volume encrypted whose labels were lost with a store. */
+export function encryptionAttributes(encryption: Encryption | undefined): Attributes {
+  if (!encryption) return {};
+  const { key } = encryption;
+  return { encrypted: 'true', ...(key && { encryptionKMSID: key.provider, encryptionKeyID: key.id }) };
+}
+
+/** A copy has its origin's bytes and header, whatever its own class says. */
+export function refuseOtherEncryption(
+  name: string,
+  wanted: { provider?: string } | undefined,
+  origin: Encryption | undefined,
+): void {
+  const describe = (encrypted: object | undefined, provider: string | undefined): string =>
+    !encrypted
+      ? 'not encrypted'
+      : `encrypted with ${provider === undefined ? "a Secret's passphrase" : "a key provider's key"}`;
+  const [own, origins] = [describe(wanted, wanted?.provider), describe(origin, origin?.key?.provider)];
+  if (own !== origins)
+    throw new InvalidArgument(`Volume ${name} would be ${own}, and its origin is ${origins}. Use the origin's class.`);
+}

@@ -1,0 +1,73 @@
+import { z } from 'zod';
+import type { Call } from '../../contracts/call.js';
+import { FORMAT_VERSION, type RecordFormat, Records } from '../../store/records.js';
+import { cleanUp } from '../../util/clean-up.js';
+import { isOutcomeKnown } from '../controller/retries.js';
+import type { Core } from '../core.js';
+import type { Encryption, KeyAddress } from './encryption.js';
+
+// A key goes only after its volume or snapshot, whose deletion may be refused. By then its labels are gone, so a record in
+// the store leads a retry to the key.
+
+interface KeyRemoval extends KeyAddress {
+  readonly version: number;
+  readonly kind: 'key-removal';
+}
+
+const FORMAT: RecordFormat<KeyRemoval> = {
+  collection: 'tasks',
+  schema: z.lazy(() =>
+    z.looseObject({
+      version: z.literal(FORMAT_VERSION),
+      kind: z.literal('key-removal'),
+      provider: z.string(),
+      id: z.string(),
+    }),
+  ),
+  tags: () => [],
+};
+
+/** Runs `remove`, which deletes a volume or a snapshot, and then deletes its key, if it has one of its own. */
+export async function deleteWithKey(
+  core: Core,
+  handle: string,
+  { key, sharesKey }: Encryption = {},
+  call: Call,
+  remove: () => Promise<void>,
+): Promise<void> {
+  if (!key || sharesKey) return remove();
+  await setRemoval(core, handle, key, call);
+  await remove().catch(async (error: unknown) => {
+    const kind = core.catalog.address(handle, 'volume') ? 'findVolume' : 'findSnapshot';
+    await cleanUp(call, async (late) => {
+      if (isOutcomeKnown(error) && (await core.catalog[kind](handle, late)))
+        await setRemoval(core, handle, undefined, late);
+    });
+    throw error;
+  });
+  await core.keys.delete(key, call);
+  await setRemoval(core, handle, undefined, call);
+}
+
+/** For a handle whose volume or snapshot is gone. */
+export async function finishKeyRemoval(core: Core, handle: string, call: Call): Promise<void> {
+  const key = core.keys.hasProviders && (await Records.in(core.store, FORMAT).get(recordKey(handle), call.signal));
+  if (!key) return;
+  await deleteUnusedKey(core, key, call);
+  await setRemoval(core, handle, undefined, call);
+}
+
+/** A copy that is made again under the same name has the same key. */
+export async function deleteUnusedKey({ backend, catalog, keys }: Core, key: KeyAddress, call: Call): Promise<void> {
+  const all = [...(await catalog.volumes(call)), ...(backend.snapshots ? await catalog.snapshots(call) : [])];
+  if (!all.some(({ metadata }) => metadata.encryption?.key?.id === key.id)) await keys.delete(key, call);
+}
+
+async function setRemoval({ store }: Core, handle: string, key: KeyAddress | undefined, call: Call): Promise<void> {
+  const record = key && ({ version: FORMAT_VERSION, kind: 'key-removal', ...key } as const);
+  await Records.in(store, FORMAT).update(recordKey(handle), () => record, call.signal);
+}
+
+function recordKey(handle: string): string {
+  return `key-removal/${handle}`;
+}
