@@ -9,6 +9,12 @@ const MARGIN_BYTES = 2 * 2 ** 30;
 
 const WATCH_MS = 50;
 
+/**
+ * XFS counts the size of an extent as taken for the moment in which it shares it. So a copy that only shares blocks is
+ * stopped only once the disk has been short of room so many times in a row.
+ */
+const SHARING_SHORTAGES = 40;
+
 /** The space that one copy needs. */
 export interface Reservation {
   /** The name of its origin. */
@@ -43,9 +49,15 @@ export class SpaceReservations {
   /** Reports the copy's progress, and throws once it no longer fits. */
   private async watch(reservation: Reservation, call: Call): Promise<never> {
     const { bytes, file } = reservation;
-    for (;;) {
+    for (let shortages = 0; ;) {
       await sleep(WATCH_MS, call.signal);
-      await this.requireRoom(reservation, true);
+      try {
+        await this.requireRoom(reservation, true);
+        shortages = 0;
+      } catch (error) {
+        shortages += 1;
+        if (file !== undefined || bytes > 0 || shortages >= SHARING_SHORTAGES) throw error;
+      }
       if (file !== undefined) call.progress?.(Math.min(await writtenTo(file), bytes), bytes);
     }
   }

@@ -1,8 +1,8 @@
 import type { Events } from '../events.js';
 import type { Logger } from '../log.js';
 
-/** Operations that change nothing, and that Kubernetes repeats all day. */
-const ROUTINE = /^(get|list|capacity|validate|stats|topology|annotate)/;
+/** Operations that Kubernetes, or the node itself, repeats all day. */
+const ROUTINE = /^(get|list|capacity|validate|stats|topology|annotate|limit|scheduleTrim)/;
 
 /** Gives each event its line in the log. */
 export function logEvents(events: Events, log: Logger): void {

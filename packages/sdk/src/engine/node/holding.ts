@@ -1,7 +1,6 @@
 import type { Call } from '../../contracts/call.js';
 import type { Source } from '../../contracts/volume-manager.js';
 import { HawserError } from '../../errors.js';
-import { hasLimits } from '../../host/io-limits.js';
 import type { Holder } from '../../ledger/hold.js';
 import type { AccessMode } from '../../ledger/modes.js';
 import type { ResolvedVolume } from '../volumes/catalog.js';
@@ -37,7 +36,7 @@ export function newRecord(
     onePod: found.metadata?.pods === 'one',
     pool: found.volume.pool,
     trimMs: found.metadata?.trimMs,
-    ...(hasLimits(found.metadata?.limits) && { limits: found.metadata.limits }),
+    limits: found.metadata?.limits,
     stages: [],
     targets: [],
   };

@@ -3,7 +3,6 @@ import type { Snapshot } from '../../contracts/abilities.js';
 import type { Call } from '../../contracts/call.js';
 import type { Attributes, Ref, Volume } from '../../contracts/volume-manager.js';
 import { InvalidArgument, NotFound, Unsupported } from '../../errors.js';
-import { hasLimits } from '../../host/io-limits.js';
 import { unlessUnreadable } from '../../store/records.js';
 import type { SnapshotInfo, VolumeInfo } from '../api.js';
 import { encryptionAttributes, headerOf } from '../encryption/encryption.js';
@@ -151,7 +150,7 @@ export class Catalog {
       failover: metadata.failover,
       recycle: metadata.recycle,
       ...(metadata.encryption && { encrypted: true }),
-      ...(hasLimits(metadata.limits) && { limits: metadata.limits }),
+      ...(metadata.limits && { limits: metadata.limits }),
       problem: volume.problem ?? problem,
     };
   }

@@ -4,7 +4,7 @@ import type { Claim, Labels, Plan } from '../../contracts/volume-manager.js';
 import type { BackendTraits } from '../../contracts/traits.js';
 import { digest } from '../../util/digest.js';
 import { InvalidArgument, Refused } from '../../errors.js';
-import type { IoLimits } from '../../host/io-limits.js';
+import { type IoLimits, hasLimits } from '../../host/io-limits.js';
 import type { Encryption } from '../encryption/encryption.js';
 
 /**
@@ -45,6 +45,7 @@ const FORMAT = '1';
 
 /** Only encrypted volumes have it. A Hawser that knows no encryption refuses them, where it would write plain data to them. */
 const ENCRYPTED_FORMAT = '2';
+const CIPHER_FORMAT = 'luks2';
 
 const LIMIT_LABELS = Object.entries({
   maxReadIops: 'readiops',
@@ -77,7 +78,7 @@ export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labe
     pods: metadata.pods,
     failover: metadata.failover === 'auto' && 'auto',
     recycle: metadata.recycle && 'yes',
-    encryption: metadata.encryption && 'luks2',
+    encryption: metadata.encryption && CIPHER_FORMAT,
     kms: key && encode(key.provider),
     key: key && `${key.id}.${markOf(id)}`,
     ...limitLabels(metadata.limits ?? {}),
@@ -135,12 +136,14 @@ export function hasBlankMark({ contents }: Labels): boolean {
 /** Returns `undefined` for something that Hawser did not make. */
 export function readMetadata(labels: Labels, id: string): VolumeMetadata | undefined {
   if (labels.hawser === undefined) return undefined;
-  if (labels.hawser !== FORMAT && labels.hawser !== ENCRYPTED_FORMAT) {
+  const isEncrypted = labels.hawser === ENCRYPTED_FORMAT && labels.encryption === CIPHER_FORMAT;
+  if (labels.hawser !== FORMAT && !isEncrypted) {
     throw new Refused(
       `${id} was labelled by a newer Hawser (format ${labels.hawser}), and is left alone. Upgrade this one.`,
     );
   }
   const ids = labels.id === digest(id, 24) ? [id, undefined] : [id];
+  const limits = readLimits(labels);
   const isBlank = ids.some((one) => labels.contents === contentsLabel('blank', one).contents);
   const mkfsBegan = ids.some((one) => labels.formatting === contentsLabel('formatting', one).formatting);
   return {
@@ -156,8 +159,8 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     pods: (['one', 'many'] as const).find((pods) => pods === labels.pods),
     failover: labels.failover === 'auto' ? 'auto' : 'manual',
     recycle: labels.recycle === 'yes',
-    encryption: labels.hawser === ENCRYPTED_FORMAT ? readEncryption(labels, id) : undefined,
-    limits: readLimits(labels),
+    encryption: isEncrypted ? readEncryption(labels, id) : undefined,
+    limits: hasLimits(limits) ? limits : undefined,
     trimMs: labels.trim === undefined ? undefined : z.coerce.number().parse(labels.trim),
     group: labels.group,
     attempt: labels.attempt,
