@@ -5,6 +5,7 @@ import type { Condition } from './conditions.js';
 export type Claim = Plain<k8s.V1PersistentVolumeClaim>;
 export type PersistentVolume = Plain<k8s.V1PersistentVolume>;
 export type StorageClass = Plain<k8s.V1StorageClass>;
+export type AttributesClass = Plain<k8s.V1VolumeAttributesClass>;
 export type VolumeAttachment = Plain<k8s.V1VolumeAttachment>;
 export type StorageCapacity = Plain<k8s.V1CSIStorageCapacity>;
 export type ConfigMap = Plain<k8s.V1ConfigMap>;
@@ -74,6 +75,10 @@ export const CONFIG_MAPS = resource<ConfigMap>('v1', 'ConfigMap');
 export const SECRETS = resource<Plain<k8s.V1Secret>>('v1', 'Secret');
 export const PODS = resource<Pod>('v1', 'Pod');
 export const CLASSES = resource<StorageClass>(STORAGE, 'StorageClass');
+/** They are stable since Kubernetes 1.34. */
+export const ATTRIBUTES_CLASSES = [STORAGE, `${STORAGE}beta1`].map((apiVersion) =>
+  resource<AttributesClass>(apiVersion, 'VolumeAttributesClass'),
+);
 export const ATTACHMENTS = resource<VolumeAttachment>(STORAGE, 'VolumeAttachment');
 export const CAPACITIES = resource<StorageCapacity>(STORAGE, 'CSIStorageCapacity');
 export const SNAPSHOTS = resource<VolumeSnapshot>(SNAPSHOT, 'VolumeSnapshot');

@@ -1,9 +1,10 @@
 import { NoSpace, PermissionDenied, Timeout } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
 import { CLAIMS } from '../src/kinds.js';
+import { isOwnProgress } from '../src/volumes/claims.js';
 import { expand } from '../src/volumes/expansion.js';
 import { bytesOf } from '../src/volumes/quantity.js';
-import { isResizeProgress, sizeToGrowTo } from '../src/volumes/resize-status.js';
+import { sizeToGrowTo } from '../src/volumes/resize-status.js';
 import { setUp, signal } from './volume-harness.js';
 
 const GIB = 2 ** 30;
@@ -115,5 +116,5 @@ it('is retried at once for a new request, and not for its own report of a failur
   controller.expandVolume.mockRejectedValue(new NoSpace('Too large.'));
   const states = [];
   for (const size of [500, 500, 400]) states.push(await ask(size).then(read));
-  expect([isResizeProgress(states[1], states[0]), isResizeProgress(states[2], states[1])]).toEqual([true, false]);
+  expect([isOwnProgress(states[1], states[0]), isOwnProgress(states[2], states[1])]).toEqual([true, false]);
 });

@@ -21,6 +21,7 @@ export function setUp(reclaimPolicy = 'Delete') {
     listVolumes: jest.fn(async () => []),
     listSnapshots: jest.fn(async () => []),
     expandVolume: jest.fn(async ({ size }) => ({ size: size.required, onNode: true })),
+    modifyVolume: jest.fn(async () => ({})),
     createSnapshot: jest.fn(async () => ({ handle: 's', size: 1, createdAt: '2026-01-01T00:00:00Z' })),
     deleteSnapshot: jest.fn(async () => undefined),
     grant: jest.fn(async () => ({ lun: '7' })),

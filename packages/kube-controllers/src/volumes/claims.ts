@@ -2,20 +2,23 @@ import { type Stored, Watch, WorkQueue } from '@hawser/kube';
 import { Loop } from '@hawser/sdk/util';
 import { ATTACHMENTS, CLAIMS, type Claim, PODS, type StorageClass, VOLUMES } from '../kinds.js';
 import { BACKEND_LABEL, isServedBy } from '../names.js';
+import { reportAbnormalVolumes } from './abnormal-volumes.js';
 import type { ReconcileContext } from './context.js';
 import { expand } from './expansion.js';
 import { IntentStore } from './intent-store.js';
+import { modify } from './modification.js';
+import { isModifyProgress } from './modify-status.js';
 import { volumeNameOf } from './provisioning-intent.js';
 import { Provisioning, awaitedFrontEnd, classNameOf } from './provisioning.js';
 import { reclaim } from './reclaiming.js';
 import { RECYCLING_LABEL, Recycling } from './recycling.js';
-import { isResizeProgress } from './resize-status.js';
+import { isResizing } from './resize-status.js';
 import { runSourceProtection } from './source-protection.js';
 
 const CONCURRENCY = 16;
 
 /**
- * Provisions, expands, recycles and deletes volumes. The queue's key is the PV's name, even before the PV exists, so
+ * Provisions, expands, modifies, recycles and deletes volumes. The queue's key is the PV's name, even before the PV exists, so
  * that two operations on one volume never overlap.
  */
 export async function runClaims(
@@ -42,7 +45,9 @@ export async function runClaims(
     if (waitMs !== undefined) queue.addAfter(name, waitMs);
     await recycling.reconcile(volume, run);
     const claim = claims.get(name);
-    if (claim) await expand(context, claim, volume, run);
+    if (!claim) return;
+    // Neither holds up the other by failing.
+    await expand(context, claim, volume, run).finally(() => modify(context, claim, volume, run));
   };
   const queue: WorkQueue = new WorkQueue(reconcile, { name: 'volumes', log, concurrency: CONCURRENCY });
 
@@ -52,7 +57,7 @@ export async function runClaims(
     // Any claim may name any PV, but only the one that is bound to it counts.
     if (!claim || !(claim.status?.phase === 'Bound' || awaitedFrontEnd(engine, claim))) return;
     claims.set(keyOfClaim(claim), claim);
-    if (!previous || !isResizeProgress(claim, previous)) queue.add(keyOfClaim(claim));
+    if (!previous || !isOwnProgress(claim, previous)) queue.add(keyOfClaim(claim));
   });
   volumes.onChange((name, volume) => {
     if (volume) queue.add(name);
@@ -75,7 +80,19 @@ export async function runClaims(
   await new Loop({ name: 'reading the provisioning intents', log, maxBackOffMs: 5000 }, async () => {
     for (const name of await intents.load(signal)) queue.add(name);
   }).runUntilSuccess(signal);
-  await Promise.all([queue.run(signal), runSourceProtection(context, claimWatch, signal)]);
+  await Promise.all([
+    queue.run(signal),
+    runSourceProtection(context, claimWatch, signal),
+    reportAbnormalVolumes(context, volumes, signal),
+  ]);
+}
+
+/** Whether a change to a claim only shows the controller's own attempt, and so must not cut its back-off short. */
+export function isOwnProgress(claim: Claim, previous: Claim): boolean {
+  const asksTheSame =
+    claim.spec?.resources?.requests?.storage === previous.spec?.resources?.requests?.storage &&
+    claim.spec?.volumeAttributesClassName === previous.spec?.volumeAttributesClassName;
+  return asksTheSame && (isResizing(claim) || isModifyProgress(claim, previous));
 }
 
 function keyOfClaim(claim: Stored<Claim>): string {

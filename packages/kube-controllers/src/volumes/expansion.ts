@@ -2,11 +2,12 @@ import type { MergePatch, Stored } from '@hawser/kube';
 import { formatSize, messageOf } from '@hawser/sdk';
 import { CLAIMS, type Claim, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { handleOf } from '../names.js';
+import { conditionOf } from './claim-conditions.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { isFinal } from './failed-request.js';
 import { PROVISIONER_SECRET } from './persistent-volume.js';
 import { bytesOf, quantityOf } from './quantity.js';
-import { conditionOf, resizeStatus, sizeToGrowTo } from './resize-status.js';
+import { resizeStatus, sizeToGrowTo } from './resize-status.js';
 import { annotatedSecret, readSecret } from './secrets.js';
 
 /** Without it, kubelet asks each node of a ReadWriteMany volume to grow it too. */

@@ -14,7 +14,11 @@ export interface FailedRequest {
 
 /** Whether the attempt has ended, and repeating it is unlikely to help. After any other error it may still be under way. */
 export function isFinal(error: unknown): boolean {
-  return !['Unavailable', 'Timeout'].includes(toHawserError(error).code);
+  return isFinalCode(toHawserError(error).code);
+}
+
+export function isFinalCode(code: string): boolean {
+  return !['Unavailable', 'Timeout'].includes(code);
 }
 
 /** Whether it is certain that no attempt created anything, so that the record of the request can be deleted. */

@@ -15,6 +15,9 @@ export const DELETION_FINALIZER = 'hawser.dev/delete-volume';
 /** The standard provisioner uses the same annotations, so either can delete a volume that the other created. */
 export const PROVISIONER_SECRET = 'volume.kubernetes.io/provisioner-deletion-secret';
 
+/** The standard resizer reads the same annotations. */
+export const MODIFY_SECRET = 'volume.kubernetes.io/controller-modify-secret';
+
 /** The PV for a volume, pre-bound to its claim. `nodeLabels` are those of the nodes that can reach it. */
 export function persistentVolume(
   backend: BackendNames,
@@ -31,12 +34,14 @@ export function persistentVolume(
       annotations: {
         [PROVISIONED_BY]: driver,
         ...secretAnnotations(PROVISIONER_SECRET, intent.secrets.provisioner),
+        ...secretAnnotations(MODIFY_SECRET, intent.secrets.controllerModify),
         ...(volume.recycle && { [RECYCLE]: 'true' }),
       },
     },
     spec: {
       claimRef: { apiVersion: 'v1', kind: 'PersistentVolumeClaim', ...intent.claim },
       storageClassName: intent.className,
+      volumeAttributesClassName: intent.attributesClass?.name,
       capacity: { storage: quantityOf(volume.size) },
       accessModes: intent.accessModes,
       volumeMode: intent.block ? 'Block' : 'Filesystem',

@@ -13,13 +13,15 @@ const secret = z.object({ name: z.string(), namespace: z.string() }).optional();
 
 /** Everything needed to create a volume and its PV, even after the claim and the class are gone. */
 export const intentSchema = z.object({
-  version: z.literal(1),
+  /** 2 if it has an `attributesClass`, which a Hawser that reads only 1 would drop. */
+  version: z.literal([1, 2]),
   /** Of the volume and of the PV. */
   name: z.string(),
   frontEnd: z.enum(['csi', 'flex']),
   claim: z.object({ name: z.string(), namespace: z.string().optional(), uid: z.string() }),
   className: z.string(),
   parameters: strings,
+  attributesClass: z.object({ name: z.string(), parameters: strings }).optional(),
   size: z.number(),
   accessModes,
   block: z.boolean(),
@@ -31,6 +33,7 @@ export const intentSchema = z.object({
     provisioner: secret,
     controllerPublish: secret,
     controllerExpand: secret,
+    controllerModify: secret,
     nodeStage: secret,
     nodePublish: secret,
     nodeExpand: secret,
@@ -43,30 +46,35 @@ export function volumeNameOf({ metadata }: Stored<Claim>): string {
   return `pvc-${metadata.uid}`;
 }
 
-/** `topology` is that of the node which the scheduler chose, if it has chosen one. */
+/** What a claim refers to, once that has been looked up. */
+interface ResolvedClaim extends Pick<ProvisioningIntent, 'origin' | 'attributesClass'> {
+  readonly frontEnd: FrontEnd;
+  /** That of the node which the scheduler chose, if it has chosen one. */
+  readonly topology?: Topology;
+}
+
 export function intentOf(
   claim: Stored<Claim>,
   storageClass: Stored<StorageClass>,
-  { frontEnd, origin, topology }: { frontEnd: FrontEnd; origin?: ProvisioningIntent['origin']; topology?: Topology },
+  { frontEnd, origin, topology, attributesClass }: ResolvedClaim,
 ): ProvisioningIntent {
   const { spec = {}, metadata } = claim;
   const { parameters = {}, mountOptions, reclaimPolicy = 'Delete' } = storageClass;
   const block = spec.volumeMode === 'Block';
   checkStorageClassKeys(parameters);
   if (spec.selector) throw new InvalidArgument('A claim with a selector binds only to a PV that exists. Remove it.');
-  if (spec.volumeAttributesClassName)
-    throw new InvalidArgument('VolumeAttributesClasses are not supported. Remove volumeAttributesClassName.');
   if (frontEnd === 'flex' && (block || mountOptions?.length))
     throw new InvalidArgument('FlexVolume has neither raw block volumes nor mountOptions. Use a CSI class.');
   const name = volumeNameOf(claim);
   const ref = (use: SecretUse): ReturnType<typeof secretRef> => secretRef(parameters, use, name, claim);
   return {
-    version: 1,
+    version: attributesClass ? 2 : 1,
     name,
     frontEnd,
     claim: { name: metadata.name, namespace: metadata.namespace, uid: metadata.uid },
     className: storageClass.metadata.name,
     parameters,
+    attributesClass,
     size: bytesOf(spec.resources?.requests),
     accessModes: accessModes.parse(spec.accessModes),
     block,
@@ -78,6 +86,7 @@ export function intentOf(
       provisioner: ref('provisioner'),
       controllerPublish: ref('controller-publish'),
       controllerExpand: ref('controller-expand'),
+      controllerModify: ref('controller-modify'),
       nodeStage: ref('node-stage'),
       nodePublish: ref('node-publish'),
       nodeExpand: ref('node-expand'),
@@ -104,7 +113,8 @@ export function requestOf({
     block: intent.block,
     mountFlags: intent.mountOptions,
   }));
-  return { name, size: { required: size }, usages, parameters, origin, requisite };
+  const mutableParameters = intent.attributesClass?.parameters;
+  return { name, size: { required: size }, usages, parameters, mutableParameters, origin, requisite };
 }
 
 /** Each term allows every combination of its keys' values. */

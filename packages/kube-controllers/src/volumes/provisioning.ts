@@ -4,6 +4,7 @@ import type { VolumeInfo } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, type StorageClass, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
 import { type BackendNames, type FrontEnd, frontEndOf } from '../names.js';
+import { mutableParametersOf } from './attributes-class.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { noAttemptCreated } from './failed-request.js';
 import type { IntentStore } from './intent-store.js';
@@ -76,7 +77,11 @@ export class Provisioning {
     // same wrong node for ever. Given a PV on another node, it moves the pod there.
     const pinned = origin !== undefined && engine.scope === 'node';
     const topology = node === undefined || pinned ? undefined : await this.topologyOf(node, signal);
-    return intentOf(claim, storageClass, { frontEnd, topology, origin });
+    const name = claim.spec?.volumeAttributesClassName;
+    const attributesClass = name
+      ? { name, parameters: await mutableParametersOf(this.context, name, frontEnd, signal) }
+      : undefined;
+    return intentOf(claim, storageClass, { frontEnd, topology, origin, attributesClass });
   }
 
   private async topologyOf(node: string, signal: AbortSignal): Promise<Topology> {

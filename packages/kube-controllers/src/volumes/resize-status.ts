@@ -1,5 +1,6 @@
 import type { MergePatch } from '@hawser/kube';
 import type { Claim, PersistentVolume } from '../kinds.js';
+import { conditionOf, replacingConditions } from './claim-conditions.js';
 import { bytesOf } from './quantity.js';
 
 // A claim's status is how the controller, kubelet and the quota system agree on an expansion. The quota counts the larger
@@ -11,10 +12,6 @@ type ResizeCondition = (typeof CONDITIONS)[number];
 
 /** The controller's own states. kubelet goes on from the last with `NodeResizeInProgress` and `NodeResizeInfeasible`. */
 type ResizeState = 'ControllerResizeInProgress' | 'ControllerResizeInfeasible' | 'NodeResizePending';
-
-export function conditionOf({ status }: Claim, type: ResizeCondition): { message?: string } | undefined {
-  return status?.conditions?.find((condition) => condition.type === type);
-}
 
 /** The size that the controller should now grow the claim's volume to, if it has anything to do. */
 export function sizeToGrowTo(claim: Claim, volume: PersistentVolume): number | undefined {
@@ -34,25 +31,23 @@ export function sizeToGrowTo(claim: Claim, volume: PersistentVolume): number | u
   return wanted > reached ? Math.max(wanted, provided) : undefined;
 }
 
-/** Whether a change to a claim only shows the controller's own attempt, and so must not cut its back-off short. */
-export function isResizeProgress(claim: Claim, previous: Claim): boolean {
-  const [now, before] = [claim, previous].map(({ spec }) => spec?.resources?.requests?.storage);
-  return now === before && conditionOf(claim, 'Resizing') !== undefined;
+/** Whether the controller is growing the claim's volume, or waits to try that again. */
+export function isResizing(claim: Claim): boolean {
+  return conditionOf(claim, 'Resizing') !== undefined;
 }
 
 /** The status with this state, and with these conditions and their messages in place of an expansion's earlier ones. */
 export function resizeStatus(
-  { status }: Claim,
+  claim: Claim,
   state: ResizeState | undefined,
   messages: Partial<Record<ResizeCondition, string>>,
 ): MergePatch<NonNullable<Claim['status']>> {
-  const earlier = status?.conditions ?? [];
-  const others = earlier.filter(({ type }) => !CONDITIONS.some((own) => own === type));
   const own = CONDITIONS.filter((type) => messages[type] !== undefined).map((type) => ({
     type,
-    status: 'True',
     message: messages[type],
-    lastTransitionTime: earlier.find((one) => one.type === type)?.lastTransitionTime ?? new Date().toISOString(),
   }));
-  return { allocatedResourceStatuses: { storage: state ?? null }, conditions: [...others, ...own] };
+  return {
+    allocatedResourceStatuses: { storage: state ?? null },
+    conditions: replacingConditions(claim, CONDITIONS, own),
+  };
 }

@@ -9,7 +9,13 @@ export interface SecretRef {
 }
 
 export type SecretUse =
-  'provisioner' | 'controller-publish' | 'controller-expand' | 'node-stage' | 'node-publish' | 'node-expand';
+  | 'provisioner'
+  | 'controller-publish'
+  | 'controller-expand'
+  | 'controller-modify'
+  | 'node-stage'
+  | 'node-publish'
+  | 'node-expand';
 
 type ClassParameters = Readonly<Record<string, string>>;
 
