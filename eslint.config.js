@@ -9,6 +9,7 @@ const BOUNDARIES = {
   'backend-ceph': ['sdk'],
   'backend-zfs': ['sdk'],
   'backend-nfs': ['sdk'],
+  'keys-vault': ['sdk'],
   'frontend-csi': ['sdk'],
   'frontend-flex': ['sdk'],
   kube: ['sdk'],

@@ -1,4 +1,4 @@
-import type { BackendOptions } from '@hawser/sdk/engine';
+import type { BackendOptions, KeyProviders } from '@hawser/sdk/engine';
 import type { Store } from '@hawser/sdk/store';
 import { DEFAULT_DATA_DIR, DEFAULT_ENDPOINT } from './internal/index.js';
 
@@ -20,6 +20,12 @@ export interface DriverOptions extends Omit<BackendOptions, 'dataDir'> {
   readonly namespace?: string;
   /** PEM files for an `etcd://` store. Any of them turns TLS on. */
   readonly etcdTls?: { readonly caFile?: string; readonly certFile?: string; readonly keyFile?: string };
+
+  /**
+   * What a class's `encryptionKMSID` may name: a YAML or JSON file of providers by id, which is checked at the start and
+   * may change later, or a function that finds one.
+   */
+  readonly keyProviders?: string | KeyProviders;
 
   /** kubelet's root folder. With it, a node registers with kubelet. */
   readonly kubeletDir?: string;

@@ -1,6 +1,6 @@
 import { serveCsi } from '@hawser/frontend-csi';
 import { type Logger, createLogger, messageOf } from '@hawser/sdk';
-import { type Engine, startEngine } from '@hawser/sdk/engine';
+import { type Engine, type KeyProviders, startEngine } from '@hawser/sdk/engine';
 import type { Component } from './component.js';
 import { checkOptions } from './option-check.js';
 import { type DriverOptions, type ResolvedOptions, withDefaults } from './options.js';
@@ -40,6 +40,7 @@ export async function runDriver(options: DriverOptions): Promise<Driver> {
 }
 
 async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
+  const keyProviders = await keyProvidersOf(options);
   const { store, close } = await openStore(options, log);
   const components: Component[] = [];
   const stop = async (): Promise<void> => {
@@ -52,7 +53,18 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
   };
   try {
     const { backend, config, dataDir, node, role, replacements, driverName } = options;
-    const engine = await startEngine({ backend, config, dataDir, node, role, replacements, driverName, store, log });
+    const engine = await startEngine({
+      backend,
+      config,
+      dataDir,
+      node,
+      role,
+      replacements,
+      driverName,
+      keyProviders,
+      store,
+      log,
+    });
     components.push(engine);
     // The engine stays last, so that the front ends are told to stop before it is.
     for await (const component of startComponents(engine, options)) components.splice(-1, 0, component);
@@ -62,6 +74,11 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
     await stop();
     throw error;
   }
+}
+
+async function keyProvidersOf({ keyProviders }: DriverOptions): Promise<KeyProviders | undefined> {
+  if (typeof keyProviders !== 'string') return keyProviders;
+  return keyProviders ? (await import('./key-providers.js')).openKeyProviders(keyProviders) : undefined;
 }
 
 /** All but CSI are loaded only if they are wanted, which keeps start-up quick and idle memory small. */

@@ -3,12 +3,25 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, it } from '@jest/globals';
 import { MountTable } from '@hawser/sdk';
+import { checkIoLimits } from '../src/doctor/features.js';
 import { checkPools } from '../src/doctor/health.js';
 import { checkPropagation } from '../src/doctor/host.js';
 import { poolProblems, staleHold, stuckOperations, unreferencedVolumes } from '../src/doctor/problems.js';
 
 const folder = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), 'doctor-')));
 afterAll(() => fs.rmSync(folder, { recursive: true }));
+
+it('says whether I/O limits can be enforced, and never fails for them', async () => {
+  const judge = (controllers) => {
+    if (controllers) fs.writeFileSync(join(folder, 'cgroup.controllers'), controllers);
+    return checkIoLimits(folder);
+  };
+  expect(await judge()).toMatchObject({ status: 'warning', detail: expect.stringContaining('does not use cgroup v2') });
+  expect(await judge('cpu memory\n')).toMatchObject({ status: 'warning', detail: expect.stringContaining('no io') });
+  expect(await judge('cpu io\n')).toMatchObject({ status: 'ok' });
+  fs.writeFileSync(join(folder, 'cgroup.type'), 'domain\n');
+  expect(await judge()).toMatchObject({ status: 'warning', remedy: expect.stringContaining('hostPID') });
+});
 
 it("judges propagation by the mount that kubelet's pods are on", () => {
   fs.mkdirSync(join(folder, 'pods'));

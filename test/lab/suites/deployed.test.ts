@@ -76,7 +76,9 @@ describe('Ceph under the operator', () => {
         JSON.parse(await kubectl('-n', 'hawser', 'exec', pods, '--', 'hawser', 'doctor', '-o', 'json'));
       for (const pods of ['deploy/hawser-ceph-controller', 'ds/hawser-ceph-node']) {
         const findings = await examine(pods);
-        expect(findings.filter(({ status }) => status !== 'ok')).toEqual([]);
+        // The host's kernel may have no device mapper, or cgroup v1.
+        const isOptional = ({ check, status }) => status === 'warning' && ['encryption', 'I/O limits'].includes(check);
+        expect(findings.filter((finding) => finding.status !== 'ok' && !isOptional(finding))).toEqual([]);
         expect(JSON.stringify(findings)).toContain('client.hawser');
       }
     }),

@@ -11,6 +11,7 @@ export async function toDriverOptions(settings: Settings): Promise<DriverOptions
     backend: await loadBackend(settings.backend, import.meta.url),
     config: settings.set,
     driverName: settings.driverName,
+    keyProviders: settings.keyProviders,
     node: settings.nodeId,
     etcdTls: { caFile: settings.etcdCaFile, certFile: settings.etcdCertFile, keyFile: settings.etcdKeyFile },
     failover: { graceSeconds: settings.failoverGrace, comparisonSeconds: settings.compareHoldsEvery },

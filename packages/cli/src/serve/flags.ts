@@ -32,6 +32,9 @@ export function addServeFlags(command: Command): Command {
     ),
     envOption('--etcd-cert-file <file>', 'a client certificate for etcd; turns TLS on').argParser(readOptionalPath),
     envOption('--etcd-key-file <file>', "that certificate's key").argParser(readOptionalPath),
+    envOption('--key-providers <file>', "a YAML or JSON file of what a class's encryptionKMSID may name").argParser(
+      readOptionalPath,
+    ),
     envOption('--kubelet-dir <dir>', "kubelet's root folder, to register with it").argParser(readPath),
     envOption('--flex-dir <dir>', "kubelet's volume plugin folder, to install the FlexVolume driver in").argParser(
       readOptionalPath,

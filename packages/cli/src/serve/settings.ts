@@ -19,6 +19,7 @@ export interface Settings {
   readonly etcdCaFile?: string;
   readonly etcdCertFile?: string;
   readonly etcdKeyFile?: string;
+  readonly keyProviders?: string;
   readonly kubeletDir?: string;
   readonly flexDir?: string;
   readonly flexInline?: 'allow' | 'refuse';

@@ -5,8 +5,10 @@ import { diagnoseBackend } from '@hawser/sdk/engine';
 import { pingStore } from '@hawser/sdk/store';
 import { type DriverOptions, isDeployedController, withDefaults } from '../options.js';
 import { openStore } from '../store.js';
+import { checkFeatures } from './features.js';
 import { STORE_REMEDY, failure, ok, runCheck, warning } from './findings.js';
 import { checkHost } from './host.js';
+import { checkKeyProviders } from './key-providers.js';
 import { readControllerNodes } from './kubernetes.js';
 import { checkRunningDriver } from './running-driver.js';
 import { checkDriver, checkFlex } from './sockets.js';
@@ -15,7 +17,7 @@ const DESCRIBE_MS = 5000;
 
 export async function diagnose(given: DriverOptions): Promise<Finding[]> {
   const options = withDefaults(given);
-  const { backend, endpoint, flexDir, kubeletDir, kubernetes, log = createLogger('silent') } = options;
+  const { backend, endpoint, flexDir, kubeletDir, kubernetes, keyProviders, log = createLogger('silent') } = options;
 
   // The store may be why the driver is not running. The embedded one is skipped, because opening it would write.
   const checkStore = async (signal: AbortSignal): Promise<Finding[]> => {
@@ -39,6 +41,8 @@ export async function diagnose(given: DriverOptions): Promise<Finding[]> {
       'Start `hawser serve`, or give its --endpoint. Only its own user can open the socket.',
     ]);
     const checks = await Promise.all([
+      role === 'controller' ? [] : checkFeatures(),
+      keyProviders && typeof keyProviders === 'string' ? checkKeyProviders(keyProviders, log) : [],
       runCheck('back end', 'Check its settings, and that its storage is up.', (signal) =>
         diagnoseBackend({ ...options, role, log }, signal),
       ),

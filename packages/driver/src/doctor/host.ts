@@ -23,9 +23,15 @@ export function checkHost(kubeletDir: string | undefined): Finding[] {
   ];
 }
 
-/** Searches the same folders as the engine. */
+/** The same folders as the engine searches. */
+export function searchPath(): string {
+  return `${process.env.PATH ?? ''}:/usr/sbin:/sbin`;
+}
+
 export function isInstalled(program: string): boolean {
-  return `${process.env.PATH ?? ''}:/usr/sbin:/sbin`.split(':').some((folder) => existsSync(join(folder, program)));
+  return searchPath()
+    .split(':')
+    .some((folder) => existsSync(join(folder, program)));
 }
 
 function checkRights(): Finding {

@@ -6,3 +6,6 @@ export { describeFreeing } from '../freeing.js';
 export { createProbeServer } from '../monitoring/probe-server.js';
 export { exitNow } from '../process/exit.js';
 export { handleUncaughtErrors } from '../process/uncaught-errors.js';
+
+/** Loaded on demand, since the YAML parser would slow every start. */
+export const importYamlFile = (): Promise<typeof import('../yaml-file.js')> => import('../yaml-file.js');
