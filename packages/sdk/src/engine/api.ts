@@ -99,6 +99,8 @@ export interface SnapshotInfo {
   readonly createdAt: string;
   /** The handle of the group that it was taken in. It is deleted only with that. */
   readonly group?: string;
+  /** The name that its group was asked for by. */
+  readonly groupName?: string;
   /** Tells the attempts apart at a snapshot that had to be frozen. Only the engine reads it. */
   readonly attempt?: string;
 }

@@ -17,6 +17,7 @@ export const snapshotInfoSchema: z.ZodType<SnapshotInfo> = z.lazy(() =>
     size: z.number(),
     createdAt: z.string(),
     group: z.string().optional(),
+    groupName: z.string().optional(),
     attempt: z.string().optional(),
   }),
 );

@@ -97,7 +97,7 @@ async function createGroup(
               name: `${stem}-${attempt}-${at + 1}`,
               volume,
               parameters,
-              member: { group: id, attempt, limitMs },
+              member: { group: id, groupName: name, attempt, limitMs },
             };
             return effect(
               controller.createSnapshot(member, { ...callerOf(operation), timeoutMs: limitMs ? undefined : MEMBER_MS }),

@@ -23,7 +23,12 @@ interface Request {
   readonly volume: string;
   readonly parameters?: ClassParameters;
   /** Given by a group, which does the freezing. */
-  readonly member?: { readonly group: string; readonly attempt: string; readonly limitMs?: number };
+  readonly member?: {
+    readonly group: string;
+    readonly groupName: string;
+    readonly attempt: string;
+    readonly limitMs?: number;
+  };
 }
 
 /** Runs the back end's part with the volume frozen, or not. */
@@ -62,7 +67,7 @@ export async function createSnapshot(
 async function takeSnapshot(
   core: ControllerCore,
   request: Request,
-  { group, attempt }: Pick<VolumeMetadata, 'group' | 'attempt'>,
+  { group, groupName, attempt }: Pick<VolumeMetadata, 'group' | 'groupName' | 'attempt'>,
   freezing: Freezing,
   operation: Operation,
 ): Promise<SnapshotInfo> {
@@ -84,6 +89,7 @@ async function takeSnapshot(
       fsType,
       encryption,
       group,
+      groupName,
       attempt,
       failover: 'manual',
       recycle: false,

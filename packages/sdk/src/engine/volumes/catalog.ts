@@ -156,14 +156,14 @@ export class Catalog {
   }
 
   describeSnapshot({ handle, snapshot, metadata }: OwnedSnapshot): SnapshotInfo {
-    const { name, origin = '', encryption, group, attempt } = metadata;
+    const { name, origin = '', encryption, group, groupName, attempt } = metadata;
     return {
       handle,
       name,
       volume: origin,
       size: snapshot.size - headerOf(encryption),
       createdAt: snapshot.createdAt.toISOString(),
-      ...(group !== undefined && { group: groupHandle(this.backend.name, group) }),
+      ...(group !== undefined && { group: groupHandle(this.backend.name, group), groupName }),
       ...(attempt !== undefined && { attempt }),
     };
   }

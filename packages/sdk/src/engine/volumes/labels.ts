@@ -37,6 +37,7 @@ export interface VolumeMetadata {
   readonly trimMs?: number;
   /** The id of a snapshot's group. */
   readonly group?: string;
+  readonly groupName?: string;
   /** The attempt that made it, where attempts must be told apart. */
   readonly attempt?: string;
 }
@@ -84,6 +85,7 @@ export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labe
     ...limitLabels(metadata.limits ?? {}),
     trim: metadata.trimMs?.toString(),
     group: metadata.group,
+    groupname: metadata.groupName && encode(metadata.groupName),
     attempt: metadata.attempt,
   };
   if ((labels.mkfs?.length ?? 0) > MAX_VALUE_LENGTH) throw new InvalidArgument('The options for mkfs are too long.');
@@ -163,6 +165,7 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     limits: hasLimits(limits) ? limits : undefined,
     trimMs: labels.trim === undefined ? undefined : z.coerce.number().parse(labels.trim),
     group: labels.group,
+    groupName: labels.groupname && decode(labels.groupname),
     attempt: labels.attempt,
   };
 }
