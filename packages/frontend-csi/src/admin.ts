@@ -60,11 +60,28 @@ export function adminHandlers(
     getJob: async ({ id }, caller) => ({ job: toJobMessage(await jobs.get(required(id, 'id'), caller)) }),
     cancelJob: ({ id }, caller) => jobs.cancel(required(id, 'id'), caller),
 
-    getVolume: ({ handle }, caller) => controller().getVolume({ handle: required(handle, 'handle') }, caller),
+    getVolume: ({ handle, secrets }, caller) =>
+      controller().getVolume({ handle: required(handle, 'handle') }, { ...caller, secrets }),
     listVolumes: async (_request, caller) => ({ volumes: await controller().listVolumes(caller) }),
     listSnapshots: async (_request, caller) => ({
       snapshots: abilities.snapshots ? await controller().listSnapshots(caller) : [],
     }),
+
+    modifyVolume: ({ handle, parameters, secrets }, caller) =>
+      controller().modifyVolume({ handle: required(handle, 'handle'), parameters }, { ...caller, secrets }),
+    trimVolume: ({ handle, secrets }, caller) =>
+      controller().trimVolume({ handle: required(handle, 'handle') }, { ...caller, secrets }),
+    rekeyVolume: ({ handle, secrets }, caller) =>
+      controller().rekeyVolume({ handle: required(handle, 'handle') }, { ...caller, secrets }),
+    createGroupSnapshot: ({ name, volumes, parameters, secrets }, caller) =>
+      controller().createGroupSnapshot(
+        { name: required(name, 'name'), volumes: required(volumes, 'volumes'), parameters },
+        { ...caller, secrets },
+      ),
+    getGroupSnapshot: ({ handle, secrets }, caller) =>
+      controller().getGroupSnapshot({ handle: required(handle, 'handle') }, { ...caller, secrets }),
+    deleteGroupSnapshot: ({ handle, secrets }, caller) =>
+      controller().deleteGroupSnapshot({ handle: required(handle, 'handle') }, { ...caller, secrets }),
 
     async mount({ handle, path, readOnly, block, mountFlags, attributes, secrets }, caller) {
       const pod = { uid: required(path, 'path'), namespace: MANUAL_MOUNT_NAMESPACE };

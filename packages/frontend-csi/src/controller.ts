@@ -13,11 +13,12 @@ import type { Handlers } from './server.js';
 import type { Sparse } from './service.js';
 import { snapshotHandlers } from './snapshots.js';
 
-const NO_MUTABLE_PARAMETERS = 'This driver takes no mutable parameters. Remove the VolumeAttributesClass.';
+const MUTABLE_PARAMETERS_UNCHECKED =
+  'This driver checks mutable parameters only when it applies them, so it cannot confirm them. Ask without them.';
 
 export function controllerHandlers(
   controller: Controller,
-  { abilities, traits }: Engine,
+  { abilities, log, traits }: Engine,
 ): Handlers<ControllerDefinition> {
   return {
     controllerGetCapabilities: () => ({
@@ -25,13 +26,13 @@ export function controllerHandlers(
     }),
 
     async createVolume(request, caller) {
-      const { parameters, secrets, accessibilityRequirements: topology } = request;
-      if (Object.keys(request.mutableParameters).length > 0) throw new InvalidArgument(NO_MUTABLE_PARAMETERS);
+      const { parameters, mutableParameters, secrets, accessibilityRequirements: topology } = request;
       const engineRequest = {
         name: required(request.name, 'name'),
         usages: usagesOf(request.volumeCapabilities),
         size: sizeOf(request.capacityRange),
         parameters,
+        mutableParameters,
         origin: request.volumeContentSource && originOf(request.volumeContentSource),
         requisite: topology?.requisite.map(({ segments }) => segments),
         preferred: topology?.preferred.map(({ segments }) => segments),
@@ -64,7 +65,8 @@ export function controllerHandlers(
         { handle: required(volumeId, 'volume_id'), usages: usagesOf(volumeCapabilities), attributes: volumeContext },
         { ...caller, secrets },
       );
-      const message = Object.keys(request.mutableParameters).length > 0 ? NO_MUTABLE_PARAMETERS : refusal;
+      const hasMutable = Object.keys(request.mutableParameters).length > 0;
+      const message = refusal ?? (hasMutable ? MUTABLE_PARAMETERS_UNCHECKED : undefined);
       return message === undefined ? { confirmed: { volumeCapabilities, volumeContext } } : { message };
     },
 
@@ -75,6 +77,13 @@ export function controllerHandlers(
 
     controllerGetVolume: async ({ volumeId }, caller) =>
       entryOf(await controller.getVolume({ handle: required(volumeId, 'volume_id') }, caller)),
+
+    // CSI requires parameters, but csi-sanity expects OK without any.
+    async controllerModifyVolume({ volumeId, mutableParameters: parameters, secrets }, caller) {
+      const handle = required(volumeId, 'volume_id');
+      const { unenforced } = await controller.modifyVolume({ handle, parameters }, { ...caller, secrets });
+      if (unenforced !== undefined) log.warn('I/O limits are saved, but not enforced.', { handle, reason: unenforced });
+    },
 
     async getCapacity({ parameters, volumeCapabilities, accessibleTopology }, caller) {
       // Kubernetes's provisioner sends the access mode UNKNOWN.
@@ -114,6 +123,7 @@ function capabilitiesOf({ snapshots, cloning, expansion }: Abilities, { unknownC
     Rpc.VOLUME_CONDITION,
     ...(unknownCapacity ? [] : [Rpc.GET_CAPACITY]),
     Rpc.SINGLE_NODE_MULTI_WRITER,
+    Rpc.MODIFY_VOLUME,
     ...(snapshots ? [Rpc.CREATE_DELETE_SNAPSHOT, Rpc.LIST_SNAPSHOTS, Rpc.GET_SNAPSHOT] : []),
     ...(cloning ? [Rpc.CLONE_VOLUME] : []),
     ...(expansion ? [Rpc.EXPAND_VOLUME] : []),

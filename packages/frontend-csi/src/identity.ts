@@ -14,6 +14,7 @@ export function identityHandlers(engine: Engine, version: string): Handlers<Iden
       capabilities: [
         { service: { type: PluginService.CONTROLLER_SERVICE } },
         { service: { type: PluginService.VOLUME_ACCESSIBILITY_CONSTRAINTS } },
+        ...(engine.abilities.snapshots ? [{ service: { type: PluginService.GROUP_CONTROLLER_SERVICE } }] : []),
         ...(engine.abilities.expansion ? [{ volumeExpansion: { type: Expansion.ONLINE } }] : []),
       ],
     }),

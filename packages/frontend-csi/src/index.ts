@@ -5,9 +5,11 @@ import { adminHandlers } from './admin.js';
 import { controllerHandlers } from './controller.js';
 import { socketPath } from './endpoint.js';
 import { ControllerDefinition } from './generated/csi/v1/controller.js';
+import { GroupControllerDefinition } from './generated/csi/v1/group_controller.js';
 import { IdentityDefinition } from './generated/csi/v1/identity.js';
 import { NodeDefinition } from './generated/csi/v1/node.js';
 import { AdminDefinition } from './generated/hawser/v1/admin.js';
+import { groupControllerHandlers } from './group-controller.js';
 import { identityHandlers } from './identity.js';
 import { nodeHandlers } from './node.js';
 import { Registration } from './registration.js';
@@ -45,6 +47,8 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
 
   server.add(IdentityDefinition, identityHandlers(engine, version));
   if (controller) server.add(ControllerDefinition, controllerHandlers(controller, engine));
+  if (controller && engine.abilities.snapshots)
+    server.add(GroupControllerDefinition, groupControllerHandlers(controller));
   // A caller may ask any process for its node capabilities, even a controller.
   server.add(
     NodeDefinition,

@@ -46,12 +46,13 @@ async function findSnapshots(controller: Controller, handle: string, caller: Cal
   }
 }
 
-function snapshotOf({ handle, volume, size, createdAt }: SnapshotInfo): Sparse<Snapshot> {
+export function snapshotOf({ handle, volume, size, createdAt, group }: SnapshotInfo): Sparse<Snapshot> {
   return {
     snapshotId: handle,
     sourceVolumeId: volume,
     sizeBytes: size,
     creationTime: new Date(createdAt),
     readyToUse: true,
+    groupSnapshotId: group,
   };
 }

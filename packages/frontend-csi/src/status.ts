@@ -21,6 +21,8 @@ const CODES: Readonly<Record<ErrorCode, status>> = {
 const CODES_BY_METHOD: Readonly<Record<string, Partial<typeof CODES>>> = {
   CreateVolume: { Unsupported: status.INVALID_ARGUMENT },
   CreateSnapshot: { Unsupported: status.INVALID_ARGUMENT },
+  CreateVolumeGroupSnapshot: { Unsupported: status.FAILED_PRECONDITION },
+  ControllerModifyVolume: { Unsupported: status.INVALID_ARGUMENT },
   ControllerPublishVolume: { Unsupported: status.INVALID_ARGUMENT },
   ControllerExpandVolume: { Unsupported: status.INVALID_ARGUMENT },
   NodeExpandVolume: { Unsupported: status.INVALID_ARGUMENT },

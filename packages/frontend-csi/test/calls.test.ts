@@ -3,13 +3,16 @@ import { type Call, HawserError, defineBackend } from '@hawser/sdk';
 import { sleep } from '@hawser/sdk/util';
 import { describe, expect, it, jest } from '@jest/globals';
 import { ControllerRpc, Mode, NodeRpc, connect } from '../src/client/index.js';
+import { PluginCapability_Service_Type as PluginService } from '../src/generated/csi/v1/identity.js';
 import { serveCsi } from '../src/index.js';
 import { MOUNT, onCleanup, outcome, startCsi } from './harness.js';
+
+const GROUP_SERVICE = { service: { type: PluginService.GROUP_CONTROLLER_SERVICE } };
 
 describe('what is advertised', () => {
   it('follows the abilities of the back end', async () => {
     const backend = defineBackend({ ...local, snapshots: undefined, cloning: undefined, expansion: undefined });
-    const { controller, create, node } = await startCsi({ backend });
+    const { controller, create, groupController, identity, node } = await startCsi({ backend });
     const capabilities = (await controller.controllerGetCapabilities()).capabilities.map(({ rpc }) => rpc?.type);
     expect(capabilities).toContain(ControllerRpc.CREATE_DELETE_VOLUME);
     for (const missing of ['CREATE_DELETE_SNAPSHOT', 'CLONE_VOLUME', 'EXPAND_VOLUME'] as const) {
@@ -19,6 +22,8 @@ describe('what is advertised', () => {
       rpc: { type: NodeRpc.EXPAND_VOLUME },
     });
     expect(await outcome(controller.listSnapshots())).toMatch(/^UNIMPLEMENTED/);
+    expect(await outcome(groupController.groupControllerGetCapabilities())).toMatch(/^UNIMPLEMENTED/);
+    expect((await identity.getPluginCapabilities()).capabilities).not.toContainEqual(GROUP_SERVICE);
     const volumeContentSource = { volume: { volumeId: await create('origin') } };
     expect(await outcome(create('copy', { volumeContentSource }))).toMatch(/^INVALID_ARGUMENT: .*cannot clone/);
   });
@@ -27,6 +32,8 @@ describe('what is advertised', () => {
     const [controllerOnly, nodeOnly] = [await startCsi({ role: 'controller' }), await startCsi({ role: 'node' })];
     expect(await outcome(controllerOnly.node.nodeGetInfo())).toMatch(/^UNIMPLEMENTED/);
     expect(await outcome(nodeOnly.create('data'))).toMatch(/^UNIMPLEMENTED/);
+    expect(await outcome(nodeOnly.groupController.groupControllerGetCapabilities())).toMatch(/^UNIMPLEMENTED/);
+    expect((await nodeOnly.identity.getPluginCapabilities()).capabilities).toContainEqual(GROUP_SERVICE);
     expect(await outcome(nodeOnly.admin.listVolumes())).toMatch(/Use the endpoint of a controller/);
     expect((await controllerOnly.admin.describe()).kubelet).toBeUndefined();
     expect(await controllerOnly.identity.getPluginCapabilities()).toEqual(
@@ -45,7 +52,7 @@ describe('bad input', () => {
       [{ volumeCapabilities: [{ mount: {}, accessMode: { mode: 99 } }] }, /^INVALID_ARGUMENT: .*access modes/],
       [{ volumeCapabilities: [{ accessMode: MOUNT.accessMode }] }, /^INVALID_ARGUMENT: .*block or mount/],
       [{ parameters: { typ: 'image' } }, /^INVALID_ARGUMENT: .*"typ".*"type"/],
-      [{ mutableParameters: { iops: '1' } }, /^INVALID_ARGUMENT: .*mutable/],
+      [{ mutableParameters: { iops: '1' } }, /^INVALID_ARGUMENT: .*"iops"/],
       [{ volumeContentSource: {} }, /^INVALID_ARGUMENT: .*volume_content_source/],
       [{ volumeContentSource: { snapshot: { snapshotId: 'theirs' } } }, /^NOT_FOUND/],
       [{ capacityRange: { requiredBytes: '-1' } }, /^INVALID_ARGUMENT: .*negative/],
@@ -67,15 +74,19 @@ describe('bad input', () => {
     'answers OK to deleting the foreign handle %s, and NOT_FOUND elsewhere',
     async (_, volumeId) => {
       // For kubelet, a path that is not on a shared mount would be refused first.
-      const { controller, create, node, dir } = await startCsi({}, { forKubelet: false });
+      const { controller, create, groupController, node, dir } = await startCsi({}, { forKubelet: false });
       await create('data');
       expect(await outcome(controller.deleteVolume({ volumeId }))).toBe('OK');
       expect(await outcome(controller.deleteSnapshot({ snapshotId: volumeId }))).toBe('OK');
+      expect(await outcome(groupController.deleteVolumeGroupSnapshot({ groupSnapshotId: volumeId }))).toBe('OK');
       expect((await controller.listVolumes()).entries).toHaveLength(1);
       const calls = [
         controller.controllerGetVolume({ volumeId }),
         controller.controllerExpandVolume({ volumeId, capacityRange: { requiredBytes: '1' } }),
+        controller.controllerModifyVolume({ volumeId, mutableParameters: { maxReadIops: '100' } }),
         controller.getSnapshot({ snapshotId: volumeId }),
+        groupController.getVolumeGroupSnapshot({ groupSnapshotId: volumeId }),
+        groupController.createVolumeGroupSnapshot({ name: 'group', sourceVolumeIds: [volumeId] }),
         node.nodeStageVolume({ volumeId, stagingTargetPath: `${dir}/staging`, volumeCapability: MOUNT }),
         node.nodeGetVolumeStats({ volumeId, volumePath: dir }),
       ];

@@ -1,6 +1,7 @@
 import { Client as GrpcClient, credentials } from '@grpc/grpc-js';
 import { socketPath } from '../endpoint.js';
 import { ControllerDefinition } from '../generated/csi/v1/controller.js';
+import { GroupControllerDefinition } from '../generated/csi/v1/group_controller.js';
 import { IdentityDefinition } from '../generated/csi/v1/identity.js';
 import { NodeDefinition } from '../generated/csi/v1/node.js';
 import { AdminDefinition } from '../generated/hawser/v1/admin.js';
@@ -24,6 +25,7 @@ export type Calls<S extends Service> = {
 export interface Client {
   readonly identity: Calls<IdentityDefinition>;
   readonly controller: Calls<ControllerDefinition>;
+  readonly groupController: Calls<GroupControllerDefinition>;
   readonly node: Calls<NodeDefinition>;
   readonly admin: Calls<AdminDefinition>;
   close(): void;
@@ -45,6 +47,7 @@ export function connect(endpoint: string): Client {
   return {
     identity: callsOf(grpc, IdentityDefinition),
     controller: callsOf(grpc, ControllerDefinition),
+    groupController: callsOf(grpc, GroupControllerDefinition),
     node: callsOf(grpc, NodeDefinition),
     admin: callsOf(grpc, AdminDefinition),
     close: () => grpc.close(),

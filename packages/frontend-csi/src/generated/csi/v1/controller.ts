@@ -215,6 +215,25 @@ export interface ControllerGetVolumeResponse_VolumeStatus {
   readonly volumeCondition: VolumeCondition | undefined;
 }
 
+export interface ControllerModifyVolumeRequest {
+  readonly volumeId: string;
+  readonly secrets: { [key: string]: string };
+  readonly mutableParameters: { [key: string]: string };
+}
+
+export interface ControllerModifyVolumeRequest_SecretsEntry {
+  readonly key: string;
+  readonly value: string;
+}
+
+export interface ControllerModifyVolumeRequest_MutableParametersEntry {
+  readonly key: string;
+  readonly value: string;
+}
+
+export interface ControllerModifyVolumeResponse {
+}
+
 export interface GetCapacityRequest {
   readonly volumeCapabilities: readonly VolumeCapability[];
   readonly parameters: { [key: string]: string };
@@ -3481,6 +3500,294 @@ export const ControllerGetVolumeResponse_VolumeStatus: MessageFns<ControllerGetV
   },
 };
 
+function createBaseControllerModifyVolumeRequest(): ControllerModifyVolumeRequest {
+  return { volumeId: "", secrets: {}, mutableParameters: {} };
+}
+
+export const ControllerModifyVolumeRequest: MessageFns<ControllerModifyVolumeRequest> = {
+  encode(message: ControllerModifyVolumeRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.volumeId !== "") {
+      writer.uint32(10).string(message.volumeId);
+    }
+    globalThis.Object.entries(message.secrets).forEach(([key, value]: [string, string]) => {
+      ControllerModifyVolumeRequest_SecretsEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
+    });
+    globalThis.Object.entries(message.mutableParameters).forEach(([key, value]: [string, string]) => {
+      ControllerModifyVolumeRequest_MutableParametersEntry.encode({ key: key as any, value }, writer.uint32(26).fork())
+        .join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ControllerModifyVolumeRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseControllerModifyVolumeRequest() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.volumeId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            const entry2 = ControllerModifyVolumeRequest_SecretsEntry.decode(reader, reader.uint32());
+            if (entry2.value !== undefined) {
+              message.secrets[entry2.key] = entry2.value;
+            }
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            const entry3 = ControllerModifyVolumeRequest_MutableParametersEntry.decode(reader, reader.uint32());
+            if (entry3.value !== undefined) {
+              message.mutableParameters[entry3.key] = entry3.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ControllerModifyVolumeRequest>): ControllerModifyVolumeRequest {
+    return ControllerModifyVolumeRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ControllerModifyVolumeRequest>): ControllerModifyVolumeRequest {
+    const message = createBaseControllerModifyVolumeRequest() as any;
+    message.volumeId = object.volumeId ?? "";
+    message.secrets = (globalThis.Object.entries(object.secrets ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.mutableParameters = (globalThis.Object.entries(object.mutableParameters ?? {}) as [string, string][])
+      .reduce((acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      }, {});
+    return message;
+  },
+};
+
+function createBaseControllerModifyVolumeRequest_SecretsEntry(): ControllerModifyVolumeRequest_SecretsEntry {
+  return { key: "", value: "" };
+}
+
+export const ControllerModifyVolumeRequest_SecretsEntry: MessageFns<ControllerModifyVolumeRequest_SecretsEntry> = {
+  encode(message: ControllerModifyVolumeRequest_SecretsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ControllerModifyVolumeRequest_SecretsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseControllerModifyVolumeRequest_SecretsEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ControllerModifyVolumeRequest_SecretsEntry>): ControllerModifyVolumeRequest_SecretsEntry {
+    return ControllerModifyVolumeRequest_SecretsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(
+    object: DeepPartial<ControllerModifyVolumeRequest_SecretsEntry>,
+  ): ControllerModifyVolumeRequest_SecretsEntry {
+    const message = createBaseControllerModifyVolumeRequest_SecretsEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseControllerModifyVolumeRequest_MutableParametersEntry(): ControllerModifyVolumeRequest_MutableParametersEntry {
+  return { key: "", value: "" };
+}
+
+export const ControllerModifyVolumeRequest_MutableParametersEntry: MessageFns<
+  ControllerModifyVolumeRequest_MutableParametersEntry
+> = {
+  encode(
+    message: ControllerModifyVolumeRequest_MutableParametersEntry,
+    writer: BinaryWriter = new BinaryWriter(),
+  ): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ControllerModifyVolumeRequest_MutableParametersEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseControllerModifyVolumeRequest_MutableParametersEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(
+    base?: DeepPartial<ControllerModifyVolumeRequest_MutableParametersEntry>,
+  ): ControllerModifyVolumeRequest_MutableParametersEntry {
+    return ControllerModifyVolumeRequest_MutableParametersEntry.fromPartial(base ?? {});
+  },
+  fromPartial(
+    object: DeepPartial<ControllerModifyVolumeRequest_MutableParametersEntry>,
+  ): ControllerModifyVolumeRequest_MutableParametersEntry {
+    const message = createBaseControllerModifyVolumeRequest_MutableParametersEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseControllerModifyVolumeResponse(): ControllerModifyVolumeResponse {
+  return {};
+}
+
+export const ControllerModifyVolumeResponse: MessageFns<ControllerModifyVolumeResponse> = {
+  encode(_: ControllerModifyVolumeResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ControllerModifyVolumeResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseControllerModifyVolumeResponse() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ControllerModifyVolumeResponse>): ControllerModifyVolumeResponse {
+    return ControllerModifyVolumeResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<ControllerModifyVolumeResponse>): ControllerModifyVolumeResponse {
+    const message = createBaseControllerModifyVolumeResponse() as any;
+    return message;
+  },
+};
+
 function createBaseGetCapacityRequest(): GetCapacityRequest {
   return { volumeCapabilities: [], parameters: {}, accessibleTopology: undefined };
 }
@@ -5406,6 +5713,14 @@ export const ControllerDefinition = {
       requestType: ControllerGetVolumeRequest as typeof ControllerGetVolumeRequest,
       requestStream: false,
       responseType: ControllerGetVolumeResponse as typeof ControllerGetVolumeResponse,
+      responseStream: false,
+      options: {},
+    },
+    controllerModifyVolume: {
+      name: "ControllerModifyVolume",
+      requestType: ControllerModifyVolumeRequest as typeof ControllerModifyVolumeRequest,
+      requestStream: false,
+      responseType: ControllerModifyVolumeResponse as typeof ControllerModifyVolumeResponse,
       responseStream: false,
       options: {},
     },

@@ -11,6 +11,12 @@ export interface Nothing {
 
 export interface HandleRequest {
   readonly handle: string;
+  readonly secrets: { [key: string]: string };
+}
+
+export interface HandleRequest_SecretsEntry {
+  readonly key: string;
+  readonly value: string;
 }
 
 /** The process that serves the socket. */
@@ -229,6 +235,11 @@ export interface VolumeInfo {
     | undefined;
   /** The PersistentVolumeClaim that it was made for. */
   readonly claim: VolumeInfo_Claim | undefined;
+  readonly encrypted?:
+    | boolean
+    | undefined;
+  /** Absent if it has none. */
+  readonly limits: VolumeInfo_Limits | undefined;
 }
 
 export interface VolumeInfo_Origin {
@@ -240,6 +251,14 @@ export interface VolumeInfo_Origin {
 export interface VolumeInfo_Claim {
   readonly name: string;
   readonly namespace: string;
+}
+
+/** In requests or bytes a second. */
+export interface VolumeInfo_Limits {
+  readonly maxReadIops?: number | undefined;
+  readonly maxWriteIops?: number | undefined;
+  readonly maxReadBps?: number | undefined;
+  readonly maxWriteBps?: number | undefined;
 }
 
 export interface VolumeInfo_AttributesEntry {
@@ -258,10 +277,63 @@ export interface SnapshotInfo {
   readonly volume: string;
   readonly size: number;
   readonly createdAt: string;
+  /** The handle and the name of the group snapshot that it is part of. */
+  readonly group?: string | undefined;
+  readonly groupName?: string | undefined;
 }
 
 export interface SnapshotList {
   readonly snapshots: readonly SnapshotInfo[];
+}
+
+export interface ModifyRequest {
+  readonly handle: string;
+  readonly parameters: { [key: string]: string };
+  readonly secrets: { [key: string]: string };
+}
+
+export interface ModifyRequest_ParametersEntry {
+  readonly key: string;
+  readonly value: string;
+}
+
+export interface ModifyRequest_SecretsEntry {
+  readonly key: string;
+  readonly value: string;
+}
+
+export interface ModifyResponse {
+  /** Why a node that has the volume does not apply its limits now. */
+  readonly unenforced?: string | undefined;
+}
+
+export interface TrimResponse {
+  /** The most that can have been freed. */
+  readonly bytes: number;
+}
+
+export interface GroupSnapshotRequest {
+  readonly name: string;
+  /** Their handles. */
+  readonly volumes: readonly string[];
+  readonly parameters: { [key: string]: string };
+  readonly secrets: { [key: string]: string };
+}
+
+export interface GroupSnapshotRequest_ParametersEntry {
+  readonly key: string;
+  readonly value: string;
+}
+
+export interface GroupSnapshotRequest_SecretsEntry {
+  readonly key: string;
+  readonly value: string;
+}
+
+export interface GroupSnapshotInfo {
+  readonly handle: string;
+  readonly snapshots: readonly SnapshotInfo[];
+  readonly createdAt: string;
 }
 
 export interface MountRequest {
@@ -344,7 +416,7 @@ export const Nothing: MessageFns<Nothing> = {
 };
 
 function createBaseHandleRequest(): HandleRequest {
-  return { handle: "" };
+  return { handle: "", secrets: {} };
 }
 
 export const HandleRequest: MessageFns<HandleRequest> = {
@@ -352,6 +424,9 @@ export const HandleRequest: MessageFns<HandleRequest> = {
     if (message.handle !== "") {
       writer.uint32(10).string(message.handle);
     }
+    globalThis.Object.entries(message.secrets).forEach(([key, value]: [string, string]) => {
+      HandleRequest_SecretsEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
+    });
     return writer;
   },
 
@@ -376,6 +451,17 @@ export const HandleRequest: MessageFns<HandleRequest> = {
             message.handle = reader.string();
             continue;
           }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            const entry2 = HandleRequest_SecretsEntry.decode(reader, reader.uint32());
+            if (entry2.value !== undefined) {
+              message.secrets[entry2.key] = entry2.value;
+            }
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -394,6 +480,82 @@ export const HandleRequest: MessageFns<HandleRequest> = {
   fromPartial(object: DeepPartial<HandleRequest>): HandleRequest {
     const message = createBaseHandleRequest() as any;
     message.handle = object.handle ?? "";
+    message.secrets = (globalThis.Object.entries(object.secrets ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseHandleRequest_SecretsEntry(): HandleRequest_SecretsEntry {
+  return { key: "", value: "" };
+}
+
+export const HandleRequest_SecretsEntry: MessageFns<HandleRequest_SecretsEntry> = {
+  encode(message: HandleRequest_SecretsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): HandleRequest_SecretsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHandleRequest_SecretsEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<HandleRequest_SecretsEntry>): HandleRequest_SecretsEntry {
+    return HandleRequest_SecretsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<HandleRequest_SecretsEntry>): HandleRequest_SecretsEntry {
+    const message = createBaseHandleRequest_SecretsEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
     return message;
   },
 };
@@ -2544,6 +2706,8 @@ function createBaseVolumeInfo(): VolumeInfo {
     attributes: {},
     problem: undefined,
     claim: undefined,
+    encrypted: undefined,
+    limits: undefined,
   };
 }
 
@@ -2581,6 +2745,12 @@ export const VolumeInfo: MessageFns<VolumeInfo> = {
     }
     if (message.claim !== undefined) {
       VolumeInfo_Claim.encode(message.claim, writer.uint32(90).fork()).join();
+    }
+    if (message.encrypted !== undefined) {
+      writer.uint32(96).bool(message.encrypted);
+    }
+    if (message.limits !== undefined) {
+      VolumeInfo_Limits.encode(message.limits, writer.uint32(106).fork()).join();
     }
     return writer;
   },
@@ -2689,6 +2859,22 @@ export const VolumeInfo: MessageFns<VolumeInfo> = {
             message.claim = VolumeInfo_Claim.decode(reader, reader.uint32());
             continue;
           }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.encrypted = reader.bool();
+            continue;
+          }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.limits = VolumeInfo_Limits.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2728,6 +2914,10 @@ export const VolumeInfo: MessageFns<VolumeInfo> = {
     message.problem = object.problem ?? undefined;
     message.claim = (object.claim !== undefined && object.claim !== null)
       ? VolumeInfo_Claim.fromPartial(object.claim)
+      : undefined;
+    message.encrypted = object.encrypted ?? undefined;
+    message.limits = (object.limits !== undefined && object.limits !== null)
+      ? VolumeInfo_Limits.fromPartial(object.limits)
       : undefined;
     return message;
   },
@@ -2867,6 +3057,97 @@ export const VolumeInfo_Claim: MessageFns<VolumeInfo_Claim> = {
   },
 };
 
+function createBaseVolumeInfo_Limits(): VolumeInfo_Limits {
+  return { maxReadIops: undefined, maxWriteIops: undefined, maxReadBps: undefined, maxWriteBps: undefined };
+}
+
+export const VolumeInfo_Limits: MessageFns<VolumeInfo_Limits> = {
+  encode(message: VolumeInfo_Limits, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.maxReadIops !== undefined) {
+      writer.uint32(9).double(message.maxReadIops);
+    }
+    if (message.maxWriteIops !== undefined) {
+      writer.uint32(17).double(message.maxWriteIops);
+    }
+    if (message.maxReadBps !== undefined) {
+      writer.uint32(25).double(message.maxReadBps);
+    }
+    if (message.maxWriteBps !== undefined) {
+      writer.uint32(33).double(message.maxWriteBps);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): VolumeInfo_Limits {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseVolumeInfo_Limits() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.maxReadIops = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.maxWriteIops = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.maxReadBps = reader.double();
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.maxWriteBps = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<VolumeInfo_Limits>): VolumeInfo_Limits {
+    return VolumeInfo_Limits.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<VolumeInfo_Limits>): VolumeInfo_Limits {
+    const message = createBaseVolumeInfo_Limits() as any;
+    message.maxReadIops = object.maxReadIops ?? undefined;
+    message.maxWriteIops = object.maxWriteIops ?? undefined;
+    message.maxReadBps = object.maxReadBps ?? undefined;
+    message.maxWriteBps = object.maxWriteBps ?? undefined;
+    return message;
+  },
+};
+
 function createBaseVolumeInfo_AttributesEntry(): VolumeInfo_AttributesEntry {
   return { key: "", value: "" };
 }
@@ -2990,7 +3271,7 @@ export const VolumeList: MessageFns<VolumeList> = {
 };
 
 function createBaseSnapshotInfo(): SnapshotInfo {
-  return { name: "", handle: "", volume: "", size: 0, createdAt: "" };
+  return { name: "", handle: "", volume: "", size: 0, createdAt: "", group: undefined, groupName: undefined };
 }
 
 export const SnapshotInfo: MessageFns<SnapshotInfo> = {
@@ -3009,6 +3290,12 @@ export const SnapshotInfo: MessageFns<SnapshotInfo> = {
     }
     if (message.createdAt !== "") {
       writer.uint32(42).string(message.createdAt);
+    }
+    if (message.group !== undefined) {
+      writer.uint32(50).string(message.group);
+    }
+    if (message.groupName !== undefined) {
+      writer.uint32(58).string(message.groupName);
     }
     return writer;
   },
@@ -3066,6 +3353,22 @@ export const SnapshotInfo: MessageFns<SnapshotInfo> = {
             message.createdAt = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.group = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.groupName = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3088,6 +3391,8 @@ export const SnapshotInfo: MessageFns<SnapshotInfo> = {
     message.volume = object.volume ?? "";
     message.size = object.size ?? 0;
     message.createdAt = object.createdAt ?? "";
+    message.group = object.group ?? undefined;
+    message.groupName = object.groupName ?? undefined;
     return message;
   },
 };
@@ -3143,6 +3448,677 @@ export const SnapshotList: MessageFns<SnapshotList> = {
   fromPartial(object: DeepPartial<SnapshotList>): SnapshotList {
     const message = createBaseSnapshotList() as any;
     message.snapshots = object.snapshots?.map((e) => SnapshotInfo.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseModifyRequest(): ModifyRequest {
+  return { handle: "", parameters: {}, secrets: {} };
+}
+
+export const ModifyRequest: MessageFns<ModifyRequest> = {
+  encode(message: ModifyRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.handle !== "") {
+      writer.uint32(10).string(message.handle);
+    }
+    globalThis.Object.entries(message.parameters).forEach(([key, value]: [string, string]) => {
+      ModifyRequest_ParametersEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
+    });
+    globalThis.Object.entries(message.secrets).forEach(([key, value]: [string, string]) => {
+      ModifyRequest_SecretsEntry.encode({ key: key as any, value }, writer.uint32(26).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ModifyRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseModifyRequest() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.handle = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            const entry2 = ModifyRequest_ParametersEntry.decode(reader, reader.uint32());
+            if (entry2.value !== undefined) {
+              message.parameters[entry2.key] = entry2.value;
+            }
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            const entry3 = ModifyRequest_SecretsEntry.decode(reader, reader.uint32());
+            if (entry3.value !== undefined) {
+              message.secrets[entry3.key] = entry3.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ModifyRequest>): ModifyRequest {
+    return ModifyRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ModifyRequest>): ModifyRequest {
+    const message = createBaseModifyRequest() as any;
+    message.handle = object.handle ?? "";
+    message.parameters = (globalThis.Object.entries(object.parameters ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.secrets = (globalThis.Object.entries(object.secrets ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseModifyRequest_ParametersEntry(): ModifyRequest_ParametersEntry {
+  return { key: "", value: "" };
+}
+
+export const ModifyRequest_ParametersEntry: MessageFns<ModifyRequest_ParametersEntry> = {
+  encode(message: ModifyRequest_ParametersEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ModifyRequest_ParametersEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseModifyRequest_ParametersEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ModifyRequest_ParametersEntry>): ModifyRequest_ParametersEntry {
+    return ModifyRequest_ParametersEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ModifyRequest_ParametersEntry>): ModifyRequest_ParametersEntry {
+    const message = createBaseModifyRequest_ParametersEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseModifyRequest_SecretsEntry(): ModifyRequest_SecretsEntry {
+  return { key: "", value: "" };
+}
+
+export const ModifyRequest_SecretsEntry: MessageFns<ModifyRequest_SecretsEntry> = {
+  encode(message: ModifyRequest_SecretsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ModifyRequest_SecretsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseModifyRequest_SecretsEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ModifyRequest_SecretsEntry>): ModifyRequest_SecretsEntry {
+    return ModifyRequest_SecretsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ModifyRequest_SecretsEntry>): ModifyRequest_SecretsEntry {
+    const message = createBaseModifyRequest_SecretsEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseModifyResponse(): ModifyResponse {
+  return { unenforced: undefined };
+}
+
+export const ModifyResponse: MessageFns<ModifyResponse> = {
+  encode(message: ModifyResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.unenforced !== undefined) {
+      writer.uint32(10).string(message.unenforced);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ModifyResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseModifyResponse() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.unenforced = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ModifyResponse>): ModifyResponse {
+    return ModifyResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ModifyResponse>): ModifyResponse {
+    const message = createBaseModifyResponse() as any;
+    message.unenforced = object.unenforced ?? undefined;
+    return message;
+  },
+};
+
+function createBaseTrimResponse(): TrimResponse {
+  return { bytes: 0 };
+}
+
+export const TrimResponse: MessageFns<TrimResponse> = {
+  encode(message: TrimResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.bytes !== 0) {
+      writer.uint32(9).double(message.bytes);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TrimResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTrimResponse() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.bytes = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TrimResponse>): TrimResponse {
+    return TrimResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TrimResponse>): TrimResponse {
+    const message = createBaseTrimResponse() as any;
+    message.bytes = object.bytes ?? 0;
+    return message;
+  },
+};
+
+function createBaseGroupSnapshotRequest(): GroupSnapshotRequest {
+  return { name: "", volumes: [], parameters: {}, secrets: {} };
+}
+
+export const GroupSnapshotRequest: MessageFns<GroupSnapshotRequest> = {
+  encode(message: GroupSnapshotRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    for (const v of message.volumes) {
+      writer.uint32(18).string(v!);
+    }
+    globalThis.Object.entries(message.parameters).forEach(([key, value]: [string, string]) => {
+      GroupSnapshotRequest_ParametersEntry.encode({ key: key as any, value }, writer.uint32(26).fork()).join();
+    });
+    globalThis.Object.entries(message.secrets).forEach(([key, value]: [string, string]) => {
+      GroupSnapshotRequest_SecretsEntry.encode({ key: key as any, value }, writer.uint32(34).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GroupSnapshotRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGroupSnapshotRequest() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.volumes.push(reader.string());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            const entry3 = GroupSnapshotRequest_ParametersEntry.decode(reader, reader.uint32());
+            if (entry3.value !== undefined) {
+              message.parameters[entry3.key] = entry3.value;
+            }
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            const entry4 = GroupSnapshotRequest_SecretsEntry.decode(reader, reader.uint32());
+            if (entry4.value !== undefined) {
+              message.secrets[entry4.key] = entry4.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GroupSnapshotRequest>): GroupSnapshotRequest {
+    return GroupSnapshotRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GroupSnapshotRequest>): GroupSnapshotRequest {
+    const message = createBaseGroupSnapshotRequest() as any;
+    message.name = object.name ?? "";
+    message.volumes = object.volumes?.map((e) => e) || [];
+    message.parameters = (globalThis.Object.entries(object.parameters ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.secrets = (globalThis.Object.entries(object.secrets ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseGroupSnapshotRequest_ParametersEntry(): GroupSnapshotRequest_ParametersEntry {
+  return { key: "", value: "" };
+}
+
+export const GroupSnapshotRequest_ParametersEntry: MessageFns<GroupSnapshotRequest_ParametersEntry> = {
+  encode(message: GroupSnapshotRequest_ParametersEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GroupSnapshotRequest_ParametersEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGroupSnapshotRequest_ParametersEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GroupSnapshotRequest_ParametersEntry>): GroupSnapshotRequest_ParametersEntry {
+    return GroupSnapshotRequest_ParametersEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GroupSnapshotRequest_ParametersEntry>): GroupSnapshotRequest_ParametersEntry {
+    const message = createBaseGroupSnapshotRequest_ParametersEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseGroupSnapshotRequest_SecretsEntry(): GroupSnapshotRequest_SecretsEntry {
+  return { key: "", value: "" };
+}
+
+export const GroupSnapshotRequest_SecretsEntry: MessageFns<GroupSnapshotRequest_SecretsEntry> = {
+  encode(message: GroupSnapshotRequest_SecretsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GroupSnapshotRequest_SecretsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGroupSnapshotRequest_SecretsEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GroupSnapshotRequest_SecretsEntry>): GroupSnapshotRequest_SecretsEntry {
+    return GroupSnapshotRequest_SecretsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GroupSnapshotRequest_SecretsEntry>): GroupSnapshotRequest_SecretsEntry {
+    const message = createBaseGroupSnapshotRequest_SecretsEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseGroupSnapshotInfo(): GroupSnapshotInfo {
+  return { handle: "", snapshots: [], createdAt: "" };
+}
+
+export const GroupSnapshotInfo: MessageFns<GroupSnapshotInfo> = {
+  encode(message: GroupSnapshotInfo, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.handle !== "") {
+      writer.uint32(10).string(message.handle);
+    }
+    for (const v of message.snapshots) {
+      SnapshotInfo.encode(v!, writer.uint32(18).fork()).join();
+    }
+    if (message.createdAt !== "") {
+      writer.uint32(26).string(message.createdAt);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GroupSnapshotInfo {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGroupSnapshotInfo() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.handle = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.snapshots.push(SnapshotInfo.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.createdAt = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GroupSnapshotInfo>): GroupSnapshotInfo {
+    return GroupSnapshotInfo.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GroupSnapshotInfo>): GroupSnapshotInfo {
+    const message = createBaseGroupSnapshotInfo() as any;
+    message.handle = object.handle ?? "";
+    message.snapshots = object.snapshots?.map((e) => SnapshotInfo.fromPartial(e)) || [];
+    message.createdAt = object.createdAt ?? "";
     return message;
   },
 };
@@ -3745,6 +4721,58 @@ export const AdminDefinition = {
       requestType: Nothing as typeof Nothing,
       requestStream: false,
       responseType: SnapshotList as typeof SnapshotList,
+      responseStream: false,
+      options: {},
+    },
+    /** As ControllerModifyVolume, whose answer cannot say that a limit is not enforced. */
+    modifyVolume: {
+      name: "ModifyVolume",
+      requestType: ModifyRequest as typeof ModifyRequest,
+      requestStream: false,
+      responseType: ModifyResponse as typeof ModifyResponse,
+      responseStream: false,
+      options: {},
+    },
+    /** Tells the storage which blocks of a mounted volume are free. */
+    trimVolume: {
+      name: "TrimVolume",
+      requestType: HandleRequest as typeof HandleRequest,
+      requestStream: false,
+      responseType: TrimResponse as typeof TrimResponse,
+      responseStream: false,
+      options: {},
+    },
+    /** Changes the passphrase of an encrypted volume. */
+    rekeyVolume: {
+      name: "RekeyVolume",
+      requestType: HandleRequest as typeof HandleRequest,
+      requestStream: false,
+      responseType: Nothing as typeof Nothing,
+      responseStream: false,
+      options: {},
+    },
+    /** As in CSI's GroupController, with the names that it leaves out. */
+    createGroupSnapshot: {
+      name: "CreateGroupSnapshot",
+      requestType: GroupSnapshotRequest as typeof GroupSnapshotRequest,
+      requestStream: false,
+      responseType: GroupSnapshotInfo as typeof GroupSnapshotInfo,
+      responseStream: false,
+      options: {},
+    },
+    getGroupSnapshot: {
+      name: "GetGroupSnapshot",
+      requestType: HandleRequest as typeof HandleRequest,
+      requestStream: false,
+      responseType: GroupSnapshotInfo as typeof GroupSnapshotInfo,
+      responseStream: false,
+      options: {},
+    },
+    deleteGroupSnapshot: {
+      name: "DeleteGroupSnapshot",
+      requestType: HandleRequest as typeof HandleRequest,
+      requestStream: false,
+      responseType: Nothing as typeof Nothing,
       responseStream: false,
       options: {},
     },
