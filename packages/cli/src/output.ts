@@ -32,6 +32,10 @@ export function pairs(map: Readonly<Record<string, string>>): string {
     .join(', ');
 }
 
+export function byName<T extends { readonly name: string }>(items: readonly T[]): T[] {
+  return items.toSorted((a, b) => (a.name < b.name ? -1 : 1));
+}
+
 /** Names come from a cluster's users, and must not be able to send control codes to an administrator's terminal. */
 export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`);

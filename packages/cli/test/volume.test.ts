@@ -1,6 +1,7 @@
 import { mkdtempSync, readFileSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { Server, ServerCredentials } from '@grpc/grpc-js';
 import local from '@hawser/backend-local';
 import { serveCsi } from '@hawser/frontend-csi';
 import { Unavailable, createLogger } from '@hawser/sdk';
@@ -71,7 +72,84 @@ it('takes a volume through its life, by name and by handle', async () => {
   expect(await engine.controller!.listSnapshots()).toEqual([]);
 });
 
+it('takes, shows, restores and deletes a group snapshot by its name', async () => {
+  const volumes = [await create('data'), await create('wal')];
+  const group = await json(`volume group-snapshot nightly wal ${volumes[0]}`);
+  expect(group).toMatchObject({ name: 'nightly', snapshots: volumes.map((volume) => ({ volume })) });
+  const [listed, shown, members, restored] = await Promise.all([
+    json('volume list --groups'),
+    json('volume show --group nightly'),
+    run('volume list --snapshots'),
+    json(`volume clone ${group.snapshots[1].handle} wal-copy`),
+  ]);
+  expect([listed, shown]).toEqual([[group], group]);
+  expect(members.stdout).toMatch(/HANDLE +GROUP\n.* nightly\n.* nightly$/);
+  expect(restored.origin.handle).toBe(group.snapshots[1].handle);
+  expect(await run(`volume delete ${group.snapshots[0].handle}`)).toMatchObject({ exitCode: 2 });
+  expect((await run('volume delete --group nightly')).stdout).toBe('The group snapshot nightly is gone.');
+  expect(await engine.controller!.listSnapshots()).toEqual([]);
+});
+
+it('shows encryption and limits', async () => {
+  await json('volume create private --size 8Mi -p encrypted=true -p maxReadIops=100');
+  expect(await run('volume modify private -p maxWriteBps=100Mi')).toMatchObject({ exitCode: 0, stderr: '' });
+  const [list, show] = await Promise.all([run('volume list'), run('volume show private')]);
+  expect(list.stdout).toMatch(
+    /HANDLE +ENCRYPTED +LIMITS\n(.*\n)*private +8Mi .* yes +maxReadIops=100,maxWriteBps=100Mi$/m,
+  );
+  expect(show.stdout).toMatch(
+    /Encryption: +LUKS2, with a secret's passphrase\nLimits: +maxReadIops=100,maxWriteBps=100Mi/,
+  );
+});
+
+it('warns of limits that are not enforced, apart from what a script reads', async () => {
+  const handle = await create('limited');
+  jest.spyOn(engine.controller!, 'modifyVolume').mockResolvedValueOnce({ unenforced: 'No cgroup v2.' });
+  const { exitCode, stdout, stderr } = await run('volume modify limited -p maxReadIops=100 -o json');
+  expect(JSON.parse(stdout)).toEqual({ handle, parameters: { maxReadIops: '100' }, unenforced: 'No cgroup v2.' });
+  expect([exitCode, stderr]).toEqual([0, expect.stringMatching(/^hawser: warning: .*not enforced. No cgroup v2.$/)]);
+});
+
+it('passes on passphrases as their files have them, for a mount and for a rekey', async () => {
+  const mount = jest.spyOn(engine.mounts!, 'mount').mockResolvedValueOnce();
+  const rekey = jest.spyOn(engine.controller!, 'rekeyVolume').mockResolvedValueOnce();
+  await create('locked');
+  writeFileSync(join(dir, 'old'), 'old words\n');
+  writeFileSync(join(dir, 'new'), ' new words \r\n');
+  await json(`volume mount locked ${dir}/locked --secret encryptionPassphrase=${dir}/old`);
+  await json(
+    `volume rekey locked --secret previousEncryptionPassphrase=${dir}/old --secret encryptionPassphrase=${dir}/new`,
+  );
+  expect([mount, rekey].map(({ mock }) => mock.calls[0][1].secrets)).toEqual([
+    { encryptionPassphrase: 'old words\n' },
+    { previousEncryptionPassphrase: 'old words\n', encryptionPassphrase: ' new words \r\n' },
+  ]);
+  writeFileSync(join(dir, 'new'), '\ufeffnew words', 'utf16le');
+  expect(await run(`volume rekey locked --secret encryptionPassphrase=${dir}/new`)).toMatchObject({
+    exitCode: 2,
+    stderr: expect.stringContaining('not UTF-8'),
+  });
+});
+
+it('says that a driver without the new calls is too old', async () => {
+  const old = `unix://${dir}/old.sock`;
+  const empty = new Server();
+  await new Promise((resolve) => empty.bindAsync(old, ServerCredentials.createInsecure(), resolve));
+  const lines = ['modify -p maxReadIops=9', 'trim', 'rekey', 'group-snapshot nightly'];
+  const results = await Promise.all(lines.map((line) => run(`volume ${line} hv1:local::data --endpoint ${old}`)));
+  empty.forceShutdown();
+  expect(results).toMatchObject(lines.map(() => ({ exitCode: 2, stderr: expect.stringContaining('older Hawser') })));
+});
+
 it.each([
+  ['volume modify typo', 2, '--parameter'],
+  ['volume modify typo -p maxReadIOPs', 2, 'KEY=VALUE'],
+  ['volume modify typo -p maxReadIop=5', 2, '"maxReadIops"'],
+  ['volume trim typo', 4, 'Mount it first'],
+  ['volume rekey typo', 4, 'not encrypted'],
+  ['volume snapshot typo x --freeze never -p freeze=try', 2, 'disagree'],
+  ['volume group-snapshot x typo typos', 3, 'Did you mean "typo"?'],
+  ['volume delete --group monday', 3, 'See "hawser volume list --groups".'],
   ['volume create x --size lots', 2, '"lots" is not a size'],
   ['volume create x --size 0', 2, 'size of zero'],
   ['volume create x --size 10', 2, 'as in 10Mi or 10Gi'],

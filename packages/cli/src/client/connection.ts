@@ -1,5 +1,5 @@
 import { type CallOptions, type Client, Status, connect } from '@hawser/frontend-csi/client';
-import { type ErrorCode, HawserError, InvalidArgument, type Secrets, Unavailable } from '@hawser/sdk';
+import { type ErrorCode, HawserError, InvalidArgument, type Secrets, Unavailable, Unsupported } from '@hawser/sdk';
 import { type Command, InvalidArgumentError } from 'commander';
 import { endpointOption, keyValue, envOption } from '../options.js';
 import { type Format, outputOption } from '../output.js';
@@ -32,6 +32,12 @@ const CODES: Readonly<Record<number, ErrorCode>> = {
   [Status.DEADLINE_EXCEEDED]: 'Timeout',
 };
 
+/** For work that takes as long as the volume is large. `--timeout` goes before it. */
+export const LONG_CALL: CallOptions = { timeoutMs: 24 * 3600_000 };
+
+/** How gRPC for Node, and gRPC for Go, answer a call of the admin service that the server does not know. */
+const UNKNOWN_ADMIN_CALL = /^(The server does not implement the method \/|unknown service )hawser\.v1\.Admin/;
+
 /** Gives a command, and those below it, the options that `withConnection` reads. */
 export function addConnectionOptions(command: Command): Command {
   return command
@@ -41,7 +47,9 @@ export function addConnectionOptions(command: Command): Command {
     .addOption(outputOption())
     .addOption(envOption('--secret <key=file>', 'a credential, read from a file; may be repeated').argParser(keyValue))
     .addOption(
-      envOption('--timeout <seconds>', 'how long to wait (default: 120, and a day for a copy)').argParser(count),
+      envOption('--timeout <seconds>', 'how long to wait (default: 120, and a day for a copy or a trim)').argParser(
+        count,
+      ),
     );
 }
 
@@ -74,6 +82,12 @@ function explain(cause: unknown, endpoint: string): unknown {
   if (details === 'Connection dropped') {
     return new Unavailable(
       'The driver went away during the request. Repeat it once the driver is back: that is safe.',
+      { cause },
+    );
+  }
+  if (cause.code === Status.UNIMPLEMENTED && UNKNOWN_ADMIN_CALL.test(details)) {
+    return new Unsupported(
+      `The driver at ${endpoint} lacks this command: it is an older Hawser, or another CSI driver. Upgrade it, or check --endpoint.`,
       { cause },
     );
   }

@@ -1,5 +1,5 @@
-import { type Job, Status } from '@hawser/frontend-csi/client';
-import { NotFound, Unsupported, formatSize } from '@hawser/sdk';
+import type { Job } from '@hawser/frontend-csi/client';
+import { NotFound, formatSize } from '@hawser/sdk';
 import type { Command } from 'commander';
 import { type Connection, addConnectionOptions, withConnection } from '../client/connection.js';
 import { examples, notEmpty } from '../options.js';
@@ -14,23 +14,21 @@ export function define(job: Command): void {
       'hawser job cancel 3f2a9c41d07e',
     )}`,
   );
-  const run = (work: (driver: Connection) => Promise<void>): Promise<void> =>
-    withConnection(job, (driver) => work(driver).catch(explainOldDriver));
   job
     .command('list')
     .alias('ls')
     .description('List the jobs, oldest first')
-    .action(() => run(listJobs));
+    .action(() => withConnection(job, listJobs));
   job
     .command('show')
     .description('Show a job and its progress')
     .argument('<id>', 'from "hawser job list"', notEmpty)
-    .action((id: string) => run((driver) => showJob(driver, id)));
+    .action((id: string) => withConnection(job, (driver) => showJob(driver, id)));
   job
     .command('cancel')
     .description('Stop a job. The request that waits for it fails')
     .argument('<id>', 'from "hawser job list"', notEmpty)
-    .action((id: string) => run((driver) => cancelJob(driver, id)));
+    .action((id: string) => withConnection(job, (driver) => cancelJob(driver, id)));
 }
 
 async function listJobs({ admin, format, callOptions }: Connection): Promise<void> {
@@ -74,12 +72,4 @@ async function cancelJob({ admin, format, callOptions }: Connection, id: string)
 function progressOf({ doneBytes, totalBytes }: Job): string | undefined {
   if (doneBytes === undefined || !totalBytes) return undefined;
   return `${Math.floor((100 * doneBytes) / totalBytes)}% of ${formatSize(totalBytes)}`;
-}
-
-function explainOldDriver(cause: unknown): never {
-  if (!(cause instanceof Error && 'code' in cause && cause.code === Status.UNIMPLEMENTED)) throw cause;
-  throw new Unsupported(
-    'This driver has no jobs: it is an older Hawser, or another CSI driver. Upgrade it, or check --endpoint.',
-    { cause },
-  );
 }

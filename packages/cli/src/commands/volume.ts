@@ -2,17 +2,23 @@ import { type Command, Option } from 'commander';
 import { addConnectionOptions, withConnection } from '../client/connection.js';
 import { examples, keyValue } from '../options.js';
 import { readPath } from '../paths.js';
-import { type CreateOptions, cloneVolume, createVolume, takeSnapshot } from '../volume/create.js';
-import { deleteVolume } from '../volume/delete.js';
+import { type CreateOptions, cloneVolume, createVolume } from '../volume/create.js';
+import { type DeleteOptions, deleteVolume } from '../volume/delete.js';
 import { expandVolume } from '../volume/expand.js';
 import { type FenceOptions, fenceVolume } from '../volume/fence.js';
+import { kindOfHandle } from '../volume/lookup.js';
+import { modifyVolume } from '../volume/modify.js';
 import { type MountOptions, mountVolume, unmountVolume } from '../volume/mount.js';
-import { listSnapshots, listVolumes, showVolume } from '../volume/show.js';
+import { rekeyVolume } from '../volume/rekey.js';
+import { listGroups, listSnapshots, showGroup } from '../volume/show-snapshots.js';
+import { listVolumes, showVolume } from '../volume/show.js';
+import { type SnapshotOptions, takeGroupSnapshot, takeSnapshot } from '../volume/snapshot.js';
+import { trimVolume } from '../volume/trim.js';
 
 export function define(volume: Command): void {
   addConnectionOptions(volume).addHelpText(
     'after',
-    `\nA volume or a snapshot is given by its name or its handle.\n${examples(
+    `\nA volume, a snapshot or a group snapshot is given by its name or its handle.\n${examples(
       'hawser volume create demo --size 10Gi',
       'hawser volume mount demo /mnt/demo',
       'hawser volume list -o json',
@@ -30,24 +36,35 @@ export function define(volume: Command): void {
       'Create a volume, or find the one that has that name',
       'create demo --size 10Gi --fs-type xfs',
       'create scratch --parameter type=directory',
+      'create private --parameter encrypted=true',
     ),
     '1Gi',
   ).action((name: string, options: CreateOptions) =>
     withConnection(volume, (driver) => createVolume(driver, name, options)),
   );
 
-  subcommand('list', 'List volumes, or snapshots', 'list', 'list --snapshots -o yaml')
+  subcommand('list', 'List volumes, snapshots or group snapshots', 'list', 'list --snapshots -o yaml')
     .alias('ls')
     .option('--snapshots', 'list snapshots instead')
-    .action(({ snapshots }: { snapshots?: boolean }) =>
-      withConnection(volume, snapshots ? listSnapshots : listVolumes),
-    );
+    .addOption(new Option('--groups', 'list group snapshots instead').conflicts('snapshots'))
+    .action(({ snapshots, groups }: { snapshots?: boolean; groups?: boolean }) => {
+      if (groups) return withConnection(volume, listGroups);
+      return withConnection(volume, snapshots ? listSnapshots : listVolumes);
+    });
 
-  subcommand('show <volume>', 'Show a volume, its holders and their history', 'show demo').action((text: string) =>
-    withConnection(volume, (driver) => showVolume(driver, text)),
-  );
+  subcommand('show <volume>', 'Show a volume, its holders and their history', 'show demo', 'show --group nightly')
+    .option('--group', 'show the group snapshot of that name, and its members')
+    .action((text: string, { group }: { group?: boolean }) => {
+      const show = group === true || kindOfHandle(text) === 'group snapshot' ? showGroup : showVolume;
+      return withConnection(volume, (driver) => show(driver, text));
+    });
 
-  subcommand('mount <volume>', "Mount a volume on the driver's node", 'mount demo /mnt/demo --flags noatime')
+  subcommand(
+    'mount <volume>',
+    "Mount a volume on the driver's node",
+    'mount demo /mnt/demo --flags noatime',
+    'mount private /mnt/private --secret encryptionPassphrase=./passphrase',
+  )
     .argument('<path>', 'where to mount it', readPath)
     .option('--read-only', 'refuse writes')
     .option('--block', 'put the raw device at the path')
@@ -66,11 +83,49 @@ export function define(volume: Command): void {
       withConnection(volume, (driver) => expandVolume(driver, text, size)),
     );
 
-  subcommand('snapshot <volume> <name>', 'Take a snapshot', 'snapshot demo before-upgrade')
-    .option('-p, --parameter <key=value>', 'as in a VolumeSnapshotClass; may be repeated', keyValue)
-    .action((text: string, name: string, options: CreateOptions) =>
-      withConnection(volume, (driver) => takeSnapshot(driver, text, name, options)),
+  subcommand(
+    'modify <volume>',
+    "Change a volume's I/O limits, or its back end's mutable parameters",
+    'modify demo --parameter maxWriteIops=500 --parameter maxWriteBps=100Mi',
+    'modify demo --parameter maxWriteIops=0',
+  )
+    .requiredOption('-p, --parameter <key=value>', 'as in a VolumeAttributesClass; may be repeated', keyValue)
+    .action((text: string, { parameter }: { parameter: Record<string, string> }) =>
+      withConnection(volume, (driver) => modifyVolume(driver, text, parameter)),
     );
+
+  subcommand('trim <volume>', "Give a mounted volume's free space back to its storage", 'trim demo').action(
+    (text: string) => withConnection(volume, (driver) => trimVolume(driver, text)),
+  );
+
+  subcommand(
+    'rekey <volume>',
+    "Change an encrypted volume's passphrase. One with a key provider needs no secrets",
+    'rekey private --secret previousEncryptionPassphrase=./old --secret encryptionPassphrase=./new',
+  ).action((text: string) => withConnection(volume, (driver) => rekeyVolume(driver, text)));
+
+  addSnapshotOptions(
+    subcommand(
+      'snapshot <volume> <name>',
+      'Take a snapshot',
+      'snapshot demo before-upgrade',
+      'snapshot demo nightly --freeze require',
+    ),
+    ['try', 'require', 'never'],
+  ).action((text: string, name: string, options: SnapshotOptions) =>
+    withConnection(volume, (driver) => takeSnapshot(driver, text, name, options)),
+  );
+
+  addSnapshotOptions(
+    subcommand(
+      'group-snapshot <name> <volumes...>',
+      'Take snapshots of several volumes, all of one instant',
+      'group-snapshot nightly data wal',
+    ),
+    ['try', 'require'],
+  ).action((name: string, texts: string[], options: SnapshotOptions) =>
+    withConnection(volume, (driver) => takeGroupSnapshot(driver, name, texts, options)),
+  );
 
   addVolumeOptions(
     subcommand(
@@ -86,14 +141,16 @@ export function define(volume: Command): void {
 
   subcommand(
     'delete <volume>',
-    'Delete a volume, or a snapshot',
+    'Delete a volume, a snapshot or a group snapshot',
     'delete demo',
     'delete --snapshot before-upgrade --yes',
+    'delete --group nightly',
   )
     .alias('rm')
     .option('--snapshot', 'the name is that of a snapshot')
+    .addOption(new Option('--group', 'the name is that of a group snapshot').conflicts('snapshot'))
     .option('-y, --yes', 'do not ask')
-    .action((text: string, options: { snapshot?: boolean; yes?: boolean }) =>
+    .action((text: string, options: DeleteOptions) =>
       withConnection(volume, (driver) => deleteVolume(driver, text, options)),
     );
 
@@ -113,4 +170,10 @@ function addVolumeOptions(command: Command, defaultSize: string): Command {
     .option('--fs-type <type>', 'the filesystem, such as ext4, xfs or btrfs')
     .addOption(new Option('--block', 'use it as a raw device').conflicts('fsType'))
     .option('--node <name>', 'a node that must be able to reach it');
+}
+
+function addSnapshotOptions(command: Command, freezes: readonly string[]): Command {
+  return command
+    .option('-p, --parameter <key=value>', 'as in a VolumeSnapshotClass; may be repeated', keyValue)
+    .addOption(new Option('--freeze <when>', 'whether to freeze a mounted filesystem (default: try)').choices(freezes));
 }

@@ -1,6 +1,6 @@
-import { type CallOptions, Mode } from '@hawser/frontend-csi/client';
+import { Mode } from '@hawser/frontend-csi/client';
 import { formatSize } from '@hawser/sdk';
-import type { Connection } from '../client/connection.js';
+import { type Connection, LONG_CALL } from '../client/connection.js';
 import { withProgress } from '../client/terminal.js';
 import { print, printable } from '../output.js';
 import { readVolumeSize, refuseTwoFilesystems } from './class-options.js';
@@ -13,8 +13,6 @@ export interface CreateOptions {
   readonly block?: boolean;
   readonly node?: string;
 }
-
-const COPY_TIMEOUT: CallOptions = { timeoutMs: 24 * 3600_000 };
 
 export async function createVolume(
   driver: Connection,
@@ -42,7 +40,7 @@ export async function createVolume(
   const made = await withProgress(
     driver,
     name,
-    controller.createVolume(request, { ...(origin && COPY_TIMEOUT), ...callOptions }),
+    controller.createVolume(request, { ...(origin && LONG_CALL), ...callOptions }),
   );
   const volume = await admin.getVolume({ handle: made.volume?.volumeId }, callOptions);
   await print(driver.format, volume, () =>
@@ -57,24 +55,6 @@ export async function cloneVolume(
   options: CreateOptions,
 ): Promise<void> {
   await createVolume(driver, name, options, await identify(driver, source, ['volume', 'snapshot']));
-}
-
-export async function takeSnapshot(
-  driver: Connection,
-  text: string,
-  name: string,
-  { parameter }: CreateOptions,
-): Promise<void> {
-  const { handle: volume } = await identify(driver, text, ['volume']);
-  const request = { name, sourceVolumeId: volume, parameters: parameter, secrets: driver.secrets };
-  const taking = driver.controller.createSnapshot(request, { ...COPY_TIMEOUT, ...driver.callOptions });
-  const {
-    snapshotId: handle = '',
-    sizeBytes: size,
-    creationTime,
-  } = (await withProgress(driver, name, taking)).snapshot ?? {};
-  const taken = { name, handle, volume, size, createdAt: creationTime?.toISOString() };
-  await print(driver.format, taken, () => printable(`Snapshot ${name} of ${text} is ready: ${handle}`));
 }
 
 async function topologyOf({ admin, callOptions }: Connection, name: string): Promise<Record<string, string>> {

@@ -1,40 +1,58 @@
-import type { SnapshotInfo, VolumeInfo } from '@hawser/frontend-csi/client';
+import type { VolumeInfo } from '@hawser/frontend-csi/client';
 import { InvalidArgument, NotFound } from '@hawser/sdk';
 import { closest, distance } from 'fastest-levenshtein';
 import type { Connection } from '../client/connection.js';
+import { groupsOf } from './groups.js';
 
-export type Kind = 'volume' | 'snapshot';
+export type Kind = 'volume' | 'snapshot' | 'group snapshot';
 
-/** The volume or snapshot that a name or a handle on the command line refers to. */
+/** What a name or a handle on the command line refers to. */
 export interface Target {
   readonly kind: Kind;
   readonly handle: string;
 }
 
-const HANDLE = /^h([vs])\d+:/;
+interface Named {
+  readonly name: string;
+  readonly handle: string;
+}
+
+const KINDS: Readonly<Record<string, Kind>> = { v: 'volume', s: 'snapshot', g: 'group snapshot' };
 
 const LIST_COMMANDS: Readonly<Record<Kind, string>> = {
   volume: 'hawser volume list',
   snapshot: 'hawser volume list --snapshots',
+  'group snapshot': 'hawser volume list --groups',
 };
 
-/** A handle is not looked up, so that it works even while listing fails. */
-export async function identify(driver: Connection, text: string, kinds: readonly Kind[]): Promise<Target> {
-  const letter = HANDLE.exec(text)?.[1];
-  if (letter !== undefined) {
-    const kind = letter === 'v' ? 'volume' : 'snapshot';
-    if (kinds.includes(kind)) return { kind, handle: text };
-    throw new InvalidArgument(`${text} is a ${kind}'s handle. Give a ${kinds.join(' or ')}.`);
-  }
-  const lists = kinds.map(async (kind) =>
-    (await list(driver, kind)).map(({ name, handle }) => ({ kind, name, handle })),
-  );
-  const known = (await Promise.all(lists)).flat();
-  const [found, ...others] = known.filter(({ name }) => name === text);
-  if (!found) throw unknownName(kinds.join(' or '), text, known, ...kinds.map((kind) => LIST_COMMANDS[kind]));
-  if (others.length === 0) return found;
-  const handles = [found, ...others].map(({ kind, handle }) => `${kind} ${handle}`).join(', ');
-  throw new InvalidArgument(`"${text}" names more than one thing (${handles}). Give the handle.`);
+/** Returns `undefined` for a name. */
+export function kindOfHandle(text: string): Kind | undefined {
+  return KINDS[/^h([vsg])\d+:/.exec(text)?.[1] ?? ''];
+}
+
+export function identify(driver: Connection, text: string, kinds: readonly Kind[]): Promise<Target> {
+  return identifier(driver, kinds)(text);
+}
+
+/** Lists at most once, for any number of names. A handle is not looked up, so that it works even while listing fails. */
+export function identifier(driver: Connection, kinds: readonly Kind[]): (text: string) => Promise<Target> {
+  let listing: Promise<(Named & Target)[][]> | undefined;
+  return async (text) => {
+    const given = kindOfHandle(text);
+    if (given !== undefined) {
+      if (kinds.includes(given)) return { kind: given, handle: text };
+      throw new InvalidArgument(`${text} is a ${given}'s handle. Give a ${kinds.join(' or ')}.`);
+    }
+    listing ??= Promise.all(
+      kinds.map(async (kind) => (await list(driver, kind)).map(({ name, handle }) => ({ kind, name, handle }))),
+    );
+    const known = (await listing).flat();
+    const [found, ...others] = known.filter(({ name }) => name === text);
+    if (!found) throw unknownName(kinds.join(' or '), text, known, ...kinds.map((kind) => LIST_COMMANDS[kind]));
+    if (others.length === 0) return found;
+    const handles = [found, ...others].map(({ kind, handle }) => `${kind} ${handle}`).join(', ');
+    throw new InvalidArgument(`"${text}" names more than one thing (${handles}). Give the handle.`);
+  };
 }
 
 export async function findVolume(driver: Connection, text: string): Promise<VolumeInfo> {
@@ -60,7 +78,8 @@ export function unknownName(
   return new NotFound(`There is no ${noun} "${name}". ${hint}`);
 }
 
-async function list({ admin, callOptions }: Connection, kind: Kind): Promise<readonly (VolumeInfo | SnapshotInfo)[]> {
+async function list({ admin, callOptions }: Connection, kind: Kind): Promise<readonly Named[]> {
   if (kind === 'volume') return (await admin.listVolumes({}, callOptions)).volumes;
-  return (await admin.listSnapshots({}, callOptions)).snapshots;
+  const { snapshots } = await admin.listSnapshots({}, callOptions);
+  return kind === 'snapshot' ? snapshots : groupsOf(snapshots);
 }

@@ -1,13 +1,19 @@
 import { describeFreeing } from '@hawser/driver/internal';
-import type { SnapshotInfo } from '@hawser/frontend-csi/client';
+import type { VolumeInfo } from '@hawser/frontend-csi/client';
 import { formatSize } from '@hawser/sdk';
 import type { Connection } from '../client/connection.js';
 import { holdersOf, holdersTable } from '../client/holders.js';
-import { fields, pairs, print, printable, table } from '../output.js';
+import { byName, fields, pairs, print, printable, table } from '../output.js';
 import { findVolume } from './lookup.js';
 
 /** The volumes are worth showing even while a pool is too stuck to be described. */
 const POOLS_MS = 5000;
+
+/** Shown only if a volume has a value, and last, so that the other columns stay where scripts expect them. */
+const OPTIONAL_COLUMNS: readonly { title: string; cellOf: (volume: VolumeInfo) => string }[] = [
+  { title: 'ENCRYPTED', cellOf: ({ encrypted }) => (encrypted ? 'yes' : '') },
+  { title: 'LIMITS', cellOf: describeLimits },
+];
 
 export async function listVolumes(driver: Connection): Promise<void> {
   const { admin, format, callOptions } = driver;
@@ -19,6 +25,8 @@ export async function listVolumes(driver: Connection): Promise<void> {
   const holders = new Map(holds.flatMap((hold) => hold.holders.map(({ handle }) => [handle, hold.holders] as const)));
   const listed = byName(volumes).map((volume) => ({ ...volume, holders: holders.get(volume.handle) ?? [] }));
   await print(format, listed, () => {
+    const extra = OPTIONAL_COLUMNS.filter(({ cellOf }) => listed.some(cellOf));
+    const heading = ['NAME', 'SIZE', 'KIND', 'HELD BY', 'CONDITION', 'HANDLE', ...extra.map(({ title }) => title)];
     const rows = listed.map((volume) => [
       volume.name,
       formatSize(volume.size),
@@ -26,11 +34,9 @@ export async function listVolumes(driver: Connection): Promise<void> {
       volume.holders.map(({ node, state }) => (state === 'held' ? node : `${node} (${state})`)).join(', '),
       volume.problem === undefined ? 'healthy' : 'abnormal',
       volume.handle,
+      ...extra.map(({ cellOf }) => cellOf(volume)),
     ]);
-    return [
-      table(['NAME', 'SIZE', 'KIND', 'HELD BY', 'CONDITION', 'HANDLE'], rows) || 'There are no volumes.',
-      freeing.map(printable).join('\n'),
-    ];
+    return [table(heading, rows) || 'There are no volumes.', freeing.map(printable).join('\n')];
   });
 }
 
@@ -47,11 +53,6 @@ async function spaceBeingFreed({ admin }: Connection): Promise<string[]> {
   }
 }
 
-export async function listSnapshots({ admin, format, callOptions }: Connection): Promise<void> {
-  const snapshots = byName((await admin.listSnapshots({}, callOptions)).snapshots);
-  await print(format, snapshots, () => snapshotsTable(snapshots) || 'There are no snapshots.');
-}
-
 export async function showVolume(driver: Connection, text: string): Promise<void> {
   const volume = await findVolume(driver, text);
   const { holds } = await driver.admin.listHolds({ handle: volume.handle }, driver.callOptions);
@@ -64,6 +65,8 @@ export async function showVolume(driver: Connection, text: string): Promise<void
       Size: formatSize(volume.size),
       Kind: volume.kind,
       Filesystem: volume.fsType,
+      Encryption: describeEncryption(volume),
+      Limits: describeLimits(volume),
       Node: volume.node,
       Origin: volume.origin && `${volume.origin.kind} ${volume.origin.handle}`,
       Failover: volume.failover,
@@ -78,13 +81,16 @@ export async function showVolume(driver: Connection, text: string): Promise<void
   ]);
 }
 
-function snapshotsTable(snapshots: readonly SnapshotInfo[]): string {
-  return table(
-    ['NAME', 'SIZE', 'TAKEN', 'OF VOLUME', 'HANDLE'],
-    snapshots.map(({ name, size, createdAt, volume, handle }) => [name, formatSize(size), createdAt, volume, handle]),
+/** As the parameters that would set them. */
+function describeLimits({ limits = {} }: VolumeInfo): string {
+  const texts = Object.entries<number | undefined>({ ...limits }).flatMap(([name, limit]) =>
+    limit === undefined ? [] : [`${name}=${name.endsWith('Bps') ? formatSize(limit) : limit}`],
   );
+  return texts.join(',');
 }
 
-function byName<T extends { readonly name: string }>(items: readonly T[]): T[] {
-  return items.toSorted((a, b) => (a.name < b.name ? -1 : 1));
+function describeEncryption({ encrypted, attributes }: VolumeInfo): string | undefined {
+  if (!encrypted) return undefined;
+  const provider = attributes.encryptionKMSID;
+  return `LUKS2, with ${provider === undefined ? "a secret's passphrase" : `a key in the key provider "${provider}"`}`;
 }
