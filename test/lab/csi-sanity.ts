@@ -5,7 +5,10 @@ import { execa } from 'execa';
 export const CSI_SANITY = process.env.CSI_SANITY;
 
 /** How many of its checks apply to a back end with snapshots, clones and expansion. Fewer means that one was skipped. */
-export const SANITY_CHECKS = 79;
+export const SANITY_CHECKS = 93;
+
+/** The mutable parameters that any block volume takes. */
+export const IO_LIMITS = { maxReadIops: '5000', maxWriteBps: '200Mi' };
 
 export interface SanityOptions {
   endpoint: string;
@@ -13,6 +16,8 @@ export interface SanityOptions {
   controllerEndpoint?: string;
   accessType?: 'mount' | 'block';
   parameters?: Record<string, string>;
+  /** Those of a VolumeAttributesClass. Without any, the checks still modify volumes, with nothing to change. */
+  mutableParameters?: Record<string, string>;
   /** In bytes. 64 MiB by default, and twice that once expanded. */
   size?: number;
   /** A regular expression for the checks to run. */
@@ -35,8 +40,9 @@ export async function runCsiSanity(options: SanityOptions) {
     execa(enter, [...prefix, ...command], { input, all: true, reject: false });
 
   // Through an argument, since not every way into a machine passes standard input on.
-  const script = 'mkdir -p "$1" && printf %s "$2" >"$1/parameters.yaml"';
-  await run(['sh', '-c', script, 'sh', base, JSON.stringify(parameters)]);
+  const script = 'mkdir -p "$1" && printf %s "$2" >"$1/parameters.yaml" && printf %s "$3" >"$1/mutable.yaml"';
+  const files = [parameters, options.mutableParameters ?? {}].map((values) => JSON.stringify(values));
+  await run(['sh', '-c', script, 'sh', base, ...files]);
   const { all } = await run([
     program,
     `--csi.endpoint=${endpoint}`,
@@ -45,6 +51,7 @@ export async function runCsiSanity(options: SanityOptions) {
     `--csi.stagingdir=${base}/staging`,
     `--csi.testvolumeaccesstype=${accessType}`,
     `--csi.testvolumeparameters=${base}/parameters.yaml`,
+    `--csi.testvolumemutableparameters=${base}/mutable.yaml`,
     `--csi.testvolumesize=${size}`,
     `--csi.testvolumeexpandsize=${2 * size}`,
     ...(options.focus ? [`--ginkgo.focus=${options.focus}`] : []),

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { APPLIANCE_SANITY_CHECKS, type ApplianceLab, GIB, imagesIn, startApplianceLab } from '../appliance.js';
-import { CSI_SANITY, runCsiSanity } from '../csi-sanity.js';
+import { CSI_SANITY, IO_LIMITS, runCsiSanity } from '../csi-sanity.js';
 import { type GuestLab, HAWSER, LAB_START_MS, REPO, eventually, startGuest } from '../labs.js';
 
 const EXAMPLE = join(REPO, 'examples/appliance');
@@ -88,7 +88,14 @@ it(
       await copyIn(CSI_SANITY, 'csi-sanity');
       await eventually(() => sh(`chmod +x ${program}; grep serving ${DIR}/log`), 180_000, 2000);
       const prefix = [join(REPO, 'test/lab/rigs/vm-lab.sh'), 'exec', guest.dir, '--'];
-      const { failures, ...counts } = await runCsiSanity({ endpoint, prefix, program, dir: DIR, size: GIB });
+      const { failures, ...counts } = await runCsiSanity({
+        endpoint,
+        prefix,
+        program,
+        dir: DIR,
+        size: GIB,
+        mutableParameters: IO_LIMITS,
+      });
       process.stderr.write(`csi-sanity: ${JSON.stringify(counts)}\n`);
       expect(failures).toBe('');
       expect(counts.passed).toBeGreaterThanOrEqual(APPLIANCE_SANITY_CHECKS);

@@ -23,7 +23,7 @@ import {
   qemuIo,
   startApplianceLab,
 } from '../appliance.js';
-import { CSI_SANITY, runCsiSanity } from '../csi-sanity.js';
+import { CSI_SANITY, IO_LIMITS, runCsiSanity } from '../csi-sanity.js';
 import { startEtcd } from '../etcd.js';
 import { HAWSER, LAB_START_MS, REPO, eventually, scratch } from '../labs.js';
 
@@ -223,6 +223,7 @@ describe('with loop devices for connectors', () => {
     const { failures, ...counts } = await runCsiSanity({
       endpoint: node.endpoint,
       controllerEndpoint: controller.endpoint,
+      mutableParameters: IO_LIMITS,
       size: GIB,
     }).finally(async () => {
       await Promise.all([node.stop(), controller.stop()]);

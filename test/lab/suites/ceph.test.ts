@@ -1,7 +1,7 @@
 import backend from '@hawser/backend-ceph';
 import { describeConformance } from '@hawser/sdk/testing';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
-import { CSI_SANITY, SANITY_CHECKS, runCsiSanity } from '../csi-sanity.js';
+import { CSI_SANITY, IO_LIMITS, SANITY_CHECKS, runCsiSanity } from '../csi-sanity.js';
 import { startDriver } from '../driver.js';
 import { LAB_START_MS, scratch } from '../labs.js';
 import { badInputTests } from './ceph/bad-input.js';
@@ -38,7 +38,8 @@ describe('bad input', () => badInputTests(() => harness));
     const settings = Object.entries(harness.users.both.config).flatMap(([key, value]) => ['--set', `${key}=${value}`]);
     const driver = await startDriver(dir, ['--backend', 'ceph', '--store', 'embedded', ...settings]);
     try {
-      const { passed, failures } = await runCsiSanity({ endpoint: driver.endpoint, accessType, parameters, dir });
+      const [{ endpoint }, mutableParameters] = [driver, 'pool' in parameters ? IO_LIMITS : {}];
+      const { passed, failures } = await runCsiSanity({ endpoint, accessType, parameters, mutableParameters, dir });
       process.stderr.write(`csi-sanity, ${accessType} access with ${JSON.stringify(parameters)}: ${passed} passed\n`);
       expect(failures.slice(-6000)).toBe('');
       expect(passed).toBeGreaterThanOrEqual(SANITY_CHECKS);

@@ -1,13 +1,15 @@
 import { randomBytes } from 'node:crypto';
-import { existsSync, mkdirSync, readFileSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, readdirSync, rmSync, statSync, statfsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Mode, Status, connect } from '@hawser/frontend-csi/client';
 import { afterEach, beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
-import { CSI_SANITY, SANITY_CHECKS, runCsiSanity } from '../csi-sanity.js';
+import { CSI_SANITY, IO_LIMITS, SANITY_CHECKS, runCsiSanity } from '../csi-sanity.js';
 import { startDriver } from '../driver.js';
 import { LAB_START_MS, install, scratch } from '../labs.js';
+
+const MIB = 2 ** 20;
 
 const undo: (() => unknown)[] = [];
 
@@ -36,7 +38,14 @@ afterEach(async () => {
     ['mount', 'directory'],
   ] as const)('passes for %s access to %s volumes, and leaves nothing', async (accessType, type) => {
     const { endpoint, dir, json } = await serve();
-    const { passed, failures } = await runCsiSanity({ endpoint, accessType, parameters: { type }, dir });
+    const mutableParameters = type === 'image' ? IO_LIMITS : {};
+    const { passed, failures } = await runCsiSanity({
+      endpoint,
+      accessType,
+      parameters: { type },
+      mutableParameters,
+      dir,
+    });
     console.log(`csi-sanity, ${accessType} access to ${type} volumes: ${passed} passed`);
     expect(failures).toBe('');
     expect(passed).toBeGreaterThanOrEqual(SANITY_CHECKS);
@@ -121,6 +130,69 @@ it('mounts, grows, snapshots and clones from the command line, and leaves mounts
   await json('volume', 'unmount', 'demo');
   await json('volume', 'unmount', copy);
   expect(mountsUnder(dir)).toEqual([]);
+});
+
+it('limits and trims a mounted image', async () => {
+  const { controller, dir, hawser, json } = await serve();
+  const path = join(dir, 'thin');
+  const { handle } = await json('volume', 'create', 'thin', '--size', '128Mi');
+  await json('volume', 'mount', handle, path);
+  undo.push(() => json('volume', 'unmount', path));
+
+  const folder = join(dir, 'data/backends/local/volumes/thin');
+  const allocated = () => readdirSync(folder).reduce((sum, file) => sum + 512 * statSync(join(folder, file)).blocks, 0);
+  const kept = randomBytes(MIB);
+  writeFileSync(join(path, 'kept'), kept);
+  writeFileSync(join(path, 'gone'), randomBytes(32 * MIB), { flush: true });
+  rmSync(join(path, 'gone'));
+  const before = allocated();
+  expect((await json('volume', 'trim', handle)).bytes).toBeGreaterThanOrEqual(32 * MIB);
+  expect(before - allocated()).toBeGreaterThanOrEqual(31 * MIB);
+  await execa('dd', [`if=${path}/kept`, `of=${dir}/kept`, 'iflag=direct', 'bs=1M']);
+  expect(readFileSync(join(dir, 'kept')).equals(kept)).toBe(true);
+
+  await controller.controllerModifyVolume({ volumeId: handle, mutableParameters: { maxReadIops: '5000' } });
+  const { exitCode, stderr } = await hawser('volume', 'modify', handle, '-p', 'maxWriteBps=200Mi');
+  expect(exitCode).toBe(0);
+  // Only cgroup v2 has io.max.
+  if (!existsSync('/sys/fs/cgroup/cgroup.controllers')) expect(stderr).toMatch(/warning: .*not enforced.*cgroup/);
+  expect((await json('volume', 'show', handle)).limits).toEqual({ maxReadIops: 5000, maxWriteBps: 200 * MIB });
+});
+
+it('freezes mounted volumes for a snapshot and for a group, which get what was never synced', async () => {
+  const { admin, dir, groupController, hawser, json } = await serve();
+  const mount = async (name: string, ...making: string[]) => {
+    const [{ handle }, path] = [await json('volume', ...making), join(dir, name)];
+    await admin.mount({ handle, path });
+    undo.push(() => admin.unmount({ path }));
+    return { handle, file: join(path, 'file') };
+  };
+  const create = (name: string, ...more: string[]) => mount(name, 'create', name, '--size', '16Mi', ...more);
+  const restore = async (snapshot: string, at: number) =>
+    readFileSync((await mount(`copy${at}`, 'clone', snapshot, `copy${at}`)).file, 'utf8');
+  const [data, wal, plain] = await Promise.all([
+    create('data'),
+    create('wal'),
+    create('plain', '-p', 'type=directory'),
+  ]);
+
+  writeFileSync(data.file, 'alone');
+  const single = await json('volume', 'snapshot', data.handle, 'single', '--freeze', 'require');
+  writeFileSync(data.file, 'data');
+  writeFileSync(wal.file, 'wal');
+  const group = await json('volume', 'group-snapshot', 'both', 'data', 'wal');
+  for (const { file } of [data, wal]) writeFileSync(file, 'later', { flush: true });
+  const snapshotIds = group.snapshots.map(({ handle }) => handle);
+  expect(await Promise.all([single.handle, ...snapshotIds].map(restore))).toEqual(['alone', 'data', 'wal']);
+
+  // A mounted directory cannot be frozen.
+  expect(await hawser('volume', 'snapshot', plain.handle, 'no', '--freeze', 'require')).toMatchObject({ exitCode: 4 });
+  const impossible = { name: 'no', sourceVolumeIds: [data.handle, plain.handle], parameters: { freeze: 'require' } };
+  await expect(groupController.createVolumeGroupSnapshot(impossible)).rejects.toMatchObject({
+    code: Status.FAILED_PRECONDITION,
+  });
+  await groupController.deleteVolumeGroupSnapshot({ groupSnapshotId: group.handle, snapshotIds });
+  expect((await admin.listSnapshots()).snapshots.map(({ name }) => name)).toEqual(['single']);
 });
 
 it('reports a full disk, loses nothing, and can still unmount and delete', async () => {

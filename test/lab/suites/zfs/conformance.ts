@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, it } from '@jest/globals';
-import { CSI_SANITY, SANITY_CHECKS, runCsiSanity } from '../../csi-sanity.js';
+import { CSI_SANITY, IO_LIMITS, SANITY_CHECKS, runCsiSanity } from '../../csi-sanity.js';
 import { HAWSER } from '../../labs.js';
 import { GUEST_ENDPOINT, type ZfsGuest } from '../../zfs-guest.js';
 
@@ -57,6 +57,7 @@ export function conformanceTests(lab: ZfsGuest) {
       const { failures, ...counts } = await runCsiSanity({
         endpoint: GUEST_ENDPOINT,
         parameters: { poolname, fstype },
+        mutableParameters: fstype === 'zfs' ? {} : IO_LIMITS,
         prefix: lab.prefix,
         dir: '/mnt',
         program,
