@@ -26,7 +26,6 @@ const flag = optional(z.boolean());
 const name = optional(z.string().regex(/^\w[\w.-]*$/, 'use letters, digits, dots, hyphens and underscores'));
 const size = optional(z.string().transform((value) => parseSize(value, 1024)));
 const unsupported = (reason: string): typeof text => optional(z.string().refine(() => false, reason));
-const NO_ENCRYPTION = 'Hawser does not encrypt Ceph volumes. Remove it, or encrypt the OSDs';
 
 /** The parameters that are stored with a volume, because a node needs them to attach it. */
 const attachShape = {
@@ -61,9 +60,9 @@ export const parametersSchema = z.object({
   backingSnapshot: flag,
   cephLogDir: text,
   cephLogStrategy: text,
-  encrypted: optional(z.string().regex(/^(false|no|off)$/i, NO_ENCRYPTION)),
-  encryptionType: unsupported(NO_ENCRYPTION),
-  encryptionKMSID: unsupported(NO_ENCRYPTION),
+  encryptionType: optional(
+    z.string().regex(/^block$/i, 'Hawser encrypts only whole RBD images, with LUKS. Use "block", or remove it'),
+  ),
   topologyConstrainedPools: unsupported('Hawser does not choose pools by topology. Make a class for each pool'),
 });
 

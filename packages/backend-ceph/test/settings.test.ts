@@ -32,7 +32,7 @@ describe('parameters', () => {
     const parameters = read({
       BlockPool: 'p',
       dataPool: '',
-      encrypted: 'no',
+      encryptionType: 'block',
       imageFeatures: 'exclusive-lock, object-map',
       objectSize: '1M',
       stripeUnit: '65536',
@@ -57,8 +57,7 @@ describe('parameters', () => {
   it.each([
     [{ pool: '' }, '"pool" is required'],
     [{ pool: '--all' }, '"pool" is wrong'],
-    [{ encrypted: 'true' }, 'does not encrypt'],
-    [{ encryptionKMSID: 'vault' }, 'does not encrypt'],
+    [{ encryptionType: 'file' }, 'only whole RBD images'],
     [{ topologyConstrainedPools: '[]' }, 'by topology'],
     [{ imageFormat: '1' }, '"imageFormat" is wrong'],
     [{ imageFeatures: 'layering,fast-diff' }, 'needs "object-map"'],
@@ -184,6 +183,8 @@ describe('credentials', () => {
     file('userID', 'client.mounted\n');
     file('userKey', `${keyOf(2)}\n`);
     expect(credentialsFor({}, config)).toEqual({ user: 'mounted', key: keyOf(2) });
+    const passphrases = { encryptionPassphrase: 'new', previousEncryptionPassphrase: 'old' };
+    expect(credentialsFor(passphrases, config)).toEqual({ user: 'mounted', key: keyOf(2) });
     expect(credentialsFor({ adminID: 'call', adminKey: keyOf(3) }, config)).toEqual({ user: 'call', key: keyOf(3) });
   });
 

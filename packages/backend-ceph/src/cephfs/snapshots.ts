@@ -69,6 +69,7 @@ export class SubvolumeSnapshots {
         await cleanUp(call, (cleanupCall) => discard({ context, records, record }, cleanupCall));
       throw error;
     });
+    spec.captured?.();
     return snapshotOf((await records.replace(record, { ...value, state: 'ready' }, call)).value);
   }
 

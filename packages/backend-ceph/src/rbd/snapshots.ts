@@ -89,7 +89,10 @@ export class ImageSnapshots {
     };
     const taking = await records.add(name, { ...value, state: 'taking' }, call);
     try {
-      await withImage(image, 'change', call, (open) => open.takeSnapshot(name));
+      await withImage(image, 'change', call, async (open) => {
+        await open.takeSnapshot(name);
+        spec.captured?.();
+      });
       await requireUndeleted(image, call);
     } catch (error) {
       await cleanUp(call, (cleanupCall) => this.discard(records, taking, cleanupCall));

@@ -51,6 +51,36 @@ export function volumeTests(harness: () => Harness) {
     await harness().controller.deleteVolume({ handle });
   });
 
+  it('has a file that was closed, and never synced, in the snapshot of a mounted image', async () => {
+    const { create, controller } = harness();
+    const { handle, name } = await create();
+    const snapshot = await using(handle, (path) => {
+      write('kept')(path);
+      return controller.createSnapshot({ name: `of-${name}`, volume: handle });
+    });
+    const copy = await create({ pool: 'rbd' }, { origin: { kind: 'snapshot', handle: snapshot.handle } });
+    expect(await using(copy.handle, read, {}, harness().two)).toBe('kept');
+    await controller.deleteVolume(copy);
+    await controller.deleteSnapshot(snapshot);
+    await controller.deleteVolume({ handle });
+  });
+
+  it('mounts nothing plain that is said to be encrypted', async () => {
+    const { create, controller, one, path, sh } = harness();
+    const encrypted = { encrypted: 'true' };
+    await expect(create({ fsName: 'cephfs', ...encrypted })).rejects.toThrow(/"encrypted"/);
+    const plain = await create();
+    await sh('rbd create --size 32M rbd/never-encrypted');
+    const caller = { secrets: { encryptionPassphrase: 'and no Ceph key' } };
+    const mount = (attributes: object, handle?: string) =>
+      one.mount({ handle, path: path(), usage: RWO, attributes: { ...attributes, ...encrypted } }, caller);
+    await expect(mount({}, plain.handle)).rejects.toThrow(/is not encrypted/);
+    await expect(mount({ fsName: 'cephfs', rootPath: '/' }, 'static')).rejects.toThrow(/is not encrypted/);
+    await expect(mount({ pool: 'rbd', image: 'never-encrypted' })).rejects.toThrow(/should be encrypted/);
+    expect(await sh('rbd diff rbd/never-encrypted')).toBe('');
+    await Promise.all([controller.deleteVolume(plain), sh('rbd rm rbd/never-encrypted')]);
+  });
+
   it("follows a pool's defaults for new images", async () => {
     const { create, json, sh, controller } = harness();
     await sh('rbd config pool set rbd rbd_default_order 20');
