@@ -88,6 +88,8 @@ export function isTrimDue(record: AttachmentRecord, now: number): boolean {
 
 async function runFstrim(node: NodeWithHealth, record: AttachmentRecord, call: Call): Promise<{ bytes: number }> {
   const root = new KernelView(node, record).visibleRoot();
+  // The blocks of a deleted file are not free until the journal has committed that.
+  await node.executor.run(['sync', '--file-system', '--', root], call);
   const { stdout } = await node.executor.run(['fstrim', '--verbose', '--', root], call).catch((cause: unknown) => {
     if (!(cause instanceof CommandFailed) || !cause.result.stderr.includes('not supported')) throw cause;
     throw new Refused(
