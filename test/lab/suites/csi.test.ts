@@ -171,7 +171,7 @@ it('freezes mounted volumes for a snapshot and for a group, which get what was n
   const restore = async (snapshot: string, at: number) =>
     readFileSync((await mount(`copy${at}`, 'clone', snapshot, `copy${at}`)).file, 'utf8');
   const [data, wal, plain] = await Promise.all([
-    create('data'),
+    create('tables'),
     create('wal'),
     create('plain', '-p', 'type=directory'),
   ]);
@@ -180,7 +180,7 @@ it('freezes mounted volumes for a snapshot and for a group, which get what was n
   const single = await json('volume', 'snapshot', data.handle, 'single', '--freeze', 'require');
   writeFileSync(data.file, 'data');
   writeFileSync(wal.file, 'wal');
-  const group = await json('volume', 'group-snapshot', 'both', 'data', 'wal');
+  const group = await json('volume', 'group-snapshot', 'both', 'tables', 'wal');
   for (const { file } of [data, wal]) writeFileSync(file, 'later', { flush: true });
   const snapshotIds = group.snapshots.map(({ handle }) => handle);
   expect(await Promise.all([single.handle, ...snapshotIds].map(restore))).toEqual(['alone', 'data', 'wal']);
