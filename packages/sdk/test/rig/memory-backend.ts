@@ -32,6 +32,7 @@ export class MemoryStorage {
         ...plan(spec.parameters),
         size: spec.size,
         fs: origin?.fs,
+        luks: structuredClone(origin?.luks),
         labels: spec.labels(`id-${spec.name}`),
       };
       return view(disks.get(spec.name) ?? this.plant(spec.name, made));
@@ -57,9 +58,17 @@ export class MemoryStorage {
       check: () => this.fault,
       available: () => this.free / 2,
       createSnapshot: (ref, { name, labels }) => {
-        const { kind, size, fs } = disks.get(ref);
+        const { kind, size, fs, luks } = disks.get(ref);
         if (!snapshots.has(name))
-          snapshots.set(name, { ref: name, kind, size, fs, createdAt: new Date(), labels: labels(name) });
+          snapshots.set(name, {
+            ref: name,
+            kind,
+            size,
+            fs,
+            luks: structuredClone(luks),
+            createdAt: new Date(),
+            labels: labels(name),
+          });
         return view(snapshots.get(name));
       },
       getSnapshot: (ref) => view(snapshots.get(ref)),

@@ -19,6 +19,8 @@ export class MemoryHost {
   boots = 1;
   /** Whether the data folder looks used, so that a journal which is missing must have been lost. */
   reused = false;
+  /** Stands in for encryption, limits and freezes. With it, a filesystem shows as a whole device, which can be frozen. */
+  kernel;
 
   constructor(
     readonly node,
@@ -28,12 +30,13 @@ export class MemoryHost {
   reboot() {
     this.boots += 1;
     this.mounts.clear();
+    this.kernel?.mappings.clear();
     for (const { clients } of this.storage.disks.values()) clients.delete(this.node);
   }
 
   replacements(role, around) {
-    const { node, mounts, journal } = this;
-    const diskAt = (device) => this.storage.disks.get(device.replace('/dev/', ''));
+    const { node, mounts, journal, kernel } = this;
+    const diskAt = (device) => kernel?.plainSide(device) ?? this.storage.disks.get(device.replace('/dev/', ''));
     const effects = (methods) =>
       Object.fromEntries(
         Object.entries(methods).map(([name, method]) => [
@@ -41,11 +44,14 @@ export class MemoryHost {
           (...args) => around(name, () => method(...args), args.at(-1)),
         ]),
       );
-    const show = (path, what, options) => mounts.set(path, { what, options: options.includes('ro') ? 'ro' : 'rw' });
-    const line = ([path, { what, options, state = 'rw' }], index) =>
-      `${index + 2} 1 0:1 ${what} ${path} ${options} - ext4 ${what} ${state}\n`;
+    const show = (path, what, options, whole) =>
+      mounts.set(path, { what, ...(whole && { whole }), options: options.includes('ro') ? 'ro' : 'rw' });
+    const line = ([path, { what, options, whole, state = 'rw' }], index) =>
+      `${index + 2} 1 ${whole ? `${whole} /` : `0:1 ${what}`} ${path} ${options} - ext4 ${what} ${state}\n`;
     const answerTo = ([program, ...args]) => {
       const disk = args.map(diskAt).find(Boolean);
+      kernel?.commands.push(program);
+      if (program === 'fstrim') return { stdout: `${args.at(-1)}: 4 KiB (4096 bytes) trimmed` };
       if (program === 'od') return { stdout: disk.unfinished ? '1' : '0' };
       if (program !== 'cmp') return { stdout: '{"blockdevices":[]}' };
       disk.scans = (disk.scans ?? 0) + 1;
@@ -58,6 +64,7 @@ export class MemoryHost {
       replace(DataFolder, { open: nothing, close: nothing, reused: this.reused }),
       replace(Executor, { run: async (command) => ({ stdout: '', stderr: '', exitCode: 0, ...answerTo(command) }) }),
       ...(this.storage.replacements?.(node, around) ?? []),
+      ...(kernel?.replacements(around) ?? []),
       replace(JournalStorage, {
         load: () => [...journal].map(([key, text]) => [key, JSON.parse(text)]),
         write: (key, value) =>
@@ -68,7 +75,7 @@ export class MemoryHost {
       replace(BlockDevices, {
         inspect: async (device) => {
           const client = diskAt(device)?.clients.get(node);
-          return client && { number: '7:0', sequence: client, size: diskAt(device).size };
+          return client && { number: kernel?.numberOf(device) ?? '7:0', sequence: client, size: diskAt(device).size };
         },
       }),
       replace(Mounter, {
@@ -77,7 +84,7 @@ export class MemoryHost {
         makeMountPoint: nothing,
         removeMountPoint: nothing,
         ...effects({
-          bind: (from, path, options) => show(path, mounts.get(from)?.what ?? from, options),
+          bind: (from, path, options) => show(path, mounts.get(from)?.what ?? from, options, mounts.get(from)?.whole),
           unmount: (path) => mounts.delete(path),
           usage: () => ({ bytes: { total: 3, used: 1, available: 2 }, inodes: { total: 3, used: 2, available: 1 } }),
         }),
@@ -88,7 +95,7 @@ export class MemoryHost {
           probe: (device) => diskAt(device).fs,
           format: (device, fs) => Object.assign(diskAt(device), { fs, formats: diskAt(device).formats + 1 }),
           prepare: nothing,
-          mount: (device, path, _type, options) => show(path, device, options),
+          mount: (device, path, _type, options) => show(path, device, options, kernel?.numberOf(device)),
           grow: nothing,
         }),
       ),

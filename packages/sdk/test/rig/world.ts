@@ -2,6 +2,7 @@ import { afterEach, beforeEach, expect, jest } from '@jest/globals';
 import { Unavailable, createLogger, startEngine } from '../../src/index.js';
 import { MemoryStorage } from './memory-backend.js';
 import { MemoryHost } from './memory-host.js';
+import { MemoryKernel } from './memory-kernel.js';
 import { MemoryRecords } from './memory-store.js';
 
 export const RWO = { mode: 'ReadWriteOnce' };
@@ -34,7 +35,9 @@ export class World {
   host(node) {
     const storage = this.options.scope === 'node' ? new MemoryStorage() : this.storage;
     if (!this.hosts.has(node)) this.hosts.set(node, new MemoryHost(node, storage));
-    return this.hosts.get(node);
+    const host = this.hosts.get(node);
+    if (this.options.kernel) host.kernel ??= new MemoryKernel(storage);
+    return host;
   }
 
   holders() {
@@ -60,6 +63,7 @@ export class World {
     const engine = await startEngine({
       backend: host.storage.backend(node, around, this.options),
       dataDir: '/data',
+      keyProviders: this.options.keys?.providers(around),
       store: this.records.connect(around),
       log: createLogger('debug', { write: (line) => this.logged.push(line) }),
       replacements: host.replacements(role, around),

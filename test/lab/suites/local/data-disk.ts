@@ -1,9 +1,11 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, describe, expect, it } from '@jest/globals';
-import { execa } from 'execa';
+import { sleep } from '@hawser/sdk/util';
+import { execa, execaSync } from 'execa';
 import { LocalDiagnostics } from '../../../../packages/backend-local/src/diagnostics.js';
 import { LocalPool } from '../../../../packages/backend-local/src/pool.js';
+import { SpaceReservations } from '../../../../packages/backend-local/src/space-reservations.js';
 import { LocalVolumes } from '../../../../packages/backend-local/src/volumes.js';
 import { MIB, startLocal } from '../../../../packages/backend-local/test/engine.js';
 import { scratch } from '../../labs.js';
@@ -55,6 +57,20 @@ describe('the data disk', () => {
       const volume = await local.create('a', type, { size: 200 * MIB });
       fill(type === 'image' ? local.data('a') : join(local.data('a'), 'file'), 150);
       expect(await local.create('b', type, cloneOf(volume))).toMatchObject({ name: 'b' });
+    });
+
+    it('that shares its blocks, which is stopped only if the shortage lasts', async () => {
+      await startOn('xfs', '320M');
+      const [space, other] = [local.engine.resolve(SpaceReservations), join(local.root, 'other')];
+      const mib = Math.floor((await pool()).free / MIB) - 8;
+      const copy = (ms) =>
+        space.reserve({ origin: 'a', bytes: 0 }, call, async ({ signal }) => {
+          execaSync('fallocate', ['--length', `${mib}M`, other]);
+          await sleep(ms, signal).finally(() => fs.truncateSync(other));
+          return 'copied';
+        });
+      expect(await copy(200)).toBe('copied');
+      await expect(copy(60_000)).rejects.toThrow(/copy of a was stopped/);
     });
 
     it('beside one that is under way, which is stopped when others take its room', async () => {

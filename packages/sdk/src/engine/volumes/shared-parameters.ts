@@ -19,12 +19,11 @@ const SCHEDULES: Readonly<Record<string, number>> = {
 };
 
 /** The kernel takes no limit of 1, and counts requests in 32 bits. */
+const IOPS_RANGE = 'give a whole number from 2 to 2000000000, or 0 for no limit';
+
 const iops = z
-  .number('give a whole number, or 0 for no limit')
-  .refine(
-    (limit) => Number.isInteger(limit) && (limit === 0 || (limit >= 2 && limit <= 2e9)),
-    'give a whole number from 2 to 2000000000, or 0 for no limit',
-  )
+  .number(IOPS_RANGE)
+  .refine((limit) => Number.isInteger(limit) && (limit === 0 || (limit >= 2 && limit <= 2e9)), IOPS_RANGE)
   .optional();
 
 const bps = z
