@@ -35,6 +35,7 @@ export type {
   VolumeStats,
 } from './api.js';
 export type { BackendOptions } from './assembly.js';
+export { groupSnapshotHandle } from './controller/groups.js';
 export type { Controller, VolumeOperations } from './controller/table.js';
 export { diagnoseBackend } from './diagnosis.js';
 export { driverName } from './driver-name.js';

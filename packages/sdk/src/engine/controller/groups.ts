@@ -23,12 +23,21 @@ const MEMBER_MS = 3600_000;
 
 type CreateRequest = Parameters<GroupSnapshots['createGroupSnapshot']>[0];
 
+/** The handle that a group of this name has, or would have. It lets a caller delete a group whose creation got no answer. */
+export function groupSnapshotHandle(backend: string, name: string): string {
+  return groupHandle(backend, groupId(name));
+}
+
+function groupId(name: string): string {
+  return snapshotName(name).slice('snap-'.length);
+}
+
 export function groupSnapshotsOf(core: ControllerCore, controller: VolumeOperations): GroupSnapshots {
   const { backend, operations } = core;
   const prefix = groupHandle(backend.name, '');
   return {
     createGroupSnapshot: async (request, caller) => {
-      const id = snapshotName(request.name).slice('snap-'.length);
+      const id = groupId(request.name);
       const spec = { name: 'createGroupSnapshot', subject: request.name, locks: [{ key: prefix + id }], request };
       return operations.run(spec, caller, (operation) => createGroup(core, controller, id, request, operation));
     },
