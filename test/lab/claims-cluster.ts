@@ -14,9 +14,13 @@ export type ClaimsCluster = Awaited<ReturnType<typeof startClaimsCluster>>;
 
 /**
  * The cluster with `fixtures/granting-backend.js`: a controller on `cp` and a driver on each node, with the chart's rights
- * and no image. The pool of `node1` has only 200 MiB. `recycler` is the recycler's template.
+ * and no image. With `smallPool`, the pool of `node1` has only 200 MiB. `recycler` is the recycler's template.
  */
-export async function startClaimsCluster(recycler: object, snapshotCrds: object[] = SNAPSHOT_CRDS) {
+export async function startClaimsCluster(
+  recycler: object,
+  snapshotCrds: object[] = SNAPSHOT_CRDS,
+  { smallPool = true } = {},
+) {
   const kube = await startKube('--kube-api-qps=200 --kube-api-burst=400 --pvclaimbinder-sync-period=2s');
   const spec = { attachRequired: true, podInfoOnMount: true };
   const [accounts, access] = await Promise.all([
@@ -25,7 +29,7 @@ export async function startClaimsCluster(recycler: object, snapshotCrds: object[
     kube
       .apply({ apiVersion: 'storage.k8s.io/v1', kind: 'CSIDriver', metadata: { name: DRIVER }, spec }, ...snapshotCrds)
       .then(() => installCrds(kube)),
-    kube.on('node1', ['mount', '--mkdir', '-t', 'tmpfs', '-o', 'size=200m', 'tmpfs', DATA_DIR]),
+    smallPool && kube.on('node1', ['mount', '--mkdir', '-t', 'tmpfs', '-o', 'size=200m', 'tmpfs', DATA_DIR]),
   ]);
   const client = await connectKube(access);
   const grants = scratch();

@@ -9,6 +9,7 @@ export const SNAPSHOT_CRDS = [
   ['VolumeSnapshotContent', 'volumesnapshotcontents', 'Cluster'],
   ['VolumeSnapshotClass', 'volumesnapshotclasses', 'Cluster'],
   ['VolumeGroupSnapshotContent', 'volumegroupsnapshotcontents', 'Cluster', `group${GROUP}`, 'v1beta2'],
+  ['VolumeGroupSnapshotClass', 'volumegroupsnapshotclasses', 'Cluster', `group${GROUP}`, 'v1beta2'],
 ].map(([kind, plural, scope, group = GROUP, version = 'v1']) => ({
   apiVersion: 'apiextensions.k8s.io/v1',
   kind: 'CustomResourceDefinition',
@@ -29,7 +30,7 @@ export const SNAPSHOT_CRDS = [
   },
 }));
 
-export async function requestSnapshot(kube: KubeLab, name: string, { driver, volumeHandle }) {
+export async function requestSnapshot(kube: KubeLab, name: string, { driver, volumeHandle }, annotations = {}) {
   const apiVersion = `${GROUP}/v1`;
   const status = { boundVolumeSnapshotContentName: name, readyToUse: true };
   await kube.apply({ apiVersion, kind: 'VolumeSnapshot', metadata: { name }, status });
@@ -37,7 +38,7 @@ export async function requestSnapshot(kube: KubeLab, name: string, { driver, vol
   await kube.apply({
     apiVersion,
     kind: 'VolumeSnapshotContent',
-    metadata: { name, finalizers: [`${NOTE}/volumesnapshotcontent-bound-protection`] },
+    metadata: { name, annotations, finalizers: [`${NOTE}/volumesnapshotcontent-bound-protection`] },
     spec: {
       driver,
       deletionPolicy: 'Delete',
@@ -50,4 +51,43 @@ export async function requestSnapshot(kube: KubeLab, name: string, { driver, vol
 export async function deleteSnapshot(kube: KubeLab, name: string) {
   await kube.kubectl('annotate', 'volumesnapshotcontent', name, `${NOTE}/volumesnapshot-being-deleted=yes`);
   await kube.kubectl('delete', 'volumesnapshotcontent,volumesnapshot', name, '--timeout=60s');
+}
+
+/** Waits for the group, and then makes a VolumeSnapshot of each member, which has the name that `volumes` gives it. */
+export async function takeGroupSnapshot(
+  kube: KubeLab,
+  name: string,
+  volumes: Record<string, { driver; volumeHandle }>,
+) {
+  const apiVersion = `group${GROUP}/v1beta2`;
+  const sources = Object.values(volumes);
+  const policy = { driver: sources[0].driver, deletionPolicy: 'Delete' };
+  const spec = {
+    ...policy,
+    source: { volumeHandles: sources.map(({ volumeHandle }) => volumeHandle) },
+    volumeGroupSnapshotClassName: name,
+    volumeGroupSnapshotRef: { name, namespace: 'default', uid: name },
+  };
+  await kube.apply(
+    { apiVersion, kind: 'VolumeGroupSnapshotClass', metadata: { name }, ...policy },
+    { apiVersion, kind: 'VolumeGroupSnapshotContent', metadata: { name }, spec },
+  );
+  const content = `volumegroupsnapshotcontent/${name}`;
+  await kube.kubectl('wait', '--for=jsonpath={.status.readyToUse}=true', content, '--timeout=60s');
+  const { volumeGroupSnapshotHandle, volumeSnapshotInfoList } = (await kube.get(content)).status;
+  for (const [member, source] of Object.entries(volumes)) {
+    await requestSnapshot(kube, member, source, {
+      [`group${GROUP}/volumeGroupSnapshotHandle`]: volumeGroupSnapshotHandle,
+    });
+    const info = volumeSnapshotInfoList.find(({ volumeHandle }) => volumeHandle === source.volumeHandle);
+    const patch = JSON.stringify({ status: { ...info, volumeGroupSnapshotHandle } });
+    await kube.kubectl('patch', 'volumesnapshotcontent', member, '--subresource=status', '--type=merge', '-p', patch);
+  }
+}
+
+export async function deleteGroupSnapshot(kube: KubeLab, name: string, members: string[]) {
+  const content = `volumegroupsnapshotcontent/${name}`;
+  await Promise.all(members.map((member) => deleteSnapshot(kube, member)));
+  await kube.kubectl('annotate', content, `group${NOTE}/volumegroupsnapshot-being-deleted=yes`);
+  await kube.kubectl('delete', content, '--timeout=60s');
 }

@@ -48,7 +48,9 @@ function podOf(program: string, metadata: object, args: string[], folders: Recor
 
 export function snapshotControllerPod() {
   const metadata = { name: 'snapshot-controller', namespace: 'kube-system' };
-  return podOf(metadata.name, metadata, ['--leader-election', '--feature-gates=CSIVolumeGroupSnapshot=true']);
+  // At its default of five requests a second, a group would take several seconds.
+  const rate = ['--kube-api-qps=200', '--kube-api-burst=400'];
+  return podOf(metadata.name, metadata, ['--leader-election', '--feature-gates=CSIVolumeGroupSnapshot=true', ...rate]);
 }
 
 /** The sidecars that a back end needs, with the flags of docs/claims.md. `folder` has its controller's socket. */

@@ -48,6 +48,7 @@ export interface SnapshotContent extends KubeObject {
   };
   status?: {
     snapshotHandle?: string;
+    volumeGroupSnapshotHandle?: string;
     /** In nanoseconds since 1970. */
     creationTime?: number;
     restoreSize?: number;
@@ -56,9 +57,37 @@ export interface SnapshotContent extends KubeObject {
   };
 }
 
+/** One of a group's snapshots. The snapshot controller makes a VolumeSnapshotContent from it. */
+export interface GroupMember {
+  volumeHandle: string;
+  snapshotHandle: string;
+  /** In nanoseconds since 1970. */
+  creationTime?: number;
+  restoreSize?: number;
+  readyToUse?: boolean;
+}
+
 export interface GroupSnapshotContent extends KubeObject {
-  spec: { driver: string };
-  status?: { readyToUse?: boolean; error?: { message?: string; time?: string } };
+  spec: {
+    driver: string;
+    deletionPolicy: 'Delete' | 'Retain';
+    source: {
+      volumeHandles?: string[];
+      groupSnapshotHandles?: { volumeGroupSnapshotHandle: string; volumeSnapshotHandles: string[] };
+    };
+    volumeGroupSnapshotClassName?: string;
+    volumeGroupSnapshotRef: { name: string; namespace: string; uid?: string };
+  };
+  status?: {
+    volumeGroupSnapshotHandle?: string;
+    /** In ISO 8601. */
+    creationTime?: string;
+    readyToUse?: boolean;
+    error?: { message?: string; time?: string };
+    volumeSnapshotInfoList?: GroupMember[];
+    /** What v1beta1 has in place of that list. */
+    volumeSnapshotHandlePairList?: Pick<GroupMember, 'volumeHandle' | 'snapshotHandle'>[];
+  };
 }
 
 function resource<T extends KubeObject>(apiVersion: string, kind: string): Resource<T> {
@@ -67,6 +96,8 @@ function resource<T extends KubeObject>(apiVersion: string, kind: string): Resou
 
 const STORAGE = 'storage.k8s.io/v1';
 const SNAPSHOT = 'snapshot.storage.k8s.io/v1';
+/** Which versions a cluster serves depends on the age of its snapshot CRDs. */
+const GROUP_SNAPSHOT = ['v1', 'v1beta2', 'v1beta1'].map((version) => `groupsnapshot.storage.k8s.io/${version}`);
 const HAWSER = 'hawser.dev/v1alpha1';
 
 export const CLAIMS = resource<Claim>('v1', 'PersistentVolumeClaim');
@@ -84,9 +115,11 @@ export const CAPACITIES = resource<StorageCapacity>(STORAGE, 'CSIStorageCapacity
 export const SNAPSHOTS = resource<VolumeSnapshot>(SNAPSHOT, 'VolumeSnapshot');
 export const SNAPSHOT_CLASSES = resource<SnapshotClass>(SNAPSHOT, 'VolumeSnapshotClass');
 export const SNAPSHOT_CONTENTS = resource<SnapshotContent>(SNAPSHOT, 'VolumeSnapshotContent');
-/** Which versions a cluster serves depends on the age of its snapshot CRDs. */
-export const GROUP_SNAPSHOT_CONTENTS = ['v1', 'v1beta2', 'v1beta1'].map((version) =>
-  resource<GroupSnapshotContent>(`groupsnapshot.storage.k8s.io/${version}`, 'VolumeGroupSnapshotContent'),
+export const GROUP_SNAPSHOT_CLASSES = GROUP_SNAPSHOT.map((apiVersion) =>
+  resource<SnapshotClass>(apiVersion, 'VolumeGroupSnapshotClass'),
+);
+export const GROUP_SNAPSHOT_CONTENTS = GROUP_SNAPSHOT.map((apiVersion) =>
+  resource<GroupSnapshotContent>(apiVersion, 'VolumeGroupSnapshotContent'),
 );
 export const BACKENDS = resource<StorageBackend>(HAWSER, 'StorageBackend');
 export const POOLS = resource<StoragePool>(HAWSER, 'StoragePool');

@@ -36,3 +36,25 @@ export async function removeFinalizers(
   if (finalizers.length < now.length)
     await client.patch(resource, metadata, { metadata: { finalizers, resourceVersion } }, signal);
 }
+
+/** Whether the object has an annotation whose value does not matter. */
+export function isMarked({ metadata }: KubeObject, annotation: string): boolean {
+  return annotation in (metadata?.annotations ?? {});
+}
+
+/** Adds or removes such an annotation, if needed, and returns the object as it then is. */
+export async function setMark(
+  client: KubeClient,
+  resource: Resource<KubeObject>,
+  object: Stored<KubeObject>,
+  { name, present }: { readonly name: string; readonly present: boolean },
+  signal: AbortSignal,
+): Promise<Stored<KubeObject>> {
+  if (isMarked(object, name) === present) return object;
+  return client.patch(
+    resource,
+    object.metadata,
+    { metadata: { annotations: { [name]: present ? 'yes' : null } } },
+    signal,
+  );
+}

@@ -11,7 +11,6 @@ import {
   VOLUMES,
 } from '../src/kinds.js';
 import { reconcileAttachment } from '../src/volumes/attachments.js';
-import { refuseGroupSnapshot } from '../src/volumes/group-snapshots.js';
 import { reclaim } from '../src/volumes/reclaiming.js';
 import { waitUntilServed } from '../src/volumes/reconciler.js';
 import { reconcileSnapshot } from '../src/volumes/snapshots.js';
@@ -237,20 +236,6 @@ describe('a snapshot', () => {
 });
 
 describe('a group snapshot', () => {
-  it('is refused once, and can be deleted', async () => {
-    const { context, put, change, all, events } = setUp();
-    const [kind] = GROUP_SNAPSHOT_CONTENTS;
-    const finalizers = ['groupsnapshot.storage.kubernetes.io/volumegroupsnapshotcontent-bound-protection'];
-    const { metadata } = put(kind, { metadata: { name: 'g', finalizers }, spec: { driver: DRIVER } });
-    const step = () => refuseGroupSnapshot(context, 'g', signal, kind);
-    await step().then(step);
-    expect(all(kind)[0].status.error.message).toContain('cannot take group snapshots');
-    expect(recorded(events)).toEqual(['Warning GroupSnapshotCreationFailed']);
-    change(kind, metadata, { metadata: DELETING });
-    await step();
-    expect(all(kind)[0].metadata.finalizers).toEqual([]);
-  });
-
   it('is watched in the version that can be listed, with one warning for a missing right', async () => {
     const { context, client, engine } = setUp();
     engine.log = { debug: jest.fn(), warn: jest.fn() };

@@ -24,12 +24,16 @@ export function setUp(reclaimPolicy = 'Delete') {
     modifyVolume: jest.fn(async () => ({})),
     createSnapshot: jest.fn(async () => ({ handle: 's', size: 1, createdAt: '2026-01-01T00:00:00Z' })),
     deleteSnapshot: jest.fn(async () => undefined),
+    createGroupSnapshot: jest.fn(),
+    getGroupSnapshot: jest.fn(),
+    deleteGroupSnapshot: jest.fn(async () => undefined),
     grant: jest.fn(async () => ({ lun: '7' })),
     withdraw: jest.fn(async () => undefined),
   };
   const engine = {
     name: 'acme',
     driverName: DRIVER,
+    abilities: { snapshots: true },
     nodes: { list: async () => [{ name: 'n1', topology: { 'hawser.dev/node': 'n1' } }] },
   };
   const events = { record: jest.fn() };

@@ -204,7 +204,7 @@ it.concurrent(
 );
 
 it.concurrent(
-  'lets go of a snapshot that can never be finished, and of a group snapshot',
+  'lets go of a snapshot that can never be finished',
   noted(async () => {
     const annotations = {
       [`${NOTE}/volumesnapshot-being-created`]: 'yes',
@@ -218,16 +218,10 @@ it.concurrent(
         ...{ source: { volumeHandle: 'any' }, volumeSnapshotRef: { name: 'hopeless', uid: 'u' } },
       },
     };
-    const group = {
-      ...{ apiVersion: 'groupsnapshot.storage.k8s.io/v1beta2', kind: 'VolumeGroupSnapshotContent' },
-      metadata: { name: 'group', finalizers: [`group${NOTE}/volumegroupsnapshotcontent-bound-protection`] },
-      spec: { driver: DRIVER },
-    };
-    await lab.create(content, group);
+    await lab.create(content);
     await becomes(content, { status: { error: { message: expect.stringContaining('deleted does not exist') } } });
-    await becomes(group, { status: { error: { message: expect.stringContaining('cannot take group snapshots') } } });
-    await lab.remove(content, group);
-    await Promise.all([content, group].map(gone));
+    await lab.remove(content);
+    await gone(content);
     await reports(content, 'SnapshotAbandoned');
   }),
 );

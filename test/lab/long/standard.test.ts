@@ -16,7 +16,6 @@ import {
 } from '../standard-programs.js';
 
 const SNAPSHOT = 'snapshot.storage.k8s.io';
-const GROUP = `group${SNAPSHOT}`;
 const MIB = 2 ** 20;
 const RAW = { volumeMode: 'Block' };
 const [, HAND_OVER] = commandsIn('claims.md', 'The standard sidecars');
@@ -192,28 +191,6 @@ async function expectNothingForbidden({ sidecars }: Site) {
     expect(await restored.read()).toBe('before');
     await snapshot.delete();
     await Promise.all([restored.delete(), workload.delete()]);
-  });
-
-  on([granting], "the snapshot controller shows Hawser's refusal of a group snapshot, and lets it go", async (site) => {
-    await site.leaveClaimsTo('Hawser');
-    const labels = { group: 'yes' };
-    const member = claim('member', 'plain', {}, '16Mi');
-    const groupClass = { ...named(`${GROUP}/v1`, 'VolumeGroupSnapshotClass', 'plain'), deletionPolicy: 'Delete' };
-    await lab.create(storageClass('plain', DRIVER), { ...groupClass, driver: DRIVER });
-    await lab.create({ ...member, metadata: { ...member.metadata, labels } });
-    await volumeOf(member);
-    const group = named(`${GROUP}/v1`, 'VolumeGroupSnapshot', 'group', 'default');
-    const spec = { volumeGroupSnapshotClassName: 'plain', source: { selector: { matchLabels: labels } } };
-    await lab.create({ ...group, spec });
-    const error = { message: expect.stringContaining('Hawser cannot take group snapshots') };
-    await becomes(group, { metadata: { finalizers: [expect.any(String)] }, status: { readyToUse: false, error } });
-
-    const { boundVolumeGroupSnapshotContentName: name } = (await lab.get(group)).status;
-    const content = named(group.apiVersion, 'VolumeGroupSnapshotContent', name);
-    await becomes(content, { metadata: { finalizers: [expect.any(String)] } });
-    await lab.remove(group);
-    await Promise.all([group, content].map(gone));
-    await lab.remove(member);
   });
 
   on([ceph], 'Hawser keeps a volume whose Secret is gone, until its PV names another', async (site) => {

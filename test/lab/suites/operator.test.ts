@@ -4,7 +4,13 @@ import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { type Installed, claim, pod, reporting, startInstalled, storageClass } from '../installed.js';
 import { LAB_START_MS, REPO, eventually } from '../labs.js';
-import { SNAPSHOT_CRDS, deleteSnapshot, requestSnapshot } from '../snapshot-api.js';
+import {
+  SNAPSHOT_CRDS,
+  deleteGroupSnapshot,
+  deleteSnapshot,
+  requestSnapshot,
+  takeGroupSnapshot,
+} from '../snapshot-api.js';
 
 const CORE = '/api/v1/namespaces/default';
 const WAITING = { volumeBindingMode: 'WaitForFirstConsumer' };
@@ -164,6 +170,68 @@ describe('claims', () => {
       }),
     );
   }
+
+  it.concurrent(
+    'get their VolumeAttributesClass, and are told that these nodes, with cgroup v1, cannot enforce it',
+    noted(async () => {
+      const limits = (name: string, parameters: object) => ({
+        ...{ apiVersion: 'storage.k8s.io/v1', kind: 'VolumeAttributesClass', metadata: { name } },
+        ...{ driverName: 'local.hawser.dev', parameters },
+      });
+      const changeTo = async (volumeAttributesClassName: string, status: object) => {
+        await patch('pvc', 'limited', { spec: { volumeAttributesClassName } });
+        await soon(async () => expect((await claimOf('limited')).status).toMatchObject(status));
+      };
+      await lab.kube.apply(
+        limits('slow', { maxWriteIops: '100' }),
+        limits('fast', { maxWriteIops: '2000' }),
+        limits('wrong', { maxWriteIops: 'many' }),
+        claim('limited', 'local', { volumeAttributesClassName: 'slow' }),
+        pod('limited', ['limited']),
+      );
+      await running('limited');
+      expect((await claimOf('limited')).status.currentVolumeAttributesClassName).toBe('slow');
+      await soon(async () => expect(await eventsOf('limited')).toMatch(/VolumeConditionAbnormal[^}]*cgroup/));
+
+      await changeTo('wrong', { modifyVolumeStatus: { status: 'Infeasible' } });
+      await changeTo('fast', { currentVolumeAttributesClassName: 'fast' });
+      await soon(async () => expect(await eventsOf('limited')).toMatch(/VolumeLimitsNotEnforced[^}]*cgroup/));
+      const { metadata, spec } = await volumeOf('limited');
+      expect(spec.volumeAttributesClassName).toBe('fast');
+      await remove('pod/limited', 'pvc/limited');
+      await gone(metadata.name);
+    }),
+  );
+
+  it.concurrent(
+    'are restored from a group snapshot, with what a pod had not synced',
+    noted(async () => {
+      const [members, copies] = [
+        ['data', 'log'],
+        ['data-copy', 'log-copy'],
+      ];
+      await lab.kube.apply(...members.map((name) => claim(name, 'local', {}, '16Mi')), pod('grouped', members));
+      await running('grouped');
+      await sh('grouped', 'echo one >/data/file; echo two >/log/file');
+      const [data, log] = await Promise.all(members.map(volumeOf));
+      await takeGroupSnapshot(lab.kube, 'group', { data: data.spec.csi, log: log.spec.csi });
+      await sh('grouped', 'rm /data/file /log/file; sync /data /log');
+
+      const from = (name: string) => ({
+        dataSource: { apiGroup: 'snapshot.storage.k8s.io', kind: 'VolumeSnapshot', name },
+      });
+      await lab.kube.apply(
+        ...members.map((name) => claim(`${name}-copy`, 'local', from(name), '16Mi')),
+        pod('copies', copies),
+      );
+      await running('copies');
+      expect(await sh('copies', 'cat /data-copy/file /log-copy/file')).toBe('one\ntwo');
+      const volumes = [data, log, ...(await Promise.all(copies.map(volumeOf)))];
+      await remove('pod/grouped', 'pod/copies', ...[...members, ...copies].map((name) => `pvc/${name}`));
+      await deleteGroupSnapshot(lab.kube, 'group', members);
+      for (const { metadata } of volumes) await gone(metadata.name);
+    }),
+  );
 
   it.concurrent(
     'that are wrong are told why',

@@ -1,6 +1,7 @@
-import { type KubeObject, type Resource, type Stored, Watch, WorkQueue } from '@hawser/kube';
+import { type KubeObject, type Resource, type Stored, Watch, WorkQueue, type WorkQueueOptions } from '@hawser/kube';
 import { PermissionDenied, messageOf } from '@hawser/sdk';
 import { Loop } from '@hawser/sdk/util';
+import { isDeleting } from '../metadata.js';
 import type { ReconcileContext } from './context.js';
 
 const INSTALLED_CHECK_MS = 10_000;
@@ -10,8 +11,9 @@ export async function runReconciler<T extends KubeObject>(
   context: ReconcileContext,
   versions: readonly Resource<T>[],
   isOurs: (object: Stored<T>) => boolean,
-  reconcile: (context: ReconcileContext, name: string, signal: AbortSignal, resource: Resource<T>) => Promise<void>,
+  reconcile: (context: ReconcileContext, name: string, signal: AbortSignal) => Promise<void>,
   signal: AbortSignal,
+  retry: Pick<WorkQueueOptions, 'maxRetryMs'> = {},
 ): Promise<void> {
   const { client } = context;
   const { log } = context.engine;
@@ -21,16 +23,17 @@ export async function runReconciler<T extends KubeObject>(
   const changed = new Set<string>();
   const attempt = async (name: string, run: AbortSignal): Promise<void> => {
     unfinished.add(name);
-    await reconcile(context, name, run, resource);
+    await reconcile(context, name, run);
     unfinished.delete(name);
     // The run succeeded, so handle any change that arrived meanwhile.
     if (changed.delete(name)) queue.add(name);
   };
-  const queue: WorkQueue = new WorkQueue(attempt, { name: resource.plural, log });
-  const watch = new Watch(client, resource, { log }).onChange((name, object) => {
+  const queue: WorkQueue = new WorkQueue(attempt, { name: resource.plural, log, ...retry });
+  const watch = new Watch(client, resource, { log }).onChange((name, object, previous) => {
     if (!object || !isOurs(object)) return;
     // A failed run writes its error to the object. That change must not trigger a run before the back-off ends.
-    if (unfinished.has(name)) changed.add(name);
+    const wasJustDeleted = isDeleting(object) && !(previous && isDeleting(previous));
+    if (unfinished.has(name) && !wasJustDeleted) changed.add(name);
     else queue.add(name);
   });
   await watch.start(signal);

@@ -50,6 +50,13 @@ export function listSecretRef(parameters: ClassParameters, contentName: string):
   return namedBy(parameters, 'snapshotter-list-secret', 'snapshotter-list', { name: tokens, namespace: tokens });
 }
 
+/** The Secret that a group snapshot class names for looking up a group that exists already. */
+export function groupGetSecretRef(parameters: ClassParameters, contentName: string): SecretRef | undefined {
+  const tokens = { 'volumegroupsnapshotcontent.name': contentName };
+  const use = 'group-snapshotter-get';
+  return namedBy(parameters, `${use}-secret`, use, { name: tokens, namespace: tokens });
+}
+
 function namedBy(
   parameters: ClassParameters,
   stem: string,

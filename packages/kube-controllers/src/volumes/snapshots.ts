@@ -1,13 +1,14 @@
-import type { Stored } from '@hawser/kube';
+import type { KubeObject, Stored } from '@hawser/kube';
 import { NotFound, Refused, messageOf } from '@hawser/sdk';
 import type { Caller, SnapshotInfo } from '@hawser/sdk/engine';
 import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotClass, type SnapshotContent } from '../kinds.js';
-import { isDeleting, removeFinalizers } from '../metadata.js';
+import { isDeleting, isMarked, removeFinalizers, setMark } from '../metadata.js';
 import { checkSnapshotClassKeys } from './class-keys.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { isFinal, noAttemptCreated } from './failed-request.js';
 import { type Removal, removeWithSecret } from './removal.js';
 import { annotatedSecret, listSecretRef, readSecret } from './secrets.js';
+import { errorStatus, snapshotStatus } from './snapshot-status.js';
 
 // The standard snapshot controller and a driver coordinate through these.
 const PREFIX = 'snapshot.storage.kubernetes.io';
@@ -16,6 +17,7 @@ const BEING_CREATED = `${PREFIX}/volumesnapshot-being-created`;
 const BEING_DELETED = `${PREFIX}/volumesnapshot-being-deleted`;
 /** The snapshot controller fills in the class's secret templates, and writes the result in these annotations. */
 const SECRET = `${PREFIX}/deletion-secret`;
+const GROUP_HANDLE = 'groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle';
 
 type Content = Stored<SnapshotContent>;
 type Request = Parameters<ReconcileContext['controller']['createSnapshot']>[0];
@@ -30,7 +32,7 @@ export async function reconcileSnapshot(context: ReconcileContext, name: string,
     await withFailureEvent(context, content, 'SnapshotDeleteError', () => remove(context, content, signal));
   } else if (content.status?.readyToUse) {
     await markCreating(context, content, false, signal);
-  } else {
+  } else if (!isGroupMember(content) || content.status?.snapshotHandle !== undefined) {
     await withFailureEvent(context, content, 'SnapshotCreationFailed', () => complete(context, content, signal));
   }
 }
@@ -39,18 +41,14 @@ async function complete(context: ReconcileContext, content: Content, signal: Abo
   const { client, events } = context;
   const { metadata, spec } = content;
   try {
-    const { handle, size, createdAt } = await (spec.source.volumeHandle ? take : lookUp)(context, content, signal);
-    const status = { snapshotHandle: handle, restoreSize: size, creationTime: Date.parse(createdAt) * 1e6 };
-    await client.patchStatus(
-      SNAPSHOT_CONTENTS,
-      metadata,
-      { status: { ...status, readyToUse: true, error: null } },
-      signal,
-    );
+    const isNew = spec.source.volumeHandle && !isGroupMember(content);
+    const snapshot = await (isNew ? take : lookUp)(context, content, signal);
+    const { handle, group } = snapshot;
+    const status = { ...snapshotStatus(snapshot), volumeGroupSnapshotHandle: group, error: null };
+    await client.patchStatus(SNAPSHOT_CONTENTS, metadata, { status }, signal);
     events.record(content, 'Normal', 'SnapshotReady', `Snapshot ${handle} is ready.`);
   } catch (error) {
-    const status = { readyToUse: false, error: { message: messageOf(error), time: new Date().toISOString() } };
-    await client.patchStatus(SNAPSHOT_CONTENTS, metadata, { status }, signal);
+    await client.patchStatus(SNAPSHOT_CONTENTS, metadata, { status: errorStatus(error) }, signal);
     throw error;
   }
 }
@@ -72,12 +70,13 @@ async function take(context: ReconcileContext, content: Content, signal: AbortSi
   }
 }
 
-/** For a content that an administrator wrote, to name a snapshot that exists. */
+/** For a snapshot that exists: one that an administrator names, or a member of a v1beta1 group, which gives only its handle. */
 async function lookUp(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
   const { parameters = {} } = (await classOf(context, content, signal)) ?? {};
   const ref = listSecretRef(parameters, content.metadata.name) ?? annotatedSecret(content, SECRET);
   const secrets = await readSecret(context.client, ref, signal);
-  return context.controller.getSnapshot({ handle: content.spec.source.snapshotHandle ?? '' }, { secrets, signal });
+  const handle = content.spec.source.snapshotHandle ?? content.status?.snapshotHandle ?? '';
+  return context.controller.getSnapshot({ handle }, { secrets, signal });
 }
 
 async function remove(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<void> {
@@ -98,7 +97,8 @@ async function remove(context: ReconcileContext, content: Content, signal: Abort
       if (handle && deletes) await controller.deleteSnapshot({ handle }, caller);
     },
   };
-  const hasWork = taken ? deletes : isMarked(content, BEING_CREATED);
+  // A member's snapshot is deleted only with its group.
+  const hasWork = !isGroupMember(content) && (taken ? deletes : isMarked(content, BEING_CREATED));
   const done = hasWork ? await removeWithSecret(client, removal, signal) : content;
   await removeFinalizers(client, SNAPSHOT_CONTENTS, done, [FINALIZER], signal);
 }
@@ -157,17 +157,16 @@ function snapshotNameOf({ metadata, spec }: Content): string {
   return `snapshot-${spec.volumeSnapshotRef.uid ?? metadata.uid}`;
 }
 
-function isMarked({ metadata }: Content, annotation: string): boolean {
-  return annotation in (metadata.annotations ?? {});
+/** The snapshot controller makes a member's content with the annotation, and fills in its status later. */
+function isGroupMember(content: Content): boolean {
+  return isMarked(content, GROUP_HANDLE) || content.status?.volumeGroupSnapshotHandle !== undefined;
 }
 
-async function markCreating(
+function markCreating(
   { client }: ReconcileContext,
-  content: Content,
-  on: boolean,
+  content: Stored<KubeObject>,
+  present: boolean,
   signal: AbortSignal,
-): Promise<Content> {
-  if (isMarked(content, BEING_CREATED) === on) return content;
-  const metadata = { annotations: { [BEING_CREATED]: on ? 'yes' : null } };
-  return client.patch(SNAPSHOT_CONTENTS, content.metadata, { metadata }, signal);
+): Promise<Stored<KubeObject>> {
+  return setMark(client, SNAPSHOT_CONTENTS, content, { name: BEING_CREATED, present }, signal);
 }

@@ -7,7 +7,7 @@ import { reconcileAttachment } from './attachments.js';
 import { runCapacity } from './capacity.js';
 import { runClaims } from './claims.js';
 import type { ReconcileContext } from './context.js';
-import { refuseGroupSnapshot } from './group-snapshots.js';
+import { GROUP_RETRY, reconcileGroupSnapshot } from './group-snapshots.js';
 import { reconcilePool } from './pools.js';
 import { runReconciler } from './reconciler.js';
 import { type Recycler, parseRecyclerTemplate } from './recycler-pod.js';
@@ -26,7 +26,7 @@ export interface VolumeControllerOptions {
   readonly recycler?: Recycler;
 }
 
-/** Provisions, expands, snapshots, attaches, recycles and deletes the engine's volumes, whenever this process leads. */
+/** Provisions, expands, modifies, snapshots, attaches, recycles and deletes the engine's volumes, whenever this process leads. */
 export async function startVolumeControllers(
   engine: Engine,
   options: VolumeControllerOptions,
@@ -73,7 +73,14 @@ async function runControllers(context: ReconcileContext, signal: AbortSignal): P
     runClaims(context, classes, signal),
     engine.scope === 'node' && runCapacity(context, classes, signal),
     runReconciler(context, [SNAPSHOT_CONTENTS], ({ spec }) => spec.driver === driver, reconcileSnapshot, signal),
-    runReconciler(context, GROUP_SNAPSHOT_CONTENTS, ({ spec }) => spec.driver === driver, refuseGroupSnapshot, signal),
+    runReconciler(
+      context,
+      GROUP_SNAPSHOT_CONTENTS,
+      ({ spec }) => spec.driver === driver,
+      reconcileGroupSnapshot,
+      signal,
+      GROUP_RETRY,
+    ),
     runReconciler(context, [POOLS], ({ spec }) => spec.backend === engine.name, reconcilePool, signal),
     runReconciler(context, [ATTACHMENTS], ({ spec }) => spec.attacher === driver, reconcileAttachment, signal),
   ]);
