@@ -14,8 +14,7 @@ path "secret/metadata/hawser/*" { capabilities = ["delete"] }
 
 /**
  * Vault, in memory, with KV version 2 at `secret` and a token that has only `POLICY`. `prefix` is a command that enters the
- * machine to run it on: for the cluster, `startVault({ prefix: kube.prefix('cp'), host: '10.77.0.1' })`. The certificate
- * that `tls` gives it is for loopback.
+ * machine to run it on: for the cluster, `startVault({ prefix: kube.prefix('cp'), host: '10.77.0.1' })`.
  */
 export async function startVault({ prefix = ['env'], host = '127.0.0.1', tls = false } = {}) {
   await install('vault', ...(tls ? (['etcd'] as const) : []));
@@ -30,6 +29,7 @@ export async function startVault({ prefix = ['env'], host = '127.0.0.1', tls = f
   writeFileSync(join(dir, 'vault.json'), JSON.stringify({ ...config, api_addr: address, disable_mlock: true }));
 
   const variables = [`HOME=${dir}`, `VAULT_ADDR=${address}`, `VAULT_CACERT=${certificates?.caFile ?? ''}`];
+  if (tls) variables.push('VAULT_TLS_SERVER_NAME=localhost');
   const enter = (...command: string[]) => [...prefix.slice(1), 'env', ...variables, ...command];
   const program = cachedProgram('vault');
   // The prefix may fork, so the shell notes the id that Vault itself will have.
@@ -58,6 +58,8 @@ export async function startVault({ prefix = ['env'], host = '127.0.0.1', tls = f
     vaultPassphrasePath: 'hawser',
     vaultTokenFile: tokenFile,
     ...(certificates && { vaultCAFile: certificates.caFile }),
+    // The certificate is for loopback.
+    ...(tls && host !== '127.0.0.1' && { vaultTLSServerName: 'localhost' }),
   };
   const providersFile = join(dir, 'key-providers.json');
   writeFileSync(providersFile, JSON.stringify({ vault: { provider: 'vault', ...settings } }));
