@@ -36,8 +36,8 @@ export async function startVault({ prefix = ['env'], host = '127.0.0.1', tls = f
   const start = ['sh', '-c', 'echo $$ >"$HOME/pid"; exec "$@"', 'sh', program, 'server', `-config=${dir}/vault.json`];
   const server = execa(prefix[0], enter(...start), { stdio: 'ignore', reject: false });
   /** Runs the `vault` command as root, and returns what it prints. */
-  const vault = async (args: string[], input?: string) =>
-    (await execa(prefix[0], enter(program, ...args), { input })).stdout;
+  const vault = async (args: string[], input?: string, stripFinalNewline = true) =>
+    (await execa(prefix[0], enter(program, ...args), { input, stripFinalNewline })).stdout;
 
   const init = ['operator', 'init', '-key-shares=1', '-key-threshold=1', '-format=json'];
   const { root_token, unseal_keys_b64 } = JSON.parse(await eventually(() => vault(init), 60_000, 100));
@@ -80,7 +80,8 @@ export async function startVault({ prefix = ['env'], host = '127.0.0.1', tls = f
       });
       return JSON.parse(listed).sort();
     },
-    passphrase: (id: string) => vault(['kv', 'get', '-field=passphrase', `secret/hawser/${id}`]),
+    /** Exactly what a pipe to cryptsetup would carry. */
+    passphrase: (id: string) => vault(['kv', 'get', '-field=passphrase', `secret/hawser/${id}`], undefined, false),
     async stop() {
       await execa(prefix[0], enter('sh', '-c', 'kill -KILL "$(cat "$HOME/pid")"'));
       await server;

@@ -55,7 +55,10 @@ export class VaultKeys implements KeyProvider {
       );
     }
     if (deletionTime)
-      call.log.warn('Vault will delete this key. Turn off delete_version_after, and rekey.', { name, deletionTime });
+      call.log.warn('Vault will delete this key. Turn off delete_version_after, and rekey.', {
+        path: name,
+        deletionTime,
+      });
     const key = fields.safeParse(secret.data).data;
     if (!key) {
       throw new Refused(

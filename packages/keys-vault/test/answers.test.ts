@@ -1,4 +1,4 @@
-// Answers that a real Vault does not give, and headers that only Vault Enterprise reads. test/lab/suites/vault.test.ts has the rest.
+// Answers that a real Vault does not give, and headers that only Vault Enterprise reads. The lab tests have the rest.
 import { once } from 'node:events';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
