@@ -1,5 +1,6 @@
+import { execFile } from 'node:child_process';
 import { open } from 'node:fs/promises';
-import { styleText } from 'node:util';
+import { promisify, styleText } from 'node:util';
 import { exitNow } from '@hawser/driver/internal';
 import { HawserError, createLogger } from '@hawser/sdk';
 import { loadBackend } from '@hawser/sdk/engine';
@@ -24,6 +25,9 @@ interface Flags extends Selection {
   readonly set?: Record<string, string>;
   readonly parameter?: Record<string, string>;
   readonly snapshotParameter?: Record<string, string>;
+  readonly mutableParameter?: Record<string, string>;
+  readonly unsuitableParameter?: Record<string, string>;
+  readonly readParameter?: string;
   readonly secret?: Record<string, string>;
   readonly nodeSet?: Record<string, string>;
   readonly nodeSecret?: Record<string, string>;
@@ -52,6 +56,9 @@ export function define(command: Command): void {
     .option('--set <key=value>', 'a setting of the back end (repeatable)', keyValue)
     .option('--parameter <key=value>', 'a StorageClass parameter (repeatable)', keyValue)
     .option('--snapshot-parameter <key=value>', 'a VolumeSnapshotClass parameter (repeatable)', keyValue)
+    .option('--mutable-parameter <key=value>', 'a value to change a volume to (repeatable)', keyValue)
+    .option('--unsuitable-parameter <key=value>', 'one that these volumes must refuse (repeatable)', keyValue)
+    .option('--read-parameter <command>', 'a shell command that prints $PARAMETER of the volume $REF')
     .option('--secret <key=file>', 'a credential, read from a file (repeatable)', keyValue)
     .option('--fs-type <type>', 'the filesystem to ask for')
     .option('--size <size>', 'the size of each volume', '32Mi')
@@ -122,6 +129,9 @@ async function optionsOf(specifier: string, flags: Flags): Promise<ConformanceOp
     config: flags.set,
     parameters: flags.parameter,
     snapshotParameters: flags.snapshotParameter,
+    mutableParameters: flags.mutableParameter,
+    unsuitableParameters: flags.unsuitableParameter,
+    readParameter: flags.readParameter === undefined ? undefined : readerOf(flags.readParameter),
     secrets: await readSecrets(flags.secret ?? {}),
     nodeConfig: flags.nodeSet,
     nodeSecrets: await readSecrets(flags.nodeSecret ?? {}),
@@ -137,6 +147,13 @@ async function optionsOf(specifier: string, flags: Flags): Promise<ConformanceOp
     size: readVolumeSize(flags.size),
     tempDir: flags.tempDir,
     log: createLogger(flags.verbose ? 'debug' : 'silent'),
+  };
+}
+
+function readerOf(command: string): ConformanceOptions['readParameter'] {
+  return async (REF, PARAMETER) => {
+    const { stdout } = await promisify(execFile)('sh', ['-c', command], { env: { ...process.env, REF, PARAMETER } });
+    return stdout.trim();
   };
 }
 

@@ -3,7 +3,7 @@ import type { Parts } from '../backend/parts.js';
 import type { Snapshot, SnapshotSpec } from '../contracts/abilities.js';
 import type { Call } from '../contracts/call.js';
 import type { Ref, Volume, VolumeSpec } from '../contracts/volume-manager.js';
-import type { SnapshotInfo, VolumeInfo, VolumeOrigin } from '../engine/api.js';
+import type { ClassParameters, SnapshotInfo, VolumeInfo, VolumeOrigin } from '../engine/api.js';
 import { readSnapshotClass } from '../engine/volumes/class-parameters.js';
 import { parseHandle } from '../engine/volumes/handle.js';
 import { snapshotName } from '../engine/volumes/names.js';
@@ -17,9 +17,19 @@ const GROUPS: Partial<Record<PartName, string>> = {
   snapshots: 'snapshot',
   cloning: 'clone',
   expansion: 'expand',
+  modification: 'modify',
   fencer: 'fence',
   grants: 'grant',
 };
+
+interface NewVolume {
+  readonly name?: string;
+  readonly size?: number;
+  readonly origin?: VolumeOrigin;
+  /** Besides the class's own. */
+  readonly parameters?: ClassParameters;
+  readonly mutableParameters?: ClassParameters;
+}
 
 /** What one check works with. It remembers what was made, so that all of it can be removed afterwards. */
 export class CheckContext {
@@ -53,6 +63,13 @@ export class CheckContext {
     if (this.harness.plan.kind !== 'block') skip('These volumes are not block devices.');
   }
 
+  /** A back end that has a parameter of one of the engine's names keeps it. */
+  needEngineParameters(parameters: ClassParameters): void {
+    const own = Object.keys(this.harness.options.backend.parameters?.shape ?? {}).map((name) => name.toLowerCase());
+    const taken = Object.keys(parameters).find((name) => own.includes(name.toLowerCase()));
+    if (taken !== undefined) skip(`The back end has a parameter "${taken}" of its own.`);
+  }
+
   newName(): string {
     return `${this.harness.prefix}-${randomBytes(3).toString('hex')}`;
   }
@@ -81,12 +98,13 @@ export class CheckContext {
 
   // Through the engine.
 
-  async create(request: { name?: string; size?: number; origin?: VolumeOrigin } = {}): Promise<VolumeInfo> {
+  async create(request: NewVolume = {}): Promise<VolumeInfo> {
     const { harness } = this;
-    const { name = this.newName(), origin, size = origin ? undefined : harness.size } = request;
+    const { name = this.newName(), origin, mutableParameters, size = origin ? undefined : harness.size } = request;
     const usages = [this.node.usage({ filesystem: true })];
+    const parameters = { ...harness.options.parameters, ...request.parameters };
     const volume = await harness.controller.createVolume(
-      { name, origin, size: { required: size }, usages, parameters: harness.options.parameters },
+      { name, origin, size: { required: size }, usages, parameters, mutableParameters },
       harness.caller,
     );
     this.defer(() => this.delete(volume));
@@ -97,6 +115,10 @@ export class CheckContext {
     const volume = await this.create();
     await this.node.withOpenVolume(volume, (opened) => opened.write(data), use);
     return volume;
+  }
+
+  modify({ handle }: VolumeInfo, parameters: ClassParameters): Promise<{ unenforced?: string }> {
+    return this.harness.controller.modifyVolume({ handle, parameters }, this.harness.caller);
   }
 
   delete(volume: VolumeInfo): Promise<void> {

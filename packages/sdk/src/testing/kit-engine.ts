@@ -7,18 +7,21 @@ import {
   Expansion,
   Grants,
   Lifecycle,
+  Modification,
   Pools,
   Snapshots,
   StaticVolumes,
 } from '../contracts/abilities.js';
 import { type Call, type Secrets, backgroundCall } from '../contracts/call.js';
 import { Fencer } from '../contracts/fencer.js';
+import type { KeyProviders } from '../contracts/key-provider.js';
 import { NodeInventory } from '../contracts/node-inventory.js';
 import { VolumeManager } from '../contracts/volume-manager.js';
 import type { Caller, Mounts } from '../engine/api.js';
 import { type Engine, type EngineOptions, startEngine } from '../engine/engine.js';
 import { DEFAULT_TIMEOUT_MS } from '../engine/operations/operation.js';
 import { hasBlankMark } from '../engine/volumes/labels.js';
+import { NoSpace } from '../errors.js';
 import { Executor } from '../host/executor.js';
 import { createLogger } from '../log.js';
 import { abortable, withTimeout } from '../util/time.js';
@@ -26,6 +29,7 @@ import { ensure } from './assertions.js';
 import { ConnectedDisks } from './connected-disks.js';
 import { InterceptedExecutor } from './effects/interception.js';
 import { WATCHED_PARTS, collect } from './effects/watched-parts.js';
+import { KIT_KEYS, MemoryKeys } from './memory-keys.js';
 import type { ConformanceOptions } from './options.js';
 
 const TOKENS = {
@@ -34,6 +38,7 @@ const TOKENS = {
   snapshots: Snapshots,
   cloning: Cloning,
   expansion: Expansion,
+  modification: Modification,
   fencer: Fencer,
   grants: Grants,
   statics: StaticVolumes,
@@ -52,6 +57,9 @@ const STOP_AFTER_KILL_MS = 1000;
 /** One process of a driver, which the kit can restart. */
 export class KitEngine {
   readonly disks: ConnectedDisks = new ConnectedDisks();
+  readonly keys: MemoryKeys = new MemoryKeys();
+  /** While set, only so many more snapshots succeed. */
+  private snapshotsLeft: number | undefined;
   private running: Engine | undefined;
   private callers = new AbortController();
   private killed = false;
@@ -74,9 +82,12 @@ export class KitEngine {
       ...WATCHED_PARTS,
       this.disks.wrapper(),
       this.stopsSoonAfterKill(),
+      this.rationsSnapshots(),
       ...(backend.traits?.labels === 'store' ? [TRUSTS_BLANK_MARKS] : []),
     ];
-    return { backend, config, log, dataDir: this.dataDir, ...this.place, replacements: [...replacements, ...own] };
+    const keyProviders: KeyProviders = (id) => Promise.resolve(id === KIT_KEYS ? this.keys : undefined);
+    const { dataDir, place } = this;
+    return { backend, config, log, dataDir, keyProviders, ...place, replacements: [...replacements, ...own] };
   }
 
   has(name: PartName): boolean {
@@ -140,6 +151,21 @@ export class KitEngine {
     this.callers.abort();
     this.callers = new AbortController();
     if (this.running) await this.callBackend(() => this.engine.stop(0));
+  }
+
+  /** Lets one more snapshot be taken, and refuses the later ones until the returned function is called. */
+  failSecondSnapshot(): () => Promise<void> {
+    this.snapshotsLeft = 1;
+    return () => Promise.resolve((this.snapshotsLeft = undefined));
+  }
+
+  private rationsSnapshots(): Replacement {
+    return wrap(Snapshots, (inner) => ({
+      createSnapshot: (volume, spec, call) =>
+        this.snapshotsLeft !== undefined && this.snapshotsLeft-- <= 0
+          ? Promise.reject(new NoSpace('The kit has made this snapshot fail.'))
+          : inner.createSnapshot(volume, spec, call),
+    }));
   }
 
   private stopsSoonAfterKill(): Replacement {

@@ -34,6 +34,7 @@ const KINDS: readonly Kind[] = [
   [snapshots, 'Take one snapshot for each name, and have deleteSnapshot() resolve only once it is gone.'],
   [volumes, 'Make one volume for each name, and have delete() resolve only once it is gone.'],
   [labelRecords, 'Give each volume and snapshot back under the name that it was made with, and with one ref.'],
+  [keys, 'Keep all labels of a volume or snapshot until it is deleted: they name its key.'],
 ];
 
 /** Removes whatever this run has left behind, but for what is spared, and says what that was. */
@@ -150,6 +151,10 @@ function labelRecords({ store: { labels } }: Harness): Promise<Leak[]> {
       .select()
       .map(({ key, revision }) => ({ what: `The label record ${key}`, remove: () => labels.delete(key, revision) })),
   );
+}
+
+function keys({ keys: provider }: Harness): Promise<Leak[]> {
+  return Promise.resolve([...provider.byId.keys()].map((id) => ({ what: `The key ${id}`, remove: () => provider.delete(id) })));
 }
 
 function isOwn({ prefix }: Harness, labels: Labels): boolean {

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { type Call, withSignal } from '../contracts/call.js';
+import { type Call, type Secrets, withSignal } from '../contracts/call.js';
 import type { Initiator, NodeIdentity } from '../contracts/node-inventory.js';
 import type { Access, Attributes, ClientId, Source, Volume } from '../contracts/volume-manager.js';
 import type { PublishRequest, Usage, VolumeInfo } from '../engine/api.js';
@@ -19,6 +19,8 @@ const NO_RIGHTS = /permission denied|not permitted|superuser|(only|must be|needs
 export interface OpenOptions {
   readonly filesystem?: boolean;
   readonly readOnly?: boolean;
+  /** For staging, besides the run's own. */
+  readonly secrets?: Secrets;
 }
 
 export type Undo = () => Promise<void>;
@@ -68,7 +70,8 @@ export class NodeAccess {
         ? await harness.controller.grant({ handle, node, usage }, harness.caller)
         : {};
       const request: PublishRequest = { handle, usage, attributes: { ...attributes, ...granted }, stagingPath, path };
-      await process.mounts.stage({ ...request, path: stagingPath }, process.caller);
+      const secrets = { ...process.caller.secrets, ...use.secrets };
+      await process.mounts.stage({ ...request, path: stagingPath }, { ...process.caller, secrets });
       await process.mounts.publish(request, process.caller);
     };
     return { open, opened: new OpenVolume(path, usage.block === true, close) };

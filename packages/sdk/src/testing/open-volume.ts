@@ -28,13 +28,16 @@ export class OpenVolume {
     if (!this.raw) await finallyClose(await open(this.path), (folder) => folder.sync());
   }
 
-  async holds(data: Buffer, position = 0): Promise<boolean> {
+  /** Gives fewer bytes where there are no more. */
+  async read(length: number, position = 0): Promise<Buffer> {
     const file = await open(this.file).catch(undefinedIfMissing);
-    if (!file) return false;
-    const { buffer, bytesRead } = await finallyClose(file, () =>
-      file.read(Buffer.alloc(data.length), 0, data.length, position),
-    );
-    return data.equals(buffer.subarray(0, bytesRead));
+    if (!file) return Buffer.alloc(0);
+    const { buffer, bytesRead } = await finallyClose(file, () => file.read(Buffer.alloc(length), 0, length, position));
+    return buffer.subarray(0, bytesRead);
+  }
+
+  async holds(data: Buffer, position = 0): Promise<boolean> {
+    return data.equals(await this.read(data.length, position));
   }
 
   async ensureHolds(data: Buffer, what: string, remedy?: string): Promise<void> {
@@ -46,7 +49,7 @@ export class OpenVolume {
     return (await readdir(this.path)).every((name) => name === 'lost+found');
   }
 
-  private get file(): string {
+  get file(): string {
     return this.raw ? this.path : join(this.path, 'data');
   }
 }

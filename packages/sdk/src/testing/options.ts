@@ -2,7 +2,7 @@ import type { Replacement } from '../backend/replacements.js';
 import type { Backend } from '../backend/define.js';
 import type { PoolSpec } from '../contracts/abilities.js';
 import type { Secrets } from '../contracts/call.js';
-import type { Attributes } from '../contracts/volume-manager.js';
+import type { Attributes, Ref } from '../contracts/volume-manager.js';
 import type { ClassParameters } from '../engine/api.js';
 import type { Logger } from '../log.js';
 
@@ -15,6 +15,12 @@ export interface ConformanceOptions {
   readonly parameters?: ClassParameters;
   /** A VolumeSnapshotClass's parameters. */
   readonly snapshotParameters?: ClassParameters;
+  /** Values of the back end's `mutableParameters` for the group `modify` to try. Each must differ from the class's. */
+  readonly mutableParameters?: ClassParameters;
+  /** Mutable parameters that the schema takes, and that do not suit this class's volumes. */
+  readonly unsuitableParameters?: ClassParameters;
+  /** Asks the storage system what value a volume has for a mutable parameter. It may spell that in its own way. */
+  readonly readParameter?: (ref: Ref, name: string) => Promise<string>;
   /** Passed on the calls that have secrets in a cluster, and on no others. */
   readonly secrets?: Secrets;
   readonly fsType?: string;

@@ -7,11 +7,16 @@ import type { Check } from './check.js';
 import { attachChecks } from './checks/attaching.js';
 import { copyChecks } from './checks/copies.js';
 import { diagnosticChecks } from './checks/diagnostics.js';
+import { encryptionChecks } from './checks/encryption.js';
 import { expansionChecks } from './checks/expansion.js';
 import { fencingChecks } from './checks/fencing.js';
+import { freezeChecks } from './checks/freezing.js';
 import { grantChecks } from './checks/grants.js';
+import { groupChecks } from './checks/groups.js';
 import { interruptionChecks } from './checks/interruption.js';
+import { limitChecks } from './checks/limits.js';
 import { listingChecks } from './checks/listing.js';
+import { modificationChecks } from './checks/modification.js';
 import { newPoolChecks } from './checks/new-pools.js';
 import { nodeChecks } from './checks/nodes.js';
 import { outageChecks } from './checks/outages.js';
@@ -22,6 +27,7 @@ import { restartChecks } from './checks/restarts.js';
 import { safetyChecks } from './checks/safety.js';
 import { staticChecks } from './checks/statics.js';
 import { traitChecks } from './checks/traits.js';
+import { trimChecks } from './checks/trimming.js';
 import { volumeChecks } from './checks/volumes.js';
 import { removeLeaks } from './leaks.js';
 import type { CheckInfo, CheckResult, ConformanceOptions, Selection } from './options.js';
@@ -46,6 +52,12 @@ const CHECKS: readonly Check[] = [
   ...staticChecks,
   ...diagnosticChecks,
   ...interruptionChecks,
+  ...encryptionChecks,
+  ...limitChecks,
+  ...modificationChecks,
+  ...freezeChecks,
+  ...groupChecks,
+  ...trimChecks,
   // Last, since the space of their volumes may come back slowly, and a new pool changes the figures.
   ...listingChecks,
   ...newPoolChecks,

@@ -15,10 +15,12 @@ export interface Broken extends Variant {
 
 const broken = (id, fault, says, methods, more = {}): Broken => ({ id, fault, says, methods, ...more });
 
-/** The checks that need root. The lab's `kit` suite has their broken back ends. */
+/** The checks that need root or devices. The lab's `kit` suite and `long/kit-devices` have their broken back ends. */
 export const ON_DEVICES = [
   ...['attach/read-only', 'attach/busy', 'mount/restart', 'mount/read-only', 'fence/filesystem', 'safety/old-data'],
   ...['trait/zeros', 'new-pool/used-disk', 'interrupt/mount', 'interrupt/unmount'],
+  ...['data', 'wrong-key', 'expand', 'snapshot', 'clone', 'rekey', 'refused'].map((name) => `encrypt/${name}`),
+  ...['limit/kept', 'limit/applied', 'freeze/closed-file', 'group/instant', 'trim/free'],
 ];
 
 /** Connects to nothing. */
@@ -371,6 +373,27 @@ export const BROKEN: readonly Broken[] = [
   ...Object.entries(LOCKED).map(([name, method]) =>
     broken(`interrupt/${name}`, 'cannot get past its own lock', /Killed after the step "locking".*is locked.*take over or clear away/s, locking(method)),
   ),
+  broken('modify/in-use', 'modifies only an idle volume', /It is exported/, {
+    async modifyParameters(ref, parameters, call) { if (this.filer.clients.has(this.client(ref))) throw new InUse('It is exported.'); await super.modifyParameters(ref, parameters, call); },
+  }),
+  broken('modify/given', 'resets what is not given', /after a change of copies/, {
+    modifyParameters(ref, parameters, call) { return super.modifyParameters(ref, { tier: 'cold', copies: '1', ...parameters }, call); },
+  }),
+  broken('modify/unsuitable', 'sets one parameter after the other', /after the refusal/, {
+    async modifyParameters(ref, { tier, ...rest }, call) { await super.modifyParameters(ref, rest, call); if (tier) await super.modifyParameters(ref, { tier }, call); },
+  }),
+  broken('freeze/captured', 'says so as soon as it is asked', /began after captured/, {
+    createSnapshot(volume, spec, call) { spec.captured?.(); return super.createSnapshot(volume, spec, call); },
+  }),
+  broken('group/whole', 'cannot delete a snapshot after one has failed', /left of a group that failed/, {
+    // The kit's failure does not reach the back end, so the third snapshot of a group stands for it.
+    async createSnapshot(volume, spec, call) {
+      const taken = await super.createSnapshot(volume, spec, call);
+      if (taken.labels.group && (this.members = (this.members ?? 0) + 1) === 3) this.stuck = taken.ref;
+      return taken;
+    },
+    async deleteSnapshot(ref, call) { if (ref === this.stuck) this.stuck = undefined; else await super.deleteSnapshot(ref, call); },
+  }),
   broken('list/volumes', 'gives only its first page', /1 of 6 new volumes/, firstPageOf('list')),
   broken('list/snapshots', 'gives only its first page', /1 of 6 new snapshots/, firstPageOf('listSnapshots')),
   broken('new-pool/repeat', 'makes a pool anew', /pool's id after the second call/, {

@@ -3,7 +3,7 @@ import * as fs from 'node:fs';
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import { CONFIG, InUse, Machine, NoSpace, PermissionDenied, defineRemoteBackend, inject, z } from '@hawser/sdk';
+import { CONFIG, InUse, InvalidArgument, Machine, NoSpace, PermissionDenied, defineRemoteBackend, inject, z } from '@hawser/sdk';
 import { runConformance } from '@hawser/sdk/testing';
 
 export const GIB = 2 ** 30;
@@ -85,7 +85,7 @@ class Sound {
     return this.traits.assignedIds ? String(++this.filer.lastId) : name;
   }
 
-  async make({ name, size, labels, topology }, call, origin?, more = {}) {
+  async make({ name, size, labels, topology, parameters }, call, origin?, more = {}) {
     const { filer } = this;
     const existing = await this.ask(call, 'looking', () => filer.named(name));
     if (existing) return this.view(existing.ref, existing.volume !== undefined);
@@ -98,6 +98,7 @@ class Sound {
         name,
         size,
         origin,
+        settings: { tier: 'cold', copies: '1', ...parameters },
         createdAt: new Date(),
         topology: { [ZONE]: topology?.[0]?.[ZONE] ?? 'a' },
       };
@@ -178,8 +179,15 @@ class Sound {
     return this.ask(call, 'growing', () => (item.size = Math.max(item.size, size)));
   }
 
-  createSnapshot(volume, spec, call) {
-    return this.make({ ...spec, size: this.filer.items.get(volume).size }, call, volume, { volume });
+  async modifyParameters(ref, parameters, call) {
+    if (parameters.tier === 'tape') throw new InvalidArgument('Only an archive can go to tape.');
+    await this.ask(call, 'modifying', () => Object.assign(this.filer.items.get(ref).settings, parameters));
+  }
+
+  async createSnapshot(volume, spec, call) {
+    const snapshot = await this.make({ ...spec, size: this.filer.items.get(volume).size }, call, volume, { volume });
+    spec.captured?.();
+    return snapshot;
   }
 
   getSnapshot(ref, call) {
@@ -279,13 +287,17 @@ function backendOf({ traits = {}, grants = false, methods = {} }: Variant) {
   Object.assign(Variant.prototype, { traits, hasGrants: grants }, Object.setPrototypeOf(methods, Sound.prototype));
   const parts = [
     ...['volumes', 'inventory', 'snapshots', 'cloning', 'expansion', 'fencer', 'statics', 'lifecycle', 'diagnostics'],
+    'modification',
     ...(traits.unknownCapacity ? [] : ['capacity', 'pools']),
     ...(grants ? ['grants'] : []),
   ];
   const config = z.object({ token: z.string().optional() });
+  const parameters = z.object({ tier: z.string().optional(), copies: z.string().optional() });
   return defineRemoteBackend({
     name: 'filer',
     config,
+    parameters,
+    mutableParameters: parameters,
     traits,
     ...Object.fromEntries(parts.map((part) => [part, Variant])),
   });
@@ -306,6 +318,9 @@ export async function runOnFiler(tempDir: string, variant: Variant, selection = 
     config: { token: 'token' },
     secrets: { password: 'open sesame' },
     staticAttributes: { path: '{ref}' },
+    mutableParameters: { tier: 'hot', copies: '3' },
+    unsuitableParameters: { tier: 'tape' },
+    readParameter: async (ref, name) => filer.items.get(ref).settings[name],
     newPool: { name: 'second' },
     ...{ tempDir, privileged: false, settleMs: 50, pageSize: 5, ...variant.options },
   };

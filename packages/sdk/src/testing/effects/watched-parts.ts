@@ -1,5 +1,5 @@
 import { type Replacement, wrap } from '../../backend/replacements.js';
-import { Capacity, Cloning, Expansion, Grants, Pools, Snapshots, StaticVolumes } from '../../contracts/abilities.js';
+import { Capacity, Cloning, Expansion, Grants, Modification, Pools, Snapshots, StaticVolumes } from '../../contracts/abilities.js';
 import type { Call } from '../../contracts/call.js';
 import { Fencer } from '../../contracts/fencer.js';
 import { NodeInventory } from '../../contracts/node-inventory.js';
@@ -19,6 +19,7 @@ export const WATCHED_PARTS: readonly Replacement[] = [
   watch(Snapshots, ['createSnapshot', 'getSnapshot', 'listSnapshots', 'deleteSnapshot', 'restore']),
   watch(Cloning, ['clone']),
   watch(Expansion, ['expand', 'refresh']),
+  watch(Modification, ['modifyParameters']),
   watch(StaticVolumes, ['resolve']),
   watch(Capacity, ['available']),
   watch(Pools, ['createPool']),
