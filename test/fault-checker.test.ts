@@ -2,6 +2,7 @@ import { describe, expect, test } from '@jest/globals';
 import { INVARIANTS, NOTICE_MS, check } from './faults/checker.js';
 import { type Event, TORN, ZEROS } from './faults/history.js';
 import { report } from './faults/report.js';
+import { FROZEN_MS } from './faults/snapshot-checks.js';
 
 /** An event about the volume `a`, which lasts from `start` for one millisecond unless it says otherwise. */
 const at = (start: number, type: string, facts: object) => ({ type, start, end: start + 1, volume: 'a', ...facts });
@@ -31,6 +32,29 @@ const restored = (value: string) => [
   volume({ volume: 'b', from: { volume: 'a', snapshot: 's' } }),
   read(50, value, { volume: 'b' }),
 ];
+const closedFile = (closed: number | undefined, facts = {}, afterwards = {}) => [
+  ...[at(5, 'closed', { pod: 'p1' }), at(10, 'closed', { pod: 'p1' })],
+  { ...snapped, frozen: true, ...facts },
+  write(30, 'a/1', afterwards),
+  volume({ volume: 'b', from: { volume: 'a', snapshot: 's' } }),
+  at(50, 'files', { volume: 'b', names: [], closed }),
+];
+/** `a` and `c` are written in turn while their group is taken, and their restores read these. */
+const group = (ofA: string, ofC: string) => [
+  ...[volume(), volume({ volume: 'c' })],
+  ...['a', 'c'].flatMap((name, index) => [
+    call(5, 'CreateSnapshot', { end: 100, volume: name, snapshot: `s${name}`, group: 'g' }),
+    ...[1, 2, 3].map((round) => write(20 * round + 10 * index, `${name}/${round}`, { volume: name })),
+    volume({ volume: `copy of ${name}`, from: { volume: name, snapshot: `s${name}` } }),
+    read(200, [ofA, ofC][index], { volume: `copy of ${name}` }),
+  ]),
+];
+const refusal = (left: string[]) => at(10, 'refusal', { end: 20, group: 'g', left });
+const frozen = (lengthMs: number) => at(10, 'frozen', { end: 10 + lengthMs, pod: 'p1' });
+const afterRekey = (error?: string) => [
+  call(5, 'RekeyVolume', FAILED),
+  call(10, 'NodeStageVolume', { ok: !error, error }),
+];
 
 /** The invariants that a history breaks. It may begin with its own declaration of the volume. */
 function broken(events: object[]) {
@@ -46,6 +70,19 @@ const WRONG: [string, string, object[]][] = [
   ['durability', 'a restore that lacks a write', restored('a/1')],
   ['durability', 'a restore that has a later write', restored('a/3')],
   ['zeroing', 'old data after a zeroing', [write(10, 'a/1'), write(20, ZEROS), read(30, 'a/1')]],
+  ['flushing', 'an older closed file', closedFile(5)],
+  ['flushing', 'no closed file', closedFile(undefined)],
+  ['instant', 'a member that is ahead', group('a/1', 'c/2')],
+  ['instant', 'a member that is behind', group('a/3', 'c/1')],
+  ['instant', 'a member from before any write', group(ZEROS, 'c/1')],
+  ['wholeness', 'a member that stays', [refusal(['s'])]],
+  ['thawing', 'a long freeze', [frozen(FROZEN_MS + 1)]],
+  ['thawing', 'a freeze that waits for a paused driver', [stats(1, false), fault(5, 24_000, 'n1'), frozen(24_000)]],
+  [
+    'keys',
+    'a passphrase that is refused',
+    afterRekey('PERMISSION_DENIED The secret encryptionPassphrase does not open it'),
+  ],
   ['exclusion', 'writers on two nodes', rival({ node: 'n2' })],
   ['exclusion', 'two pods where one may be', [volume({ sharing: 'one pod' }), ...rival({})]],
   ['isolation', "another volume's block", [read(10, 'b/1')]],
@@ -85,6 +122,17 @@ const RIGHT: [string, object[]][] = [
   ]),
   ['either of two writes at once', [write(10, 'a/1', { end: 25 }), write(20, 'a/2'), read(30, 'a/1')]],
   ['a restore as of its snapshot', restored('a/2')],
+  ['the last closed file', closedFile(10)],
+  ['an older closed file where no freeze was required', closedFile(5, { frozen: false })],
+  ['an older closed file of a mount that died', closedFile(5, {}, FAILED)],
+  ['a group between two writes', group('a/2', 'c/1')],
+  ['a group after two writes', group('a/2', 'c/2')],
+  ['a group that failed and left nothing', [refusal([])]],
+  ['a member that stays while its node is down', [refusal(['s']), fault(5, 15, 'n1')]],
+  ['a short freeze', [frozen(5000)]],
+  ['a freeze that waits for the storage', [fault(5, 24_000, 'OSD'), frozen(25_000)]],
+  ['a volume that opens after a rekey was cut short', afterRekey()],
+  ['a stage that fails for another reason', afterRekey('UNAVAILABLE No connection')],
   ['two pods on one node', rival({})],
   ['two nodes on a shared volume', [volume({ sharing: 'any' }), ...rival({ node: 'n2' })]],
   ['one node after another', [write(10, 'a/1'), write(20, 'a/2', { pod: 'p2', node: 'n2' })]],
@@ -110,7 +158,7 @@ describe("the fault suite's checker", () => {
 
   test('counts an invariant with no evidence as neither passed nor failed, and a broken site as failed', () => {
     const history = [volume(), write(10, 'a/1'), read(20, ZEROS)] as Event[];
-    const { text, passed, failed } = report([{ name: 'one', kind: 'local', history, breakdown: 'it hung.' }], 0);
+    const { text, passed, failed } = report([{ name: 'one', kind: 'local', history, breakdown: 'it hung.' }]);
     expect({ passed, failed }).toEqual({ passed: 2, failed: 2 });
     expect(text).toContain('| Nothing is leaked | not tested | 0 |');
     expect(text).toContain('Block 0 of a reads as zeros, and not as a/1.');

@@ -1,9 +1,15 @@
 import { checkReads, checkWriters } from './data-checks.js';
 import { type Event, type EventOf, indexBy, only, overlap } from './history.js';
+import { checkClosedFiles, checkFreezes, checkGroups } from './snapshot-checks.js';
 
 export const INVARIANTS = {
   durability: 'No acknowledged write is lost',
   zeroing: 'An acknowledged zeroing reads as zeros',
+  flushing: 'A frozen snapshot holds what was closed before it',
+  instant: 'A group is of one instant',
+  wholeness: 'A group that failed leaves nothing',
+  thawing: 'Nothing stays frozen',
+  keys: 'A key always opens the volume',
   exclusion: 'There are never two writers',
   isolation: "No volume sees another's data",
   size: 'No size is below a promise',
@@ -25,6 +31,11 @@ export type Violation = Problem & { invariant: Invariant; event: Event };
 /** Takes one piece of evidence for an invariant, or against it. */
 export type Judge = (invariant: Invariant, event: Event, problem: Problem | false | undefined) => void;
 
+const PARTS = [
+  ...[checkReads, checkWriters, checkClosedFiles, checkGroups, checkFreezes],
+  ...[checkKeys, checkStorage, checkMounts, checkHealth, checkOutcomes],
+];
+
 /** Judges one site's history. `checked` counts the evidence, since an invariant that has none was not tested. */
 export function check(history: Event[]) {
   const violations: Violation[] = [];
@@ -33,9 +44,22 @@ export function check(history: Event[]) {
     checked[invariant] = (checked[invariant] ?? 0) + 1;
     if (problem) violations.push({ invariant, event, ...problem });
   };
-  for (const part of [checkReads, checkWriters, checkStorage, checkMounts, checkHealth, checkOutcomes])
-    part(history, judge);
+  for (const part of PARTS) part(history, judge);
   return { violations, checked };
+}
+
+/** Counts each stage after a rekey of that volume or of its origins, however the rekey ended. */
+function checkKeys(history: Event[], judge: Judge) {
+  const calls = indexBy(only(history, 'call'), ({ rpc }) => rpc);
+  const rekeysOf = indexBy(calls('RekeyVolume'), ({ volume }) => volume);
+  const declared = indexBy(only(history, 'volume'), ({ volume }) => volume);
+  const wasRekeyed = (volume: string | undefined, before: number) =>
+    volume && (rekeysOf(volume)[0]?.start < before || wasRekeyed(declared(volume)[0].from?.volume, before));
+  for (const stage of calls('NodeStageVolume').filter(({ volume, start }) => wasRekeyed(volume, start))) {
+    const isLocked = /passphrase/i.test(stage.error ?? '');
+    if (!stage.ok && !isLocked) continue;
+    judge('keys', stage, isLocked && { kind: 'its key is refused', detail: `${stage.volume}: ${stage.error}` });
+  }
 }
 
 function checkStorage(history: Event[], judge: Judge) {

@@ -6,15 +6,20 @@ import { Orchestrator, type Snapshot, type Volume } from './orchestrator.js';
 import { Pod } from './pod.js';
 import type { Random } from './random.js';
 import type { Flavor, Site } from './sites.js';
+import { modify, newSecret, rekey, trim } from './upkeep.js';
 
 const MIB = 2 ** 20;
 const STATS_MS = 1000;
 
 export const STEPS = ['move', 'restart', 'contend', 'expand', 'renew', 'snapshot', 'restore', 'clone'] as const;
-export type Step = (typeof STEPS)[number] | 'stop' | 'tryToStart' | 'verify' | 'remove';
+/** The released commit has none of these. */
+export const NEWER_STEPS = ['group', 'modify', 'trim', 'rekey'] as const;
+export type Step = (typeof STEPS)[number] | (typeof NEWER_STEPS)[number] | 'stop' | 'tryToStart' | 'verify' | 'remove';
+
+const UPKEEP = { modify, trim, rekey };
 
 let serial = 0;
-const newName = (prefix: string) => `${prefix}${++serial}`;
+export const newName = (prefix: string) => `${prefix}${++serial}`;
 
 /** One user's volume, its snapshot and its pods, and the steps of their lives. A step is retried until it is done. */
 export class Claim {
@@ -24,15 +29,19 @@ export class Claim {
   busy?: { step: Step; start: number; round: number };
   /** A fault wants its pods left as they are. */
   reserved = false;
-  private csi: Orchestrator;
-  private taken?: Snapshot;
+  /** A call to rekey its volume is under way. */
+  rekeying = false;
+  readonly csi: Orchestrator;
+  taken?: Snapshot;
+  /** Of every snapshot that it has had. */
+  readonly snapshotIds = new Set<string>();
   private staged = new Set<Driver>();
   private lastRound = -1;
 
   constructor(
     private readonly site: Site,
     readonly flavor: Flavor,
-    private readonly random: Random,
+    readonly random: Random,
   ) {
     this.csi = new Orchestrator(site, random.fork('calls'));
   }
@@ -46,13 +55,23 @@ export class Claim {
     return this.pods.some(({ running, failure, lastAcknowledged }) => running && !failure && lastAcknowledged > 0);
   }
 
-  begin(wanted: Step, round: number) {
+  suits(step: Step, round: number) {
+    const { form, parameters, shared } = this.flavor;
+    // CephFS's clients hear of a snapshot only after it is taken, so it is of no one instant.
+    if (step === 'group') return Boolean(this.volume) && !shared && round !== this.lastRound;
+    if (step === 'modify') return form !== 'folder';
+    if (step === 'trim') return form === 'ext4';
+    return step !== 'rekey' || 'encrypted' in parameters;
+  }
+
+  /** `together` is the work of a step that several claims take. */
+  begin(wanted: Step, round: number, together?: Promise<void>) {
     // A paused controller may yet act on a request to create, so nothing is deleted in the round that made it.
-    const makes = ['renew', 'snapshot', 'restore', 'clone'].includes(wanted);
+    const makes = ['renew', 'snapshot', 'group', 'restore', 'clone'].includes(wanted);
     const step = !this.volume && wanted !== 'remove' ? 'renew' : makes && round === this.lastRound ? 'move' : wanted;
     if (makes || step === 'renew') this.lastRound = round;
     const busy = (this.busy = { step, start: now(), round });
-    void this[step](this.csi).then(
+    void (together ?? UPKEEP[step]?.(this) ?? this[step]()).then(
       () => this.busy === busy && this.end(true),
       (error) => {
         if (this.busy === busy) throw error;
@@ -78,7 +97,7 @@ export class Claim {
   }
 
   /** The pod leaves, and another starts on any node. */
-  private async move() {
+  async move() {
     await this.stop();
     await this.start(this.random.pick(this.volume.nodes));
   }
@@ -129,11 +148,40 @@ export class Claim {
   }
 
   private async snapshot() {
-    const { csi, volume, taken: old } = this;
-    if (!this.flavor.copiesLive) await this.stop();
-    const snapshot = (this.taken = { name: newName('s'), of: volume, size: volume.size });
-    await Promise.all([csi.retry(() => csi.createSnapshot(snapshot)), old && csi.retry(() => csi.deleteSnapshot(old))]);
+    const { csi, flavor, site } = this;
+    if (flavor.form !== 'ext4') await this.stop();
+    const snapshot = this.planSnapshot(flavor.form === 'ext4' && site.isNewer && !this.random.oneIn(3));
+    const take = () => csi.createSnapshot(snapshot);
+    // A dead mount cannot be frozen.
+    const taking = csi.retry(take, snapshot.frozen ? 3 : Infinity).catch(async () => {
+      await this.stop();
+      await csi.retry(take);
+    });
+    await Promise.all([taking, this.dropSnapshot()]);
+    await this.keep(snapshot);
+  }
+
+  planSnapshot(frozen: boolean): Snapshot {
+    const { volume } = this;
+    return { name: newName('s'), of: volume, size: volume.size, secrets: volume.secrets, frozen };
+  }
+
+  async keep(snapshot: Snapshot) {
+    const since = now();
+    this.snapshotIds.add(snapshot.id);
+    await this.dropSnapshot();
+    this.taken = snapshot;
+    // One more write shows that the mount has lived through the snapshot.
     if (this.pods.length === 0) await this.move();
+    else await until(() => !this.writing || this.pods[0].lastAcknowledged > since, 1000);
+  }
+
+  /** A group goes when the last of its members is dropped. */
+  private async dropSnapshot() {
+    const { csi, taken } = this;
+    this.taken = undefined;
+    if (taken && !taken.group) await csi.retry(() => csi.deleteSnapshot(taken));
+    if (taken?.group && --taken.group.wanted === 0) await csi.retry(() => csi.deleteGroup(taken.group));
   }
 
   private restore() {
@@ -144,7 +192,7 @@ export class Claim {
     return this.replaceWithCopy(this.volume);
   }
 
-  private async stop() {
+  async stop() {
     for (const pod of this.pods) await this.endPod(pod);
     await this.unstageUnused();
   }
@@ -162,9 +210,8 @@ export class Claim {
   }
 
   private async remove() {
-    const { csi, volume, taken } = this;
     await this.stop();
-    await Promise.all([volume && this.delete(volume), taken && csi.retry(() => csi.deleteSnapshot(taken))]);
+    await Promise.all([this.volume && this.delete(this.volume), this.dropSnapshot()]);
   }
 
   private async replaceWithCopy(origin: Volume, snapshot?: Snapshot) {
@@ -178,7 +225,9 @@ export class Claim {
   private async create(from?: { volume: Volume; snapshot?: Snapshot }) {
     const { csi, flavor } = this;
     const sharing = this.random.pick<Sharing>(['one pod', 'one pod', 'one node', flavor.shared ? 'any' : 'one node']);
-    const volume = { name: newName('v'), flavor, sharing, size: (from?.snapshot ?? from?.volume)?.size ?? 32 * MIB };
+    const hasSecret = 'encrypted' in flavor.parameters && !('encryptionKMSID' in flavor.parameters);
+    const { size = 32 * MIB, secrets = hasSecret ? newSecret() : undefined } = from?.snapshot ?? from?.volume ?? {};
+    const volume = { name: newName('v'), flavor, sharing, size, secrets };
     const origin = from && { volume: from.volume.name, snapshot: from.snapshot?.name };
     record('volume', { volume: volume.name, flavor: flavor.name, sharing, from: origin });
     this.volume = volume;
@@ -214,7 +263,7 @@ export class Claim {
     const { csi, volume } = this;
     await csi.stage(volume, pod.node);
     await csi.publish(volume, pod);
-    pod.run(this.flavor.raw, this.random.between(1, 2 ** 30));
+    pod.run(this.flavor, this.random.between(1, 2 ** 30));
     void (async () => {
       for (await sleep(STATS_MS / 2); pod.running; await sleep(STATS_MS)) await csi.stats(volume, pod).catch(() => {});
     })();

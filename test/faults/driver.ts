@@ -1,5 +1,5 @@
 import { spawn } from 'node:child_process';
-import { appendFileSync, mkdirSync, renameSync } from 'node:fs';
+import { appendFileSync, existsSync, mkdirSync, readdirSync, renameSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from '@hawser/frontend-csi/client';
@@ -73,6 +73,12 @@ export class Driver {
 
   get pid() {
     return this.process?.pid;
+  }
+
+  /** Each freeze has a record there while it lasts. */
+  get isFreezing() {
+    const folder = join(dirname(this.stateFile), 'frozen');
+    return existsSync(folder) && readdirSync(folder).length > 0;
   }
 
   private launch() {

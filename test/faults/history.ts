@@ -16,7 +16,10 @@ export const TORN = 'torn';
 interface Facts {
   /** A volume is about to be asked for. */
   volume: { volume: string; flavor: string; sharing: Sharing; from?: { volume: string; snapshot?: string } };
-  /** One CSI call. One that failed may have had its effect all the same, at any later time. */
+  /**
+   * One call to a driver. One that failed may have had its effect all the same, at any later time. A call on a group is here
+   * once for each member, as a call on that snapshot.
+   */
   call: {
     rpc: string;
     driver: string;
@@ -24,6 +27,9 @@ interface Facts {
     ok: boolean;
     error?: string;
     snapshot?: string;
+    group?: string;
+    /** The snapshot may only be taken of a frozen or idle volume. */
+    frozen?: boolean;
     pod?: string;
     /** The size that was asked for, or the answer's if that is larger. */
     size?: number;
@@ -37,8 +43,14 @@ interface Facts {
   /** A write and its fsync. With no block, the pod failed before it could write. */
   write: { volume: string; pod: string; node: string; block?: number; value?: string; ok: boolean; error?: string };
   read: { volume: string; pod: string; blocks: Record<number, string> };
-  /** What a new pod found at the top of its filesystem, besides the pods' own file. */
-  files: { volume: string; pod: string; names: string[] };
+  /** A pod wrote the time `start` into a file, and closed it with no fsync. */
+  closed: { volume: string; pod: string };
+  /** What a new pod found at the top of its filesystem besides the pods' own files, and the time in the closed one. */
+  files: { volume: string; pod: string; names: string[]; closed?: number };
+  /** All this time, the kernel had the pod waiting for a frozen filesystem. */
+  frozen: { volume: string; pod: string };
+  /** The snapshots that were listed of a group, after each call for it had been answered with an error. */
+  refusal: { group: string; volume: string; left: string[] };
   /** What the storage system itself lists. A size is null where it keeps none. */
   storage: { volumes: Record<string, number | null>; snapshots: string[] };
   /** From its injection to its healing. */

@@ -1,4 +1,5 @@
-import { readFileSync, readdirSync } from 'node:fs';
+import { existsSync, readFileSync, readdirSync } from 'node:fs';
+import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { execa } from 'execa';
 import { now } from './history.js';
@@ -39,6 +40,24 @@ export function loopDevicesBelow(folder: string) {
     .filter((name) => readOrEmpty(`/sys/block/${name}/loop/backing_file`).startsWith(`${folder}/`))
     .map((name) => `/dev/${name}`);
 }
+
+/** The names of the device-mapper devices on top of those loop devices. */
+export function mappedDevicesBelow(folder: string) {
+  return loopDevicesBelow(folder)
+    .flatMap((device) => readdirSync(`/sys/block/${basename(device)}/holders`))
+    .map((holder) => readOrEmpty(`/sys/block/${holder}/dm/name`).trim());
+}
+
+/** `io.max` of each top-level cgroup. There is none without cgroup v2. */
+export function ioMaxFiles() {
+  return readdirSync('/sys/fs/cgroup')
+    .map((name) => `/sys/fs/cgroup/${name}/io.max`)
+    .filter((file) => existsSync(file))
+    .map(readOrEmpty);
+}
+
+/** A writer sleeps on this kind of lock while its filesystem is frozen. */
+export const waitsForThaw = (pid: number) => readOrEmpty(`/proc/${pid}/wchan`).startsWith('percpu_rwsem_wait');
 
 /** Of a device that is bound at `path`. */
 export function deviceSizeAt(path: string) {

@@ -9,6 +9,7 @@ import { createInterface } from 'node:readline';
 import { Command, InvalidArgumentError } from 'commander';
 import { HAWSER, REPO, install } from '../lab/labs.js';
 import { buildRelease } from '../lab/release.js';
+import { prepareGuest } from './guest.js';
 import { now } from './history.js';
 import { signal, until } from './machine.js';
 import { type SiteRun, report } from './report.js';
@@ -16,6 +17,8 @@ import { SITES } from './sites.js';
 
 /** For the last round and the final checks, each of which may wait in vain for retries. */
 const FINISH_MS = 12 * 60_000;
+
+const SITE_MAIN = join(REPO, 'test/faults/site-main.ts');
 
 function positive(text: string) {
   if (!(Number(text) > 0)) throw new InvalidArgumentError('Give a number above 0.');
@@ -25,7 +28,8 @@ function positive(text: string) {
 function siteList(text: string) {
   const kinds = text.split(',');
   if (!kinds.every((kind) => kind in SITES)) throw new InvalidArgumentError(`Choose from ${Object.keys(SITES)}.`);
-  if (kinds.indexOf('ceph') !== kinds.lastIndexOf('ceph')) throw new InvalidArgumentError('Only one can be ceph.');
+  const twice = ['ceph', 'guest'].find((kind) => kinds.indexOf(kind) !== kinds.lastIndexOf(kind));
+  if (twice) throw new InvalidArgumentError(`Only one can be ${twice}.`);
   return kinds;
 }
 
@@ -34,7 +38,11 @@ const options = new Command('npm run test:faults --')
   .option('--minutes <number>', 'how long to inject faults (default: 3, unless --faults is given)', positive)
   .option('--faults <number>', 'stop after this many', positive)
   .option('--sites <list>', 'what to run on', siteList, ['local', 'local', 'routed', 'ceph'])
-  .option('--patience <seconds>', 'how long retries may take after healing (default: 60, and 150 on Ceph)', positive)
+  .option(
+    '--patience <seconds>',
+    'how long retries may take after healing (default: 60, 150 on Ceph, and 240 in the guest)',
+    positive,
+  )
   .option('--kinds <pattern>', 'inject only the faults whose names match')
   .option('--release', "run the released commit in place of today's code")
   .option('--hawser <file>', 'run this hawser.cjs')
@@ -43,9 +51,11 @@ const options = new Command('npm run test:faults --')
   .opts();
 const minutes = options.minutes ?? (options.faults ? Infinity : 3);
 
+if (options.release && options.sites.includes('guest')) throw new Error('The released commit has no encryption.');
 if (process.getuid() !== 0) throw new Error('The fault suite mounts filesystems, so run it as root.');
 await install('host', 'etcd', ...(options.sites.includes('ceph') ? (['ceph'] as const) : []));
 const hawser = options.release ? await buildRelease() : resolve(options.hawser ?? HAWSER);
+const guest = options.sites.includes('guest') ? await prepareGuest(SITE_MAIN) : undefined;
 const folder = mkdtempSync(join(tmpdir(), `hawser-faults-${options.seed}-`));
 console.log(`Seed ${options.seed}. Histories and logs go to ${folder}.`);
 
@@ -56,9 +66,11 @@ let injected = 0;
 function startSite(kind: string, index: number) {
   const name = `${kind}${options.sites.slice(0, index + 1).filter((other) => other === kind).length}`;
   const run: SiteRun = { name, kind, history: [] };
-  const program = [process.execPath, ...process.execArgv, join(REPO, 'test/faults/site-main.ts')];
-  const plan = { ...options, kind, hawser, seed: `${options.seed}/${name}`, logPrefix: join(folder, name) };
-  const child = spawn('unshare', ['--mount', join(REPO, 'test/lab/with-labs.sh'), ...program, JSON.stringify(plan)], {
+  const here = { prefix: [], program: [process.execPath, ...process.execArgv, SITE_MAIN], logFolder: folder };
+  const { prefix, program, logFolder } = kind === 'guest' ? guest : here;
+  const plan = { ...options, kind, hawser, seed: `${options.seed}/${name}`, logPrefix: join(logFolder, name) };
+  const [first, ...words] = [...prefix, 'unshare', '--mount', join(REPO, 'test/lab/with-labs.sh'), ...program];
+  const child = spawn(first, [...words, JSON.stringify(plan)], {
     detached: true,
     stdio: ['pipe', 'pipe', 'inherit'],
   });
@@ -98,11 +110,9 @@ await until(() => cutShort || allEnded(), FINISH_MS, 200);
 endSites('it hung.');
 await until(allEnded, 60_000, 200);
 clearInterval(progress);
+await guest?.copyLogs(join(folder, 'guest1-node.log'));
 
-const { text, passed, failed } = report(
-  sites.map(({ run }) => run),
-  began,
-);
+const { text, passed, failed } = report(sites.map(({ run }) => run));
 if (failed === 0 && !options.keep) rmSync(folder, { recursive: true });
 const kept = failed > 0 || options.keep ? ` The whole histories and the drivers' logs are in ${folder}.` : '';
 const summary = `Seed ${options.seed}: ${injected} faults in ${Math.round((now() - began) / 1000)} s.${kept}`;

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { eventually } from '../lab/labs.js';
 import type { Driver } from './driver.js';
 import { record } from './history.js';
-import { loopDevicesBelow, mounts, mountsBelow, run, until } from './machine.js';
+import { loopDevicesBelow, mappedDevicesBelow, mounts, mountsBelow, run, until } from './machine.js';
 import type { Fault, Scene } from './nemesis.js';
 import { COVER } from './orchestrator.js';
 import { localFolder } from './sites.js';
@@ -44,6 +44,7 @@ async function clearByHand(scene: Scene, node: Driver) {
   await until(() => pods.every(({ running }) => !running), 30_000);
   await eventually(async () => {
     for (const { path } of [node.dataDir, node.kubeletDir].flatMap(mountsBelow).reverse()) await run('umount', path);
+    for (const name of mappedDevicesBelow(node.dataDir)) await run('dmsetup', 'remove', name);
     for (const device of loopDevicesBelow(node.dataDir)) await run('losetup', '--detach', device);
   });
 }
@@ -68,7 +69,7 @@ export const stopFilesystem: Fault = {
   kind: "stop a volume's filesystem",
   run: (scene) =>
     scene.withWriter(
-      ({ flavor }) => flavor.name.endsWith('ext4'),
+      ({ flavor }) => flavor.form === 'ext4',
       (claim, pod) =>
         scene.inject(pod.volume, async () => {
           claim.reserved = true;
@@ -113,7 +114,7 @@ export const coverMount: Fault = {
       () => true,
       (claim, pod) =>
         scene.inject(pod.volume, async () => {
-          const path = claim.flavor.raw || scene.random.oneIn(2) ? pod.folder : pod.path;
+          const path = claim.flavor.form === 'raw' || scene.random.oneIn(2) ? pod.folder : pod.path;
           claim.reserved = true;
           // Without canonicalizing, mount does not ask the filesystem below, which may be stuck.
           const covered = await run('mount', '-c', '-t', 'tmpfs', COVER, path).catch(() => false);

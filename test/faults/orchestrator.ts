@@ -16,6 +16,8 @@ export interface Volume {
   size: number;
   id?: string;
   context?: Record<string, string>;
+  /** Its stage Secret. */
+  secrets?: Record<string, string>;
   /** Where it can be mounted. */
   nodes?: Driver[];
 }
@@ -24,6 +26,19 @@ export interface Snapshot {
   name: string;
   of: Volume;
   size: number;
+  /** Its volume's at the time, which a restore needs. */
+  secrets?: Record<string, string>;
+  /** With `freeze: require`. */
+  frozen?: boolean;
+  group?: Group;
+  id?: string;
+}
+
+export interface Group {
+  name: string;
+  members: Snapshot[];
+  /** How many of its members a claim still wants. */
+  wanted: number;
   id?: string;
 }
 
@@ -45,9 +60,16 @@ export const COVER = 'cover';
 const isMounted = (path: string) => mounts().some((mount) => mount.path === path && mount.source !== COVER);
 
 const capabilityOf = ({ flavor, sharing }: Volume) => ({
-  ...(flavor.raw ? { block: {} } : { mount: {} }),
+  ...(flavor.form === 'raw' ? { block: {} } : { mount: {} }),
   accessMode: { mode: MODES[sharing] },
 });
+
+const storedName = (snapshotId: string) => snapshotId.split(/[:/]/).at(-1);
+
+function serviceOf({ client }: Driver, rpc: string) {
+  const method = rpc[0].toLowerCase() + rpc.slice(1);
+  return [client.node, client.controller, client.groupController, client.admin].find((one) => method in one)[method];
+}
 
 /** A recursive mkdir would ask a mount that is already there, which may be stuck. */
 function makeFolder(path: string) {
@@ -121,9 +143,10 @@ export class Orchestrator {
   }
 
   async createSnapshot(snapshot: Snapshot) {
-    const request = { name: snapshot.name, sourceVolumeId: snapshot.of.id };
-    const made = await this.control('CreateSnapshot', snapshot.of, request, { snapshot: snapshot.name }, (answer) => ({
-      stored: answer.snapshot.snapshotId.split(/[:/]/).at(-1),
+    const { name, of, frozen } = snapshot;
+    const request = { name, sourceVolumeId: of.id, parameters: frozen ? { freeze: 'require' } : {} };
+    const made = await this.control('CreateSnapshot', of, request, { snapshot: name, frozen }, (answer) => ({
+      stored: storedName(answer.snapshot.snapshotId),
     }));
     snapshot.id = made.snapshot.snapshotId;
   }
@@ -132,10 +155,45 @@ export class Orchestrator {
     return this.control('DeleteSnapshot', of, { snapshotId: id }, { snapshot: name });
   }
 
+  async createGroup(group: Group) {
+    const request = { name: group.name, sourceVolumeIds: group.members.map(({ of }) => of.id) };
+    const idIn = ({ groupSnapshot }, member: Snapshot) =>
+      groupSnapshot.snapshots.find(({ sourceVolumeId }) => sourceVolumeId === member.of.id).snapshotId;
+    const made = await this.controlGroup('Create', group, request, (answer, member) => ({
+      stored: storedName(idIn(answer, member)),
+    }));
+    group.id = made.groupSnapshot.groupSnapshotId;
+    for (const member of group.members) member.id = idIn(made, member);
+  }
+
+  deleteGroup(group: Group) {
+    return this.controlGroup('Delete', group, {
+      groupSnapshotId: group.id,
+      snapshotIds: group.members.map(({ id }) => id),
+    });
+  }
+
+  async snapshotsOf(volume: Volume): Promise<string[]> {
+    const { entries } = await this.control('ListSnapshots', volume, { sourceVolumeId: volume.id });
+    return entries.map(({ snapshot }) => snapshot.snapshotId);
+  }
+
+  modify(volume: Volume, mutableParameters: Record<string, string>) {
+    return this.control('ControllerModifyVolume', volume, { volumeId: volume.id, mutableParameters });
+  }
+
+  trim(volume: Volume) {
+    return this.control('TrimVolume', volume, { handle: volume.id });
+  }
+
+  rekey(volume: Volume) {
+    return this.control('RekeyVolume', volume, { handle: volume.id, secrets: volume.secrets });
+  }
+
   stage(volume: Volume, node: Driver) {
     const path = stagingPath(volume, node);
     [dirname(path), path].forEach(makeFolder);
-    return this.call(node, 'NodeStageVolume', volume, this.usage(volume, node));
+    return this.call(node, 'NodeStageVolume', volume, { ...this.usage(volume, node), secrets: volume.secrets });
   }
 
   unstage(volume: Volume, node: Driver) {
@@ -159,7 +217,7 @@ export class Orchestrator {
   expandOnNode(volume: Volume, { node, name, path }: Pod, size: number) {
     const request = { ...this.usage(volume, node), volumePath: path, capacityRange: { requiredBytes: size } };
     return this.call(node, 'NodeExpandVolume', volume, request, { pod: name, size }, () => ({
-      deviceSize: volume.flavor.raw ? deviceSizeAt(path) : undefined,
+      deviceSize: volume.flavor.form === 'raw' ? deviceSizeAt(path) : undefined,
     }));
   }
 
@@ -184,19 +242,36 @@ export class Orchestrator {
     return this.call(this.random.pick(this.site.controllers), rpc, volume, request, facts, learn);
   }
 
-  private async call(driver: Driver, rpc: string, volume: Volume, request: object, facts?: Facts, learn?) {
-    const service = rpc.startsWith('Node') ? driver.client.node : driver.client.controller;
+  private controlGroup(verb: string, { name, members }: Group, request: object, learn?) {
+    const subjects = members.map((member) => ({
+      facts: {
+        rpc: `${verb}Snapshot`,
+        volume: member.of.name,
+        snapshot: member.name,
+        group: name,
+        frozen: member.frozen,
+      },
+      learn: (answer) => learn?.(answer, member),
+    }));
+    return this.send(this.random.pick(this.site.controllers), `${verb}VolumeGroupSnapshot`, request, subjects);
+  }
+
+  private call(driver: Driver, rpc: string, volume: Volume, request: object, facts?: Facts, learn?) {
+    return this.send(driver, rpc, request, [{ facts: { ...facts, rpc, volume: volume.name }, learn }]);
+  }
+
+  private async send(driver: Driver, rpc: string, request: object, subjects: { facts; learn? }[]) {
     const timeoutMs = rpc !== 'NodeGetVolumeStats' && this.random.oneIn(8) ? IMPATIENT_MS : PATIENT_MS;
     const { resets } = driver;
-    const about = { ...facts, rpc, driver: driver.name, volume: volume.name, start: now() };
+    const about = { driver: driver.name, start: now() };
     try {
-      const answer = await service[rpc[0].toLowerCase() + rpc.slice(1)](request, { timeoutMs });
+      const answer = await serviceOf(driver, rpc)(request, { timeoutMs });
       if (driver.resets !== resets) throw new Error('The node was reset before the answer was read.');
-      record('call', { ...about, ok: true, ...learn?.(answer) });
+      for (const { facts, learn } of subjects) record('call', { ...facts, ...about, ok: true, ...learn?.(answer) });
       return answer;
     } catch (cause) {
       const error = `${Status[cause.code] ?? 'LOST'} ${cause.details ?? cause.message}`;
-      record('call', { ...about, ok: false, error });
+      for (const { facts } of subjects) record('call', { ...facts, ...about, ok: false, error });
       throw new Error(`${rpc}: ${error}`, { cause });
     }
   }

@@ -4,9 +4,11 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import type { Driver } from './driver.js';
 import { now, record } from './history.js';
-import { signal } from './machine.js';
+import { signal, waitsForThaw } from './machine.js';
+import type { Flavor } from './sites.js';
 
 const WRITER = fileURLToPath(new URL('writer.js', import.meta.url));
+const WATCH_MS = 50;
 
 /** One user of a volume on a node. All of its I/O is in a process of its own, and goes into the history. */
 export class Pod {
@@ -19,6 +21,7 @@ export class Pod {
   /** What the driver last said of its volume. */
   abnormal?: boolean;
   private pid?: number;
+  private frozenSince?: number;
   private pending?: { start: number; block?: number; value?: string };
 
   constructor(
@@ -30,12 +33,16 @@ export class Pod {
     this.path = join(this.folder, 'mount');
   }
 
-  run(raw: boolean, seed: number) {
-    const args = [WRITER, this.path, raw ? 'raw' : 'file', this.volume, this.name, String(seed)];
+  run({ form }: Flavor, seed: number) {
+    const args = [WRITER, this.path, form, this.volume, this.name, String(seed)];
     const child = spawn(process.execPath, args, { detached: true, stdio: ['ignore', 'pipe', 'ignore'] });
     [this.pid, this.running] = [child.pid, true];
     createInterface(child.stdout).on('line', (line) => this.hear(JSON.parse(line)));
-    child.on('close', () => this.giveUp());
+    const watch = setInterval(() => this.noteFreeze(this.running && waitsForThaw(this.pid)), WATCH_MS);
+    child.on('close', () => {
+      clearInterval(watch);
+      this.giveUp();
+    });
   }
 
   /** It runs on until the kernel lets go of it. */
@@ -46,7 +53,14 @@ export class Pod {
   /** The write under way, if any, gets no answer. */
   giveUp() {
     this.running = false;
+    this.noteFreeze(false);
     if (this.pending?.block !== undefined) this.finish(now(), false);
+  }
+
+  private noteFreeze(isWaiting: boolean) {
+    const start = this.frozenSince;
+    if (!isWaiting && start !== undefined) record('frozen', { start, volume: this.volume, pod: this.name });
+    this.frozenSince = isWaiting ? (start ?? now()) : undefined;
   }
 
   private hear({ type, ...facts }) {

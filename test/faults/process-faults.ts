@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Claim, Step } from './claim.js';
-import { helpersBelow, signal } from './machine.js';
+import type { Driver } from './driver.js';
+import { helpersBelow, signal, until } from './machine.js';
 import type { Fault, Scene } from './nemesis.js';
 import type { Daemon, Site } from './sites.js';
 
@@ -8,6 +9,8 @@ import type { Daemon, Site } from './sites.js';
 const PAUSE_MS = 24_000;
 /** Past two requests in a row, and the 30 s after which the monitor drops a manager. */
 const MANAGER_PAUSE_MS = 34_000;
+/** About as long as a rekey takes in the guest. */
+const REKEY_MS = 4000;
 
 const isCephFs = ({ flavor }: Claim) => 'fsName' in flavor.parameters;
 const isRbd = ({ flavor }: Claim) => 'pool' in flavor.parameters;
@@ -83,6 +86,41 @@ export const pauseDriver: Fault = { kind: 'pause a driver', group: 'narrow', run
 export const stallDriver: Fault = {
   kind: 'pause a driver briefly',
   run: pauseDriverFor(({ random }) => random.pick([100, 300, 600, 2200])),
+};
+
+/** Starts a snapshot or a group, and strikes a node or a controller once a filesystem is being frozen. */
+const duringFreeze = (strike: (scene: Scene, driver: Driver) => Promise<unknown>) => (scene: Scene) =>
+  scene.withOne(driversOf(scene.site), async (driver) => {
+    const { workload, site, random } = scene;
+    const isNear = ({ pods }: Claim) => site.controllers.includes(driver) || pods[0]?.node === driver;
+    const writers = workload.claims.filter((claim) => claim.flavor.form === 'ext4' && claim.writing && isNear(claim));
+    const aimed = workload.aim(random.oneIn(2) ? ['group', 'snapshot'] : ['snapshot'], writers);
+    const isFreezing = () => site.nodes.some((node) => node.isFreezing);
+    await until(() => isFreezing() || aimed.every(({ busy }) => !busy), 5000, 2);
+    if (isFreezing()) await strike(scene, driver);
+  });
+
+export const killDuringFreeze: Fault = {
+  kind: 'kill a driver during a freeze',
+  run: duringFreeze((scene, driver) => restart(scene, driver.name, driver)),
+};
+
+export const pauseDuringFreeze: Fault = {
+  kind: 'pause a driver during a freeze',
+  group: 'narrow',
+  run: duringFreeze((scene, driver) => pause(scene, driver.name, [driver.pid], () => sleep(PAUSE_MS))),
+};
+
+export const killDuringRekey: Fault = {
+  kind: 'kill a driver during a rekey',
+  run: (scene) =>
+    scene.withOne(scene.site.controllers, async (driver) => {
+      const aimed = scene.workload.aim(['rekey', 'rekey']);
+      const isRekeying = () => aimed.some(({ rekeying }) => rekeying);
+      await until(() => isRekeying() || aimed.every(({ busy }) => !busy), 30_000);
+      await sleep(scene.random.between(0, REKEY_MS));
+      if (isRekeying()) await restart(scene, driver.name, driver);
+    }),
 };
 
 const HELPERS = {

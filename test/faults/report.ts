@@ -1,5 +1,5 @@
 import { INVARIANTS, type Invariant, type Violation, check } from './checker.js';
-import { type Event, indexBy, only } from './history.js';
+import { type Event, type EventOf, indexBy, only } from './history.js';
 
 export interface SiteRun {
   name: string;
@@ -27,11 +27,23 @@ function countsByKind(runs: SiteRun[]) {
   return table([['fault', ...sites, 'all'], ...kinds.map((kind) => row(kind, ofKind(kind))), row('all', faults)]);
 }
 
+/** A call that never succeeds may break no invariant, so the report shows how far each was used. */
+function countsByCall(calls: EventOf<'call'>[]) {
+  const nameOf = ({ rpc, group }: EventOf<'call'>) => (group ? `${rpc}, in a group` : rpc);
+  const named = indexBy(calls, nameOf);
+  const names = [...new Set(calls.map(nameOf))].sort();
+  const count = (name: string, wanted: boolean) => named(name).filter(({ ok }) => ok === wanted).length;
+  return table([
+    ['call', 'succeeded', 'failed'],
+    ...names.map((name) => [name, count(name, true), count(name, false)]),
+  ]);
+}
+
 /** The faults, and what happened to the volume, up to the violation. Of a run of like events, only the last is shown. */
-function excerpt(history: Event[], { event }: Violation, began: number) {
+function excerpt(history: Event[], { event }: Violation) {
   const volume = 'volume' in event ? event.volume : undefined;
   const isRoutine = (other: Event) =>
-    ['read', 'files', 'storage'].includes(other.type) ||
+    ['read', 'closed', 'files', 'storage'].includes(other.type) ||
     (other.type === 'call' && other.rpc === 'NodeGetVolumeStats' && !other.abnormal);
   const gist = (other?: Event) =>
     JSON.stringify(other, (key, value) => (['start', 'end', 'block', 'value'].includes(key) ? undefined : value));
@@ -40,7 +52,8 @@ function excerpt(history: Event[], { event }: Violation, began: number) {
     .filter((other) => ('volume' in other ? other.volume === volume : true))
     .sort((one, other) => one.start - other.start)
     .filter((other, index, all) => gist(other) !== gist(all[index + 1]));
-  const seconds = (time: number) => ((time - began) / 1000).toFixed(2);
+  // The guest has a clock of its own.
+  const seconds = (time: number) => ((time - history[0].start) / 1000).toFixed(2);
   return [...related.slice(-EXCERPT_EVENTS), event].map(
     ({ type, start, end, ...facts }) =>
       `    ${seconds(start)}-${seconds(end)} ${type} ${JSON.stringify(facts).slice(0, 400)}`,
@@ -48,7 +61,7 @@ function excerpt(history: Event[], { event }: Violation, began: number) {
 }
 
 /** Judges the histories. Each invariant passes or fails once, and one that had no evidence does neither. */
-export function report(runs: SiteRun[], began: number) {
+export function report(runs: SiteRun[]) {
   const results = runs.map((run) => ({ run, ...check(run.history) }));
   const found = results.flatMap(({ run, violations }) => {
     const declared = indexBy(only(run.history, 'volume'), ({ volume }) => volume);
@@ -62,7 +75,7 @@ export function report(runs: SiteRun[], began: number) {
   const titles = [...new Set(found.map(({ title }) => title))].sort();
   const details = titles.map((title) => {
     const [{ run, violation }] = withTitle(title);
-    return [`FAILED ${title}`, `  On ${run.name}: ${violation.detail}`, ...excerpt(run.history, violation, began)];
+    return [`FAILED ${title}`, `  On ${run.name}: ${violation.detail}`, ...excerpt(run.history, violation)];
   });
   const invariants = Object.entries(INVARIANTS).map(([name, text]: [Invariant, string]) => ({
     text,
@@ -76,6 +89,7 @@ export function report(runs: SiteRun[], began: number) {
   const sections = [
     ...details.map((lines) => lines.join('\n')),
     countsByKind(runs),
+    countsByCall(calls),
     `${only(events, 'volume').length} volumes, ${calls.length} CSI calls besides stats, and ${writes.length} acknowledged writes.`,
     table([
       ['invariant', 'checks', 'violations'],

@@ -10,9 +10,10 @@ import { Workload } from './workload.js';
 
 const { coverMount, copyMounts, stopFilesystem, fillDisk, readOnlyDisk, blindDriver, replicateVolume } = onNode;
 const { killDriver, stallDriver, pauseDriver, killDaemon, pauseDaemon, killHelpers, pauseHelpers } = onProcess;
+const { killDuringFreeze, pauseDuringFreeze, killDuringRekey } = onProcess;
 
 const times = (count: number, faults: Fault[]) => Array.from({ length: count }, () => faults).flat();
-const anywhere = [killDriver, stallDriver, coverMount, copyMounts, stopFilesystem];
+const anywhere = [killDriver, stallDriver, coverMount, copyMounts, stopFilesystem, killDuringFreeze];
 const damage = (['remove', 'truncate', 'zero'] as const).map(onNode.damageState);
 
 const DECKS: Record<SiteKind, Fault[]> = {
@@ -22,6 +23,7 @@ const DECKS: Record<SiteKind, Fault[]> = {
     ...damage,
     readOnlyDisk,
     pauseDriver,
+    pauseDuringFreeze,
     { ...pauseDaemon('etcd'), group: 'narrow' },
   ],
   ceph: [
@@ -31,9 +33,10 @@ const DECKS: Record<SiteKind, Fault[]> = {
     pauseDriver,
     damage[0],
   ],
+  guest: [...times(5, [killDuringRekey]), ...anywhere, fillDisk, damage[0], readOnlyDisk],
 };
 
-const { kind, seed, hawser, logPrefix, patience, kinds = '' } = JSON.parse(process.argv[2]);
+const { kind, seed, hawser, logPrefix, patience, release, kinds = '' } = JSON.parse(process.argv[2]);
 const deck = DECKS[kind].filter((fault) => new RegExp(kinds).test(fault.kind));
 if (deck.length === 0) throw new Error(`No fault of the site ${kind} matches "${kinds}".`);
 let stopping = false;
@@ -49,6 +52,7 @@ for (const { path } of mounts().reverse()) {
 const random = new Random(seed);
 const site = await SITES[kind]({ hawser, logPrefix });
 if (patience) site.recoveryMs = patience * 1000;
+site.isNewer = !release;
 const workload = new Workload(site, random.fork('workload'));
 const nemesis = new Nemesis(deck, site, workload, random.fork('nemesis'));
 await workload.all('renew');

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, statSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type EtcdLab, startEtcd } from '../lab/etcd.js';
@@ -6,15 +6,15 @@ import { scratch, startCeph } from '../lab/labs.js';
 import { DataDisk } from './data-disk.js';
 import { Driver, type DriverOptions } from './driver.js';
 import { isAlive, run, signal, until } from './machine.js';
+import { recordsInEtcd, recordsInStateFile } from './records.js';
 
 export interface Flavor {
   name: string;
   parameters: Record<string, string>;
-  raw?: boolean;
+  /** What a pod gets. Only `ext4` can be frozen and trimmed. */
+  form: 'raw' | 'ext4' | 'folder';
   /** Several nodes can write it. */
   shared?: boolean;
-  /** A copy that is made while pods write is promised to be of one instant. */
-  copiesLive?: boolean;
 }
 
 /** A process that faults can pause and kill. */
@@ -43,20 +43,38 @@ export interface Site {
   flavors: Flavor[];
   /** Asks the storage system itself. */
   contents(): Promise<Contents>;
+  /** The stores' records of volumes and operations, and the keys. */
+  records(): Promise<string[]>;
   /** Folders of backup replicas, which are no volumes. */
   replicas: Set<string>;
+  /** Its drivers have freezing, groups, limits and trimming, which the released commit lacks. */
+  isNewer?: boolean;
   /** How long retries may take once everything is healed. */
   recoveryMs: number;
 }
 
 export type Setting = { hawser: string; logPrefix: string };
 
-const IMAGE = { name: 'local ext4', parameters: { type: 'image' }, copiesLive: true };
-const RAW_IMAGE = { name: 'local raw', parameters: { type: 'image' }, raw: true };
-const DIRECTORY = { name: 'local directory', parameters: { type: 'directory' } };
-const RBD = { name: 'RBD ext4', parameters: { pool: 'rbd', mounter: 'qemu-storage-daemon' } };
-const RAW_RBD = { ...RBD, name: 'RBD raw', raw: true };
-const CEPHFS = { name: 'CephFS', parameters: { fsName: 'cephfs', mounter: 'fuse' }, shared: true };
+const IMAGE: Flavor = { name: 'local ext4', form: 'ext4', parameters: { type: 'image' } };
+const RAW_IMAGE: Flavor = { ...IMAGE, name: 'local raw', form: 'raw' };
+const DIRECTORY: Flavor = { name: 'local directory', form: 'folder', parameters: { type: 'directory' } };
+const RBD: Flavor = { name: 'RBD ext4', form: 'ext4', parameters: { pool: 'rbd', mounter: 'qemu-storage-daemon' } };
+const RAW_RBD: Flavor = { ...RBD, name: 'RBD raw', form: 'raw' };
+const CEPHFS: Flavor = {
+  name: 'CephFS',
+  form: 'folder',
+  parameters: { fsName: 'cephfs', mounter: 'fuse' },
+  shared: true,
+};
+
+const BY_SECRET = { type: 'image', encrypted: 'true' };
+const BY_PROVIDER = { ...BY_SECRET, encryptionKMSID: 'folder' };
+const ENCRYPTED: Flavor[] = [
+  { name: 'ext4 with a Secret', form: 'ext4', parameters: BY_SECRET },
+  { name: 'ext4 with a key provider', form: 'ext4', parameters: BY_PROVIDER },
+  { name: 'raw with a key provider', form: 'raw', parameters: BY_PROVIDER },
+];
+const LUKS_HEADER_BYTES = 16 * 2 ** 20;
 
 async function startDriver(setting: Setting, name: string, role: DriverOptions['role'], backend: string, args = []) {
   const dir = scratch();
@@ -75,7 +93,7 @@ function storeFlags({ endpoints, tls }: EtcdLab) {
 
 export const localFolder = (node: Driver, ...parts: string[]) => join(node.dataDir, 'backends/local', ...parts);
 
-function localSite(controllers: Driver[], nodes: Driver[], daemons: Site['daemons']): Site {
+function localSite(controllers: Driver[], nodes: Driver[], more: Partial<Site>, headerBytes = 0): Site {
   const replicas = new Set<string>();
   const list = (kind: string) =>
     nodes
@@ -87,14 +105,15 @@ function localSite(controllers: Driver[], nodes: Driver[], daemons: Site['daemon
     volumes: Object.fromEntries(
       list('volumes').flatMap(({ name, path }) => {
         const data = statSync(join(path, 'data'), { throwIfNoEntry: false });
-        return data ? [[name, data.isFile() ? data.size : null]] : [];
+        return data ? [[name, data.isFile() ? data.size - headerBytes : null]] : [];
       }),
     ),
     snapshots: list('snapshots').map(({ name }) => name),
     everything: ['volumes', 'snapshots', 'building', 'trash'].flatMap(list).map(({ path }) => path),
   });
   const flavors = [IMAGE, RAW_IMAGE, DIRECTORY, IMAGE];
-  return { controllers, nodes, daemons, flavors, contents, replicas, recoveryMs: 60_000 };
+  const records = () => recordsInStateFile(nodes[0]);
+  return { controllers, nodes, daemons: {}, flavors, contents, records, replicas, recoveryMs: 60_000, ...more };
 }
 
 /** One driver on its embedded store. */
@@ -103,13 +122,28 @@ async function startLocal(setting: Setting) {
   return localSite([driver], [driver], {});
 }
 
+/** The same with encrypted volumes, for a kernel that has dm-crypt. */
+async function startEncrypted(setting: Setting) {
+  const dir = scratch();
+  const [folder, file] = [join(dir, 'keys'), join(dir, 'key-providers.json')];
+  mkdirSync(folder);
+  const provider = fileURLToPath(new URL('folder-keys.js', import.meta.url));
+  writeFileSync(file, JSON.stringify({ folder: { provider, folder } }));
+  const driver = await startDriver(setting, 'node', 'all', 'local', ['--key-providers', file]);
+  const records = async () => [...(await recordsInStateFile(driver)), ...readdirSync(folder).map((id) => `key ${id}`)];
+  return localSite([driver], [driver], { flavors: ENCRYPTED, records, recoveryMs: 240_000 }, LUKS_HEADER_BYTES);
+}
+
 /** The local back end on etcd, where a controller carries each operation to one of two nodes. */
 async function startRouted(setting: Setting) {
   const etcd = await startEtcd();
   const start = (name: string, role: DriverOptions['role']) =>
     startDriver(setting, name, role, 'local', storeFlags(etcd));
   const nodes = [await start('node1', 'node'), await start('node2', 'node')];
-  return localSite([await start('controller', 'controller')], nodes, { etcd: etcd.members });
+  return localSite([await start('controller', 'controller')], nodes, {
+    daemons: { etcd: etcd.members },
+    records: () => recordsInEtcd(etcd),
+  });
 }
 
 async function startCephSite(setting: Setting): Promise<Site> {
@@ -146,10 +180,11 @@ async function startCephSite(setting: Setting): Promise<Site> {
     flavors: [RBD, RAW_RBD, CEPHFS, RBD, RAW_RBD, CEPHFS, CEPHFS],
     // Debian's own Python, which has Ceph's modules.
     contents: async () => JSON.parse((await run('timeout', '120', '/usr/bin/python3', script, ceph.configFile)).stdout),
+    records: () => recordsInEtcd(etcd),
     replicas: new Set(),
     recoveryMs: 150_000,
   };
 }
 
-export const SITES = { local: startLocal, routed: startRouted, ceph: startCephSite };
+export const SITES = { local: startLocal, routed: startRouted, ceph: startCephSite, guest: startEncrypted };
 export type SiteKind = keyof typeof SITES;

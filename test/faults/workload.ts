@@ -1,8 +1,11 @@
-import { Claim, STEPS, type Step } from './claim.js';
+import { Claim, NEWER_STEPS, STEPS, type Step } from './claim.js';
+import { takeGroup } from './groups.js';
 import { now, record } from './history.js';
-import { helpersBelow, loopDevicesBelow, mountsBelow, until } from './machine.js';
+import { helpersBelow, loopDevicesBelow, mappedDevicesBelow, mountsBelow, until } from './machine.js';
+import type { Group } from './orchestrator.js';
 import type { Random } from './random.js';
 import type { Site } from './sites.js';
+import { ownLimits } from './upkeep.js';
 
 /** How long a round waits for its steps, before it leaves them to run into the next faults. */
 const GRACE_MS = 4000;
@@ -12,6 +15,7 @@ export class Workload {
   claims: Claim[];
   private round = 0;
   private hasAbandoned = false;
+  private readonly restoredGroups = new WeakSet<Group>();
   private looking?: Promise<void>;
 
   constructor(
@@ -21,15 +25,39 @@ export class Workload {
     this.claims = site.flavors.map((flavor, index) => new Claim(site, flavor, random.fork(`claim ${index}`)));
   }
 
-  /** Deals the steps, in their order, to those of the claims that are idle. Returns them. */
+  /** Deals the steps, in their order, to those of the claims that are idle and that they suit. Returns those. */
   aim(steps: readonly Step[], claims = this.claims) {
-    const chosen = this.random.shuffle(claims.filter(({ idle }) => idle)).slice(0, steps.length);
-    chosen.forEach((claim, index) => claim.begin(steps[index], this.round));
-    return chosen;
+    const shuffled = this.random.shuffle(claims);
+    return steps.flatMap((step) => {
+      const free = shuffled.filter((claim) => claim.idle && claim.suits(step, this.round));
+      if (step === 'group') return this.aimGroup(free);
+      free[0]?.begin(step, this.round);
+      return free.slice(0, 1);
+    });
   }
 
   anySteps(count: number) {
-    return this.random.shuffle(STEPS).slice(0, count);
+    const suitsAny = (step: Step) => this.site.isNewer && this.claims.some((claim) => claim.suits(step, -Infinity));
+    return this.random.shuffle([...STEPS, ...NEWER_STEPS.filter(suitsAny)]).slice(0, count);
+  }
+
+  /** Restores a whole group that has not been restored yet, or else takes one of two volumes, of which one can be frozen. */
+  private aimGroup(free: Claim[]) {
+    const holdersOf = (group?: Group) => free.filter(({ taken }) => group && taken?.group === group);
+    const groups = free.map(({ taken }) => taken?.group);
+    const whole = groups.find((group) => holdersOf(group).length === 2 && !this.restoredGroups.has(group));
+    if (whole) {
+      this.restoredGroups.add(whole);
+      const holders = holdersOf(whole);
+      for (const claim of holders) claim.begin('restore', this.round);
+      return holders;
+    }
+    const [first, ...others] = free.filter(({ flavor }) => flavor.form === 'ext4');
+    const second = (this.random.oneIn(2) ? others[0] : undefined) ?? free.find((claim) => claim !== first);
+    if (!first || !second) return [];
+    const together = takeGroup([first, second]);
+    for (const claim of [first, second]) claim.begin('group', this.round, together);
+    return [first, second];
   }
 
   /** Every claim takes the step, with no fault in its way. */
@@ -94,8 +122,16 @@ export class Workload {
     const onNodes = this.site.nodes.flatMap(({ kubeletDir, dataDir }) => [
       ...[kubeletDir, dataDir].flatMap(mountsBelow).map(({ path }) => `mount ${path}`),
       ...loopDevicesBelow(dataDir),
+      ...mappedDevicesBelow(dataDir).map((name) => `/dev/mapper/${name}`),
       ...helpersBelow(dataDir).map(({ command }) => `process ${command.split('\0')[0]}`),
     ]);
-    return [...listed, ...(await this.site.contents()).everything, ...onNodes];
+    const limits = ownLimits().map((line) => `limit ${line}`);
+    return [
+      ...listed,
+      ...(await this.site.contents()).everything,
+      ...onNodes,
+      ...limits,
+      ...(await this.site.records()),
+    ];
   }
 }

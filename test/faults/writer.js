@@ -1,5 +1,5 @@
-// A pod's program: writer.js PATH raw|file VOLUME POD SEED. It reads all blocks, and then writes, zeroes and reads them
-// at random. It prints each operation before it starts and when it has ended, and dies when nobody listens.
+// A pod's program: writer.js PATH raw|ext4|folder VOLUME POD SEED. It reads all blocks, and then writes, zeroes and reads
+// them at random. It prints each operation before it starts and when it has ended, and dies when nobody listens.
 import { Buffer } from 'node:buffer';
 import { execFileSync } from 'node:child_process';
 import * as fs from 'node:fs';
@@ -22,8 +22,9 @@ function open() {
   if (form === 'raw') return fs.openSync(path, O_RDWR | O_DIRECT);
   // As a container runtime does with a path that is missing.
   fs.mkdirSync(path, { recursive: true });
-  const names = fs.readdirSync(path).filter((name) => !['blocks', 'lost+found'].includes(name));
-  say({ type: 'files', names });
+  const names = fs.readdirSync(path).filter((name) => !['blocks', 'closed', 'lost+found'].includes(name));
+  const closed = fs.existsSync(`${path}/closed`) ? Number(fs.readFileSync(`${path}/closed`, 'latin1')) : undefined;
+  say({ type: 'files', names, closed });
   const file = fs.openSync(`${path}/blocks`, O_RDWR | O_DIRECT | O_CREAT);
   const folder = fs.openSync(path, 'r');
   fs.fsyncSync(folder);
@@ -59,6 +60,18 @@ function write(file, block, value) {
   say({ type: 'end', end: now() });
 }
 
+/** In place, since ext4 writes out a file that was truncated or renamed over another. */
+function writeAndClose() {
+  const start = now();
+  const note = fs.openSync(`${path}/closed`, O_RDWR | O_CREAT);
+  try {
+    fs.writeSync(note, String(start).padEnd(STAMP_BYTES));
+  } finally {
+    fs.closeSync(note);
+  }
+  say({ type: 'closed', start, end: now() });
+}
+
 let file;
 let hasRead = false;
 for (let serial = 0; ; serial++) {
@@ -71,6 +84,7 @@ for (let serial = 0; ; serial++) {
     write(file, block, form === 'raw' && below(8) === 0 ? 'zeros' : `${volume}/${pod}/${serial}`);
     say({ type: 'begin', start: now() });
     read(file, [below(2) ? block : below(BLOCKS)]);
+    if (form === 'ext4') writeAndClose();
   } catch (error) {
     say({ type: 'end', end: now(), error: error.code ?? error.message });
   }

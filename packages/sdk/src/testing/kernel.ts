@@ -48,5 +48,9 @@ export async function ensureThawed(harness: Harness, { path }: OpenVolume, when:
   const { exitCode } = await harness.callBackend((call) =>
     harness.engine.resolve(Executor).run(['fsfreeze', '--unfreeze', path], call, { accept: [1] }),
   );
-  ensure(exitCode !== 0, `The filesystem is still frozen ${when}.`, 'Freeze only with the Freezer, which always thaws.');
+  ensure(
+    exitCode !== 0,
+    `The filesystem is still frozen ${when}.`,
+    'Freeze only with the Freezer, which always thaws.',
+  );
 }

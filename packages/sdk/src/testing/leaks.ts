@@ -154,7 +154,9 @@ function labelRecords({ store: { labels } }: Harness): Promise<Leak[]> {
 }
 
 function keys({ keys: provider }: Harness): Promise<Leak[]> {
-  return Promise.resolve([...provider.byId.keys()].map((id) => ({ what: `The key ${id}`, remove: () => provider.delete(id) })));
+  return Promise.resolve(
+    [...provider.byId.keys()].map((id) => ({ what: `The key ${id}`, remove: () => provider.delete(id) })),
+  );
 }
 
 function isOwn({ prefix }: Harness, labels: Labels): boolean {

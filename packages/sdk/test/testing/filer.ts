@@ -3,7 +3,17 @@ import * as fs from 'node:fs';
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import { CONFIG, InUse, InvalidArgument, Machine, NoSpace, PermissionDenied, defineRemoteBackend, inject, z } from '@hawser/sdk';
+import {
+  CONFIG,
+  InUse,
+  InvalidArgument,
+  Machine,
+  NoSpace,
+  PermissionDenied,
+  defineRemoteBackend,
+  inject,
+  z,
+} from '@hawser/sdk';
 import { runConformance } from '@hawser/sdk/testing';
 
 export const GIB = 2 ** 30;

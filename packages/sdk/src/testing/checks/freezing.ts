@@ -24,7 +24,9 @@ export const freezeChecks: readonly Check[] = [
       const volume = await context.create();
       const opened = await context.node.open(volume, FILESYSTEM);
       await writeFile(opened.file, data);
-      const snapshot = await context.snapshot(volume).finally(() => ensureThawed(context.harness, opened, 'afterwards'));
+      const snapshot = await context
+        .snapshot(volume)
+        .finally(() => ensureThawed(context.harness, opened, 'afterwards'));
       await opened.close();
       const copy = await context.create({ origin: fromSnapshot(snapshot) });
       await context.node.ensureHolds(copy, data, 'The closed file in the restore', FILESYSTEM);

@@ -83,7 +83,11 @@ export const groupChecks: readonly Check[] = [
         const member = outcome.value.snapshots.find(({ volume }) => volume === handle);
         ensure(member, `The group has no snapshot of ${handle}.`);
         const copy = await context.create({ origin: fromSnapshot(member) });
-        await node.withOpenVolume(copy, async (one) => void counts.push(Number(String(await one.read(16)))), FILESYSTEM);
+        await node.withOpenVolume(
+          copy,
+          async (one) => void counts.push(Number(String(await one.read(16)))),
+          FILESYSTEM,
+        );
       }
       const [first = 0, second = 0] = counts;
       ensure(
@@ -110,7 +114,8 @@ export const groupChecks: readonly Check[] = [
       const found = await harness.controller.getGroupSnapshot({ handle }, harness.caller);
       const members = (all: typeof snapshots): string[][] => all.map((one) => [one.handle, one.volume]);
       ensureSame('The members that are found', members(found.snapshots), members(snapshots));
-      for (const member of snapshots) ensure(!(await succeeds(context.deleteSnapshot(member))), 'A member was deleted alone.');
+      for (const member of snapshots)
+        ensure(!(await succeeds(context.deleteSnapshot(member))), 'A member was deleted alone.');
       await harness.controller.deleteGroupSnapshot({ handle }, harness.caller);
       await ensureNothingLeft('of a deleted group');
 

@@ -69,7 +69,8 @@ export const modificationChecks: readonly Check[] = [
   },
   {
     id: 'modify/unsuitable',
-    promise: 'If one parameter does not suit the volume, modifyParameters() throws InvalidArgument and changes nothing.',
+    promise:
+      'If one parameter does not suit the volume, modifyParameters() throws InvalidArgument and changes nothing.',
     remedy: 'Check all of the parameters against the volume before setting any.',
     async run(context) {
       const [samples, read] = [samplesOf(context), readerOf(context)];
@@ -77,7 +78,9 @@ export const modificationChecks: readonly Check[] = [
       if (Object.keys(unsuitableParameters).length === 0) skip('The option unsuitableParameters names none.');
       const volume = await context.create();
       const before = await read(volume);
-      const error = await context.modify(volume, { ...samples, ...unsuitableParameters }).then(() => undefined, toHawserError);
+      const error = await context
+        .modify(volume, { ...samples, ...unsuitableParameters })
+        .then(() => undefined, toHawserError);
       ensure(error, 'It took a parameter that does not suit the volume.');
       ensure(error.code === 'InvalidArgument', `It threw ${error.code}: ${error.message}`);
       ensureSame('Its parameters after the refusal', await read(volume), before);

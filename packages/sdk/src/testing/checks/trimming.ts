@@ -45,7 +45,8 @@ export const trimChecks: readonly Check[] = [
       };
       const done = await waitUntil(isDiscarded, harness.options.settleMs ?? 30_000, new AbortController().signal);
       ensure(done, `A file gave up ${formatSize(MEASURABLE_BYTES)}, and ${discarded} bytes were discarded.`);
-      if (before.written === 0) context.extent = 'The device does not count its discards, so only the data was checked.';
+      if (before.written === 0)
+        context.extent = 'The device does not count its discards, so only the data was checked.';
       await opened.close();
       await context.node.ensureHolds(volume, data, 'The trimmed volume', FILESYSTEM);
     },

@@ -1,5 +1,14 @@
 import { type Replacement, wrap } from '../../backend/replacements.js';
-import { Capacity, Cloning, Expansion, Grants, Modification, Pools, Snapshots, StaticVolumes } from '../../contracts/abilities.js';
+import {
+  Capacity,
+  Cloning,
+  Expansion,
+  Grants,
+  Modification,
+  Pools,
+  Snapshots,
+  StaticVolumes,
+} from '../../contracts/abilities.js';
 import type { Call } from '../../contracts/call.js';
 import { Fencer } from '../../contracts/fencer.js';
 import { NodeInventory } from '../../contracts/node-inventory.js';
