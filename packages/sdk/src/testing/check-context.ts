@@ -172,7 +172,7 @@ export class CheckContext {
   snapshotSpec(labels: SnapshotSpec['labels'] = () => ({})): SnapshotSpec {
     const { snapshotParameters = {}, backend } = this.harness.options;
     const kit = this.newName();
-    const parameters = readSnapshotClass(snapshotParameters, backend.snapshotParameters);
+    const { parameters } = readSnapshotClass(snapshotParameters, backend.snapshotParameters);
     return { name: snapshotName(kit), parameters, labels: (ref) => ({ kit, ...labels(ref) }) };
   }
 

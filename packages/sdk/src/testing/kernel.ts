@@ -34,17 +34,21 @@ export async function trafficOf(device: string): Promise<{ written: number; disc
   return { written: Number(fields[6]) * 512, discarded: Number(fields[13]) * 512 };
 }
 
-/** The device's line in `io.max` of each top-level cgroup that has that file, or an empty string where it has none. */
+/**
+ * The device's line in `io.max` of each top-level cgroup, or an empty string where it has none. The list is empty where this
+ * process sees no cgroup that could limit I/O.
+ */
 export async function ioMaxOf(device: string): Promise<string[]> {
-  const names = await readdir(CGROUPS).catch(() => []);
-  const files = await Promise.all(names.map((name) => readFile(join(CGROUPS, name, 'io.max'), 'utf8').catch(() => [])));
-  return files.flat().map((text) => text.split('\n').find((line) => line.startsWith(`${device} `)) ?? '');
+  const read = (...path: string[]): Promise<string> => readFile(join(CGROUPS, ...path), 'utf8').catch(() => '');
+  const isRoot = (await read('cgroup.type')) === '';
+  if (!isRoot || !/\bio\b/.test(await read('cgroup.controllers'))) return [];
+  const cgroups = (await readdir(CGROUPS, { withFileTypes: true })).filter((entry) => entry.isDirectory());
+  const files = await Promise.all(cgroups.map(({ name }) => read(name, 'io.max')));
+  return files.map((text) => text.split('\n').find((line) => line.startsWith(`${device} `)) ?? '');
 }
 
-/** Thawing is the only way to ask. It also lets the check clean up. */
+/** For a block volume's filesystem. Thawing is the only way to ask, and also lets the check clean up. */
 export async function ensureThawed(harness: Harness, { path }: OpenVolume, when: string): Promise<void> {
-  // Any other kind of volume may be a folder of a filesystem that is not the kit's.
-  if (harness.plan.kind !== 'block') return;
   const { exitCode } = await harness.callBackend((call) =>
     harness.engine.resolve(Executor).run(['fsfreeze', '--unfreeze', path], call, { accept: [1] }),
   );

@@ -385,14 +385,8 @@ export const BROKEN: readonly Broken[] = [
   broken('freeze/captured', 'says so as soon as it is asked', /began after captured/, {
     createSnapshot(volume, spec, call) { spec.captured?.(); return super.createSnapshot(volume, spec, call); },
   }),
-  broken('group/whole', 'cannot delete a snapshot after one has failed', /left of a group that failed/, {
-    // The kit's failure does not reach the back end, so the third snapshot of a group stands for it.
-    async createSnapshot(volume, spec, call) {
-      const taken = await super.createSnapshot(volume, spec, call);
-      if (taken.labels.group && (this.members = (this.members ?? 0) + 1) === 3) this.stuck = taken.ref;
-      return taken;
-    },
-    async deleteSnapshot(ref, call) { if (ref === this.stuck) this.stuck = undefined; else await super.deleteSnapshot(ref, call); },
+  broken('group/whole', 'drops a label whose name its storage has reserved', /Group snapshot|group/i, {
+    createSnapshot(volume, spec, call) { return super.createSnapshot(volume, { ...spec, labels: (ref) => Object.fromEntries(Object.entries(spec.labels(ref)).filter(([key]) => key !== 'group')) }, call); },
   }),
   broken('list/volumes', 'gives only its first page', /1 of 6 new volumes/, firstPageOf('list')),
   broken('list/snapshots', 'gives only its first page', /1 of 6 new snapshots/, firstPageOf('listSnapshots')),

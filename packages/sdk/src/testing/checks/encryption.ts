@@ -3,6 +3,7 @@ import type { Secrets } from '../../contracts/call.js';
 import type { VolumeInfo, VolumeOrigin } from '../../engine/api.js';
 import { messageOf, toHawserError } from '../../errors.js';
 import { Executor } from '../../host/executor.js';
+import { LUKS_HEADER_BYTES } from '../../host/luks.js';
 import { ensure, ensureSame, skip } from '../assertions.js';
 import type { Check } from '../check.js';
 import type { CheckContext } from '../check-context.js';
@@ -12,7 +13,6 @@ import type { Undo } from '../node-access.js';
 import { randomData, succeeds } from '../open-volume.js';
 import { fromSnapshot, fromVolume } from './copies.js';
 
-const HEADER_BYTES = 16 * MIB;
 const LUKS2_MAGIC = Buffer.from('LUKS\xba\xbe\x00\x02', 'latin1');
 
 const BY_SECRET = { encrypted: 'true' };
@@ -43,13 +43,13 @@ async function needEncryption(context: CheckContext): Promise<void> {
 /** The header and the first data after it, as the storage system has them. */
 async function storedBytes(context: CheckContext, volume: VolumeInfo): Promise<Buffer> {
   const { opened } = await context.node.attach(await context.backendVolumeOf(volume));
-  const bytes = await opened.read(HEADER_BYTES + MIB);
+  const bytes = await opened.read(LUKS_HEADER_BYTES + MIB);
   await opened.close();
   return bytes;
 }
 
-/** Returns the error, unless these secrets open the volume. */
-async function refusalOf(context: CheckContext, volume: VolumeInfo, secrets: Secrets): Promise<string | undefined> {
+/** Returns the error, unless the volume opens. */
+async function refusalOf(context: CheckContext, volume: VolumeInfo, secrets?: Secrets): Promise<string | undefined> {
   const { open, opened } = context.node.prepareMount(volume, { secrets });
   const refusal = await open().then(() => undefined, messageOf);
   await opened.close();
@@ -131,9 +131,9 @@ export const encryptionChecks: readonly Check[] = [
       await needEncryption(context);
       const { harness } = context;
       const data = randomData();
-      const volume = await context.create({ parameters: BY_SECRET });
+      const volume = await context.create({ parameters: BY_PROVIDER });
       const { handle } = volume;
-      const opened = await context.node.open(volume, newKey());
+      const opened = await context.node.open(volume);
       await opened.write(data);
       const size = volume.size + harness.size;
       await harness.controller.expandVolume({ handle, size: { required: size } }, harness.caller);
@@ -155,23 +155,20 @@ export const encryptionChecks: readonly Check[] = [
     remedy: 'Keep every write that was flushed, also one to the start of a device that is in use.',
     async run(context) {
       await needEncryption(context);
-      const { controller, caller } = context.harness;
-      const [data, first, second, third] = [randomData(), newKey(), newKey(), newKey()];
-      const volume = await context.create({ parameters: BY_SECRET });
-      const rekey = (from: typeof first, to: typeof first): Promise<void> => {
-        const previousEncryptionPassphrase = from.secrets.encryptionPassphrase ?? '';
-        const secrets = { ...caller.secrets, ...to.secrets, previousEncryptionPassphrase };
-        return controller.rekeyVolume({ handle: volume.handle }, { ...caller, secrets });
+      const { controller, caller, keys } = context.harness;
+      const data = randomData();
+      const volume = await context.create({ parameters: BY_PROVIDER });
+      const id = volume.attributes.encryptionKeyID ?? '';
+      const old: string[] = [];
+      const rekey = (): Promise<void> => {
+        old.push(...(keys.byId.get(id)?.passphrases ?? []));
+        return controller.rekeyVolume({ handle: volume.handle }, caller);
       };
-      const opened = await context.node.open(volume, first);
-      await rekey(first, second);
-      await opened.write(data);
-      await opened.close();
-      await rekey(second, third);
-      await context.node.ensureHolds(volume, data, 'With its new passphrase, the volume', third);
-      for (const { secrets } of [first, second]) {
-        ensure(await refusalOf(context, volume, secrets), 'An old passphrase still opens it.');
-      }
+      await context.node.withOpenVolume(volume, (opened) => rekey().then(() => opened.write(data)));
+      await rekey();
+      await context.node.ensureHolds(volume, data, 'With its new passphrase, the volume');
+      keys.byId.set(id, { passphrases: old, revision: 'old' });
+      ensure((await refusalOf(context, volume))?.includes('does not open'), 'An old passphrase was not refused.');
     },
   },
   {

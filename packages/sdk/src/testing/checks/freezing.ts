@@ -19,6 +19,7 @@ export const freezeChecks: readonly Check[] = [
     remedy: "Capture every write that the volume has acknowledged, also one in a client's cache.",
     async run(context) {
       context.ability('snapshots');
+      context.needDevice();
       context.needRoot();
       const data = randomData();
       const volume = await context.create();

@@ -6,7 +6,7 @@ import type { Check } from '../check.js';
 import type { CheckContext } from '../check-context.js';
 import { randomData } from '../open-volume.js';
 
-/** The lengths of the labels that the engine sets on a volume, at their longest. */
+/** The lengths of the labels on a volume with no encryption, limits or `trim`, at their longest. */
 const LABEL_LENGTHS = [1, 342, 24, 8, 171, 253, 253, 30, 24, 24, 5, 512, 19, 4, 4, 3];
 
 /** Where this node is, apart from its name. */
@@ -21,7 +21,7 @@ async function topologyOf({ harness }: CheckContext): Promise<Topology> {
 export const reportChecks: readonly Check[] = [
   {
     id: 'report/labels',
-    promise: `A volume takes all ${LABEL_LENGTHS.length} labels that the engine may set, at their longest.`,
+    promise: `A volume takes ${LABEL_LENGTHS.length} of the engine's labels, at their longest.`,
     remedy: "If the storage system has too little room for them, declare the trait labels: 'store'.",
     async run(context) {
       const labels = Object.fromEntries(

@@ -1,0 +1,71 @@
+// The kit's checks of what the engine adds to a block volume. Each passes on `local`, and catches a back end of its own.
+import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { execa } from 'execa';
+import { type GuestLab, HAWSER, LAB_START_MS, REPO, install, startGuest } from '../labs.js';
+
+const BROKEN_LOCAL = `${REPO}/test/lab/fixtures/broken-local.js`;
+const ENCRYPTION = ['data', 'wrong-key', 'expand', 'snapshot', 'clone', 'rekey'].map((name) => `encrypt/${name}`);
+const ANYWHERE = ['limit/kept', 'limit/applied', 'freeze/closed-file', 'group/instant', 'group/whole', 'trim/free'];
+
+type Run = (command: string[], options?: object) => Promise<{ stdout: unknown }>;
+
+async function conformance(run: Run, only: string, fault?: string) {
+  const backend = fault ? BROKEN_LOCAL : 'local';
+  const command = ['env', `FAULT=${fault}`, 'node', HAWSER, 'conformance', backend, '--only', only];
+  return String((await run(command, { reject: false })).stdout);
+}
+
+async function expectToPass(run: Run, ids: string[]) {
+  const printed = await conformance(run, ids.join());
+  process.stderr.write(`${printed}\n`);
+  expect(printed).toContain(`${ids.length} passed, 0 failed, 0 skipped`);
+  return printed;
+}
+
+const catches = (run: Run) => async (id: string, fault: string, breach: RegExp) => {
+  const printed = await conformance(run, id, fault);
+  expect(printed).toContain(`FAIL ${id}`);
+  expect(printed).toMatch(breach);
+};
+
+describe('on the host', () => {
+  const run: Run = ([program, ...args], options) => execa(program, args, options);
+  beforeAll(() => install('host'), LAB_START_MS);
+
+  it('passes local', () => expectToPass(run, ANYWHERE));
+
+  it.each([
+    ['encrypt/refused', 'plans a device and makes a folder', /Broken: .*(no block device|refused only with)/],
+    ['limit/kept', 'only adds labels', /maxReadIops: 5000/],
+    ['freeze/closed-file', 'copies the volume as it was attached', /closed file in the restore/],
+    ['freeze/closed-file', 'leaves a filesystem frozen', /still frozen/],
+    ['group/instant', 'copies after the thaw', /have the counts/],
+    ['trim/free', 'discards whole mebibytes', /trimmed volume does not hold|mount|fsck/],
+  ])('fails %s for a back end that %s', catches(run));
+});
+
+describe('in the guest', () => {
+  let guest: GuestLab;
+  const run: Run = (command, options) => guest.run(command, options);
+
+  beforeAll(async () => {
+    guest = await startGuest();
+    const cgroups = 'mountpoint -q $0 || mount -t cgroup2 none $0; mkdir -p $0/pods';
+    await guest.run(['sh', '-ec', cgroups, '/sys/fs/cgroup']);
+  }, LAB_START_MS);
+  afterAll(() => guest?.stop());
+
+  it('passes local', async () => {
+    expect(await expectToPass(run, [...ENCRYPTION, ...ANYWHERE])).not.toContain('Only the report');
+  });
+
+  it.each([
+    ['encrypt/data', 'attaches only 32 MiB', /takes no write at its end|has 32Mi/],
+    ['encrypt/wrong-key', 'stamps a volume that it attaches', /device has changed/],
+    ['encrypt/expand', 'does not refresh a device', /has 48Mi|takes no write/],
+    ['encrypt/snapshot', 'copies only 32 MiB', /does not end in its origin's data/],
+    ['encrypt/clone', 'copies only 32 MiB', /does not end in its origin's data/],
+    ['encrypt/rekey', 'keeps the first header', /does not open volume/],
+    ['limit/applied', 'does not label a volume in use', /io.max after a change/],
+  ])('fails %s for a back end that %s', catches(run));
+});
