@@ -37,10 +37,10 @@ describe('on the host', () => {
   it.each([
     ['encrypt/refused', 'plans a device and makes a folder', /Broken: .*(no block device|refused only with)/],
     ['limit/kept', 'only adds labels', /maxReadIops: 5000/],
-    ['freeze/closed-file', 'copies the volume as it was attached', /closed file in the restore/],
+    ['freeze/closed-file', "leaves out a client's last writes", /closed file in the restore/],
     ['freeze/closed-file', 'leaves a filesystem frozen', /still frozen/],
-    ['group/instant', 'copies after the thaw', /have the counts/],
-    ['trim/free', 'discards whole mebibytes', /trimmed volume does not hold|mount|fsck/],
+    ['group/instant', 'copies a snapshot only when it is first restored', /have the counts/],
+    ['trim/free', 'widens a discard to the next 16 MiB', /trimmed volume does not hold|mount|fsck/],
   ])('fails %s for a back end that %s', catches(run));
 });
 
@@ -66,6 +66,6 @@ describe('in the guest', () => {
     ['encrypt/snapshot', 'copies only 32 MiB', /does not end in its origin's data/],
     ['encrypt/clone', 'copies only 32 MiB', /does not end in its origin's data/],
     ['encrypt/rekey', 'keeps the first header', /does not open volume/],
-    ['limit/applied', 'does not label a volume in use', /io.max after a change/],
+    ['limit/applied', 'does not label a volume in use', /locked while it is attached/],
   ])('fails %s for a back end that %s', catches(run));
 });

@@ -11,6 +11,8 @@ import { fromSnapshot } from './copies.js';
 
 const FILESYSTEM = { filesystem: true };
 
+const LAST_COUNT = 2 ** 30;
+
 async function takeGroup(context: CheckContext, volumes: readonly VolumeInfo[]): Promise<GroupSnapshotInfo> {
   const { harness } = context;
   const group = await harness.controller.createGroupSnapshot(
@@ -25,7 +27,10 @@ async function takeGroup(context: CheckContext, volumes: readonly VolumeInfo[]):
   return group;
 }
 
-/** Writes a rising count to one volume after the other, in place. Resolves after a first round, to a function that ends it. */
+/**
+ * Writes a rising count to one volume after the other, in place. Resolves after a first round, to a function that ends it.
+ * The last count is far ahead, so that a snapshot which is captured late stands out.
+ */
 async function startCounting(volumes: readonly OpenVolume[]): Promise<() => Promise<void>> {
   const write = async (count: number): Promise<void> => {
     for (const volume of volumes) await volume.write(Buffer.from(String(count).padEnd(16)));
@@ -34,6 +39,7 @@ async function startCounting(volumes: readonly OpenVolume[]): Promise<() => Prom
   const stop = new AbortController();
   const writing = (async () => {
     for (let count = 2; !stop.signal.aborted; count++) await write(count).then(() => delay(1));
+    await write(LAST_COUNT);
   })();
   writing.catch(() => undefined); // Whoever ends it gets the error.
   return () => {
@@ -83,7 +89,7 @@ export const groupChecks: readonly Check[] = [
       }
       const [first = 0, second = 0] = counts;
       ensure(
-        second > 0 && [0, 1].includes(first - second),
+        second > 0 && second < LAST_COUNT && [0, 1].includes(first - second),
         `The first volume was written first, and the two snapshots have the counts ${first} and ${second}.`,
       );
     },

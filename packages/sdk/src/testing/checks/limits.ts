@@ -42,7 +42,7 @@ export const limitChecks: readonly Check[] = [
 
       if (first.length === 0 || isPartition(device)) {
         ensure(unenforced, 'No cgroup can limit this device, and modifyVolume did not say so.');
-        const { problem } = await harness.controller.getVolume({ handle: volume.handle }, harness.caller);
+        const { problem } = await harness.mounts.stats({ handle: volume.handle, path: opened.path }, harness.caller);
         ensure(problem?.includes('limit'), `Its limits are not enforced, and its condition is: ${problem ?? 'normal'}`);
         context.extent = `Only the report was checked: ${unenforced}`;
         return;
