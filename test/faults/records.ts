@@ -9,12 +9,15 @@ import type { Driver } from './driver.js';
 
 const ABOUT_NODES = ['nodes', 'heartbeats'];
 
+/** The answers to a controller that was killed. Its successor sweeps them away only after minutes. */
+const WORK = 'work';
+
 export async function recordsInEtcd({ members }: EtcdLab) {
   const { kvs = [] } = JSON.parse(await members[0].ctl('get', '--prefix', '/hawser/', '--write-out=json'));
   const decode = (text = '') => Buffer.from(text, 'base64').toString();
   return kvs
     .map(({ key, value }) => ({ path: decode(key).split('/').slice(4), value: decode(value) }))
-    .filter(({ path }) => path[1] === 'records' && !ABOUT_NODES.includes(path[0]))
+    .filter(({ path }) => path[1] === 'records' && !ABOUT_NODES.includes(path[0]) && path[2] !== WORK)
     .map(({ path, value }) => `record ${path.join('/')} ${value.slice(0, 200)}`);
 }
 

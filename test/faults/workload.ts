@@ -31,8 +31,11 @@ export class Workload {
     return steps.flatMap((step) => {
       const free = shuffled.filter((claim) => claim.idle && claim.suits(step, this.round));
       if (step === 'group') return this.aimGroup(free);
-      free[0]?.begin(step, this.round);
-      return free.slice(0, 1);
+      // A snapshot is judged only by its restore.
+      const isUnread = ({ taken, volume }: Claim) => step === 'restore' && taken?.frozen && taken.of === volume;
+      const claim = free.find(isUnread) ?? free[0];
+      claim?.begin(step, this.round);
+      return claim ?? [];
     });
   }
 

@@ -1,7 +1,8 @@
-// The kit's checks of what the engine adds to a block volume. Each passes on `local`, and catches a back end of its own.
+// The kit's checks of what the engine adds to a block volume. Each passes on real storage, and catches a back end of its own.
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { type GuestLab, HAWSER, LAB_START_MS, REPO, install, startGuest } from '../labs.js';
+import { MODIFICATION } from '../suites/zfs/conformance.js';
 
 const BROKEN_LOCAL = `${REPO}/test/lab/fixtures/broken-local.js`;
 const ENCRYPTION = ['data', 'wrong-key', 'expand', 'snapshot', 'clone', 'rekey'].map((name) => `encrypt/${name}`);
@@ -9,21 +10,20 @@ const ANYWHERE = ['limit/kept', 'limit/applied', 'freeze/closed-file', 'group/in
 
 type Run = (command: string[], options?: object) => Promise<{ stdout: unknown }>;
 
-async function conformance(run: Run, only: string, fault?: string) {
-  const backend = fault ? BROKEN_LOCAL : 'local';
-  const command = ['env', `FAULT=${fault}`, 'node', HAWSER, 'conformance', backend, '--only', only];
+async function conformance(run: Run, only: string, backend: string[], fault = '') {
+  const command = ['env', `FAULT=${fault}`, 'node', HAWSER, 'conformance', ...backend, '--only', only];
   return String((await run(command, { reject: false })).stdout);
 }
 
-async function expectToPass(run: Run, ids: string[]) {
-  const printed = await conformance(run, ids.join());
+async function expectToPass(run: Run, ids: string[], backend = ['local']) {
+  const printed = await conformance(run, ids.join(), backend);
   process.stderr.write(`${printed}\n`);
   expect(printed).toContain(`${ids.length} passed, 0 failed, 0 skipped`);
   return printed;
 }
 
 const catches = (run: Run) => async (id: string, fault: string, breach: RegExp) => {
-  const printed = await conformance(run, id, fault);
+  const printed = await conformance(run, id, [BROKEN_LOCAL], fault);
   expect(printed).toContain(`FAIL ${id}`);
   expect(printed).toMatch(breach);
 };
@@ -57,6 +57,24 @@ describe('in the guest', () => {
 
   it('passes local', async () => {
     expect(await expectToPass(run, [...ENCRYPTION, ...ANYWHERE])).not.toContain('Only the report');
+  });
+
+  it.each([
+    ['zfs', ['encrypt/refused', 'modify/in-use', 'modify/given', 'group/whole']],
+    ['ext4', [...ENCRYPTION, ...ANYWHERE, 'modify/in-use', 'modify/given', 'modify/unsuitable']],
+  ])('passes ZFS with the filesystem %s', async (fstype, ids) => {
+    const pool = `kit-${fstype}`;
+    await guest.run(['sh', '-ec', 'truncate -s 1G /$0.img; zpool create -m none $0 /$0.img', pool]);
+    try {
+      await expectToPass(run, ids, [
+        'zfs',
+        `--parameter=poolname=${pool}`,
+        `--fs-type=${fstype}`,
+        ...MODIFICATION[fstype],
+      ]);
+    } finally {
+      await guest.run(['sh', '-ec', 'zpool destroy $0; rm /$0.img', pool]);
+    }
   });
 
   it.each([

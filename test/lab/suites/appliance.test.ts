@@ -198,7 +198,7 @@ describe('with loop devices for connectors', () => {
     };
     // No fence stops a loop device. The others take long, and are left to long/appliance.
     const kills = ['delete', 'unmount', 'expand', 'snapshot', 'delete-snapshot', 'restore'];
-    const skip = ['fence', 'order', ...kills.map((name) => `interrupt/${name}`)];
+    const skip = ['fence', 'order', 'freeze', 'group', 'trim', ...kills.map((name) => `interrupt/${name}`)];
     const results = [];
     for await (const result of runConformance({ ...options, maxKills: 2 }, { skip })) results.push(result);
     expect(results.filter(({ status }) => status === 'failed')).toEqual([]);

@@ -13,6 +13,14 @@ const SKIPS = {
   ext4: 'grant',
 };
 
+const COMPRESSION = ['--mutable-parameter=compression=gzip', '--read-parameter=zfs get -Hpo value "$PARAMETER" "$REF"'];
+
+/** The kit's flags for the group `modify`. */
+export const MODIFICATION = {
+  zfs: [...COMPRESSION, '--mutable-parameter=recordsize=16k'],
+  ext4: [...COMPRESSION, '--unsuitable-parameter=recordsize=16k'],
+};
+
 export function conformanceTests(lab: ZfsGuest) {
   it(
     'passes the conformance kit, with datasets and with zvols',
@@ -26,6 +34,7 @@ export function conformanceTests(lab: ZfsGuest) {
           '--parameter',
           `poolname=${parent}`,
           '--static-attribute=dataset={ref}',
+          ...MODIFICATION[fstype],
           '--fs-type',
           fstype,
           '--expected-skips',
