@@ -1,5 +1,5 @@
 import { describe, expect, it, jest } from '@jest/globals';
-import { InUse, NoSpace, PermissionDenied } from '../src/index.js';
+import { InUse, NoSpace, PermissionDenied, Timeout } from '../src/index.js';
 import { GIB } from './rig/memory-backend.js';
 import { MemoryKeys, atEachKill } from './rig/memory-kernel.js';
 import { RWO, World, pass, refusal, settled, useVirtualClock } from './rig/world.js';
@@ -186,6 +186,33 @@ describe("a provider's keys", () => {
     keys.stored.clear();
     await a.create('data', { parameters: VAULT });
     await expect(a.stage(handle)).rejects.toMatchObject(refusal('Refused', '"vault" lacks the key'));
+  });
+
+  it('are not hit by the late deletion of an earlier copy of the same name', async () => {
+    const { keys, a, handle } = await used(VAULT);
+    const take = () => a.controller.createSnapshot({ name: 's', volume: handle });
+    let late;
+    a.faults.deleteKey = async (effect) => void (late = effect);
+    await a.controller.deleteSnapshot(await take());
+    delete a.faults.deleteKey;
+    const origin = { kind: 'snapshot', handle: (await take()).handle };
+    late();
+    await take();
+    expect(keys.stored.size).toBe(2);
+    await a.stage(await a.create('copy', { parameters: VAULT, origin }));
+  });
+
+  it('stay for a copy that got no answer, and appears after a retry has failed', async () => {
+    const { world, a, handle } = await used(VAULT);
+    const clone = () => a.create('copy', { parameters: VAULT, origin: { kind: 'volume', handle } });
+    let late;
+    a.faults.clone = (effect) => Promise.reject(late ? new NoSpace('Full.') : (late = effect) && new Timeout('Late.'));
+    await expect(clone()).rejects.toThrow('Late');
+    await expect(clone()).rejects.toThrow('Full');
+    late();
+    await a.controller.deleteVolume({ handle });
+    await a.stage(await clone());
+    expect(world.records.values('tasks')).toEqual([]);
   });
 
   it('never let a failure say that nothing was made, once the volume exists', async () => {

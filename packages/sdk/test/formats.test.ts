@@ -101,7 +101,7 @@ describe('format 2', () => {
 
   it('reads its records whole, and they are what those of format 1 become', () => {
     const task = stored.records.find(({ value }) => value.kind === 'placement');
-    expect([readRecord(attachment, 'It'), readRecord(first, 'It')]).toEqual([attachment, attachment]);
+    expect([readRecord(attachment, 'It'), readRecord(first, 'It')]).toEqual([attachment, { ...attachment, trimMs: 0 }]);
     expect([PLACEMENT_FORMAT.schema.parse(placement), fromTask(task.value)]).toEqual([placement, placement]);
     expect([toTask(placement), PLACEMENT_FORMAT.tags(placement)]).toEqual([task.value, task.tags]);
   });
@@ -134,7 +134,7 @@ describe('format 2', () => {
     const bare = { ...first, source: undefined, mount: undefined, fsType: undefined };
     const migrated = readRecord({ ...bare, ...fields }, 'It');
     expect([migrated, readRecord(JSON.parse(JSON.stringify(migrated)), 'It')]).toEqual(
-      Array(2).fill({ ...attachment, layers }),
+      Array(2).fill({ ...attachment, layers, trimMs: 0 }),
     );
   });
 

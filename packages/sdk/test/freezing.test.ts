@@ -1,5 +1,6 @@
 import { describe, expect, it, jest } from '@jest/globals';
-import { NoSpace, Refused } from '../src/index.js';
+import { snapshotName } from '../src/engine/volumes/names.js';
+import { NoSpace, Refused, Timeout } from '../src/index.js';
 import { sleep } from '../src/util/time.js';
 import { atEachKill } from './rig/memory-kernel.js';
 import { RWO, World, on, pass, refusal, settled, useVirtualClock } from './rig/world.js';
@@ -128,6 +129,17 @@ describe('a snapshot', () => {
     expect(frozen()).toEqual([]);
   });
 
+  it.each([
+    ['somebody else has frozen it', { isForeign: true }, 'Something else'],
+    ['writing it out stays slow', { syncMs: 3000 }, 'too slow'],
+  ])('is not frozen if %s', async (_why, state, text) => {
+    const { a, seen, snapshot } = await setUp();
+    Object.assign(a.host.kernel, state);
+    await expect(snapshot(REQUIRE)).rejects.toThrow(text);
+    await snapshot();
+    expect(seen).toEqual([[]]);
+  });
+
   it('is tried again unfrozen if the storage cannot take it frozen', async () => {
     const { hq, frozen, snapshot } = await setUp();
     hq.faults.createSnapshot = (effect) => (frozen().length ? Promise.reject(new Refused('It is busy.')) : effect());
@@ -144,6 +156,8 @@ describe('a snapshot', () => {
     void hq.controller.createSnapshot({ name: 's', volume: x, parameters: REQUIRE }).catch(() => undefined);
     await pass(7000);
     const [first] = world.storage.snapshots.values();
+    const origin = { kind: 'snapshot', handle: `hs1:memory::${first.ref}` };
+    await expect((await world.start('c')).create('copy', { origin })).rejects.toThrow('not confirmed');
     const again = await settled(
       (await world.start('hq', 'controller')).controller.createSnapshot({ name: 's', volume: x, parameters: REQUIRE }),
     );
@@ -167,8 +181,25 @@ describe('a group', () => {
       await b.unstage(y);
       return effect();
     };
-    await expect(group()).rejects.toThrow('was mounted while');
+    await expect(group()).rejects.toThrow('was mounted or unmounted');
     expect(left()).toEqual([0, [], []]);
+  });
+
+  it('of idle volumes leaves no record in the ledger', async () => {
+    const { world, group } = await setUp('cluster', []);
+    expect([(await group()).snapshots.length, world.records.values('holds')]).toEqual([2, []]);
+  });
+
+  it('does not count members that appear after it was deleted', async () => {
+    const { world, hq, group } = await setUp();
+    const late = [];
+    hq.faults.createSnapshot = (effect) => late.push(effect) && Promise.reject(new Timeout('No answer.'));
+    await expect(group()).rejects.toThrow('No answer');
+    await hq.controller.deleteGroupSnapshot({ handle: `hg1:memory::${snapshotName('g').slice(5)}` });
+    const [{ labels }] = late.map((effect) => effect());
+    delete hq.faults.createSnapshot;
+    expect((await group()).snapshots.map(({ attempt }) => attempt)).not.toContain(labels.attempt);
+    expect(world.storage.snapshots.size).toBe(2);
   });
 
   it('can be killed at any point, and a retry has one whole attempt', async () => {
@@ -183,6 +214,8 @@ describe('a group', () => {
         const { handle, snapshots } = await settled(controller.createGroupSnapshot(request));
         expect([world.storage.snapshots.size, snapshots[0].attempt]).toEqual([2, snapshots[1].attempt]);
         await settled(controller.deleteGroupSnapshot({ handle }));
+        jest.setSystemTime(Date.now() + 25 * 3600_000);
+        await settled(controller.deleteGroupSnapshot({ handle: `${handle}0` }));
         expect(world.records.values('tasks').filter(({ kind }) => kind === 'snapshot-attempts')).toEqual([]);
       };
       return { process: hq, work: () => hq.controller.createGroupSnapshot(request), check };

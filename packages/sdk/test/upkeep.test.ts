@@ -57,6 +57,17 @@ describe('I/O limits', () => {
     expect(limits()).toEqual([{ maxReadIops: 10 }]);
   });
 
+  it('are reported for a mount that the first release made', async () => {
+    const { world, a, hq, handle } = await setUp({ parameters: { maxReadIops: '10' } });
+    await a.stage(handle);
+    expect((await hq.controller.getVolume({ handle })).problem).toBeUndefined();
+    const [store, signal] = [world.records.connect(async (_step, effect) => effect()), new AbortController().signal];
+    const { key, value, revision } = await store.get('holds', 'id-data', signal);
+    const older = { ...value, holders: [{ ...value.holders[0], readLimits: undefined }] };
+    await store.put('holds', { key, value: older, tags: [], expected: revision }, signal);
+    expect((await hq.controller.getVolume({ handle })).problem).toMatch('An older Hawser');
+  });
+
   it('are reported while they cannot be enforced', async () => {
     const { a, hq, handle, kernel, modify } = await setUp();
     kernel.hasCgroup2 = false;

@@ -19,8 +19,8 @@ import { StateDir } from './state-dir.js';
 export abstract class Freezer {
   /**
    * Runs `work` with a filesystem flushed and its writers waiting. `mounts` are where it is mounted; if none is
-   * writable, `work` simply runs. A freeze that somebody else made is used, and left for them to end. Calls for
-   * one filesystem share their freeze, until the last has ended.
+   * writable, `work` simply runs. A freeze that somebody else made is used, and left for them to end: `isOwn` is
+   * then `false`, and nothing shows whether it held. Calls for one filesystem share their freeze, until the last has ended.
    *
    * The freeze ends early after `limitMs`, or when the volume is unstaged. The call that `work` is given then aborts,
    * and this throws even if `work` has finished.
@@ -29,7 +29,7 @@ export abstract class Freezer {
     mounts: readonly Mount[],
     limitMs: number,
     call: Call,
-    work: (call: Call) => Promise<T>,
+    work: (call: Call, isOwn?: boolean) => Promise<T>,
   ): Promise<T>;
   /** Call it just before an unmount. It ends Hawser's freeze of the filesystem with that device number, if there is one. */
   abstract interrupt(device: string, call: Call): Promise<void>;
@@ -55,7 +55,12 @@ export class GuardedFreezer implements Freezer {
     this.folder = join(state.path, 'frozen');
   }
 
-  async during<T>(mounts: readonly Mount[], limitMs: number, call: Call, work: (call: Call) => Promise<T>): Promise<T> {
+  async during<T>(
+    mounts: readonly Mount[],
+    limitMs: number,
+    call: Call,
+    work: (call: Call, isOwn?: boolean) => Promise<T>,
+  ): Promise<T> {
     const mount = mounts.find(isWritableRoot);
     if (!mount) return work(call);
     const { device, path } = mount;
@@ -111,7 +116,7 @@ export class GuardedFreezer implements Freezer {
     { device, path }: Mount,
     stop: AbortController,
     call: Call,
-    work: () => Promise<void>,
+    work: (isOwn: boolean) => Promise<void>,
   ): Promise<void> {
     const unmount = this.unmounts.get(device);
     const pause = unmount?.disk === diskOf(device) ? unmount.until - performance.now() : 0;
@@ -127,7 +132,7 @@ export class GuardedFreezer implements Freezer {
       call.signal.throwIfAborted();
       const ours = await call.step(`freezing ${path}`, () => abortable(guard.freeze(path), call.signal));
       if (ours) void guard.ended.then(() => stop.abort(endedEarly()));
-      await work();
+      await work(ours);
       call.signal.throwIfAborted();
       if (ours && !(await call.step(`thawing ${path}`, () => guard.finish()))) throw endedEarly();
     } finally {

@@ -40,6 +40,8 @@ export interface Holder {
   readonly problem?: string;
   /** Why a write to the volume would not work on that node, as the node last saw it. */
   readonly condition?: string;
+  /** Its node read the volume's I/O limits when it took this hold, as one of the first release does not. */
+  readonly readLimits?: boolean;
   /** The volume's I/O limits, if they were changed during this hold. */
   readonly limits?: IoLimits;
   readonly pods: readonly HoldingPod[];
@@ -79,6 +81,7 @@ export const holderSchema = z.looseObject({
   granted: z.boolean().optional(),
   problem: z.string().optional(),
   condition: z.string().optional(),
+  readLimits: z.boolean().optional(),
   limits: limitsSchema.optional(),
   pods: z.array(podSchema),
   since: z.string(),
@@ -125,7 +128,13 @@ export function describePod(pod: Pod): string {
 }
 
 /** What a volume's holders have found wrong with it. */
-export function conditionOf(hold: Hold | undefined): string | undefined {
-  const holder = hold?.holders.find(({ state, condition }) => state === 'held' && condition !== undefined);
-  return holder && `On node ${holder.node}: ${holder.condition ?? ''}`;
+export function conditionOf(hold: Hold | undefined, limits: IoLimits | undefined): string | undefined {
+  const holders = hold?.holders.filter(({ state, mode }) => state === 'held' && mode !== 'Delete') ?? [];
+  const holder = holders.find(({ condition }) => condition !== undefined);
+  if (holder) return `On node ${holder.node}: ${holder.condition ?? ''}`;
+  const older = limits && holders.find(({ readLimits }) => !readLimits);
+  return (
+    older &&
+    `On node ${older.node}: An older Hawser mounted it, without its I/O limits. Upgrade the node, and restart the pods.`
+  );
 }

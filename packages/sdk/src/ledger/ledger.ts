@@ -20,8 +20,10 @@ export class Ledger {
     private readonly reach: Fencer['reach'] | undefined,
   ) {}
 
-  get(key: string, call: Call): Promise<Hold | undefined> {
-    return call.step('reading the ledger', () => Records.in(this.store, HOLD_FORMAT).get(key, call.signal));
+  async get(key: string, call: Call): Promise<Hold | undefined> {
+    return ifHeld(
+      await call.step('reading the ledger', () => Records.in(this.store, HOLD_FORMAT).get(key, call.signal)),
+    );
   }
 
   async holder(key: string, token: string, call: Call): Promise<Holder | undefined> {
@@ -201,5 +203,10 @@ function queryOf(filter: HoldFilter | undefined): Query {
 }
 
 function readable(key: string, value: unknown, call: Call): Hold | undefined {
-  return unlessUnreadable(call.log, () => parseRecord(HOLD_FORMAT.schema, value, `The hold on ${key}`));
+  return ifHeld(unlessUnreadable(call.log, () => parseRecord(HOLD_FORMAT.schema, value, `The hold on ${key}`)));
+}
+
+/** A record with no holder is a `HoldObservation`'s. */
+function ifHeld(hold: Hold | undefined): Hold | undefined {
+  return hold?.holders.length ? hold : undefined;
 }

@@ -48,9 +48,10 @@ export class MemoryHost {
       mounts.set(path, { what, ...(whole && { whole }), options: options.includes('ro') ? 'ro' : 'rw' });
     const line = ([path, { what, options, whole, state = 'rw' }], index) =>
       `${index + 2} 1 ${whole ? `${whole} /` : `0:1 ${what}`} ${path} ${options} - ext4 ${what} ${state}\n`;
-    const answerTo = ([program, ...args]) => {
+    const answerTo = async ([program, ...args]) => {
       const disk = args.map(diskAt).find(Boolean);
       kernel?.commands.push(program);
+      if (program === 'sync' && kernel?.syncMs) await new Promise((resolve) => setTimeout(resolve, kernel.syncMs));
       if (program === 'fstrim') return { stdout: `${args.at(-1)}: 4 KiB (4096 bytes) trimmed` };
       if (program === 'od') return { stdout: disk.unfinished ? '1' : '0' };
       if (program !== 'cmp') return { stdout: '{"blockdevices":[]}' };
@@ -62,7 +63,9 @@ export class MemoryHost {
     return [
       replace(Machine, { node, role, bootId: `boot-${this.boots}`, dataDir: '/data', privileged: true }),
       replace(DataFolder, { open: nothing, close: nothing, reused: this.reused }),
-      replace(Executor, { run: async (command) => ({ stdout: '', stderr: '', exitCode: 0, ...answerTo(command) }) }),
+      replace(Executor, {
+        run: async (command) => ({ stdout: '', stderr: '', exitCode: 0, ...(await answerTo(command)) }),
+      }),
       ...(this.storage.replacements?.(node, around) ?? []),
       ...(kernel?.replacements(around) ?? []),
       replace(JournalStorage, {

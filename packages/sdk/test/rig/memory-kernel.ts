@@ -18,6 +18,8 @@ export class MemoryKernel {
   readonly frozen = new Set();
   readonly commands = [];
   hasCgroup2 = true;
+  isForeign = false;
+  syncMs = 0;
   private readonly numbers = [];
 
   constructor(private readonly storage) {}
@@ -68,7 +70,7 @@ export class MemoryKernel {
         during: ([{ from }], limitMs, call, work) =>
           withTimeout(limitMs, call.signal, async (signal) => {
             frozen.add(from);
-            return work(withSignal(call, signal)).finally(() => frozen.delete(from));
+            return (async () => work(withSignal(call, signal), !this.isForeign))().finally(() => frozen.delete(from));
           }),
       }),
     ];

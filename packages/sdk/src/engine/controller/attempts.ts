@@ -17,7 +17,14 @@ interface Attempts {
   readonly unconfirmed: readonly string[];
   /** The only one that can still be confirmed. */
   readonly latest: string;
+  /** When its group was deleted, in milliseconds since 1970. */
+  readonly deletedAt?: number;
 }
+
+const DELETED_TAG = 'deleted-group';
+
+/** How long a snapshot that got no answer may take to appear. */
+const LATE_MS = 24 * 3600_000;
 
 const FORMAT: RecordFormat<Attempts> = {
   collection: 'tasks',
@@ -27,9 +34,10 @@ const FORMAT: RecordFormat<Attempts> = {
       kind: z.literal('snapshot-attempts'),
       unconfirmed: z.array(z.string()),
       latest: z.string(),
+      deletedAt: z.number().optional(),
     }),
   ),
-  tags: () => [],
+  tags: ({ deletedAt }) => (deletedAt === undefined ? [] : [DELETED_TAG]),
 };
 
 /** One snapshot, or one group. */
@@ -50,7 +58,7 @@ export class SnapshotAttempts {
     private readonly set: SnapshotSet,
   ) {
     this.records = Records.in(store, FORMAT);
-    this.key = `snapshot-attempts/${id}`;
+    this.key = recordKey(id);
   }
 
   /**
@@ -100,10 +108,13 @@ export class SnapshotAttempts {
     return all.filter(({ attempt = '' }) => !unconfirmed.includes(attempt));
   }
 
+  /** Attempts that were cut short stay on record, since their snapshots may yet appear. A later deletion clears them away. */
   async removeAll(call: Call): Promise<void> {
-    const { unconfirmed = [] } = (await this.records.get(this.key, call.signal)) ?? {};
-    for (const snapshot of await this.set.list(call)) await this.set.remove(snapshot, call);
-    await this.forget(unconfirmed, call);
+    const { records, set } = this;
+    await records.update(this.key, (now) => now && { ...now, latest: '', deletedAt: Date.now() }, call.signal);
+    for (const snapshot of await set.list(call)) await set.remove(snapshot, call);
+    for (const { key, value, revision } of await records.tagged(DELETED_TAG, call.signal))
+      if (Date.now() - (value.deletedAt ?? Infinity) > LATE_MS) await records.table.delete(key, revision, call.signal);
   }
 
   /** Removes the snapshots of these attempts, and returns the others. */
@@ -122,6 +133,15 @@ export class SnapshotAttempts {
     };
     await this.records.update(this.key, change, call.signal);
   }
+}
+
+/** Whether a snapshot counts. `id` is that of its set. */
+export async function isConfirmed({ store }: Core, id: string, attempt: string, call: Call): Promise<boolean> {
+  return !(await Records.in(store, FORMAT).get(recordKey(id), call.signal))?.unconfirmed.includes(attempt);
+}
+
+function recordKey(id: string): string {
+  return `snapshot-attempts/${id}`;
 }
 
 function overtaken(): Unavailable {

@@ -23,6 +23,7 @@ import { firstUnusable, whyNotOnFolder } from '../volumes/usage.js';
 import { tryFlush } from './freezing.js';
 import { mayMisfit, refuseMisfit } from './misfits.js';
 import { madeEarlier, requestDigest } from './retries.js';
+import { confirmedSnapshot } from './snapshots.js';
 
 interface Origin {
   readonly kind: Traits['kind'];
@@ -154,7 +155,7 @@ async function findOrigin(core: ControllerCore, { kind, handle }: VolumeOrigin, 
   const { catalog } = core;
   if (kind === 'snapshot') {
     const snapshots = catalog.ability('snapshots', 'restore snapshots');
-    const { snapshot, metadata } = await catalog.snapshot(handle, call);
+    const { snapshot, metadata } = await confirmedSnapshot(core, handle, call);
     return {
       ...snapshot,
       contents: metadata.contents,

@@ -1,7 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { type Call, withSignal } from '../../contracts/call.js';
 import { Refused, Unavailable, messageOf } from '../../errors.js';
-import { HOLD_FORMAT, type Holder, writersOf } from '../../ledger/hold.js';
+import { type Holder, writersOf } from '../../ledger/hold.js';
+import { HoldObservation } from '../../ledger/observation.js';
+import { cleanUp } from '../../util/clean-up.js';
 import { abortable, seconds, withTimeout } from '../../util/time.js';
 import type { ControllerCore } from '../core.js';
 import { FREEZE_MS, type Held, type NodeWork } from '../node/work.js';
@@ -121,34 +123,16 @@ export async function whileStill<T>(
   call: Call,
   take: (instant: Instant) => Promise<T>,
 ): Promise<T> {
-  const stop = new AbortController();
-  const seen = new Set<string>();
-  const findWriters = async (): Promise<Writer[]> => {
-    const ofKey = async (key: string): Promise<Writer[]> =>
-      writersOf(await core.ledger.get(key, call)).map((holder) => new Writer(core, key, holder, call));
-    return (await Promise.all(keys.map(ofKey))).flat();
-  };
+  const observing = keys.map((key) => HoldObservation.begin(core.store, key, call));
   try {
-    // An idle volume may be mounted, written to and unmounted between two reads of its hold.
-    const watching = keys.map((key) =>
-      core.store.watch(
-        { collection: 'holds', key },
-        (_key, entry) =>
-          writersOf(HOLD_FORMAT.schema.safeParse(entry?.value).data).forEach(({ token }) => seen.add(token)),
-        stop.signal,
-      ),
-    );
-    await call.step('reading the ledger', () =>
-      withTimeout(FLUSH_MS, call.signal, (signal) => abortable(Promise.all(watching), signal)),
-    );
-    const writers = await findWriters();
+    const holds = await call.step('reading the ledger', () => Promise.all(observing));
+    const writers = holds.flatMap(({ key, writers }) => writers.map((holder) => new Writer(core, key, holder, call)));
     const result = await takeFrozen(await flushAll(writers, unfrozen), take);
-    for (const { holder } of await findWriters()) seen.add(holder.token);
-    for (const { holder } of writers) seen.delete(holder.token);
-    if (seen.size > 0) throw new Unavailable('A volume was mounted while the snapshot was taken. Try again.');
-    return result;
+    if ((await Promise.all(holds.map((hold) => hold.hadNoOtherWriter(call)))).every(Boolean)) return result;
+    throw new Unavailable('A volume was mounted or unmounted while the snapshot was taken. Try again.');
   } finally {
-    stop.abort();
+    const holds = (await Promise.allSettled(observing)).flatMap((one) => (one.status === 'fulfilled' ? one.value : []));
+    await cleanUp(call, (late) => Promise.all(holds.map((hold) => hold.end(late))));
   }
 }
 

@@ -19,7 +19,10 @@ export async function getVolume(
 ): Promise<VolumeInfo> {
   const owned = await catalog.volume(handle, call);
   const [problemOf, hold] = await Promise.all([inventory.problems(call, 0), ledger.get(owned.key, call)]);
-  return { ...catalog.describe(owned, conditionOf(hold) ?? problemOf(owned.volume.pool)), key: owned.key };
+  return {
+    ...catalog.describe(owned, conditionOf(hold, owned.metadata.limits) ?? problemOf(owned.volume.pool)),
+    key: owned.key,
+  };
 }
 
 export async function listVolumes(core: Core, page: Page, call: Call): Promise<VolumeInfo[]> {
@@ -29,9 +32,9 @@ export async function listVolumes(core: Core, page: Page, call: Call): Promise<V
     inventory.problems(call, 0),
     ledger.list(backend.scope === 'node' ? { node: machine.node } : undefined, call),
   ]);
-  const conditions = new Map(holds.map((hold) => [hold.key, conditionOf(hold)]));
+  const byKey = new Map(holds.map((hold) => [hold.key, hold]));
   return pageOf(volumes, page).map((owned) =>
-    catalog.describe(owned, conditions.get(owned.key) ?? problemOf(owned.volume.pool)),
+    catalog.describe(owned, conditionOf(byKey.get(owned.key), owned.metadata.limits) ?? problemOf(owned.volume.pool)),
   );
 }
 

@@ -2,7 +2,7 @@ import { type Page, type Routing, pageOf } from '../../cluster/routing/routes.js
 import type { Snapshot } from '../../contracts/abilities.js';
 import { type Call, withSignal } from '../../contracts/call.js';
 import type { Labels } from '../../contracts/volume-manager.js';
-import { AlreadyExists, InvalidArgument, Unavailable } from '../../errors.js';
+import { AlreadyExists, InvalidArgument, Refused, Unavailable } from '../../errors.js';
 import type { ClassParameters, HandleRequest, SnapshotInfo } from '../api.js';
 import { readSnapshotClass } from '../volumes/class-parameters.js';
 import type { ControllerCore, Core } from '../core.js';
@@ -14,7 +14,7 @@ import { groupHandle } from '../volumes/handle.js';
 import { type VolumeMetadata, idToMark, labelsOf, readSnapshotMetadata } from '../volumes/labels.js';
 import { snapshotName } from '../volumes/names.js';
 import type { Operation } from '../operations/operation.js';
-import { SnapshotAttempts } from './attempts.js';
+import { SnapshotAttempts, isConfirmed } from './attempts.js';
 import { type Instant, lapsed, tryFrozen, whileStill } from './freezing.js';
 import { madeEarlier, requestDigest } from './retries.js';
 
@@ -169,8 +169,17 @@ export async function routeCreateSnapshot(
   return snapshot;
 }
 
-export async function getSnapshot({ catalog }: Core, { handle }: HandleRequest, call: Call): Promise<SnapshotInfo> {
-  return catalog.describeSnapshot(await catalog.snapshot(handle, call));
+export async function getSnapshot(core: Core, { handle }: HandleRequest, call: Call): Promise<SnapshotInfo> {
+  return core.catalog.describeSnapshot(await confirmedSnapshot(core, handle, call));
+}
+
+export async function confirmedSnapshot(core: Core, handle: string, call: Call): Promise<OwnedSnapshot> {
+  const owned = await core.catalog.snapshot(handle, call);
+  const { name, group, attempt } = core.catalog.describeSnapshot(owned);
+  if (attempt === undefined || (await isConfirmed(core, group ?? snapshotName(name), attempt, call))) return owned;
+  throw new Refused(
+    `Snapshot ${handle} had to be frozen, and that is not confirmed. Repeat its request, or delete it.`,
+  );
 }
 
 export async function listSnapshots({ catalog }: Core, page: Page, call: Call): Promise<SnapshotInfo[]> {

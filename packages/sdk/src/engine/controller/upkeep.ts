@@ -28,6 +28,10 @@ export async function rekeyVolume(core: ControllerCore, { handle }: HandleReques
   if (!encryption) throw new Refused(`Volume ${handle} is not encrypted by Hawser, so it has no passphrase to change.`);
   if (contents !== 'used')
     throw new Refused(`Volume ${handle} gets its passphrase at its first mount, and has none to change yet.`);
+  if (encryption.sharesKey)
+    throw new Refused(
+      `Volume ${handle} is a replica, and its key is also its original's. Clone it, and rekey the clone.`,
+    );
   const hold = await core.ledger.get(found.key, call);
   const writer = writersOf(hold).find(({ state }) => state === 'held');
   const reader = hold?.holders.find(({ state }) => state === 'held');

@@ -57,7 +57,7 @@ export async function finishKeyRemoval(core: Core, handle: string, call: Call): 
   await setRemoval(core, handle, undefined, call);
 }
 
-/** A copy that is made again under the same name has the same key. */
+/** For a key that an attempt which was cut short may have given to a copy. */
 export async function deleteUnusedKey({ backend, catalog, keys }: Core, key: KeyAddress, call: Call): Promise<void> {
   const all = [...(await catalog.volumes(call)), ...(backend.snapshots ? await catalog.snapshots(call) : [])];
   if (!all.some(({ metadata }) => metadata.encryption?.key?.id === key.id)) await keys.delete(key, call);

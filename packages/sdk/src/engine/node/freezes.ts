@@ -7,6 +7,8 @@ import { deviceOf } from './layers/records.js';
 import type { NodeCore } from './node-core.js';
 import { FREEZE_MS, type Held } from './work.js';
 
+const FLUSH_PASSES = 3;
+
 /** The freezes that controllers have asked of this node. They take no lock: an unmount ends them. */
 export class Freezes {
   private readonly open = new Map<string, { thaw: () => void; held: Promise<boolean> }>();
@@ -17,11 +19,19 @@ export class Freezes {
     return this.mountOf(held) !== undefined;
   }
 
-  /** A freeze does this too, but with the writers waiting. */
+  /**
+   * A freeze does this too, but with the writers waiting, and the kernel cannot be interrupted at it. So this throws unless
+   * writing out what came in meanwhile is quick.
+   */
   async flush(held: Held, call: Call): Promise<void> {
     const { executor, mountUsers } = this.node;
     const { path } = this.requireMount(held);
-    await mountUsers.run(held.key, call, (using) => executor.run(['sync', '--file-system', '--', path], using));
+    for (let pass = 0; pass < FLUSH_PASSES; pass += 1) {
+      const began = performance.now();
+      await mountUsers.run(held.key, call, (using) => executor.run(['sync', '--file-system', '--', path], using));
+      if (performance.now() - began < FREEZE_MS / 2) return;
+    }
+    throw new Unavailable('Its storage is too slow for its writers, so a freeze would take too long.');
   }
 
   async freeze(request: Held & { readonly id: string }, call: Call): Promise<void> {
@@ -30,7 +40,8 @@ export class Freezes {
     const stop = new AbortController();
     const frozen = new Promise<void>((resolve, reject) => {
       let thaw = (): void => stop.abort();
-      const whileFrozen = ({ signal }: Call): Promise<void> => {
+      const whileFrozen = ({ signal }: Call, isOwn = true): Promise<void> => {
+        if (!isOwn) throw new Unavailable('Something else has frozen it, and may thaw it at any time.');
         resolve();
         return abortable(new Promise<void>((thawed) => (thaw = thawed)), signal);
       };

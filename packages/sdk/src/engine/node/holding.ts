@@ -28,6 +28,7 @@ export function newRecord(
       mode,
       failover: found.metadata?.failover === 'auto' ? 'auto' : failover,
       state: 'held',
+      ...(found.volume.kind === 'block' && { readLimits: true }),
       pods: [],
       since: new Date().toISOString(),
     },

@@ -35,7 +35,8 @@ export function readRecord(value: unknown, what: string): AttachmentRecord {
     ...(readOnlyView ? [{ kind: 'read-only-view', state: 'planned' } as const] : []),
     topLayerOf(stored),
   ];
-  return { version: RECORD_VERSION, key, holder, phase, layers, onePod, pool, recovered, stages, targets };
+  // Its class may say never to trim it, and that is not known until its next mount.
+  return { version: RECORD_VERSION, key, holder, phase, layers, trimMs: 0, onePod, pool, recovered, stages, targets };
 }
 
 function topLayerOf({ raw, source, mount, fsType, mountedByBackend: path }: Format1): LayerRecord {

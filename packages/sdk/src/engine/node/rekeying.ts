@@ -66,8 +66,7 @@ async function replaceStoredKey(
     throw wrongKey(handle, encryption);
   await keep([fresh, ...old]);
   await removeSlots(node, device, old.map(toPassphrase), call);
-  // The volume that this one is a replica of still has the old ones.
-  if (!encryption.sharesKey) await keep([fresh]);
+  await keep([fresh]);
 }
 
 /** Returns `false` if no passphrase opens the volume. */
