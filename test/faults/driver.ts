@@ -60,7 +60,7 @@ export class Driver {
     this.launch();
     const answers = () =>
       this.process?.serving && this.client.identity.probe({}, { timeoutMs: 5000 }).catch(() => false);
-    if (!(await until(answers, 120_000))) throw new Error(`${this.name} does not start. See ${this.options.logFile}.`);
+    if (!(await until(answers, 300_000))) throw new Error(`${this.name} does not start. See ${this.options.logFile}.`);
   }
 
   async kill() {

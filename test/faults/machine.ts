@@ -73,6 +73,11 @@ export function helpersBelow(folder: string) {
     .filter(({ command }) => command.startsWith(`${folder}/`));
 }
 
+export function childrenOf(pid: number, program: string) {
+  const children = readOrEmpty(`/proc/${pid}/task/${pid}/children`).split(' ').filter(Boolean);
+  return children.filter((child) => readOrEmpty(`/proc/${child}/comm`) === `${program}\n`).map(Number);
+}
+
 /** Returns whether the process was there. */
 export function signal(pid: number, name: NodeJS.Signals) {
   try {

@@ -261,7 +261,8 @@ export class Orchestrator {
   }
 
   private async send(driver: Driver, rpc: string, request: object, subjects: { facts; learn? }[]) {
-    const timeoutMs = rpc !== 'NodeGetVolumeStats' && this.random.oneIn(8) ? IMPATIENT_MS : PATIENT_MS;
+    const isImpatient = rpc !== 'NodeGetVolumeStats' && this.random.oneIn(8);
+    const timeoutMs = (isImpatient ? IMPATIENT_MS : PATIENT_MS) * (this.site.slowness ?? 1);
     const { resets } = driver;
     const about = { driver: driver.name, start: now() };
     try {

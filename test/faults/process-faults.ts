@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Claim, Step } from './claim.js';
 import type { Driver } from './driver.js';
-import { helpersBelow, signal, until } from './machine.js';
+import { childrenOf, helpersBelow, signal, until } from './machine.js';
 import type { Fault, Scene } from './nemesis.js';
 import type { Daemon, Site } from './sites.js';
 
@@ -9,8 +9,8 @@ import type { Daemon, Site } from './sites.js';
 const PAUSE_MS = 24_000;
 /** Past two requests in a row, and the 30 s after which the monitor drops a manager. */
 const MANAGER_PAUSE_MS = 34_000;
-/** About as long as a rekey takes in the guest. */
-const REKEY_MS = 4000;
+/** How often a rekey runs cryptsetup. */
+const REKEY_COMMANDS = 6;
 
 const isCephFs = ({ flavor }: Claim) => 'fsName' in flavor.parameters;
 const isRbd = ({ flavor }: Claim) => 'pool' in flavor.parameters;
@@ -115,10 +115,14 @@ export const killDuringRekey: Fault = {
   kind: 'kill a driver during a rekey',
   run: (scene) =>
     scene.withOne(scene.site.controllers, async (driver) => {
-      const aimed = scene.workload.aim(['rekey', 'rekey']);
+      const aimed = scene.workload.aim(['rekey']);
       const isRekeying = () => aimed.some(({ rekeying }) => rekeying);
       await until(() => isRekeying() || aimed.every(({ busy }) => !busy), 30_000);
-      await sleep(scene.random.between(0, REKEY_MS));
+      // Each step of a rekey is a command, so counting those spreads the kills over it, however slow the machine is.
+      const [seen, wanted] = [new Set<number>(), scene.random.between(1, REKEY_COMMANDS)];
+      const hasGoneFar = () => childrenOf(driver.pid, 'cryptsetup').some((pid) => seen.add(pid).size >= wanted);
+      await until(() => !isRekeying() || hasGoneFar(), 120_000, 10);
+      await sleep(scene.random.between(0, 200));
       if (isRekeying()) await restart(scene, driver.name, driver);
     }),
 };

@@ -49,6 +49,8 @@ export interface Site {
   replicas: Set<string>;
   /** Its drivers have freezing, groups, limits and trimming, which the released commit lacks. */
   isNewer?: boolean;
+  /** How many times longer than on a real machine its calls may take. */
+  slowness?: number;
   /** How long retries may take once everything is healed. */
   recoveryMs: number;
 }
@@ -131,7 +133,12 @@ async function startEncrypted(setting: Setting) {
   writeFileSync(file, JSON.stringify({ folder: { provider, folder } }));
   const driver = await startDriver(setting, 'node', 'all', 'local', ['--key-providers', file]);
   const records = async () => [...(await recordsInStateFile(driver)), ...readdirSync(folder).map((id) => `key ${id}`)];
-  return localSite([driver], [driver], { flavors: ENCRYPTED, records, recoveryMs: 240_000 }, LUKS_HEADER_BYTES);
+  return localSite(
+    [driver],
+    [driver],
+    { flavors: ENCRYPTED, records, slowness: 4, recoveryMs: 240_000 },
+    LUKS_HEADER_BYTES,
+  );
 }
 
 /** The local back end on etcd, where a controller carries each operation to one of two nodes. */

@@ -10,23 +10,28 @@ const ANYWHERE = ['limit/kept', 'limit/applied', 'freeze/closed-file', 'group/in
 
 type Run = (command: string[], options?: object) => Promise<{ stdout: unknown }>;
 
-async function conformance(run: Run, only: string, backend: string[], fault = '') {
-  const command = ['env', `FAULT=${fault}`, 'node', HAWSER, 'conformance', ...backend, '--only', only];
-  return String((await run(command, { reject: false })).stdout);
-}
-
 async function expectToPass(run: Run, ids: string[], backend = ['local']) {
-  const printed = await conformance(run, ids.join(), backend);
-  process.stderr.write(`${printed}\n`);
-  expect(printed).toContain(`${ids.length} passed, 0 failed, 0 skipped`);
-  return printed;
+  const { stdout } = await run(['node', HAWSER, 'conformance', ...backend, '--only', ids.join()], { reject: false });
+  process.stderr.write(`${stdout}\n`);
+  expect(stdout).toContain(`${ids.length} passed, 0 failed, 0 skipped`);
+  return stdout;
 }
 
-const catches = (run: Run) => async (id: string, fault: string, breach: RegExp) => {
-  const printed = await conformance(run, id, [BROKEN_LOCAL], fault);
-  expect(printed).toContain(`FAIL ${id}`);
-  expect(printed).toMatch(breach);
-};
+function describeBroken(run: Run, rows: [id: string, fault: string, breach: RegExp][]) {
+  describe('a broken back end', () => {
+    let results;
+    beforeAll(async () => {
+      const { stdout } = await run(['node', BROKEN_LOCAL, JSON.stringify(rows)]);
+      results = String(stdout)
+        .split('\n')
+        .map((line) => JSON.parse(line));
+    });
+
+    it.each(rows.map((row, index) => [...row, index] as const))('fails %s if it %s', (id, _fault, breach, index) => {
+      expect(results[index]).toMatchObject({ id, status: 'failed', detail: expect.stringMatching(breach) });
+    });
+  });
+}
 
 describe('on the host', () => {
   const run: Run = ([program, ...args], options) => execa(program, args, options);
@@ -34,14 +39,14 @@ describe('on the host', () => {
 
   it('passes local', () => expectToPass(run, ANYWHERE));
 
-  it.each([
-    ['encrypt/refused', 'plans a device and makes a folder', /Broken: .*(no block device|refused only with)/],
+  describeBroken(run, [
+    ['encrypt/refused', 'plans a device and makes a folder', /no block device|refused only with/],
     ['limit/kept', 'only adds labels', /maxReadIops: 5000/],
     ['freeze/closed-file', "leaves out a client's last writes", /closed file in the restore/],
     ['freeze/closed-file', 'leaves a filesystem frozen', /still frozen/],
     ['group/instant', 'copies a snapshot only when it is first restored', /have the counts/],
     ['trim/free', 'widens a discard to the next 16 MiB', /trimmed volume does not hold|mount|fsck/],
-  ])('fails %s for a back end that %s', catches(run));
+  ]);
 });
 
 describe('in the guest', () => {
@@ -77,7 +82,7 @@ describe('in the guest', () => {
     }
   });
 
-  it.each([
+  describeBroken(run, [
     ['encrypt/data', 'attaches only 32 MiB', /takes no write at its end|has 32Mi/],
     ['encrypt/wrong-key', 'stamps a volume that it attaches', /device has changed/],
     ['encrypt/expand', 'does not refresh a device', /has 48Mi|takes no write/],
@@ -85,5 +90,5 @@ describe('in the guest', () => {
     ['encrypt/clone', 'copies only 32 MiB', /does not end in its origin's data/],
     ['encrypt/rekey', 'keeps the first header', /does not open volume/],
     ['limit/applied', 'does not label a volume in use', /locked while it is attached/],
-  ])('fails %s for a back end that %s', catches(run));
+  ]);
 });
