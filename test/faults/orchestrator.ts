@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Mode, Status } from '@hawser/frontend-csi/client';
 import type { Driver } from './driver.js';
 import { type EventOf, type Sharing, now, record } from './history.js';
-import { deviceSizeAt, mounts } from './machine.js';
+import { deviceSizeAt, ioMaxFiles, mounts } from './machine.js';
 import type { Pod } from './pod.js';
 import type { Random } from './random.js';
 import type { Flavor, Site } from './sites.js';
@@ -224,7 +224,9 @@ export class Orchestrator {
   async stats(volume: Volume, pod: Pod) {
     const request = { volumeId: volume.id, volumePath: pod.path };
     await this.call(pod.node, 'NodeGetVolumeStats', volume, request, { pod: pod.name }, ({ volumeCondition }) => {
-      pod.abnormal = volumeCondition.abnormal;
+      // Without cgroup v2 that is true of each volume with limits, and must not pass for the report of a fault.
+      const isOnlyUnlimited = /limits are not enforced/.test(volumeCondition.message) && ioMaxFiles().length === 0;
+      pod.abnormal = volumeCondition.abnormal && !isOnlyUnlimited;
       return { abnormal: pod.abnormal, error: pod.abnormal ? volumeCondition.message : undefined };
     });
   }

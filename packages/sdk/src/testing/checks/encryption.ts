@@ -92,17 +92,17 @@ export const encryptionChecks: readonly Check[] = [
     async run(context) {
       await needEncryption(context);
       const { size } = context.harness;
-      const [data, key] = [randomData(), newKey()];
-      const volume = await context.create({ parameters: BY_SECRET });
+      const data = randomData();
+      const volume = await context.create({ parameters: BY_PROVIDER });
       ensure(volume.size >= size, `It has ${volume.size} bytes, and not ${size}.`);
-      const opened = await context.node.open(volume, key);
+      const opened = await context.node.open(volume);
       await opened.write(data);
       ensure(await succeeds(opened.write(data, volume.size - data.length)), 'The device takes no write at its end.');
       await opened.close();
       const stored = await storedBytes(context, volume);
       ensure(stored.indexOf(LUKS2_MAGIC) === 0, "The back end's device does not start with a LUKS2 header.");
       ensure(!stored.includes(data.subarray(0, 32)), "The back end's device has the data in the clear.");
-      await context.node.ensureHolds(volume, data, 'Opened again, the volume', key);
+      await context.node.ensureHolds(volume, data, 'Opened again, the volume');
     },
   },
   {
