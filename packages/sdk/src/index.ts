@@ -111,6 +111,7 @@ export { tryLock } from './host/file-lock.js';
 export { Filesystems } from './host/filesystems.js';
 export { Freezer } from './host/freezer.js';
 export { Helpers, type HelperOptions } from './host/helpers.js';
+export { holdersOf, type DeviceHolder } from './host/holders.js';
 export { LoopDevices, backingFileOf, type LoopOptions } from './host/loop-devices.js';
 export { Machine, type Role } from './host/machine.js';
 export { MountTable, type Mount, type MountEntry } from './host/mount-table.js';

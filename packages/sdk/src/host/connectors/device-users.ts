@@ -31,7 +31,10 @@ export class DeviceUsers {
     const path = `/dev/${device.name}`;
     if (await this.isMultipathed(device)) return `${path} is claimed by dm-multipath`;
     const [holder] = await this.sysfs.list(`block/${device.name}/holders`);
-    if (holder) return `${path} is part of /dev/${holder}`;
+    if (holder) {
+      const isCrypt = (await this.sysfs.text(`block/${holder}/dm/uuid`))?.startsWith('CRYPT-');
+      return `${path} is ${isCrypt ? 'open in dm-crypt as' : 'part of'} /dev/${holder}`;
+    }
     return (await abortable(isClaimed(path), call.signal)) ? `${path} is mounted, or open exclusively` : undefined;
   }
 
