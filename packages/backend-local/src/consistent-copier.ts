@@ -37,7 +37,8 @@ export class ConsistentCopier {
     @inject(Attachments) private readonly attachments: Attachments,
   ) {}
 
-  async copy(origin: Entry, to: string, call: Call): Promise<void> {
+  /** Calls `captured` when it has read all of an image, and has only the copy left to flush. */
+  async copy(origin: Entry, to: string, call: Call, captured?: () => void): Promise<void> {
     if (!(await stat(origin.data).catch(undefinedIfMissing))) {
       throw new Refused(`${origin.name} was not copied, since its data, ${origin.data}, is missing.`);
     }
@@ -56,6 +57,7 @@ export class ConsistentCopier {
       await rm(to, { force: true });
       await this.copyImage(origin, { devices: [], mounts: [], nested: [] }, to, call);
     }
+    captured?.();
     await call.step('flushing the copy', () => withFsync(to));
   }
 
@@ -63,7 +65,7 @@ export class ConsistentCopier {
     const allocated = async (): Promise<number> => (await stat(origin.data)).blocks * 512;
     const limitMs = Math.min(FREEZE.baseMs + (await allocated()) / FREEZE.bytesPerMs, FREEZE.maxMs);
     await this.freezer.during(mounts, limitMs, call, async (frozen) => {
-      // What was written to a raw device may still be in the device's cache, and not in the file.
+      // What was written to a raw device may still be in that device's cache, and not in the file.
       for (const device of devices) await this.attachments.flush(device, frozen);
       // The kernel keeps writers out while it makes a reflink. Only some filesystems have them.
       const reflink = await this.space.reserve({ origin: origin.name, bytes: 0 }, frozen, (watched) =>

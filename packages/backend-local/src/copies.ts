@@ -30,9 +30,7 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
     if (existing) return toSnapshot(existing);
     const origin = volumes.get(volume);
     const description = { type: origin.type, size: toVolume(origin).size, labels: spec.labels(spec.name) };
-    return toSnapshot(
-      await snapshots.add(spec.name, description, (data) => this.copy(origin, spec.name, data, call), call),
-    );
+    return toSnapshot(await snapshots.add(spec.name, description, (data) => this.copy(origin, spec, data, call), call));
   }
 
   getSnapshot(ref: Ref): Promise<Snapshot | undefined> {
@@ -61,15 +59,20 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
   private makeFrom(directory: VolumeDirectory, ref: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     return this.volumes.make(spec, call, async (data) => {
       const origin = directory.get(ref);
-      await this.copy(origin, spec.name, data, call);
+      await this.copy(origin, spec, data, call);
       if (origin.type === 'image') await withFsync(data, 'r+', (file) => growTo(file, spec.size));
     });
   }
 
-  private async copy(origin: Entry, name: string, to: string, call: Call): Promise<void> {
+  private async copy(
+    origin: Entry,
+    { name, captured }: Pick<SnapshotSpec, 'name' | 'captured'>,
+    to: string,
+    call: Call,
+  ): Promise<void> {
     // The draft of an aborted attempt may still take the space that this one needs. If it stays, the copy may fit anyway.
     await this.trash.empty(call, name).catch(() => call.signal.throwIfAborted());
-    await this.copier.copy(origin, to, call);
+    await this.copier.copy(origin, to, call, captured);
   }
 }
 

@@ -1,12 +1,12 @@
 import { realpathSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
-import { type Call, LoopDevices, type Mount, type MountTable, Mounter, inject } from '@hawser/sdk';
+import { type Call, LoopDevices, type Mount, type MountTable, Mounter, holdersOf, inject } from '@hawser/sdk';
 import { isWithin } from './files.js';
 import type { Entry } from './volume-directory.js';
 
 /** How the kernel shows a volume in use. */
 export interface VolumeUse {
-  /** The loop devices of an image. */
+  /** The loop devices of an image, each after the devices on top of it, such as dm-crypt's. */
   readonly devices: readonly string[];
   /** Where the volume, or a part of it, is mounted. */
   readonly mounts: readonly Mount[];
@@ -22,14 +22,17 @@ export class UseDetector {
   ) {}
 
   async inspect({ type, data }: Entry, call: Call): Promise<VolumeUse> {
-    const devices = type === 'image' ? await this.loops.find(data, call) : [];
+    const loops = type === 'image' ? await this.loops.find(data, call) : [];
+    const devices = loops.flatMap((path) => [...holdersOf(path), { path, alias: undefined }]);
+    // By name, since btrfs has a device number of its own.
+    const names = devices.flatMap(({ path, alias }) => (alias === undefined ? [path] : [path, alias]));
     const folder = realpathSync.native(dirname(data));
     const table = this.mounter.table();
     return {
-      devices,
+      devices: devices.map(({ path }) => path),
       mounts:
         type === 'image'
-          ? devices.flatMap((device) => table.all(device).filter(({ from }) => from === device))
+          ? names.flatMap((name) => table.all(name).filter(({ from }) => from === name))
           : bindsOf(folder, table),
       nested: table.all(folder).filter(({ path }) => isWithin(path, folder)),
     };

@@ -1,4 +1,4 @@
-import { BlockDevices, type Call, Executor, Freezer, Mounter, inject, withSignal } from '@hawser/sdk';
+import { BlockDevices, type Call, Executor, Freezer, Mounter, holdersOf, inject, withSignal } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
 import { linkedDevice } from './devices.js';
 
@@ -17,13 +17,14 @@ export class ZvolFreeze {
     @inject(Freezer) private readonly freezer: Freezer,
   ) {}
 
-  /** Freezes the zvol's filesystem, if one is mounted, for `resize` and that open. */
+  /** Freezes the zvol's filesystem, if one is mounted on it or on dm-crypt above it, for `resize` and that open. */
   async around(zvol: string, call: Call, resize: (call: Call) => Promise<void>): Promise<void> {
     const device = await linkedDevice(zvol);
     const number = device && (await this.devices.inspect(device))?.number;
+    const numbers = device && number ? [number, ...holdersOf(device).map((holder) => holder.number)] : [];
+    const table = this.mounter.table();
     // btrfs has a device number of its own, and Linux does not do this to it.
-    const mounts = number ? this.mounter.table().all(number) : [];
-    const own = mounts.filter((mount) => mount.device === number);
+    const own = numbers.flatMap((one) => table.all(one).filter((mount) => mount.device === one));
     if (device === undefined || own.length === 0) return resize(call);
 
     const open = (within: Call): Promise<unknown> => this.executor.run(['blockdev', '--getsize64', device], within);
