@@ -9,9 +9,9 @@ export const SUMMARY_PROPERTIES = [
   ...([LABELS, POOL, SIZE, TAKEN, FENCE] as const),
 ] as const;
 
-/** The other properties needed to attach, grow or copy one. */
+/** The other properties needed to attach, grow, modify or copy one. */
 export const DETAIL_PROPERTIES = [
-  ...(['reservation', 'refreservation', 'volblocksize'] as const),
+  ...(['reservation', 'refreservation', 'volblocksize', 'compression'] as const),
   ...(['mountpoint', 'readonly', 'encryptionroot', 'keystatus'] as const),
 ] as const;
 

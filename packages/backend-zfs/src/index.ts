@@ -4,7 +4,8 @@ import { ZfsDiagnostics } from './diagnostics.js';
 import { ZfsExpansion } from './expansion.js';
 import { ZfsFencer } from './fencer.js';
 import { ZfsInventory } from './inventory.js';
-import { parameters } from './parameters.js';
+import { ZfsModification } from './modification.js';
+import { mutableParameters, parameters } from './parameters.js';
 import { ZfsPools } from './pools.js';
 import { ZfsSnapshots } from './snapshots.js';
 import { Sweeper } from './sweeper.js';
@@ -15,11 +16,13 @@ export default defineBackend({
   name: 'zfs',
   scope: 'node',
   parameters,
+  mutableParameters,
   volumes: ZfsVolumes,
   statics: ZfsVolumes,
   snapshots: ZfsSnapshots,
   cloning: Copies,
   expansion: ZfsExpansion,
+  modification: ZfsModification,
   fencer: ZfsFencer,
   inventory: ZfsInventory,
   capacity: ZfsInventory,

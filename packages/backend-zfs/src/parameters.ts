@@ -60,6 +60,11 @@ export const parameters = z.object({
 
 export type Parameters = z.infer<typeof parameters>;
 
+/** What a VolumeAttributesClass may change. */
+export const mutableParameters = parameters.pick({ compression: true, recordsize: true });
+
+export type MutableParameters = z.infer<typeof mutableParameters>;
+
 export function plan(given: Parameters, fsType: string | undefined): Plan {
   if (fsType !== undefined && fsType !== 'zfs' && !ZVOL_FILESYSTEMS.includes(fsType)) {
     throw new InvalidArgument(

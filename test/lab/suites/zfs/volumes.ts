@@ -16,6 +16,30 @@ export function volumeTests(lab: ZfsGuest) {
     );
   });
 
+  it('changes compression and recordsize, both or neither', async () => {
+    const modify = (volumeId: string, mutableParameters: Record<string, string>) =>
+      lab.controller.controllerModifyVolume({ volumeId, mutableParameters });
+    const dataset = await lab.create('modified', { poolname: 'tank', fstype: 'zfs' });
+    await modify(dataset, { compression: 'zstd-3', recordsize: '16k' });
+    await modify(dataset, { compression: 'off' });
+    expect(await lab.get('tank/modified', 'compression,recordsize')).toEqual(['off', '16384']);
+
+    const zvol = await lab.create('modified-zvol', { poolname: 'tank' });
+    await modify(zvol, { compression: 'gzip' });
+    await expect(modify(zvol, { compression: 'off', recordsize: '16k' })).rejects.toMatchObject({
+      code: Status.INVALID_ARGUMENT,
+      details: expect.stringContaining('"recordsize" is for datasets'),
+    });
+    expect(await lab.get('tank/modified-zvol', 'compression')).toEqual(['gzip']);
+
+    // A pool with no features has no large blocks.
+    await lab.sh('truncate -s 128M /old.img; zpool create -d -m none old /old.img');
+    const old = await lab.create('modified-old', { poolname: 'old', fstype: 'zfs' });
+    const refusal = await modify(old, { compression: 'gzip', recordsize: '1M' }).catch((error: unknown) => error);
+    const source = await lab.sh('zfs get -Ho source compression old/modified-old; zpool destroy old; rm /old.img');
+    expect([refusal, source]).toMatchObject([{ code: Status.INVALID_ARGUMENT }, 'default']);
+  });
+
   it.each([
     ['zfs', 'quota,reservation'],
     ['ext4', 'volsize,refreservation'],
