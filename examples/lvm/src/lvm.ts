@@ -1,4 +1,4 @@
-import { CommandFailed, Executor, InUse, NotFound, Unavailable, inject, withSignal, z } from '@hawser/sdk';
+import { CommandFailed, Executor, InUse, NotFound, Refused, Unavailable, inject, withSignal, z } from '@hawser/sdk';
 import { withTimeout } from '@hawser/sdk/util';
 import type { Call, Labels, Ref, Volume } from '@hawser/sdk';
 
@@ -52,6 +52,11 @@ export class Lvm {
       if (!(cause instanceof CommandFailed)) throw cause;
       if (/ in use|open logical volume|used by another device/.test(cause.result.stderr))
         throw new InUse(cause.message, { cause });
+      // LVM freezes the origin's filesystem by itself, and Linux 6.1 refuses to freeze one twice.
+      if (/suspend ioctl .* failed: Device or resource busy/.test(cause.result.stderr))
+        throw new Refused('LVM cannot take a snapshot of a frozen filesystem on this kernel. Use "freeze: never".', {
+          cause,
+        });
       // Its disks may be offline, so this does not mean that the volume is gone.
       if (/Volume group ".*" not found/.test(cause.result.stderr)) throw new Unavailable(cause.message, { cause });
       throw cause;
