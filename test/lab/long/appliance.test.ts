@@ -6,6 +6,7 @@ import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { APPLIANCE_SANITY_CHECKS, type ApplianceLab, GIB, imagesIn, startApplianceLab } from '../appliance.js';
 import { CSI_SANITY, IO_LIMITS, runCsiSanity } from '../csi-sanity.js';
+import { ENCRYPTED, expectToWorkInUse } from '../in-use.js';
 import { type GuestLab, HAWSER, LAB_START_MS, REPO, eventually, startGuest } from '../labs.js';
 
 const EXAMPLE = join(REPO, 'examples/appliance');
@@ -76,6 +77,16 @@ it(
   },
   LIMIT_MS,
 );
+
+it('freezes a busy volume for its snapshot, and grows it, with dm-crypt on the disk and without', async () => {
+  await expectToWorkInUse(guest, {
+    module: join(EXAMPLE, 'dist/index.js'),
+    config: { url: lab.config.url, tokenFile: `${DIR}/token`, chapFile: `${DIR}/chap` },
+    classes: [{}, ENCRYPTED],
+    steps: ['snapshot', 'grow'],
+  });
+  await expectNothingLeft();
+});
 
 (CSI_SANITY ? it : it.skip)(
   'passes csi-sanity',

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
+import { ENCRYPTED, expectToWorkInUse } from '../in-use.js';
 import { type GuestLab, HAWSER, LAB_START_MS, REPO, startGuest } from '../labs.js';
 
 const EXAMPLE = join(REPO, 'examples/lvm');
@@ -46,3 +47,14 @@ it('the LVM example passes the kit, which leaves the pool as it found it', async
   const left = await guest.run(['lvs', '--noheadings', '--options=lv_name', 'lab']);
   expect(left.stdout.trim().split(/\s+/)).toEqual(['bystander', 'thin']);
 }, 3600_000);
+
+const IN_USE = {
+  module: join(EXAMPLE, 'dist/index.js'),
+  usedCommand: `lvs --noheadings --units=b --nosuffix -o lv_size,data_percent lab/$0 | awk '{ print $1 * $2 / 100 }'`,
+};
+
+it("takes a mounted volume's snapshot under LVM's own freeze, and trims it", () =>
+  expectToWorkInUse(guest, { ...IN_USE, classes: [{ pool: 'lab/thin' }], steps: ['trim', 'snapshot'] }));
+
+it("takes an encrypted volume's snapshot under the engine's freeze, and grows it", () =>
+  expectToWorkInUse(guest, { ...IN_USE, classes: [{ pool: 'lab/thin', ...ENCRYPTED }], steps: ['snapshot', 'grow'] }));

@@ -1,51 +1,15 @@
-import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
-import { execa } from 'execa';
-import { BOTH, addUser } from '../ceph-users.js';
-import {
-  type CephLab,
-  type GuestLab,
-  HAWSER,
-  LAB_START_MS,
-  REPO,
-  install,
-  scratch,
-  startCeph,
-  startGuest,
-} from '../labs.js';
+import { startCephWithGuest } from '../ceph-guest.js';
+import { type GuestLab, HAWSER, LAB_START_MS, REPO } from '../labs.js';
 import { startNfsServer } from '../nfs-server.js';
 import { FENCE_TRIAL, RAW, RWO, expectSafeFences } from './ceph/harness.js';
 
-let ceph: CephLab;
 let guest: GuestLab;
+let stop: () => Promise<unknown>;
 
-/** Holds the network namespace in which Ceph and the guest meet, until its input ends. */
-const network = execa('unshare', ['--net', 'sh', '-c', 'echo; exec cat']);
-
-beforeAll(async () => {
-  await new Promise((resolve) => network.stdout.once('data', resolve));
-  await install('ceph', 'guest');
-  const prefix = ['nsenter', `--target=${network.pid}`, '--net'];
-  const link = 'link set lo up\ntuntap add tap0 mode tap\naddress add 10.78.0.1/24 dev tap0\nlink set tap0 up\n';
-  await execa(prefix[0], [...prefix.slice(1), 'ip', '-batch', '-'], { input: link });
-  [ceph, guest] = await Promise.all([
-    startCeph({ prefix, address: '10.78.0.1' }),
-    startGuest({ prefix, env: { VM_NIC: 'tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci' } }),
-  ]);
-  const { secrets, config } = await addUser(ceph, 'both', BOTH, scratch());
-  const setUp = `modprobe virtio_net && udevadm settle && link=$(ls /sys/class/net | grep ^e) &&
-    ip address add 10.78.0.2/24 dev $link && ip link set $link up && mkdir -p /etc/ceph && cat >/etc/ceph/ceph.conf`;
-  await guest.run(['sh', '-c', setUp], { input: readFileSync(config.configFile) });
-  await guest.run(['sh', '-c', 'cat >/etc/ceph/keyring'], { input: `[client.both]\nkey = ${secrets.userKey}\n` });
-}, LAB_START_MS);
-
-afterAll(async () => {
-  await guest?.stop();
-  await ceph?.stop();
-  network.stdin.end();
-  await network;
-});
+beforeAll(async () => void ({ guest, stop } = await startCephWithGuest()), LAB_START_MS);
+afterAll(() => stop?.());
 
 it.each([
   ['kernel rbd', { pool: 'rbd', fstype: 'ext4', imageFeatures: 'exclusive-lock' }, 'fsync'],

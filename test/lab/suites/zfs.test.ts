@@ -1,5 +1,6 @@
 // One guest serves all of ZFS's tests, since it is slow to start and, being emulated, slow to run.
-import { afterAll, beforeAll, describe } from '@jest/globals';
+import { afterAll, beforeAll, describe, it } from '@jest/globals';
+import { ENCRYPTED, expectToWorkInUse } from '../in-use.js';
 import { LAB_START_MS } from '../labs.js';
 import { type ZfsGuest, startZfsGuest } from '../zfs-guest.js';
 import { conformanceTests } from './zfs/conformance.js';
@@ -30,5 +31,8 @@ describe('refusals', () => refusalTests(lab));
 describe('replicas and races', () => replicaTests(lab));
 // Nothing to do with ZFS, but they need the guest's kernel.
 describe('connectors', () => connectorTests(lab));
+// The same goes for dm-crypt. The rest, with zvols, is in long/in-use.test.ts.
+it('clones a busy local image that is encrypted', () =>
+  expectToWorkInUse(lab, { module: '@hawser/backend-local', classes: [ENCRYPTED], steps: ['clone'], mib: 16 }));
 // Last, since it takes the pools and the module away.
 describe('machine', () => machineTests(lab));

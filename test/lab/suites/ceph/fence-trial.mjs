@@ -13,6 +13,7 @@ import { createLogger } from '@hawser/sdk';
 import { startEngine } from '@hawser/sdk/engine';
 
 const MIB = 2 ** 20;
+const caller = { secrets: { encryptionPassphrase: 'for a class that is encrypted' } };
 
 /** Writes block N to say N, and goes on after errors, as a careless program would. */
 const WRITER = `
@@ -54,8 +55,8 @@ async function trial(one, two, parameters, dir) {
     one.controller.createVolume({ name: `${name}-${Date.now()}`, size, usages: [usage], parameters });
   const [{ handle }, { handle: other }] = [await make('fenced'), await make('other')];
   const [path, otherPath, nextPath, raw] = ['fenced', 'other', 'next', 'raw'].map((name) => join(dir, name));
-  await one.mounts.mount({ handle, path, usage });
-  await one.mounts.mount({ handle: other, path: otherPath, usage });
+  await one.mounts.mount({ handle, path, usage }, caller);
+  await one.mounts.mount({ handle: other, path: otherPath, usage }, caller);
   const [writer, neighbour] = [path, otherPath].map((folder) => startWriter(join(folder, 'log')));
   await until(() => writer.ack.size >= 10 && neighbour.ack.size > 0, 30_000);
 
@@ -69,20 +70,20 @@ async function trial(one, two, parameters, dir) {
   await Promise.all([writer.stop(), neighbour.stop()]);
   await one.mounts.unmount({ path });
 
-  await two.mounts.mount({ handle, path: nextPath, usage });
+  await two.mounts.mount({ handle, path: nextPath, usage }, caller);
   const found = readFileSync(join(nextPath, 'log'), 'latin1');
   const has = (n) => found.slice(n * 4096, (n + 1) * 4096) === String(n).padEnd(4096);
   await two.mounts.unmount({ path: nextPath });
 
   let check = 0;
   if (!parameters.fsName) {
-    await two.mounts.mount({ handle, path: raw, usage: { mode: 'ReadWriteOnce', block: true } });
+    await two.mounts.mount({ handle, path: raw, usage: { mode: 'ReadWriteOnce', block: true } }, caller);
     check = spawnSync(...(parameters.fstype === 'xfs' ? ['xfs_repair', ['-n', raw]] : ['e2fsck', ['-fn', raw]])).status;
     await two.mounts.unmount({ path: raw });
   }
 
   await one.controller.expandVolume({ handle: other, size: { required: 640 * MIB } });
-  await one.mounts.expand({ path: otherPath, size: 640 * MIB });
+  await one.mounts.expand({ path: otherPath, size: 640 * MIB }, caller);
   const grown = await until(() => statfsSync(otherPath).blocks * statfsSync(otherPath).bsize > 500 * MIB, 10_000);
   await one.mounts.unmount({ path: otherPath });
   for (const volume of [handle, other]) await one.controller.deleteVolume({ handle: volume });

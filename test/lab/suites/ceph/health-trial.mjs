@@ -12,6 +12,7 @@ import { startEngine } from '@hawser/sdk/engine';
 
 const { config, dir, parameters, usage } = JSON.parse(process.argv[2]);
 const log = createLogger('warn');
+const caller = { secrets: { encryptionPassphrase: 'for a class that is encrypted' } };
 const engine = await startEngine({ backend, config, node: 'one', store: 'embedded', dataDir: join(dir, 'data'), log });
 const request = { name: `health-${Date.now()}`, size: { required: 16 * 2 ** 20 }, usages: [usage], parameters };
 const { handle } = await engine.controller.createVolume(request);
@@ -25,7 +26,7 @@ async function becomes(wanted) {
   return state();
 }
 
-await engine.mounts.mount({ handle, path, usage });
+await engine.mounts.mount({ handle, path, usage }, caller);
 const seen = { states: [await state()] };
 if (usage.block) {
   sh('yes | dd of="$0" bs=64k count=4 iflag=fullblock oflag=direct status=none');
@@ -45,9 +46,10 @@ if (pid) {
 }
 seen.states.push(await becomes('dead'));
 await engine.mounts.unmount({ path });
-await engine.mounts.mount({ handle, path, usage });
+await engine.mounts.mount({ handle, path, usage }, caller);
 seen.states.push(await state());
 await engine.mounts.unmount({ path });
 if (sh('cat /sys/block/nbd*/pid 2>/dev/null || true') !== '') seen.leaked = 'an NBD device';
+if (sh('cat /sys/block/dm-*/dm/name 2>/dev/null || true') !== '') seen.leaked = 'a dm-crypt device';
 console.log(JSON.stringify(seen));
 await engine.stop();
