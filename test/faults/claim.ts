@@ -32,7 +32,7 @@ export class Claim {
   /** A call to rekey its volume is under way. */
   rekeying = false;
   readonly csi: Orchestrator;
-  taken?: Snapshot;
+  private taken?: Snapshot;
   /** Of every snapshot that it has had. */
   readonly snapshotIds = new Set<string>();
   private staged = new Set<Driver>();
@@ -55,10 +55,15 @@ export class Claim {
     return this.pods.some(({ running, failure, lastAcknowledged }) => running && !failure && lastAcknowledged > 0);
   }
 
+  /** A frozen snapshot, or a group, is judged only by its restore. That comes before the claim makes anything else. */
+  get hasUnread() {
+    return Boolean(this.taken?.frozen || this.taken?.group) && !this.taken.restored;
+  }
+
   suits(step: Step, round: number) {
     const { form, parameters, shared } = this.flavor;
     // CephFS's clients hear of a snapshot only after it is taken, so it is of no one instant.
-    if (step === 'group') return Boolean(this.volume) && !shared && round !== this.lastRound;
+    if (step === 'group') return Boolean(this.volume) && !shared && round !== this.lastRound && !this.hasUnread;
     if (step === 'modify') return form !== 'folder';
     if (step === 'trim') return form === 'ext4';
     return step !== 'rekey' || 'encrypted' in parameters;
@@ -68,7 +73,8 @@ export class Claim {
   begin(wanted: Step, round: number, together?: Promise<void>) {
     // A paused controller may yet act on a request to create, so nothing is deleted in the round that made it.
     const makes = ['renew', 'snapshot', 'group', 'restore', 'clone'].includes(wanted);
-    const step = !this.volume && wanted !== 'remove' ? 'renew' : makes && round === this.lastRound ? 'move' : wanted;
+    const instead = round === this.lastRound ? 'move' : this.hasUnread ? 'restore' : wanted;
+    const step = !this.volume && wanted !== 'remove' ? 'renew' : makes ? instead : wanted;
     if (makes || step === 'renew') this.lastRound = round;
     const busy = (this.busy = { step, start: now(), round });
     void (together ?? UPKEEP[step]?.(this) ?? this[step]()).then(
@@ -151,12 +157,7 @@ export class Claim {
     const { csi, flavor, site } = this;
     if (flavor.form !== 'ext4') await this.stop();
     const snapshot = this.planSnapshot(flavor.form === 'ext4' && site.isNewer && !this.random.oneIn(3));
-    const take = () => csi.createSnapshot(snapshot);
-    // A dead mount cannot be frozen.
-    const taking = csi.retry(take, snapshot.frozen ? 3 : Infinity).catch(async () => {
-      await this.stop();
-      await csi.retry(take);
-    });
+    const taking = csi.capture(() => csi.createSnapshot(snapshot), () => this.stop());
     await Promise.all([taking, this.dropSnapshot()]);
     await this.keep(snapshot);
   }
@@ -185,7 +186,9 @@ export class Claim {
   }
 
   private restore() {
-    return this.taken ? this.replaceWithCopy(this.taken.of, this.taken) : this.snapshot();
+    if (!this.taken) return this.snapshot();
+    this.taken.restored = true;
+    return this.replaceWithCopy(this.taken.of, this.taken);
   }
 
   private clone() {

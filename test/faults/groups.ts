@@ -26,10 +26,6 @@ export async function takeGroup(claims: Claim[]) {
       throw error;
     });
 
-  // Pods may well keep it from being taken: a raw device or a folder cannot be frozen, and a mount may be dead.
-  await csi.retry(attempt, 2).catch(async () => {
-    await Promise.all(claims.map((claim) => claim.stop()));
-    await csi.retry(attempt);
-  });
+  await csi.capture(attempt, () => Promise.all(claims.map((claim) => claim.stop())));
   await Promise.all(claims.map((claim, index) => claim.keep(group.members[index])));
 }

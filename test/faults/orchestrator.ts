@@ -31,6 +31,7 @@ export interface Snapshot {
   /** With `freeze: require`. */
   frozen?: boolean;
   group?: Group;
+  restored?: boolean;
   id?: string;
 }
 
@@ -107,6 +108,17 @@ export class Orchestrator {
         await sleep(Math.min(50 * 2 ** failures, 1000));
       }
     }
+  }
+
+  /** Retries a snapshot or a group. Pods may keep it from being taken, as by a dead mount, so after two such refusals they stop. */
+  capture(attempt: () => Promise<void>, stopPods: () => Promise<unknown>) {
+    let refusals = 0;
+    return this.retry(() =>
+      attempt().catch(async (error) => {
+        if (/volume|freeze|frozen/i.test(error.cause?.details ?? '') && ++refusals === 2) await stopPods();
+        throw error;
+      }),
+    );
   }
 
   async wait(what: string, condition: () => unknown) {

@@ -2,7 +2,6 @@ import { Claim, NEWER_STEPS, STEPS, type Step } from './claim.js';
 import { takeGroup } from './groups.js';
 import { now, record } from './history.js';
 import { helpersBelow, loopDevicesBelow, mappedDevicesBelow, mountsBelow, until } from './machine.js';
-import type { Group } from './orchestrator.js';
 import type { Random } from './random.js';
 import type { Site } from './sites.js';
 import { ownLimits } from './upkeep.js';
@@ -15,7 +14,6 @@ export class Workload {
   claims: Claim[];
   private round = 0;
   private hasAbandoned = false;
-  private readonly restoredGroups = new WeakSet<Group>();
   private looking?: Promise<void>;
 
   constructor(
@@ -31,30 +29,18 @@ export class Workload {
     return steps.flatMap((step) => {
       const free = shuffled.filter((claim) => claim.idle && claim.suits(step, this.round));
       if (step === 'group') return this.aimGroup(free);
-      // A snapshot is judged only by its restore.
-      const isUnread = ({ taken, volume }: Claim) => step === 'restore' && taken?.frozen && taken.of === volume;
-      const claim = free.find(isUnread) ?? free[0];
-      claim?.begin(step, this.round);
-      return claim ?? [];
+      free[0]?.begin(step, this.round);
+      return free.slice(0, 1);
     });
   }
 
   anySteps(count: number) {
-    const suitsAny = (step: Step) => this.site.isNewer && this.claims.some((claim) => claim.suits(step, -Infinity));
-    return this.random.shuffle([...STEPS, ...NEWER_STEPS.filter(suitsAny)]).slice(0, count);
+    const isUseful = (step: Step) => this.site.isNewer && this.claims.some((claim) => claim.suits(step, this.round));
+    return this.random.shuffle([...STEPS, ...NEWER_STEPS.filter(isUseful)]).slice(0, count);
   }
 
-  /** Restores a whole group that has not been restored yet, or else takes one of two volumes, of which one can be frozen. */
+  /** Takes a group of two volumes, of which at least one can be frozen. */
   private aimGroup(free: Claim[]) {
-    const holdersOf = (group?: Group) => free.filter(({ taken }) => group && taken?.group === group);
-    const groups = free.map(({ taken }) => taken?.group);
-    const whole = groups.find((group) => holdersOf(group).length === 2 && !this.restoredGroups.has(group));
-    if (whole) {
-      this.restoredGroups.add(whole);
-      const holders = holdersOf(whole);
-      for (const claim of holders) claim.begin('restore', this.round);
-      return holders;
-    }
     const [first, ...others] = free.filter(({ flavor }) => flavor.form === 'ext4');
     const second = (this.random.oneIn(2) ? others[0] : undefined) ?? free.find((claim) => claim !== first);
     if (!first || !second) return [];

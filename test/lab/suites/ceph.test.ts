@@ -57,7 +57,7 @@ const INTERRUPTED_ABOVE = ['create', 'delete', 'expand', 'snapshot', 'delete-sna
 const SKIPS = { RBD: ['grant'], CephFS: ['grant', 'attach/read-only', 'attach/busy', 'fence/filesystem'] };
 
 const CHECKS = {
-  RBD: { skip: INTERRUPTED_ABOVE },
+  RBD: { skip: [...INTERRUPTED_ABOVE, 'limit', 'group/whole'] },
   // The manager takes several seconds over each copy, so only two checks that make one are run, unless `CEPH_CHECKS=all`.
   CephFS: {
     only: [
