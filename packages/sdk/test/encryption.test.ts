@@ -233,6 +233,19 @@ describe("a provider's keys", () => {
       return { process: a, work: () => a.controller[method](request), check };
     });
   });
+
+  it("go when a group's deletion is killed at any point and repeated", async () => {
+    await atEachKill(pass, async () => {
+      const { world, keys, a, handle } = await used(VAULT);
+      const group = await a.controller.createGroupSnapshot({ name: 'g', volumes: [handle] });
+      const request = { handle: group.handle };
+      const check = async () => {
+        await (await world.start('a')).controller.deleteGroupSnapshot(request);
+        expect([keys.stored.size, world.records.values('tasks')]).toEqual([1, []]);
+      };
+      return { process: a, work: () => a.controller.deleteGroupSnapshot(request), check };
+    });
+  });
 });
 
 describe('rekeying', () => {

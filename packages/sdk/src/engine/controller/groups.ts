@@ -10,6 +10,7 @@ import { groupHandle } from '../volumes/handle.js';
 import { snapshotName } from '../volumes/names.js';
 import { SnapshotAttempts } from './attempts.js';
 import { whileStill } from './freezing.js';
+import { MemberRemoval } from './member-removal.js';
 import { requestDigest } from './retries.js';
 import type { VolumeOperations } from './table.js';
 
@@ -60,6 +61,7 @@ export function groupSnapshotsOf(core: ControllerCore, controller: VolumeOperati
           const attempts = attemptsAt(core, controller, handle);
           // After a deletion that was cut short, the caller knows more members than are left.
           refuseMismatch(handle, await attempts.confirmed(call), snapshots, false);
+          await removalOf(core, controller, handle).resume(call);
           await attempts.removeAll(call);
         },
       );
@@ -92,6 +94,7 @@ async function createGroup(
       throw new Unavailable(`Node ${node} has volume ${volume}, and runs an older Hawser. Upgrade it.`);
     return key;
   };
+  await removalOf(core, controller, handle).resume(operation);
   // It goes on without its caller, since only it can remove what it has made.
   const members = await operation.longRunning('taking the snapshots', () =>
     attemptsAt(core, controller, handle).run(operation, async (attempt, effect) =>
@@ -128,8 +131,12 @@ async function createGroup(
 function attemptsAt(core: ControllerCore, controller: VolumeOperations, handle: string): SnapshotAttempts {
   return new SnapshotAttempts(core, handle, {
     list: async (call) => (await controller.listSnapshots(callerOf(call))).filter(({ group }) => group === handle),
-    remove: (snapshot, call) => controller.deleteSnapshot({ handle: snapshot.handle, group: handle }, callerOf(call)),
+    remove: (snapshot, call) => removalOf(core, controller, handle).remove(snapshot.handle, call),
   });
+}
+
+function removalOf(core: ControllerCore, controller: VolumeOperations, group: string): MemberRemoval {
+  return new MemberRemoval(core, group, (handle, call) => controller.deleteSnapshot({ handle, group }, callerOf(call)));
 }
 
 function refuseMismatch(
