@@ -157,7 +157,10 @@ export class Claim {
     const { csi, flavor, site } = this;
     if (flavor.form !== 'ext4') await this.stop();
     const snapshot = this.planSnapshot(flavor.form === 'ext4' && site.isNewer && !this.random.oneIn(3));
-    const taking = csi.capture(() => csi.createSnapshot(snapshot), () => this.stop());
+    const taking = csi.capture(
+      () => csi.createSnapshot(snapshot),
+      () => this.stop(),
+    );
     await Promise.all([taking, this.dropSnapshot()]);
     await this.keep(snapshot);
   }

@@ -93,7 +93,9 @@ const duringFreeze = (strike: (scene: Scene, driver: Driver) => Promise<unknown>
   scene.withOne(driversOf(scene.site), async (driver) => {
     const { workload, site, random } = scene;
     const isNear = ({ pods }: Claim) => site.controllers.includes(driver) || pods[0]?.node === driver;
-    const writers = workload.claims.filter((claim) => claim.flavor.form === 'ext4' && claim.writing && !claim.hasUnread && isNear(claim));
+    const writers = workload.claims.filter(
+      (claim) => claim.flavor.form === 'ext4' && claim.writing && !claim.hasUnread && isNear(claim),
+    );
     const aimed = workload.aim(random.oneIn(2) ? ['group', 'snapshot'] : ['snapshot'], writers);
     const isFreezing = () => site.nodes.some((node) => node.isFreezing);
     await until(() => isFreezing() || aimed.every(({ busy }) => !busy), 5000, 2);

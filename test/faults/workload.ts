@@ -56,6 +56,14 @@ export class Workload {
     await this.converge(() => true);
   }
 
+  /** So that even a short run has one. Its restores run into the first faults. */
+  async beginWithGroup() {
+    const members = this.aim(['group']);
+    await this.converge(() => true);
+    this.round++;
+    this.aim(['restore', 'restore'], members);
+  }
+
   /** Ends a round whose faults are healed. */
   async settle() {
     await until(() => this.claims.every(({ idle }) => idle), GRACE_MS);
