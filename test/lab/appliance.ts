@@ -9,7 +9,7 @@ import { install, scratch } from './labs.js';
 export const GIB = 2 ** 30;
 
 /** How many of csi-sanity's checks apply to the example, which has grants, and no clones or capacity. */
-export const APPLIANCE_SANITY_CHECKS = 76;
+export const APPLIANCE_SANITY_CHECKS = 90;
 
 /** The files of an appliance's volumes and snapshots. */
 export const imagesIn = (dir: string) => readdirSync(dir).filter((name) => name.endsWith('.img'));

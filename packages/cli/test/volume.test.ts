@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Server, ServerCredentials } from '@grpc/grpc-js';
 import local from '@hawser/backend-local';
 import { serveCsi } from '@hawser/frontend-csi';
-import { Unavailable, createLogger } from '@hawser/sdk';
+import { InvalidArgument, Unavailable, createLogger } from '@hawser/sdk';
 import { type Engine, type Hold, startEngine } from '@hawser/sdk/engine';
 import { afterAll, beforeAll, expect, it, jest } from '@jest/globals';
 import { execa } from 'execa';
@@ -138,7 +138,10 @@ it('says that a driver without the new calls is too old', async () => {
   const lines = ['modify -p maxReadIops=9', 'trim', 'rekey', 'group-snapshot nightly'];
   const results = await Promise.all(lines.map((line) => run(`volume ${line} hv1:local::data --endpoint ${old}`)));
   empty.forceShutdown();
-  expect(results).toMatchObject(lines.map(() => ({ exitCode: 2, stderr: expect.stringContaining('older Hawser') })));
+  const released = new InvalidArgument('The snapshot parameter "freeze" is unknown. None is taken here.');
+  jest.spyOn(engine.controller!, 'createSnapshot').mockRejectedValueOnce(released);
+  results.push(await run('volume snapshot hv1:local::data nightly --freeze require'));
+  expect(results).toMatchObject(results.map(() => ({ exitCode: 2, stderr: expect.stringContaining('older Hawser') })));
 });
 
 it.each([

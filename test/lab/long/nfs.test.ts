@@ -14,7 +14,7 @@ const SOCKET = `${DIR}/csi.sock`;
 const KIT_MS = 60 * 60_000;
 
 /** Those of csi-sanity's checks that need no snapshots, clones or expansion. */
-const SANITY_CHECKS = 50;
+const SANITY_CHECKS = 58;
 
 let guest: GuestLab;
 let server: NfsServer;

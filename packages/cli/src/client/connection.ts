@@ -38,6 +38,9 @@ export const LONG_CALL: CallOptions = { timeoutMs: 24 * 3600_000 };
 /** How gRPC for Node, and gRPC for Go, answer a call of the admin service that the server does not know. */
 const UNKNOWN_ADMIN_CALL = /^(The server does not implement the method \/|unknown service )hawser\.v1\.Admin/;
 
+/** How a Hawser from before `--freeze` answers it. */
+const UNKNOWN_FREEZE = 'The snapshot parameter "freeze" is unknown.';
+
 /** Gives a command, and those below it, the options that `withConnection` reads. */
 export function addConnectionOptions(command: Command): Command {
   return command
@@ -47,7 +50,7 @@ export function addConnectionOptions(command: Command): Command {
     .addOption(outputOption())
     .addOption(envOption('--secret <key=file>', 'a credential, read from a file; may be repeated').argParser(keyValue))
     .addOption(
-      envOption('--timeout <seconds>', 'how long to wait (default: 120, and a day for a copy or a trim)').argParser(
+      envOption('--timeout <seconds>', 'how long to wait (default: 120, 600 for a rekey, and a day for a copy or a trim)').argParser(
         count,
       ),
     );
@@ -90,6 +93,10 @@ function explain(cause: unknown, endpoint: string): unknown {
       `The driver at ${endpoint} lacks this command: it is an older Hawser, or another CSI driver. Upgrade it, or check --endpoint.`,
       { cause },
     );
+  }
+  if (details.startsWith(UNKNOWN_FREEZE)) {
+    const message = `The driver at ${endpoint} is an older Hawser, which takes no "freeze". Upgrade it, or leave that out.`;
+    return new Unsupported(message, { cause });
   }
   if (errno === undefined) return new HawserError(CODES[Number(cause.code)] ?? 'Internal', details, { cause });
   if (errno === 'EACCES') {

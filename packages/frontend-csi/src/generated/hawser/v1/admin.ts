@@ -193,7 +193,7 @@ export interface FenceRequest {
 /** Long work, such as a copy. It is listed until it ends. */
 export interface Job {
   readonly id: string;
-  /** "clone", "restore", "snapshot", "free", or a back end's own word. */
+  /** "clone", "restore", "snapshot", "trim", "free", or a back end's own word. */
   readonly kind: string;
   /** The name of what it makes or removes. */
   readonly subject: string;
