@@ -50,9 +50,10 @@ export function addConnectionOptions(command: Command): Command {
     .addOption(outputOption())
     .addOption(envOption('--secret <key=file>', 'a credential, read from a file; may be repeated').argParser(keyValue))
     .addOption(
-      envOption('--timeout <seconds>', 'how long to wait (default: 120, 600 for a rekey, and a day for a copy or a trim)').argParser(
-        count,
-      ),
+      envOption(
+        '--timeout <seconds>',
+        'how long to wait (default: 120, 600 for a rekey, and a day for a copy or a trim)',
+      ).argParser(count),
     );
 }
 

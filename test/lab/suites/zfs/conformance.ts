@@ -66,7 +66,7 @@ export function conformanceTests(lab: ZfsGuest) {
       const { failures, ...counts } = await runCsiSanity({
         endpoint: GUEST_ENDPOINT,
         parameters: { poolname, fstype },
-        mutableParameters: fstype === 'zfs' ? {} : IO_LIMITS,
+        mutableParameters: fstype === 'zfs' ? { compression: 'lz4' } : IO_LIMITS,
         prefix: lab.prefix,
         dir: '/mnt',
         program,
