@@ -8,9 +8,9 @@ import { execa } from 'execa';
 import { startEtcd } from '../lab/etcd.js';
 import { scratch, startCeph } from '../lab/labs.js';
 import { serve } from '../lab/serve.js';
-import { median, rounded } from './csi-load.js';
+import { median, rounded, timed } from './csi-load.js';
 
-const ROUNDS = 11;
+const ROUNDS = 9;
 
 /** Longer than the monitor's default commit interval, so that no round waits for the one before. */
 const REST_MS = 1200;
@@ -85,12 +85,18 @@ export default async function () {
     }
 
     const quickMonitor = await measure('quick');
+    // Ceph's own part of the pause is no longer than this. The rest is the freeze, and the store's round trips.
+    const unfrozen = [];
+    for (let round = 0; round < ROUNDS; round++) {
+      const request = { name: `unfrozen-${round}`, sourceVolumeId: handle, parameters: { freeze: 'never' } };
+      unfrozen.push(await timed(() => controller.createSnapshot(request)));
+    }
     // A snapshot's id comes from a commit of the monitors, whose timing the lab shortens. These are Ceph's defaults.
     await ceph.run(['ceph', 'tell', 'mon.*', 'injectargs', '--paxos_propose_interval=1 --paxos_min_wait=0.05']);
     const defaultMonitor = await measure('default');
     await writer.stop();
     await node.client.admin.unmount({ path });
-    return { defaultMonitor, quickMonitor };
+    return { defaultMonitor, quickMonitor: { ...quickMonitor, unfrozenCallMs: rounded(median(unfrozen)) } };
   } finally {
     await Promise.all([node.stop(), leader.stop()]);
     await Promise.all([etcd.stop(), ceph.stop()]);

@@ -31,21 +31,6 @@ it('gives space back through qemu-storage-daemon', () =>
     steps: ['trim'],
   }));
 
-it("gives space back through the kernel's drivers, plain and encrypted", () =>
-  expectToWorkInUse(lab.guest, {
-    ...RBD,
-    classes: [KRBD, NBD].flatMap((parameters) => [parameters, { ...parameters, ...ENCRYPTED }]),
-    steps: ['trim'],
-  }));
-
-it('copies an encrypted image that is in use', () =>
-  expectToWorkInUse(lab.guest, { ...RBD, classes: [{ ...KRBD, ...ENCRYPTED }], steps: ['snapshot', 'raw'] }));
-
-it('fences a writer under dm-crypt, hands the volume on, and grows another', async () => {
-  const classes = [{ ...KRBD, encrypted: 'true', fstype: 'ext4' }];
-  expectSafeFences(await runTrial(FENCE_TRIAL, { dir: '/tmp/fence', classes }), 1);
-});
-
 it('detaches an rbd-nbd that has died under dm-crypt, and attaches it afresh', async () => {
   const parameters = { ...NBD, encrypted: 'true', mapOptions: 'nbd:try-netlink' };
   const program = join(REPO, 'test/lab/suites/ceph/health-trial.mjs');
@@ -54,3 +39,18 @@ it('detaches an rbd-nbd that has died under dm-crypt, and attaches it afresh', a
     options: expect.arrayContaining(['rw']),
   });
 });
+
+it("gives space back through the kernel's drivers, plain and encrypted", () =>
+  expectToWorkInUse(lab.guest, {
+    ...RBD,
+    classes: [KRBD, NBD].flatMap((parameters) => [parameters, { ...parameters, ...ENCRYPTED }]),
+    steps: ['trim'],
+  }));
+
+it('fences a writer under dm-crypt, hands the volume on, and grows another', async () => {
+  const classes = [{ ...KRBD, encrypted: 'true', fstype: 'ext4' }];
+  expectSafeFences(await runTrial(FENCE_TRIAL, { dir: '/tmp/fence', classes }), 1);
+});
+
+it('copies an encrypted image that is in use', () =>
+  expectToWorkInUse(lab.guest, { ...RBD, classes: [{ ...KRBD, ...ENCRYPTED }], steps: ['snapshot', 'raw'] }));

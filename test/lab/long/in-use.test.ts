@@ -16,10 +16,10 @@ const sh = (script: string) => guest.run(['sh', '-ec', script]);
 
 beforeAll(async () => {
   guest = await startGuest();
-  await sh(`truncate -s 2G /${POOL}.img; zpool create -m none ${POOL} /${POOL}.img`);
+  await sh(`truncate -s 768M /dev/shm/${POOL}.img; zpool create -m none ${POOL} /dev/shm/${POOL}.img`);
 }, LAB_START_MS);
 
-afterAll(() => guest && sh(`zpool destroy ${POOL}; rm /${POOL}.img`).finally(guest.stop));
+afterAll(() => guest && sh(`zpool destroy ${POOL}; rm /dev/shm/${POOL}.img`).finally(guest.stop));
 
 it('copies, grows and trims an encrypted local image', () =>
   expectToWorkInUse(guest, { ...LOCAL, classes: [ENCRYPTED], steps: ['trim', 'snapshot', 'clone', 'grow', 'raw'] }));
