@@ -83,9 +83,9 @@ describe('in the guest', () => {
   });
 
   describeBroken(run, [
-    ['encrypt/data', 'attaches only 32 MiB', /takes no write at its end|has 32Mi/],
+    ['encrypt/data', 'attaches only 32 MiB', /takes no write at its end/],
     ['encrypt/wrong-key', 'stamps a volume that it attaches', /device has changed/],
-    ['encrypt/expand', 'does not refresh a device', /has 48Mi|takes no write/],
+    ['encrypt/expand', 'does not refresh a device', /has 32Mi, not 64Mi/],
     ['encrypt/snapshot', 'copies only 32 MiB', /does not end in its origin's data/],
     ['encrypt/clone', 'copies only 32 MiB', /does not end in its origin's data/],
     ['encrypt/rekey', 'keeps the first header', /does not open volume/],
