@@ -64,6 +64,12 @@ function broken(events: object[]) {
 
 const WRONG: [string, string, object[]][] = [
   ['durability', 'a write that vanished', [write(10, 'a/1'), read(20, ZEROS)]],
+  ['durability', 'noise in a new volume', [read(5, TORN)]],
+  [
+    'durability',
+    'noise after a write to an encrypted device',
+    [volume({ noisy: true }), write(10, 'a/1'), read(20, TORN)],
+  ],
   ['durability', 'an older write', [write(10, 'a/1'), write(20, 'a/2'), read(30, 'a/1')]],
   ['durability', 'a block that tore by itself', [write(10, 'a/1'), read(20, TORN)]],
   ['durability', 'a loss beside a failed write', [write(10, 'a/1'), write(20, 'a/2', FAILED), read(30, ZEROS)]],
@@ -115,6 +121,7 @@ const WRONG: [string, string, object[]][] = [
 
 const RIGHT: [string, object[]][] = [
   ['the last write', [read(5, ZEROS), write(10, 'a/1'), write(20, 'a/2'), read(30, 'a/2')]],
+  ['noise where an encrypted device was never written', [volume({ noisy: true }), read(5, TORN)]],
   ['a zeroing', [write(10, 'a/1'), write(20, ZEROS), read(30, ZEROS)]],
   ...['a/1', 'a/2', TORN].flatMap((value): [string, object[]][] => [
     [`${value} after a failed write`, [write(10, 'a/1'), write(20, 'a/2', FAILED), read(30, value)]],

@@ -235,7 +235,8 @@ export class Claim {
     const { size = 32 * MIB, secrets = hasSecret ? newSecret() : undefined } = from?.snapshot ?? from?.volume ?? {};
     const volume = { name: newName('v'), flavor, sharing, size, secrets };
     const origin = from && { volume: from.volume.name, snapshot: from.snapshot?.name };
-    record('volume', { volume: volume.name, flavor: flavor.name, sharing, from: origin });
+    const noisy = flavor.form === 'raw' && 'encrypted' in flavor.parameters;
+    record('volume', { volume: volume.name, flavor: flavor.name, sharing, noisy, from: origin });
     this.volume = volume;
     await csi.retry(() => csi.createVolume(volume, from));
   }

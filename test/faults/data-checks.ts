@@ -25,8 +25,9 @@ export function checkReads(history: Event[], judge: Judge) {
     const mayTear = open.some((write) => !write.ok || overlap(write, read));
     const values = [...open.map(({ value }) => value), ...(mayTear ? [TORN] : [])];
     if (last) return { values, last };
-    const { from } = declared(volume)[0];
-    const inherited = from ? expected(from.volume, block, copiedDuring(volume, from.snapshot)) : { values: [ZEROS] };
+    const { from, noisy } = declared(volume)[0];
+    const atFirst = { values: noisy ? [ZEROS, TORN] : [ZEROS] };
+    const inherited = from ? expected(from.volume, block, copiedDuring(volume, from.snapshot)) : atFirst;
     return { ...inherited, values: [...values, ...inherited.values] };
   }
 

@@ -15,7 +15,14 @@ export const TORN = 'torn';
 
 interface Facts {
   /** A volume is about to be asked for. */
-  volume: { volume: string; flavor: string; sharing: Sharing; from?: { volume: string; snapshot?: string } };
+  volume: {
+    volume: string;
+    flavor: string;
+    sharing: Sharing;
+    /** An encrypted device reads as noise where it was never written. */
+    noisy?: boolean;
+    from?: { volume: string; snapshot?: string };
+  };
   /**
    * One call to a driver. One that failed may have had its effect all the same, at any later time. A call on a group is here
    * once for each member, as a call on that snapshot.

@@ -33,8 +33,10 @@ export class Pod {
     this.path = join(this.folder, 'mount');
   }
 
-  run({ form }: Flavor, seed: number) {
-    const args = [WRITER, this.path, form, this.volume, this.name, String(seed)];
+  run({ form, parameters }: Flavor, seed: number) {
+    // dm-crypt takes no request to write zeros.
+    const kind = form === 'raw' && 'encrypted' in parameters ? 'crypt' : form;
+    const args = [WRITER, this.path, kind, this.volume, this.name, String(seed)];
     const child = spawn(process.execPath, args, { detached: true, stdio: ['ignore', 'pipe', 'ignore'] });
     [this.pid, this.running] = [child.pid, true];
     createInterface(child.stdout).on('line', (line) => this.hear(JSON.parse(line)));

@@ -9,15 +9,15 @@ import type { Driver } from './driver.js';
 
 const ABOUT_NODES = ['nodes', 'heartbeats'];
 
-/** The answers to a controller that was killed. Its successor sweeps them away only after minutes. */
-const WORK = 'work';
+/** Hawser sweeps these away by itself, later than a run can wait: answers to a dead controller, and notes of deleted groups. */
+const isSweptLater = (record: string) => /"kind":"work"|"deletedAt":/.test(record);
 
 export async function recordsInEtcd({ members }: EtcdLab) {
   const { kvs = [] } = JSON.parse(await members[0].ctl('get', '--prefix', '/hawser/', '--write-out=json'));
   const decode = (text = '') => Buffer.from(text, 'base64').toString();
   return kvs
     .map(({ key, value }) => ({ path: decode(key).split('/').slice(4), value: decode(value) }))
-    .filter(({ path }) => path[1] === 'records' && !ABOUT_NODES.includes(path[0]) && path[2] !== WORK)
+    .filter(({ path, value }) => path[1] === 'records' && !ABOUT_NODES.includes(path[0]) && !isSweptLater(value))
     .map(({ path, value }) => `record ${path.join('/')} ${value.slice(0, 200)}`);
 }
 
@@ -29,6 +29,8 @@ export async function recordsInStateFile({ stateFile }: Driver) {
   const rows: { key: string[]; value: unknown }[] = [...database.getRange()];
   await database.close();
   return rows
-    .filter(({ key }) => key[0] === 'record' && !ABOUT_NODES.includes(key[1]))
+    .filter(
+      ({ key, value }) => key[0] === 'record' && !ABOUT_NODES.includes(key[1]) && !isSweptLater(JSON.stringify(value)),
+    )
     .map(({ key, value }) => `${key.join(' ')} ${JSON.stringify(value).slice(0, 200)}`);
 }

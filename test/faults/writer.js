@@ -1,5 +1,5 @@
-// A pod's program: writer.js PATH raw|ext4|folder VOLUME POD SEED. It reads all blocks, and then writes, zeroes and reads
-// them at random. It prints each operation before it starts and when it has ended, and dies when nobody listens.
+// A pod's program: writer.js PATH raw|crypt|ext4|folder VOLUME POD SEED. It reads all blocks, and then writes, zeroes and
+// reads them at random. It prints each operation before it starts and when it has ended, and dies when nobody listens.
 import { Buffer } from 'node:buffer';
 import { execFileSync } from 'node:child_process';
 import * as fs from 'node:fs';
@@ -19,7 +19,7 @@ const offsetOf = (block) => block * 64 * BLOCK_BYTES;
 const filled = (stamp) => Buffer.alloc(BLOCK_BYTES, stamp.padEnd(STAMP_BYTES));
 
 function open() {
-  if (form === 'raw') return fs.openSync(path, O_RDWR | O_DIRECT);
+  if (['raw', 'crypt'].includes(form)) return fs.openSync(path, O_RDWR | O_DIRECT);
   // As a container runtime does with a path that is missing.
   fs.mkdirSync(path, { recursive: true });
   const names = fs.readdirSync(path).filter((name) => !['blocks', 'closed', 'lost+found'].includes(name));
