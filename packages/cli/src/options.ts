@@ -1,4 +1,5 @@
 import { DEFAULT_ENDPOINT } from '@hawser/driver/internal';
+import { InvalidArgument } from '@hawser/sdk';
 import { InvalidArgumentError, Option } from 'commander';
 
 /** An option that a variable can also set: `HAWSER_DATA_DIR` for `--data-dir`. */
@@ -16,6 +17,13 @@ export function keyValue(text: string, earlier: Readonly<Record<string, string>>
   const equals = text.indexOf('=');
   if (equals < 1) throw new InvalidArgumentError('Write it as KEY=VALUE.');
   return { ...earlier, [text.slice(0, equals)]: text.slice(equals + 1) };
+}
+
+/** Collects `--secret`. Commander's own error would repeat the argument, which may be the secret itself. */
+export function secretFile(text: string, earlier?: Readonly<Record<string, string>>): Record<string, string> {
+  if (text.indexOf('=') < 1)
+    throw new InvalidArgument('Write --secret as KEY=FILE, with a file that holds the secret.');
+  return keyValue(text, earlier);
 }
 
 /** An empty value is usually a variable that was not set. */

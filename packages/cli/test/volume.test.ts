@@ -161,6 +161,7 @@ it.each([
   ['volume clone typo x --fs-type xfs -p csi.storage.k8s.io/fstype=ext4', 2, 'disagree'],
   ['volume mount typo ', 2, 'It is empty'],
   ['volume create x --size 900Ti', 5, 'cannot have 900Ti'],
+  ['volume create x --secret hunter2', 2, /^(?!.*hunter2).*KEY=FILE/],
   ['volume create x --secret key=hunter2', 2, /^(?!.*hunter2).*"key" cannot be read/],
   ['volume show typos', 3, 'Did you mean "typo"?'],
   ['volume delete --snapshot monday', 3, 'See "hawser volume list --snapshots".'],

@@ -49,7 +49,7 @@ describe('an encrypted volume', () => {
   it('refuses a missing or wrong passphrase by name, and writes nothing', async () => {
     const blank = await setUp(SECRET);
     await expect(blank.a.stage(blank.handle)).rejects.toMatchObject(
-      refusal('Refused', 'no secret "encryptionPassphrase"'),
+      refusal('Refused', '"encryptionPassphrase" is missing'),
     );
     expect([blank.disk.fs, blank.disk.labels.formatting]).toEqual([undefined, undefined]);
     const { world, a, handle, disk } = await used(SECRET);
@@ -213,6 +213,19 @@ describe("a provider's keys", () => {
     await a.controller.deleteVolume({ handle });
     await a.stage(await clone());
     expect(world.records.values('tasks')).toEqual([]);
+  });
+
+  it('keep their volume while the provider is away, and name its handle if it goes away later', async () => {
+    const { world, keys, a, handle } = await used(VAULT);
+    const sealed = () => Promise.reject(new Timeout('It is sealed.'));
+    a.faults.readKey = sealed;
+    await expect(a.controller.deleteVolume({ handle })).rejects.toThrow('sealed');
+    expect(world.storage.disks.size).toBe(1);
+    Object.assign(a.faults, { readKey: undefined, deleteKey: sealed });
+    await expect(a.controller.deleteVolume({ handle })).rejects.toThrow(`${handle} is deleted, and its key is not`);
+    delete a.faults.deleteKey;
+    await a.controller.deleteVolume({ handle });
+    expect(keys.stored.size).toBe(0);
   });
 
   it('never let a failure say that nothing was made, once the volume exists', async () => {

@@ -1,7 +1,7 @@
 import { type CallOptions, type Client, Status, connect } from '@hawser/frontend-csi/client';
 import { type ErrorCode, HawserError, InvalidArgument, type Secrets, Unavailable, Unsupported } from '@hawser/sdk';
 import { type Command, InvalidArgumentError } from 'commander';
-import { endpointOption, keyValue, envOption } from '../options.js';
+import { endpointOption, secretFile, envOption } from '../options.js';
 import { type Format, outputOption } from '../output.js';
 import { readSecrets } from '../secrets.js';
 
@@ -48,7 +48,9 @@ export function addConnectionOptions(command: Command): Command {
     .configureHelp({ showGlobalOptions: true })
     .addOption(endpointOption())
     .addOption(outputOption())
-    .addOption(envOption('--secret <key=file>', 'a credential, read from a file; may be repeated').argParser(keyValue))
+    .addOption(
+      envOption('--secret <key=file>', 'a credential, read from a file; may be repeated').argParser(secretFile),
+    )
     .addOption(
       envOption(
         '--timeout <seconds>',

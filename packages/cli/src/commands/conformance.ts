@@ -16,7 +16,7 @@ import type { Command } from 'commander';
 import { create } from 'xmlbuilder';
 import { count as readCount } from '../client/connection.js';
 import { reportError } from '../exit-codes.js';
-import { examples, keyValue, seconds } from '../options.js';
+import { examples, keyValue, secretFile, seconds } from '../options.js';
 import { readBackend, readPath } from '../paths.js';
 import { readSecrets } from '../secrets.js';
 import { readVolumeSize, refuseTwoFilesystems } from '../volume/class-options.js';
@@ -59,7 +59,7 @@ export function define(command: Command): void {
     .option('--mutable-parameter <key=value>', 'a value to change a volume to (repeatable)', keyValue)
     .option('--unsuitable-parameter <key=value>', 'one that these volumes must refuse (repeatable)', keyValue)
     .option('--read-parameter <command>', 'a shell command that prints $PARAMETER of the volume $REF')
-    .option('--secret <key=file>', 'a credential, read from a file (repeatable)', keyValue)
+    .option('--secret <key=file>', 'a credential, read from a file (repeatable)', secretFile)
     .option('--fs-type <type>', 'the filesystem to ask for')
     .option('--size <size>', 'the size of each volume', '32Mi')
     .option('--page-size <count>', 'the most that the storage system lists in one answer', readCount)

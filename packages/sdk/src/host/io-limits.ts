@@ -64,7 +64,13 @@ function lineOf(device: string, { maxReadBps, maxWriteBps, maxReadIops, maxWrite
 }
 
 async function topCgroups(): Promise<string[]> {
-  const controllers = await readFile(join(HOST_CGROUPS, 'cgroup.controllers'), 'utf8').catch(undefinedIfMissing);
+  const controllers = await readFile(join(HOST_CGROUPS, 'cgroup.controllers'), 'utf8').catch((cause: unknown) => {
+    if (errnoOf(cause) === 'ENOENT') return undefined;
+    throw new Refused(
+      'The node needs cgroup v2, and Hawser may not read its cgroups. Run it privileged, with hostPID.',
+      { cause },
+    );
+  });
   if (!controllers?.split(/\s/).includes('io')) throw new Refused('The node needs cgroup v2, with the io controller.');
   // Only the real root lacks this file.
   if (existsSync(join(HOST_CGROUPS, 'cgroup.type')))

@@ -199,6 +199,7 @@ export async function deleteSnapshot(
   const metadata = snapshot && readSnapshotMetadata(snapshot);
   if (snapshot && metadata?.home !== address.home) return;
   const own = metadata?.group && groupHandle(backend.name, metadata.group);
+  if (snapshot && group !== undefined && own === undefined) return;
   if (own && own !== group)
     throw new InvalidArgument(`Snapshot ${handle} is part of the group ${own}. Delete the group.`);
   // Where volumes and snapshots share their names, a made-up handle must not get a volume deleted as a snapshot.

@@ -42,7 +42,7 @@ export function refuseOtherEncryption(
 ): void {
   const describe = (encrypted: object | undefined, provider: string | undefined): string =>
     !encrypted
-      ? 'not encrypted'
+      ? 'unencrypted'
       : `encrypted with ${provider === undefined ? "a Secret's passphrase" : "a key provider's key"}`;
   const [own, origins] = [describe(wanted, wanted?.provider), describe(origin, origin?.key?.provider)];
   if (own !== origins)

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { Call } from '../../contracts/call.js';
+import { Unavailable, messageOf } from '../../errors.js';
 import { FORMAT_VERSION, type RecordFormat, Records } from '../../store/records.js';
 import { cleanUp } from '../../util/clean-up.js';
 import { isOutcomeKnown } from '../controller/retries.js';
@@ -36,6 +37,7 @@ export async function deleteWithKey(
   remove: () => Promise<void>,
 ): Promise<void> {
   if (!key || sharesKey) return remove();
+  await core.keys.read(key, call); // While its provider is away, nothing is deleted.
   await setRemoval(core, handle, key, call);
   await remove().catch(async (error: unknown) => {
     const kind = core.catalog.address(handle, 'volume') ? 'findVolume' : 'findSnapshot';
@@ -45,7 +47,12 @@ export async function deleteWithKey(
     });
     throw error;
   });
-  await core.keys.delete(key, call);
+  await core.keys.delete(key, call).catch((cause: unknown) => {
+    throw new Unavailable(
+      `${handle} is deleted, and its key is not. ${messageOf(cause)} Then delete that handle again.`,
+      { cause },
+    );
+  });
   await setRemoval(core, handle, undefined, call);
 }
 

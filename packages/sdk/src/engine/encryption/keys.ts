@@ -28,7 +28,7 @@ export class VolumeKeys {
     const [current, ...others] = texts.map((text) => ({ text, isRandom: key !== undefined }));
     if (current) return [current, ...others];
     throw new Refused(
-      `Volume ${handle} is encrypted, and the request has no secret "${PASSPHRASE}". Add it to the stage Secret.`,
+      `Volume ${handle} is encrypted, and the secret "${PASSPHRASE}" is missing or empty. Give it in the stage Secret, or with --secret.`,
     );
   }
 
