@@ -1,3 +1,5 @@
+import { join } from 'node:path';
+import { Mode, connect } from '@hawser/frontend-csi/client';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { startAlternatingWriter } from '../alternating-writer.js';
 import { type ClaimsCluster, DRIVER, startClaimsCluster } from '../claims-cluster.js';
@@ -20,6 +22,7 @@ const NAMES = Object.keys(NODES);
 const POLICY = { driver: DRIVER, deletionPolicy: 'Delete' };
 
 let lab: ClaimsCluster;
+let csi: Record<string, ReturnType<typeof connect>>;
 
 const noted = reporting(() => ({
   report: async () => `${await lab.report()}\n${(await logsOf(lab.kube, [snapshotControllerPod()]))[0].slice(-4000)}`,
@@ -60,14 +63,19 @@ const contentOf = async (group) =>
     named(GROUP, 'VolumeGroupSnapshotContent', (await lab.get(group)).status.boundVolumeGroupSnapshotContentName),
   );
 
-/** The VolumeSnapshots of `a` and `b`. */
-function membersOf({ metadata: { name } }, snapshots) {
-  const members = snapshots.filter(({ metadata }) => metadata.ownerReferences?.[0].name === name);
-  return NAMES.map((claim) => members.find(({ spec }) => spec.source.persistentVolumeClaimName === claim));
+/** Waits for a group's VolumeSnapshots, and returns those of `a` and `b`. */
+function readyMembersOf({ metadata: { name } }) {
+  return soon(async () => {
+    const own = (await all(SNAPSHOT, 'VolumeSnapshot')).filter(
+      ({ metadata }) => metadata.ownerReferences?.[0].name === name,
+    );
+    expect(own.map(({ status }) => status?.readyToUse)).toEqual([true, true]);
+    return NAMES.map((claim) => own.find(({ spec }) => spec.source.persistentVolumeClaimName === claim));
+  });
 }
 
 /** Restores each pair of VolumeSnapshots through claims, and returns their counters. */
-async function restore(pairs): Promise<number[][]> {
+async function restoreClaims(pairs): Promise<number[][]> {
   const readSide = async (side: string, index: number) => {
     const claims = pairs.map((pair, number) => {
       const dataSource = { apiGroup: SNAPSHOT, kind: 'VolumeSnapshot', name: pair[index].metadata.name };
@@ -93,12 +101,29 @@ async function restore(pairs): Promise<number[][]> {
   return pairs.map((_pair, number) => [a[number], b[number]]);
 }
 
+/** Restores a volume's snapshot in this group through CSI, which takes far less than a claim and a pod, and returns its counter. */
+async function restoreMember({ metadata, status }, volumeHandle: string, node: string) {
+  const { snapshotHandle } = status.volumeSnapshotInfoList.find((info) => info.volumeHandle === volumeHandle);
+  const { volume } = await csi.cp.controller.createVolume({
+    name: `${node}-${metadata.uid}`,
+    volumeCapabilities: [{ mount: {}, accessMode: { mode: Mode.SINGLE_NODE_WRITER } }],
+    volumeContentSource: { snapshot: { snapshotId: snapshotHandle } },
+  });
+  const path = '/var/lib/restored';
+  await csi[node].admin.mount({ handle: volume.volumeId, path });
+  const { stdout } = await lab.kube.on(node, ['cat', `${path}/counter`]);
+  await csi[node].admin.unmount({ path });
+  await csi.cp.controller.deleteVolume({ volumeId: volume.volumeId });
+  return Number(stdout);
+}
+
 const isConsistent = ([a, b]: number[]) => b <= a && a <= b + 1;
 
 async function expectNothingLeft() {
+  const names = async (group: string, kind: string) => (await all(group, kind)).map(({ metadata }) => metadata.name);
   for (const kind of ['Snapshot', 'SnapshotContent']) {
-    await soon(async () => expect(await all(GROUP, `VolumeGroup${kind}`)).toEqual([]), 120_000);
-    await soon(async () => expect(await all(SNAPSHOT, `Volume${kind}`)).toEqual([]), 120_000);
+    await soon(async () => expect(await names(GROUP, `VolumeGroup${kind}`)).toEqual([]));
+    await soon(async () => expect(await names(SNAPSHOT, `Volume${kind}`)).toEqual([]));
   }
   expect(await stored()).toEqual([]);
 }
@@ -108,6 +133,8 @@ async function expectNothingLeft() {
 
   beforeAll(async () => {
     lab = await startClaimsCluster(pod('recycler', ['volume']), [], { smallPool: false });
+    const socketOf = (machine: string) => `unix://${join(lab.kube.dir, machine, 'lib/hawser/csi.sock')}`;
+    csi = Object.fromEntries(['cp', 'node1', 'node2'].map((machine) => [machine, connect(socketOf(machine))]));
     await lab.create(
       storageClass('originals', DRIVER, {}, { volumeBindingMode: 'WaitForFirstConsumer' }),
       storageClass('copies', DRIVER),
@@ -118,6 +145,7 @@ async function expectNothingLeft() {
   }, LAB_START_MS);
 
   afterAll(async () => {
+    for (const client of Object.values(csi ?? {})) client.close();
     await lab?.stop();
   }, 120_000);
 
@@ -164,9 +192,7 @@ async function expectNothingLeft() {
         const content = await contentOf(first);
         const { volumeGroupSnapshotHandle, volumeSnapshotInfoList } = content.status;
         const volumeSnapshotHandles = volumeSnapshotInfoList.map(({ snapshotHandle }) => snapshotHandle);
-        await soon(async () =>
-          expect(await all(SNAPSHOT, 'VolumeSnapshot')).toMatchObject(Array(2).fill({ status: { readyToUse: true } })),
-        );
+        await readyMembersOf(first);
         const members = await all(SNAPSHOT, 'VolumeSnapshotContent');
         for (const member of members) await lab.patch(member, { spec: { deletionPolicy: 'Delete' } });
         await lab.remove(first);
@@ -227,19 +253,28 @@ async function expectNothingLeft() {
     it(
       `of a writer that alternates between them are consistent ${GROUPS} times, and separate snapshots are not`,
       noted(async () => {
-        const files = NAMES.map(async (name, index) => {
-          const [{ metadata: user }, { metadata: volume }] = await Promise.all([lab.get(users[index]), volumeOf(name)]);
-          const path = `/var/lib/kubelet/pods/${user.uid}/volumes/kubernetes.io~csi/${volume.name}/mount/counter`;
-          return { node: NODES[name], path };
-        });
-        const writer = startAlternatingWriter(lab.kube, await Promise.all(files));
-        const groups = [];
+        const volumes = await Promise.all(NAMES.map(volumeOf));
+        const pods = await Promise.all(users.map(lab.get));
+        const files = pods.map(({ metadata, spec }, index) => ({
+          node: spec.nodeName,
+          path: `/var/lib/kubelet/pods/${metadata.uid}/volumes/kubernetes.io~csi/${volumes[index].metadata.name}/mount/counter`,
+        }));
+        const writer = startAlternatingWriter(lab.kube, files);
+        const counters = [];
         const separate = [];
+        let group, members;
         try {
-          for (let number = 0; number < GROUPS; number++) {
+          while (counters.length < GROUPS) {
+            if (group) await lab.remove(group);
             await writer.advance();
-            groups.push(await requestGroup(`group-${number}`));
-            await ready(groups.at(-1));
+            group = await requestGroup(`group-${counters.length}`);
+            await ready(group);
+            const content = await contentOf(group);
+            const restoring = volumes.map(({ spec }, index) =>
+              restoreMember(content, spec.csi.volumeHandle, files[index].node),
+            );
+            counters.push(await Promise.all(restoring));
+            members = await readyMembersOf(group);
           }
           // Both orders, so that each half of the check is seen to fail.
           for (const [number, name] of ['a', 'b', 'a'].entries()) {
@@ -253,24 +288,20 @@ async function expectNothingLeft() {
           await writer.stop();
         }
 
-        const snapshots = await all(SNAPSHOT, 'VolumeSnapshot');
         const [before, middle, after] = separate;
-        const controls = [
-          [before, middle],
-          [after, middle],
-        ];
-        const counters = await restore([...groups.map((group) => membersOf(group, snapshots)), ...controls]);
-        process.stderr.write(`Restored counters: ${counters.map((pair) => pair.join('/')).join(' ')}\n`);
-        const grouped = counters.slice(0, GROUPS);
-        expect(grouped.filter((pair) => !isConsistent(pair))).toEqual([]);
-        expect(grouped.filter(([a], number) => a > (grouped[number - 1]?.[0] ?? 0))).toHaveLength(GROUPS);
-        const [behind, ahead] = counters.slice(GROUPS);
+        const [last, behind, ahead] = await restoreClaims([members, [before, middle], [after, middle]]);
+        const show = (...pairs: number[][]) => pairs.map((pair) => pair.join('/')).join(' ');
+        process.stderr.write(`Groups: ${show(...counters)}\nSeparate snapshots: ${show(behind, ahead)}\n`);
+        expect(counters.filter((pair) => !isConsistent(pair))).toEqual([]);
+        // Each group is of its own instant, at which the writer was at work.
+        expect(counters.filter(([a], number) => a > (counters[number - 1]?.[0] ?? 0))).toHaveLength(GROUPS);
+        expect(last).toEqual(counters.at(-1));
         expect([behind, ahead].map(isConsistent)).toEqual([false, false]);
         expect([behind[0] < behind[1], ahead[0] > ahead[1]]).toEqual([true, true]);
 
-        await lab.remove(...groups, ...separate);
+        await lab.remove(group, ...separate);
         await expectNothingLeft();
-        await soon(async () => expect(await all('', 'PersistentVolume')).toHaveLength(2), 120_000);
+        await soon(async () => expect((await all('', 'PersistentVolume')).length).toBe(2));
       }),
     );
   });
