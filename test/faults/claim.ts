@@ -62,6 +62,7 @@ export class Claim {
 
   suits(step: Step, round: number) {
     const { form, parameters, shared } = this.flavor;
+    if (!this.site.isNewer) return !NEWER_STEPS.some((newer) => newer === step);
     // CephFS's clients hear of a snapshot only after it is taken, so it is of no one instant.
     if (step === 'group') return Boolean(this.volume) && !shared && round !== this.lastRound && !this.hasUnread;
     if (step === 'modify') return form !== 'folder';

@@ -57,7 +57,7 @@ const workload = new Workload(site, random.fork('workload'));
 const nemesis = new Nemesis(deck, site, workload, random.fork('nemesis'));
 await workload.all('renew');
 await workload.settle();
-if (site.isNewer) await workload.beginWithGroup();
+await workload.beginWithGroup();
 while (!stopping) await nemesis.playRound();
 await workload.finish();
 // with-labs.sh ends the processes and takes away the mounts, as it does if this process dies.

@@ -35,7 +35,7 @@ export class Workload {
   }
 
   anySteps(count: number) {
-    const isUseful = (step: Step) => this.site.isNewer && this.claims.some((claim) => claim.suits(step, this.round));
+    const isUseful = (step: Step) => this.claims.some((claim) => claim.suits(step, this.round));
     return this.random.shuffle([...STEPS, ...NEWER_STEPS.filter(isUseful)]).slice(0, count);
   }
 
