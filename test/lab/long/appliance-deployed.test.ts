@@ -2,13 +2,13 @@
 import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
-import { execa } from 'execa';
 import { parseAllDocuments } from 'yaml';
 import { codeBlocks, commandsIn } from '../../code-blocks.js';
 import { imagesIn } from '../appliance.js';
 import { CHART, IMAGE, claim, pod, reporting } from '../installed.js';
-import { HAWSER, type KubeLab, LAB_START_MS, REPO, eventually, install, scratch, startKube } from '../labs.js';
+import { type KubeLab, LAB_START_MS, eventually, install, scratch, startKube } from '../labs.js';
 import { REAL_NODE, type RealNode, startRealNode } from '../real-node.js';
+import { buildScaffoldImage } from '../scaffold-image.js';
 
 const IMAGES = join(process.env.HAWSER_LAB_CACHE!, 'image');
 const ADDRESS = '10.77.0.1';
@@ -46,21 +46,6 @@ async function report() {
   return `${all}\n${await node?.sh(host, { reject: false })}`;
 }
 
-async function buildImage() {
-  await execa('node', [HAWSER, 'new-backend', project, '--template', 'appliance']);
-  const env = { BUILDAH_ISOLATION: 'chroot', CONTAINERS_STORAGE_CONF: join(IMAGES, 'storage.conf') };
-  const run = execa({ cwd: project, env });
-  await Promise.all([
-    execa(join(REPO, 'test/lab/rigs/image-lab.sh'), [IMAGES]),
-    run`npm install --prefer-offline --no-audit`.then(() => run`npm pack`),
-  ]);
-  const { image } = backend.spec;
-  const { stdout: base } = await run`buildah pull --quiet docker-archive:${IMAGES}/hawser.tar`;
-  await run`buildah build --pull-never --build-arg BASE=${base} -t ${image} .`;
-  await run`buildah push --quiet ${image} docker-archive:${archive}:${image}`;
-  await run({ reject: false })`buildah rmi ${image} ${base}`;
-}
-
 function onRealNode(name: string, script: string) {
   const made = pod(name, ['data'], script);
   return { ...made, spec: { ...made.spec, nodeSelector: ON_REAL_NODE, tolerations: [{ operator: 'Exists' }] } };
@@ -71,7 +56,8 @@ const numbersAfter = (word: string, log: string) => log.match(new RegExp(`(?<=^$
 beforeAll(
   noted(async () => {
     await install('node', 'image', 'tgt');
-    [kube] = await Promise.all([startKube('--pvclaimbinder-sync-period=1s'), buildImage()]);
+    const built = buildScaffoldImage(project, backend.spec.image, archive, ['--template', 'appliance']);
+    [kube] = await Promise.all([startKube('--pvclaimbinder-sync-period=1s'), built]);
     say('The cluster is up, and the image is built.');
     // It ends with the cluster.
     const server = ['node', join(project, 'server/dist/main.js'), applianceDir, ADDRESS];
