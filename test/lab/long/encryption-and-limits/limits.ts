@@ -56,8 +56,10 @@ export function limitTests(lab: Cluster) {
       }),
     );
     const common = `--direct=1 --ioengine=libaio --iodepth=4 --size=2m --time_based --ramp_time=2 --runtime=${seconds}`;
-    const command = `/usr/bin/fio --thread --output-format=json ${common} ${jobs.map(({ flags }) => flags).join(' ')}`;
-    const report = JSON.parse(await lab.sh('fio', command));
+    // A pod may not drop a raw device's cache. fio prints such warnings ahead of its JSON.
+    const command = `/usr/bin/fio --thread --invalidate=0 --output-format=json ${common} ${jobs.map(({ flags }) => flags).join(' ')}`;
+    const printed = await lab.sh('fio', command);
+    const report = JSON.parse(printed.slice(printed.search(/^\{/m)));
     const figures = jobs.map(({ volume, limit, figure }, index) => ({
       volume,
       limit,
