@@ -18,7 +18,7 @@ describe('I/O limits', () => {
     'come from both classes, change one by one, and are lifted at the end, with %s scope',
     async (scope) => {
       const request = {
-        parameters: { maxReadIops: '5', maxWriteBps: '1Mi' },
+        parameters: { maxReadIops: '50', maxWriteBps: '1Mi' },
         mutableParameters: { MAXREADIOPS: '100' },
       };
       const { a, handle, modify, limits } = await setUp(request, scope);
@@ -80,7 +80,7 @@ describe('I/O limits', () => {
   });
 
   it.each([
-    [{ maxReadIops: '1' }, 'from 2'],
+    [{ maxReadIops: '25' }, 'a multiple of 10'],
     [{ maxReadIops: 'many' }, 'whole number'],
     [{ maxReadBps: '100' }, '4Ki or more'],
     [{ maxRedIops: '10' }, 'nearest known one is "maxReadIops"'],

@@ -48,7 +48,7 @@ export function encryptionTests(lab: Cluster) {
   async function storedBytes(name: string, storage: Storage) {
     const copy = `/root/${name}.img`;
     const { metadata, spec } = await lab.volumeOf(name);
-    const { pool, imageName, dataset, path } = spec.csi.volumeAttributes;
+    const { pool, imageName, dataset, path } = spec.csi.volumeAttributes ?? {};
     if (storage === 'rbd') {
       const exported = await lab.ceph.run(['rbd', 'export', `${pool}/${imageName}`, '-'], {
         encoding: 'buffer',

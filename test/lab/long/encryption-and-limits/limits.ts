@@ -6,7 +6,7 @@ const KIB = 1024;
 /** Each direction has one limit that falls and one that rises. With blocks of 32 KiB, the bytes run out before the requests. */
 const CLASSES = {
   first: { maxReadIops: 40, maxWriteIops: 20, maxReadBps: 384 * KIB, maxWriteBps: 512 * KIB },
-  second: { maxReadIops: 25, maxWriteIops: 30, maxReadBps: 640 * KIB, maxWriteBps: 320 * KIB },
+  second: { maxReadIops: 30, maxWriteIops: 30, maxReadBps: 640 * KIB, maxWriteBps: 320 * KIB },
   unlimited: { maxReadIops: 0, maxWriteIops: 0, maxReadBps: 0, maxWriteBps: 0 },
 };
 type ClassName = keyof typeof CLASSES;

@@ -18,12 +18,15 @@ const SCHEDULES: Readonly<Record<string, number>> = {
   monthly: 30 * DAY,
 };
 
-/** The kernel takes no limit of 1, and counts requests in 32 bits. */
-const IOPS_RANGE = 'give a whole number from 2 to 2000000000, or 0 for no limit';
+/** The kernel allows a whole number of requests in each tenth of a second, so 25 would give 20. It counts them in 32 bits. */
+const IOPS_RANGE = 'give a multiple of 10, any whole number from 100 to 2000000000, or 0 for no limit';
 
 const iops = z
   .number(IOPS_RANGE)
-  .refine((limit) => Number.isInteger(limit) && (limit === 0 || (limit >= 2 && limit <= 2e9)), IOPS_RANGE)
+  .refine(
+    (limit) => Number.isInteger(limit) && limit >= 0 && limit <= 2e9 && (limit >= 100 || limit % 10 === 0),
+    IOPS_RANGE,
+  )
   .optional();
 
 const bps = z
