@@ -137,49 +137,55 @@ it('thaws at start-up what the first release left frozen', async () => {
 
 describe('a driver in the middle of a copy', () => {
   /** Gives `test` a driver whose snapshot waits, frozen, until `finishCopy`. Then checks that a retry works. */
-  const midCopy = (test) => async () => {
-    const [dataDir, bin] = [scratch(), scratch()];
-    const [endpoint, path] = [`unix://${bin}/csi.sock`, join(bin, 'mount')];
-    const cp = `#!/bin/sh\n: >${bin}/begun\nwhile [ -e ${bin}/begun ] && [ ! -e ${bin}/go ]; do sleep 0.1; done\nexec /bin/cp "$@"\n`;
-    fs.writeFileSync(join(bin, 'cp'), cp, { mode: 0o755 });
-    const finishCopy = () => fs.writeFileSync(join(bin, 'go'), '');
-    const client = connect(endpoint);
-    const env = { PATH: `${bin}:${process.env.PATH}` };
-    let hawser;
-    const start = async () => {
-      hawser = execa('node', [HAWSER, 'serve', '--data-dir', dataDir, '--endpoint', endpoint], { env, reject: false });
-      await eventually(() => client.identity.probe(), 30_000, 50);
+  const midCopy =
+    (test, freeze = 'try') =>
+    async () => {
+      const [dataDir, bin] = [scratch(), scratch()];
+      const [endpoint, path] = [`unix://${bin}/csi.sock`, join(bin, 'mount')];
+      const cp = `#!/bin/sh\n: >${bin}/begun\nwhile [ -e ${bin}/begun ] && [ ! -e ${bin}/go ]; do sleep 0.1; done\nexec /bin/cp "$@"\n`;
+      fs.writeFileSync(join(bin, 'cp'), cp, { mode: 0o755 });
+      const finishCopy = () => fs.writeFileSync(join(bin, 'go'), '');
+      const client = connect(endpoint);
+      const env = { PATH: `${bin}:${process.env.PATH}` };
+      let hawser;
+      const start = async () => {
+        hawser = execa('node', [HAWSER, 'serve', '--data-dir', dataDir, '--endpoint', endpoint], {
+          env,
+          reject: false,
+        });
+        await eventually(() => client.identity.probe(), 30_000, 50);
+      };
+      try {
+        await start();
+        const volumeCapabilities = [{ mount: {}, accessMode: { mode: 1 } }];
+        const capacityRange = { requiredBytes: 16 * MIB };
+        const { volume } = await client.controller.createVolume({ name: 'a', volumeCapabilities, capacityRange });
+        await client.admin.mount({ handle: volume.volumeId, path });
+        const snapshot = () =>
+          client.controller.createSnapshot({ name: 's', sourceVolumeId: volume.volumeId, parameters: { freeze } });
+        const outcome = snapshot().catch((error) => error);
+        await eventually(() => fs.statSync(join(bin, 'begun')), 30_000, 20);
+        expect(await isFrozen(path)).toBe(true);
+
+        const children = (await run('ps', '--ppid', `${hawser.pid}`, '-ww', '-o', 'pid=,args=')).stdout;
+        const guard = Number(/^ *(\d+) .*hawser-freeze/m.exec(children)[1]);
+        const thawed = () => eventually(async () => expect(await isFrozen(path)).toBe(false), MINUTE, 100);
+        await test({ hawser, guard, path, outcome, start, thawed, finishCopy });
+
+        finishCopy();
+        expect(await isFrozen(path)).toBe(false);
+        expect((await client.controller.listSnapshots({})).entries).toEqual([]);
+        expect(await snapshot()).toMatchObject({ snapshot: { readyToUse: true } });
+        await eventually(() => expect(leftovers({ root: join(dataDir, 'backends/local') })).toEqual([]), 10_000);
+        expect(fs.readdirSync(join(dataDir, 'engine/local/frozen'))).toEqual([]);
+        await client.admin.unmount({ path });
+      } finally {
+        finishCopy();
+        client.close();
+        hawser.kill('SIGKILL');
+        await hawser;
+      }
     };
-    try {
-      await start();
-      const volumeCapabilities = [{ mount: {}, accessMode: { mode: 1 } }];
-      const capacityRange = { requiredBytes: 16 * MIB };
-      const { volume } = await client.controller.createVolume({ name: 'a', volumeCapabilities, capacityRange });
-      await client.admin.mount({ handle: volume.volumeId, path });
-      const snapshot = () => client.controller.createSnapshot({ name: 's', sourceVolumeId: volume.volumeId });
-      const outcome = snapshot().catch((error) => error);
-      await eventually(() => fs.statSync(join(bin, 'begun')), 30_000, 20);
-      expect(await isFrozen(path)).toBe(true);
-
-      const children = (await run('ps', '--ppid', `${hawser.pid}`, '-ww', '-o', 'pid=,args=')).stdout;
-      const guard = Number(/^ *(\d+) .*hawser-freeze/m.exec(children)[1]);
-      const thawed = () => eventually(async () => expect(await isFrozen(path)).toBe(false), MINUTE, 100);
-      await test({ hawser, guard, path, outcome, start, thawed, finishCopy });
-
-      finishCopy();
-      expect(await isFrozen(path)).toBe(false);
-      expect((await client.controller.listSnapshots({})).entries).toEqual([]);
-      expect(await snapshot()).toMatchObject({ snapshot: { readyToUse: true } });
-      await eventually(() => expect(leftovers({ root: join(dataDir, 'backends/local') })).toEqual([]), 10_000);
-      expect(fs.readdirSync(join(dataDir, 'engine/local/frozen'))).toEqual([]);
-      await client.admin.unmount({ path });
-    } finally {
-      finishCopy();
-      client.close();
-      hawser.kill('SIGKILL');
-      await hawser;
-    }
-  };
 
   it(
     'leaves nothing frozen when it is killed',
@@ -202,12 +208,13 @@ describe('a driver in the middle of a copy', () => {
     }),
   );
 
+  // The back end freezes by itself. With `try`, the engine would start the copy over, and hide its error.
   it(
     'thaws, and discards the copy, if only the guard is killed',
     midCopy(async ({ guard, outcome }) => {
       process.kill(guard, 'SIGKILL');
       expect((await outcome).message).toMatch(/ended early/);
-    }),
+    }, 'never'),
   );
 
   it(
@@ -218,6 +225,6 @@ describe('a driver in the middle of a copy', () => {
       finishCopy();
       hawser.kill('SIGCONT');
       expect((await outcome).message).toMatch(/ended early/);
-    }),
+    }, 'never'),
   );
 });
