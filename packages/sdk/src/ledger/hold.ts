@@ -115,6 +115,11 @@ export function isCutOff({ state, detached }: Holder): boolean {
   return state !== 'held' && !detached;
 }
 
+/** The holders whose nodes have the volume, and have not been revoked. */
+export function usersOf(hold: Hold | undefined): Holder[] {
+  return (hold?.holders ?? []).filter(({ state, mode }) => state === 'held' && mode !== 'Delete');
+}
+
 /** The holders that may be writing to the volume. */
 export function writersOf(hold: Hold | undefined): Holder[] {
   return (hold?.holders ?? []).filter(
@@ -129,7 +134,7 @@ export function describePod(pod: Pod): string {
 
 /** What a volume's holders have found wrong with it. */
 export function conditionOf(hold: Hold | undefined, limits: IoLimits | undefined): string | undefined {
-  const holders = hold?.holders.filter(({ state, mode }) => state === 'held' && mode !== 'Delete') ?? [];
+  const holders = usersOf(hold);
   const holder = holders.find(({ condition }) => condition !== undefined);
   if (holder) return `On node ${holder.node}: ${holder.condition ?? ''}`;
   const older = limits && holders.find(({ readLimits }) => !readLimits);

@@ -1,7 +1,7 @@
 import { type Call, withSignal } from '../../contracts/call.js';
 import { messageOf } from '../../errors.js';
 import type { IoLimits } from '../../host/io-limits.js';
-import type { Holder } from '../../ledger/hold.js';
+import { type Holder, usersOf } from '../../ledger/hold.js';
 import { withTimeout } from '../../util/time.js';
 import type { ClassParameters, HandleRequest } from '../api.js';
 import type { ControllerCore } from '../core.js';
@@ -28,11 +28,9 @@ export async function modifyVolume(
   if (volume.kind !== 'block' || Object.keys(labels).length === 0) return {};
 
   await call.step('saving the limits', () => backend.volumes.label(volume.ref, labels, call));
-  const limits = readLimits({ ...volume.labels, ...labels });
-  const holders = (await ledger.get(key, call))?.holders.filter(
-    ({ state, mode }) => state === 'held' && mode !== 'Delete',
-  );
-  const problems = await Promise.all((holders ?? []).map((holder) => tell(core, key, holder, limits, call)));
+  const limits = readLimits({ ...volume.labels, ...labels }) ?? {};
+  const holders = usersOf(await ledger.get(key, call));
+  const problems = await Promise.all(holders.map((holder) => tell(core, key, holder, limits, call)));
   return { unenforced: problems.find(Boolean) };
 }
 

@@ -33,8 +33,7 @@ export class Limiter {
       backend.scope === 'node'
         ? volume
         : await call.step('reading the limits', () => backend.volumes.get(volume.ref, call));
-    const limits = readLimits((now ?? volume).labels);
-    return hasLimits(limits) ? limits : undefined;
+    return readLimits((now ?? volume).labels);
   }
 
   /** Runs under the volume's lock. */

@@ -78,7 +78,7 @@ export function trimOnSchedule(node: NodeWithHealth, signal: AbortSignal): Promi
  * The moments come from the volume's key and the clock alone. So volumes are spread over the period, and one whose pod
  * restarts every day still gets its weekly trim. A static volume is written to only when somebody asks.
  */
-export function isTrimDue(record: AttachmentRecord, now: number): boolean {
+function isTrimDue(record: AttachmentRecord, now: number): boolean {
   const { key, holder, phase, trimMs = DEFAULT_TRIM_MS, trimmedAt = Date.parse(holder.since) } = record;
   const isTrimmed =
     deviceOf(record) !== undefined && !isRaw(record) && MODES[holder.mode].writes && looksLikeHandle(holder.handle);

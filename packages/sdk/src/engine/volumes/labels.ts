@@ -110,10 +110,12 @@ export function limitLabels(limits: IoLimits): Labels {
   );
 }
 
-export function readLimits(labels: Labels): IoLimits {
-  return Object.fromEntries(
+/** Returns `undefined` if it has none. */
+export function readLimits(labels: Labels): IoLimits | undefined {
+  const limits = Object.fromEntries(
     LIMIT_LABELS.flatMap(([name, label]) => (Number(labels[label]) > 0 ? [[name, Number(labels[label])]] : [])),
   );
+  return hasLimits(limits) ? limits : undefined;
 }
 
 /**
@@ -145,7 +147,6 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     );
   }
   const ids = labels.id === digest(id, 24) ? [id, undefined] : [id];
-  const limits = readLimits(labels);
   const isBlank = ids.some((one) => labels.contents === contentsLabel('blank', one).contents);
   const mkfsBegan = ids.some((one) => labels.formatting === contentsLabel('formatting', one).formatting);
   return {
@@ -162,7 +163,7 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     failover: labels.failover === 'auto' ? 'auto' : 'manual',
     recycle: labels.recycle === 'yes',
     encryption: isEncrypted ? readEncryption(labels, id) : undefined,
-    limits: hasLimits(limits) ? limits : undefined,
+    limits: readLimits(labels),
     trimMs: labels.trim === undefined ? undefined : z.coerce.number().parse(labels.trim),
     group: labels.group,
     groupName: labels.groupname && decode(labels.groupname),
