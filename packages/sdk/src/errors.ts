@@ -161,3 +161,9 @@ export function traceOf(thrown: unknown): string {
     .map((link) => (isNativeError(link) ? link.stack : undefined) ?? messageOf(link))
     .join('\nCaused by: ');
 }
+
+/** For `catch`: turns `NotFound` into `undefined`, and throws anything else. */
+export function unlessNotFound(error: unknown): undefined {
+  if (toHawserError(error).code !== 'NotFound') throw error;
+  return undefined;
+}

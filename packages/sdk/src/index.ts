@@ -55,6 +55,7 @@ export {
 export { backgroundCall, withSignal, type Call, type Secrets } from './contracts/call.js';
 export { Fencer } from './contracts/fencer.js';
 export { JobRunner, type JobSpec } from './contracts/job-runner.js';
+export { Takeover, type Foreign, type ForeignDriver, type ForeignHandle } from './contracts/takeover.js';
 export type { KeyProvider, StoredKey } from './contracts/key-provider.js';
 export {
   NodeInventory,

@@ -79,6 +79,12 @@ function buildAnswers(declared: BackendTraits | undefined): Answers {
     cloning: { clone: volume },
     expansion: { expand: bytes },
     statics: { resolve: z.string().optional() },
+    takeover: {
+      findForeign: z
+        .object({ ref: text, name: text, encryption: z.object({ provider: text.optional() }).optional() })
+        .optional(),
+      isForeignUnused: z.boolean(),
+    },
     capacity: { available: bytes },
     grants: { grant: strings.nullish() },
   };

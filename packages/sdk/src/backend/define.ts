@@ -14,6 +14,7 @@ import type { Fencer } from '../contracts/fencer.js';
 import type { NodeInventory, NodeReport } from '../contracts/node-inventory.js';
 import type { RemoteCloning, RemoteSnapshots, RemoteVolumes } from '../contracts/remote.js';
 import type { Service } from '../contracts/service.js';
+import type { Takeover } from '../contracts/takeover.js';
 import type { BackendTraits } from '../contracts/traits.js';
 import type { VolumeManager } from '../contracts/volume-manager.js';
 import type { Class } from './inject.js';
@@ -49,6 +50,7 @@ export interface BackendDefinition<Parameters = unknown, SnapshotParameters = un
   readonly expansion?: Class<Expansion>;
   readonly modification?: Class<Modification<NoInfer<MutableParameters>>>;
   readonly statics?: Class<StaticVolumes>;
+  readonly takeover?: Class<Takeover<NoInfer<Parameters>>>;
   readonly capacity?: Class<Capacity<NoInfer<Parameters>>>;
   readonly pools?: Class<Pools>;
   readonly grants?: Class<Grants>;

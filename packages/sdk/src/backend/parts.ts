@@ -14,6 +14,7 @@ import {
 import { Fencer } from '../contracts/fencer.js';
 import { NodeInventory } from '../contracts/node-inventory.js';
 import type { Service } from '../contracts/service.js';
+import { Takeover } from '../contracts/takeover.js';
 import type { BackendTraits } from '../contracts/traits.js';
 import { VolumeManager } from '../contracts/volume-manager.js';
 import { InvalidArgument, messageOf } from '../errors.js';
@@ -34,6 +35,7 @@ const PARTS = {
   expansion: [Expansion, 'expand'],
   modification: [Modification, 'modifyParameters'],
   statics: [StaticVolumes, 'resolve'],
+  takeover: [Takeover, 'foreignDriver', 'findForeign', 'adoptForeign', 'forgetForeign'],
   capacity: [Capacity, 'available'],
   pools: [Pools, 'createPool'],
   grants: [Grants, 'grant', 'withdraw'],
@@ -77,6 +79,10 @@ export function checkDefinition(backend: Backend): void {
         (key) => given[key] !== undefined && !isSchema(given[key]) && `needs a z.object({ … }) as its "${key}"`,
       ),
       traitsProblem(backend),
+      // `adoptForeign` labels a volume on the storage, and a node calls it with the Secret of its request.
+      backend.takeover !== undefined &&
+        (backend.traits?.labels === 'store' || backend.traits?.credentials === 'controller') &&
+        'cannot have a "takeover", since its labels are in the store or its nodes have no credentials',
     ].find(Boolean) ?? mutableProblem(backend);
   if (problem) throw new InvalidArgument(`The back end ${titleOf(backend)} ${problem}. Correct its definition.`);
 }

@@ -1,4 +1,5 @@
 import type { Call } from './call.js';
+import type { ForeignHandle } from './takeover.js';
 
 /** What opens one encrypted volume or snapshot. */
 export interface StoredKey {
@@ -24,6 +25,15 @@ export interface KeyProvider {
 
   /** Destroys the key with all of its history, and succeeds if it is gone already. */
   delete(id: string, call: Call): Promise<void>;
+
+  /**
+   * The passphrase that another driver has stored for a volume or a snapshot which was taken over. Returns `undefined` only
+   * if it surely does not exist. Without this and `deleteForeign`, such a volume is refused.
+   */
+  readForeign?(foreign: ForeignHandle, call: Call): Promise<string | undefined>;
+
+  /** Deletes that passphrase as the other driver would, and succeeds if it is gone already. */
+  deleteForeign?(foreign: ForeignHandle, call: Call): Promise<void>;
 }
 
 /** Finds the provider that a class's `encryptionKMSID` names. It is asked at each use, so that its settings can change. */

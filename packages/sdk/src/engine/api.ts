@@ -1,5 +1,6 @@
 import type { Secrets } from '../contracts/call.js';
 import type { NodeIdentity, NodeReport } from '../contracts/node-inventory.js';
+import type { ForeignHandle } from '../contracts/takeover.js';
 import type { Attributes, Claim, Topology, Traits } from '../contracts/volume-manager.js';
 import type { IoLimits } from '../host/io-limits.js';
 import type { Amount } from '../host/usage.js';
@@ -16,6 +17,8 @@ export interface Caller {
   /** Gives up early. */
   readonly signal?: AbortSignal;
   readonly secrets?: Secrets;
+  /** The driver that the request was meant for, if that is one of `Engine.takenOver`. Only then is a volume of it adopted. */
+  readonly driver?: string;
 }
 
 /** How a volume is to be used. */
@@ -61,7 +64,7 @@ export interface CreateVolumeRequest {
   readonly preferred?: readonly Topology[];
 }
 
-/** A volume that Hawser made. */
+/** A volume that Hawser made, or has taken over. */
 export interface VolumeInfo {
   readonly handle: string;
   readonly name: string;
@@ -82,6 +85,8 @@ export interface VolumeInfo {
   readonly encrypted?: true;
   /** Absent if it has none. */
   readonly limits?: IoLimits;
+  /** The driver that made it, if it was taken over. */
+  readonly takenOverFrom?: string;
   /** What the ledger knows it by. Only `getVolume` sets it. */
   readonly key?: string;
   /** What is wrong with it, with its pool, or on a node that has it. Only `getVolume` and `listVolumes` set it. */
@@ -136,6 +141,16 @@ export interface GroupSnapshots {
 /** Names a volume or a snapshot. */
 export interface HandleRequest {
   readonly handle: string;
+}
+
+/** Another driver's volume or snapshot, and what its PersistentVolume says of it. */
+export interface ForeignRequest extends ForeignHandle {
+  /** For a snapshot, those of its volume. */
+  readonly attributes?: Attributes;
+  /** The node that has it, with a `node`-scope back end on a cluster. */
+  readonly node?: string;
+  /** Left as it is by default. It applies from the volume's next stage. */
+  readonly failover?: 'auto' | 'manual';
 }
 
 /** Asks for a volume to be held, attached, and mounted at `path` unless it is used raw. */

@@ -11,6 +11,7 @@ import type { Store } from '../contracts/store.js';
 import { type BackgroundTask, Supervisor } from '../contracts/supervisor.js';
 import type { Token } from '../contracts/token.js';
 import type { BackendTraits } from '../contracts/traits.js';
+import type { Topology } from '../contracts/volume-manager.js';
 import { InvalidArgument } from '../errors.js';
 import { Events } from '../events.js';
 import { Connectors } from '../host/connectors/connectors.js';
@@ -49,6 +50,10 @@ export interface EngineOptions extends BackendOptions {
   readonly store?: Store | 'embedded';
   /** The CSI driver's name, `NAME.hawser.dev` by default. PersistentVolumes have it, so it cannot change later. */
   readonly driverName?: string;
+  /** Other CSI drivers, whose volumes and snapshots are to be served in place. The back end must know each of them. */
+  readonly takeOver?: readonly string[];
+  /** Reads the labels that the orchestrator has on this node, for such a driver that names nodes by labels of its own. */
+  readonly nodeLabels?: (node: string, signal: AbortSignal) => Promise<Topology>;
   /** What the classes' `encryptionKMSID` may name. */
   readonly keyProviders?: KeyProviders;
 }
@@ -71,6 +76,8 @@ export interface Engine {
   readonly name: string;
   /** The CSI driver's name. */
   readonly driverName: string;
+  /** The other CSI drivers that it stands in for. */
+  readonly takenOver: readonly string[];
   readonly scope: 'cluster' | 'node';
   readonly traits: BackendTraits;
   readonly abilities: Abilities;
@@ -110,14 +117,17 @@ const GRACE_MS = 20_000;
 export async function startEngine(options: EngineOptions): Promise<Engine> {
   const assembly = assemble(options, typeof options.store === 'object' ? options.store : undefined);
   const { container, parts } = assembly;
-  if (options.driverName !== undefined) checkDriverName(options.driverName);
+  const { driverName: name = driverName(parts.name), takeOver = [] } = options;
+  for (const one of [name, ...takeOver]) checkDriverName(one);
+  if (takeOver.includes(name))
+    throw new InvalidArgument(`${name} cannot be both this driver's name and taken over. Choose one.`);
   if (options.store === undefined && parts.scope === 'cluster') {
     throw new InvalidArgument(
       `Any node can reach the volumes of the ${parts.name} back end, so they need a store that all nodes share. Choose ` +
         '"kubernetes" or etcd, or "embedded" if this is the only machine that will ever use them.',
     );
   }
-  const core = coreOf(assembly, options.keyProviders);
+  const core = coreOf(assembly, options);
   const { log, machine, store } = core;
   const [folder, supervisor] = [container.get(DataFolder), container.get(TaskSupervisor)];
   let started = false;
@@ -149,7 +159,8 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
     let stopped: Promise<void> | undefined;
     return {
       name: parts.name,
-      driverName: options.driverName ?? driverName(parts.name),
+      driverName: name,
+      takenOver: core.catalog.foreign.drivers,
       scope: parts.scope,
       traits: parts.traits,
       abilities: abilitiesOf(parts),
@@ -183,7 +194,7 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
   }
 }
 
-function coreOf({ container, parts, store: openStore }: Assembly, keyProviders: KeyProviders | undefined): Core {
+function coreOf({ container, parts, store: openStore }: Assembly, options: EngineOptions): Core {
   const [log, machine, supervisor] = [container.get(Logger), container.get(Machine), container.get(Supervisor)];
   const store = openStore();
   const lacksCredentials = parts.traits.credentials === 'controller' && machine.role === 'node' && store.shared;
@@ -192,15 +203,17 @@ function coreOf({ container, parts, store: openStore }: Assembly, keyProviders: 
   const events = new Events(log);
   logEvents(events, log);
   const ledger = new Ledger(store, events, backend.fencer?.reach);
+  const catalog = new Catalog(backend, machine.node, [...new Set(options.takeOver)]);
+  const foreignLabels = { keys: catalog.foreign.nodeLabels(), read: options.nodeLabels };
   return {
     backend,
     machine,
-    catalog: new Catalog(backend, machine.node),
-    inventory: new Inventory(backend.inventory, machine.node, backend.scope, connectors),
+    catalog,
+    inventory: new Inventory(backend.inventory, machine.node, backend.scope, connectors, foreignLabels),
     store,
     ledger,
     fencing: new Fencing(ledger, backend.fencer),
-    keys: new VolumeKeys(keyProviders),
+    keys: new VolumeKeys(options.keyProviders),
     operations: new OperationRunner(events, log),
     jobs: container.get(JobTracker),
     jobRunner: container.get(JobRunner),

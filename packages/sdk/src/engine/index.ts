@@ -13,6 +13,7 @@ export type {
   ClassParameters,
   CreateVolumeRequest,
   Disk,
+  ForeignRequest,
   GroupSnapshotInfo,
   GroupSnapshots,
   HandleRequest,

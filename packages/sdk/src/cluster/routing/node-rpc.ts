@@ -11,18 +11,27 @@ export const ENGINE_SERVICE = 'engine';
 /** A node gives up this much before its caller, so that its report of what is stuck arrives in time. */
 const ANSWER_MS = 500;
 
-/** Sends one operation's requests to nodes, as tasks. `deadline` is by `performance.now()`. */
+interface RoutedOperation {
+  readonly name: string;
+  readonly subject: string;
+  /** By `performance.now()`. */
+  readonly deadline: number;
+  /** As in `Caller`. */
+  readonly driver?: string;
+}
+
+/** Sends one operation's requests to nodes, as tasks. */
 export class NodeRpc {
   constructor(
     private readonly tasks: TaskClient,
     private readonly membership: Membership,
-    private readonly operation: { readonly name: string; readonly subject: string; readonly deadline: number },
+    private readonly operation: RoutedOperation,
     readonly call: Call,
   ) {}
 
   async send<T>(node: string, method: string, request: unknown, answer: z.ZodType<T>): Promise<T> {
     const { call, membership, tasks } = this;
-    const { name, subject, deadline } = this.operation;
+    const { name, subject, deadline, driver } = this.operation;
     const needs = `${name} of ${subject} needs it`;
     // Not NotFound, which would say that the volume does not exist.
     if (!membership.record(node)) throw new Unavailable(`Node ${node} is not in the cluster, and ${needs}.`);
@@ -31,7 +40,12 @@ export class NodeRpc {
     }
     const left = deadline - performance.now();
     // Every request of the controller is plain JSON.
-    const work = { method, request: request as Json, timeoutMs: Math.ceil(Math.max(left - ANSWER_MS, left / 2)) };
+    const work = {
+      method,
+      request: request as Json,
+      timeoutMs: Math.ceil(Math.max(left - ANSWER_MS, left / 2)),
+      ...(driver && { driver }),
+    };
     const parsed = answer.safeParse(await tasks.ask(ENGINE_SERVICE, node, work, call, `${method} ${subject}`));
     if (parsed.success) return parsed.data;
     throw new HawserError('Internal', `Node ${node} gave an answer to ${method} that cannot be understood.`, {

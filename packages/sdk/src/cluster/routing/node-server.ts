@@ -4,14 +4,20 @@ import type { Json } from '../../contracts/store.js';
 import type { HandleRequest } from '../../engine/api.js';
 import { type LocalOperation, type OperationTable, rowsOf, runLocally } from '../../engine/controller/dispatch.js';
 import type { ControllerCore } from '../../engine/core.js';
+import { parseHandle } from '../../engine/volumes/handle.js';
 import { Unsupported } from '../../errors.js';
 
-const workSchema = z.object({ method: z.string(), request: z.looseObject({}), timeoutMs: z.number() });
+const workSchema = z.object({
+  method: z.string(),
+  request: z.looseObject({}),
+  timeoutMs: z.number(),
+  driver: z.string().optional(),
+});
 
-const has: LocalOperation<HandleRequest, boolean> = {
+const has: LocalOperation<HandleRequest & { readonly kind?: string }, boolean> = {
   subject: ({ handle }) => handle,
-  run: async ({ catalog }, { handle }, call) =>
-    (await catalog[catalog.address(handle, 'snapshot') ? 'findSnapshot' : 'findVolume'](handle, call)) !== undefined,
+  run: async ({ catalog }, { handle, kind = parseHandle(handle)?.kind }, call) =>
+    (await catalog[kind === 'snapshot' ? 'findSnapshot' : 'findVolume'](handle, call)) !== undefined,
 };
 
 function fencing(action: 'fence' | 'unfence'): LocalOperation<{ ref: string; client: string }, void> {
@@ -32,12 +38,12 @@ export function nodeServer<Api>(core: ControllerCore, table: OperationTable<Api>
   return {
     perform: async (work, { secrets, signal }) => {
       // A request is what a controller's typed method was given, and its values are checked as any caller's are.
-      const { method, request, timeoutMs } = workSchema.parse(work);
+      const { method, request, timeoutMs, driver } = workSchema.parse(work);
       const row = rows.get(method);
       if (!row) throw new Unsupported(`This node's Hawser does not know the operation ${method}. Upgrade it.`);
       // Logs and metrics know `has` by another name.
       const name = method === 'has' ? 'getOwner' : method;
-      return ((await runLocally(core, name, row, request, { secrets, signal, timeoutMs })) ?? null) as Json;
+      return ((await runLocally(core, name, row, request, { secrets, signal, timeoutMs, driver })) ?? null) as Json;
     },
   };
 }

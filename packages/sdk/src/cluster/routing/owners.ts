@@ -11,6 +11,8 @@ import type { Placements } from './placements.js';
 
 type Kind = Address['kind'];
 
+const NOUNS = { volume: 'Volume', snapshot: 'Snapshot' };
+
 /** What is on record about a volume or a snapshot. `last` is the node that had it, if that is known. */
 interface LastKnown {
   readonly ref: string;
@@ -46,7 +48,9 @@ export class Owners {
 
   private async lastKnown(handle: string, kind: Kind, { call }: NodeRpc): Promise<LastKnown> {
     const { catalog, membership, placements } = this;
-    const { home, ref } = catalog.address(handle, kind) ?? notFound(kind === 'volume' ? 'Volume' : 'Snapshot', handle);
+    if (!catalog.couldName(handle, kind)) notFound(NOUNS[kind], handle);
+    // A foreign handle tells neither.
+    const { home, ref = '' } = catalog.address(handle, kind) ?? {};
     const placed = await placements.byHandle(handle, call.signal);
     const isLast = (node: string): boolean => (placed ? node === placed.node : homeOf(node) === home);
     const member = (): string | undefined => membership.members().find(({ node }) => isLast(node))?.node;
@@ -59,7 +63,7 @@ export class Owners {
     const record = last === undefined ? undefined : membership.record(last);
     const live = membership.live();
     const ask = (node: string): Promise<'has' | 'lacks' | 'failed'> =>
-      rpc.send(node, 'has', { handle }, z.boolean()).then(
+      rpc.send(node, 'has', { handle, kind }, z.boolean()).then(
         (has) => (has ? 'has' : 'lacks'),
         () => 'failed',
       );
@@ -95,6 +99,9 @@ export class Owners {
     }
     // If that node could not answer, the operation itself returns its error.
     if (record) return record.name;
+    const isAnswered = answers.length > 0 && answers.length === membership.members().length;
+    if (ref === '' && !placed && isAnswered && answers.every((answer) => answer === 'lacks'))
+      notFound(NOUNS[kind], handle);
     // Not NotFound: a deletion would then count as done, and its node may only be away.
     const rest = copies ? `nodes ${copies} each have a copy of it. Remove all but one` : 'no other one has it';
     throw new Unavailable(`The node of ${handle} is not in the cluster, and ${rest}.`);

@@ -18,10 +18,16 @@ export function startRouter(core: Core, membership: Membership, tasks: TaskClien
   const placements = new Placements(store, membership);
   const owners = new Owners(catalog, membership, placements);
   const scheduler = new VolumeScheduler(membership, placements);
-  const connect = async (name: string, subject: string, timeoutMs: number, call: Call): Promise<NodeRpc> => {
+  const connect = async (
+    name: string,
+    subject: string,
+    timeoutMs: number,
+    call: Call,
+    driver?: string,
+  ): Promise<NodeRpc> => {
     const deadline = performance.now() + timeoutMs;
     await call.step('reading the nodes', () => abortable(membership.ready(), call.signal));
-    return new NodeRpc(tasks, membership, { name, subject, deadline }, call);
+    return new NodeRpc(tasks, membership, { name, subject, deadline, driver }, call);
   };
 
   // A hold on such a volume is always its owner's.
@@ -37,7 +43,7 @@ export function startRouter(core: Core, membership: Membership, tasks: TaskClien
   return (name, row, request, caller) => {
     const subject = row.subject(request);
     return operations.run({ name, subject }, caller, async (call) => {
-      const rpc = await connect(name, subject, caller?.timeoutMs ?? DEFAULT_TIMEOUT_MS, call);
+      const rpc = await connect(name, subject, caller?.timeoutMs ?? DEFAULT_TIMEOUT_MS, call, caller?.driver);
       const send = (node: string, sent: unknown): Promise<unknown> => rpc.send(node, name, sent, row.answer);
       return row.route({ core, membership, owners, placements, scheduler, rpc, call, send }, request);
     });

@@ -3,7 +3,7 @@ import type { HandleRequest } from '../../engine/api.js';
 import type { Core } from '../../engine/core.js';
 import { byHandle } from '../../engine/volumes/catalog.js';
 import type { Address } from '../../engine/volumes/handle.js';
-import { NotFound, toHawserError } from '../../errors.js';
+import { NotFound, toHawserError, unlessNotFound } from '../../errors.js';
 import type { Membership } from '../membership.js';
 import type { NodeRpc } from './node-rpc.js';
 import type { Owners } from './owners.js';
@@ -46,8 +46,9 @@ export function toOwner<Request extends HandleRequest, Result>(kind: Address['ki
 export function deletionToOwner<Request extends HandleRequest>(kind: Address['kind']): Route<Request, void> {
   return async ({ call: { signal }, core, owners, placements, rpc, send }, request) => {
     const { handle } = request;
-    if (!core.catalog.address(handle, kind)) return;
-    const owner = await owners.find(handle, kind, rpc);
+    if (!core.catalog.couldName(handle, kind)) return;
+    const owner = await owners.find(handle, kind, rpc).catch(unlessNotFound);
+    if (owner === undefined) return;
     await placements.amend(handle, { deleting: true }, signal);
     await send(owner, request).catch(async (error: unknown) => {
       if (['InUse', 'InvalidArgument'].includes(toHawserError(error).code))

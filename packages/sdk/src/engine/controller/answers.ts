@@ -38,6 +38,7 @@ export const volumeInfoSchema: z.ZodType<VolumeInfo> = z.lazy(() =>
     recycle: z.boolean(),
     encrypted: z.literal(true).optional(),
     limits: limitsSchema.optional(),
+    takenOverFrom: z.string().optional(),
     key: z.string().optional(),
     problem: z.string().optional(),
   }),

@@ -1,9 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { formatSize } from '../../backend/size.js';
 import type { Routing } from '../../cluster/routing/routes.js';
-import { backgroundCall } from '../../contracts/call.js';
 import type { Labels, Traits, Volume, VolumeSpec } from '../../contracts/volume-manager.js';
-import { AlreadyExists, HawserError, InvalidArgument, NoSpace, OutOfRange, toHawserError } from '../../errors.js';
+import { AlreadyExists, InvalidArgument, NoSpace, OutOfRange } from '../../errors.js';
 import { filesystemType } from '../../host/filesystem-types.js';
 import type { CreateVolumeRequest, VolumeInfo, VolumeOrigin } from '../api.js';
 import { type ResolvedClass, readClaim, resolveClass, withMutableInClass } from '../volumes/class-parameters.js';
@@ -12,7 +11,7 @@ import { type Encryption, headerOf, refuseOtherEncryption, withHeader } from '..
 import { KeyMaking } from '../encryption/key-making.js';
 import { runCopyJob } from '../jobs/copy-job.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
-import { fitsHandle } from '../volumes/handle.js';
+import { fitsHandle, looksLikeHandle } from '../volumes/handle.js';
 import { type Contents, type VolumeMetadata, bindingOf, idToMark, labelsOf } from '../volumes/labels.js';
 import { volumeName } from '../volumes/names.js';
 import { cleanUp } from '../../util/clean-up.js';
@@ -20,6 +19,7 @@ import type { Operation } from '../operations/operation.js';
 import { DEFAULT_SIZE, MIB, chooseSize, refuseOverMax } from '../volumes/sizing.js';
 import { NODE_KEY, liesIn, nodeTopology } from '../volumes/topology.js';
 import { firstUnusable, whyNotOnFolder } from '../volumes/usage.js';
+import { checkFailover } from './failover-check.js';
 import { tryFlush } from './freezing.js';
 import { mayMisfit, refuseMisfit } from './misfits.js';
 import { madeEarlier, requestDigest } from './retries.js';
@@ -46,7 +46,7 @@ export async function createVolume(
   const refusal = firstUnusable(wanted.plan, usages) ?? whyNotOnFolder(wanted.plan, usages);
   if (refusal !== undefined) throw new InvalidArgument(`Volume ${name} cannot be made as asked. ${refusal}`);
   await checkTopology(core, request, operation);
-  if (wanted.failover === 'auto') await checkFailover(core, wanted, operation);
+  if (wanted.failover === 'auto') await checkFailover(core, wanted.parameters, operation);
 
   const { plan, parameters, fsType, failover, recycle } = wanted;
   const metadata = {
@@ -54,6 +54,7 @@ export async function createVolume(
     request: requestDigest(request.parameters, fsType, request.origin),
     home: core.catalog.home,
     origin: request.origin?.handle,
+    originKind: request.origin && !looksLikeHandle(request.origin.handle) ? request.origin.kind : undefined,
     claim: readClaim(request.parameters),
     fsType,
     mkfsOptions: wanted.mkfsOptions?.length ? wanted.mkfsOptions : plan.mkfsOptions,
@@ -222,23 +223,5 @@ async function checkTopology(
     : await inventory.topology(call);
   if (!requisite.some((place) => liesIn(here, place))) {
     throw new NoSpace(`Volume ${request.name} can be made only on node ${machine.node}, which its topology rules out.`);
-  }
-}
-
-async function checkFailover({ backend }: Core, { parameters }: ResolvedClass, operation: Operation): Promise<void> {
-  const { fencer, scope, name } = backend;
-  if (scope !== 'cluster' || fencer?.reach !== 'client') {
-    const reason = scope === 'cluster' ? 'cannot fence a single client' : 'keeps each volume on one node';
-    throw new InvalidArgument(`"failover: auto" is refused, because the ${name} back end ${reason}. Remove it.`);
-  }
-  try {
-    // A failover has no secrets, so this check gets none either.
-    await operation.step('checking the right to fence', async () =>
-      fencer.verify?.(parameters, backgroundCall(operation.log, operation.signal)),
-    );
-  } catch (cause) {
-    const { code, message } = toHawserError(cause);
-    const transient = code === 'Unavailable' || code === 'Timeout';
-    throw new HawserError(transient ? code : 'InvalidArgument', `"failover: auto" is refused. ${message}`, { cause });
   }
 }

@@ -11,12 +11,16 @@ import type { OwnedVolume } from '../volumes/catalog.js';
 
 /** Deletes a volume that is Hawser's and idle. Anything else that a handle may name is left as it is. */
 export async function deleteVolume(core: Core, { handle }: HandleRequest, operation: Operation): Promise<void> {
-  if (!core.catalog.address(handle, 'volume')) return;
-  const found = await core.catalog.findVolume(handle, operation);
-  if (found)
-    return deleteWithKey(core, handle, found.metadata.encryption, operation, () => deleteIdle(core, found, operation));
-  await finishInterrupted(core, handle, operation);
-  await finishKeyRemoval(core, handle, operation);
+  const { catalog } = core;
+  if (!catalog.couldName(handle, 'volume')) return;
+  const found = await catalog.findVolume(handle, operation);
+  if (found) {
+    await deleteWithKey(core, handle, found.metadata.encryption, operation, () => deleteIdle(core, found, operation));
+  } else {
+    await finishInterrupted(core, handle, operation);
+    await finishKeyRemoval(core, handle, operation);
+  }
+  await catalog.foreign.forget(handle, 'volume', operation, found?.metadata.takenOver?.driver);
 }
 
 async function deleteIdle(core: Core, found: OwnedVolume, operation: Operation): Promise<void> {

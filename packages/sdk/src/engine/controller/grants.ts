@@ -3,7 +3,7 @@ import { type Routing, refuseUnknownNode } from '../../cluster/routing/routes.js
 import type { Call } from '../../contracts/call.js';
 import type { NodeIdentity } from '../../contracts/node-inventory.js';
 import type { Attributes } from '../../contracts/volume-manager.js';
-import { InUse, InvalidArgument, NotFound, Unavailable, toHawserError } from '../../errors.js';
+import { InUse, InvalidArgument, NotFound, Unavailable, unlessNotFound } from '../../errors.js';
 import { refusalOf } from '../../ledger/admission.js';
 import type { Holder } from '../../ledger/hold.js';
 import { type AccessMode, MODES } from '../../ledger/modes.js';
@@ -31,7 +31,9 @@ export async function grant(
   const { backend, catalog, ledger } = core;
   const found = await catalog.locate(handle, attributes, call);
   const nodes = await nodeIdentities(core, call);
-  if (!nodes.has(node)) throw new NotFound(`Node ${node} is unknown, or cannot reach volume ${handle}.`);
+  // A node that still has the old driver may run no Hawser at all.
+  const needsAgent = backend.grants !== undefined || !found.metadata?.takenOver;
+  if (needsAgent && !nodes.has(node)) throw new NotFound(`Node ${node} is unknown, or cannot reach volume ${handle}.`);
   const unusable = whyUnusable(found.volume, usage);
   if (unusable !== undefined) throw new InvalidArgument(`Volume ${handle} cannot be used as asked. ${unusable}`);
   const holders = (await ledger.get(found.key, call))?.holders ?? [];
@@ -90,9 +92,7 @@ export async function routeGrant(
 export async function withdraw(core: Core, request: WithdrawRequest, call: Call): Promise<void> {
   const { grants } = core.backend;
   if (!grants) return;
-  const found = await core.catalog.locate(request.handle, {}, call).catch((error: unknown) => {
-    if (toHawserError(error).code !== 'NotFound') throw error;
-  });
+  const found = await core.catalog.locate(request.handle, {}, call).catch(unlessNotFound);
   if (!found) return;
   const nodes = await nodeIdentities(core, call);
   const holders = (await core.ledger.get(found.key, call))?.holders ?? [];

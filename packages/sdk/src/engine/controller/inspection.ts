@@ -4,13 +4,15 @@ import type { Call } from '../../contracts/call.js';
 import type { Attributes } from '../../contracts/volume-manager.js';
 import { toHawserError } from '../../errors.js';
 import { conditionOf } from '../../ledger/hold.js';
-import type { HandleRequest, Usage, VolumeInfo } from '../api.js';
+import type { ClassParameters, HandleRequest, Usage, VolumeInfo } from '../api.js';
 import type { Core } from '../core.js';
 import { notFound } from '../volumes/catalog.js';
+import { readSnapshotClass, resolveClass } from '../volumes/class-parameters.js';
 import { looksLikeHandle } from '../volumes/handle.js';
 import { firstUnusable } from '../volumes/usage.js';
+import { checkFailover } from './failover-check.js';
 
-// The operations that only read volumes.
+// The operations that only read.
 
 export async function getVolume(
   { catalog, inventory, ledger }: Core,
@@ -54,6 +56,23 @@ interface Validation {
 export async function validateVolume({ catalog }: Core, request: ValidateRequest, call: Call): Promise<Validation> {
   const { volume } = await catalog.locate(request.handle, request.attributes, call);
   return { refusal: firstUnusable(volume, request.usages) };
+}
+
+export interface ClassRequest {
+  readonly kind: 'volume' | 'snapshot';
+  readonly parameters?: ClassParameters;
+}
+
+export async function validateClass(core: Core, { kind, parameters = {} }: ClassRequest, call: Call): Promise<void> {
+  const { backend, catalog, keys } = core;
+  if (kind === 'snapshot') {
+    catalog.ability('snapshots', 'take snapshots');
+    readSnapshotClass(parameters, backend.snapshotParameters);
+    return;
+  }
+  const { encryption: { provider } = {}, ...wanted } = resolveClass(backend, parameters);
+  if (wanted.failover === 'auto') await checkFailover(core, wanted.parameters, call);
+  if (provider !== undefined) await keys.read({ provider, id: '0'.repeat(32) }, call);
 }
 
 export async function routeValidateVolume(

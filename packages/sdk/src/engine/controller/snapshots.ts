@@ -9,7 +9,7 @@ import type { ControllerCore, Core } from '../core.js';
 import { KeyMaking } from '../encryption/key-making.js';
 import { deleteWithKey, finishKeyRemoval } from '../encryption/key-removal.js';
 import { runCopyJob } from '../jobs/copy-job.js';
-import type { OwnedSnapshot, OwnedVolume } from '../volumes/catalog.js';
+import { type OwnedSnapshot, type OwnedVolume, isNamedBy } from '../volumes/catalog.js';
 import { groupHandle } from '../volumes/handle.js';
 import { type VolumeMetadata, idToMark, labelsOf, readSnapshotMetadata } from '../volumes/labels.js';
 import { snapshotName } from '../volumes/names.js';
@@ -17,6 +17,7 @@ import type { Operation } from '../operations/operation.js';
 import { SnapshotAttempts, isConfirmed } from './attempts.js';
 import { type Instant, lapsed, tryFrozen, whileStill } from './freezing.js';
 import { madeEarlier, requestDigest } from './retries.js';
+import { deleteForeignSnapshot } from './takeover.js';
 
 interface Request {
   readonly name: string;
@@ -194,10 +195,10 @@ export async function deleteSnapshot(
   const { backend, catalog } = core;
   const snapshots = catalog.ability('snapshots', 'take snapshots');
   const address = catalog.address(handle, 'snapshot');
-  if (!address) return;
+  if (!address) return deleteForeignSnapshot(core, handle, call);
   const snapshot = await call.step('finding the snapshot', () => snapshots.getSnapshot(address.ref, call));
   const metadata = snapshot && readSnapshotMetadata(snapshot);
-  if (snapshot && metadata?.home !== address.home) return;
+  if (snapshot && !(metadata && isNamedBy(handle, metadata))) return;
   const own = metadata?.group && groupHandle(backend.name, metadata.group);
   if (snapshot && group !== undefined && own === undefined) return;
   if (own && own !== group)

@@ -6,6 +6,7 @@ import type {
   Caller,
   ClassParameters,
   CreateVolumeRequest,
+  ForeignRequest,
   GroupSnapshots,
   HandleRequest,
   SizeRange,
@@ -21,10 +22,18 @@ import { deleteVolume } from './deletion.js';
 import type { OperationTable } from './dispatch.js';
 import { expandVolume } from './expansion.js';
 import { grant, routeGrant, routeWithdraw, withdraw } from './grants.js';
-import { getVolume, listVolumes, recordedVolume, routeValidateVolume, validateVolume } from './inspection.js';
+import {
+  getVolume,
+  listVolumes,
+  recordedVolume,
+  routeValidateVolume,
+  validateClass,
+  validateVolume,
+} from './inspection.js';
 import { modifyVolume } from './modification.js';
 import { createPool, routeCreatePool } from './pools.js';
 import { createSnapshot, deleteSnapshot, getSnapshot, listSnapshots, routeCreateSnapshot } from './snapshots.js';
+import { adoptForeign, inspectForeign, routeAdoptForeign, routeToNamedNode } from './takeover.js';
 import { rekeyVolume, trimVolume } from './upkeep.js';
 
 // To add an operation, declare it in `VolumeOperations`, and give it the row in `OPERATIONS` that the compiler then asks for.
@@ -66,6 +75,11 @@ export interface VolumeOperations {
     request: HandleRequest & { readonly usages: readonly Usage[]; readonly attributes?: Attributes },
     caller?: Caller,
   ): Promise<{ refusal?: string }>;
+  /** Throws if a StorageClass or a VolumeSnapshotClass with these parameters would be refused. It asks no storage system. */
+  validateClass(
+    request: { readonly kind: 'volume' | 'snapshot'; readonly parameters?: ClassParameters },
+    caller?: Caller,
+  ): Promise<void>;
   /** The bytes that new volumes of this class can take in all, and that the largest of them could. */
   capacity(
     request: {
@@ -93,6 +107,17 @@ export interface VolumeOperations {
   ): Promise<Attributes>;
   /** Undoes `grant`, for every node if none is named. It proves nothing about the node, so the hold stays. */
   withdraw(request: HandleRequest & { readonly node?: string }, caller?: Caller): Promise<void>;
+
+  /**
+   * Says what another driver's handle means, or throws why it could not be served: `NotFound` if that driver made no such
+   * thing. It changes nothing, and the driver need not have been taken over.
+   */
+  inspectForeign(request: ForeignRequest, caller?: Caller): Promise<{ ref: string }>;
+  /** Makes a volume or a snapshot of a driver that was taken over known by its handle alone. It throws as `inspectForeign` does. */
+  adoptForeign(
+    request: ForeignRequest,
+    caller?: Caller,
+  ): Promise<{ readonly volume?: VolumeInfo; readonly snapshot?: SnapshotInfo; readonly pool?: string }>;
 
   /** A `node`-scope back end needs the `node`. */
   createPool(
@@ -154,6 +179,12 @@ export const OPERATIONS: OperationTable<VolumeOperations> = {
     route: routeValidateVolume,
     answer: z.object({ refusal: z.string().optional() }),
   },
+  validateClass: {
+    subject: () => 'a class',
+    run: validateClass,
+    route: ({ core, call }, request) => validateClass(core, request, call),
+    answer: noAnswer,
+  },
   capacity: {
     subject: () => 'a class',
     run: capacity,
@@ -178,6 +209,22 @@ export const OPERATIONS: OperationTable<VolumeOperations> = {
   deleteSnapshot: { ...changesHandle, run: deleteSnapshot, route: deletionToOwner('snapshot'), answer: noAnswer },
   grant: { ...changesAccess, run: grant, route: routeGrant, answer: z.record(z.string(), z.string()) },
   withdraw: { ...changesAccess, run: withdraw, route: routeWithdraw, answer: noAnswer },
+  inspectForeign: {
+    ...readsHandle,
+    run: inspectForeign,
+    route: routeToNamedNode,
+    answer: z.object({ ref: z.string() }),
+  },
+  adoptForeign: {
+    ...readsHandle,
+    run: adoptForeign,
+    route: routeAdoptForeign,
+    answer: z.object({
+      volume: volumeInfoSchema.optional(),
+      snapshot: snapshotInfoSchema.optional(),
+      pool: z.string().optional(),
+    }),
+  },
   createPool: {
     subject: ({ name }) => name,
     locks: () => [{ key: 'pools' }],

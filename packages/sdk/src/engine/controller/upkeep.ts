@@ -28,6 +28,10 @@ export async function rekeyVolume(core: ControllerCore, { handle }: HandleReques
   if (!encryption) throw new Refused(`Volume ${handle} is not encrypted by Hawser, so it has no passphrase to change.`);
   if (contents !== 'used')
     throw new Refused(`Volume ${handle} gets its passphrase at its first mount, and has none to change yet.`);
+  if (encryption.key?.foreign)
+    throw new Refused(
+      `The key of volume ${handle} is kept as ${encryption.key.foreign.driver} needs it. Clone the volume, and rekey the clone.`,
+    );
   if (encryption.sharesKey)
     throw new Refused(
       `Volume ${handle} is a replica, and its key is also its original's. Clone it, and rekey the clone.`,

@@ -1,3 +1,4 @@
+import type { ForeignHandle } from '../../contracts/takeover.js';
 import type { Attributes } from '../../contracts/volume-manager.js';
 import { InvalidArgument } from '../../errors.js';
 import { LUKS_HEADER_BYTES } from '../../host/luks.js';
@@ -8,6 +9,8 @@ export interface KeyAddress {
   /** The class's `encryptionKMSID`. */
   readonly provider: string;
   readonly id: string;
+  /** Another driver stored it, in its own way and for this handle. Hawser never writes it. */
+  readonly foreign?: ForeignHandle;
 }
 
 /** How a volume is encrypted. Without a `key`, its passphrase is a secret of each request. */
@@ -15,6 +18,12 @@ export interface Encryption {
   readonly key?: KeyAddress;
   /** The key was made for another volume, whose labels this one has inherited, as a replica does. */
   readonly sharesKey?: boolean;
+  /** Another driver may open it too, and takes a Secret's passphrase as it is, with any line break. */
+  readonly isForeign?: boolean;
+}
+
+export function foreignEncryption(foreign: ForeignHandle, provider: string | undefined): Encryption {
+  return { isForeign: true, ...(provider && { key: { provider, id: foreign.handle, foreign } }) };
 }
 
 /** What the storage holds besides the user's data. */
@@ -29,7 +38,7 @@ export function withHeader({ required = 0, limit = 0 }: SizeRange, header: numbe
 
 /** These keep a volume encrypted whose labels were lost with a store. */
 export function encryptionAttributes(encryption: Encryption | undefined): Attributes {
-  if (!encryption) return {};
+  if (!encryption || encryption.isForeign) return {};
   const { key } = encryption;
   return { encrypted: 'true', ...(key && { encryptionKMSID: key.provider, encryptionKeyID: key.id }) };
 }

@@ -5,6 +5,7 @@ import { FORMAT_VERSION, type RecordFormat, Records } from '../../store/records.
 import { cleanUp } from '../../util/clean-up.js';
 import { isOutcomeKnown } from '../controller/retries.js';
 import type { Core } from '../core.js';
+import { parseHandle } from '../volumes/handle.js';
 import type { Encryption, KeyAddress } from './encryption.js';
 
 // A key goes only after its volume or snapshot, whose deletion may be refused. By then its labels are gone, so a record in
@@ -23,6 +24,7 @@ const FORMAT: RecordFormat<KeyRemoval> = {
       kind: z.literal('key-removal'),
       provider: z.string(),
       id: z.string(),
+      foreign: z.object({ driver: z.string(), kind: z.enum(['volume', 'snapshot']), handle: z.string() }).optional(),
     }),
   ),
   tags: () => [],
@@ -40,7 +42,7 @@ export async function deleteWithKey(
   await core.keys.read(key, call); // While its provider is away, nothing is deleted.
   await setRemoval(core, handle, key, call);
   await remove().catch(async (error: unknown) => {
-    const kind = core.catalog.address(handle, 'volume') ? 'findVolume' : 'findSnapshot';
+    const kind = (key.foreign ?? parseHandle(handle))?.kind === 'volume' ? 'findVolume' : 'findSnapshot';
     await cleanUp(call, async (late) => {
       if (isOutcomeKnown(error) && (await core.catalog[kind](handle, late)))
         await setRemoval(core, handle, undefined, late);

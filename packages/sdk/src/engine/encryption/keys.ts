@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import type { Call, Secrets } from '../../contracts/call.js';
 import type { KeyProvider, KeyProviders, StoredKey } from '../../contracts/key-provider.js';
+import type { ForeignHandle } from '../../contracts/takeover.js';
 import { HawserError, InvalidArgument, Refused, toHawserError } from '../../errors.js';
 import type { Passphrase } from '../../host/luks.js';
 import { abortable } from '../../util/time.js';
@@ -23,8 +24,12 @@ export class VolumeKeys {
   }
 
   /** What may open a volume, the current one first. */
-  async passphrases(handle: string, { key }: Encryption, call: Call): Promise<[Passphrase, ...Passphrase[]]> {
-    const texts = key ? (await this.require(key, handle, call)).passphrases : fromSecrets(call.secrets);
+  async passphrases(
+    handle: string,
+    { key, isForeign }: Encryption,
+    call: Call,
+  ): Promise<[Passphrase, ...Passphrase[]]> {
+    const texts = key ? (await this.require(key, handle, call)).passphrases : fromSecrets(call.secrets, isForeign);
     const [current, ...others] = texts.map((text) => ({ text, isRandom: key !== undefined }));
     if (current) return [current, ...others];
     throw new Refused(
@@ -32,8 +37,12 @@ export class VolumeKeys {
     );
   }
 
-  read({ provider, id }: KeyAddress, call: Call): Promise<StoredKey | undefined> {
-    return this.ask(provider, 'reading', storedKeySchema, (own) => own.read(id, call), call);
+  async read({ provider, id, foreign }: KeyAddress, call: Call): Promise<StoredKey | undefined> {
+    if (!foreign) return this.ask(provider, 'reading', storedKeySchema, (own) => own.read(id, call), call);
+    const reading = (own: KeyProvider): Promise<string | undefined> =>
+      forForeign(own, foreign).readForeign(foreign, call);
+    const passphrase = await this.ask(provider, 'reading', z.string().min(1).optional(), reading, call);
+    return passphrase === undefined ? undefined : { passphrases: [passphrase], revision: '' };
   }
 
   async require(key: KeyAddress, handle: string, call: Call): Promise<StoredKey> {
@@ -63,8 +72,10 @@ export class VolumeKeys {
     }
   }
 
-  async delete({ provider, id }: KeyAddress, call: Call): Promise<void> {
-    await this.ask(provider, 'deleting', z.unknown(), (own) => own.delete(id, call), call);
+  async delete({ provider, id, foreign }: KeyAddress, call: Call): Promise<void> {
+    const deleting = (own: KeyProvider): Promise<void> =>
+      foreign ? forForeign(own, foreign).deleteForeign(foreign, call) : own.delete(id, call);
+    await this.ask(provider, 'deleting', z.unknown(), deleting, call);
   }
 
   private async ask<T>(
@@ -102,6 +113,11 @@ export class VolumeKeys {
   }
 }
 
+function forForeign(provider: KeyProvider, { driver }: ForeignHandle): Required<KeyProvider> {
+  if (provider.readForeign && provider.deleteForeign) return provider as Required<KeyProvider>;
+  throw new Refused(`It does not know how ${driver} keeps its keys.`);
+}
+
 export function randomPassphrase(): string {
   return randomBytes(32).toString('hex');
 }
@@ -112,10 +128,11 @@ export function describeSource({ key }: Encryption): string {
 }
 
 /** A Secret that was made from a file ends in a line break. It is left out, and also tried, for a volume that others made. */
-function fromSecrets(secrets: Secrets): string[] {
+function fromSecrets(secrets: Secrets, isForeign = false): string[] {
   const [current = [], previous = []] = [PASSPHRASE, PREVIOUS_PASSPHRASE].map((name) => {
     const given = secrets[name] ?? '';
-    return given.trim() === '' ? [] : [given.replace(/[\r\n]+$/, ''), given];
+    const forms = given.trim() === '' ? [] : [given.replace(/[\r\n]+$/, ''), given];
+    return isForeign ? forms.reverse() : forms;
   });
   return current.length === 0 ? [] : [...new Set([...current, ...previous])];
 }

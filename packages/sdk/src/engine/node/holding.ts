@@ -36,6 +36,7 @@ export function newRecord(
     layers: [],
     onePod: found.metadata?.pods === 'one',
     pool: found.volume.pool,
+    ...(found.metadata?.takenOver && !found.isStatic && { takenOver: true }),
     trimMs: found.metadata?.trimMs,
     limits: found.metadata?.limits,
     stages: [],

@@ -2,7 +2,6 @@ import type { Source } from '../../contracts/volume-manager.js';
 import { Refused } from '../../errors.js';
 import { isWithin } from '../../host/folders.js';
 import type { MountEntry, MountTable } from '../../host/mount-table.js';
-import { looksLikeHandle } from '../volumes/handle.js';
 import {
   type MountIdentity,
   deviceOf,
@@ -13,7 +12,7 @@ import {
   openLayer,
 } from './layers/records.js';
 import type { NodeCore } from './node-core.js';
-import { type AttachmentRecord, type Target, rootOf } from './record.js';
+import { type AttachmentRecord, type Target, isStatic, rootOf } from './record.js';
 
 /** What the kernel shows of one volume at one instant. A record says only what Hawser meant to do. */
 export class KernelView {
@@ -103,7 +102,7 @@ export class KernelView {
     // Past `ready`, its device number may have gone to something else.
     if (phase !== 'ready' || holder.bootId !== this.node.machine.bootId || !source || !mount) return [];
     // A static folder or export may be mounted by others, which is no concern of Hawser's.
-    if (source.kind !== 'block' && !looksLikeHandle(holder.handle)) return [];
+    if (source.kind !== 'block' && isStatic(record)) return [];
     const unknownMounts = unrecorded(
       this.node,
       this.table,

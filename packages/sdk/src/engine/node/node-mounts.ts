@@ -264,7 +264,7 @@ export class NodeMounts implements Mounts {
   private checkVacant(path: string, handle?: string): void {
     const { backend, catalog, mounter } = this.node;
     // A static volume's name can be anything, and undoing twice must succeed for it too.
-    if (handle !== undefined && !backend.statics && !catalog.address(handle, 'volume')) notFound('Volume', handle);
+    if (handle !== undefined && !backend.statics && !catalog.couldName(handle, 'volume')) notFound('Volume', handle);
     if (mounter.table().at(path)) throw foreignMount(path);
   }
 }

@@ -3,6 +3,7 @@ import type { Attributes } from '../../contracts/volume-manager.js';
 import { type IoLimits, limitsSchema } from '../../host/io-limits.js';
 import { type Holder, type HoldingPod, holderSchema, podSchema } from '../../ledger/hold.js';
 import { ACCESS_MODES, type AccessMode } from '../../ledger/modes.js';
+import { looksLikeHandle } from '../volumes/handle.js';
 import { type Stack, layerSchema, openLayer } from './layers/records.js';
 
 export const RECORD_VERSION = 2;
@@ -42,6 +43,8 @@ export interface AttachmentRecord extends Stack {
   readonly attributes?: Attributes;
   /** It was found mounted with no record. Its targets are what the kernel showed, and it can only be unmounted. */
   readonly recovered?: boolean;
+  /** Its handle is another driver's, and not a static volume's name. */
+  readonly takenOver?: boolean;
   /** The I/O limits that it should have. Absent if it never had any, so that there are none to lift. */
   readonly limits?: IoLimits;
   /** As in its labels. */
@@ -66,6 +69,7 @@ export const recordSchema = z.lazy(() =>
     pool: z.string().optional(),
     attributes: z.record(text, text).optional(),
     recovered: z.boolean().optional(),
+    takenOver: z.boolean().optional(),
     limits: limitsSchema.optional(),
     trimMs: z.number().optional(),
     trimmedAt: z.number().optional(),
@@ -73,6 +77,11 @@ export const recordSchema = z.lazy(() =>
     targets: z.array(z.looseObject({ ...mountPoint, stagingPath: z.string(), pod: podSchema, alone: z.boolean() })),
   }),
 );
+
+/** Whether it was named by hand. */
+export function isStatic({ holder, takenOver }: AttachmentRecord): boolean {
+  return !takenOver && !looksLikeHandle(holder.handle);
+}
 
 /** Where a stage's filesystem is to be found. */
 export function rootOf(record: AttachmentRecord, stagingPath: string): string {

@@ -5,13 +5,12 @@ import { MODES } from '../../ledger/modes.js';
 import { digest } from '../../util/digest.js';
 import { Loop } from '../../util/loop.js';
 import type { Caller } from '../api.js';
-import { looksLikeHandle } from '../volumes/handle.js';
 import { DEFAULT_TRIM_MS } from '../volumes/shared-parameters.js';
 import type { NodeWithHealth } from './health.js';
 import { KernelView } from './kernel-view.js';
 import { deviceOf, isRaw } from './layers/records.js';
 import { volumeLock } from './node-core.js';
-import type { AttachmentRecord } from './record.js';
+import { type AttachmentRecord, isStatic } from './record.js';
 import type { Held } from './work.js';
 
 const ROUND_MS = 30_000;
@@ -80,8 +79,7 @@ export function trimOnSchedule(node: NodeWithHealth, signal: AbortSignal): Promi
  */
 function isTrimDue(record: AttachmentRecord, now: number): boolean {
   const { key, holder, phase, trimMs = DEFAULT_TRIM_MS, trimmedAt = Date.parse(holder.since) } = record;
-  const isTrimmed =
-    deviceOf(record) !== undefined && !isRaw(record) && MODES[holder.mode].writes && looksLikeHandle(holder.handle);
+  const isTrimmed = deviceOf(record) !== undefined && !isRaw(record) && MODES[holder.mode].writes && !isStatic(record);
   const period = (time: number): number => Math.floor((time + parseInt(digest(key, 10), 16)) / trimMs);
   return phase === 'ready' && isTrimmed && trimMs > 0 && period(now) !== period(trimmedAt);
 }

@@ -34,6 +34,8 @@ export class Operation implements Call {
     private readonly keys: readonly LockKey[],
     private readonly locks: KeyedLock<Operation>,
     log: Logger,
+    /** As in `Caller`. */
+    readonly driver?: string,
   ) {
     this.redact = redactorOf(secrets);
     this.log = callLogger(log, { operation: name, subject }, this.redact);

@@ -1,4 +1,3 @@
-import type { Secrets } from '../../contracts/call.js';
 import { type HawserError, Unavailable, traceOf } from '../../errors.js';
 import type { Events } from '../../events.js';
 import type { Logger } from '../../log.js';
@@ -47,9 +46,9 @@ export class OperationRunner {
   ) {}
 
   async run<T>(spec: OperationSpec, caller: Caller | undefined, work: Work<T>): Promise<T> {
-    const { secrets = {}, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = caller ?? {};
-    const identity = spec.locks && canonicalJson([spec.name, spec.request, secrets]);
-    const operation = this.findIdentical(spec, identity) ?? this.start(spec, identity, secrets, work);
+    const { secrets = {}, driver, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = caller ?? {};
+    const identity = spec.locks && canonicalJson([spec.name, spec.request, secrets, driver]);
+    const operation = this.findIdentical(spec, identity) ?? this.start(spec, identity, { secrets, driver }, work);
     // An identical operation has the same name and request, and so the same type of outcome.
     const outcome = this.running.get(operation)?.outcome as Promise<T>;
     operation.addCaller();
@@ -87,13 +86,18 @@ export class OperationRunner {
     return joinable && this.running.get(last)?.identity === identity ? last : undefined;
   }
 
-  private start(spec: OperationSpec, identity: string | undefined, secrets: Secrets, work: Work<unknown>): Operation {
+  private start(
+    spec: OperationSpec,
+    identity: string | undefined,
+    { secrets = {}, driver }: Caller,
+    work: Work<unknown>,
+  ): Operation {
     if (this.draining) throw stopping();
     if (this.running.size >= MAX_IN_FLIGHT) {
       throw new Unavailable(`Hawser has ${MAX_IN_FLIGHT} calls in flight, which is its limit. Try again shortly.`);
     }
     const { name, subject, locks = [] } = spec;
-    const operation = new Operation(name, subject, secrets, locks, this.locks, this.log);
+    const operation = new Operation(name, subject, secrets, locks, this.locks, this.log, driver);
     const outcome = operation
       .withLocks(locks, () => work(operation))
       .then(

@@ -7,6 +7,7 @@ import { unlessUnreadable } from '../../store/records.js';
 import type { SnapshotInfo, VolumeInfo } from '../api.js';
 import { encryptionAttributes, headerOf } from '../encryption/encryption.js';
 import { backendAttributes } from './class-parameters.js';
+import { ForeignCatalog, type ForeignHints, driverOf } from './foreign-catalog.js';
 import { type Address, formatHandle, groupHandle, homeOf, isPlainRef, looksLikeHandle, parseHandle } from './handle.js';
 import { type VolumeMetadata, readMetadata, readSnapshotMetadata } from './labels.js';
 import { nodeTopology } from './topology.js';
@@ -37,12 +38,15 @@ export interface OwnedSnapshot {
 export class Catalog {
   /** What goes into the handles that are made here. */
   readonly home: string;
+  readonly foreign: ForeignCatalog;
 
   constructor(
     private readonly backend: Parts,
     private readonly node: string,
+    takenOver: readonly string[] = [],
   ) {
     this.home = backend.scope === 'node' ? homeOf(node) : '';
+    this.foreign = new ForeignCatalog(backend, takenOver, this.home);
   }
 
   /** The back end's ability, or an error that says what cannot be done. */
@@ -57,12 +61,15 @@ export class Catalog {
     return address?.kind === kind && address.backend === this.backend.name ? address : undefined;
   }
 
-  async findVolume(handle: string, call: Call): Promise<OwnedVolume | undefined> {
-    const address = this.address(handle, 'volume');
-    const volume = address && (await this.fetch(address.ref, call));
+  /** Whether it has the form of this back end's handles, or of those of a driver that was taken over. */
+  couldName(handle: string, kind: Address['kind']): boolean {
+    return this.address(handle, kind) !== undefined || this.foreign.candidates(handle, kind).length > 0;
+  }
+
+  async findVolume(handle: string, call: Call, hints?: ForeignHints): Promise<OwnedVolume | undefined> {
+    const volume = await this.lookUp(handle, 'volume', hints, call, (ref) => this.fetch(ref, call));
     const metadata = volume && readMetadata(volume.labels, volume.id);
-    // Two nodes can each have a volume at one ref. A pool that moved to another machine brings its `home` along.
-    if (!volume || !metadata || metadata.home !== address.home) return undefined;
+    if (!volume || !metadata || !isNamedBy(handle, metadata)) return undefined;
     return { handle, key: this.keyOf(volume), volume, metadata, isStatic: false };
   }
 
@@ -78,23 +85,25 @@ export class Catalog {
 
   /** Like `volume`, and finds static volumes too. */
   async locate(handle: string, attributes: Attributes | undefined, call: Call): Promise<ResolvedVolume> {
-    const { statics } = this.backend;
-    if (looksLikeHandle(handle) || !statics) return this.volume(handle, call);
-    const ref = await statics.resolve(handle, backendAttributes(this.backend, attributes ?? {}), call);
-    if (ref === undefined) return notFound('Volume', handle);
+    const [{ statics }, driver] = [this.backend, driverOf(call)];
+    if (looksLikeHandle(handle)) return this.volume(handle, call);
+    const takenOver = driver && (await this.findVolume(handle, call, { driver, attributes }));
+    if (takenOver) return takenOver;
+    const ref = await statics?.resolve(handle, backendAttributes(this.backend, attributes ?? {}), call);
+    if (ref === undefined) return driver ? notFound('Volume', handle) : this.volume(handle, call);
     if (!isPlainRef(ref)) throw new InvalidArgument(`"${ref}" cannot be the name of a static volume.`);
     const volume = (await this.fetch(ref, call)) ?? notFound('Static volume', ref);
     const metadata = readMetadata(volume.labels, volume.id);
     return { handle: handle || ref, key: this.keyOf(volume), volume, metadata, isStatic: true };
   }
 
-  async findSnapshot(handle: string, call: Call): Promise<OwnedSnapshot | undefined> {
+  async findSnapshot(handle: string, call: Call, hints?: ForeignHints): Promise<OwnedSnapshot | undefined> {
     const snapshots = this.ability('snapshots', 'take snapshots');
-    const address = this.address(handle, 'snapshot');
-    const snapshot =
-      address && (await call.step('finding the snapshot', () => snapshots.getSnapshot(address.ref, call)));
+    const snapshot = await this.lookUp(handle, 'snapshot', hints, call, (ref) =>
+      call.step('finding the snapshot', () => snapshots.getSnapshot(ref, call)),
+    );
     const metadata = snapshot && readSnapshotMetadata(snapshot);
-    return snapshot && metadata?.home === address.home ? { handle, snapshot, metadata } : undefined;
+    return snapshot && metadata && isNamedBy(handle, metadata) ? { handle, snapshot, metadata } : undefined;
   }
 
   async snapshot(handle: string, call: Call): Promise<OwnedSnapshot> {
@@ -125,12 +134,13 @@ export class Catalog {
 
   ownSnapshot(snapshot: Snapshot): OwnedSnapshot | undefined {
     const metadata = readSnapshotMetadata(snapshot);
-    return metadata && { handle: this.handleOf('snapshot', metadata, snapshot.ref), snapshot, metadata };
+    const handle = metadata && this.handleOf('snapshot', metadata, snapshot.ref);
+    return metadata && handle ? { handle, snapshot, metadata } : undefined;
   }
 
   describe({ handle, volume, metadata }: OwnedVolume, problem?: string): VolumeInfo {
     const local = this.backend.scope === 'node';
-    const origin = metadata.origin === undefined ? undefined : parseHandle(metadata.origin);
+    const { origin = '', originKind = parseHandle(origin)?.kind, takenOver } = metadata;
     return {
       handle,
       name: metadata.name,
@@ -144,13 +154,14 @@ export class Catalog {
       },
       node: local ? this.node : undefined,
       topology: local ? nodeTopology(this.node) : volume.topology,
-      origin: origin && { kind: origin.kind, handle: formatHandle(origin) },
+      origin: originKind && { kind: originKind, handle: origin },
       fsType: metadata.fsType,
       claim: metadata.claim,
       failover: metadata.failover,
       recycle: metadata.recycle,
       ...(metadata.encryption && { encrypted: true }),
       ...(metadata.limits && { limits: metadata.limits }),
+      ...(takenOver && { takenOverFrom: takenOver.driver }),
       problem: volume.problem ?? problem,
     };
   }
@@ -168,6 +179,18 @@ export class Catalog {
     };
   }
 
+  private async lookUp<T extends Volume | Snapshot>(
+    handle: string,
+    kind: Address['kind'],
+    hints: ForeignHints | undefined,
+    call: Call,
+    get: (ref: Ref) => Promise<T | undefined>,
+  ): Promise<T | undefined> {
+    const address = this.address(handle, kind);
+    if (looksLikeHandle(handle)) return address && get(address.ref);
+    return this.foreign.find({ handle, kind }, hints ?? { driver: driverOf(call) }, call, get);
+  }
+
   private fetch(ref: Ref, call: Call): Promise<Volume | undefined> {
     return call.step('finding the volume', () => this.backend.volumes.get(ref, call));
   }
@@ -177,9 +200,16 @@ export class Catalog {
     return this.backend.scope === 'node' ? `${this.node}/${id}` : id;
   }
 
-  private handleOf(kind: Address['kind'], { home }: VolumeMetadata, ref: Ref): string {
+  /** What was taken over has only its old handle, and none once it has been given back. */
+  private handleOf(kind: Address['kind'], { home, takenOver }: VolumeMetadata, ref: Ref): string | undefined {
+    if (takenOver) return this.couldName(takenOver.handle, kind) ? takenOver.handle : undefined;
     return formatHandle({ kind, backend: this.backend.name, home, ref });
   }
+}
+
+/** Two nodes can each have a volume at one ref. A pool that moved to another machine brings its `home` along. */
+export function isNamedBy(handle: string, { home, takenOver }: VolumeMetadata): boolean {
+  return takenOver ? takenOver.handle === handle : home === parseHandle(handle)?.home;
 }
 
 export function notFound(what: string, name: string): never {

@@ -9,10 +9,10 @@ import {
   hasKey,
   limitParameters,
   snapshotParameters,
-  takeEncryption,
   takeShared,
   volumeParameters,
   wantedEncryption,
+  withoutEncryption,
 } from './shared-parameters.js';
 
 /** Kubernetes and its sidecars use these to name secrets, locks and pods. */
@@ -159,7 +159,7 @@ function withoutOrchestrators(given: ClassParameters): ClassParameters {
 
 /** The attributes of a request that are the back end's to read. */
 export function backendAttributes(backend: Parts, given: Attributes): Attributes {
-  return takeEncryption(backend.parameters, split(given).rest).rest;
+  return withoutEncryption(backend.parameters, split(given).rest);
 }
 
 /** Takes the engine's own keys, and Kubernetes's, out of a class's parameters or a volume's attributes. */

@@ -21,6 +21,12 @@ const REPORT_MS = 10_000;
 /** Growing a filesystem writes its new metadata, while the pool's other volumes go on writing too. */
 const MARGIN_BYTES = 32 * 2 ** 20;
 
+/** The node labels by which a driver that was taken over names a node. */
+interface ForeignLabels {
+  readonly keys: readonly string[];
+  readonly read?: (node: string, signal: AbortSignal) => Promise<Topology>;
+}
+
 /** The back end's report on this node, remembered for as long as each use allows. */
 export class Inventory {
   private last: { report: NodeReport; at: number } | undefined;
@@ -35,6 +41,7 @@ export class Inventory {
     private readonly scope: 'cluster' | 'node',
     /** If the back end uses them. */
     private readonly connectors?: Connectors,
+    private readonly foreignLabels?: ForeignLabels,
   ) {}
 
   async report(call: Call, maxAgeMs = 0): Promise<NodeReport> {
@@ -52,7 +59,7 @@ export class Inventory {
   }
 
   async location(call: Call): Promise<NodeLocation | undefined> {
-    return (this.located ??= await this.inventory.locateNode?.(call));
+    return (this.located ??= await this.locate(call));
   }
 
   /** Returns `undefined` if the storage system knows nodes by their names alone. */
@@ -92,6 +99,16 @@ export class Inventory {
     if ((this.lastPool(name)?.free ?? Infinity) >= bytes + MARGIN_BYTES) return true;
     call.log.warn(`Pool ${name} is nearly full, so no filesystem is grown on it.`);
     return false;
+  }
+
+  /** kubelet refuses a driver that gives a label another value than the node has. */
+  private async locate(call: Call): Promise<NodeLocation | undefined> {
+    const { keys = [], read } = this.foreignLabels ?? {};
+    const location = await this.inventory.locateNode?.(call);
+    if (keys.length === 0) return location;
+    const labels = await read?.(this.node, call.signal);
+    const foreign = Object.fromEntries(keys.map((key) => [key, labels?.[key] ?? this.node]));
+    return { ...location, topology: { ...foreign, ...location?.topology } };
   }
 
   private lastPool(name: string): PoolReport | undefined {

@@ -1,11 +1,12 @@
 import { z } from 'zod';
 import type { Snapshot } from '../../contracts/abilities.js';
+import type { ForeignHandle } from '../../contracts/takeover.js';
 import type { Claim, Labels, Plan } from '../../contracts/volume-manager.js';
 import type { BackendTraits } from '../../contracts/traits.js';
 import { digest } from '../../util/digest.js';
 import { InvalidArgument, Refused } from '../../errors.js';
 import { type IoLimits, hasLimits } from '../../host/io-limits.js';
-import type { Encryption } from '../encryption/encryption.js';
+import { type Encryption, foreignEncryption } from '../encryption/encryption.js';
 
 /**
  * `blank`: nothing was ever written. `formatting`: mkfs has begun, and nothing else was written. `used`: it may hold
@@ -22,6 +23,10 @@ export interface VolumeMetadata {
   readonly home: string;
   /** The handle of what it was copied or taken from. */
   readonly origin?: string;
+  /** Only where that is a foreign handle, which does not tell. */
+  readonly originKind?: ForeignHandle['kind'];
+  /** What another driver made it as. That driver may use it at any time, and changes no label. */
+  readonly takenOver?: ForeignHandle;
   readonly claim?: Claim;
   readonly contents: Contents;
   readonly fsType?: string;
@@ -48,6 +53,9 @@ const FORMAT = '1';
 const ENCRYPTED_FORMAT = '2';
 const CIPHER_FORMAT = 'luks2';
 
+/** Only what was taken over has it. An older Hawser would delete that, and leave the other driver's records behind. */
+const TAKEN_OVER_FORMAT = '3';
+
 const LIMIT_LABELS = Object.entries({
   maxReadIops: 'readiops',
   maxWriteIops: 'writeiops',
@@ -62,13 +70,15 @@ const NEW = 'new';
 
 /** With no `id`, a volume's marks count only once {@link bindingOf} has been added. */
 export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labels {
-  const key = metadata.encryption?.key;
+  const { takenOver, encryption: { key } = {} } = metadata;
   const labels = {
-    hawser: metadata.encryption ? ENCRYPTED_FORMAT : FORMAT,
+    hawser: takenOver ? TAKEN_OVER_FORMAT : metadata.encryption ? ENCRYPTED_FORMAT : FORMAT,
     name: encode(metadata.name),
     request: metadata.request,
     home: metadata.home,
     origin: metadata.origin && encode(metadata.origin),
+    originkind: metadata.originKind,
+    foreign: takenOver && encode(`${takenOver.kind} ${takenOver.driver} ${takenOver.handle}`),
     claim: metadata.claim?.name,
     namespace: metadata.claim?.namespace,
     ...(metadata.contents === 'used' ? {} : contentsLabel('blank', id)),
@@ -81,7 +91,7 @@ export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labe
     recycle: metadata.recycle && 'yes',
     encryption: metadata.encryption && CIPHER_FORMAT,
     kms: key && encode(key.provider),
-    key: key && `${key.id}.${markOf(id)}`,
+    key: key && !key.foreign && `${key.id}.${markOf(id)}`,
     ...limitLabels(metadata.limits ?? {}),
     trim: metadata.trimMs?.toString(),
     group: metadata.group,
@@ -140,8 +150,12 @@ export function hasBlankMark({ contents }: Labels): boolean {
 /** Returns `undefined` for something that Hawser did not make. */
 export function readMetadata(labels: Labels, id: string): VolumeMetadata | undefined {
   if (labels.hawser === undefined) return undefined;
-  const isEncrypted = labels.hawser === ENCRYPTED_FORMAT && labels.encryption === CIPHER_FORMAT;
-  if (labels.hawser !== FORMAT && !isEncrypted) {
+  const takenOver = labels.hawser === TAKEN_OVER_FORMAT ? readForeign(labels) : undefined;
+  const isEncrypted = labels.hawser !== FORMAT && labels.encryption === CIPHER_FORMAT;
+  const isKnown = takenOver
+    ? isEncrypted || !labels.encryption
+    : labels.hawser === (isEncrypted ? ENCRYPTED_FORMAT : FORMAT);
+  if (!isKnown) {
     throw new Refused(
       `${id} was labelled by a newer Hawser (format ${labels.hawser}), and is left alone. Upgrade this one.`,
     );
@@ -154,6 +168,8 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     request: labels.request ?? '',
     home: labels.home ?? '',
     origin: labels.origin && decode(labels.origin),
+    ...(labels.originkind && { originKind: labels.originkind === 'snapshot' ? 'snapshot' : 'volume' }),
+    ...(takenOver && { takenOver }),
     claim: labels.claim && labels.namespace ? { name: labels.claim, namespace: labels.namespace } : undefined,
     contents: isBlank ? (mkfsBegan ? 'formatting' : 'blank') : 'used',
     fsType: labels.fs,
@@ -162,7 +178,7 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     pods: (['one', 'many'] as const).find((pods) => pods === labels.pods),
     failover: labels.failover === 'auto' ? 'auto' : 'manual',
     recycle: labels.recycle === 'yes',
-    encryption: isEncrypted ? readEncryption(labels, id) : undefined,
+    encryption: isEncrypted ? readEncryption(labels, id, takenOver) : undefined,
     limits: readLimits(labels),
     trimMs: labels.trim === undefined ? undefined : z.coerce.number().parse(labels.trim),
     group: labels.group,
@@ -176,8 +192,14 @@ export function readSnapshotMetadata({ labels, ref }: Snapshot): VolumeMetadata 
   return readMetadata({ ...labels, ...bindingOf(labels, ref) }, ref);
 }
 
+function readForeign({ foreign = '' }: Labels): ForeignHandle | undefined {
+  const [, kind, driver, handle] = /^(volume|snapshot) (\S+) (.+)$/.exec(decode(foreign)) ?? [];
+  return driver && handle ? { kind: kind === 'volume' ? 'volume' : 'snapshot', driver, handle } : undefined;
+}
+
 /** Like the blank mark, the key's label names the volume that it was made for. */
-function readEncryption({ kms, key = '' }: Labels, id: string): Encryption {
+function readEncryption({ kms, key = '' }: Labels, id: string, takenOver?: ForeignHandle): Encryption {
+  if (takenOver) return foreignEncryption(takenOver, kms && decode(kms));
   const [keyId = '', owner] = key.split('.');
   if (kms === undefined) return {};
   return { key: { provider: decode(kms), id: keyId }, sharesKey: owner !== NEW && owner !== markOf(id) };

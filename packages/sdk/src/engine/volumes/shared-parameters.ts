@@ -120,14 +120,18 @@ export function wantedEncryption({
   return encrypted ? { provider } : undefined;
 }
 
-/** Takes the engine's encryption out of the attributes of a request. */
-export function takeEncryption(
+export function withoutEncryption(backends: Schema<unknown> | undefined, given: Attributes): Attributes {
+  return takeShared(encryptionAttributes, backends, given, 'attribute').rest;
+}
+
+/** The encryption that the attributes of a request ask of the engine. */
+export function readEncryptionAttributes(
   backends: Schema<unknown> | undefined,
   given: Attributes,
-): { encryption?: Encryption; rest: Attributes } {
-  const { shared, rest } = takeShared(encryptionAttributes, backends, given, 'attribute');
+): Encryption | undefined {
+  const { shared } = takeShared(encryptionAttributes, backends, given, 'attribute');
   const [wanted, id] = [wantedEncryption(shared), shared.encryptionKeyID];
-  if (wanted?.provider === undefined) return { encryption: wanted && {}, rest };
+  if (wanted?.provider === undefined) return wanted && {};
   if (id === undefined) throw new InvalidArgument('The attribute "encryptionKMSID" needs "encryptionKeyID" beside it.');
-  return { encryption: { key: { provider: wanted.provider, id } }, rest };
+  return { key: { provider: wanted.provider, id } };
 }

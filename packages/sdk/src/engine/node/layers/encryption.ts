@@ -5,7 +5,7 @@ import { digest } from '../../../util/digest.js';
 import type { Encryption } from '../../encryption/encryption.js';
 import { describeSource } from '../../encryption/keys.js';
 import type { ResolvedVolume } from '../../volumes/catalog.js';
-import { takeEncryption } from '../../volumes/shared-parameters.js';
+import { readEncryptionAttributes } from '../../volumes/shared-parameters.js';
 import type { NodeCore } from '../node-core.js';
 import { prepareLuks } from './formatting.js';
 import type { Layer } from './layer.js';
@@ -53,7 +53,7 @@ export function encryptionOf(
 ): Encryption | undefined {
   const { handle, metadata, volume } = found;
   if (metadata?.encryption) return metadata.encryption;
-  const { encryption } = takeEncryption(backend.parameters, attributes);
+  const encryption = readEncryptionAttributes(backend.parameters, attributes);
   if (encryption && (volume.kind !== 'block' || metadata?.request)) {
     throw new InvalidArgument(
       `Volume ${handle} is not encrypted, and its attributes say that it is. Copy its data to an encrypted volume.`,

@@ -12,7 +12,7 @@ import { readFsType } from '../../volumes/class-parameters.js';
 import { type Contents, contentsLabel, hasBlankMark, readMetadata } from '../../volumes/labels.js';
 import type { Operation } from '../../operations/operation.js';
 import type { NodeCore } from '../node-core.js';
-import { probeFinished, proveBlank } from './blankness.js';
+import { isProofNeeded, probeFinished, proveBlank } from './blankness.js';
 import type { AttachRequest } from './layer.js';
 
 const LUKS = 'crypto_LUKS';
@@ -42,14 +42,14 @@ export async function prepareLuks(
   const { filesystems, journal, luks } = node;
   const { handle, key } = found;
   const { contents, volume } = await readAgain(node, found, operation);
-  const isMarkInStore = node.backend.traits.labels === 'store';
-  let detected = contents === 'formatting' && !isMarkInStore ? undefined : await filesystems.probe(device, operation);
+  const needsProof = isProofNeeded(node, found);
+  let detected = contents === 'formatting' && !needsProof ? undefined : await filesystems.probe(device, operation);
   const wasCutShort = contents !== 'used' && detected === LUKS && journal.isFormatting(key);
   if (wasCutShort && !(await luks.hasKeys(device, operation))) detected = undefined;
 
   if (contents === 'used' || detected !== undefined) {
-    // With the mark in the store, the header may be that of an earlier attempt, and the next layer decides.
-    if (contents !== 'used' && !isMarkInStore) await mark(node, found, 'used', operation);
+    // Where proof is needed, the header may be that of an earlier attempt, and the next layer decides.
+    if (contents !== 'used' && !needsProof) await mark(node, found, 'used', operation);
     if (detected === LUKS) return false;
     throw new Refused(
       `Volume ${handle} should be encrypted, but it has ${detected ?? 'no LUKS header'} and may hold data, so it was not ` +
@@ -80,10 +80,10 @@ export async function prepareFilesystem(
   const asked = readFsType(usage.fsType);
   const { contents, volume } = await readAgain(node, found, operation);
   if (contents === 'used') await node.journal.setFormatting(found.key, false);
-  const isMarkInStore = node.backend.traits.labels === 'store';
+  const needsProof = isProofNeeded(node, found);
   // A signature on a blank volume means that something else wrote to it, so it is not formatted.
   let detected: string | undefined;
-  if (isMarkInStore && contents !== 'used') detected = await probeFinished(node, device, operation);
+  if (needsProof && contents !== 'used') detected = await probeFinished(node, device, operation);
   else if (contents !== 'formatting') detected = await filesystems.probe(device, operation);
 
   if (contents !== 'used' && detected === undefined) {
@@ -121,7 +121,7 @@ async function beginFormatting(
   device: string,
   operation: Operation,
 ): Promise<void> {
-  if (node.backend.traits.labels === 'store') {
+  if (isProofNeeded(node, found)) {
     await proveBlank(node, found, device, operation);
     await node.journal.setFormatting(found.key, true);
   } else if (contents === 'blank') await mark(node, found, 'formatting', operation);
@@ -135,9 +135,11 @@ function noFilesystemYet({ handle, isStatic }: ResolvedVolume): Refused {
 /** The volume was first read before the hold, and another node may have had it since. A cleared mark stays cleared. */
 async function readAgain(
   { backend }: NodeCore,
-  { metadata, volume, handle }: ResolvedVolume,
+  { metadata, volume, handle, isStatic }: ResolvedVolume,
   operation: Operation,
 ): Promise<{ contents: Contents; volume: Volume }> {
+  // It has no mark, and only the proof decides.
+  if (metadata?.takenOver && !isStatic) return { contents: 'blank', volume };
   if (!metadata || metadata.contents === 'used') return { contents: 'used', volume };
   const now = await operation.step('reading the blank mark', () => backend.volumes.get(volume.ref, operation));
   if (now?.id !== volume.id) return notFound('Volume', handle);
@@ -146,11 +148,12 @@ async function readAgain(
 
 async function mark(
   { backend, journal }: NodeCore,
-  { key, volume }: ResolvedVolume,
+  { key, volume, metadata }: ResolvedVolume,
   contents: Contents,
   operation: Operation,
 ): Promise<void> {
   await journal.setFormatting(key, false);
+  if (metadata?.takenOver) return;
   await operation.step(`marking the volume as ${contents}`, () =>
     backend.volumes.label(volume.ref, contentsLabel(contents, volume.id), operation),
   );
