@@ -19,6 +19,11 @@ export function keyValue(text: string, earlier: Readonly<Record<string, string>>
   return { ...earlier, [text.slice(0, equals)]: text.slice(equals + 1) };
 }
 
+/** Collects a repeated option, each of which may be a list with commas. */
+export function names(text: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, ...text.split(',').map((name) => notEmpty(name).trim())];
+}
+
 /** Collects `--secret`. Commander's own error would repeat the argument, which may be the secret itself. */
 export function secretFile(text: string, earlier?: Readonly<Record<string, string>>): Record<string, string> {
   if (text.indexOf('=') < 1)

@@ -22,6 +22,7 @@ const schemaOf = (): z.ZodType =>
     replacements: z.array(z.unknown()).optional(),
     endpoint: text,
     driverName: text,
+    takeOver: z.array(z.string()).optional(),
     store: z.union([z.string(), having('watch', 'a Store')], 'expected an address or a Store').optional(),
     namespace: text,
     etcdTls: z.strictObject({ caFile: text, certFile: text, keyFile: text }).optional(),

@@ -10,6 +10,8 @@ export interface DriverOptions extends Omit<BackendOptions, 'dataDir'> {
   readonly endpoint?: string;
   /** The CSI driver's name, `NAME.hawser.dev` by default. PersistentVolumes have it, so it cannot change later. */
   readonly driverName?: string;
+  /** Other CSI drivers whose volumes are served in place, each under its own name on `DRIVER.sock` beside the endpoint. */
+  readonly takeOver?: readonly string[];
 
   /**
    * Where holds are kept: `embedded`, `kubernetes`, `etcd://HOST:PORT[,HOST:PORT…]`, `etcds://…`, or a store that you

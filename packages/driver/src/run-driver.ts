@@ -1,5 +1,5 @@
 import { serveCsi } from '@hawser/frontend-csi';
-import { type Logger, createLogger, messageOf } from '@hawser/sdk';
+import { type Logger, type Topology, createLogger, messageOf } from '@hawser/sdk';
 import { type Engine, type KeyProviders, startEngine } from '@hawser/sdk/engine';
 import type { Component } from './component.js';
 import { checkOptions } from './option-check.js';
@@ -52,7 +52,7 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
     await close();
   };
   try {
-    const { backend, config, dataDir, node, role, replacements, driverName } = options;
+    const { backend, config, dataDir, node, role, replacements, driverName, takeOver } = options;
     const engine = await startEngine({
       backend,
       config,
@@ -61,6 +61,8 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
       role,
       replacements,
       driverName,
+      takeOver,
+      nodeLabels: options.kubernetes ? readNodeLabels : undefined,
       keyProviders,
       store,
       log,
@@ -74,6 +76,12 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
     await stop();
     throw error;
   }
+}
+
+async function readNodeLabels(node: string, signal: AbortSignal): Promise<Topology> {
+  const { NODES, connectKube } = await import('@hawser/kube');
+  const kube = await connectKube();
+  return (await kube.get(NODES, { name: node }, signal).finally(() => kube.close()))?.metadata.labels ?? {};
 }
 
 async function keyProvidersOf({ keyProviders }: DriverOptions): Promise<KeyProviders | undefined> {

@@ -1,8 +1,8 @@
-import { Unsupported } from '@hawser/sdk';
+import { InvalidArgument, Unsupported } from '@hawser/sdk';
 import type { Controller, Engine, Hold, Job, Mounts } from '@hawser/sdk/engine';
 import type {
   AdminDefinition,
-  Description_Kubelet,
+  Description,
   Hold as HoldMessage,
   Job as JobMessage,
 } from './generated/hawser/v1/admin.js';
@@ -19,7 +19,7 @@ const MANUAL_MOUNT_NAMESPACE = 'hawser.dev/by-hand';
 export function adminHandlers(
   engine: Engine,
   version: string,
-  kubeletStatus: () => Description_Kubelet | undefined,
+  registrations: () => Pick<Description, 'kubelet' | 'takenOver'>,
 ): Handlers<AdminDefinition> {
   const { abilities, holds, jobs, machine } = engine;
   const missingRole = (role: string): never => {
@@ -39,7 +39,7 @@ export function adminHandlers(
       privileged: machine.privileged,
       sharedStore: engine.store.shared,
       fencing: abilities.fencing,
-      kubelet: kubeletStatus(),
+      ...registrations(),
     }),
     getHealth: () => engine.health(),
     listOperations: () => ({ operations: engine.operations() }),
@@ -82,6 +82,20 @@ export function adminHandlers(
       controller().getGroupSnapshot({ handle: required(handle, 'handle') }, { ...caller, secrets }),
     deleteGroupSnapshot: ({ handle, secrets }, caller) =>
       controller().deleteGroupSnapshot({ handle: required(handle, 'handle') }, { ...caller, secrets }),
+    inspectForeign: ({ driver, kind, handle, attributes, node, failover, secrets }, caller) =>
+      controller().inspectForeign(
+        {
+          driver: required(driver, 'driver'),
+          kind: kindOf(kind),
+          handle: required(handle, 'handle'),
+          attributes,
+          node,
+          failover: failover ? 'auto' : undefined,
+        },
+        { ...caller, secrets },
+      ),
+    validateClass: ({ kind, parameters }, caller) =>
+      controller().validateClass({ kind: kindOf(kind), parameters }, caller),
 
     async mount({ handle, path, readOnly, block, mountFlags, attributes, secrets }, caller) {
       const pod = { uid: required(path, 'path'), namespace: MANUAL_MOUNT_NAMESPACE };
@@ -94,6 +108,11 @@ export function adminHandlers(
         .expand({ handle: required(handle, 'handle'), size }, { ...caller, secrets })
         .then(() => ({})),
   };
+}
+
+function kindOf(kind: string): 'volume' | 'snapshot' {
+  if (kind === 'volume' || kind === 'snapshot') return kind;
+  throw new InvalidArgument('The field kind must be "volume" or "snapshot".');
 }
 
 function toJobMessage({ progress, ...job }: Job): JobMessage {

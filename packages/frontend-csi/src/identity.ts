@@ -6,9 +6,9 @@ import {
 } from './generated/csi/v1/identity.js';
 import type { Handlers } from './server.js';
 
-export function identityHandlers(engine: Engine, version: string): Handlers<IdentityDefinition> {
+export function identityHandlers(engine: Engine, name: string, version: string): Handlers<IdentityDefinition> {
   return {
-    getPluginInfo: () => ({ name: engine.driverName, vendorVersion: version }),
+    getPluginInfo: () => ({ name, vendorVersion: version }),
     // These describe the driver as a whole. CSI wants the same answer from each process, whatever its role.
     getPluginCapabilities: () => ({
       capabilities: [

@@ -1,4 +1,5 @@
 import { createRequire } from 'node:module';
+import { dirname, join } from 'node:path';
 import { InvalidArgument } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
 import { adminHandlers } from './admin.js';
@@ -8,12 +9,14 @@ import { ControllerDefinition } from './generated/csi/v1/controller.js';
 import { GroupControllerDefinition } from './generated/csi/v1/group_controller.js';
 import { IdentityDefinition } from './generated/csi/v1/identity.js';
 import { NodeDefinition } from './generated/csi/v1/node.js';
-import { AdminDefinition } from './generated/hawser/v1/admin.js';
+import { AdminDefinition, type Description_Kubelet } from './generated/hawser/v1/admin.js';
 import { groupControllerHandlers } from './group-controller.js';
 import { identityHandlers } from './identity.js';
 import { nodeHandlers } from './node.js';
-import { Registration } from './registration.js';
+import { OldPlugin } from './old-plugin.js';
+import { Registration, removeDeadStandIns } from './registration.js';
 import { RpcServer } from './server.js';
+import { Succession } from './succession.js';
 
 /** Where to serve CSI. */
 export interface CsiOptions {
@@ -36,16 +39,67 @@ export interface CsiServer {
 
 const { version } = createRequire(import.meta.url)('../package.json') as { version: string };
 
-/** Serves an engine as the CSI driver `engine.driverName`, with the services that its role has. */
+/** One name under which the engine is served. */
+interface Service {
+  readonly server: RpcServer;
+  readonly registration?: Registration;
+}
+
+/**
+ * Serves an engine as the CSI driver `engine.driverName`, with the services that its role has. Each driver that it has taken
+ * over is served too, on `DRIVER.sock` beside the endpoint.
+ */
 export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOptions): Promise<CsiServer> {
-  const { controller, mounts } = engine;
-  const server = new RpcServer(engine);
-  let registration: Registration | undefined;
+  const services: Service[] = [];
+  const successions: Succession[] = [];
+  const registration = (): Description_Kubelet | undefined => services[0]?.registration?.status;
+  const admin = adminHandlers(engine, version, () => ({
+    kubelet: registration(),
+    takenOver: engine.takenOver.map((driver, index) => successions[index]?.status ?? { driver, kubelet: undefined }),
+  }));
   const stop = async (): Promise<void> => {
-    await Promise.all([registration?.stop(), server.stop()]);
+    const leave = async (): Promise<void> => {
+      await Promise.all([services[0]?.registration?.stop(), ...successions.map((succession) => succession.stop())]);
+    };
+    await Promise.all([leave(), ...services.map(({ server }) => server.stop())]);
   };
 
-  server.add(IdentityDefinition, identityHandlers(engine, version));
+  try {
+    const path = socketPath(endpoint);
+    if (engine.mounts && kubeletDir !== undefined) await removeDeadStandIns(kubeletDir);
+    for (const name of [engine.driverName, ...engine.takenOver]) {
+      const isOwn = name === engine.driverName;
+      const socket = isOwn ? path : socketPath(join(dirname(path), `${name}.sock`));
+      const service = serviceOf(engine, name, socket, kubeletDir);
+      services.push(service);
+      service.server.add(AdminDefinition, admin);
+      await service.server.listen(socket);
+      if (!service.registration) continue;
+      if (isOwn) await service.registration.start();
+      else
+        successions.push(
+          new Succession(
+            name,
+            new OldPlugin(service.registration.status.dir, name, engine),
+            service.registration,
+            engine,
+          ),
+        );
+    }
+    for (const succession of successions) succession.start();
+  } catch (error) {
+    await stop();
+    throw error instanceof RangeError ? new InvalidArgument(error.message, { cause: error }) : error;
+  }
+  return { registration, stop };
+}
+
+function serviceOf(engine: Engine, name: string, socket: string, kubeletDir: string | undefined): Service {
+  const { controller, mounts } = engine;
+  const server = new RpcServer(engine, name === engine.driverName ? undefined : name);
+  const registration =
+    mounts && kubeletDir !== undefined ? new Registration(kubeletDir, name, socket, engine) : undefined;
+  server.add(IdentityDefinition, identityHandlers(engine, name, version));
   if (controller) server.add(ControllerDefinition, controllerHandlers(controller, engine));
   if (controller && engine.abilities.snapshots)
     server.add(GroupControllerDefinition, groupControllerHandlers(controller));
@@ -56,20 +110,5 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
       ? nodeHandlers(mounts, engine, kubeletDir !== undefined, (told) => registration?.told(told))
       : { nodeGetCapabilities: () => ({}) },
   );
-  server.add(
-    AdminDefinition,
-    adminHandlers(engine, version, () => registration?.status),
-  );
-
-  try {
-    const path = socketPath(endpoint);
-    if (mounts && kubeletDir !== undefined)
-      registration = new Registration(kubeletDir, engine.driverName, path, engine);
-    await server.listen(path);
-    await registration?.start();
-  } catch (error) {
-    await stop();
-    throw error instanceof RangeError ? new InvalidArgument(error.message, { cause: error }) : error;
-  }
-  return { registration: () => registration?.status, stop };
+  return { server, registration };
 }

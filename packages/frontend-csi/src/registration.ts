@@ -1,3 +1,4 @@
+import { existsSync, readdirSync, rmSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { BackgroundTask, Topology } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
@@ -6,8 +7,21 @@ import { socketPath } from './endpoint.js';
 import type { Description_Kubelet } from './generated/hawser/v1/admin.js';
 import { RegistrationDefinition } from './generated/pluginregistration/registration.js';
 import { RpcServer } from './server.js';
+import { isListenedOn } from './socket.js';
 
 const TOPOLOGY_MS = 30_000;
+
+/** The plugin of a driver that was taken over would remove a socket of the usual name, and put its own there. */
+const STAND_IN_SUFFIX = '-hawser.sock';
+
+/** While the socket of a Hawser that was killed is there, kubelet refuses the old plugin that the name was given back to. */
+export async function removeDeadStandIns(kubeletDir: string): Promise<void> {
+  const folder = join(kubeletDir, 'plugins_registry');
+  const names = existsSync(folder) ? readdirSync(folder) : [];
+  for (const path of names.filter((name) => name.endsWith(STAND_IN_SUFFIX)).map((name) => join(folder, name))) {
+    if (!(await isListenedOn(path))) rmSync(path, { force: true });
+  }
+}
 
 /**
  * Registers the driver with kubelet. kubelet looks at each socket in `plugins_registry` when it starts and whenever one
@@ -28,7 +42,8 @@ export class Registration {
   ) {
     const dir = resolve(kubeletDir);
     this.status = { dir, registered: false };
-    this.path = socketPath(join(dir, 'plugins_registry', `${driver}-reg.sock`));
+    const suffix = driver === engine.driverName ? '-reg.sock' : STAND_IN_SUFFIX;
+    this.path = socketPath(join(dir, 'plugins_registry', driver + suffix));
   }
 
   async start(): Promise<void> {
@@ -48,6 +63,8 @@ export class Registration {
   async stop(): Promise<void> {
     await this.watching?.stop();
     await this.server?.stop();
+    this.server = undefined;
+    this.status = { dir: this.status.dir, registered: false };
   }
 
   private listen(): Promise<void> {

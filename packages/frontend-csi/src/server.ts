@@ -50,7 +50,11 @@ export class RpcServer {
   private readonly calls = new Set<Promise<void>>();
   private removeSocket: (() => Promise<void>) | undefined;
 
-  constructor(private readonly engine: Engine) {}
+  constructor(
+    private readonly engine: Engine,
+    /** The driver that was taken over, if this server stands in for one. */
+    private readonly driver?: string,
+  ) {}
 
   add<S extends Service>(service: S, handlers: Handlers<S>): void {
     for (const [name, method] of Object.entries(service.methods)) {
@@ -94,7 +98,11 @@ export class RpcServer {
     const cancel = (): void => cancellation.abort();
     call.once('cancelled', cancel);
     try {
-      const caller = { signal: cancellation.signal, timeoutMs: timeoutOf(Number(call.getDeadline())) };
+      const caller = {
+        signal: cancellation.signal,
+        timeoutMs: timeoutOf(Number(call.getDeadline())),
+        driver: this.driver,
+      };
       reply(null, await handler(call.request, caller));
     } catch (error) {
       if (!(error instanceof HawserError)) this.engine.log.error(`${method} failed.`, { error: messageOf(error) });

@@ -69,20 +69,26 @@ async function listen(path: string, accept: (socket: Socket) => void): Promise<S
   }
 }
 
-/** Removes a socket that a dead process left. Only a refused connection proves that nobody listens on it. */
+/** Removes a socket that a dead process left. */
 async function removeStale(path: string): Promise<void> {
   const found = lstatSync(path, { throwIfNoEntry: false });
   if (!found) return;
   if (!found.isSocket()) throw new Refused(`${path} is not a socket, and was left alone. Choose another endpoint.`);
+  if (await isListenedOn(path))
+    throw new InUse(`Another process is listening on ${path}. Stop it, or choose another endpoint.`);
+  rmSync(path, { force: true });
+}
+
+/** Only a refused connection, or no socket at all, proves that nobody listens. Any other failure is thrown. */
+export async function isListenedOn(path: string): Promise<boolean> {
   const probe = connect(path);
   try {
     await once(probe, 'connect');
+    return true;
   } catch (error) {
-    if (errnoOf(error) !== 'ECONNREFUSED') throw error;
-    rmSync(path, { force: true });
-    return;
+    if (['ECONNREFUSED', 'ENOENT'].includes(errnoOf(error) ?? '')) return false;
+    throw error;
   } finally {
     probe.destroy();
   }
-  throw new InUse(`Another process is listening on ${path}. Stop it, or choose another endpoint.`);
 }

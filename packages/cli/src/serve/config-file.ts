@@ -5,6 +5,9 @@ import type { Command, Option } from 'commander';
 import { overlay } from './backend-settings.js';
 import type { Settings } from './settings.js';
 
+/** The options whose value has commas on a command line, and may be a list in a file. */
+const LISTS = ['take-over', 'front-ends'];
+
 /** Gives the command's options the values in a YAML or JSON file, where neither a flag nor a variable gave one. */
 export async function applyConfigFile(command: Command, path: string): Promise<void> {
   const file = await (await importYamlFile()).YamlFile.read(path, 'config file', '--config');
@@ -43,7 +46,11 @@ function schemaOf(option: Option): z.ZodType {
   if (option.isBoolean()) return z.boolean();
   const text = z.string().trim().min(1, 'it is empty');
   if (option.argChoices) return text.toLowerCase().pipe(z.enum(option.argChoices));
-  return text.transform((value): unknown => (option.parseArg ? option.parseArg<unknown>(value, undefined) : value));
+  const parsed = text.transform((value): unknown =>
+    option.parseArg ? option.parseArg<unknown>(value, undefined) : value,
+  );
+  if (!LISTS.includes(option.name())) return parsed;
+  return z.preprocess((value) => (Array.isArray(value) ? value.join() || undefined : value), parsed.optional());
 }
 
 /** `dataDir`, `data-dir` and `DATA_DIR` are one key. */

@@ -11,6 +11,7 @@ export async function toDriverOptions(settings: Settings): Promise<DriverOptions
     backend: await loadBackend(settings.backend, import.meta.url),
     config: settings.set,
     driverName: settings.driverName,
+    takeOver: settings.takeOver,
     keyProviders: settings.keyProviders,
     node: settings.nodeId,
     etcdTls: { caFile: settings.etcdCaFile, certFile: settings.etcdCertFile, keyFile: settings.etcdKeyFile },

@@ -1,6 +1,6 @@
 import { DEFAULT_DATA_DIR } from '@hawser/driver/internal';
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { endpointOption, keyValue, notEmpty, seconds, envOption } from '../options.js';
+import { endpointOption, keyValue, names, notEmpty, seconds, envOption } from '../options.js';
 import { readBackend, readOptionalPath, readPath } from '../paths.js';
 import { fromEnvironment, overlay } from './backend-settings.js';
 import { refuseStrayTls } from './ignored-options.js';
@@ -21,6 +21,7 @@ export function addServeFlags(command: Command): Command {
       .default('all'),
     endpointOption(),
     envOption('--driver-name <name>', "the CSI driver's name (default: BACKEND.hawser.dev)").argParser(notEmpty),
+    envOption('--take-over <driver>', "serve another CSI driver's volumes in place; may be repeated").argParser(names),
     envOption('--node-id <name>', "this node's name (default: the host name)").argParser(notEmpty),
     envOption('--data-dir <dir>', 'where state and local volumes are kept')
       .argParser(readPath)

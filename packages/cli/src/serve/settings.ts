@@ -12,6 +12,7 @@ export interface Settings {
   readonly role: Role;
   readonly endpoint: string;
   readonly driverName?: string;
+  readonly takeOver?: readonly string[];
   readonly nodeId?: string;
   readonly dataDir: string;
   readonly store?: string;

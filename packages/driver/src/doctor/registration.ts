@@ -1,6 +1,7 @@
 import type { CsiServer } from '@hawser/frontend-csi';
+import type { Description_Takeover } from '@hawser/frontend-csi/client';
 import type { Finding } from '@hawser/sdk';
-import { failure, ok } from './findings.js';
+import { failure, ok, warning } from './findings.js';
 
 export type Registration = NonNullable<ReturnType<CsiServer['registration']>>;
 
@@ -19,4 +20,11 @@ export function checkRegistration({ dir, registered, error }: Registration): Fin
           "Read kubelet's log. It must see the CSI socket at the same path as Hawser.",
         ],
   );
+}
+
+/** Waiting for the old plugin to leave is part of a takeover, so it is no failure. */
+export function checkTakeover({ driver, kubelet, obstacle }: Description_Takeover): Finding {
+  const check = `takeover of ${driver}`;
+  if (obstacle !== undefined) return warning(check, [obstacle, 'Hawser takes its place by itself afterwards.']);
+  return kubelet ? { ...checkRegistration(kubelet), check } : ok(check, 'Its name is served.');
 }

@@ -6,7 +6,7 @@ import { driverFiles } from '@hawser/frontend-flex';
 import type { Finding } from '@hawser/sdk';
 import { failure, ok, warning } from './findings.js';
 import { isInstalled } from './host.js';
-import { checkRegistration } from './registration.js';
+import { checkRegistration, checkTakeover } from './registration.js';
 
 /** Checks a driver that has answered at `endpoint`. */
 export function checkDriver(driver: Description, endpoint: string, backend: string): Finding[] {
@@ -24,7 +24,7 @@ export function checkDriver(driver: Description, endpoint: string, backend: stri
       failure('driver', [`Other users can open ${path}, and so any volume.`, `Run \`chmod 600 ${path}\`.`]),
     );
   }
-  return kubelet ? [...findings, checkRegistration(kubelet)] : findings;
+  return [...findings, ...(kubelet ? [checkRegistration(kubelet)] : []), ...driver.takenOver.map(checkTakeover)];
 }
 
 /** Throws if the driver is not installed, or its agent does not listen. */

@@ -39,6 +39,7 @@ export interface Description {
     | undefined;
   /** Absent if it was not told to register with kubelet. */
   readonly kubelet: Description_Kubelet | undefined;
+  readonly takenOver: readonly Description_Takeover[];
 }
 
 export interface Description_Kubelet {
@@ -46,6 +47,17 @@ export interface Description_Kubelet {
   readonly registered: boolean;
   /** Why kubelet refused the driver. */
   readonly error?: string | undefined;
+}
+
+/** Another driver that it stands in for. */
+export interface Description_Takeover {
+  readonly driver: string;
+  /** Its registration under that name. Absent if it was not told to register. */
+  readonly kubelet:
+    | Description_Kubelet
+    | undefined;
+  /** What is left of that driver's plugin on this node, and what to do about it. */
+  readonly obstacle?: string | undefined;
 }
 
 /** What is wrong in the process that serves the socket. */
@@ -239,7 +251,11 @@ export interface VolumeInfo {
     | boolean
     | undefined;
   /** Absent if it has none. */
-  readonly limits: VolumeInfo_Limits | undefined;
+  readonly limits:
+    | VolumeInfo_Limits
+    | undefined;
+  /** The driver that made it, if it was taken over. */
+  readonly takenOverFrom?: string | undefined;
 }
 
 export interface VolumeInfo_Origin {
@@ -334,6 +350,48 @@ export interface GroupSnapshotInfo {
   readonly handle: string;
   readonly snapshots: readonly SnapshotInfo[];
   readonly createdAt: string;
+}
+
+export interface ForeignRequest {
+  readonly driver: string;
+  /** "volume" or "snapshot". */
+  readonly kind: string;
+  readonly handle: string;
+  /** Those of its PersistentVolume, or of that of a snapshot's volume. */
+  readonly attributes: { [key: string]: string };
+  /** The node that has it, if the back end keeps each volume on one. */
+  readonly node?:
+    | string
+    | undefined;
+  /** Whether it is to be failed over. */
+  readonly failover: boolean;
+  readonly secrets: { [key: string]: string };
+}
+
+export interface ForeignRequest_AttributesEntry {
+  readonly key: string;
+  readonly value: string;
+}
+
+export interface ForeignRequest_SecretsEntry {
+  readonly key: string;
+  readonly value: string;
+}
+
+export interface ForeignInfo {
+  /** The back end's name for it. */
+  readonly ref: string;
+}
+
+export interface ClassRequest {
+  /** "volume" or "snapshot". */
+  readonly kind: string;
+  readonly parameters: { [key: string]: string };
+}
+
+export interface ClassRequest_ParametersEntry {
+  readonly key: string;
+  readonly value: string;
 }
 
 export interface MountRequest {
@@ -572,6 +630,7 @@ function createBaseDescription(): Description {
     sharedStore: false,
     fencing: undefined,
     kubelet: undefined,
+    takenOver: [],
   };
 }
 
@@ -606,6 +665,9 @@ export const Description: MessageFns<Description> = {
     }
     if (message.kubelet !== undefined) {
       Description_Kubelet.encode(message.kubelet, writer.uint32(82).fork()).join();
+    }
+    for (const v of message.takenOver) {
+      Description_Takeover.encode(v!, writer.uint32(90).fork()).join();
     }
     return writer;
   },
@@ -703,6 +765,14 @@ export const Description: MessageFns<Description> = {
             message.kubelet = Description_Kubelet.decode(reader, reader.uint32());
             continue;
           }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.takenOver.push(Description_Takeover.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -732,6 +802,7 @@ export const Description: MessageFns<Description> = {
     message.kubelet = (object.kubelet !== undefined && object.kubelet !== null)
       ? Description_Kubelet.fromPartial(object.kubelet)
       : undefined;
+    message.takenOver = object.takenOver?.map((e) => Description_Takeover.fromPartial(e)) || [];
     return message;
   },
 };
@@ -811,6 +882,87 @@ export const Description_Kubelet: MessageFns<Description_Kubelet> = {
     message.dir = object.dir ?? "";
     message.registered = object.registered ?? false;
     message.error = object.error ?? undefined;
+    return message;
+  },
+};
+
+function createBaseDescription_Takeover(): Description_Takeover {
+  return { driver: "", kubelet: undefined, obstacle: undefined };
+}
+
+export const Description_Takeover: MessageFns<Description_Takeover> = {
+  encode(message: Description_Takeover, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.driver !== "") {
+      writer.uint32(10).string(message.driver);
+    }
+    if (message.kubelet !== undefined) {
+      Description_Kubelet.encode(message.kubelet, writer.uint32(18).fork()).join();
+    }
+    if (message.obstacle !== undefined) {
+      writer.uint32(26).string(message.obstacle);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Description_Takeover {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDescription_Takeover() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.driver = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.kubelet = Description_Kubelet.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.obstacle = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Description_Takeover>): Description_Takeover {
+    return Description_Takeover.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Description_Takeover>): Description_Takeover {
+    const message = createBaseDescription_Takeover() as any;
+    message.driver = object.driver ?? "";
+    message.kubelet = (object.kubelet !== undefined && object.kubelet !== null)
+      ? Description_Kubelet.fromPartial(object.kubelet)
+      : undefined;
+    message.obstacle = object.obstacle ?? undefined;
     return message;
   },
 };
@@ -2708,6 +2860,7 @@ function createBaseVolumeInfo(): VolumeInfo {
     claim: undefined,
     encrypted: undefined,
     limits: undefined,
+    takenOverFrom: undefined,
   };
 }
 
@@ -2751,6 +2904,9 @@ export const VolumeInfo: MessageFns<VolumeInfo> = {
     }
     if (message.limits !== undefined) {
       VolumeInfo_Limits.encode(message.limits, writer.uint32(106).fork()).join();
+    }
+    if (message.takenOverFrom !== undefined) {
+      writer.uint32(114).string(message.takenOverFrom);
     }
     return writer;
   },
@@ -2875,6 +3031,14 @@ export const VolumeInfo: MessageFns<VolumeInfo> = {
             message.limits = VolumeInfo_Limits.decode(reader, reader.uint32());
             continue;
           }
+          case 14: {
+            if (tag !== 114) {
+              break;
+            }
+
+            message.takenOverFrom = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2919,6 +3083,7 @@ export const VolumeInfo: MessageFns<VolumeInfo> = {
     message.limits = (object.limits !== undefined && object.limits !== null)
       ? VolumeInfo_Limits.fromPartial(object.limits)
       : undefined;
+    message.takenOverFrom = object.takenOverFrom ?? undefined;
     return message;
   },
 };
@@ -4123,6 +4288,489 @@ export const GroupSnapshotInfo: MessageFns<GroupSnapshotInfo> = {
   },
 };
 
+function createBaseForeignRequest(): ForeignRequest {
+  return { driver: "", kind: "", handle: "", attributes: {}, node: undefined, failover: false, secrets: {} };
+}
+
+export const ForeignRequest: MessageFns<ForeignRequest> = {
+  encode(message: ForeignRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.driver !== "") {
+      writer.uint32(10).string(message.driver);
+    }
+    if (message.kind !== "") {
+      writer.uint32(18).string(message.kind);
+    }
+    if (message.handle !== "") {
+      writer.uint32(26).string(message.handle);
+    }
+    globalThis.Object.entries(message.attributes).forEach(([key, value]: [string, string]) => {
+      ForeignRequest_AttributesEntry.encode({ key: key as any, value }, writer.uint32(34).fork()).join();
+    });
+    if (message.node !== undefined) {
+      writer.uint32(42).string(message.node);
+    }
+    if (message.failover !== false) {
+      writer.uint32(48).bool(message.failover);
+    }
+    globalThis.Object.entries(message.secrets).forEach(([key, value]: [string, string]) => {
+      ForeignRequest_SecretsEntry.encode({ key: key as any, value }, writer.uint32(58).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ForeignRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseForeignRequest() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.driver = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.kind = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.handle = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            const entry4 = ForeignRequest_AttributesEntry.decode(reader, reader.uint32());
+            if (entry4.value !== undefined) {
+              message.attributes[entry4.key] = entry4.value;
+            }
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.node = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.failover = reader.bool();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            const entry7 = ForeignRequest_SecretsEntry.decode(reader, reader.uint32());
+            if (entry7.value !== undefined) {
+              message.secrets[entry7.key] = entry7.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ForeignRequest>): ForeignRequest {
+    return ForeignRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ForeignRequest>): ForeignRequest {
+    const message = createBaseForeignRequest() as any;
+    message.driver = object.driver ?? "";
+    message.kind = object.kind ?? "";
+    message.handle = object.handle ?? "";
+    message.attributes = (globalThis.Object.entries(object.attributes ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.node = object.node ?? undefined;
+    message.failover = object.failover ?? false;
+    message.secrets = (globalThis.Object.entries(object.secrets ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseForeignRequest_AttributesEntry(): ForeignRequest_AttributesEntry {
+  return { key: "", value: "" };
+}
+
+export const ForeignRequest_AttributesEntry: MessageFns<ForeignRequest_AttributesEntry> = {
+  encode(message: ForeignRequest_AttributesEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ForeignRequest_AttributesEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseForeignRequest_AttributesEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ForeignRequest_AttributesEntry>): ForeignRequest_AttributesEntry {
+    return ForeignRequest_AttributesEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ForeignRequest_AttributesEntry>): ForeignRequest_AttributesEntry {
+    const message = createBaseForeignRequest_AttributesEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseForeignRequest_SecretsEntry(): ForeignRequest_SecretsEntry {
+  return { key: "", value: "" };
+}
+
+export const ForeignRequest_SecretsEntry: MessageFns<ForeignRequest_SecretsEntry> = {
+  encode(message: ForeignRequest_SecretsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ForeignRequest_SecretsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseForeignRequest_SecretsEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ForeignRequest_SecretsEntry>): ForeignRequest_SecretsEntry {
+    return ForeignRequest_SecretsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ForeignRequest_SecretsEntry>): ForeignRequest_SecretsEntry {
+    const message = createBaseForeignRequest_SecretsEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseForeignInfo(): ForeignInfo {
+  return { ref: "" };
+}
+
+export const ForeignInfo: MessageFns<ForeignInfo> = {
+  encode(message: ForeignInfo, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.ref !== "") {
+      writer.uint32(10).string(message.ref);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ForeignInfo {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseForeignInfo() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.ref = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ForeignInfo>): ForeignInfo {
+    return ForeignInfo.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ForeignInfo>): ForeignInfo {
+    const message = createBaseForeignInfo() as any;
+    message.ref = object.ref ?? "";
+    return message;
+  },
+};
+
+function createBaseClassRequest(): ClassRequest {
+  return { kind: "", parameters: {} };
+}
+
+export const ClassRequest: MessageFns<ClassRequest> = {
+  encode(message: ClassRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.kind !== "") {
+      writer.uint32(10).string(message.kind);
+    }
+    globalThis.Object.entries(message.parameters).forEach(([key, value]: [string, string]) => {
+      ClassRequest_ParametersEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ClassRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseClassRequest() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.kind = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            const entry2 = ClassRequest_ParametersEntry.decode(reader, reader.uint32());
+            if (entry2.value !== undefined) {
+              message.parameters[entry2.key] = entry2.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ClassRequest>): ClassRequest {
+    return ClassRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ClassRequest>): ClassRequest {
+    const message = createBaseClassRequest() as any;
+    message.kind = object.kind ?? "";
+    message.parameters = (globalThis.Object.entries(object.parameters ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseClassRequest_ParametersEntry(): ClassRequest_ParametersEntry {
+  return { key: "", value: "" };
+}
+
+export const ClassRequest_ParametersEntry: MessageFns<ClassRequest_ParametersEntry> = {
+  encode(message: ClassRequest_ParametersEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ClassRequest_ParametersEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseClassRequest_ParametersEntry() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ClassRequest_ParametersEntry>): ClassRequest_ParametersEntry {
+    return ClassRequest_ParametersEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ClassRequest_ParametersEntry>): ClassRequest_ParametersEntry {
+    const message = createBaseClassRequest_ParametersEntry() as any;
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
 function createBaseMountRequest(): MountRequest {
   return { handle: "", path: "", readOnly: false, block: false, mountFlags: [], attributes: {}, secrets: {} };
 }
@@ -4771,6 +5419,24 @@ export const AdminDefinition = {
     deleteGroupSnapshot: {
       name: "DeleteGroupSnapshot",
       requestType: HandleRequest as typeof HandleRequest,
+      requestStream: false,
+      responseType: Nothing as typeof Nothing,
+      responseStream: false,
+      options: {},
+    },
+    /** Fails with the reason if another driver's volume or snapshot could not be taken over. It changes nothing. */
+    inspectForeign: {
+      name: "InspectForeign",
+      requestType: ForeignRequest as typeof ForeignRequest,
+      requestStream: false,
+      responseType: ForeignInfo as typeof ForeignInfo,
+      responseStream: false,
+      options: {},
+    },
+    /** Fails with the reason if a class would be refused. */
+    validateClass: {
+      name: "ValidateClass",
+      requestType: ClassRequest as typeof ClassRequest,
       requestStream: false,
       responseType: Nothing as typeof Nothing,
       responseStream: false,
