@@ -24,6 +24,9 @@ type Tokens = Readonly<Record<string, string | undefined>>;
 
 const NAME = /^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/;
 
+/** The snapshot controller fills in the class's secret templates, and writes the result in these annotations. */
+export const SNAPSHOTTER_SECRET = 'snapshot.storage.kubernetes.io/deletion-secret';
+
 export class MissingSecret extends Unavailable {}
 
 /**

@@ -7,7 +7,7 @@ import { checkSnapshotClassKeys } from './class-keys.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { isFinal, noAttemptCreated } from './failed-request.js';
 import { type Removal, removeWithSecret } from './removal.js';
-import { annotatedSecret, listSecretRef, readSecret } from './secrets.js';
+import { SNAPSHOTTER_SECRET, annotatedSecret, listSecretRef, readSecret } from './secrets.js';
 import { errorStatus, snapshotStatus } from './snapshot-status.js';
 
 // The standard snapshot controller and a driver coordinate through these.
@@ -15,8 +15,6 @@ const PREFIX = 'snapshot.storage.kubernetes.io';
 const FINALIZER = `${PREFIX}/volumesnapshotcontent-bound-protection`;
 const BEING_CREATED = `${PREFIX}/volumesnapshot-being-created`;
 const BEING_DELETED = `${PREFIX}/volumesnapshot-being-deleted`;
-/** The snapshot controller fills in the class's secret templates, and writes the result in these annotations. */
-const SECRET = `${PREFIX}/deletion-secret`;
 const GROUP_HANDLE = 'groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle';
 
 type Content = Stored<SnapshotContent>;
@@ -55,7 +53,7 @@ async function complete(context: ReconcileContext, content: Content, signal: Abo
 
 async function take(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
   const { client, controller } = context;
-  const caller = { signal, secrets: await readSecret(client, annotatedSecret(content, SECRET), signal) };
+  const caller = { signal, secrets: await readSecret(client, annotatedSecret(content, SNAPSHOTTER_SECRET), signal) };
   const request = await requestOf(context, content, signal);
   const resumed = isMarked(content, BEING_CREATED);
   if (!resumed) checkSnapshotClassKeys(request.parameters ?? {});
@@ -73,7 +71,7 @@ async function take(context: ReconcileContext, content: Content, signal: AbortSi
 /** For a snapshot that exists: one that an administrator names, or a member of a v1beta1 group, which gives only its handle. */
 async function lookUp(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
   const { parameters = {} } = (await classOf(context, content, signal)) ?? {};
-  const ref = listSecretRef(parameters, content.metadata.name) ?? annotatedSecret(content, SECRET);
+  const ref = listSecretRef(parameters, content.metadata.name) ?? annotatedSecret(content, SNAPSHOTTER_SECRET);
   const secrets = await readSecret(context.client, ref, signal);
   const handle = content.spec.source.snapshotHandle ?? content.status?.snapshotHandle ?? '';
   return context.controller.getSnapshot({ handle }, { secrets, signal });
@@ -86,7 +84,7 @@ async function remove(context: ReconcileContext, content: Content, signal: Abort
   const removal: Removal = {
     resource: SNAPSHOT_CONTENTS,
     object: content,
-    secretStem: SECRET,
+    secretStem: SNAPSHOTTER_SECRET,
     async find(caller) {
       if (taken) await controller.getSnapshot({ handle: taken }, caller);
       else if (!(await listedHandle(context, content, caller)))

@@ -1,0 +1,28 @@
+import type { KubeClient } from '@hawser/kube';
+import type { ForeignHandle } from '@hawser/sdk';
+import type { ForeignRequest } from '@hawser/sdk/engine';
+
+/**
+ * The Kubernetes objects in which a driver that was taken over keeps records of its own. They must stay right, so that it can
+ * serve its volumes again. Each call may be repeated, and must succeed if there is no such record.
+ */
+export interface OldRecords {
+  readonly driver: string;
+  /** Follows an expansion. `size` is in bytes. */
+  expanded(client: KubeClient, handle: string, size: number, signal: AbortSignal): Promise<void>;
+  /** Follows the deletion of a volume or a snapshot, and comes before its PV or its content goes. */
+  deleted(client: KubeClient, foreign: ForeignHandle, signal: AbortSignal): Promise<void>;
+  /** Where a snapshot is, if no PV tells that any more. */
+  locateSnapshot?(
+    client: KubeClient,
+    handle: string,
+    signal: AbortSignal,
+  ): Promise<Pick<ForeignRequest, 'node' | 'attributes'> | undefined>;
+}
+
+const OLD_RECORDS: readonly OldRecords[] = [];
+
+/** Returns `undefined` for a driver that keeps no records in Kubernetes. */
+export function oldRecordsOf(driver: string): OldRecords | undefined {
+  return OLD_RECORDS.find((records) => records.driver === driver);
+}
