@@ -90,6 +90,8 @@ spec:
                     has(self.driverName) == has(oldSelf.driverName) &&
                     (!has(self.driverName) || self.driverName == oldSelf.driverName)
                   message: driverName cannot be added, changed or removed, since PersistentVolumes have it.
+                - rule: '!has(self.takeOver) || size(self.takeOver) == 0 || self.csi'
+                  message: takeOver needs csi.
                 - rule: '!(has(self.secretName) && has(self.controllerSecretName))'
                   message: Give secretName or controllerSecretName, not both.
               properties:
@@ -109,6 +111,17 @@ spec:
                   x-kubernetes-validations:
                     - rule: "!self.endsWith('.hawser.dev')"
                       message: Names under hawser.dev are the defaults. Leave driverName out, or use your own domain.
+                takeOver:
+                  description: Other CSI drivers, such as rbd.csi.ceph.com, whose volumes this back end serves in place.
+                  type: array
+                  maxItems: 16
+                  x-kubernetes-list-type: set
+                  items:
+                    type: string
+                    maxLength: 63
+                    pattern: '^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$'
+                    x-kubernetes-validations:
+                      - { rule: "!self.endsWith('.hawser.dev')", message: That is a name of Hawser's own. }
                 config:
                   description: The back end's own settings. They show in the pods' variables, so keep secrets out.
                   type: object
@@ -221,6 +234,10 @@ spec:
                   type: object
                   additionalProperties: { type: boolean }
                 driverName: { description: 'spec.driverName, once no other back end can take it.', type: string }
+                takeOver:
+                  description: The other drivers' names that it serves, and that no other back end can take.
+                  type: array
+                  items: { type: string }
                 nodePort: { type: integer }
                 flexDir: { description: Where the Flex driver was last installed., type: string }
                 conditions:
@@ -634,7 +651,7 @@ rules:
     verbs: [patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotclasses]
-    verbs: [get]
+    verbs: [get, list]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots, volumesnapshotcontents]
     verbs: [get, list, watch, patch]

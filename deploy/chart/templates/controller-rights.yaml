@@ -41,7 +41,7 @@ rules:
     verbs: [patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotclasses]
-    verbs: [get]
+    verbs: [get, list]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots, volumesnapshotcontents]
     verbs: [get, list, watch, patch]

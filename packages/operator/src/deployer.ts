@@ -39,6 +39,7 @@ import { findPodFailure } from './pod-failure.js';
 import { controllerReadiness, failoverReadiness, nodeReadiness } from './readiness.js';
 import { isReplacementStuck } from './redundancy.js';
 import type { Settings } from './settings.js';
+import { beingGivenBack, refuseTakenNames } from './takeover.js';
 
 const FINALIZER = 'hawser.dev/volumes';
 /** For what no watch reports: the last PV going, a pod's reason for not being ready, and time passing. */
@@ -75,15 +76,23 @@ export class Deployer {
     // It never ran, so the volumes of that name are not its own.
     if (isDeleting(backend) && rival !== undefined) return this.remove(backend, signal);
     // A deleted back end is kept running until its volumes are gone.
-    const volumes = isDeleting(backend) ? await this.volumesOf(backend, signal) : undefined;
+    const givingBack = beingGivenBack(backend, this.context.pods(name, 'node'));
+    const volumes = isDeleting(backend) ? await this.volumesOf(backend, givingBack, signal) : undefined;
     if (volumes?.length === 0) return this.remove(backend, signal);
     try {
       if (rival !== undefined) throw nameTakenError(backend, rival);
+      refuseTakenNames(backend, all);
       await this.ownCsiDriver(backend, signal);
       await setFinalizer(client, BACKENDS, backend, { name: FINALIZER, present: true }, signal);
-      await this.reserveDriverName(backend, signal);
+      await this.reserveDriverNames(backend, givingBack, signal);
       await this.replaceLockedOutPods(name, signal);
-      const driver = { backend, namespace, settings: this.context.settings(), nodePort: chooseNodePort(backend, all) };
+      const driver = {
+        backend,
+        namespace,
+        settings: this.context.settings(),
+        nodePort: chooseNodePort(backend, all),
+        givingBack,
+      };
       const { states, status } = await this.deploy(driver, signal);
       if (volumes) states.Ready = volumesRemain(volumes);
       await this.report(backend, states, status, signal);
@@ -116,7 +125,7 @@ export class Deployer {
       await client.patch(DAEMON_SETS, daemonSet.metadata, { metadata: { ownerReferences: null } }, signal);
     }
     const nodes = daemonSet
-      ? await nodeReadiness(daemonSet, failureOf('node'))
+      ? await nodeReadiness(daemonSet, driver.givingBack, failureOf('node'))
       : { ok: false, reason: 'WaitingForController', message: 'Node pods are deployed once the controller runs.' };
     const running = { ok: true, reason: 'Running', message: 'The driver is running.' };
     const controllers = this.context.pods(name, 'controller');
@@ -161,10 +170,16 @@ export class Deployer {
   }
 
   /** Before any pod runs, so that a back end with the same name is refused whenever it comes. */
-  private async reserveDriverName({ metadata, spec, status }: Backend, signal: AbortSignal): Promise<void> {
-    const { driverName } = spec;
-    if (driverName === undefined || driverName === status?.driverName) return;
-    await this.context.client.patchStatus(BACKENDS, metadata, { status: { driverName } }, signal);
+  private async reserveDriverNames(
+    { metadata, spec, status }: Backend,
+    givingBack: readonly string[],
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { driverName = status?.driverName } = spec;
+    const takeOver = [...(spec.takeOver ?? []), ...givingBack].sort();
+    if (isDeepStrictEqual([driverName, takeOver], [status?.driverName, status?.takeOver ?? []])) return;
+    const reserved = { driverName, takeOver: takeOver.length > 0 ? takeOver : null };
+    await this.context.client.patchStatus(BACKENDS, metadata, { status: reserved }, signal);
   }
 
   /** The CSIDriver of the back end's driver name, if there is one. Throws if it is somebody else's. */
@@ -187,10 +202,16 @@ export class Deployer {
     await client[outdated ? 'create' : 'apply'](CSI_DRIVERS, csiDriver(backend, capabilities), signal);
   }
 
-  private async volumesOf(backend: Backend, signal: AbortSignal): Promise<string[]> {
-    const names = { name: backend.metadata.name, driverName: driverNameOf(backend) };
+  private async volumesOf(backend: Backend, givingBack: readonly string[], signal: AbortSignal): Promise<string[]> {
+    const takenOver = [
+      ...(backend.status?.takeOver?.filter((driver) => backend.spec.takeOver?.includes(driver)) ?? []),
+      ...givingBack,
+    ];
+    const names = { name: backend.metadata.name, driverName: driverNameOf(backend), takenOver };
     const volumes = await this.context.client.list(VOLUMES, {}, signal);
-    return volumes.filter((volume) => isServedBy(names, volume)).map(({ metadata }) => metadata.name);
+    return volumes
+      .filter((volume) => isServedBy(names, volume) || takenOver.includes(volume.spec?.csi?.driver ?? ''))
+      .map(({ metadata }) => metadata.name);
   }
 
   private async remove(backend: Backend, signal: AbortSignal): Promise<void> {

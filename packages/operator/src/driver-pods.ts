@@ -7,6 +7,7 @@ import { keyProviderVolumes, keyProvidersFile } from './key-providers.js';
 import type { StorageBackend, Toleration } from './kinds.js';
 import { leavingLostNodes, spreadOverNodes } from './redundancy.js';
 import type { Settings } from './settings.js';
+import { takeoverArguments } from './takeover.js';
 
 export type PodTemplate = Plain<V1PodTemplateSpec>;
 
@@ -17,6 +18,8 @@ export interface Driver {
   readonly namespace: string;
   /** Where node pods answer probes, on the host's network. */
   readonly nodePort: number;
+  /** The drivers that node pods still serve, though they are no longer taken over. */
+  readonly givingBack: readonly string[];
 }
 
 type Flags = Readonly<Record<string, string | number | undefined>>;
@@ -142,7 +145,11 @@ function podOf({ backend, settings }: Driver, role: Role, own: RoleSpec): PodTem
     image: spec.image ?? settings.image,
     imagePullPolicy: settings.imagePullPolicy,
     // An image that is too old refuses an argument, whereas it would ignore a variable and serve the wrong name.
-    args: ['serve', ...(spec.driverName === undefined ? [] : [`--driver-name=${spec.driverName}`])],
+    args: [
+      'serve',
+      ...(spec.driverName === undefined ? [] : [`--driver-name=${spec.driverName}`]),
+      ...takeoverArguments(backend),
+    ],
     ports: [{ name: 'metrics', containerPort: own.port }],
     startupProbe: { httpGet: { path: '/livez', port: 'metrics' }, periodSeconds: 1, failureThreshold: 120 },
     livenessProbe: { httpGet: { path: '/livez', port: 'metrics' }, timeoutSeconds: 10, failureThreshold: 6 },

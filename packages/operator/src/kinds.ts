@@ -37,6 +37,7 @@ export interface StorageBackend extends KubeObject {
     package?: string;
     image?: string;
     driverName?: string;
+    takeOver?: string[];
     config?: Record<string, unknown>;
     secretName?: string;
     controllerSecretName?: string;
@@ -54,6 +55,7 @@ export interface StorageBackend extends KubeObject {
     conditions?: Condition[];
     driver?: DriverCapabilities;
     driverName?: string;
+    takeOver?: string[];
     nodePort?: number;
     flexDir?: string;
   };

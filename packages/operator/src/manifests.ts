@@ -61,7 +61,9 @@ export function controllerBudget(
 }
 
 export function nodeDaemonSet(driver: Driver): DaemonSet {
-  const { updateStrategy: type, maxUnavailable } = driver.settings;
+  const { updateStrategy, maxUnavailable } = driver.settings;
+  // A pod without the old driver's name could not unmount its volumes, so each node must be drained first.
+  const type = driver.givingBack.length > 0 ? 'OnDelete' : updateStrategy;
   const metadata = metadataOf(driver, 'node');
   const spec = {
     updateStrategy: { type, rollingUpdate: { maxUnavailable } },

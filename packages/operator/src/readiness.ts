@@ -28,6 +28,7 @@ export function controllerReadiness(
 
 export async function nodeReadiness(
   { metadata, status }: DaemonSet,
+  givingBack: readonly string[],
   findFailure: FindFailure,
 ): Promise<ConditionState> {
   const { desiredNumberScheduled: wanted = 0, updatedNumberScheduled: updated = 0, numberReady = 0 } = status ?? {};
@@ -37,6 +38,10 @@ export async function nodeReadiness(
   const progress = seen
     ? `${numberReady} of ${wanted} node pods are ready, and ${updated} up to date.`
     : 'The node pods are about to be updated.';
+  if (givingBack.length > 0) {
+    const next = `The others still serve ${givingBack.join(' and ')}. Drain each such node, and then delete its Hawser pod.`;
+    return { ok: false, reason: 'GivingBack', message: `${progress} ${next}` };
+  }
   return readinessOf(seen && updated === wanted && numberReady === wanted, progress, findFailure);
 }
 

@@ -293,6 +293,51 @@ describe('deploying', () => {
     );
   });
 
+  describe('a driver that is taken over', () => {
+    const driver = 'rbd.csi.ceph.com';
+    async function takenOver() {
+      const cluster = setUp();
+      cluster.edit({ spec: { takeOver: [driver] } });
+      await cluster.rollOut();
+      return cluster;
+    }
+
+    it('is given to controllers and nodes, and to one back end only', async () => {
+      const { all, put, read, run } = await takenOver();
+      put(BACKENDS, { metadata: { name: 'other' }, spec: { csi: true, takeOver: [driver] } });
+      await expect(run('other')).rejects.toThrow(`The back end ceph serves ${driver} already`);
+      const args = [DEPLOYMENTS, DAEMON_SETS].flatMap(all).map(({ spec }) => spec.template.spec.containers[0].args);
+      expect(args).toEqual([1, 2].map(() => ['serve', `--take-over=${driver}`]));
+      expect(read(CSI_DRIVERS, { name: driver })).toBeUndefined();
+    });
+
+    it('is given back by each node only when its pod is deleted', async () => {
+      const { all, client, edit, put, read, ready, rollOut, run } = await takenOver();
+      const pod = put(PODS, {
+        metadata: { name: 'node', namespace: 'h' },
+        spec: all(DAEMON_SETS)[0].spec.template.spec,
+      });
+      const state = () => [
+        all(DAEMON_SETS)[0].spec.updateStrategy.type,
+        read(BACKENDS, { name: 'ceph' }).status.takeOver,
+      ];
+      edit({ spec: { takeOver: null } });
+      await rollOut();
+      expect([state(), ready().reason]).toEqual([['OnDelete', [driver]], 'GivingBack']);
+      await client.delete(PODS, pod.metadata, signal);
+      await run();
+      expect(state()).toEqual(['RollingUpdate', undefined]);
+    });
+
+    it('keeps a deleted back end while it has volumes', async () => {
+      const { edit, put, ready, run } = await takenOver();
+      put(VOLUMES, { metadata: { name: 'old' }, spec: { csi: { driver } } });
+      edit({ metadata: { deletionTimestamp: 'now' } });
+      await run();
+      expect(ready().reason).toBe('VolumesRemain');
+    });
+  });
+
   it('takes over a CSIDriver that was made by hand under the default name', async () => {
     const { rollOut, put, all } = setUp();
     put(CSI_DRIVERS, { metadata: { name: 'ceph.hawser.dev' }, spec: { attachRequired: false } });
