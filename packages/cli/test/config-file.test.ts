@@ -52,6 +52,14 @@ it.each([
   expect(await read(text)).toEqual({ ...(await read('{}')), ...MEANT });
 });
 
+it.each([
+  ['takeOver: [a.example, b.example]', []],
+  ['take-over: a.example, b.example', []],
+  ['takeOver: []', ['--take-over', 'a.example', '--take-over', 'b.example']],
+])('reads the drivers to take over from %s %j', async (text, flags) => {
+  expect((await read(text, ...flags)).takeOver).toEqual(['a.example', 'b.example']);
+});
+
 it('lets flags beat the environment, and that the file', async () => {
   Object.assign(process.env, { HAWSER_NODE_ID: 'variable', HAWSER_SET_USER: 'a=b', HAWSER_SET_port: '2' });
   expect(await read(CLEAN, '--role', 'all', '--set', 'PORT=1')).toMatchObject({

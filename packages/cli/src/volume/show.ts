@@ -69,6 +69,7 @@ export async function showVolume(driver: Connection, text: string): Promise<void
       Limits: describeLimits(volume),
       Node: volume.node,
       Origin: volume.origin && `${volume.origin.kind} ${volume.origin.handle}`,
+      'Taken over from': volume.takenOverFrom,
       Failover: volume.failover,
       Attributes: pairs(volume.attributes),
       Condition: volume.problem ?? 'healthy',
@@ -89,8 +90,9 @@ function describeLimits({ limits = {} }: VolumeInfo): string {
   return texts.join(',');
 }
 
-function describeEncryption({ encrypted, attributes }: VolumeInfo): string | undefined {
+function describeEncryption({ encrypted, attributes, takenOverFrom }: VolumeInfo): string | undefined {
   if (!encrypted) return undefined;
+  if (takenOverFrom !== undefined) return `LUKS, as ${takenOverFrom} set it up`;
   const provider = attributes.encryptionKMSID;
   return `LUKS2, with ${provider === undefined ? "a secret's passphrase" : `a key in the key provider "${provider}"`}`;
 }

@@ -2,11 +2,16 @@ import { NoSpace, defineBackend, z } from '../../src/index.js';
 
 export const GIB = 2 ** 30;
 
+/** The driver that this back end can take over. */
+export const OLD = 'old.example';
+
 /** A storage system in memory. It refuses nothing by itself, so that any safety seen in a test is the engine's. */
 export class MemoryStorage {
   readonly disks = new Map();
   readonly snapshots = new Map();
   readonly fenced = new Set();
+  /** Another driver's records, by handle. */
+  readonly foreign = new Map();
   free = 100 * GIB;
   health = 'healthy';
   poolId;
@@ -23,7 +28,8 @@ export class MemoryStorage {
 
   /** The back end as one node's process has it. Every method goes through `around(name, effect, call)`. */
   backend(node, around, { scope = 'cluster', reach = 'client', without = ['capacity'] } = {}) {
-    const { disks, snapshots, fenced } = this;
+    const { disks, snapshots, fenced, foreign } = this;
+    const ofKind = (kind) => (kind === 'volume' ? disks : snapshots);
     const view = (thing) => thing && { ...thing, labels: { ...thing.labels } };
     const plan = ({ kind, shared, pods, pool }) => ({ kind, shared, pods, pool });
     const make = (spec, origin) => {
@@ -77,10 +83,21 @@ export class MemoryStorage {
       clone: (ref, spec) => make(spec, disks.get(ref)),
       expand: (ref, size) => (disks.get(ref).size = size),
       resolve: (name, { image = name }) => `alias/${image}`,
+      findForeign: ({ kind, handle }) => (ofKind(kind).has(foreign.get(handle)?.ref) ? foreign.get(handle) : undefined),
+      adoptForeign: ({ kind }, ref, labels) => {
+        const thing = ofKind(kind).get(ref);
+        if (!thing.labels.hawser) thing.labels = { ...labels };
+      },
+      forgetForeign: ({ kind, handle }) => ofKind(kind).has(foreign.get(handle)?.ref) || foreign.delete(handle),
+      isForeignUnused: (ref) => disks.get(ref).unused === true,
     };
     class Part {
       reach = reach;
       plan = plan;
+      foreignDriver = (driver) =>
+        driver === OLD
+          ? { isHandle: (handle) => handle.startsWith('old-'), nodeLabels: ['old.example/node'] }
+          : undefined;
       async *list() {
         yield* [...disks.values()].map(view);
       }
@@ -96,7 +113,17 @@ export class MemoryStorage {
           args.findLast((arg) => arg?.signal),
         );
     }
-    const parts = ['volumes', 'inventory', 'fencer', 'snapshots', 'cloning', 'expansion', 'statics', 'capacity'];
+    const parts = [
+      'volumes',
+      'inventory',
+      'fencer',
+      'snapshots',
+      'cloning',
+      'expansion',
+      'statics',
+      'capacity',
+      'takeover',
+    ];
     return defineBackend({
       name: 'memory',
       scope,

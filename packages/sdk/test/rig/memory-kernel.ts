@@ -90,7 +90,13 @@ export class MemoryKeys {
         stored.get(id)?.revision === expected && !!stored.set(id, { passphrases, revision: String(++this.revisions) }),
       deleteKey: (id) => stored.delete(id),
     });
-    return async (name) => (name === 'vault' ? { read: readKey, write: writeKey, delete: deleteKey } : undefined);
+    const plain = { read: readKey, write: writeKey, delete: deleteKey };
+    const vault = {
+      ...plain,
+      readForeign: async ({ handle }) => (await readKey(`old/${handle}`))?.passphrases[0],
+      deleteForeign: ({ handle }) => deleteKey(`old/${handle}`),
+    };
+    return async (name) => ({ vault, plain })[name];
   }
 }
 

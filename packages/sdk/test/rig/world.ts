@@ -48,7 +48,7 @@ export class World {
    * Starts a process. `steps` lists its effects on the outside, and `faults[step] = (effect, call) => …` stands in for
    * one. After `kill`, nothing that it does has an effect, or an answer.
    */
-  async start(node, role = 'all', { offline = false } = {}) {
+  async start(node, role = 'all', { offline = false, takeOver = this.options.takeOver } = {}) {
     const host = this.host(node);
     const process = { host, steps: [], faults: {}, offline, dead: false };
     const around = async (step, effect, call) => {
@@ -63,6 +63,8 @@ export class World {
     const engine = await startEngine({
       backend: host.storage.backend(node, around, this.options),
       dataDir: '/data',
+      takeOver,
+      nodeLabels: this.options.nodeLabels,
       keyProviders: this.options.keys?.providers(around),
       store: this.records.connect(around),
       log: createLogger('debug', { write: (line) => this.logged.push(line) }),
