@@ -11,6 +11,7 @@ import { cleanUp } from '../../util/clean-up.js';
 import type { HandleRequest, Usage } from '../api.js';
 import type { Core } from '../core.js';
 import type { ResolvedVolume } from '../volumes/catalog.js';
+import { driverOf } from '../volumes/foreign-catalog.js';
 import { whyUnusable } from '../volumes/usage.js';
 
 interface GrantRequest extends HandleRequest {
@@ -32,7 +33,7 @@ export async function grant(
   const found = await catalog.locate(handle, attributes, call);
   const nodes = await nodeIdentities(core, call);
   // A node that still has the old driver may run no Hawser at all.
-  const needsAgent = backend.grants !== undefined || !found.metadata?.takenOver;
+  const needsAgent = backend.grants !== undefined || driverOf(call) === undefined;
   if (needsAgent && !nodes.has(node)) throw new NotFound(`Node ${node} is unknown, or cannot reach volume ${handle}.`);
   const unusable = whyUnusable(found.volume, usage);
   if (unusable !== undefined) throw new InvalidArgument(`Volume ${handle} cannot be used as asked. ${unusable}`);
