@@ -674,6 +674,13 @@ rules:
   - apiGroups: ['']
     resources: [pods]
     verbs: [list, delete]
+  # A takeover waits until the old driver's controller, in whichever namespace, has no Leases and no pods.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [watch]
 ---
 # Source: hawser/templates/node-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1

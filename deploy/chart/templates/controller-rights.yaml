@@ -64,6 +64,13 @@ rules:
   - apiGroups: ['']
     resources: [pods]
     verbs: [list, delete]
+  # A takeover waits until the old driver's controller, in whichever namespace, has no Leases and no pods.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [watch]
 {{ include "hawser.rights" (dict "root" . "account" "controller" "namespace" .Release.Namespace) }}
 rules:
   {{ include "hawser.leaseRule" . }}
