@@ -1,3 +1,4 @@
+import { looksLikeHandle } from '@hawser/sdk/engine';
 import type { FailoverContext } from './context.js';
 import type { KeyedHolder } from './plan.js';
 
@@ -12,5 +13,7 @@ export async function fence(
   signal: AbortSignal,
 ): Promise<void> {
   await engine.holds.revoke({ key: holder.key, token: holder.token, reason }, { signal, timeoutMs: FENCE_MS });
-  if (engine.abilities.grants) await orchestrator.deleteAttachment(holder.node, holder.handle, signal);
+  // An old driver may have VolumeAttachments even if the back end needs none.
+  const isAttached = engine.abilities.grants || (engine.takenOver.length > 0 && !looksLikeHandle(holder.handle));
+  if (isAttached) await orchestrator.deleteAttachment(holder.node, holder.handle, signal);
 }

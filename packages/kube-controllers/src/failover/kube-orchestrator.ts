@@ -109,9 +109,11 @@ export class KubeOrchestrator implements Orchestrator {
   }
 
   async deleteAttachment(node: string, handle: string, signal: AbortSignal): Promise<void> {
-    // This is how Kubernetes names a VolumeAttachment.
-    const name = `csi-${createHash('sha256').update(`${handle}${this.backend.driverName}${node}`).digest('hex')}`;
-    await this.client.delete(ATTACHMENTS, { name }, signal);
+    for (const driver of [this.backend.driverName, ...(this.backend.takenOver ?? [])]) {
+      // This is how Kubernetes names a VolumeAttachment.
+      const name = `csi-${createHash('sha256').update(`${handle}${driver}${node}`).digest('hex')}`;
+      await this.client.delete(ATTACHMENTS, { name }, signal);
+    }
   }
 
   report({ about, type, reason, message }: EventReport): void {

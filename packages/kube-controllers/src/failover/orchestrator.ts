@@ -15,6 +15,8 @@ export interface PodVolume {
   readonly handle?: string;
   /** Whether its PersistentVolume says `failover: auto`. */
   readonly auto: boolean;
+  /** Its driver was taken over, so that driver's plugin may be the one that has mounted it. */
+  readonly takenOver?: boolean;
 }
 
 /** A pod that is bound to a node, and has not finished. */
@@ -51,6 +53,7 @@ export interface Orchestrator {
   setTaint(node: string, tainted: boolean, signal: AbortSignal): Promise<boolean>;
   /** Deletes the pod by UID, so never a later one with the same name. Returns `false` if it was gone. */
   deletePod(pod: BoundPod, how: 'gracefully' | 'at once', signal: AbortSignal): Promise<boolean>;
+  /** Under each of the driver names that the volume may have. */
   deleteAttachment(node: string, handle: string, signal: AbortSignal): Promise<void>;
   /** Never throws, and does not wait for the write. */
   report(event: EventReport): void;

@@ -1,4 +1,4 @@
-import type { Hold, Holder } from '@hawser/sdk/engine';
+import { type Hold, type Holder, looksLikeHandle } from '@hawser/sdk/engine';
 import type { BoundPod, PodVolume } from './orchestrator.js';
 
 /** Why a node's volumes may be taken. Hawser detects silence itself. The other two are somebody else's decision. */
@@ -17,6 +17,12 @@ export interface Plan {
   readonly leave: readonly { readonly pod: BoundPod; readonly holders: readonly KeyedHolder[]; readonly why: string }[];
 }
 
+/** Where kubelet publishes a CSI volume for a pod: as a filesystem, and raw. */
+const KUBELET_TARGETS = [
+  /\/pods\/([^/]+)\/volumes\/kubernetes\.io~csi\/[^/]+\/mount$/,
+  /\/plugins\/kubernetes\.io\/csi\/volumeDevices\/publish\/[^/]+\/([^/]+)$/,
+];
+
 /** The attachments that a node has. A hold for a deletion is not one. */
 export function holdersOn(holds: readonly Hold[], node: string): KeyedHolder[] {
   return holds.flatMap(({ key, holders }) =>
@@ -26,7 +32,7 @@ export function holdersOn(holds: readonly Hold[], node: string): KeyedHolder[] {
 
 /** Whether no pod uses it. A mount that was made outside Kubernetes has a path as its UID, and counts as a pod. */
 export function isOrphan(holder: KeyedHolder, pods: readonly BoundPod[]): boolean {
-  return !holder.pods.some(({ uid }) => uid.startsWith('/')) && !pods.some((pod) => uses(pod, holder));
+  return !podUidsOf(holder).some((uid) => uid.startsWith('/')) && !pods.some((pod) => uses(pod, holder));
 }
 
 /** Plans for a node that has a problem. `pods` must have been read after `holders`, so that a missing pod is really gone. */
@@ -47,7 +53,9 @@ export function planFailover(problem: NodeProblem, holders: readonly KeyedHolder
     fence: holders
       .filter((holder) => holder.state !== 'fenced' && !isKept(holder))
       .map((holder) => ({ holder, reason: reasonFor(holder) })),
-    move: users.filter(({ pod, holders: own }) => !staying.has(pod) && (own.length > 0 || !pod.pinned)),
+    move: users.filter(
+      (user) => !staying.has(user.pod) && (user.holders.length > 0 || !(user.pod.pinned || unheldVolumeOf(user))),
+    ),
     leave,
   };
 }
@@ -76,10 +84,19 @@ function podsWithHolders(holders: readonly KeyedHolder[], pods: readonly BoundPo
 
 /** The ledger learns the pod only at publishing. For a volume that is only staged, the pod's spec decides. */
 function uses(pod: BoundPod, holder: KeyedHolder): boolean {
-  const known = holder.pods.filter(({ uid }) => !uid.startsWith('/'));
-  return known.length > 0
-    ? known.some(({ uid }) => uid === pod.uidOnNode)
-    : pod.volumes.some((it) => isHeldBy(it, holder));
+  const known = podUidsOf(holder).filter((uid) => !uid.startsWith('/'));
+  return known.length > 0 ? known.includes(pod.uidOnNode) : pod.volumes.some((it) => isHeldBy(it, holder));
+}
+
+/** kubelet names no pod to an old driver whose CSIDriver lacks `podInfoOnMount`. The hold then has the path, which does. */
+function podUidsOf({ handle, pods }: KeyedHolder): string[] {
+  const targets = looksLikeHandle(handle) ? [] : KUBELET_TARGETS;
+  return pods.map(({ uid }) => targets.map((target) => target.exec(uid)?.[1]).find(Boolean) ?? uid);
+}
+
+/** A volume that the old driver's plugin may have mounted for the pod. Hawser cannot fence that. */
+function unheldVolumeOf({ pod, holders }: PodWithHolders): PodVolume | undefined {
+  return pod.volumes.find((volume) => volume.takenOver && !holders.some((holder) => isHeldBy(volume, holder)));
 }
 
 function isHeldBy({ driver, handle }: PodVolume, holder: KeyedHolder): boolean {
@@ -116,6 +133,8 @@ function reasonToStay(
   const { volumes } = user.pod;
   const foreign = volumes.find(({ driver }) => driver === 'foreign');
   if (foreign) return `its volume "${foreign.name}" is not one that Hawser can fence`;
+  const unheld = unheldVolumeOf(user);
+  if (unheld) return `its volume "${unheld.name}" was not mounted by Hawser, and the old driver may have it`;
   // The hold has the policy that the volume was created with, even if its class has changed since.
   const mayMove = (volume: PodVolume): boolean => {
     const holder = holders.find((candidate) => isHeldBy(volume, candidate));

@@ -2,7 +2,7 @@ import type { KubeClient, Plain } from '@hawser/kube';
 import { looksLikeHandle } from '@hawser/sdk/engine';
 import type { V1Pod, V1Volume } from '@kubernetes/client-node';
 import { CLAIMS, VOLUMES } from '../kinds.js';
-import { type BackendNames, frontEndOf, isDefaultDriverName } from '../names.js';
+import { type BackendNames, frontEndOf, isDefaultDriverName, isTakenOver } from '../names.js';
 import type { PodVolume } from './orchestrator.js';
 
 /** Kinds of volume that end with the pod, or that it cannot write to. Any kind that is not known here may hold data. */
@@ -48,6 +48,8 @@ function mayHoldData(volume: Plain<V1Volume>, { spec }: Plain<V1Pod>): boolean {
 
 function describe(name: string, { csi, flexVolume }: VolumeSource, backend: BackendNames): PodVolume {
   const handle = csi?.volumeHandle ?? flexVolume?.options?.volumeId;
+  // Only its hold knows its policy.
+  if (isTakenOver(backend, csi?.driver)) return { name, driver: 'own', handle, auto: false, takenOver: true };
   const isOwn = frontEndOf(backend, csi?.driver ?? flexVolume?.driver) !== undefined;
   // Only the handle shows that a driver with a name of its own is Hawser's. So its static volumes count as foreign.
   const isHawsers =

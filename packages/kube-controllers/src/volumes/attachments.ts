@@ -2,6 +2,7 @@ import { NotFound, messageOf } from '@hawser/sdk';
 import type { AccessMode, Usage } from '@hawser/sdk/engine';
 import { ATTACHMENTS, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, removeFinalizers } from '../metadata.js';
+import { frontEndOf } from '../names.js';
 import type { ReconcileContext } from './context.js';
 import { type Removal, removeWithSecret } from './removal.js';
 import { readSecret, secretAnnotations } from './secrets.js';
@@ -22,20 +23,24 @@ export function attacherFinalizer(driver: string): string {
 
 /** Grants a node access to a volume while its VolumeAttachment exists. kubelet shows the errors on the pod. */
 export async function reconcileAttachment(context: ReconcileContext, name: string, signal: AbortSignal): Promise<void> {
-  const { client, controller, engine } = context;
+  const { adoptions, client, controller, engine } = context;
   const attachment = await client.get(ATTACHMENTS, { name }, signal);
-  if (attachment?.spec.attacher !== engine.driverName) return;
+  if (!attachment || frontEndOf(engine, attachment.spec.attacher) !== 'csi') return;
   const { metadata, spec } = attachment;
   const detaching = isDeleting(attachment);
-  const guards = [FINALIZER, attacherFinalizer(engine.driverName)];
+  const guards = [FINALIZER, attacherFinalizer(spec.attacher)];
   if (detaching ? !guards.some((guard) => metadata.finalizers?.includes(guard)) : attachment.status?.attached) return;
   const { nodeName: node, source } = spec;
+  const driver = adoptions?.oldDriver(spec.attacher);
+  // An old driver may get it back. Its attacher never removes Hawser's finalizer, nor its own if it has nothing to detach.
+  const needsGuard = driver === undefined || engine.abilities.grants;
+  if (detaching && !needsGuard) return removeFinalizers(client, ATTACHMENTS, attachment, guards, signal);
   try {
     const volume = await client.get(VOLUMES, { name: source.persistentVolumeName ?? '' }, signal);
     const csi = volume?.spec?.csi;
     const handle = metadata.annotations?.[HANDLE] ?? csi?.volumeHandle;
     if (handle === undefined) throw new NotFound(`There is no CSI volume ${source.persistentVolumeName ?? ''}.`);
-    const secretRef = csi?.controllerPublishSecretRef;
+    const secretRef = csi?.controllerPublishSecretRef ?? (volume && adoptions?.describe(volume)?.secret);
     if (detaching) {
       const removal: Removal = {
         resource: ATTACHMENTS,
@@ -43,17 +48,25 @@ export async function reconcileAttachment(context: ReconcileContext, name: strin
         secretStem: SECRET,
         defaultSecret: secretRef,
         // Unlike `getVolume`, this looks where `withdraw` does: among the static volumes too.
-        find: (caller) => controller.validateVolume({ handle, usages: [] }, caller),
-        remove: (caller) => controller.withdraw({ handle, node }, caller),
+        find: (caller) => controller.validateVolume({ handle, usages: [] }, { ...caller, driver }),
+        remove: (caller) => controller.withdraw({ handle, node }, { ...caller, driver }),
       };
       await removeFinalizers(client, ATTACHMENTS, await removeWithSecret(client, removal, signal), guards, signal);
       return;
     }
-    const caller = { signal, secrets: await readSecret(client, secretRef, signal) };
-    const finalizers = [...new Set([...(metadata.finalizers ?? []), FINALIZER])];
-    const annotations = { [HANDLE]: handle, ...secretAnnotations(SECRET, secretRef) };
-    const marks = { resourceVersion: metadata.resourceVersion, finalizers, annotations };
-    await client.patch(ATTACHMENTS, metadata, { metadata: marks }, signal);
+    if (volume && adoptions) {
+      await adoptions.volume(volume, signal);
+      // The stage that follows takes the policy that it finds. A refusal is shown on the PV.
+      await adoptions.applyFailover(volume, signal).catch(() => undefined);
+    }
+    const caller = { signal, driver, secrets: await readSecret(client, secretRef, signal) };
+    if (needsGuard) {
+      const guard = driver === undefined ? FINALIZER : attacherFinalizer(driver);
+      const finalizers = [...new Set([...(metadata.finalizers ?? []), guard])];
+      const annotations = { [HANDLE]: handle, ...secretAnnotations(SECRET, secretRef) };
+      const marks = { resourceVersion: metadata.resourceVersion, finalizers, annotations };
+      await client.patch(ATTACHMENTS, metadata, { metadata: marks }, signal);
+    }
     const request = { handle, node, usage: usageOf(volume), attributes: csi?.volumeAttributes };
     const status = { attached: true, attachmentMetadata: await controller.grant(request, caller), attachError: null };
     await client.patchStatus(ATTACHMENTS, metadata, { status }, signal);

@@ -1,7 +1,7 @@
 import { InvalidArgument, PermissionDenied, Refused } from '@hawser/sdk';
 import type { ClassParameters } from '@hawser/sdk/engine';
 import { ATTRIBUTES_CLASSES } from '../kinds.js';
-import type { FrontEnd } from '../names.js';
+import { type FrontEnd, frontEndOf } from '../names.js';
 import type { ReconcileContext } from './context.js';
 import { getServed } from './served-version.js';
 
@@ -24,7 +24,7 @@ export async function mutableParametersOf(
     throw new PermissionDenied(`${cause.message} Compare the controller's rights with the chart's.`, { cause });
   });
   if (!object) throw new Refused(`The VolumeAttributesClass ${name} does not exist. Create it, or name another.`);
-  if (object.driverName !== engine.driverName)
+  if (frontEndOf(engine, object.driverName) !== 'csi')
     throw new InvalidArgument(
       `The VolumeAttributesClass ${name} is for the driver ${object.driverName}. Name one for ${engine.driverName}.`,
     );

@@ -2,9 +2,10 @@ import { createHash } from 'node:crypto';
 import { type Stored, type Watch, WorkQueue } from '@hawser/kube';
 import type { Topology } from '@hawser/sdk';
 import { NODE_KEY } from '@hawser/sdk/engine';
+import { Loop } from '@hawser/sdk/util';
 import { CAPACITIES, type StorageClass } from '../kinds.js';
 import { ownedBy } from '../metadata.js';
-import { BACKEND_LABEL } from '../names.js';
+import { BACKEND_LABEL, frontEndOf } from '../names.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { bytesOf } from './quantity.js';
 import { readClassSecret } from './secrets.js';
@@ -22,7 +23,7 @@ export async function runCapacity(
   const refresh = async (name: string, run: AbortSignal): Promise<void> => {
     const storageClass = classes.get(name);
     // Kubernetes deletes a class's CSIStorageCapacity objects with the class, which owns them.
-    if (storageClass?.provisioner !== engine.driverName) return;
+    if (!storageClass || frontEndOf(engine, storageClass.provisioner) !== 'csi') return;
     if (storageClass.volumeBindingMode !== 'WaitForFirstConsumer') return;
     queue.addAfter(name, REFRESH_MS);
     await withFailureEvent(context, storageClass, 'CapacityUnknown', () => publish(context, storageClass, run));
@@ -31,7 +32,24 @@ export async function runCapacity(
   const refreshAll = (): void => classes.list().forEach(({ metadata }) => queue.addAfter(metadata.name, SETTLE_MS));
   classes.onChange((name) => queue.add(name));
   refreshAll();
-  await Promise.all([engine.nodes.watch(refreshAll, signal), queue.run(signal)]);
+  const withdrawal = new Loop({ name: 'withdrawing capacities', log: engine.log }, () =>
+    withdrawUnserved(context, classes, signal),
+  );
+  await Promise.all([engine.nodes.watch(refreshAll, signal), queue.run(signal), withdrawal.runUntilSuccess(signal)]);
+}
+
+/** The scheduler would go on believing what was published for a class that its old driver has got back. */
+async function withdrawUnserved(
+  { client, engine, namespace }: ReconcileContext,
+  classes: Watch<StorageClass>,
+  signal: AbortSignal,
+): Promise<void> {
+  const labelSelector = `${BACKEND_LABEL}=${engine.name}`;
+  for (const { metadata, storageClassName } of await client.list(CAPACITIES, { namespace, labelSelector }, signal)) {
+    const storageClass = classes.get(storageClassName);
+    if (storageClass && !frontEndOf(engine, storageClass.provisioner))
+      await client.delete(CAPACITIES, metadata, signal);
+  }
 }
 
 async function publish(
@@ -45,11 +63,12 @@ async function publish(
   const published = await client.list(CAPACITIES, { namespace, labelSelector: `hawser.dev/class-uid=${uid}` }, signal);
   const stale = new Map(published.map((object) => [object.metadata.name, object]));
   const { parameters = {} } = storageClass;
+  const driver = context.adoptions?.oldDriver(storageClass.provisioner);
   const secrets = await readClassSecret(client, parameters, signal);
 
   for (const node of await engine.nodes.list({ signal })) {
     const topology: Topology = { [NODE_KEY]: node.topology[NODE_KEY] ?? node.name };
-    const { available, largest } = await controller.capacity({ parameters, topology }, { secrets, signal });
+    const { available, largest } = await controller.capacity({ parameters, topology }, { secrets, signal, driver });
     const name = `hawser-${createHash('sha256').update(`${uid}/${node.name}`).digest('hex').slice(0, 24)}`;
     const earlier = stale.get(name);
     stale.delete(name);

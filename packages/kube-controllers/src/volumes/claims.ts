@@ -1,7 +1,7 @@
 import { type Stored, Watch, WorkQueue } from '@hawser/kube';
 import { Loop } from '@hawser/sdk/util';
-import { ATTACHMENTS, CLAIMS, type Claim, PODS, type StorageClass, VOLUMES } from '../kinds.js';
-import { BACKEND_LABEL, isServedBy } from '../names.js';
+import { ATTACHMENTS, CLAIMS, type Claim, PODS, type PersistentVolume, type StorageClass } from '../kinds.js';
+import { BACKEND_LABEL, isServedBy, isTakenOver } from '../names.js';
 import { reportAbnormalVolumes } from './abnormal-volumes.js';
 import type { ReconcileContext } from './context.js';
 import { expand } from './expansion.js';
@@ -24,12 +24,12 @@ const CONCURRENCY = 16;
 export async function runClaims(
   context: ReconcileContext,
   classes: Watch<StorageClass>,
+  volumes: Watch<PersistentVolume>,
   signal: AbortSignal,
 ): Promise<void> {
   const { client, engine, namespace } = context;
   const { log } = engine;
   const claims = new Map<string, Stored<Claim>>();
-  const volumes = new Watch(client, VOLUMES, { log });
   const attachments = new Watch(client, ATTACHMENTS, { log });
   const intents = new IntentStore(context);
   const provisioning = new Provisioning(context, intents, classes);
@@ -39,7 +39,8 @@ export async function runClaims(
     const volume = volumes.get(name);
     if (!volume) return provisioning.provision(name, claims.get(name), run);
     if (!isServedBy(engine, volume)) return;
-    await intents.remove(name, run);
+    // If an old provisioner made the PV first, the intent may be the only trace of Hawser's volume.
+    if (!isTakenOver(engine, volume.spec?.csi?.driver)) await intents.remove(name, run);
     const attachment = attachments.list().find(({ spec }) => spec.source.persistentVolumeName === name);
     const waitMs = await reclaim(context, volume, attachment?.spec.nodeName, run);
     if (waitMs !== undefined) queue.addAfter(name, waitMs);
@@ -62,6 +63,7 @@ export async function runClaims(
   volumes.onChange((name, volume) => {
     if (volume) queue.add(name);
   });
+  for (const { metadata } of volumes.list()) queue.add(metadata.name);
   attachments.onChange((_key, attachment, previous) => {
     const name = previous?.spec.source.persistentVolumeName;
     if (!attachment && name !== undefined) queue.add(name);
@@ -74,7 +76,9 @@ export async function runClaims(
     queue.add((pod ?? previous)?.metadata.labels?.[RECYCLING_LABEL] ?? '');
   });
 
-  const watches = [claimWatch, volumes, recyclers, ...(engine.abilities.grants ? [attachments] : [])];
+  // An old driver may have VolumeAttachments even if the back end needs none.
+  const attaches = engine.abilities.grants || engine.takenOver.length > 0;
+  const watches = [claimWatch, recyclers, ...(attaches ? [attachments] : [])];
   await Promise.all(watches.map((watch) => watch.start(signal)));
   // No volume is created until the intents of earlier leaders are known.
   await new Loop({ name: 'reading the provisioning intents', log, maxBackOffMs: 5000 }, async () => {

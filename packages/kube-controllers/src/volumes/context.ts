@@ -2,10 +2,12 @@ import { Conflict, type EventRecorder, type EventSubject, type KubeClient } from
 import { messageOf } from '@hawser/sdk';
 import type { Controller, Engine } from '@hawser/sdk/engine';
 import type { FrontEnd } from '../names.js';
+import type { Adoptions } from '../takeover/adoptions.js';
 import type { Recycler } from './recycler-pod.js';
 
 /** What every volume controller works with. */
 export interface ReconcileContext {
+  /** Its `takenOver` has only the drivers whose own controllers have stopped. */
   readonly engine: Engine;
   readonly controller: Controller;
   readonly client: KubeClient;
@@ -14,6 +16,8 @@ export interface ReconcileContext {
   /** Where provisioning intents, recyclers and capacities are kept. */
   readonly namespace: string;
   readonly recycler: Recycler;
+  /** Absent if no driver was taken over. */
+  readonly adoptions?: Adoptions;
 }
 
 /** Runs `work`. If it fails, records a Warning Event on the subject, and throws again so that the queue retries. */

@@ -1,7 +1,9 @@
 import type { MergePatch, Stored } from '@hawser/kube';
 import { formatSize, messageOf } from '@hawser/sdk';
 import { CLAIMS, type Claim, type PersistentVolume, VOLUMES } from '../kinds.js';
+import { isMarked, setMark } from '../metadata.js';
 import { handleOf } from '../names.js';
+import { oldRecordsOf } from '../takeover/old-records.js';
 import { conditionOf } from './claim-conditions.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { isFinal } from './failed-request.js';
@@ -12,6 +14,9 @@ import { annotatedSecret, readSecret } from './secrets.js';
 
 /** Without it, kubelet asks each node of a ReadWriteMany volume to grow it too. */
 const NOT_ON_NODE = 'volume.kubernetes.io/node-expansion-not-required';
+
+/** The standard resizer may leave it on a PV until the filesystem has grown. A claim that binds the PV starts at that size. */
+const FORMER_SIZE = 'volume.alpha.kubernetes.io/pre-resize-capacity';
 
 const AWAITS_NODE =
   'The volume has grown, and kubelet does the rest: under a running pod, or else at the next mount. ' +
@@ -24,9 +29,11 @@ export async function expand(
   volume: Stored<PersistentVolume>,
   signal: AbortSignal,
 ): Promise<void> {
-  const { client, controller, events } = context;
+  const { adoptions, client, controller, events } = context;
   const handle = handleOf(volume);
   const wanted = sizeToGrowTo(seen, volume);
+  if (isMarked(volume, FORMER_SIZE) && bytesOf(seen.status?.capacity) >= bytesOf(volume.spec?.capacity))
+    await setMark(client, VOLUMES, volume, { name: FORMER_SIZE, present: false }, signal);
   if (handle === undefined || wanted === undefined) return;
 
   // The pending condition points to kubelet's error, so that stays while the same size is tried again.
@@ -41,8 +48,12 @@ export async function expand(
   };
 
   const { size, onNode } = await withFailureEvent(context, claim, 'VolumeResizeFailed', async () => {
-    const ref = volume.spec?.csi?.controllerExpandSecretRef ?? annotatedSecret(volume, PROVISIONER_SECRET);
-    const caller = { secrets: await readSecret(client, ref, signal), signal };
+    const ref =
+      volume.spec?.csi?.controllerExpandSecretRef ??
+      annotatedSecret(volume, PROVISIONER_SECRET) ??
+      adoptions?.describe(volume)?.secret;
+    const driver = await adoptions?.volume(volume, signal);
+    const caller = { secrets: await readSecret(client, ref, signal), signal, driver };
     // An attempt that failed may still have grown the volume, so quota is given back only down to its real size.
     const isLowered = wanted < bytesOf(claim.status?.allocatedResources);
     const required = isLowered ? Math.max(wanted, (await controller.getVolume({ handle }, caller)).size) : wanted;
@@ -61,6 +72,7 @@ export async function expand(
         await update(resizeStatus(claim, state, { Resizing, ControllerResizeError: messageOf(error) }));
         throw error;
       });
+    if (driver !== undefined) await oldRecordsOf(driver)?.expanded(client, handle, grown.size, signal);
     // Not the size after rounding. kubelet takes `allocatedResources` for the size that it has reached, and would retry
     // without end while the PV has more.
     return { size: required, onNode: grown.onNode };

@@ -38,7 +38,7 @@ interface Change {
 }
 
 async function apply(context: ReconcileContext, change: Change, signal: AbortSignal): Promise<void> {
-  const { client, controller, events } = context;
+  const { adoptions, client, controller, events } = context;
   const { volume, handle, target } = change;
   let { claim } = change;
   const state = modifyStateOf(claim, target);
@@ -53,10 +53,12 @@ async function apply(context: ReconcileContext, change: Change, signal: AbortSig
   const ref =
     annotatedSecret(volume, MODIFY_SECRET) ??
     csi?.controllerExpandSecretRef ??
-    annotatedSecret(volume, PROVISIONER_SECRET);
-  const [parameters, secrets] = await Promise.all([
+    annotatedSecret(volume, PROVISIONER_SECRET) ??
+    adoptions?.describe(volume)?.secret;
+  const [parameters, secrets, driver] = await Promise.all([
     mutableParametersOf(context, target, csi ? 'csi' : 'flex', signal),
     readSecret(client, ref, signal),
+    adoptions?.volume(volume, signal),
   ]).catch(recordFailure(state === 'InProgress'));
 
   // A class that was refused stays `Infeasible` while it is tried again, so that its claim shows one steady state.
@@ -65,7 +67,7 @@ async function apply(context: ReconcileContext, change: Change, signal: AbortSig
     events.record(claim, 'Normal', 'VolumeModify', `Applying the class ${target} to volume ${volume.metadata.name}.`);
   }
   const { unenforced } = await controller
-    .modifyVolume({ handle, parameters }, { secrets, signal })
+    .modifyVolume({ handle, parameters }, { secrets, signal, driver })
     .catch(recordFailure(true));
 
   // The PV comes first, since nothing is tried again once the claim shows the class.

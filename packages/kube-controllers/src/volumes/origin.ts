@@ -3,11 +3,16 @@ import { InvalidArgument, Unavailable } from '@hawser/sdk';
 import type { VolumeOrigin } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, SNAPSHOTS, SNAPSHOT_CONTENTS, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
-import { handleOf, isServedBy } from '../names.js';
+import { frontEndOf, handleOf, isServedBy } from '../names.js';
 import type { ReconcileContext } from './context.js';
 
-interface DataSource {
+interface ResolvedOrigin {
   readonly origin: VolumeOrigin;
+  /** The driver that it belongs to, if that was taken over. */
+  readonly oldDriver: string | undefined;
+}
+
+interface DataSource extends ResolvedOrigin {
   readonly volumeMode: string | undefined;
 }
 
@@ -40,20 +45,20 @@ export async function originOf(
   context: ReconcileContext,
   claim: Stored<Claim>,
   signal: AbortSignal,
-): Promise<VolumeOrigin | undefined> {
+): Promise<ResolvedOrigin | undefined> {
   const source = dataSourceOf(claim);
   if (!source) return undefined;
   if (source.namespace !== claim.metadata.namespace)
     throw new InvalidArgument("A data source must be in the claim's own namespace.");
   const find = source.kind === 'VolumeSnapshot' ? fromSnapshot : fromClaim;
-  const { origin, volumeMode } = await find(context, source, signal);
+  const { volumeMode, ...origin } = await find(context, source, signal);
   if (volumeMode !== undefined && volumeMode !== claim.spec?.volumeMode)
     throw new InvalidArgument(`${source.name} has volumeMode ${volumeMode}. Give the claim the same.`);
   return origin;
 }
 
 async function fromSnapshot(
-  { client, engine }: ReconcileContext,
+  { adoptions, client, engine }: ReconcileContext,
   name: Name,
   signal: AbortSignal,
 ): Promise<DataSource> {
@@ -64,22 +69,32 @@ async function fromSnapshot(
     snapshot.status.boundVolumeSnapshotContentName;
   const content = bound ? await client.get(SNAPSHOT_CONTENTS, { name: bound }, signal) : undefined;
   const handle = content?.status?.snapshotHandle;
-  if (handle === undefined || content?.spec.volumeSnapshotRef.uid !== snapshot?.metadata.uid)
+  if (!content || handle === undefined || content.spec.volumeSnapshotRef.uid !== snapshot?.metadata.uid)
     throw new Unavailable(`The VolumeSnapshot ${name.name} is missing, not ready, or being deleted.`);
-  if (content?.spec.driver !== engine.driverName) throw otherDriverError(name);
+  const oldDriver = await adoptions?.snapshot(content, signal);
+  if (frontEndOf(engine, content.spec.driver) !== 'csi') throw otherDriverError(name);
   const anyMode = content.metadata.annotations?.[ALLOW_MODE_CHANGE] === 'true';
-  return { origin: { kind: 'snapshot', handle }, volumeMode: anyMode ? undefined : content.spec.sourceVolumeMode };
+  return {
+    origin: { kind: 'snapshot', handle },
+    oldDriver,
+    volumeMode: anyMode ? undefined : content.spec.sourceVolumeMode,
+  };
 }
 
-async function fromClaim({ client, engine }: ReconcileContext, name: Name, signal: AbortSignal): Promise<DataSource> {
+async function fromClaim(
+  { adoptions, client, engine }: ReconcileContext,
+  name: Name,
+  signal: AbortSignal,
+): Promise<DataSource> {
   const claim = await client.get(CLAIMS, name, signal);
   const bound = claim && isKept(claim, CLONE_FINALIZER) && claim.spec?.volumeName;
   const volume = bound ? await client.get(VOLUMES, { name: bound }, signal) : undefined;
   if (!volume || volume.spec?.claimRef?.uid !== claim?.metadata.uid)
     throw new Unavailable(`The claim ${name.name} is missing, not bound, or being deleted.`);
   const handle = handleOf(volume);
+  const oldDriver = await adoptions?.volume(volume, signal);
   if (handle === undefined || !isServedBy(engine, volume)) throw otherDriverError(name);
-  return { origin: { kind: 'volume', handle }, volumeMode: volume.spec?.volumeMode };
+  return { origin: { kind: 'volume', handle }, oldDriver, volumeMode: volume.spec?.volumeMode };
 }
 
 /** A source that was deleted after a claim began to wait for it can still be copied. */

@@ -28,6 +28,8 @@ export const intentSchema = z.object({
   mountOptions: z.array(z.string()).optional(),
   reclaimPolicy: z.string(),
   origin: z.object({ kind: z.enum(['snapshot', 'volume']), handle: z.string() }).optional(),
+  /** The driver that was taken over, if the origin or else the class is one of its. */
+  oldDriver: z.string().optional(),
   requisite: z.array(strings),
   secrets: z.object({
     provisioner: secret,
@@ -47,16 +49,16 @@ export function volumeNameOf({ metadata }: Stored<Claim>): string {
 }
 
 /** What a claim refers to, once that has been looked up. */
-interface ResolvedClaim extends Pick<ProvisioningIntent, 'origin' | 'attributesClass'> {
+interface ResolvedClaim extends Pick<ProvisioningIntent, 'origin' | 'oldDriver' | 'attributesClass'> {
   readonly frontEnd: FrontEnd;
-  /** That of the node which the scheduler chose, if it has chosen one. */
-  readonly topology?: Topology;
+  /** Where the volume may be, in place of the class's `allowedTopologies`. */
+  readonly requisite?: Topology[];
 }
 
 export function intentOf(
   claim: Stored<Claim>,
   storageClass: Stored<StorageClass>,
-  { frontEnd, origin, topology, attributesClass }: ResolvedClaim,
+  { frontEnd, origin, oldDriver, requisite, attributesClass }: ResolvedClaim,
 ): ProvisioningIntent {
   const { spec = {}, metadata } = claim;
   const { parameters = {}, mountOptions, reclaimPolicy = 'Delete' } = storageClass;
@@ -81,7 +83,8 @@ export function intentOf(
     mountOptions,
     reclaimPolicy,
     origin,
-    requisite: topology ? [topology] : allowedTopologiesOf(storageClass),
+    oldDriver,
+    requisite: requisite ?? allowedTopologiesOf(storageClass),
     secrets: {
       provisioner: ref('provisioner'),
       controllerPublish: ref('controller-publish'),
@@ -118,7 +121,7 @@ export function requestOf({
 }
 
 /** Each term allows every combination of its keys' values. */
-function allowedTopologiesOf({ allowedTopologies = [] }: StorageClass): Topology[] {
+export function allowedTopologiesOf({ allowedTopologies = [] }: StorageClass): Topology[] {
   return allowedTopologies.flatMap(({ matchLabelExpressions = [] }) =>
     matchLabelExpressions.reduce<Topology[]>(
       (topologies, { key, values }) =>

@@ -10,7 +10,7 @@ import { noAttemptCreated } from './failed-request.js';
 import type { IntentStore } from './intent-store.js';
 import { needsPopulator, originOf } from './origin.js';
 import { persistentVolume } from './persistent-volume.js';
-import { type ProvisioningIntent, intentOf, requestOf } from './provisioning-intent.js';
+import { type ProvisioningIntent, allowedTopologiesOf, intentOf, requestOf } from './provisioning-intent.js';
 import { readSecret } from './secrets.js';
 
 const PROVISIONER = 'volume.kubernetes.io/storage-provisioner';
@@ -62,7 +62,7 @@ export class Provisioning {
     frontEnd: FrontEnd,
     signal: AbortSignal,
   ): Promise<ProvisioningIntent | undefined> {
-    const { engine, frontEnds } = this.context;
+    const { adoptions, engine, frontEnds } = this.context;
     const storageClass = this.classes.get(classNameOf(claim));
     if (!storageClass) throw new Unavailable(`The StorageClass ${classNameOf(claim)} does not exist.`);
     if (frontEndOf(engine, storageClass.provisioner) !== frontEnd) return undefined;
@@ -72,16 +72,37 @@ export class Provisioning {
       );
     const node = claim.metadata.annotations?.[SELECTED_NODE];
     if (node === undefined && storageClass.volumeBindingMode === 'WaitForFirstConsumer') return undefined;
-    const origin = await originOf(this.context, claim, signal);
+    const { origin, oldDriver: originDriver } = (await originOf(this.context, claim, signal)) ?? {};
+    const classDriver = adoptions?.oldDriver(storageClass.provisioner);
     // A copy can be made only on its origin's node. The scheduler knows nothing of that, and if refused may choose the
     // same wrong node for ever. Given a PV on another node, it moves the pod there.
     const pinned = origin !== undefined && engine.scope === 'node';
-    const topology = node === undefined || pinned ? undefined : await this.topologyOf(node, signal);
+    const chosen = node === undefined || pinned ? undefined : [await this.topologyOf(node, signal)];
+    const requisite = chosen ?? (classDriver === undefined ? undefined : await this.allowedNodes(storageClass, signal));
     const name = claim.spec?.volumeAttributesClassName;
     const attributesClass = name
       ? { name, parameters: await mutableParametersOf(this.context, name, frontEnd, signal) }
       : undefined;
-    return intentOf(claim, storageClass, { frontEnd, topology, origin, attributesClass });
+    return intentOf(claim, storageClass, {
+      frontEnd,
+      requisite,
+      origin,
+      oldDriver: originDriver ?? classDriver,
+      attributesClass,
+    });
+  }
+
+  /** An old driver's class may choose nodes by any of their labels, which the engine does not know. */
+  private async allowedNodes(storageClass: StorageClass, signal: AbortSignal): Promise<Topology[] | undefined> {
+    const { adoptions, engine } = this.context;
+    const places = allowedTopologiesOf(storageClass);
+    if (engine.scope !== 'node' || places.length === 0) return undefined;
+    const allowed = (await engine.nodes.list({ signal })).filter(({ name, topology }) => {
+      const labels = { ...topology, ...adoptions?.nodeLabels(name) };
+      return places.some((place) => Object.entries(place).every(([key, value]) => labels[key] === value));
+    });
+    if (allowed.length === 0) throw new NoSpace(`No node that the class allows runs the ${engine.name} driver.`);
+    return allowed.map(({ topology }) => topology);
   }
 
   private async topologyOf(node: string, signal: AbortSignal): Promise<Topology> {
@@ -92,20 +113,19 @@ export class Provisioning {
   }
 
   private async createVolume(intent: ProvisioningIntent, resumed: boolean, signal: AbortSignal): Promise<void> {
-    const { client, controller, engine, events } = this.context;
+    const { adoptions, client, controller, engine, events } = this.context;
     const { name } = intent;
     const claim: EventSubject = { ...CLAIMS, metadata: intent.claim };
-    const secrets = await readSecret(client, intent.secrets.provisioner, signal);
+    const driver = adoptions?.oldDriver(intent.oldDriver);
+    const caller = { secrets: await readSecret(client, intent.secrets.provisioner, signal), signal, driver };
     if (!resumed) await this.intents.add(intent, signal);
     events.record(claim, 'Normal', 'Provisioning', `Making volume ${name}.`);
 
-    const volume = await controller
-      .createVolume(requestOf(intent), { secrets, signal })
-      .catch(async (error: unknown) => {
-        const failed = { kind: 'volume', name, source: intent.origin, resumed, error } as const;
-        if (await noAttemptCreated(controller, failed, { secrets, signal })) await this.intents.remove(name, signal);
-        throw error;
-      });
+    const volume = await controller.createVolume(requestOf(intent), caller).catch(async (error: unknown) => {
+      const failed = { kind: 'volume', name, source: intent.origin, resumed, error } as const;
+      if (await noAttemptCreated(controller, failed, caller)) await this.intents.remove(name, signal);
+      throw error;
+    });
     const nodeLabels = await this.nodeLabelsOf(intent, volume, signal);
     try {
       await client.create(VOLUMES, persistentVolume(engine, intent, volume, nodeLabels), signal);

@@ -3,6 +3,7 @@ import { NotFound, Refused, messageOf } from '@hawser/sdk';
 import type { Caller, SnapshotInfo } from '@hawser/sdk/engine';
 import { SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, type SnapshotClass, type SnapshotContent } from '../kinds.js';
 import { isDeleting, isMarked, removeFinalizers, setMark } from '../metadata.js';
+import { frontEndOf } from '../names.js';
 import { checkSnapshotClassKeys } from './class-keys.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { isFinal, noAttemptCreated } from './failed-request.js';
@@ -24,7 +25,7 @@ type Request = Parameters<ReconcileContext['controller']['createSnapshot']>[0];
 export async function reconcileSnapshot(context: ReconcileContext, name: string, signal: AbortSignal): Promise<void> {
   const { client, engine } = context;
   const content = await client.get(SNAPSHOT_CONTENTS, { name }, signal);
-  if (content?.spec.driver !== engine.driverName) return;
+  if (!content || frontEndOf(engine, content.spec.driver) !== 'csi') return;
   const unclaimed = content.spec.source.snapshotHandle !== undefined && !content.spec.volumeSnapshotRef.uid;
   if (isDeleting(content) && (unclaimed || isMarked(content, BEING_DELETED))) {
     await withFailureEvent(context, content, 'SnapshotDeleteError', () => remove(context, content, signal));
@@ -36,10 +37,11 @@ export async function reconcileSnapshot(context: ReconcileContext, name: string,
 }
 
 async function complete(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<void> {
-  const { client, events } = context;
+  const { adoptions, client, events } = context;
   const { metadata, spec } = content;
   try {
-    const isNew = spec.source.volumeHandle && !isGroupMember(content);
+    // An old driver may have taken it, and not lived to say that it is ready.
+    const isNew = spec.source.volumeHandle && !isGroupMember(content) && !adoptions?.snapshotOf(content);
     const snapshot = await (isNew ? take : lookUp)(context, content, signal);
     const { handle, group } = snapshot;
     const status = { ...snapshotStatus(snapshot), volumeGroupSnapshotHandle: group, error: null };
@@ -53,7 +55,12 @@ async function complete(context: ReconcileContext, content: Content, signal: Abo
 
 async function take(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
   const { client, controller } = context;
-  const caller = { signal, secrets: await readSecret(client, annotatedSecret(content, SNAPSHOTTER_SECRET), signal) };
+  const driver = await oldDriverOfVolume(context, content, signal);
+  const caller = {
+    signal,
+    driver,
+    secrets: await readSecret(client, annotatedSecret(content, SNAPSHOTTER_SECRET), signal),
+  };
   const request = await requestOf(context, content, signal);
   const resumed = isMarked(content, BEING_CREATED);
   if (!resumed) checkSnapshotClassKeys(request.parameters ?? {});
@@ -71,15 +78,20 @@ async function take(context: ReconcileContext, content: Content, signal: AbortSi
 /** For a snapshot that exists: one that an administrator names, or a member of a v1beta1 group, which gives only its handle. */
 async function lookUp(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<SnapshotInfo> {
   const { parameters = {} } = (await classOf(context, content, signal)) ?? {};
-  const ref = listSecretRef(parameters, content.metadata.name) ?? annotatedSecret(content, SNAPSHOTTER_SECRET);
+  const ref =
+    listSecretRef(parameters, content.metadata.name) ??
+    annotatedSecret(content, SNAPSHOTTER_SECRET) ??
+    context.adoptions?.snapshotOf(content)?.secret;
+  const driver = await context.adoptions?.snapshot(content, signal);
   const secrets = await readSecret(context.client, ref, signal);
   const handle = content.spec.source.snapshotHandle ?? content.status?.snapshotHandle ?? '';
-  return context.controller.getSnapshot({ handle }, { secrets, signal });
+  return context.controller.getSnapshot({ handle }, { secrets, signal, driver });
 }
 
 async function remove(context: ReconcileContext, content: Content, signal: AbortSignal): Promise<void> {
-  const { client, controller } = context;
+  const { adoptions, client, controller } = context;
   const taken = content.status?.snapshotHandle;
+  const foreign = taken ? adoptions?.snapshotOf(content) : undefined;
   const deletes = content.spec.deletionPolicy === 'Delete';
   const removal: Removal = {
     resource: SNAPSHOT_CONTENTS,
@@ -94,6 +106,7 @@ async function remove(context: ReconcileContext, content: Content, signal: Abort
       const handle = taken ?? (await finish(context, content, caller, signal));
       if (handle && deletes) await controller.deleteSnapshot({ handle }, caller);
     },
+    ...(foreign && adoptions?.removalOf(foreign)),
   };
   // A member's snapshot is deleted only with its group.
   const hasWork = !isGroupMember(content) && (taken ? deletes : isMarked(content, BEING_CREATED));
@@ -113,7 +126,8 @@ async function finish(
 ): Promise<string | undefined> {
   const { controller, events } = context;
   try {
-    return (await controller.createSnapshot(await requestOf(context, content, signal), caller)).handle;
+    const driver = await oldDriverOfVolume(context, content, signal);
+    return (await controller.createSnapshot(await requestOf(context, content, signal), { ...caller, driver })).handle;
   } catch (error) {
     if (!isFinal(error)) throw error;
     const name = snapshotNameOf(content);
@@ -126,6 +140,15 @@ async function finish(
       events.record(content, 'Warning', 'SnapshotAbandoned', `It was never finished. ${advice} ${messageOf(error)}`);
     return handle;
   }
+}
+
+/** Adopts the volume too. Its driver need not be the content's, since a class of either may be used for it. */
+async function oldDriverOfVolume(
+  { adoptions }: ReconcileContext,
+  { spec }: Content,
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  return (await adoptions?.volumeByHandle(spec.source.volumeHandle, signal)) ?? adoptions?.oldDriver(spec.driver);
 }
 
 async function listedHandle(

@@ -2,7 +2,19 @@ import { EventRecorder, type KubeClient, Watch } from '@hawser/kube';
 import { InvalidArgument } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
 import { canFailOver } from '../failover/redundancy.js';
-import { ATTACHMENTS, BACKENDS, CLASSES, GROUP_SNAPSHOT_CONTENTS, POOLS, SNAPSHOT_CONTENTS } from '../kinds.js';
+import {
+  ATTACHMENTS,
+  BACKENDS,
+  CLASSES,
+  GROUP_SNAPSHOT_CONTENTS,
+  POOLS,
+  SNAPSHOT_CONTENTS,
+  VOLUMES,
+} from '../kinds.js';
+import { frontEndOf } from '../names.js';
+import { runAdoption } from '../takeover/adopting.js';
+import { Adoptions } from '../takeover/adoptions.js';
+import { runForStoppedDrivers } from '../takeover/handover.js';
 import { reconcileAttachment } from './attachments.js';
 import { runCapacity } from './capacity.js';
 import { runClaims } from './claims.js';
@@ -44,7 +56,7 @@ export async function startVolumeControllers(
   const context = { engine, controller, client, events, namespace, frontEnds, recycler };
   const lead = async (term: AbortSignal): Promise<void> => {
     if (storageBackend !== undefined) await adoptWorkNamespaces(context, term);
-    await runControllers(context, term);
+    await runForStoppedDrivers(context, (drivers, round) => runControllers(context, drivers, round), term);
   };
   const task = engine.supervise('the volume controllers', (signal) =>
     store.lead('volumes', machine.node, lead, signal),
@@ -64,15 +76,28 @@ async function reportCapabilities(engine: Engine, client: KubeClient, name: stri
   await client.patchStatus(BACKENDS, { name }, { status: { driver } }, new AbortController().signal);
 }
 
-async function runControllers(context: ReconcileContext, signal: AbortSignal): Promise<void> {
-  const { client, engine } = context;
+/** `takenOver` are those of the old drivers that may be served now. */
+async function runControllers(
+  base: ReconcileContext,
+  takenOver: readonly string[],
+  signal: AbortSignal,
+): Promise<void> {
+  const { client } = base;
+  const engine = { ...base.engine, takenOver };
   const driver = engine.driverName;
+  const isServed = (name: string): boolean => frontEndOf(engine, name) === 'csi';
   const classes = new Watch(client, CLASSES, { log: engine.log });
-  await classes.start(signal);
+  const volumes = new Watch(client, VOLUMES, { log: engine.log });
+  const waiting = base.engine.takenOver.filter((one) => !takenOver.includes(one));
+  const adoptions =
+    base.engine.takenOver.length > 0 ? new Adoptions({ ...base, engine }, waiting, classes, volumes) : undefined;
+  const context = { ...base, engine, adoptions };
+  await Promise.all([classes.start(signal), volumes.start(signal), adoptions?.start(signal)]);
   await Promise.all([
-    runClaims(context, classes, signal),
+    runClaims(context, classes, volumes, signal),
+    adoptions && runAdoption(context, adoptions, volumes, signal),
     engine.scope === 'node' && runCapacity(context, classes, signal),
-    runReconciler(context, [SNAPSHOT_CONTENTS], ({ spec }) => spec.driver === driver, reconcileSnapshot, signal),
+    runReconciler(context, [SNAPSHOT_CONTENTS], ({ spec }) => isServed(spec.driver), reconcileSnapshot, signal),
     runReconciler(
       context,
       GROUP_SNAPSHOT_CONTENTS,
@@ -82,6 +107,6 @@ async function runControllers(context: ReconcileContext, signal: AbortSignal): P
       GROUP_RETRY,
     ),
     runReconciler(context, [POOLS], ({ spec }) => spec.backend === engine.name, reconcilePool, signal),
-    runReconciler(context, [ATTACHMENTS], ({ spec }) => spec.attacher === driver, reconcileAttachment, signal),
+    runReconciler(context, [ATTACHMENTS], ({ spec }) => isServed(spec.attacher), reconcileAttachment, signal),
   ]);
 }

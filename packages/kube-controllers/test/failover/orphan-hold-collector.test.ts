@@ -9,7 +9,7 @@ afterEach(() => void jest.useRealTimers());
 async function revokedAt({ uid = 'p', state = 'held', hasPod = () => false, healthy = false, stable = true }) {
   const holders = [{ token: 't', node: 'a', state, pods: [{ uid }] }];
   const revoke = jest.fn();
-  const engine = { abilities: {}, holds: { list: async () => [{ key: 'k', holders }], revoke } };
+  const engine = { abilities: {}, takenOver: [], holds: { list: async () => [{ key: 'k', holders }], revoke } };
   let minute = 0;
   const orchestrator = { pods: async () => (hasPod(minute) ? [{ uidOnNode: 'p' }] : []) };
   const collector = new OrphanHoldCollector(
