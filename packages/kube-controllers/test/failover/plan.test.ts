@@ -93,3 +93,33 @@ it("takes neither a deletion nor another node's hold for an attachment", () => {
   const holders = [holder('x', []), holder('x', [], { node: 'b' }), holder('x', [], { mode: 'Delete' })];
   expect(holdersOn([{ key: 'k', holders }], 'a')).toEqual([{ ...holders[0], key: 'k' }]);
 });
+
+describe('a volume that was taken over', () => {
+  const old = (name) => ({ ...own(name, false), takenOver: true });
+  const mount = (uid) => `/var/lib/kubelet/pods/${uid}/volumes/kubernetes.io~csi/pv/mount`;
+  const raw = (uid) => `/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/publish/pv/${uid}`;
+  const p = pod('p', [old('x')]);
+  const unheld = { p: because('was not mounted by Hawser') };
+
+  it.each([
+    ['moves if its hold opted in', [holder('x', [mount('p')])], [p], plan(['x'], ['p'])],
+    ['stays if it did not', [holder('x', [raw('p')], MANUAL)], [p], plan([], [], { p: because('does not have') })],
+    ['is fenced once its pod is gone', [holder('x', [mount('p')], MANUAL)], [], plan(['x'], [])],
+    ['is fenced once its raw pod is gone', [holder('x', [raw('p')], MANUAL)], [], plan(['x'], [])],
+    ['stays if it was mounted by hand', [holder('x', ['/mnt/x'], MANUAL)], [], plan([], [])],
+    ['stays if Hawser does not hold it', [], [p], plan([], [], unheld)],
+    [
+      'stays if Hawser held it for an earlier pod',
+      [holder('x', [mount('o')], { state: 'fenced' })],
+      [p],
+      plan([], [], unheld),
+    ],
+    ["keeps its pod's other volumes too", [holder('y', ['p'])], [pod('p', [old('x'), own('y')])], plan([], [], unheld)],
+  ])('on a silent node %s', (_name, holders, pods, expected) => {
+    expect(summary(planFailover('silent', holders, pods))).toEqual(expected);
+  });
+
+  it('leaves its pod to Kubernetes on a node that is out of service, if Hawser does not hold it', () => {
+    expect(summary(planFailover('out of service', [], [p]))).toEqual(plan([], []));
+  });
+});

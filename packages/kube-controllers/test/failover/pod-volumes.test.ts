@@ -69,3 +69,12 @@ it.each([
     ]);
   },
 );
+
+it('takes no word of failover from the attributes of a volume that was taken over', async () => {
+  const csi = { driver: 'old.example', volumeHandle: 'old-1', volumeAttributes: { failover: 'auto' } };
+  const client = { get: async () => ({ spec: { volumeName: 'pv', csi } }) };
+  const pod = { spec: { volumes: [{ name: 'data', persistentVolumeClaim: { claimName: 'data' } }] } };
+  expect(await volumesOf(client, { name: 'acme', driverName: 'acme', takenOver: ['old.example'] }, pod)).toEqual([
+    { name: 'data', driver: 'own', handle: 'old-1', auto: false, takenOver: true },
+  ]);
+});
