@@ -30,6 +30,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list, watch]
+  # `hawser take-over` names the nodes that still have the old plugin.
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattributesclasses]
     verbs: [get]

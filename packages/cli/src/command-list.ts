@@ -28,5 +28,10 @@ export const COMMANDS: readonly CommandEntry[] = [
     summary: 'Write a small back end to start from',
     load: () => import('./commands/new-backend.js'),
   },
+  {
+    name: 'take-over',
+    summary: "Report whether another CSI driver's volumes can be taken over",
+    load: () => import('./commands/take-over.js'),
+  },
   { name: 'operator', summary: 'Deploy drivers in a Kubernetes cluster', load: () => import('./commands/operator.js') },
 ];

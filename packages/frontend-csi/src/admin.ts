@@ -94,8 +94,8 @@ export function adminHandlers(
         },
         { ...caller, secrets },
       ),
-    validateClass: ({ kind, parameters }, caller) =>
-      controller().validateClass({ kind: kindOf(kind), parameters }, caller),
+    validateClass: ({ kind, parameters, driver }, caller) =>
+      controller().validateClass({ kind: kindOf(kind), parameters, driver }, caller),
 
     async mount({ handle, path, readOnly, block, mountFlags, attributes, secrets }, caller) {
       const pod = { uid: required(path, 'path'), namespace: MANUAL_MOUNT_NAMESPACE };

@@ -34,6 +34,7 @@ export interface VolumeSnapshot extends KubeObject {
 }
 
 export interface SnapshotClass extends KubeObject {
+  driver?: string;
   parameters?: Record<string, string>;
 }
 
@@ -111,6 +112,7 @@ export const ATTRIBUTES_CLASSES = [STORAGE, `${STORAGE}beta1`].map((apiVersion) 
   resource<AttributesClass>(apiVersion, 'VolumeAttributesClass'),
 );
 export const ATTACHMENTS = resource<VolumeAttachment>(STORAGE, 'VolumeAttachment');
+export const CSI_NODES = resource<Plain<k8s.V1CSINode>>(STORAGE, 'CSINode');
 export const CAPACITIES = resource<StorageCapacity>(STORAGE, 'CSIStorageCapacity');
 export const SNAPSHOTS = resource<VolumeSnapshot>(SNAPSHOT, 'VolumeSnapshot');
 export const SNAPSHOT_CLASSES = resource<SnapshotClass>(SNAPSHOT, 'VolumeSnapshotClass');

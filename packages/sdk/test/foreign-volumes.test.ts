@@ -82,8 +82,19 @@ describe("another driver's volume", () => {
   it('is not adopted, nor deleted, by a request that does not name its driver', async () => {
     const { a, disk, storage } = await setUp();
     await a.controller.deleteVolume({ handle });
-    expect(await a.controller.inspectForeign(request)).toEqual({ ref: 'image' });
+    await a.controller.inspectForeign(request);
     expect([disk.labels, storage.disks.size, storage.foreign.size]).toEqual([{}, 1, 2]);
+  });
+
+  it('is inspected before its driver is taken over, and so is a static one', async () => {
+    const { controller } = await (await setUp()).world.start('b', 'all', { takeOver: [] });
+    expect(await controller.inspectForeign(request)).toEqual({ ref: 'image' });
+    expect(await controller.inspectForeign({ ...request, handle: 'image' })).toEqual({ ref: 'image', isStatic: true });
+    await expect(controller.inspectForeign({ ...request, handle: 'old-2' })).rejects.toMatchObject(refusal('NotFound'));
+    await expect(controller.validateClass({ kind: 'volume', parameters: { pol: 'a' } })).rejects.toThrow('"pool"');
+    await expect(controller.validateClass({ kind: 'volume', driver: 'other.example' })).rejects.toThrow(
+      'cannot take over',
+    );
   });
 
   it("is left alone if the records point at one of Hawser's own", async () => {

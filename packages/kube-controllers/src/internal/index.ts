@@ -5,3 +5,4 @@ export { CONFIG_MAPS, PODS, POOLS, VOLUMES, type DriverCapabilities, type Pod } 
 export { isDeleting, ownedBy, setFinalizer } from '../metadata.js';
 export { BACKEND_LABEL, isServedBy, labelsOf, type Role } from '../names.js';
 export { parseRecyclerTemplate } from '../volumes/recycler-pod.js';
+export { reportTakeover, type TakeoverInspector, type TakeoverReport } from '../takeover/report.js';

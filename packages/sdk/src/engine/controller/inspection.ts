@@ -61,10 +61,16 @@ export async function validateVolume({ catalog }: Core, request: ValidateRequest
 export interface ClassRequest {
   readonly kind: 'volume' | 'snapshot';
   readonly parameters?: ClassParameters;
+  readonly driver?: string;
 }
 
-export async function validateClass(core: Core, { kind, parameters = {} }: ClassRequest, call: Call): Promise<void> {
+export async function validateClass(
+  core: Core,
+  { kind, parameters = {}, driver }: ClassRequest,
+  call: Call,
+): Promise<void> {
   const { backend, catalog, keys } = core;
+  if (driver !== undefined) catalog.foreign.requireKnown(driver);
   if (kind === 'snapshot') {
     catalog.ability('snapshots', 'take snapshots');
     readSnapshotClass(parameters, backend.snapshotParameters);
@@ -72,6 +78,7 @@ export async function validateClass(core: Core, { kind, parameters = {} }: Class
   }
   const { encryption: { provider } = {}, ...wanted } = resolveClass(backend, parameters);
   if (wanted.failover === 'auto') await checkFailover(core, wanted.parameters, call);
+  // Asking for a key that no volume has shows whether its provider answers.
   if (provider !== undefined) await keys.read({ provider, id: '0'.repeat(32) }, call);
 }
 

@@ -75,9 +75,9 @@ export interface VolumeOperations {
     request: HandleRequest & { readonly usages: readonly Usage[]; readonly attributes?: Attributes },
     caller?: Caller,
   ): Promise<{ refusal?: string }>;
-  /** Throws if a StorageClass or a VolumeSnapshotClass with these parameters would be refused. It asks no storage system. */
+  /** Throws if a StorageClass or a VolumeSnapshotClass with these parameters would be refused. `driver` is the other driver that it names, if any. */
   validateClass(
-    request: { readonly kind: 'volume' | 'snapshot'; readonly parameters?: ClassParameters },
+    request: { readonly kind: 'volume' | 'snapshot'; readonly parameters?: ClassParameters; readonly driver?: string },
     caller?: Caller,
   ): Promise<void>;
   /** The bytes that new volumes of this class can take in all, and that the largest of them could. */
@@ -110,9 +110,9 @@ export interface VolumeOperations {
 
   /**
    * Says what another driver's handle means, or throws why it could not be served: `NotFound` if that driver made no such
-   * thing. It changes nothing, and the driver need not have been taken over.
+   * thing. A handle of another form is a static volume's. It changes nothing, and the driver need not have been taken over.
    */
-  inspectForeign(request: ForeignRequest, caller?: Caller): Promise<{ ref: string }>;
+  inspectForeign(request: ForeignRequest, caller?: Caller): Promise<{ ref: string; isStatic?: boolean }>;
   /** Makes a volume or a snapshot of a driver that was taken over known by its handle alone. It throws as `inspectForeign` does. */
   adoptForeign(
     request: ForeignRequest,
@@ -213,7 +213,7 @@ export const OPERATIONS: OperationTable<VolumeOperations> = {
     ...readsHandle,
     run: inspectForeign,
     route: routeToNamedNode,
-    answer: z.object({ ref: z.string() }),
+    answer: z.object({ ref: z.string(), isStatic: z.boolean().optional() }),
   },
   adoptForeign: {
     ...readsHandle,

@@ -13,6 +13,11 @@ import { checkFailover } from './failover-check.js';
 
 // The operations on another driver's volumes and snapshots that Hawser's own do not need.
 
+export interface Inspection {
+  readonly ref: string;
+  readonly isStatic?: boolean;
+}
+
 export interface Adoption {
   readonly volume?: VolumeInfo;
   readonly snapshot?: SnapshotInfo;
@@ -20,8 +25,12 @@ export interface Adoption {
 }
 
 /** Goes through all that could keep it from being served, and changes nothing. */
-export async function inspectForeign(core: Core, request: ForeignRequest, call: Call): Promise<{ ref: string }> {
-  const { driver, kind, handle } = request;
+export async function inspectForeign(core: Core, request: ForeignRequest, call: Call): Promise<Inspection> {
+  const { catalog } = core;
+  const { driver, kind, handle, attributes } = request;
+  catalog.foreign.requireKnown(driver);
+  if (kind === 'volume' && !catalog.foreign.isHandle(request))
+    return { ref: (await catalog.locate(handle, attributes, call)).volume.ref, isStatic: true };
   const { ref, encryption, parameters } = await readForeign(core, request, call);
   const { key } = foreignEncryption({ driver, kind, handle }, encryption?.provider);
   if (key) await core.keys.require(key, handle, call);

@@ -381,12 +381,16 @@ export interface ForeignRequest_SecretsEntry {
 export interface ForeignInfo {
   /** The back end's name for it. */
   readonly ref: string;
+  /** The other driver did not make it, so it can only be mounted. */
+  readonly isStatic: boolean;
 }
 
 export interface ClassRequest {
   /** "volume" or "snapshot". */
   readonly kind: string;
   readonly parameters: { [key: string]: string };
+  /** The other driver that it names, if any. */
+  readonly driver?: string | undefined;
 }
 
 export interface ClassRequest_ParametersEntry {
@@ -4572,13 +4576,16 @@ export const ForeignRequest_SecretsEntry: MessageFns<ForeignRequest_SecretsEntry
 };
 
 function createBaseForeignInfo(): ForeignInfo {
-  return { ref: "" };
+  return { ref: "", isStatic: false };
 }
 
 export const ForeignInfo: MessageFns<ForeignInfo> = {
   encode(message: ForeignInfo, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.ref !== "") {
       writer.uint32(10).string(message.ref);
+    }
+    if (message.isStatic !== false) {
+      writer.uint32(16).bool(message.isStatic);
     }
     return writer;
   },
@@ -4604,6 +4611,14 @@ export const ForeignInfo: MessageFns<ForeignInfo> = {
             message.ref = reader.string();
             continue;
           }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.isStatic = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4622,12 +4637,13 @@ export const ForeignInfo: MessageFns<ForeignInfo> = {
   fromPartial(object: DeepPartial<ForeignInfo>): ForeignInfo {
     const message = createBaseForeignInfo() as any;
     message.ref = object.ref ?? "";
+    message.isStatic = object.isStatic ?? false;
     return message;
   },
 };
 
 function createBaseClassRequest(): ClassRequest {
-  return { kind: "", parameters: {} };
+  return { kind: "", parameters: {}, driver: undefined };
 }
 
 export const ClassRequest: MessageFns<ClassRequest> = {
@@ -4638,6 +4654,9 @@ export const ClassRequest: MessageFns<ClassRequest> = {
     globalThis.Object.entries(message.parameters).forEach(([key, value]: [string, string]) => {
       ClassRequest_ParametersEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
     });
+    if (message.driver !== undefined) {
+      writer.uint32(26).string(message.driver);
+    }
     return writer;
   },
 
@@ -4673,6 +4692,14 @@ export const ClassRequest: MessageFns<ClassRequest> = {
             }
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.driver = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4700,6 +4727,7 @@ export const ClassRequest: MessageFns<ClassRequest> = {
       },
       {},
     );
+    message.driver = object.driver ?? undefined;
     return message;
   },
 };
