@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { Mode, connect } from '@hawser/frontend-csi/client';
 import { execa } from 'execa';
 import { HAWSER, REPO, eventually, startGuest } from './labs.js';
+import { LOCALPV } from './zfs-localpv.js';
 
 export const MIB = 2 ** 20;
 
@@ -27,15 +28,20 @@ export async function startZfsGuest() {
   const sh = async (script: string, options = {}) => (await guest.run(['bash', '-ec', script], options)).stdout;
   await sh('zpool create -m none tank /dev/vdb');
 
-  const socket = join(guest.dir, 'csi.sock');
   const forward = (...how: string[]) =>
     execa('ssh', ['-F', '/dev/null', '-S', join(guest.dir, 'ssh'), '-O', 'forward', ...how, 'root@lab']);
-  await forward('-L', `${socket}:${new URL(GUEST_ENDPOINT).pathname}`);
-  const client = connect(`unix://${socket}`);
-  const { controller, admin } = client;
+  const connectTo = async (name: string) => {
+    const socket = join(guest.dir, name);
+    await forward('-L', `${socket}:${new URL(name, GUEST_ENDPOINT).pathname}`);
+    return callsOf(connect(`unix://${socket}`));
+  };
+  const client = await connectTo('csi.sock');
+  const asLocalPv = await connectTo(`${LOCALPV}.sock`);
 
   return {
     ...client,
+    /** The same calls, on the socket of `--take-over zfs.csi.openebs.io`. */
+    asLocalPv,
     sh,
     dir: guest.dir,
     run: guest.run,
@@ -56,6 +62,25 @@ export async function startZfsGuest() {
       sh(`pid=$(</run/hawser.pid); kill $pid; while [[ -e /proc/$pid ]]; do sleep 0.2; done
         rm -rf --one-file-system ${DATA} /run/hawser`),
 
+    /** The values of some properties, in the order given. */
+    get: async (name: string, properties: string) =>
+      (await guest.run(['zfs', 'get', '-Hpo', 'value', properties, name])).stdout.split('\n'),
+    /** Every dataset and snapshot below this one. */
+    below: async (name: string) =>
+      (await guest.run(['zfs', 'list', '-Hrt', 'all', '-o', 'name', name])).stdout.split('\n').slice(1),
+
+    async stop() {
+      client.close();
+      asLocalPv.close();
+      await guest.stop();
+    },
+  };
+}
+
+function callsOf(client: ReturnType<typeof connect>) {
+  const { controller, admin } = client;
+  return {
+    ...client,
     /** Returns the volume's handle. */
     async create(name: string, parameters: Record<string, string>, wanted: Wanted = {}) {
       const { size = 32 * MIB, block, secrets, snapshot, volume } = wanted;
@@ -90,17 +115,6 @@ export async function startZfsGuest() {
       } finally {
         await admin.unmount({ path });
       }
-    },
-    /** The values of some properties, in the order given. */
-    get: async (name: string, properties: string) =>
-      (await guest.run(['zfs', 'get', '-Hpo', 'value', properties, name])).stdout.split('\n'),
-    /** Every dataset and snapshot below this one. */
-    below: async (name: string) =>
-      (await guest.run(['zfs', 'list', '-Hrt', 'all', '-o', 'name', name])).stdout.split('\n').slice(1),
-
-    async stop() {
-      client.close();
-      await guest.stop();
     },
   };
 }

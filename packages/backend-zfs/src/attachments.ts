@@ -50,9 +50,7 @@ export class Attachments {
           : `${name} is fenced until its holder unmounts it. If it has none, run "zfs inherit readonly ${name}".`,
       );
     }
-    if (!isZvol && dataset.text('mountpoint') !== 'legacy') {
-      throw new Refused(`ZFS mounts ${name} by itself. Run "zfs set mountpoint=legacy ${name}" to hand it to Hawser.`);
-    }
+    if (!isZvol) await this.prepareMount(dataset, access, call);
     await this.keys.load(dataset, call);
     if (!isZvol) return { kind: 'filesystem', type: 'zfs', from: name, options: readOnly ? ['ro'] : [] };
 
@@ -82,6 +80,20 @@ export class Attachments {
       return { state: 'stuck', problem: `The pool ${pool} is ${state}. See "zpool status ${pool}".` };
     if (source.kind !== 'block' || !this.writable.has(name) || !(await isReadOnly(source.device))) return undefined;
     return { state: 'stuck', problem: `${name} has been made read-only. See "zfs get readonly ${name}".` };
+  }
+
+  private async prepareMount(dataset: Dataset, access: Access, call: Call): Promise<void> {
+    const { name, isAdopted } = dataset;
+    const isLegacy = dataset.text('mountpoint') === 'legacy';
+    if (!isAdopted) {
+      if (isLegacy) return;
+      throw new Refused(`ZFS mounts ${name} by itself. Run "zfs set mountpoint=legacy ${name}" to hand it to Hawser.`);
+    }
+    // The other driver's pods have no hold, and a new mountpoint would unmount the dataset under them.
+    const isOurs = isLegacy && (access.recovering === true || (await access.knows(clientOf(this.machine))));
+    if (!isOurs) await this.useDetector.requireIdle(name, call);
+    // Old versions of ZFS LocalPV mounted by this property. Later ones make the same change after an unmount.
+    if (!isLegacy) await this.zfs.set(name, { mountpoint: 'legacy' }, call);
   }
 
   private async awaitDevice(name: string, call: Call): Promise<string> {

@@ -1,5 +1,5 @@
 import { z } from '@hawser/sdk';
-import { FENCE, LABELS, POOL, SIZE, TAKEN } from './properties.js';
+import { ADOPTED, FENCE, LABELS, POOL, SIZE, TAKEN } from './properties.js';
 
 /** Lua that ZFS runs in the kernel on one dataset, with no other change to the pool in between. It returns text. */
 export interface ChannelProgram<Answer> {
@@ -30,7 +30,7 @@ local function add(key)
   rows = rows .. table.concat({ name, key, value or "-", origin }, "\\t") .. "\\n"
   return value
 end
-add("${LABELS}")
+if add("${LABELS}") then add("${ADOPTED}") end
 if name:find("@") then
   add("${SIZE}") add("${TAKEN}") add("defer_destroy")
   if assert(zfs.get_prop(name:match("[^@]+"), "type")) == "volume" then add("volsize") end
@@ -71,6 +71,20 @@ if errno ~= 0 then error("labelling " .. name .. " failed with errno " .. errno)
 return "labelled"`,
   z.enum(['labelled', 'changed']),
 );
+
+/** Gives a volume or a snapshot its first labels, and with them those of the other properties that are not empty. */
+export const ADOPT: ChannelProgram<'adopted' | 'labelled before'> = {
+  source: `${PRELUDE}
+local _, source = zfs.get_prop(name, "${LABELS}")
+if source == name then return "labelled before" end
+for _, key in ipairs({ "${ADOPTED}", "${POOL}", "${SIZE}", "${TAKEN}", "${LABELS}" }) do
+  local errno = (args[key] or "") ~= "" and zfs.sync.set_prop(name, key, args[key]) or 0
+  if errno ~= 0 then error("labelling " .. name .. " failed with errno " .. errno) end
+end
+return "adopted"`,
+  sync: true,
+  answer: z.enum(['adopted', 'labelled before']),
+};
 
 /**
  * Destroys a dataset that is Hawser's and that nothing needs. `zfs destroy` would unmount a mounted one, and go on.

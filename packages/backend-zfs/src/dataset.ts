@@ -1,18 +1,19 @@
 import type { Volume } from '@hawser/sdk';
 import { guidOf } from './kstat.js';
 import { PARTIAL, parentOf, poolOf, tombstoneName } from './names.js';
-import { FENCE, LABELS, POOL, SIZE, TAKEN, parseLabels } from './properties.js';
+import { ADOPTED, DELETED, FENCE, LABELS, POOL, SIZE, TAKEN, parseLabels } from './properties.js';
 
 /** The properties needed to describe a volume or a snapshot. */
 export const SUMMARY_PROPERTIES = [
   ...(['guid', 'used', 'available', 'quota', 'refquota', 'volsize', 'defer_destroy'] as const),
-  ...([LABELS, POOL, SIZE, TAKEN, FENCE] as const),
+  ...([LABELS, POOL, SIZE, TAKEN, FENCE, ADOPTED] as const),
 ] as const;
 
-/** The other properties needed to attach, grow, modify or copy one. */
+/** The other properties needed to attach, grow, modify, copy or take over one. */
 export const DETAIL_PROPERTIES = [
   ...(['reservation', 'refreservation', 'volblocksize', 'compression'] as const),
   ...(['mountpoint', 'readonly', 'encryptionroot', 'keystatus'] as const),
+  ...(['origin', 'creation', 'logicalreferenced', 'usedbysnapshots'] as const),
 ] as const;
 
 type SummaryProperty = (typeof SUMMARY_PROPERTIES)[number];
@@ -64,7 +65,7 @@ export class Dataset<in Known extends Property = Property> {
     return this.values.has('volsize');
   }
 
-  /** Whether Hawser made it: its labels were set on this dataset, in this pool. */
+  /** Whether Hawser made it or took it over: its labels were set on this dataset, in this pool. */
   get isOwned(): boolean {
     return this.own(LABELS) !== undefined && !this.isReplica;
   }
@@ -72,12 +73,19 @@ export class Dataset<in Known extends Property = Property> {
   /** It has the labels of something that Hawser made, but is a copy that somebody else has made of that. */
   get isReplica(): boolean {
     if (this.own(LABELS) === undefined) return this.received(LABELS) !== undefined;
+    if (![undefined, this.name, this.name + DELETED].includes(this.own(ADOPTED))) return true;
     const madeIn = this.own(POOL);
     return madeIn !== undefined && madeIn !== (guidOf(poolOf(this.name)) ?? madeIn);
   }
 
+  /** Whether it was taken over. The other driver knows it by its name, so it is never renamed. */
+  get isAdopted(): boolean {
+    return this.isOwned && this.own(ADOPTED) !== undefined;
+  }
+
   /** The guid distinguishes it from a replica that somebody has received, which has the same name and properties. */
   get isTombstone(): boolean {
+    if (this.isAdopted) return this.own(ADOPTED) !== this.name;
     return this.isOwned && this.name.endsWith(tombstoneName('', this.text('guid') ?? ''));
   }
 
@@ -110,7 +118,7 @@ export class Dataset<in Known extends Property = Property> {
 /** What to tell somebody who mistakes a replica for a volume. */
 export function describeReplica(name: string): string {
   return (
-    `${name} has Hawser's labels, but was received from elsewhere, or its pool has a new guid. It is left alone ` +
+    `${name} has Hawser's labels, but was received from elsewhere or renamed, or its pool has a new guid. It is left alone ` +
     'unless you adopt it: see "Replicas and backups" in the manual for ZFS.'
   );
 }

@@ -5,10 +5,11 @@ import { ZfsExpansion } from './expansion.js';
 import { ZfsFencer } from './fencer.js';
 import { ZfsInventory } from './inventory.js';
 import { ZfsModification } from './modification.js';
-import { mutableParameters, parameters } from './parameters.js';
+import { mutableParameters, parameters, snapshotParameters } from './parameters.js';
 import { ZfsPools } from './pools.js';
 import { ZfsSnapshots } from './snapshots.js';
 import { Sweeper } from './sweeper.js';
+import { ZfsTakeover } from './takeover.js';
 import { ZfsVolumes } from './volumes.js';
 
 /** Datasets and zvols in the OpenZFS pools of one node. */
@@ -17,8 +18,10 @@ export default defineBackend({
   scope: 'node',
   parameters,
   mutableParameters,
+  snapshotParameters,
   volumes: ZfsVolumes,
   statics: ZfsVolumes,
+  takeover: ZfsTakeover,
   snapshots: ZfsSnapshots,
   cloning: Copies,
   expansion: ZfsExpansion,

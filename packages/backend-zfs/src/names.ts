@@ -30,6 +30,10 @@ export function parentOf(dataset: string): string {
   return dataset.replace(/\/[^/]*$/, '');
 }
 
+export function lastNameOf(dataset: string): string {
+  return dataset.replace(/.*\//, '');
+}
+
 export function splitSnapshot(name: string): { dataset: string; snapshot: string } {
   const [dataset = '', ...rest] = name.split('@');
   return { dataset, snapshot: rest.join('@') };

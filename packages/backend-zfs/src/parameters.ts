@@ -56,9 +56,13 @@ export const parameters = z.object({
     /^(capacity|volume|space)weighted$/,
     'use CapacityWeighted, VolumeWeighted or SpaceWeighted',
   ).optional(),
+  // Accepted too. Hawser always answers only when the work is done.
+  wait: z.string().optional(),
 });
 
 export type Parameters = z.infer<typeof parameters>;
+
+export const snapshotParameters = parameters.pick({ wait: true });
 
 /** What a VolumeAttributesClass may change. */
 export const mutableParameters = parameters.pick({ compression: true, recordsize: true });

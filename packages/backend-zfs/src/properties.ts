@@ -15,6 +15,12 @@ export const SIZE = 'dev.hawser:size';
 export const TAKEN = 'dev.hawser:taken';
 /** On a fenced volume: what `readonly` was before. */
 export const FENCE = 'dev.hawser:fence';
+/**
+ * On a volume or a snapshot that was taken over: its whole name at that time, so that no copy is mistaken for it. On such
+ * a volume that is a tombstone, `DELETED` follows the name.
+ */
+export const ADOPTED = 'dev.hawser:adopted';
+export const DELETED = ' (deleted)';
 /** On a volume: `NAMESPACE/NAME` of its claim, for `zfs list -o`. Hawser never reads it. */
 const CLAIM = 'dev.hawser:claim';
 

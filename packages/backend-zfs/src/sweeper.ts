@@ -1,7 +1,7 @@
 import { type Call, type Lifecycle, Machine, Supervisor, backgroundCall, inject, messageOf } from '@hawser/sdk';
 import { Loop, sleep, withTimeout } from '@hawser/sdk/util';
 import { Copies } from './copies.js';
-import { PARTIAL, TEMPORARY_PREFIX, looksLikeTombstone, splitSnapshot } from './names.js';
+import { PARTIAL, TEMPORARY_PREFIX, splitSnapshot } from './names.js';
 import { TemporarySnapshots } from './temporary-snapshots.js';
 import { Tombstones } from './tombstones.js';
 import { Zfs } from './zfs.js';
@@ -47,7 +47,7 @@ export class Sweeper implements Lifecycle {
     const tasks = [
       ...[...new Set(withTemporary)].map((name) => () => this.temporarySnapshots.dropAll(name, call)),
       ...names.filter((name) => name.endsWith(PARTIAL)).map((name) => () => this.copies.discardAbandoned(name, call)),
-      ...names.filter(looksLikeTombstone).map((name) => () => this.tombstones.reclaim(name, call)),
+      ...(await this.tombstones.candidates(call)).map((name) => () => this.tombstones.reclaim(name, call)),
     ];
     for (const task of tasks) {
       await task().catch((error: unknown) => {

@@ -3,6 +3,7 @@ import { DESTROY, ROLL_BACK } from './channel-programs.js';
 import { ignoreMissing } from './failures.js';
 import { guidOf } from './kstat.js';
 import { looksLikeTombstone, poolOf, splitSnapshot, tombstoneName } from './names.js';
+import { ADOPTED, DELETED } from './properties.js';
 import { TemporarySnapshots } from './temporary-snapshots.js';
 import { SnapshotIndex } from './snapshot-index.js';
 import { UseDetector, busy } from './use-detector.js';
@@ -11,7 +12,7 @@ import { Zfs } from './zfs.js';
 /**
  * ZFS cannot destroy a dataset that has snapshots, nor a snapshot that has clones. It can defer the second by itself.
  * For the first, the dataset is renamed to a tombstone, which is not listed as a volume, and is destroyed after its
- * last snapshot.
+ * last snapshot. One that was taken over is marked instead, since the other driver finds its snapshots by its name.
  */
 export class Tombstones {
   constructor(
@@ -28,15 +29,17 @@ export class Tombstones {
     await this.useDetector.requireIdle(name, call);
     const dataset = await this.zfs.find(name, call);
     if (!dataset) return false;
-    const tombstone = tombstoneName(name, dataset.text('guid') ?? '');
-    await this.index.rename(name, tombstone, call);
+    const tombstone = dataset.isAdopted ? name : tombstoneName(name, dataset.text('guid') ?? '');
+    if (dataset.isAdopted) await this.zfs.set(name, { [ADOPTED]: name + DELETED }, call);
+    else await this.index.rename(name, tombstone, call);
     await this.reclaim(tombstone, call);
     return true;
   }
 
   /** If the dataset is a tombstone, gives back as much of its space as its snapshots allow. */
   async reclaim(name: string, call: Call): Promise<void> {
-    const dataset = looksLikeTombstone(name) ? await this.zfs.find(name, call) : undefined;
+    const mayBeOne = looksLikeTombstone(name) || (await this.zfs.summary(name, call))?.isTombstone;
+    const dataset = mayBeOne ? await this.zfs.find(name, call) : undefined;
     if (!dataset?.isTombstone) return;
     await this.temporarySnapshots.dropAll(name, call);
     if ((await this.destroy(name, call)) !== 'has snapshots') return;
@@ -49,8 +52,14 @@ export class Tombstones {
   /** Finishes an interrupted deletion. Its tombstone is not known, so this reclaims all those in the pool of `member`. */
   async reclaimAll(member: string, call: Call): Promise<void> {
     await this.zfs.requirePool(member, call);
-    const names = await this.zfs.names(['-t', 'filesystem,volume', '-r', poolOf(member)], call);
-    for (const name of names) await this.reclaim(name, call);
+    for (const name of await this.candidates(call, poolOf(member))) await this.reclaim(name, call);
+  }
+
+  /** The datasets that may be tombstones, in these pools or else in all. */
+  async candidates(call: Call, ...pools: string[]): Promise<string[]> {
+    const list = ['zfs', 'list', '-Hr', '-t', 'filesystem,volume', '-o', `name,${ADOPTED}`, ...pools] as const;
+    const rows = await this.zfs.rows(list, call);
+    return rows.flatMap(([name = '', mark]) => (looksLikeTombstone(name) || mark === name + DELETED ? [name] : []));
   }
 
   private async destroy(name: string, call: Call): Promise<'destroyed' | 'absent' | 'has snapshots'> {

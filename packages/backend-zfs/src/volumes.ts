@@ -22,6 +22,7 @@ import { RELABEL } from './channel-programs.js';
 import { describeReplica, identityOf } from './dataset.js';
 import { isAlreadyExists, failedWith } from './failures.js';
 import { Keys, encryptionOf, keyInput } from './keys.js';
+import { isMadeForClone } from './localpv.js';
 import { isVolumeRef } from './names.js';
 import { type Parameters, plan } from './parameters.js';
 import { LABELS, formatLabels, datasetSpecOf, options } from './properties.js';
@@ -95,6 +96,7 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
   async delete(ref: Ref, call: Call): Promise<void> {
     if (!isVolumeRef(ref)) return;
     await this.zfs.requirePool(ref, call);
+    await this.releaseOrigin(ref, call);
     if (!(await this.tombstones.destroyOrTombstone(ref, call))) await this.tombstones.reclaimAll(ref, call);
   }
 
@@ -117,5 +119,13 @@ export class ZfsVolumes implements VolumeManager<Parameters>, StaticVolumes {
     const ref = given.get('dataset') ?? (parent === undefined ? undefined : `${parent}/${name}`);
     if (ref === undefined || isVolumeRef(ref)) return Promise.resolve(ref);
     return Promise.reject(new InvalidArgument(`"${ref}" cannot be a static volume. Name it as pool/dataset.`));
+  }
+
+  /** Has ZFS destroy the snapshot that ZFS LocalPV took for a clone together with that clone, so that no crash leaves it. */
+  private async releaseOrigin(ref: Ref, call: Call): Promise<void> {
+    if (!(this.zfs.lastSummary(ref, call) ?? (await this.zfs.summary(ref, call)))?.isAdopted) return;
+    const origin = (await this.zfs.find(ref, call))?.text('origin');
+    if (origin === undefined || !isMadeForClone(origin, ref)) return;
+    if ((await this.zfs.summary(origin, call))?.isOwned === false) await this.zfs.destroySnapshot(origin, call);
   }
 }

@@ -56,9 +56,7 @@ export class Zfs {
 
   /** Everything of these types in every pool, with one command. */
   async all(types: 'filesystem,volume' | 'snapshot', call: Call): Promise<DatasetSummary[]> {
-    // The command leaves out a pool that it cannot read, and still succeeds.
-    const failed = [...(await this.states(call))].find(([, state]) => !isUsable(state));
-    if (failed) throw unusable(...failed);
+    await this.requireEveryPool(call);
     return Dataset.parse(await this.rows(['zfs', 'get', '-Hp', '-t', types, SUMMARY_PROPERTIES.join(',')], call));
   }
 
@@ -112,6 +110,12 @@ export class Zfs {
       throw new Unavailable(`The pool of ${name} is not imported on this node. Run "zpool import ${pool}" there.`);
     }
     if (!isUsable(state)) throw unusable(pool, state);
+  }
+
+  /** A listing leaves out a pool that it cannot read, and still succeeds. */
+  async requireEveryPool(call: Call): Promise<void> {
+    const failed = [...(await this.states(call))].find(([, state]) => !isUsable(state));
+    if (failed) throw unusable(...failed);
   }
 
   /** Trusts "not found" only if the pool was there before and after `look`. A booting node may be importing it. */

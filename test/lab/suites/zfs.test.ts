@@ -3,6 +3,7 @@ import { afterAll, beforeAll, describe, it } from '@jest/globals';
 import { ENCRYPTED, expectToWorkInUse } from '../in-use.js';
 import { LAB_START_MS } from '../labs.js';
 import { type ZfsGuest, startZfsGuest } from '../zfs-guest.js';
+import { LOCALPV } from '../zfs-localpv.js';
 import { conformanceTests } from './zfs/conformance.js';
 import { connectorTests } from './zfs/connectors.js';
 import { copyTests } from './zfs/copies.js';
@@ -10,6 +11,7 @@ import { flexTests } from './zfs/flex.js';
 import { machineTests } from './zfs/machine.js';
 import { refusalTests } from './zfs/refusals.js';
 import { replicaTests } from './zfs/replicas.js';
+import { takeoverTests } from './zfs/takeover.js';
 import { volumeTests } from './zfs/volumes.js';
 
 const lab = {} as ZfsGuest;
@@ -17,7 +19,7 @@ const lab = {} as ZfsGuest;
 beforeAll(async () => {
   Object.assign(lab, await startZfsGuest());
   await lab.sh('truncate -s 1G /other.img; zpool create -m none other /other.img');
-  await lab.serve();
+  await lab.serve('lab', 'env', '--take-over', LOCALPV);
 }, LAB_START_MS);
 
 afterAll(() => lab.stop?.());
@@ -29,6 +31,7 @@ describe('volumes', () => volumeTests(lab));
 describe('copies', () => copyTests(lab));
 describe('refusals', () => refusalTests(lab));
 describe('replicas and races', () => replicaTests(lab));
+describe('takeover', () => takeoverTests(lab));
 // Nothing to do with ZFS, but they need the guest's kernel.
 describe('connectors', () => connectorTests(lab));
 // The same goes for dm-crypt. The rest, with zvols, is in long/in-use.test.ts.
