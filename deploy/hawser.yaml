@@ -671,6 +671,10 @@ rules:
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshotcontents/status]
     verbs: [patch]
+  # ZFS LocalPV's records of the volumes that were taken over from it.
+  - apiGroups: [zfs.openebs.io]
+    resources: [zfsvolumes, zfssnapshots]
+    verbs: [list, patch, delete]
   # Failover taints a lost node, and deletes its pods once their volumes are fenced.
   - apiGroups: ['']
     resources: [nodes]

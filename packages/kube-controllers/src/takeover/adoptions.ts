@@ -121,12 +121,14 @@ export class Adoptions {
       defaultSecret: secret,
       find,
       async remove(caller) {
+        const records = oldRecordsOf(driver);
+        await records?.checkDeletion?.(client, { driver, kind, handle }, signalOf(caller));
         // After a deletion that was cut short, the old driver's records may be all that is left.
         await find(caller).catch((error: unknown) => {
           if (toHawserError(error).code !== 'NotFound') throw error;
         });
         await controller[kind === 'volume' ? 'deleteVolume' : 'deleteSnapshot']({ handle }, { ...caller, driver });
-        await oldRecordsOf(driver)?.deleted(client, { driver, kind, handle }, signalOf(caller));
+        await records?.deleted(client, { driver, kind, handle }, signalOf(caller));
       },
     };
   }

@@ -1,6 +1,7 @@
 import type { KubeClient } from '@hawser/kube';
 import type { ForeignHandle } from '@hawser/sdk';
 import type { ForeignRequest } from '@hawser/sdk/engine';
+import { zfsLocalPvRecords } from './zfs-localpv.js';
 
 /**
  * The Kubernetes objects in which a driver that was taken over keeps records of its own. They must stay right, so that it can
@@ -10,6 +11,8 @@ export interface OldRecords {
   readonly driver: string;
   /** Follows an expansion. `size` is in bytes. */
   expanded(client: KubeClient, handle: string, size: number, signal: AbortSignal): Promise<void>;
+  /** Comes before a deletion, and throws if the records forbid it. */
+  checkDeletion?(client: KubeClient, foreign: ForeignHandle, signal: AbortSignal): Promise<void>;
   /** Follows the deletion of a volume or a snapshot, and comes before its PV or its content goes. */
   deleted(client: KubeClient, foreign: ForeignHandle, signal: AbortSignal): Promise<void>;
   /** Where a snapshot is, if no PV tells that any more. */
@@ -20,7 +23,7 @@ export interface OldRecords {
   ): Promise<Pick<ForeignRequest, 'node' | 'attributes'> | undefined>;
 }
 
-const OLD_RECORDS: readonly OldRecords[] = [];
+const OLD_RECORDS: readonly OldRecords[] = [zfsLocalPvRecords];
 
 /** Returns `undefined` for a driver that keeps no records in Kubernetes. */
 export function oldRecordsOf(driver: string): OldRecords | undefined {
