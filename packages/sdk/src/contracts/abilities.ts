@@ -1,7 +1,7 @@
 import type { Call } from './call.js';
 import type { NodeIdentity } from './node-inventory.js';
 import { type Token, contractToken } from './token.js';
-import type { Attributes, Labels, Ref, Source, Topology, Traits, Volume, VolumeSpec } from './volume-manager.js';
+import type { Access, Attributes, Labels, Ref, Source, Topology, Traits, Volume, VolumeSpec } from './volume-manager.js';
 
 // Each interface here is optional, and a driver advertises those that its back end has. No two share a method name, so
 // that one class can implement several. All of them follow `VolumeManager`'s rule: safe to kill, safe to repeat.
@@ -68,8 +68,11 @@ export const Cloning: Token<Cloning> = contractToken('Cloning');
 
 /** Growing volumes, in use or not. The engine grows the filesystem on a `block` volume. Back ends implement it. */
 export interface Expansion {
-  /** Grows the volume to at least `size` bytes and returns its size. It never shrinks one. */
-  expand(ref: Ref, size: number, call: Call): Promise<number>;
+  /**
+   * Grows the volume to at least `size` bytes and returns its size. It never shrinks one. A volume that was taken over comes
+   * with `ledger`, which tells Hawser's clients from the other driver's.
+   */
+  expand(ref: Ref, size: number, call: Call, ledger?: Pick<Access, 'knows'>): Promise<number>;
   /** Makes this node's block device take the volume's new size, where it does not by itself. */
   refresh?(ref: Ref, source: Source, call: Call): Promise<void>;
 }

@@ -91,7 +91,7 @@ export function completionsOf(backend: Backend, container: Container, store: () 
     }),
 
     expansion: (own: Expansion): Expansion => ({
-      expand: (ref, size, call) => own.expand(ref, size, call),
+      expand: (ref, size, call, ledger) => own.expand(ref, size, call, ledger),
       async refresh(ref, source, call) {
         await own.refresh?.(ref, source, call);
         await connectors()?.rescan(ref, call);
