@@ -1,4 +1,12 @@
-import { type Call, type HawserError, type KeyProvider, Refused, type StoredKey, z } from '@hawser/sdk';
+import {
+  type Call,
+  type ForeignHandle,
+  type HawserError,
+  type KeyProvider,
+  Refused,
+  type StoredKey,
+  z,
+} from '@hawser/sdk';
 import { errorsOf, failureOf } from './failures.js';
 import type { Answer } from './http.js';
 import { Session } from './session.js';
@@ -20,6 +28,9 @@ const warned = z.object({ warnings: z.array(z.string()) });
 /** `passphrase` is the current one, so that `vault kv get -field=passphrase` can feed cryptsetup. */
 const fields = z.object({ passphrase: z.string().min(1), otherPassphrases: z.array(z.string().min(1)).default([]) });
 
+/** ceph-csi nests its passphrase in a field of its own. */
+const cephCsiFields = z.object({ data: z.object({ passphrase: z.string().min(1) }) });
+
 /** Keeps each key in a secret of its own. Its revision is the secret's version. */
 export class VaultKeys implements KeyProvider {
   private readonly session: Session;
@@ -33,39 +44,29 @@ export class VaultKeys implements KeyProvider {
   }
 
   async read(id: string, call: Call): Promise<StoredKey | undefined> {
-    const path = this.pathOf('data', id);
-    const answer = await this.session.send({ method: 'GET', path }, call);
-    const secret = [200, 404].includes(answer.status) ? found.safeParse(answer.body).data?.data : undefined;
-    if (!secret) {
-      // A version 1 mount gives the same 404 as a missing secret does.
-      if (answer.status === 404) await this.readMountConfig(call);
-      if (answer.status === 404 && errorsOf(answer)?.length === 0) return undefined;
-      throw this.failure(answer, path, '"read"');
-    }
-
-    const name = `${this.mount}/${this.folder}${id}`;
-    const { version, destroyed, deletion_time: deletionTime } = secret.metadata;
-    if (destroyed)
-      throw new Refused(
-        `The key ${name} was destroyed in Vault. Restore it from an earlier version, or from a backup.`,
-      );
-    if (!secret.data) {
-      throw new Refused(
-        `The key ${name} was deleted in Vault, and can be brought back: run \`vault kv undelete -versions=${version} ${name}\`.`,
-      );
-    }
-    if (deletionTime)
-      call.log.warn('Vault will delete this key. Turn off delete_version_after, and rekey.', {
-        path: name,
-        deletionTime,
-      });
+    const secret = await this.readSecret(id, call);
+    if (!secret) return undefined;
     const key = fields.safeParse(secret.data).data;
     if (!key) {
       throw new Refused(
-        `The secret ${name} is not a key of Hawser's: "passphrase" must be text, and "otherPassphrases" a list. Roll it back in Vault.`,
+        `The secret ${secret.name} is not a key of Hawser's: "passphrase" must be text, and "otherPassphrases" a list. Roll it back in Vault.`,
       );
     }
-    return { passphrases: [key.passphrase, ...key.otherPassphrases], revision: String(version) };
+    return { passphrases: [key.passphrase, ...key.otherPassphrases], revision: String(secret.version) };
+  }
+
+  async readForeign(foreign: ForeignHandle, call: Call): Promise<string | undefined> {
+    const secret = await this.readSecret(cephCsiId(foreign), call);
+    if (!secret) return undefined;
+    const key = cephCsiFields.safeParse(secret.data).data;
+    if (key) return key.data.passphrase;
+    throw new Refused(
+      `The secret ${secret.name} is not a key of ceph-csi's, which has "passphrase" inside "data". Roll it back in Vault.`,
+    );
+  }
+
+  async deleteForeign(foreign: ForeignHandle, call: Call): Promise<void> {
+    await this.delete(cephCsiId(foreign), call);
   }
 
   async write(id: string, passphrases: readonly string[], expected: string | undefined, call: Call): Promise<boolean> {
@@ -96,6 +97,39 @@ export class VaultKeys implements KeyProvider {
     const path = this.pathOf('metadata', id);
     const answer = await this.session.send({ method: 'DELETE', path }, call);
     if (answer.status !== 204) throw this.failure(answer, path, '"delete"');
+  }
+
+  private async readSecret(
+    id: string,
+    call: Call,
+  ): Promise<{ name: string; version: number; data: object } | undefined> {
+    const path = this.pathOf('data', id);
+    const answer = await this.session.send({ method: 'GET', path }, call);
+    const secret = [200, 404].includes(answer.status) ? found.safeParse(answer.body).data?.data : undefined;
+    if (!secret) {
+      // A version 1 mount gives the same 404 as a missing secret does.
+      if (answer.status === 404) await this.readMountConfig(call);
+      if (answer.status === 404 && errorsOf(answer)?.length === 0) return undefined;
+      throw this.failure(answer, path, '"read"');
+    }
+
+    const name = `${this.mount}/${this.folder}${id}`;
+    const { version, destroyed, deletion_time: deletionTime } = secret.metadata;
+    if (destroyed)
+      throw new Refused(
+        `The key ${name} was destroyed in Vault. Restore it from an earlier version, or from a backup.`,
+      );
+    if (!secret.data) {
+      throw new Refused(
+        `The key ${name} was deleted in Vault, and can be brought back: run \`vault kv undelete -versions=${version} ${name}\`.`,
+      );
+    }
+    if (deletionTime)
+      call.log.warn('Vault will delete this key. Turn off delete_version_after, and rekey.', {
+        path: name,
+        deletionTime,
+      });
+    return { name, version, data: secret.data };
   }
 
   /** Also proves that the mount is KV version 2. */
@@ -130,4 +164,10 @@ export class VaultKeys implements KeyProvider {
       `Check that the token is valid, that its policy allows ${capabilities} on ${path}, and that vaultBackendPath is right.`,
     );
   }
+}
+
+/** ceph-csi names a secret for the handle of its volume or snapshot. */
+function cephCsiId({ driver, handle }: ForeignHandle): string {
+  if (/(^|\.)rbd\.csi\.ceph\.com$/.test(driver) && /^0001-[\w.-]+$/.test(handle)) return handle;
+  throw new Refused(`It does not know how ${driver} keeps the key of ${handle}.`);
 }
