@@ -9,6 +9,8 @@ export interface RbdAddress {
   readonly pool: number;
   readonly namespace: string;
   readonly name: string;
+  /** Its record is in ceph-csi's journal. The ref then has `csi.` before the number. Only for a snapshot. */
+  readonly inJournal?: boolean;
 }
 
 /** One of Hawser's subvolumes or their snapshots: `CLUSTER/fsN/NAME`. */
@@ -17,6 +19,8 @@ export interface SubvolumeAddress {
   readonly cluster: string;
   readonly filesystem: number;
   readonly name: string;
+  /** Its record is in ceph-csi's journal. The ref then has `csi.` before the number. */
+  readonly inJournal?: boolean;
 }
 
 /** Any folder of a filesystem: `CLUSTER/pathN/A/B`. */
@@ -32,21 +36,23 @@ export type Address = RbdAddress | SubvolumeAddress | PathAddress;
 /** Returns `undefined` for a ref that this back end would not have made. */
 export function parseRef(ref: Ref): Address | undefined {
   const [cluster = '', place = '', ...parts] = ref.split('/');
-  const [, prefix, digits] = /^(|fs|path)(0|[1-9]\d{0,9})$/.exec(place) ?? [];
+  const [, csi, prefix, digits] = /^(csi\.(?!path))?(|fs|path)(0|[1-9]\d{0,9})$/.exec(place) ?? [];
+  const mark = csi === undefined ? {} : { inJournal: true };
   const [id, name] = [Number(digits), parts.at(-1)];
   if (prefix === 'path') return { type: 'path', cluster, filesystem: id, path: `/${parts.join('/')}` };
   if (name === undefined) return undefined;
-  if (prefix === 'fs' && parts.length === 1) return { type: 'subvolume', cluster, filesystem: id, name };
+  if (prefix === 'fs' && parts.length === 1) return { type: 'subvolume', cluster, filesystem: id, name, ...mark };
   if (prefix !== '' || parts.length > 2) return undefined;
-  return { type: 'rbd', cluster, pool: id, namespace: parts.at(-2) ?? '', name };
+  return { type: 'rbd', cluster, pool: id, namespace: parts.at(-2) ?? '', name, ...mark };
 }
 
 export function formatRef(address: Address): Ref {
+  const csi = address.type !== 'path' && address.inJournal ? 'csi.' : '';
   const parts =
     address.type === 'rbd'
-      ? [String(address.pool), address.namespace, address.name]
+      ? [`${csi}${address.pool}`, address.namespace, address.name]
       : address.type === 'subvolume'
-        ? [`fs${address.filesystem}`, address.name]
+        ? [`${csi}fs${address.filesystem}`, address.name]
         : [`path${address.filesystem}`, ...address.path.split('/')];
   return [address.cluster, ...parts.filter(Boolean)].join('/');
 }

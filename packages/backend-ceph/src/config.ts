@@ -31,6 +31,11 @@ export const configSchema = z.object({
   secretDir: path,
   mounter: rbdMounter.optional(),
   cephfsMounter: z.enum(CEPHFS_MOUNTERS).optional(),
+  /** ceph-csi's `--instanceid`, which is part of the names in its journal. */
+  csiInstance: z
+    .string()
+    .regex(/^\w[\w.-]*$/)
+    .optional(),
 });
 
 export type Config = z.infer<typeof configSchema>;

@@ -1,4 +1,5 @@
 import { type Backend, defineBackend } from '@hawser/sdk';
+import { CephCsiTakeover } from './ceph-csi/takeover.js';
 import { configSchema } from './config.js';
 import { CephDiagnostics } from './diagnostics.js';
 import { CephFencer } from './fencing/fencer.js';
@@ -25,6 +26,7 @@ const ceph: Backend = defineBackend({
   inventory: CephInventory,
   capacity: CephInventory,
   pools: CephPools,
+  takeover: CephCsiTakeover,
   lifecycle: Housekeeping,
   diagnostics: CephDiagnostics,
 });

@@ -18,14 +18,18 @@ import {
   inject,
 } from '@hawser/sdk';
 import { type RbdAddress, type SubvolumeAddress, formatRef, parseRef } from './address.js';
+import { accessToTakenOver } from './ceph-csi/attributes.js';
 import { FilesystemFinder } from './cephfs/filesystems.js';
+import { OtherClients } from './cephfs/other-clients.js';
 import { Subvolumes, folderVolume } from './cephfs/subvolumes.js';
 import { ConnectionCache } from './cluster/connection-cache.js';
 import { ClusterRegistry } from './cluster/registry.js';
 import { Attachments } from './node/attachments.js';
 import { AttachmentHealth } from './node/health.js';
+import { knownWatchers } from './node/watchers.js';
 import { type Parameters, clusterOf, planOf, poolOf, readStatic } from './parameters.js';
 import { Images } from './rbd/images.js';
+import { MirrorDaemons } from './rbd/mirroring.js';
 
 /** Parses the ref of an image or a subvolume. Throws for a static CephFS path, which Hawser never changes. */
 export function managedAddress(ref: Ref): RbdAddress | SubvolumeAddress {
@@ -56,6 +60,8 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
     @inject(Subvolumes) private readonly subvolumes: Subvolumes,
     @inject(Attachments) private readonly attachments: Attachments,
     @inject(AttachmentHealth) private readonly health: AttachmentHealth,
+    @inject(OtherClients) private readonly otherClients: OtherClients,
+    @inject(MirrorDaemons) private readonly mirrors: MirrorDaemons,
   ) {}
 
   plan(parameters: Parameters): Plan {
@@ -96,8 +102,11 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
 
   async attach(ref: Ref, access: Access, call: Call): Promise<Source> {
     const address = parseRef(ref);
-    if (address?.type === 'rbd')
-      return this.attachments.mapImage(ref, await this.images.forMapping(address, call), access, call);
+    if (address?.type === 'rbd') {
+      const image = await this.images.forMapping(address, call);
+      const usable = image.metadata?.takenOver ? accessToTakenOver(access, 'rbd', call.log) : access;
+      return this.attachments.mapImage(ref, image, usable, call);
+    }
     const found = address?.type === 'subvolume' ? await this.subvolumes.ready(address, call) : undefined;
     const [context, path] =
       address?.type === 'path'
@@ -107,11 +116,22 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
     if (address?.type === 'subvolume' && !/^\/.*[^/.]/.test(path)) {
       throw new Refused(`Volume ${ref} has no path in its record, so mounting it would show all of the filesystem.`);
     }
+    const folder = {
+      cluster: context.cluster,
+      connection: context.connection,
+      filesystem: context.filesystem.name,
+      path,
+    };
+    if (address?.type !== 'subvolume' || !address.inJournal)
+      return this.attachments.mountCephFs(ref, folder, access, call);
     return this.attachments.mountCephFs(
       ref,
-      { cluster: context.cluster, connection: context.connection, filesystem: context.filesystem.name, path },
-      access,
+      folder,
+      accessToTakenOver(access, 'cephfs', call.log),
       call,
+      async (knows) => {
+        if (!access.shared) await this.otherClients.refuse(context, path, knows, call);
+      },
     );
   }
 
@@ -123,9 +143,15 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
     return this.health.check(ref, call);
   }
 
-  async expand(ref: Ref, size: number, call: Call): Promise<number> {
+  async expand(ref: Ref, size: number, call: Call, ledger?: Pick<Access, 'knows'>): Promise<number> {
     const address = managedAddress(ref);
-    if (address.type === 'rbd') return this.images.expand(address, size, call);
+    if (address.type === 'rbd')
+      return this.images.expand(
+        address,
+        size,
+        call,
+        ledger && ((image) => knownWatchers(image, ledger, this.mirrors, call)),
+      );
     return this.subvolumes.expand(address, size, call);
   }
 

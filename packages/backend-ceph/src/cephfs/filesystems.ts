@@ -16,8 +16,21 @@ export interface FilesystemContext {
 /** Hawser's records are in a namespace of the metadata pool, so that rights can be given for them alone. */
 const NAMESPACE = 'hawser';
 
-export async function recordsPool({ connection, filesystem }: FilesystemContext, call: Call): Promise<Pool> {
-  const pool = await Pool.open(connection, filesystem.metadataPool, NAMESPACE, call);
+export function recordsPool(context: FilesystemContext, call: Call): Promise<Pool> {
+  return metadataPool(context, NAMESPACE, call);
+}
+
+/** Where ceph-csi has its journal. */
+export function journalPool(context: FilesystemContext, call: Call): Promise<Pool> {
+  return metadataPool(context, context.cluster.journalNamespace ?? 'csi', call);
+}
+
+async function metadataPool(
+  { connection, filesystem }: FilesystemContext,
+  namespace: string,
+  call: Call,
+): Promise<Pool> {
+  const pool = await Pool.open(connection, filesystem.metadataPool, namespace, call);
   if (pool) return pool;
   throw new Unavailable(`The metadata pool of CephFS ${filesystem.name} is missing. Check \`ceph fs ls\`.`);
 }

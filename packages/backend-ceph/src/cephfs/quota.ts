@@ -1,5 +1,6 @@
 import { type Call, NotFound } from '@hawser/sdk';
 import { Leases } from '../cluster/leases.js';
+import { recordsPool } from './filesystems.js';
 import { SubvolumeCommands } from './subvolume-commands.js';
 import type { StoredVolume } from './volume-records.js';
 
@@ -11,14 +12,14 @@ import type { StoredVolume } from './volume-records.js';
  * after it has set the quota, and the quota after it has written the record. Whichever of two acts last then sees the
  * size that the other has promised.
  */
-export function growSubvolume(
+export async function growSubvolume(
   { context, records, record: seen }: StoredVolume,
   wanted: number,
   call: Call,
 ): Promise<number> {
   const { name, value } = seen;
   const subvolume = new SubvolumeCommands(context, value.place);
-  return new Leases(records.pool).withLease(name, call, async () => {
+  return new Leases(await recordsPool(context, call)).withLease(name, call, async () => {
     for (let size = Math.max(wanted, value.size); ;) {
       await subvolume.raiseQuota(size, call);
       const record = await records.get(name, call);

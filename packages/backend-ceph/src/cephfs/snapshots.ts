@@ -11,11 +11,13 @@ import {
 } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
 import { type SubvolumeAddress, formatRef, newRef } from '../address.js';
+import { recordsInEntry, recordsInJournal } from '../ceph-csi/journal.js';
 import { OmapRecords, type Stored, type UnfinishedItem, strings } from '../cluster/records.js';
 import type { CephCluster } from '../cluster/registry.js';
 import { ignore } from '../native/ceph-error.js';
+import type { Pool } from '../native/pool.js';
 import { CLONE_SNAPSHOT, type Parameters, type SnapshotParameters } from '../parameters.js';
-import { type FilesystemContext, FilesystemFinder, recordsPool } from './filesystems.js';
+import { type FilesystemContext, FilesystemFinder, journalPool, recordsPool } from './filesystems.js';
 import { SubvolumeCommands, locationSchema } from './subvolume-commands.js';
 import { Subvolumes } from './subvolumes.js';
 
@@ -40,6 +42,10 @@ async function recordsOf(context: FilesystemContext, call: Call): Promise<OmapRe
   return new OmapRecords(await recordsPool(context, call), 'hawser.snapshots', recordSchema);
 }
 
+export function foreignSnapshotRecords(journal: Pool, name: string): OmapRecords<SnapshotRecord> {
+  return recordsInEntry(journal, 'snapshot', name, recordSchema);
+}
+
 function snapshotOf({ ref, size, createdAt, labels }: SnapshotRecord): Snapshot {
   return { ref, kind: 'filesystem', size, createdAt: new Date(createdAt), labels };
 }
@@ -54,7 +60,7 @@ export class SubvolumeSnapshots {
   async create(volume: SubvolumeAddress, spec: SnapshotSpec<SnapshotParameters>, call: Call): Promise<Snapshot> {
     const { context, record: volumeRecord } = await this.subvolumes.ready(volume, call);
     const name = `${spec.parameters.snapshotNamePrefix ?? ''}${spec.name}`;
-    const ref = newRef({ ...volume, cluster: context.cluster.id, filesystem: context.filesystem.id, name });
+    const ref = newRef({ type: 'subvolume', cluster: context.cluster.id, filesystem: context.filesystem.id, name });
     const records = await recordsOf(context, call);
     const earlier = await records.get(name, call);
     if (earlier?.value.state === 'ready') return snapshotOf(earlier.value);
@@ -80,8 +86,10 @@ export class SubvolumeSnapshots {
 
   async *list(cluster: CephCluster, call: Call): AsyncIterable<Snapshot> {
     for (const context of (await this.filesystems.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
-      for await (const { value } of (await recordsOf(context, call)).allIfPermitted(call))
-        if (value.state === 'ready') yield snapshotOf(value);
+      const own = (await recordsOf(context, call)).allIfPermitted(call);
+      const adopted = recordsInJournal(await journalPool(context, call), cluster, 'snapshot', recordSchema, call);
+      for (const records of [own, adopted])
+        for await (const { value } of records) if (value.state === 'ready') yield snapshotOf(value);
     }
   }
 
@@ -116,9 +124,12 @@ export class SubvolumeSnapshots {
 
   private async find(address: SubvolumeAddress, call: Call): Promise<StoredSnapshot | undefined> {
     const context = await this.filesystems.at(address, call);
-    const records = context && (await recordsOf(context, call));
-    const record = await records?.get(address.name, call);
-    return context && records && record && { context, records, record };
+    if (!context) return undefined;
+    const records = address.inJournal
+      ? foreignSnapshotRecords(await journalPool(context, call), address.name)
+      : await recordsOf(context, call);
+    const record = await records.get(address.name, call);
+    return record && { context, records, record };
   }
 }
 

@@ -14,7 +14,7 @@ const statusSchema = z.object({
 });
 
 /** CephFS gives `statfs` a quota in whole blocks of this size, rounded down, so a smaller one would show no space at all. */
-const BLOCK = 4 * 2 ** 20;
+export const BLOCK = 4 * 2 ** 20;
 const CANCEL_MS = 20_000;
 const BUSY_PAUSE_MS = 2000;
 
@@ -79,6 +79,31 @@ export class SubvolumeCommands {
       if (!failedWith(error, 'EINVAL')) throw error;
       return remove(false);
     });
+  }
+
+  /** Returns `undefined` if it does not exist. One that is kept only for its snapshots has no path, and no quota is 0. */
+  async describe(call: Call): Promise<{ path?: string; quota: number } | undefined> {
+    const schema = z.union([
+      z.object({ state: z.literal('snapshot-retained') }).transform(() => ({ quota: 0 })),
+      this.infoSchema(),
+    ]);
+    return this.context.connection
+      .query<{ path?: string; quota: number }>('mgr', this.subvolumeCommand('info'), schema, call)
+      .catch(ignore('ENOENT'));
+  }
+
+  /** When the snapshot was taken, or `undefined` if it does not exist. */
+  async snapshotTime(name: string, call: Call): Promise<Date | undefined> {
+    const command = { ...this.subvolumeCommand('snapshot info'), snap_name: name };
+    // The manager names no zone, and its container has UTC.
+    const time = z
+      .string()
+      .transform((text) => new Date(`${text.replace(' ', 'T')}Z`))
+      .pipe(z.date());
+    const info = await this.context.connection
+      .query('mgr', command, z.object({ created_at: time }), call)
+      .catch(ignore('ENOENT'));
+    return info?.created_at;
   }
 
   async takeSnapshot(name: string, call: Call): Promise<void> {
@@ -174,19 +199,17 @@ export class SubvolumeCommands {
     }
   }
 
-  private async info(call: Call): Promise<{ path: string; quota: number }> {
+  private info(call: Call): Promise<{ path: string; quota: number }> {
+    return this.context.connection.query('mgr', this.subvolumeCommand('info'), this.infoSchema(), call);
+  }
+
+  private infoSchema(): z.ZodType<{ path: string; quota: number }> {
     const schema = z.object({
       // Any other path would show a pod other volumes' files.
       path: z.string().refine((path) => path.startsWith('/') && path.split('/').includes(this.place.subvolume)),
       bytes_quota: z.union([z.number(), z.literal('infinite').transform(() => 0)]),
     });
-    const { path, bytes_quota: quota } = await this.context.connection.query(
-      'mgr',
-      this.subvolumeCommand('info'),
-      schema,
-      call,
-    );
-    return { path, quota };
+    return schema.transform(({ path, bytes_quota: quota }) => ({ path, quota }));
   }
 
   private explainMissing(what = 'Subvolume'): (cause: unknown) => never {

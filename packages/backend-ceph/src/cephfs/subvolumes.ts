@@ -21,14 +21,17 @@ import { type CephCluster, reportedName } from '../cluster/registry.js';
 import { ignore, isWriteConflict } from '../native/ceph-error.js';
 import { type Parameters, attributesOf, clusterOf } from '../parameters.js';
 import { PendingDeletions } from '../pending-deletions.js';
-import { type FilesystemContext, FilesystemFinder } from './filesystems.js';
+import { type FilesystemContext, FilesystemFinder, journalPool } from './filesystems.js';
+import { OtherClients } from './other-clients.js';
 import { growSubvolume } from './quota.js';
-import { IncompleteSubvolume, SubvolumeCommands, type SubvolumeLocation } from './subvolume-commands.js';
+import { BLOCK, IncompleteSubvolume, SubvolumeCommands, type SubvolumeLocation } from './subvolume-commands.js';
 import {
   type Origin,
   type StoredVolume,
   type VolumeRecord,
+  allVolumeRecords,
   discardVolume,
+  foreignVolumeRecords,
   lacksPath,
   removeSubvolume,
   repairPath,
@@ -72,6 +75,7 @@ export class Subvolumes {
     @inject(FilesystemFinder) private readonly filesystems: FilesystemFinder,
     @inject(Machine) private readonly machine: Machine,
     @inject(PendingDeletions) private readonly deletions: PendingDeletions,
+    @inject(OtherClients) private readonly otherClients: OtherClients,
   ) {}
 
   async create(
@@ -132,14 +136,14 @@ export class Subvolumes {
   }
 
   async get(address: SubvolumeAddress, call: Call): Promise<Volume | undefined> {
-    const found = await this.repaired(await this.find(address, call), call);
+    const found = await this.current(address, call);
     return found?.record.value.state === 'ready'
       ? volumeOf(formatRef(address), found.context, found.record.value)
       : undefined;
   }
 
   async ready(address: SubvolumeAddress, call: Call): Promise<StoredVolume> {
-    const found = await this.repaired(await this.find(address, call), call);
+    const found = await this.current(address, call);
     if (found?.record.value.state !== 'ready') throw new NotFound(`Subvolume ${formatRef(address)} does not exist.`);
     if (lacksPath(found.record.value)) throw new Refused(`Volume ${formatRef(address)} cannot be used. ${NO_PATH}`);
     return found;
@@ -147,7 +151,7 @@ export class Subvolumes {
 
   async *list(cluster: CephCluster, call: Call): AsyncIterable<Volume> {
     for (const context of (await this.filesystems.of(cluster, call).catch(ignore('EACCES'))) ?? []) {
-      for await (const { value } of (await volumeRecords(context, call)).allIfPermitted(call)) {
+      for await (const { value } of allVolumeRecords(context, call)) {
         if (value.state === 'ready') yield volumeOf(value.ref, context, value);
       }
     }
@@ -183,7 +187,11 @@ export class Subvolumes {
 
   async delete(address: SubvolumeAddress, call: Call): Promise<void> {
     const found = await this.find(address, call);
-    if (found) await this.discard(found, call);
+    if (!found) return;
+    const { state, path } = found.record.value;
+    if (address.inJournal && state === 'ready')
+      await this.otherClients.refuse(found.context, path, () => Promise.resolve(false), call);
+    await this.discard(found, call);
   }
 
   async expand(address: SubvolumeAddress, wanted: number, call: Call): Promise<number> {
@@ -193,6 +201,17 @@ export class Subvolumes {
   private async discard(found: StoredVolume, call: Call): Promise<void> {
     await discardVolume(found, call);
     this.deletions.expectPurge(found.context);
+  }
+
+  /** ceph-csi may have grown a volume while it had it back. The size is only reported, so a manager that is away stops nothing. */
+  private async current(address: SubvolumeAddress, call: Call): Promise<StoredVolume | undefined> {
+    const found = await this.repaired(await this.find(address, call), call);
+    if (!address.inJournal || found?.record.value.state !== 'ready' || this.machine.role === 'node') return found;
+    const { context, record } = found;
+    const asking = new SubvolumeCommands(context, record.value.place).describe(call);
+    const { quota = 0 } = (await asking.catch(ignore('EACCES', 'ETIMEDOUT', 'EAGAIN'))) ?? {};
+    if (quota <= Math.ceil(record.value.size / BLOCK) * BLOCK) return found;
+    return { ...found, record: { ...record, value: { ...record.value, size: quota } } };
   }
 
   /** A node has no right to ask the manager. */
@@ -207,7 +226,9 @@ export class Subvolumes {
   private async find(address: SubvolumeAddress, call: Call): Promise<StoredVolume | undefined> {
     const context = await this.filesystems.at(address, call);
     if (!context) return undefined;
-    const records = await volumeRecords(context, call);
+    const records = address.inJournal
+      ? foreignVolumeRecords(await journalPool(context, call), address.name)
+      : await volumeRecords(context, call);
     const record = await records.get(address.name, call);
     return record && { context, records, record };
   }

@@ -1,7 +1,9 @@
 import { type Call, z } from '@hawser/sdk';
+import { recordsInEntry, recordsInJournal } from '../ceph-csi/journal.js';
 import { Leases } from '../cluster/leases.js';
 import { OmapRecords, type Stored, strings } from '../cluster/records.js';
-import { type FilesystemContext, recordsPool } from './filesystems.js';
+import type { Pool } from '../native/pool.js';
+import { type FilesystemContext, journalPool, recordsPool } from './filesystems.js';
 import { SubvolumeCommands, locationSchema } from './subvolume-commands.js';
 
 const originSchema = z.object({
@@ -42,6 +44,16 @@ export async function volumeRecords(context: FilesystemContext, call: Call): Pro
   return new OmapRecords(await recordsPool(context, call), 'hawser.volumes', recordSchema);
 }
 
+export function foreignVolumeRecords(journal: Pool, name: string): OmapRecords<VolumeRecord> {
+  return recordsInEntry(journal, 'volume', name, recordSchema);
+}
+
+/** The records of Hawser's own volumes, and of those that it has taken over. */
+export async function* allVolumeRecords(context: FilesystemContext, call: Call): AsyncIterable<Stored<VolumeRecord>> {
+  yield* (await volumeRecords(context, call)).allIfPermitted(call);
+  yield* recordsInJournal(await journalPool(context, call), context.cluster, 'volume', recordSchema, call);
+}
+
 /** Hawser 0.1.0 recorded an empty path when the manager did not answer, and that would mount the whole filesystem. */
 export function lacksPath({ state, path }: VolumeRecord): boolean {
   return state === 'ready' && path === '';
@@ -64,7 +76,7 @@ export async function discardVolume({ context, records, record: seen }: StoredVo
   await removeSubvolume(context, record.value, call);
   const { origin } = record.value;
   if (origin?.temporary) await new SubvolumeCommands(context, origin.place).removeSnapshot(origin.snapshot, call);
-  await new Leases(records.pool).forget(record.name, call);
+  await new Leases(await recordsPool(context, call)).forget(record.name, call);
   await records.remove(record, call);
 }
 

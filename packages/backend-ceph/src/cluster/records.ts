@@ -37,22 +37,31 @@ export interface UnfinishedItem {
 
 /** Named records in the omap of one RADOS object, for metadata that Ceph has no place for. */
 export class OmapRecords<T extends object> {
+  private readonly prefix: string;
+  private readonly requireObject: Change;
+
+  /** An object that `isBorrowed` is another program's. It is never created, and Hawser's keys in it have a prefix. */
   constructor(
     readonly pool: Pool,
     private readonly object: string,
     private readonly schema: z.ZodType<T>,
-  ) {}
+    { isBorrowed = false } = {},
+  ) {
+    this.prefix = isBorrowed ? 'hawser.' : '';
+    this.requireObject = isBorrowed ? change.mustExist : change.create;
+  }
 
   async get(name: string, call: Call): Promise<Stored<T> | undefined> {
-    const text = (await this.pool.readOmap(this.object, { after: '', prefix: name, limit: 1 }, call)).get(name);
+    const key = this.prefix + name;
+    const text = (await this.pool.readOmap(this.object, { after: '', prefix: key, limit: 1 }, call)).get(key);
     return text === undefined ? undefined : this.read(name, text);
   }
 
   async *all(call: Call): AsyncIterable<Stored<T>> {
     for (let after = ''; ;) {
-      const page = await this.pool.readOmap(this.object, { after, prefix: '', limit: PAGE }, call);
+      const page = await this.pool.readOmap(this.object, { after, prefix: this.prefix, limit: PAGE }, call);
       if (page.size === 0) return;
-      for (const [name, text] of page) yield this.read((after = name), text);
+      for (const [key, text] of page) yield this.read((after = key).slice(this.prefix.length), text);
     }
   }
 
@@ -82,17 +91,17 @@ export class OmapRecords<T extends object> {
 
   async replace(old: Pick<Stored<T>, 'name' | 'text'>, value: T, call: Call): Promise<Stored<T>> {
     const text = serialize(value);
-    await this.swap(old, change.setKey(old.name, text), call);
+    await this.swap(old, change.setKey(this.prefix + old.name, text), call);
     return { name: old.name, value, text };
   }
 
   /** Writes the record whatever was there. */
   set(name: string, value: T, call: Call): Promise<void> {
-    return this.pool.write(this.object, [change.setKey(name, serialize(value))], call);
+    return this.pool.write(this.object, [change.setKey(this.prefix + name, serialize(value))], call);
   }
 
   async remove(old: Stored<T>, call: Call): Promise<void> {
-    await this.swap(old, change.removeKey(old.name), call).catch(async (error: unknown) => {
+    await this.swap(old, change.removeKey(this.prefix + old.name), call).catch(async (error: unknown) => {
       if (await this.get(old.name, call)) throw error;
     });
   }
@@ -103,9 +112,9 @@ export class OmapRecords<T extends object> {
 
   private async swap({ name, text }: Pick<Stored<T>, 'name' | 'text'>, wanted: Change, call: Call): Promise<void> {
     await this.pool
-      .write(this.object, [change.create, change.expectKey(name, text), wanted], call)
+      .write(this.object, [this.requireObject, change.expectKey(this.prefix + name, text), wanted], call)
       .catch((cause: unknown) => {
-        if (!failedWith(cause, 'ECANCELED')) throw cause;
+        if (!failedWith(cause, 'ECANCELED', 'ENOENT')) throw cause;
         throw new Unavailable(`Another Hawser is working on ${name} at this moment. Try again.`, { cause });
       });
   }

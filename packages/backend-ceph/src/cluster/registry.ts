@@ -14,6 +14,9 @@ export interface CephCluster {
   /** For every CephFS volume. Rook asks for encryption on the wire here. */
   readonly kernelMountOptions?: string;
   readonly fuseMountOptions?: string;
+  /** Where ceph-csi has its journal of subvolumes, and the name of its directories, if not its defaults. */
+  readonly journalNamespace?: string;
+  readonly csiInstance?: string;
 }
 
 const DEFAULT_ID = 'default';
@@ -41,6 +44,7 @@ const clusterSchema = z.object({
   cephFS: z
     .object({
       subvolumeGroup: plain.nullish(),
+      radosNamespace: plain.nullish(),
       kernelMountOptions: z.string().nullish(),
       fuseMountOptions: z.string().nullish(),
     })
@@ -89,6 +93,8 @@ export class ClusterRegistry {
       subvolumeGroup: cephFS?.subvolumeGroup || 'csi',
       kernelMountOptions: cephFS?.kernelMountOptions ?? undefined,
       fuseMountOptions: cephFS?.fuseMountOptions ?? undefined,
+      journalNamespace: cephFS?.radosNamespace || undefined,
+      csiInstance: this.config.csiInstance,
     }));
     const configFile =
       this.config.configFile ??
@@ -118,8 +124,18 @@ export class ClusterRegistry {
     const own = all.find(({ id }) => id === address.cluster);
     if (own) return { cluster: own, address };
     this.refuseUnusable(address.cluster);
-    const mappings = this.mappings.read();
-    for (const mapping of mappings.good) {
+    const mirror = this.mirrorOf(address);
+    if (mirror) return mirror;
+    // Not "no such volume": that would let a deletion succeed while the cluster's entry is missing.
+    const remedy =
+      this.mappings.read().bad[0]?.problem ?? 'For a mirrored peer, map its pools in "clusterMappingFile".';
+    throw new Unavailable(`${unknown(address.cluster, all)} ${remedy}`);
+  }
+
+  /** Translates an address by the cluster mappings, if one covers it. */
+  mirrorOf<T extends Address>(address: T): { cluster: CephCluster; address: T } | undefined {
+    const all = this.all();
+    for (const mapping of this.mappings.read().good) {
       for (const pair of Object.entries(mapping.clusterIDMapping ?? {})) {
         // Both sites may share one file, so a pair counts in either direction.
         const [from, to] = pair[0] === address.cluster ? ([0, 1] as const) : ([1, 0] as const);
@@ -134,9 +150,7 @@ export class ClusterRegistry {
           return { cluster, address: { ...address, cluster: cluster.id, [field]: Number(local) } };
       }
     }
-    // Not "no such volume": that would let a deletion succeed while the cluster's entry is missing.
-    const remedy = mappings.bad[0]?.problem ?? 'For a mirrored peer, map its pools in "clusterMappingFile".';
-    throw new Unavailable(`${unknown(address.cluster, all)} ${remedy}`);
+    return undefined;
   }
 
   private refuseUnusable(wanted: string): void {

@@ -173,9 +173,14 @@ export class Pool {
 
   /** Resolves once the OSD in charge of the object has answered, and says whether the user can see such an object. */
   async stat(object: string, call: Call): Promise<boolean> {
+    return (await this.has(object, call).catch(ignore('EPERM'))) === true;
+  }
+
+  /** Whether the object exists. */
+  async has(object: string, call: Call): Promise<boolean> {
     const result = await this.connection
       .run(`waiting for the OSDs of pool ${this.name}`, call, 'rados_stat', this.io, object, null, null)
-      .catch(ignore('ENOENT', 'EPERM'));
+      .catch(ignore('ENOENT'));
     return result !== undefined;
   }
 

@@ -79,7 +79,14 @@ export class Attachments {
     });
   }
 
-  async mountCephFs(ref: Ref, folder: CephFsPath, access: Access, call: Call): Promise<Source> {
+  /** `refuseOthers` runs before a new mount, and is told which clients are Hawser's. */
+  async mountCephFs(
+    ref: Ref,
+    folder: CephFsPath,
+    access: Access,
+    call: Call,
+    refuseOthers?: (knows: Access['knows']) => Promise<void>,
+  ): Promise<Source> {
     const dir = new AttachmentDir(this.machine, ref);
     const earlier = await this.reuseOrDetach(ref, dir, access, call);
     if (earlier) {
@@ -92,6 +99,7 @@ export class Attachments {
     // A static volume has no class that was checked, and a PersistentVolume's attributes override its class's.
     if (access.failover === 'auto') requireFuseForFailover(settings);
     const mounter = await this.registry.chooseForCephFs(settings, call);
+    await refuseOthers?.(async (client) => this.staleClients.wasLast(ref, client) || access.knows(client));
     const applied = appliedOptions(mounter, access.mountOptions);
     const { cluster, connection } = folder;
     const configured = {

@@ -44,9 +44,13 @@ function split(list: string, parameter: string): string[] {
 
 /** ceph-csi may read the same list of clusters, so an option that Hawser refuses is left out, and stops no mount. */
 export function clusterOptions(list: string | undefined, log: Logger): string[] {
-  return optionsIn(list ?? '').filter((option) => {
+  return allowedOptions(list ?? '', 'the list of clusters', log);
+}
+
+export function allowedOptions(list: string, where: string, log: Logger): string[] {
+  return optionsIn(list).filter((option) => {
     const reason = reasonToRefuse(option);
-    if (reason) log.warn(`The option "${nameOf(option)}" in the list of clusters is left out, because ${reason}.`);
+    if (reason) log.warn(`The option "${nameOf(option)}" in ${where} is left out, because ${reason}.`);
     return reason === undefined;
   });
 }

@@ -30,6 +30,10 @@ export class StaleClients {
     @inject(Images) private readonly images: Images,
   ) {}
 
+  wasLast(ref: Ref, client: string): boolean {
+    return this.last.get(ref) === client;
+  }
+
   remember(ref: Ref, client: string): void {
     this.last.delete(ref);
     this.last.set(ref, client);

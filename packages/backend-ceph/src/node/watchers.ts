@@ -12,7 +12,7 @@ const MAPPING_SECONDS = 30;
 /** Returns the image's watchers. Throws if the ledger does not know one of them, other than rbd-mirror. */
 export async function knownWatchers(
   image: Image,
-  access: Access,
+  access: Pick<Access, 'knows'>,
   mirrors: MirrorDaemons,
   call: Call,
 ): Promise<string[]> {

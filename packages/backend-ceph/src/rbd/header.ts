@@ -1,5 +1,5 @@
 import { type Call, type Claim, type Labels, type Ref, Unavailable, type Volume, z } from '@hawser/sdk';
-import { claimEntries } from '../claim-keys.js';
+import { OWNER_KEYS, claimEntries } from '../claim-keys.js';
 import { deserialize, serialize, strings } from '../cluster/records.js';
 import { reportedName } from '../cluster/registry.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
@@ -19,6 +19,8 @@ const metadataSchema = z.object({
   draft: z.string().optional(),
   /** Its class has `journaling`, which it gets once it has its name. A retry sees to that after a crash. */
   wantsJournal: z.boolean().optional(),
+  /** What ceph-csi made it as. */
+  takenOver: z.object({ driver: z.string(), handle: z.string() }).optional(),
 });
 
 export type ImageMetadata = z.infer<typeof metadataSchema>;
@@ -107,7 +109,7 @@ export function writeMetadata(
   claim: Claim | undefined,
   call: Call,
 ): Promise<void> {
-  const claimChanges = claimEntries(claim).map(([key, value]) =>
+  const claimChanges = [...claimEntries(claim), ...OWNER_KEYS.map((key) => [key] as const)].map(([key, value]) =>
     change.method(value === undefined ? ['metadata_remove', key] : ['metadata_set', new Map([[key, value]])]),
   );
   return image.pool.write(headerOf(image), [change.mustExist, metadataChange(metadata), ...claimChanges], call);

@@ -180,9 +180,17 @@ export class Images {
     await this.reaper.deleteImage(image, call);
   }
 
-  async expand(address: RbdAddress, size: number, call: Call): Promise<number> {
+  /** `beforeGrowing` may refuse. */
+  async expand(
+    address: RbdAddress,
+    size: number,
+    call: Call,
+    beforeGrowing?: (image: Image) => Promise<unknown>,
+  ): Promise<number> {
     const image = (await this.find(address, call)) ?? missing(address);
-    return image.size < size ? growImage(image, size, call) : image.size;
+    if (image.size >= size) return image.size;
+    await beforeGrowing?.(image);
+    return growImage(image, size, call);
   }
 
   private lastSeen(address: RbdAddress, call: Call): Image | undefined {

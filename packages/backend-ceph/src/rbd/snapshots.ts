@@ -4,6 +4,7 @@ import {
   InvalidArgument,
   NoSpace,
   NotFound,
+  Refused,
   type Snapshot,
   type SnapshotSpec,
   type Volume,
@@ -13,6 +14,7 @@ import {
 } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
 import { type RbdAddress, formatRef, newRef } from '../address.js';
+import { recordsInEntry, recordsInJournal } from '../ceph-csi/journal.js';
 import { ConnectionCache } from '../cluster/connection-cache.js';
 import { OmapRecords, type Stored, type UnfinishedItem, strings } from '../cluster/records.js';
 import type { CephCluster } from '../cluster/registry.js';
@@ -53,6 +55,11 @@ type SnapshotRecord = z.infer<typeof recordSchema>;
 
 function recordsOf(pool: Pool): OmapRecords<SnapshotRecord> {
   return new OmapRecords(pool, 'hawser.snapshots', recordSchema);
+}
+
+/** ceph-csi's snapshot is on an image of its own, and has that image's name. */
+export function foreignSnapshotRecords(pool: Pool, name: string): OmapRecords<SnapshotRecord> {
+  return recordsInEntry(pool, 'snapshot', name, recordSchema);
 }
 
 function snapshotOf({ ref, size, createdAt, labels }: SnapshotRecord): Snapshot {
@@ -108,8 +115,11 @@ export class ImageSnapshots {
 
   async *list(cluster: CephCluster, call: Call): AsyncIterable<Snapshot> {
     for (const pool of await this.images.poolsOf(cluster, call)) {
-      for await (const { value } of recordsOf(pool).allIfPermitted(call))
-        if (value.state === 'ready') yield snapshotOf(value);
+      for (const records of [
+        recordsOf(pool).allIfPermitted(call),
+        recordsInJournal(pool, cluster, 'snapshot', recordSchema, call),
+      ])
+        for await (const { value } of records) if (value.state === 'ready') yield snapshotOf(value);
     }
   }
 
@@ -218,8 +228,10 @@ export class ImageSnapshots {
     call: Call,
   ): Promise<{ records: OmapRecords<SnapshotRecord>; record: Stored<SnapshotRecord> } | undefined> {
     const pool = await this.connections.poolAt(address, call);
-    const record = pool && (await recordsOf(pool).get(address.name, call));
-    return record && { records: recordsOf(pool), record };
+    if (!pool) return undefined;
+    const records = address.inJournal ? foreignSnapshotRecords(pool, address.name) : recordsOf(pool);
+    const record = await records.get(address.name, call);
+    return record && { records, record };
   }
 
   private async destination({ connection }: Pool, spec: VolumeSpec<Parameters>, call: Call): Promise<Pool> {
@@ -241,13 +253,13 @@ export class ImageSnapshots {
   }
 }
 
-async function hasSnapshot(image: ImageId, name: string, call: Call): Promise<boolean> {
+export async function hasSnapshot(image: ImageId, name: string, call: Call): Promise<boolean> {
   const names = await withImage(image, 'read', call, (open) => open.snapshots()).catch(ignore('ENOENT'));
   return names?.includes(name) === true;
 }
 
 /** A mirror's replica refuses every change, even the removal of a snapshot that it does not have. */
-async function removeSnapshot(image: ImageId, name: string, call: Call): Promise<void> {
+export async function removeSnapshot(image: ImageId, name: string, call: Call): Promise<void> {
   try {
     await withImage(image, 'change', call, (open) => open.removeSnapshot(name));
   } catch (error) {
@@ -274,13 +286,19 @@ function refuseAtLimit({ pool, name, snapshots }: Image): void {
 
 /** librbd wants the parent's name, which changes if the parent is deleted meanwhile. */
 async function cloneOf(
-  parent: Pick<ImageId, 'pool' | 'id'>,
+  parent: ImageId,
   snapshot: string,
   copy: { pool: Pool; name: string; layout: ImageLayout },
   call: Call,
 ): Promise<void> {
   for (let tried: string | undefined, failure: unknown; ;) {
     const image = await listedName(parent.pool, parent.id, call);
+    if (image === undefined && (await hasSnapshot(parent, snapshot, call))) {
+      throw new Refused(
+        `The image of snapshot ${snapshot} is in Ceph's trash, where ceph-csi puts a volume that it deletes. ` +
+          `Run \`rbd trash restore ${parent.pool.path(parent.id)}\`.`,
+      );
+    }
     if (image === undefined) throw deletedError(`The image of snapshot ${snapshot}`, failure);
     if (image === tried) throw failure;
     try {

@@ -5,16 +5,17 @@ import { withImage } from '../native/librbd.js';
 import { forEachObject } from '../native/listing.js';
 import { Pool, change } from '../native/pool.js';
 import { slowWork } from '../native/threads.js';
+import { LISTED_PER_REQUEST, isDataObject } from './data-objects.js';
 import { type Image, headerOf } from './header.js';
 import { isMirrored } from './mirroring.js';
 
 /** librbd is quick enough for an image of fewer objects. */
 const MANY_OBJECTS = 4096;
-/** Listing this many objects costs less than asking an OSD to remove one. */
-const LISTED_PER_REMOVAL = 10;
+
 const TO_TRASH = 'rbd_move_to_trash_on_remove';
 const FEATURE_MIGRATING = 1 << 9;
 const OPERATION_CLONE_CHILD = 1 << 1;
+const OPERATION_GROUP = 1 << 2;
 
 /**
  * librbd removes an image by trying every object that it could have, which takes days for 500 TiB. If listing the pool
@@ -33,14 +34,13 @@ export async function removeDataIfSparse(
   if ((await keepsTrash(pool, call)) || (await isMirrored(image, call))) return;
   const present = (await usageOfPools(pool.connection, call)).get(dataPool)?.objects ?? 0;
   const data = await Pool.open(pool.connection, dataPool, pool.namespace, call);
-  if (!data || present > possible * LISTED_PER_REMOVAL) return;
+  if (!data || present > possible * LISTED_PER_REQUEST) return;
   if ((await withImage(image, 'read', call, (open) => open.watchers())).length > 0) return;
 
-  const answer = await pool.read(headerOf(image), [['get_object_prefix'], ['op_features_get']], call);
-  const prefix = answer(0).string();
+  const prefix = (await pool.read(headerOf(image), [['get_object_prefix']], call))(0).string();
   // librbd refuses to remove an image that is migrating or in a group, so its data must stay.
-  const migratingOrGrouped = image.features & FEATURE_MIGRATING || answer(1).number() & ~OPERATION_CLONE_CHILD;
-  if (migratingOrGrouped || !prefix.endsWith(`.${image.id}`)) return;
+  const isKept = image.features & FEATURE_MIGRATING || (await operationsOf(image, call)) & ~OPERATION_CLONE_CHILD;
+  if (isKept || !prefix.endsWith(`.${image.id}`)) return;
   const confirm = async (): Promise<void> => {
     if (!(await isStillDeleted()))
       throw new Refused(`${pool.path(image.name)} was restored or got a snapshot while its space was being freed.`);
@@ -60,12 +60,13 @@ export async function removeDataIfSparse(
   await pool.write(headerOf(image), [change.mustExist, change.method(['set_size', 0n])], call);
 }
 
-/**
- * Nothing may follow the object number: with a data pool the prefix is `rbd_data.POOL.ID`, and another image's id can
- * look like a pool id.
- */
-function isDataObject(name: string, prefix: string): boolean {
-  return name.startsWith(`${prefix}.`) && /^[\da-f]{16}$/.test(name.slice(prefix.length + 1));
+/** The operation features that are set on an image, such as that it has clones. */
+async function operationsOf(image: Image, call: Call): Promise<number> {
+  return (await image.pool.read(headerOf(image), [['op_features_get']], call))(0).number();
+}
+
+export async function isMigratingOrGrouped(image: Image, call: Call): Promise<boolean> {
+  return (image.features & FEATURE_MIGRATING) !== 0 || ((await operationsOf(image, call)) & OPERATION_GROUP) !== 0;
 }
 
 /** An administrator can have librbd keep removed images in the trash, for the client or for the pool. */

@@ -1,0 +1,57 @@
+import { type Call, Executor, InUse, PermissionDenied, backgroundCall, inject } from '@hawser/sdk';
+import { waitUntil } from '@hawser/sdk/util';
+import { ConnectionCache } from '../cluster/connection-cache.js';
+import { sessionsOf } from '../fencing/sessions.js';
+import type { FilesystemContext } from './filesystems.js';
+
+/** A session ends a moment after its unmount. */
+const CLOSING_MS = 2000;
+
+/** Finds the mounts of a subvolume that another driver made, which the ledger does not know. */
+export class OtherClients {
+  constructor(
+    @inject(ConnectionCache) private readonly connections: ConnectionCache,
+    @inject(Executor) private readonly executor: Executor,
+  ) {}
+
+  /** Throws if a client that is not known has mounted the path. Does nothing if no user may list the sessions. */
+  async refuse(
+    context: FilesystemContext,
+    path: string,
+    knows: (client: string) => Promise<boolean>,
+    call: Call,
+  ): Promise<void> {
+    let unknown: string[] = [];
+    const allKnown = async (): Promise<boolean> => {
+      const clients = await this.clientsOf(context, path, call);
+      const known = await Promise.all(clients.map(knows));
+      unknown = clients.filter((_, index) => !known[index]);
+      return unknown.length === 0;
+    };
+    if (await call.step('looking for other clients', () => waitUntil(allKnown, CLOSING_MS, call.signal))) return;
+    throw new InUse(
+      `${path} is mounted by the Ceph client ${unknown.join(' and ')}, which Hawser has no hold for. ` +
+        'Unmount it there. A client that has died is forgotten after five minutes.',
+    );
+  }
+
+  /** Asks as the call's user, or else as the configured one. */
+  private async clientsOf(context: FilesystemContext, path: string, call: Call): Promise<string[]> {
+    const asCaller = await sessionsOf(context, this.executor, call, path).catch(ifDenied);
+    if (asCaller) return asCaller;
+    const connection = await this.connections
+      .to(context.cluster, backgroundCall(call.log, call.signal))
+      .catch(ifDenied);
+    const isAnother = connection !== undefined && connection !== context.connection;
+    const asOwn =
+      isAnother && (await sessionsOf({ ...context, connection }, this.executor, call, path).catch(ifDenied));
+    if (asOwn) return asOwn;
+    call.log.info("Other mounts of a subvolume cannot be seen without the mds cap 'allow *'.", { path });
+    return [];
+  }
+}
+
+function ifDenied(error: unknown): undefined {
+  if (error instanceof PermissionDenied) return undefined;
+  throw error;
+}
