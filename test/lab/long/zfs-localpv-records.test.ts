@@ -71,15 +71,20 @@ describe('with the definitions', () => {
     expect(await left()).toEqual(before);
   });
 
-  it("refuses a deletion while the record has somebody's own finalizer, or has a namesake", async () => {
+  it("refuses a deletion that the record's finalizers forbid, or if it has a namesake", async () => {
     const [free, kept, twice] = [newVolume('tank'), newVolume('tank'), newVolume('tank')];
+    const [unmanaged, halfDone] = [newVolume('tank'), newVolume('tank')];
     await kube.apply(
+      recordOf(unmanaged, 'node1', { finalizers: [] }),
+      recordOf(halfDone, 'node1', { finalizers: [], annotations: { 'hawser.dev/data-deleted': 'yes' } }),
       recordOf(free, 'node1'),
       recordOf(kept, 'node1', { finalizers: ['zfs.openebs.io/finalizer', 'example.com/keep'] }),
       ...['default', 'hawser'].map((namespace) => recordOf(twice, 'node1', { namespace })),
     );
     const check = (name: string) => records.checkDeletion!(client, foreign(name), signal);
     await check(free);
+    await check(halfDone);
+    await expect(check(unmanaged)).rejects.toThrow(/lacks the finalizer/);
     await expect(check(kept)).rejects.toThrow(/has the finalizer example.com\/keep/);
     await expect(check(twice)).rejects.toThrow(/more than one ZFSVolume/);
   });

@@ -1,7 +1,7 @@
 // The custom resources in which OpenEBS ZFS LocalPV keeps its volumes and snapshots.
 import { type KubeClient, type KubeObject, NODES, type Resource, type Stored, keyOf } from '@hawser/kube';
 import { type ForeignHandle, Refused } from '@hawser/sdk';
-import { removeFinalizers } from '../metadata.js';
+import { isMarked } from '../metadata.js';
 import type { OldRecords } from './old-records.js';
 
 /** Its definition requires these fields. */
@@ -15,6 +15,8 @@ const RECORDS: Readonly<Record<ForeignHandle['kind'], Resource<ZfsRecord>>> = {
 };
 
 const FINALIZER = 'zfs.openebs.io/finalizer';
+/** Tells a record whose finalizer Hawser removed from one whose owner did. */
+const DELETED = 'hawser.dev/data-deleted';
 const VOLUME_LABEL = 'openebs.io/persistent-volume';
 const NODE_LABEL = 'openebs.io/nodeid';
 
@@ -33,23 +35,22 @@ export const zfsLocalPvRecords: OldRecords = {
     await client.patch(RECORDS.volume, record.metadata, patch, signal);
   },
 
-  /** Its manual offers a finalizer of one's own as a way to keep the data. */
   async checkDeletion(client, foreign, signal) {
     const record = await findRecord(client, foreign, signal);
-    const others = record?.metadata.finalizers?.filter((name) => ![FINALIZER, 'foregroundDeletion'].includes(name));
-    if (!record || !others?.length) return;
-    throw new Refused(
-      `${foreign.handle} is not deleted, since the ${record.kind} ${keyOf(record.metadata)} has the finalizer ` +
-        `${others.join(' and ')}. Remove that if the data may go.`,
-    );
+    const reason = record && whyKept(record, foreign.kind);
+    if (reason)
+      throw new Refused(
+        `${foreign.handle} is not deleted, since the ${record.kind} ${keyOf(record.metadata)} ${reason}`,
+      );
   },
 
   async deleted(client, foreign, signal) {
     const record = await findRecord(client, foreign, signal);
     if (!record) return;
-    const { name, namespace, uid } = record.metadata;
+    const { name, namespace, uid, resourceVersion, finalizers = [] } = record.metadata;
     // First, or a node plugin that still runs would destroy what is kept of a volume for its snapshots, and those too.
-    await removeFinalizers(client, RECORDS[foreign.kind], record, [FINALIZER], signal);
+    const released = { finalizers: finalizers.filter((one) => one !== FINALIZER), annotations: { [DELETED]: 'yes' } };
+    await client.patch(RECORDS[foreign.kind], record.metadata, { metadata: { ...released, resourceVersion } }, signal);
     await client.delete(RECORDS[foreign.kind], { name, namespace, uid }, signal);
   },
 
@@ -62,6 +63,16 @@ export const zfsLocalPvRecords: OldRecords = {
     return { node: another ? undefined : node?.metadata.name, attributes: { 'openebs.io/poolname': spec.poolName } };
   },
 };
+
+/** Its manual offers two ways to keep the data: adding a finalizer, and removing its own from a volume. */
+function whyKept(record: Stored<ZfsRecord>, kind: ForeignHandle['kind']): string | undefined {
+  if (isMarked(record, DELETED)) return undefined;
+  const { finalizers = [] } = record.metadata;
+  const others = finalizers.filter((name) => name !== FINALIZER && name !== 'foregroundDeletion');
+  if (others.length > 0) return `has the finalizer ${others.join(' and ')}. Remove that if the data may go.`;
+  if (kind === 'snapshot' || finalizers.includes(FINALIZER)) return undefined;
+  return `lacks the finalizer ${FINALIZER}, so that driver would keep the data. Delete the record if the data may go.`;
+}
 
 /** Looks in every namespace, since nothing says in which one that driver was installed. */
 async function findRecord(
