@@ -38,6 +38,16 @@ export class NodeKey {
     return new NodeKey(privateKey);
   }
 
+  /** For a controller, which keeps no state. */
+  static temporary(): NodeKey {
+    return new NodeKey(generateKeyPairSync('x25519').privateKey);
+  }
+
+  /** The key of one channel, which only this node and the peer can work out. */
+  channelKey(peer: string, channel: string): Buffer {
+    return sharedKey(this.privateKey, peer, `hawser channel 1 ${channel}`);
+  }
+
   unseal(sealed: string, work: string): Secrets {
     try {
       const [sender = '', tag = '', body = ''] = sealed.split('.');
@@ -65,9 +75,9 @@ export function seal(secrets: Secrets, publicKey: string, work: string): string 
   );
 }
 
-function sharedKey(privateKey: KeyObject, peer: string): Buffer {
+function sharedKey(privateKey: KeyObject, peer: string, purpose = 'hawser secrets 1'): Buffer {
   const publicKey = createPublicKey({ key: Buffer.from(peer, 'base64url'), type: 'spki', format: 'der' });
-  return Buffer.from(hkdfSync('sha256', diffieHellman({ privateKey, publicKey }), '', 'hawser secrets 1', 32));
+  return Buffer.from(hkdfSync('sha256', diffieHellman({ privateKey, publicKey }), '', purpose, 32));
 }
 
 function exportPublic(key: KeyObject): string {

@@ -18,6 +18,7 @@ const SIGNATURES = {
   ioctl: 'int ioctl(int fd, unsigned long request, void *argument)',
   removexattr: 'int removexattr(const char *path, const char *name)',
   statx: 'int statx(int folder, const char *path, int flags, unsigned int mask, void *result)',
+  lseek: 'int64_t lseek(int fd, int64_t offset, int whence)',
   poll: 'int poll(void *fds, unsigned long count, int timeout)',
 } as const;
 
@@ -45,6 +46,20 @@ export function systemCall(name: Name, ...args: Argument[]): Promise<void> {
       if (error) reject(error);
       else if (result === 0) resolve();
       else reject(systemError(ffi().errno()));
+    });
+  });
+}
+
+const WHENCE = { data: 3, hole: 4 } as const;
+
+/** Where the next data or the next hole of a file begins, at `offset` or after. `undefined` if no data follows. */
+export function seek(fd: number, offset: number, what: keyof typeof WHENCE): Promise<number | undefined> {
+  return new Promise((resolve, reject) => {
+    bind('lseek').async(fd, offset, WHENCE[what], (error: Error | null, result: number) => {
+      const failure = error ?? (result < 0 ? systemError(ffi().errno()) : undefined);
+      if (!failure) resolve(result);
+      else if (errnoOf(failure) === 'ENXIO') resolve(undefined);
+      else reject(failure);
     });
   });
 }
