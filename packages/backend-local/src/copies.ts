@@ -1,5 +1,6 @@
 import {
   type Call,
+  type Classes,
   type Cloning,
   type Ref,
   type Snapshot,
@@ -16,7 +17,7 @@ import { Trash } from './trash.js';
 import { LocalVolumes, type Parameters, toVolume, traitsOf } from './volumes.js';
 
 /** Snapshots, restores and clones. Each is an independent copy, so they can be deleted in any order. */
-export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
+export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters>, Classes {
   constructor(
     @inject(DataDirectories) private readonly directories: DataDirectories,
     @inject(LocalVolumes) private readonly volumes: LocalVolumes,
@@ -54,6 +55,10 @@ export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters> {
 
   clone(volume: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     return this.makeFrom(this.directories.volumes, volume, spec, call);
+  }
+
+  parametersOf(kind: 'volume' | 'snapshot', ref: Ref): Promise<Parameters> {
+    return Promise.resolve().then(() => ({ type: this.directories[`${kind}s`].get(ref).type }));
   }
 
   private makeFrom(directory: VolumeDirectory, ref: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {

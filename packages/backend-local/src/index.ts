@@ -14,6 +14,7 @@ export default defineBackend({
   expansion: LocalVolumes,
   snapshots: LocalCopies,
   cloning: LocalCopies,
+  classes: LocalCopies,
   inventory: LocalPool,
   lifecycle: LocalLifecycle,
   diagnostics: LocalDiagnostics,

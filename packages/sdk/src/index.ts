@@ -56,6 +56,7 @@ export { backgroundCall, withSignal, type Call, type Secrets } from './contracts
 export { Fencer } from './contracts/fencer.js';
 export { JobRunner, type JobSpec } from './contracts/job-runner.js';
 export { Takeover, type Foreign, type ForeignDriver, type ForeignHandle } from './contracts/takeover.js';
+export { Classes, Replication, Rollback, type Pass } from './contracts/transfer.js';
 export type { KeyProvider, StoredKey } from './contracts/key-provider.js';
 export {
   NodeInventory,

@@ -85,6 +85,9 @@ function buildAnswers(declared: BackendTraits | undefined): Answers {
         .optional(),
       isForeignUnused: z.boolean(),
     },
+    classes: { parametersOf: strings },
+    rollback: { rollBack: z.boolean() },
+    replication: { lastMark: text.optional() },
     capacity: { available: bytes },
     grants: { grant: strings.nullish() },
   };

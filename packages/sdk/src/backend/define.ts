@@ -16,6 +16,7 @@ import type { RemoteCloning, RemoteSnapshots, RemoteVolumes } from '../contracts
 import type { Service } from '../contracts/service.js';
 import type { Takeover } from '../contracts/takeover.js';
 import type { BackendTraits } from '../contracts/traits.js';
+import type { Classes, Replication, Rollback } from '../contracts/transfer.js';
 import type { VolumeManager } from '../contracts/volume-manager.js';
 import type { Class } from './inject.js';
 import type { Schema } from './settings.js';
@@ -51,6 +52,9 @@ export interface BackendDefinition<Parameters = unknown, SnapshotParameters = un
   readonly modification?: Class<Modification<NoInfer<MutableParameters>>>;
   readonly statics?: Class<StaticVolumes>;
   readonly takeover?: Class<Takeover<NoInfer<Parameters>>>;
+  readonly classes?: Class<Classes>;
+  readonly rollback?: Class<Rollback>;
+  readonly replication?: Class<Replication>;
   readonly capacity?: Class<Capacity<NoInfer<Parameters>>>;
   readonly pools?: Class<Pools>;
   readonly grants?: Class<Grants>;

@@ -16,6 +16,7 @@ import { NodeInventory } from '../contracts/node-inventory.js';
 import type { Service } from '../contracts/service.js';
 import { Takeover } from '../contracts/takeover.js';
 import type { BackendTraits } from '../contracts/traits.js';
+import { Classes, Replication, Rollback } from '../contracts/transfer.js';
 import { VolumeManager } from '../contracts/volume-manager.js';
 import { InvalidArgument, messageOf } from '../errors.js';
 import { withCheckedAnswers } from './answers.js';
@@ -36,6 +37,9 @@ const PARTS = {
   modification: [Modification, 'modifyParameters'],
   statics: [StaticVolumes, 'resolve'],
   takeover: [Takeover, 'foreignDriver', 'findForeign', 'adoptForeign', 'forgetForeign'],
+  classes: [Classes, 'parametersOf'],
+  rollback: [Rollback, 'rollBack'],
+  replication: [Replication, 'sendChanges', 'receiveChanges', 'lastMark', 'dropMarks'],
   capacity: [Capacity, 'available'],
   pools: [Pools, 'createPool'],
   grants: [Grants, 'grant', 'withdraw'],

@@ -25,7 +25,7 @@ export function workOnNode({ store }: Core, membership: Membership, tasks: TaskC
     method,
     async (request, call) => {
       if (store.shared) await refuseAbsent(call.signal);
-      const secrets = method === 'rekey' ? call.secrets : {};
+      const secrets = ['rekey', 'send', 'receive'].includes(method) ? call.secrets : {};
       const parsed = answer.safeParse(
         await tasks.ask(WORK_SERVICE, node, { method, request: request as Json }, { ...call, secrets }, method),
       );

@@ -4,6 +4,7 @@ import type { ForeignHandle } from '../contracts/takeover.js';
 import type { Attributes, Claim, Topology, Traits } from '../contracts/volume-manager.js';
 import type { IoLimits } from '../host/io-limits.js';
 import type { Amount } from '../host/usage.js';
+import type { TransferMark } from './volumes/labels.js';
 import type { Hold, Pod } from '../ledger/hold.js';
 import type { HoldFilter } from '../ledger/ledger.js';
 import type { AccessMode } from '../ledger/modes.js';
@@ -87,6 +88,8 @@ export interface VolumeInfo {
   readonly limits?: IoLimits;
   /** The driver that made it, if it was taken over. */
   readonly takenOverFrom?: string;
+  /** Its part in a transfer. Only the engine reads it. */
+  readonly transfer?: TransferMark;
   /** What the ledger knows it by. Only `getVolume` sets it. */
   readonly key?: string;
   /** What is wrong with it, with its pool, or on a node that has it. Only `getVolume` and `listVolumes` set it. */

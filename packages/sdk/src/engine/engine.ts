@@ -1,5 +1,5 @@
 import type { Parts } from '../backend/parts.js';
-import { joinCluster } from '../cluster/join.js';
+import { identityOf, joinCluster } from '../cluster/join.js';
 import { nodesOf } from '../cluster/nodes.js';
 import type { Finding } from '../contracts/abilities.js';
 import { backgroundCall } from '../contracts/call.js';
@@ -38,11 +38,12 @@ import { startNode } from './node/start.js';
 import { OperationRunner } from './operations/runner.js';
 import { delegated } from './remote/delegation.js';
 import { TaskSupervisor } from './supervisor.js';
+import type { TransferOptions } from './transfer/context.js';
 import { Catalog } from './volumes/catalog.js';
 import { Inventory } from './volumes/inventory.js';
 
 /** How to start an engine. */
-export interface EngineOptions extends BackendOptions {
+export interface EngineOptions extends BackendOptions, TransferOptions {
   /**
    * Where holds are kept. The embedded store guards one machine, so it is the default only for a `node`-scope back end.
    * A store that is passed in stays open after `stop`.
@@ -153,8 +154,9 @@ export async function startEngine(options: EngineOptions): Promise<Engine> {
       abortable(Promise.resolve(parts.lifecycle?.start?.(backgroundCall(log, signal))), signal),
     );
     started = true;
-    const node = machine.role === 'controller' ? undefined : await startNode(core, container);
-    const { controller, register } = joinCluster(core, container.get(JournalStorage), node?.work);
+    const identity = identityOf(core, container.get(JournalStorage), options);
+    const node = machine.role === 'controller' ? undefined : await startNode(core, container, identity.channels);
+    const { controller, register } = joinCluster(core, identity, node?.work, options);
     parts.services.forEach(register);
     let stopped: Promise<void> | undefined;
     return {

@@ -36,6 +36,8 @@ export interface Holder {
   readonly detached?: boolean;
   /** The node gave itself access, as for a mount by hand, and withdraws that when it has detached. */
   readonly granted?: boolean;
+  /** It is for a transfer, and so has no pods. */
+  readonly transfer?: boolean;
   /** Why the last attempt to fence it failed. */
   readonly problem?: string;
   /** Why a write to the volume would not work on that node, as the node last saw it. */
@@ -79,6 +81,7 @@ export const holderSchema = z.looseObject({
   client: z.string().optional(),
   detached: z.boolean().optional(),
   granted: z.boolean().optional(),
+  transfer: z.boolean().optional(),
   problem: z.string().optional(),
   condition: z.string().optional(),
   readLimits: z.boolean().optional(),

@@ -4,6 +4,7 @@ import type { Json } from '../../contracts/store.js';
 import type { HandleRequest } from '../../engine/api.js';
 import { type LocalOperation, type OperationTable, rowsOf, runLocally } from '../../engine/controller/dispatch.js';
 import type { ControllerCore } from '../../engine/core.js';
+import { isCopyOfMove } from '../../engine/transfer/marks.js';
 import { parseHandle } from '../../engine/volumes/handle.js';
 import { Unsupported } from '../../errors.js';
 
@@ -16,8 +17,10 @@ const workSchema = z.object({
 
 const has: LocalOperation<HandleRequest & { readonly kind?: string }, boolean> = {
   subject: ({ handle }) => handle,
-  run: async ({ catalog }, { handle, kind = parseHandle(handle)?.kind }, call) =>
-    (await catalog[kind === 'snapshot' ? 'findSnapshot' : 'findVolume'](handle, call)) !== undefined,
+  async run({ catalog }, { handle, kind = parseHandle(handle)?.kind }, call) {
+    const found = await catalog[kind === 'snapshot' ? 'findSnapshot' : 'findVolume'](handle, call);
+    return found !== undefined && !isCopyOfMove(found.metadata.transfer);
+  },
 };
 
 function fencing(action: 'fence' | 'unfence'): LocalOperation<{ ref: string; client: string }, void> {

@@ -92,7 +92,7 @@ export class Placements {
   /** Records that a volume or a snapshot has moved, or is about to be deleted. */
   async amend(
     handle: string,
-    change: Partial<Pick<Placement, 'node' | 'deleting'>>,
+    change: Partial<Pick<Placement, 'node' | 'deleting' | 'volume'>>,
     signal: AbortSignal,
   ): Promise<void> {
     const amendIn = async <T extends PlacementTask | PlacementRecord>(records: Records<T>): Promise<void> => {

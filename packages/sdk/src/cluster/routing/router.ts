@@ -1,4 +1,5 @@
 import type { Call } from '../../contracts/call.js';
+import type { Caller, VolumeOrigin } from '../../engine/api.js';
 import { noAnswer } from '../../engine/controller/answers.js';
 import type { Execute } from '../../engine/controller/dispatch.js';
 import type { Core } from '../../engine/core.js';
@@ -12,8 +13,15 @@ import { Owners } from './owners.js';
 import { Placements } from './placements.js';
 import { VolumeScheduler } from './scheduler.js';
 
+export interface Router {
+  readonly execute: Execute;
+  readonly placements: Placements;
+  /** The node that has a volume or a snapshot. */
+  ownerOf(origin: VolumeOrigin, caller: Caller | undefined): Promise<string>;
+}
+
 /** For a `node`-scope back end on a cluster: has each fence, and each operation by its route, run on the right node. */
-export function startRouter(core: Core, membership: Membership, tasks: TaskClient): Execute {
+export function startRouter(core: Core, membership: Membership, tasks: TaskClient): Router {
   const { catalog, fencing, log, machine, operations, store, supervisor } = core;
   const placements = new Placements(store, membership);
   const owners = new Owners(catalog, membership, placements);
@@ -40,7 +48,7 @@ export function startRouter(core: Core, membership: Membership, tasks: TaskClien
   if (machine.role !== 'node') supervisor.run('migrating placements', (signal) => placements.migrate(log, signal));
 
   // No locks are taken here: the node takes them.
-  return (name, row, request, caller) => {
+  const execute: Execute = (name, row, request, caller) => {
     const subject = row.subject(request);
     return operations.run({ name, subject }, caller, async (call) => {
       const rpc = await connect(name, subject, caller?.timeoutMs ?? DEFAULT_TIMEOUT_MS, call, caller?.driver);
@@ -48,4 +56,9 @@ export function startRouter(core: Core, membership: Membership, tasks: TaskClien
       return row.route({ core, membership, owners, placements, scheduler, rpc, call, send }, request);
     });
   };
+  const ownerOf: Router['ownerOf'] = ({ kind, handle }, caller) =>
+    operations.run({ name: 'getOwner', subject: handle }, caller, async (call) =>
+      owners.find(handle, kind, await connect('getOwner', handle, DEFAULT_TIMEOUT_MS, call, caller?.driver)),
+    );
+  return { execute, placements, ownerOf };
 }

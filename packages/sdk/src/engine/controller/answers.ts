@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { limitsSchema } from '../../host/io-limits.js';
 import type { SnapshotInfo, VolumeInfo } from '../api.js';
+import { TRANSFER_STATES } from '../volumes/labels.js';
 
 // What a node's answers are checked against. Their fields are a stored format.
 
@@ -39,6 +40,7 @@ export const volumeInfoSchema: z.ZodType<VolumeInfo> = z.lazy(() =>
     encrypted: z.literal(true).optional(),
     limits: limitsSchema.optional(),
     takenOverFrom: z.string().optional(),
+    transfer: z.object({ state: z.enum(TRANSFER_STATES), id: z.string() }).optional(),
     key: z.string().optional(),
     problem: z.string().optional(),
   }),

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { formatSize } from '../../backend/size.js';
 import type { Routing } from '../../cluster/routing/routes.js';
 import type { Labels, Traits, Volume, VolumeSpec } from '../../contracts/volume-manager.js';
-import { AlreadyExists, InvalidArgument, NoSpace, OutOfRange } from '../../errors.js';
+import { AlreadyExists, InvalidArgument, NoSpace, OutOfRange, Unavailable } from '../../errors.js';
 import { filesystemType } from '../../host/filesystem-types.js';
 import type { CreateVolumeRequest, VolumeInfo, VolumeOrigin } from '../api.js';
 import { type ResolvedClass, readClaim, resolveClass, withMutableInClass } from '../volumes/class-parameters.js';
@@ -12,7 +12,15 @@ import { KeyMaking } from '../encryption/key-making.js';
 import { runCopyJob } from '../jobs/copy-job.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
 import { fitsHandle, looksLikeHandle } from '../volumes/handle.js';
-import { type Contents, type VolumeMetadata, bindingOf, idToMark, labelsOf } from '../volumes/labels.js';
+import { isHidden } from '../transfer/marks.js';
+import {
+  type Contents,
+  type TransferMark,
+  type VolumeMetadata,
+  bindingOf,
+  idToMark,
+  labelsOf,
+} from '../volumes/labels.js';
 import { volumeName } from '../volumes/names.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { Operation } from '../operations/operation.js';
@@ -34,12 +42,18 @@ interface Origin {
   copy(spec: VolumeSpec): Promise<Volume>;
 }
 
+/** A transfer's request for a volume that nobody else may use. `origin` is what it will be filled from, unless that is an archive. */
+export interface DraftRequest extends CreateVolumeRequest {
+  readonly draft?: TransferMark & { readonly origin?: VolumeOrigin };
+}
+
 /** Makes the volume, or finds the one that an earlier attempt made. */
 export async function createVolume(
   core: ControllerCore,
-  given: CreateVolumeRequest,
+  given: DraftRequest,
   operation: Operation,
 ): Promise<VolumeInfo> {
+  const { draft } = given;
   const request = withMutableInClass(core.backend, given);
   const { name, usages } = request;
   const wanted = resolveClass(core.backend, request.parameters, usages);
@@ -51,7 +65,7 @@ export async function createVolume(
   const { plan, parameters, fsType, failover, recycle } = wanted;
   const metadata = {
     name,
-    request: requestDigest(request.parameters, fsType, request.origin),
+    request: requestDigest(request.parameters, fsType, request.origin ?? (draft && (draft.origin ?? 'archive'))),
     home: core.catalog.home,
     origin: request.origin?.handle,
     originKind: request.origin && !looksLikeHandle(request.origin.handle) ? request.origin.kind : undefined,
@@ -64,6 +78,7 @@ export async function createVolume(
     recycle,
     limits: wanted.limits,
     trimMs: wanted.trimMs,
+    transfer: draft && { state: draft.state, id: draft.id },
     attempt: mayMisfit(core, request) ? randomBytes(6).toString('hex') : undefined,
   };
   const { traits } = core.backend;
@@ -106,6 +121,8 @@ export async function createVolume(
   const owned = await keyMaking.around(async () =>
     accept(core, request, metadata, await make().catch(findEarlier), operation),
   );
+  if (!draft && isHidden(owned.metadata.transfer))
+    throw new Unavailable(`Volume ${name} is still being filled. Try again.`);
   return core.catalog.describe(owned);
 }
 
@@ -166,7 +183,7 @@ async function findOrigin(core: ControllerCore, { kind, handle }: VolumeOrigin, 
     };
   }
   const cloning = catalog.ability('cloning', 'clone volumes');
-  const found = await catalog.volume(handle, call);
+  const found = await catalog.steadyVolume(handle, call);
   const { volume, metadata } = found;
   return {
     ...volume,

@@ -7,6 +7,7 @@ import type { Core } from '../core.js';
 import { cleanUp } from '../../util/clean-up.js';
 import { deleteWithKey, finishKeyRemoval } from '../encryption/key-removal.js';
 import type { Operation } from '../operations/operation.js';
+import { beingMoved, isInMove } from '../transfer/marks.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
 
 /** Deletes a volume that is Hawser's and idle. Anything else that a handle may name is left as it is. */
@@ -14,6 +15,7 @@ export async function deleteVolume(core: Core, { handle }: HandleRequest, operat
   const { catalog } = core;
   if (!catalog.couldName(handle, 'volume')) return;
   const found = await catalog.findVolume(handle, operation);
+  if (isInMove(found?.metadata.transfer)) throw new InUse(beingMoved(handle).message);
   if (found) {
     await deleteWithKey(core, handle, found.metadata.encryption, operation, () => deleteIdle(core, found, operation));
   } else {
@@ -23,7 +25,7 @@ export async function deleteVolume(core: Core, { handle }: HandleRequest, operat
   await catalog.foreign.forget(handle, 'volume', operation, found?.metadata.takenOver?.driver);
 }
 
-async function deleteIdle(core: Core, found: OwnedVolume, operation: Operation): Promise<void> {
+export async function deleteIdle(core: Core, found: OwnedVolume, operation: Operation): Promise<void> {
   const { backend, ledger, machine } = core;
   const { handle, key, volume } = found;
   const holder: Holder = {
@@ -70,7 +72,11 @@ async function refuseLosingSnapshots(
 }
 
 /** A deletion's hold proves that the volume was ours, when there is no volume left to carry the labels. */
-async function finishInterrupted({ backend, ledger }: Core, handle: string, operation: Operation): Promise<void> {
+export async function finishInterrupted(
+  { backend, ledger }: Core,
+  handle: string,
+  operation: Operation,
+): Promise<void> {
   for (const { key, holders } of await ledger.list({ handle }, operation)) {
     const deletion = holders.find((holder) => holder.mode === 'Delete' && holder.handle === handle);
     if (!deletion) continue;

@@ -13,7 +13,7 @@ export async function expandVolume(
   call: Call,
 ): Promise<{ size: number; onNode: boolean }> {
   const expansion = catalog.ability('expansion', 'expand volumes');
-  const { key, volume, metadata } = await catalog.volume(handle, call);
+  const { key, volume, metadata } = await catalog.steadyVolume(handle, call);
   const header = headerOf(metadata.encryption);
   const wanted = chooseSize(withHeader(range, header), volume.size, backend.traits.sizeStep);
   if (volume.size - header > limitOf(range)) {

@@ -17,7 +17,7 @@ export async function modifyVolume(
   call: Call,
 ): Promise<{ unenforced?: string }> {
   const { backend, catalog, ledger } = core;
-  const { key, volume } = await catalog.volume(handle, call);
+  const { key, volume } = await catalog.steadyVolume(handle, call);
   const { limits: changed, parameters } = readMutable(backend, given);
   if (volume.kind !== 'block') refuseGiven(changed, `${handle} is none`);
   if (parameters !== undefined)

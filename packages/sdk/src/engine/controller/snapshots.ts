@@ -14,6 +14,7 @@ import { groupHandle } from '../volumes/handle.js';
 import { type VolumeMetadata, idToMark, labelsOf, readSnapshotMetadata } from '../volumes/labels.js';
 import { snapshotName } from '../volumes/names.js';
 import type { Operation } from '../operations/operation.js';
+import { beingMoved, isInMove } from '../transfer/marks.js';
 import { SnapshotAttempts, isConfirmed } from './attempts.js';
 import { type Instant, lapsed, tryFrozen, whileStill } from './freezing.js';
 import { madeEarlier, requestDigest } from './retries.js';
@@ -80,7 +81,7 @@ async function takeSnapshot(
   const keyMaking = new KeyMaking(core, identity, operation);
 
   const prepare = async (): Promise<() => Promise<Snapshot>> => {
-    const found = await catalog.volume(origin, operation);
+    const found = await catalog.steadyVolume(origin, operation);
     const { home, contents, fsType, encryption: origins } = found.metadata;
     const encryption = origins && (await keyMaking.prepare(origins.key?.provider, origins.key));
     const metadata = {
@@ -203,6 +204,9 @@ export async function deleteSnapshot(
   if (snapshot && group !== undefined && own === undefined) return;
   if (own && own !== group)
     throw new InvalidArgument(`Snapshot ${handle} is part of the group ${own}. Delete the group.`);
+  // Its copy on the other node would outlive it.
+  const origin = backend.replication && metadata?.origin && (await catalog.findVolume(metadata.origin, call));
+  if (origin && isInMove(origin.metadata.transfer)) throw beingMoved(origin.handle);
   // Where volumes and snapshots share their names, a made-up handle must not get a volume deleted as a snapshot.
   if (!snapshot && (await backend.volumes.get(address.ref, call))) return;
   await deleteWithKey(core, handle, metadata?.encryption, call, () =>

@@ -14,6 +14,7 @@ import type {
   Usage,
   VolumeInfo,
 } from '../api.js';
+import type { Transfers } from '../transfer/api.js';
 import { snapshotName, volumeName } from '../volumes/names.js';
 import { noAnswer, snapshotInfoSchema, volumeInfoSchema } from './answers.js';
 import { capacity, routeCapacity } from './capacity.js';
@@ -40,7 +41,7 @@ import { rekeyVolume, trimVolume } from './upkeep.js';
 // Names, requests and answers travel to nodes through the store, so they are a stored format.
 
 /** The operations that need no particular node. Outsiders only call it. */
-export interface Controller extends VolumeOperations, GroupSnapshots {}
+export interface Controller extends VolumeOperations, GroupSnapshots, Transfers {}
 
 /** For a `node`-scope back end, each of these runs on the volume's owner. Outsiders only call it. */
 export interface VolumeOperations {

@@ -1,9 +1,8 @@
 import type { Call } from '../../contracts/call.js';
 import { InUse, Refused, Unavailable } from '../../errors.js';
 import { writersOf } from '../../ledger/hold.js';
-import type { HandleRequest } from '../api.js';
+import type { HandleRequest, VolumeInfo } from '../api.js';
 import type { ControllerCore } from '../core.js';
-import type { OwnedVolume } from '../volumes/catalog.js';
 import { reaches } from '../volumes/topology.js';
 
 // The operations that need a volume's device, so that the controller only finds the node for them.
@@ -23,7 +22,7 @@ export async function trimVolume(
 }
 
 export async function rekeyVolume(core: ControllerCore, { handle }: HandleRequest, call: Call): Promise<void> {
-  const found = await core.catalog.volume(handle, call);
+  const found = await core.catalog.steadyVolume(handle, call);
   const { encryption, contents } = found.metadata;
   if (!encryption) throw new Refused(`Volume ${handle} is not encrypted by Hawser, so it has no passphrase to change.`);
   if (contents !== 'used')
@@ -43,10 +42,14 @@ export async function rekeyVolume(core: ControllerCore, { handle }: HandleReques
     throw new InUse(
       `Node ${reader.node} has volume ${handle} read-only, so its header cannot be written. Stop its pods first.`,
     );
-  await core.onNode(writer?.node ?? nodeFor(core, found)).rekey({ handle }, call);
+  await core.onNode(writer?.node ?? nodeFor(core, { ...found.volume, handle })).rekey({ handle }, call);
 }
 
-function nodeFor({ backend, liveNodes, machine, store }: ControllerCore, { handle, volume }: OwnedVolume): string {
+/** A node that can attach the volume. */
+export function nodeFor(
+  { backend, liveNodes, machine, store }: ControllerCore,
+  { handle, ...volume }: Pick<VolumeInfo, 'handle' | 'topology'>,
+): string {
   if (!store.shared || backend.scope === 'node') return machine.node;
   const able = liveNodes().filter(({ topology }) => reaches(volume.topology, topology));
   const node = able.find(({ name }) => name === machine.node) ?? able[0];

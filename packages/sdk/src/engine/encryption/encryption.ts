@@ -1,3 +1,4 @@
+import { z } from 'zod';
 import type { ForeignHandle } from '../../contracts/takeover.js';
 import type { Attributes } from '../../contracts/volume-manager.js';
 import { InvalidArgument } from '../../errors.js';
@@ -12,6 +13,14 @@ export interface KeyAddress {
   /** Another driver stored it, in its own way and for this handle. Hawser never writes it. */
   readonly foreign?: ForeignHandle;
 }
+
+export const keyAddressSchema: z.ZodType<KeyAddress> = z.lazy(() =>
+  z.object({
+    provider: z.string(),
+    id: z.string(),
+    foreign: z.object({ driver: z.string(), kind: z.enum(['volume', 'snapshot']), handle: z.string() }).optional(),
+  }),
+);
 
 /** How a volume is encrypted. Without a `key`, its passphrase is a secret of each request. */
 export interface Encryption {

@@ -118,6 +118,12 @@ function forForeign(provider: KeyProvider, { driver }: ForeignHandle): Required<
   throw new Refused(`It does not know how ${driver} keeps its keys.`);
 }
 
+export function missingPassphrase(volume: string): InvalidArgument {
+  return new InvalidArgument(
+    `The key of ${volume} is in a key provider, and an archive has a passphrase in its place. Give that as the secret "${PASSPHRASE}".`,
+  );
+}
+
 export function randomPassphrase(): string {
   return randomBytes(32).toString('hex');
 }

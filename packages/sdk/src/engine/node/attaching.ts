@@ -2,6 +2,7 @@ import { InUse, InvalidArgument, NoSpace } from '../../errors.js';
 import { cleanUp } from '../../util/clean-up.js';
 import { grantTo } from '../controller/grants.js';
 import type { Operation } from '../operations/operation.js';
+import { refuseMount } from '../transfer/marks.js';
 import { split } from '../volumes/class-parameters.js';
 import { detach, release } from './detaching.js';
 import { discover, recordUsers } from './discovery.js';
@@ -11,8 +12,8 @@ import type { AttachRequest } from './layers/layer.js';
 import { withoutOptions } from './layers/records.js';
 import { attributesOf, sourceLayer } from './layers/source.js';
 import { LAYERS } from './layers/table.js';
-import { type NodeCore, STORE_WAIT_MS } from './node-core.js';
-import type { AttachmentRecord } from './record.js';
+import { type NodeCore, STORE_WAIT_MS, implicitStagePath } from './node-core.js';
+import { type AttachmentRecord, rootOf } from './record.js';
 
 /**
  * Journals the layers, takes the hold, opens the source and records its client. Only then does it open the layers that
@@ -20,7 +21,7 @@ import type { AttachmentRecord } from './record.js';
  */
 export async function attach(node: NodeCore, request: AttachRequest, operation: Operation): Promise<AttachmentRecord> {
   const { backend, ledger, journal } = node;
-  const { found, stage, usage } = request;
+  const { found, stage, usage, forTransfer } = request;
   const { failover } = split(request.attributes).own;
   if (failover === 'auto' && (backend.scope !== 'cluster' || backend.fencer?.reach !== 'client')) {
     throw new InvalidArgument(
@@ -34,12 +35,17 @@ export async function attach(node: NodeCore, request: AttachRequest, operation: 
       `This node has ${volumesPerNode} volumes attached, which is the limit. Use another for ${found.handle}.`,
     );
   }
-  const encryption = encryptionOf(node, found, request.attributes) ? [plannedEncryption(node, found.key)] : [];
+  const encryption =
+    !forTransfer && encryptionOf(node, found, request.attributes) ? [plannedEncryption(node, found.key)] : [];
   const fresh = newRecord(node, found, usage.mode, failover);
   let record = await journal.save({
     ...fresh,
-    // Nobody publishes a volume that is mounted by hand or by Flex.
-    ...(backend.grants && request.grantsItself && { holder: { ...fresh.holder, granted: true } }),
+    holder: {
+      ...fresh.holder,
+      // Nobody publishes a volume that is mounted by hand or by Flex.
+      ...(backend.grants && request.grantsItself && { granted: true }),
+      ...(forTransfer && { transfer: true }),
+    },
     attributes: attributesOf(node, found, request.attributes),
     layers: [
       { kind: 'source', state: 'planned' },
@@ -59,6 +65,8 @@ export async function attach(node: NodeCore, request: AttachRequest, operation: 
 
   let inUse = false;
   try {
+    // A transfer marks a volume and then looks for holders, so one of the two sees the other.
+    if (found.metadata && !forTransfer) refuseMount(await node.catalog.reread(found, operation));
     if (record.holder.granted) {
       const grantee = { node: node.machine.node, mode: usage.mode, identity: await node.inventory.identity(operation) };
       const granted = await grantTo(node, found, grantee, operation);
@@ -94,5 +102,22 @@ export async function attach(node: NodeCore, request: AttachRequest, operation: 
   } catch (error) {
     if (!inUse) await cleanUp(operation, async (call) => release(node, await detach(node, record, call), call));
     throw error;
+  }
+}
+
+/** Attaches a volume where no pod sees it, while `work` runs. The caller has its lock. If this is killed, the janitor undoes it. */
+export async function whileAttached<T>(
+  node: NodeCore,
+  request: Pick<AttachRequest, 'found' | 'usage' | 'forTransfer'>,
+  operation: Operation,
+  work: (record: AttachmentRecord, root: string) => Promise<T>,
+): Promise<T> {
+  const { key, handle } = request.found;
+  const stage = { path: implicitStagePath(node, key), handle, request: '', implicit: true };
+  const record = await attach(node, { ...request, stage, attributes: {}, grantsItself: true }, operation);
+  try {
+    return await work(record, rootOf(record, stage.path));
+  } finally {
+    await cleanUp(operation, async (call) => release(node, await detach(node, record, call), call));
   }
 }

@@ -52,7 +52,7 @@ export function releaseLimitMs({ holder }: AttachmentRecord): number {
 }
 
 /** Detaches, and releases the hold unless the store is slow. */
-async function detachAndRelease(node: NodeCore, record: AttachmentRecord, call: Call): Promise<void> {
+export async function detachAndRelease(node: NodeCore, record: AttachmentRecord, call: Call): Promise<void> {
   const detached = await detach(node, record, call);
   await cleanUp(call, (late) => release(node, detached, late), releaseLimitMs(record));
 }

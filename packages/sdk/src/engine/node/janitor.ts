@@ -65,6 +65,8 @@ export class Janitor {
     if (keys.size === 0) return;
     const table = mounter.table();
     for (const key of keys) {
+      // A transfer has its volume's lock for hours, and cleans up after itself.
+      if (journal.get(key)?.holder.transfer && operations.isLocked(volumeLock(key))) continue;
       if (this.busy.has(key) || !(await this.needsTidying(key, table))) continue;
       this.busy.add(key);
       // Not awaited, so that one stuck volume holds up no other. A failure is logged, and the next sweep retries.

@@ -6,6 +6,7 @@ import { MODES } from '../../ledger/modes.js';
 import type { Usage } from '../api.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { Operation } from '../operations/operation.js';
+import { beingMoved } from '../transfer/marks.js';
 import { openReadOnlyView, withReadOnlyView } from './layers/read-only-view.js';
 import { deviceOf, isRaw } from './layers/records.js';
 import { foreignMount, refuseCovering, refuseOtherVolume } from './mount-points.js';
@@ -32,6 +33,7 @@ export async function publish(
   if (existing && existing.request !== target.request) {
     throw new AlreadyExists(`Volume ${handle} is published at ${path} in another way. Unpublish it first.`);
   }
+  if (!existing && staged.leaving) throw beingMoved(handle);
   const bound = existing && kernel.showing(path);
   if (!existing) refuseCovering(node, path);
   else if (!bound) throw foreignMount(kernel.table.containing(path)?.path ?? path);

@@ -45,6 +45,8 @@ export interface AttachmentRecord extends Stack {
   readonly recovered?: boolean;
   /** Its handle is another driver's, and not a static volume's name. */
   readonly takenOver?: boolean;
+  /** The volume is about to move, and takes no new pod. */
+  readonly leaving?: boolean;
   /** The I/O limits that it should have. Absent if it never had any, so that there are none to lift. */
   readonly limits?: IoLimits;
   /** As in its labels. */
@@ -70,6 +72,7 @@ export const recordSchema = z.lazy(() =>
     attributes: z.record(text, text).optional(),
     recovered: z.boolean().optional(),
     takenOver: z.boolean().optional(),
+    leaving: z.boolean().optional(),
     limits: limitsSchema.optional(),
     trimMs: z.number().optional(),
     trimmedAt: z.number().optional(),

@@ -2,18 +2,16 @@ import type { Call } from '../../contracts/call.js';
 import { Refused, Unavailable } from '../../errors.js';
 import type { Passphrase } from '../../host/luks.js';
 import { MODES } from '../../ledger/modes.js';
-import { cleanUp } from '../../util/clean-up.js';
 import type { Caller } from '../api.js';
 import type { Encryption, KeyAddress } from '../encryption/encryption.js';
 import { PASSPHRASE, PREVIOUS_PASSPHRASE, randomPassphrase } from '../encryption/keys.js';
 import type { Operation } from '../operations/operation.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
-import { attach } from './attaching.js';
-import { detach, release } from './detaching.js';
+import { whileAttached } from './attaching.js';
 import { KernelView } from './kernel-view.js';
 import { wrongKey } from './layers/encryption.js';
 import { sourceDeviceOf } from './layers/records.js';
-import { type NodeCore, implicitStagePath, volumeLock } from './node-core.js';
+import { type NodeCore, volumeLock } from './node-core.js';
 
 // A passphrase is kept before it gets its slot in the header, and forgotten only after it has lost that. A slot is removed
 // only once the new passphrase has been seen to open the volume. So at every point, a passphrase that is kept opens it.
@@ -70,7 +68,7 @@ async function replaceStoredKey(
 }
 
 /** Returns `false` if no passphrase opens the volume. */
-async function addSlot(
+export async function addSlot(
   { luks }: NodeCore,
   device: string,
   wanted: Passphrase,
@@ -87,7 +85,7 @@ async function addSlot(
   return false;
 }
 
-async function removeSlots(
+export async function removeSlots(
   { luks }: NodeCore,
   device: string,
   passphrases: readonly Passphrase[],
@@ -96,7 +94,7 @@ async function removeSlots(
   for (const passphrase of passphrases) while (await luks.removeKey(device, passphrase, call));
 }
 
-/** Runs `work` on the device that has the header, under the hold. If this is killed, the janitor undoes the attachment. */
+/** Runs `work` on the device that has the header, under the hold. */
 function withDevice(
   node: NodeCore,
   found: OwnedVolume,
@@ -115,13 +113,7 @@ function withDevice(
         );
       return work(sourceDeviceOf(inUse) ?? '');
     }
-    const stage = { path: implicitStagePath(node, key), handle, request: '', implicit: true };
     const usage = { mode: 'ReadWriteOncePod', block: true } as const;
-    const record = await attach(node, { found, stage, usage, attributes: {}, grantsItself: true }, operation);
-    try {
-      await work(sourceDeviceOf(record) ?? '');
-    } finally {
-      await cleanUp(operation, async (call) => release(node, await detach(node, record, call), call));
-    }
+    return whileAttached(node, { found, usage }, operation, (record) => work(sourceDeviceOf(record) ?? ''));
   });
 }

@@ -1,6 +1,7 @@
 import { dirname, join } from 'node:path';
 import type { Container } from '../../backend/container.js';
-import { type Call, backgroundCall } from '../../contracts/call.js';
+import type { Channels } from '../../cluster/channels.js';
+import { backgroundCall } from '../../contracts/call.js';
 import { BlockDevices } from '../../host/block-devices.js';
 import { DataFolder } from '../../host/data-folder.js';
 import { Filesystems } from '../../host/filesystems.js';
@@ -11,8 +12,10 @@ import { Luks } from '../../host/luks.js';
 import { Mounter } from '../../host/mounter.js';
 import { StateDir } from '../../host/state-dir.js';
 import { withTimeout } from '../../util/time.js';
-import type { Caller, Mounts } from '../api.js';
+import type { Mounts } from '../api.js';
 import type { Core } from '../core.js';
+import { longCaller } from '../transfer/context.js';
+import { transferWorkOf } from '../transfer/node/start.js';
 import { Freezes } from './freezes.js';
 import { type NodeWithHealth, VolumeHealth } from './health.js';
 import { Janitor } from './janitor.js';
@@ -33,6 +36,7 @@ const THAW_MS = 30_000;
 export async function startNode(
   core: Core,
   container: Container,
+  channels: Channels,
 ): Promise<{ mounts: Mounts; monitor: Monitor; work: NodeWork }> {
   const { machine, log, supervisor } = core;
   const [mounter, state] = [container.get(Mounter), container.get(StateDir)];
@@ -64,20 +68,20 @@ export async function startNode(
   supervisor.run('the janitor', (signal) => janitor.run(signal));
   supervisor.run("the volumes' monitor", (signal) => monitor.run(signal));
   supervisor.run('the scheduled trims', (signal) => trimOnSchedule(node, signal));
-  return { mounts: new NodeMounts(node, janitor, monitor), monitor, work: workOf(node) };
+  return { mounts: new NodeMounts(node, janitor, monitor), monitor, work: workOf(node, channels) };
 }
 
-function workOf(node: NodeWithHealth): NodeWork {
+function workOf(node: NodeWithHealth, channels: Channels): NodeWork {
   const freezes = new Freezes(node);
   // The controller has the deadline, and withdraws its request when that passes.
-  const callerOf = ({ signal, secrets }: Call): Caller => ({ signal, secrets, timeoutMs: 24 * 3600_000 });
   return {
+    ...transferWorkOf(node, channels),
     canFreeze: (held) => Promise.resolve().then(() => freezes.canFreeze(held)),
     flush: (held, call) => freezes.flush(held, call),
     freeze: (request, call) => freezes.freeze(request, call),
     thaw: ({ id }) => freezes.thaw(id),
-    limit: (held, call) => refreshLimits(node, held, callerOf(call)),
-    trim: (held, call) => trim(node, held, callerOf(call)),
-    rekey: ({ handle }, call) => rekey(node, handle, callerOf(call)),
+    limit: (held, call) => refreshLimits(node, held, longCaller(call)),
+    trim: (held, call) => trim(node, held, longCaller(call)),
+    rekey: ({ handle }, call) => rekey(node, handle, longCaller(call)),
   };
 }

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { Call } from '../../contracts/call.js';
+import { TRANSFER_WORK_VERSION, type TransferWork, type WorkSchemas, transferSchemas } from '../transfer/work.js';
 
 // What a controller asks of the node that has a volume. Requests and answers travel through the store, so they are a
 // stored format.
@@ -7,7 +8,7 @@ import type { Call } from '../../contracts/call.js';
 export const WORK_SERVICE = 'engine-attachments';
 
 /** Nodes publish it. One that does not is of the first release, and would never answer. */
-export const WORK_VERSION = 1;
+export const WORK_VERSION = TRANSFER_WORK_VERSION;
 
 /** The longest that writers wait for a snapshot. */
 export const FREEZE_MS = 5000;
@@ -18,7 +19,7 @@ export interface Held {
   readonly token: string;
 }
 
-export interface NodeWork {
+export interface NodeWork extends TransferWork {
   /** Answers at once. Only a filesystem on a block device can be frozen. */
   canFreeze(request: Held, call: Call): Promise<boolean>;
   /** Writes out what the filesystem has in memory, while its writers go on. */
@@ -34,16 +35,10 @@ export interface NodeWork {
   rekey(request: { readonly handle: string }, call: Call): Promise<unknown>;
 }
 
-type Schemas = {
-  readonly [Name in keyof NodeWork]: readonly [
-    request: z.ZodType<Parameters<NodeWork[Name]>[0]>,
-    answer: z.ZodType<Awaited<ReturnType<NodeWork[Name]>>>,
-  ];
-};
-
-export function workSchemas(): Schemas {
+export function workSchemas(): WorkSchemas<NodeWork> {
   const [held, id] = [z.object({ key: z.string(), token: z.string() }), z.string()];
   return {
+    ...transferSchemas(),
     canFreeze: [held, z.boolean()],
     flush: [held, z.unknown()],
     freeze: [held.extend({ id }), z.unknown()],

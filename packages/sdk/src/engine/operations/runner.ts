@@ -59,6 +59,10 @@ export class OperationRunner {
     );
   }
 
+  isLocked(keys: readonly LockKey[]): boolean {
+    return keys.some(({ key }) => this.locks.owners(key).length > 0);
+  }
+
   statuses(): OperationStatus[] {
     return [...this.running.keys()].map((operation) => ({
       operation: operation.name,

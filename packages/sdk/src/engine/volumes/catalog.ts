@@ -6,6 +6,7 @@ import { InvalidArgument, NotFound, Unsupported } from '../../errors.js';
 import { unlessUnreadable } from '../../store/records.js';
 import type { SnapshotInfo, VolumeInfo } from '../api.js';
 import { encryptionAttributes, headerOf } from '../encryption/encryption.js';
+import { INTERRUPTED_ROLLBACK, refuseInTransfer } from '../transfer/marks.js';
 import { backendAttributes } from './class-parameters.js';
 import { ForeignCatalog, type ForeignHints, driverOf } from './foreign-catalog.js';
 import { type Address, formatHandle, groupHandle, homeOf, isPlainRef, looksLikeHandle, parseHandle } from './handle.js';
@@ -83,6 +84,13 @@ export class Catalog {
     );
   }
 
+  /** Like `volume`, and refuses one that a transfer has. */
+  async steadyVolume(handle: string, call: Call): Promise<OwnedVolume> {
+    const found = await this.volume(handle, call);
+    refuseInTransfer(found);
+    return found;
+  }
+
   /** Like `volume`, and finds static volumes too. */
   async locate(handle: string, attributes: Attributes | undefined, call: Call): Promise<ResolvedVolume> {
     const [{ statics }, driver] = [this.backend, driverOf(call)];
@@ -95,6 +103,13 @@ export class Catalog {
     const volume = (await this.fetch(ref, call)) ?? notFound('Static volume', ref);
     const metadata = readMetadata(volume.labels, volume.id);
     return { handle: handle || ref, key: this.keyOf(volume), volume, metadata, isStatic: true };
+  }
+
+  /** As it is now. Throws if it is gone, or if another volume has its ref. */
+  async reread(found: ResolvedVolume, call: Call): Promise<ResolvedVolume> {
+    const volume = await this.fetch(found.volume.ref, call);
+    if (volume?.id !== found.volume.id) return notFound('Volume', found.handle);
+    return { ...found, volume, metadata: readMetadata(volume.labels, volume.id) };
   }
 
   async findSnapshot(handle: string, call: Call, hints?: ForeignHints): Promise<OwnedSnapshot | undefined> {
@@ -140,7 +155,7 @@ export class Catalog {
 
   describe({ handle, volume, metadata }: OwnedVolume, problem?: string): VolumeInfo {
     const local = this.backend.scope === 'node';
-    const { origin = '', originKind = parseHandle(origin)?.kind, takenOver } = metadata;
+    const { origin = '', originKind = parseHandle(origin)?.kind, takenOver, transfer } = metadata;
     return {
       handle,
       name: metadata.name,
@@ -162,7 +177,8 @@ export class Catalog {
       ...(metadata.encryption && { encrypted: true }),
       ...(metadata.limits && { limits: metadata.limits }),
       ...(takenOver && { takenOverFrom: takenOver.driver }),
-      problem: volume.problem ?? problem,
+      ...(transfer && { transfer }),
+      problem: transfer?.state === 'rewinding' ? INTERRUPTED_ROLLBACK : (volume.problem ?? problem),
     };
   }
 

@@ -14,6 +14,19 @@ import { type Encryption, foreignEncryption } from '../encryption/encryption.js'
  */
 export type Contents = 'blank' | 'formatting' | 'used';
 
+/**
+ * A volume's part in a transfer. `scratch`: a snapshot's data, restored to be read. `filling`: a new volume that is not whole
+ * yet. `rewinding`: it is being rolled back. The original of a move is `moving`, and `leaving` once it takes no new mounts. Its copy
+ * is `arriving`, and `arrived` once it is whole.
+ */
+export const TRANSFER_STATES = ['scratch', 'filling', 'rewinding', 'moving', 'leaving', 'arriving', 'arrived'] as const;
+
+/** Keeps a volume from being used while a transfer has it. */
+export interface TransferMark {
+  readonly state: (typeof TRANSFER_STATES)[number];
+  readonly id: string;
+}
+
 /** What the engine keeps on a volume or a snapshot. Having these labels is what makes it Hawser's. */
 export interface VolumeMetadata {
   /** As it was requested. */
@@ -45,6 +58,7 @@ export interface VolumeMetadata {
   readonly groupName?: string;
   /** The attempt that made it, where attempts must be told apart. */
   readonly attempt?: string;
+  readonly transfer?: TransferMark;
 }
 
 const FORMAT = '1';
@@ -55,6 +69,10 @@ const CIPHER_FORMAT = 'luks2';
 
 /** Only what was taken over has it. An older Hawser would delete that, and leave the other driver's records behind. */
 const TAKEN_OVER_FORMAT = '3';
+
+/** A volume has it only during a transfer. An older Hawser would mount it while it is not whole. */
+const TRANSFER_FORMAT = '4';
+const NO_TRANSFER = 'none';
 
 const LIMIT_LABELS = Object.entries({
   maxReadIops: 'readiops',
@@ -72,7 +90,8 @@ const NEW = 'new';
 export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labels {
   const { takenOver, encryption: { key } = {} } = metadata;
   const labels = {
-    hawser: takenOver ? TAKEN_OVER_FORMAT : metadata.encryption ? ENCRYPTED_FORMAT : FORMAT,
+    hawser: formatOf(metadata),
+    ...(metadata.transfer && transferLabels(metadata, metadata.transfer)),
     name: encode(metadata.name),
     request: metadata.request,
     home: metadata.home,
@@ -100,6 +119,26 @@ export function labelsOf(metadata: VolumeMetadata, id: string | undefined): Labe
   };
   if ((labels.mkfs?.length ?? 0) > MAX_VALUE_LENGTH) throw new InvalidArgument('The options for mkfs are too long.');
   return Object.fromEntries(Object.entries(labels).flatMap(([key, value]) => (value ? [[key, value]] : [])));
+}
+
+/** For a volume that was filled after it was made. */
+export function originLabels({ kind, handle }: { kind: ForeignHandle['kind']; handle: string }): Labels {
+  return { origin: encode(handle), originkind: kind };
+}
+
+/** Sets a transfer's mark, or clears it. */
+export function transferLabels(
+  metadata: Pick<VolumeMetadata, 'takenOver' | 'encryption'>,
+  mark: TransferMark | undefined,
+): Labels {
+  return {
+    hawser: mark ? TRANSFER_FORMAT : formatOf(metadata),
+    transfer: mark ? `${mark.state}.${mark.id}` : NO_TRANSFER,
+  };
+}
+
+function formatOf({ takenOver, encryption }: Pick<VolumeMetadata, 'takenOver' | 'encryption'>): string {
+  return takenOver ? TAKEN_OVER_FORMAT : encryption ? ENCRYPTED_FORMAT : FORMAT;
 }
 
 /**
@@ -150,11 +189,13 @@ export function hasBlankMark({ contents }: Labels): boolean {
 /** Returns `undefined` for something that Hawser did not make. */
 export function readMetadata(labels: Labels, id: string): VolumeMetadata | undefined {
   if (labels.hawser === undefined) return undefined;
-  const takenOver = labels.hawser === TAKEN_OVER_FORMAT ? readForeign(labels) : undefined;
+  const takenOver = [TAKEN_OVER_FORMAT, TRANSFER_FORMAT].includes(labels.hawser) ? readForeign(labels) : undefined;
   const isEncrypted = labels.hawser !== FORMAT && labels.encryption === CIPHER_FORMAT;
-  const isKnown = takenOver
-    ? isEncrypted || !labels.encryption
-    : labels.hawser === (isEncrypted ? ENCRYPTED_FORMAT : FORMAT);
+  const transfer = readTransfer(labels);
+  const isKnown =
+    [formatOf({ takenOver, encryption: isEncrypted ? {} : undefined }), TRANSFER_FORMAT].includes(labels.hawser) &&
+    (isEncrypted || !labels.encryption || labels.hawser === FORMAT) &&
+    (transfer !== undefined || (labels.transfer ?? NO_TRANSFER) === NO_TRANSFER);
   if (!isKnown) {
     throw new Refused(
       `${id} was labelled by a newer Hawser (format ${labels.hawser}), and is left alone. Upgrade this one.`,
@@ -184,12 +225,19 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     group: labels.group,
     groupName: labels.groupname && decode(labels.groupname),
     attempt: labels.attempt,
+    ...(transfer && { transfer }),
   };
 }
 
 /** A snapshot cannot be labelled later, and nothing is ever written to one, so its marks need no binding. */
 export function readSnapshotMetadata({ labels, ref }: Snapshot): VolumeMetadata | undefined {
   return readMetadata({ ...labels, ...bindingOf(labels, ref) }, ref);
+}
+
+function readTransfer({ transfer = '' }: Labels): TransferMark | undefined {
+  const [name, id] = transfer.split('.');
+  const state = TRANSFER_STATES.find((one) => one === name);
+  return state && id ? { state, id } : undefined;
 }
 
 function readForeign({ foreign = '' }: Labels): ForeignHandle | undefined {

@@ -32,6 +32,8 @@ export interface AttachRequest {
   readonly attributes: Attributes;
   /** No controller has granted this node access. */
   readonly grantsItself?: boolean;
+  /** It is for a transfer, which takes the bytes as they are: nothing is unlocked, and no mark changes. */
+  readonly forTransfer?: boolean;
 }
 
 export interface Check {

@@ -6,11 +6,11 @@ import { deviceOf, openLayer } from './records.js';
 
 /** The top layer of a volume that is used as a block device. Its stage is only a name, and a pod gets the device's node. */
 export const rawLayer: Layer = {
-  async open(node, record, { found }, operation) {
+  async open(node, record, { found, forTransfer }, operation) {
     const device = deviceOf(record) ?? '';
     const block = openLayer(record, 'source')?.device && (await node.devices.inspect(device));
     if (!block) throw new Refused(`The device ${device} of volume ${found.handle} has not appeared.`);
-    await prepareRaw(node, found, operation);
+    if (!forTransfer) await prepareRaw(node, found, operation);
     return {
       kind: 'raw',
       state: 'open',

@@ -1,0 +1,81 @@
+import { refuseUnknownNode } from '../../cluster/routing/routes.js';
+import type { Call } from '../../contracts/call.js';
+import { InUse, InvalidArgument, NotFound, Refused, Unavailable, Unsupported } from '../../errors.js';
+import { FORMAT_VERSION, Records } from '../../store/records.js';
+import type { HandleRequest } from '../api.js';
+import type { Move, Transfers } from './api.js';
+import { type TransferContext, longCaller } from './context.js';
+import { refuseOlderNodes } from './ends.js';
+import { isInMove, refuseInTransfer } from './marks.js';
+import { BEFORE_SWITCH, ENDED, MOVE_FORMAT, type MoveRecord, moveKey, newId } from './records.js';
+
+// Beginning, showing and cancelling a move. All that they do is change its record, which `mover.ts` acts on.
+
+export async function moveVolume(
+  context: TransferContext,
+  request: Parameters<Transfers['moveVolume']>[0],
+  call: Call,
+): Promise<Move> {
+  const { backend, membership, moveOrchestrator, router, store, volumes } = context;
+  const { handle, node: to, parameters } = request;
+  if (backend.scope !== 'node')
+    throw new Unsupported(`Every node can reach the volumes of the ${backend.name} back end, so they need no moving.`);
+  if (!router) throw new Unsupported('This Hawser knows no other node. Export the volume, and import it there.');
+  const records = Records.in(store, MOVE_FORMAT);
+  const joined = (move: MoveRecord | undefined): MoveRecord | undefined => {
+    if (!move || ENDED.includes(move.state)) return undefined;
+    if (move.to === to && move.state !== 'undoing') return move;
+    throw new InUse(
+      `Volume ${handle} has a move to node ${move.to} that has not ended. Wait for that, or cancel its job.`,
+    );
+  };
+  const underWay = joined(await records.get(moveKey(handle), call.signal));
+  if (underWay) return describeMove(underWay);
+
+  const volume = await volumes.getVolume({ handle }, longCaller(call));
+  const { name, node: from = '' } = volume;
+  if (!isInMove(volume.transfer)) refuseInTransfer({ handle, metadata: volume });
+  if (from === to) throw new InvalidArgument(`Volume ${name} is on node ${to} already.`);
+  await refuseOlderNodes(context, call);
+  await refuseUnknownNode(membership, to, call);
+  if (await membership.confirmSilent(to, call.signal)) throw new Unavailable(`Node ${to} is silent.`);
+  await moveOrchestrator?.check(volume, to, call.signal);
+
+  const summary = `move ${name} to ${to}`;
+  const fresh = {
+    version: FORMAT_VERSION,
+    kind: 'move',
+    id: newId(),
+    summary,
+    state: 'copying',
+    attempt: '',
+    handle,
+    from,
+    to,
+    parameters,
+  } as const;
+  return describeMove((await records.update(moveKey(handle), (old) => joined(old) ?? fresh, call.signal)) ?? fresh);
+}
+
+export async function getMove(
+  { store }: TransferContext,
+  { handle }: HandleRequest,
+  call: Call,
+): Promise<Move | undefined> {
+  const move = await Records.in(store, MOVE_FORMAT).get(moveKey(handle), call.signal);
+  return move && describeMove(move);
+}
+
+export async function cancelMove({ store }: TransferContext, { handle }: HandleRequest, call: Call): Promise<void> {
+  const cancel = (move: MoveRecord | undefined): MoveRecord => {
+    if (!move) throw new NotFound(`Volume ${handle} is not being moved.`);
+    if (BEFORE_SWITCH.includes(move.state)) return { ...move, state: 'undoing', isCancelled: true, problem: undefined };
+    if (['undoing', 'failed', 'cancelled'].includes(move.state)) return move;
+    throw new Refused(`Volume ${handle} has switched over to node ${move.to}. Move it back once this move has ended.`);
+  };
+  await Records.in(store, MOVE_FORMAT).update(moveKey(handle), cancel, call.signal);
+}
+
+function describeMove({ id, handle, from, to, state, progress, problem }: MoveRecord): Move {
+  return { id, handle, from, to, phase: state === 'activating' ? 'switching' : state, progress, problem };
+}

@@ -1,0 +1,32 @@
+import { deleteIdle, finishInterrupted } from '../../controller/deletion.js';
+import type { Operation } from '../../operations/operation.js';
+import { isCopyOfMove } from '../marks.js';
+import type { MoveStep } from '../work.js';
+import { requireMove } from './move-check.js';
+import type { TransferNode } from './transfer-node.js';
+
+/** Removes the one of a move's two volumes that is not in charge. Its key stays, since the other has the same. */
+export async function discard(node: TransferNode, step: MoveStep, operation: Operation): Promise<void> {
+  const { backend, catalog, machine } = node;
+  const { handle } = step;
+  const move = await requireMove(node, step, ['cleaning', 'undoing'], operation);
+  const isOriginal = move.state === 'cleaning';
+  if (machine.node !== (isOriginal ? move.from : move.to)) return;
+  const found = await catalog.findVolume(handle, operation);
+  const mark = found?.metadata.transfer;
+  if (found && !(isOriginal ? mark?.state === 'leaving' && mark.id === move.id : isCopyOfMove(mark))) return;
+
+  // Only snapshots that the other node is known to have.
+  const carried = (isOriginal ? move.arrival?.snapshots.map((one) => one.handle) : move.snapshots) ?? [];
+  for (const one of found ? carried : []) {
+    const { snapshot } = (await catalog.findSnapshot(one, operation)) ?? {};
+    if (snapshot)
+      await operation.step('deleting a snapshot', async () =>
+        backend.snapshots?.deleteSnapshot(snapshot.ref, operation),
+      );
+  }
+  const ref = catalog.address(handle, 'volume')?.ref;
+  if (ref !== undefined && (found || !(await backend.volumes.get(ref, operation))))
+    await backend.replication?.dropMarks(ref, operation);
+  await (found ? deleteIdle(node, found, operation) : finishInterrupted(node, handle, operation));
+}
