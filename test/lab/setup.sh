@@ -9,7 +9,7 @@ set -euo pipefail
 CACHE=${HAWSER_LAB_CACHE:-/var/cache/hawser-lab}
 RIGS=$(dirname "$(realpath "$0")")/rigs
 KUBERNETES=1.34.3
-HOST=(e2fsprogs xfsprogs btrfs-progs util-linux cryptsetup-bin curl procps strace)
+HOST=(e2fsprogs xfsprogs btrfs-progs util-linux cryptsetup-bin curl procps strace attr acl)
 ETCD=(etcd-server etcd-client openssl)
 CEPH=(ceph-mon ceph-mgr ceph-osd ceph-mds ceph-common ceph-fuse rbd-mirror librados-dev librbd-dev gcc libc6-dev
   qemu-utils qemu-system-common qemu-block-extra fuse3 iproute2)
