@@ -26,6 +26,7 @@ const schemaOf = (): z.ZodType =>
     store: z.union([z.string(), having('watch', 'a Store')], 'expected an address or a Store').optional(),
     namespace: text,
     etcdTls: z.strictObject({ caFile: text, certFile: text, keyFile: text }).optional(),
+    transferAddress: text,
     keyProviders: z
       .custom((value) => ['string', 'function'].includes(typeof value), "expected a file's path or a function")
       .optional(),

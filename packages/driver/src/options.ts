@@ -22,6 +22,8 @@ export interface DriverOptions extends Omit<BackendOptions, 'dataDir'> {
   readonly namespace?: string;
   /** PEM files for an `etcd://` store. Any of them turns TLS on. */
   readonly etcdTls?: { readonly caFile?: string; readonly certFile?: string; readonly keyFile?: string };
+  /** The IP address on which this node waits for the other end of a transfer. By default it offers all of its own. */
+  readonly transferAddress?: string;
 
   /**
    * What a class's `encryptionKMSID` may name: a YAML or JSON file of providers by id, which is checked at the start and

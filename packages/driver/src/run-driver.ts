@@ -41,7 +41,7 @@ export async function runDriver(options: DriverOptions): Promise<Driver> {
 
 async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
   const keyProviders = await keyProvidersOf(options);
-  const { store, close } = await openStore(options, log);
+  const { store, openStoreOf, close } = await openStore(options, log);
   const components: Component[] = [];
   const stop = async (): Promise<void> => {
     // All at once, because the front ends wait for their calls, and only the engine can abort one that is stuck.
@@ -65,6 +65,8 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
       nodeLabels: options.kubernetes ? readNodeLabels : undefined,
       keyProviders,
       store,
+      openStoreOf,
+      transferAddress: options.transferAddress,
       log,
     });
     components.push(engine);

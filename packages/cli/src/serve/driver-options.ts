@@ -12,6 +12,7 @@ export async function toDriverOptions(settings: Settings): Promise<DriverOptions
     config: settings.set,
     driverName: settings.driverName,
     takeOver: settings.takeOver,
+    transferAddress: settings.transferAddress,
     keyProviders: settings.keyProviders,
     node: settings.nodeId,
     etcdTls: { caFile: settings.etcdCaFile, certFile: settings.etcdCertFile, keyFile: settings.etcdKeyFile },

@@ -33,6 +33,10 @@ export function addServeFlags(command: Command): Command {
     ),
     envOption('--etcd-cert-file <file>', 'a client certificate for etcd; turns TLS on').argParser(readOptionalPath),
     envOption('--etcd-key-file <file>', "that certificate's key").argParser(readOptionalPath),
+    envOption(
+      '--transfer-address <ip>',
+      'where this node waits for the data of other nodes (default: every address)',
+    ).argParser(notEmpty),
     envOption('--key-providers <file>', "a YAML or JSON file of what a class's encryptionKMSID may name").argParser(
       readOptionalPath,
     ),

@@ -20,6 +20,7 @@ export interface Settings {
   readonly etcdCaFile?: string;
   readonly etcdCertFile?: string;
   readonly etcdKeyFile?: string;
+  readonly transferAddress?: string;
   readonly keyProviders?: string;
   readonly kubeletDir?: string;
   readonly flexDir?: string;
