@@ -1,4 +1,4 @@
-import { InvalidArgument, Unsupported } from '@hawser/sdk';
+import { Unsupported } from '@hawser/sdk';
 import type { Controller, Engine, Hold, Job, Mounts } from '@hawser/sdk/engine';
 import type {
   AdminDefinition,
@@ -6,9 +6,10 @@ import type {
   Hold as HoldMessage,
   Job as JobMessage,
 } from './generated/hawser/v1/admin.js';
-import { required } from './requests.js';
+import { kindOf, required } from './requests.js';
 import type { Handlers } from './server.js';
 import type { Sparse } from './service.js';
+import { transferHandlers } from './transfers.js';
 
 /**
  * Marks a mount made with `hawser volume mount`, which would otherwise look like one by an orchestrator that names no
@@ -96,6 +97,7 @@ export function adminHandlers(
       ),
     validateClass: ({ kind, parameters, driver }, caller) =>
       controller().validateClass({ kind: kindOf(kind), parameters, driver }, caller),
+    ...transferHandlers(controller),
 
     async mount({ handle, path, readOnly, block, mountFlags, attributes, secrets }, caller) {
       const pod = { uid: required(path, 'path'), namespace: MANUAL_MOUNT_NAMESPACE };
@@ -108,11 +110,6 @@ export function adminHandlers(
         .expand({ handle: required(handle, 'handle'), size }, { ...caller, secrets })
         .then(() => ({})),
   };
-}
-
-function kindOf(kind: string): 'volume' | 'snapshot' {
-  if (kind === 'volume' || kind === 'snapshot') return kind;
-  throw new InvalidArgument('The field kind must be "volume" or "snapshot".');
 }
 
 function toJobMessage({ progress, ...job }: Job): JobMessage {

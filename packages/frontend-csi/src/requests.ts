@@ -26,6 +26,11 @@ export function required<T>(value: T | undefined, field: string): T {
   return value;
 }
 
+export function kindOf(kind: string): 'volume' | 'snapshot' {
+  if (kind === 'volume' || kind === 'snapshot') return kind;
+  throw new InvalidArgument('The field kind must be "volume" or "snapshot".');
+}
+
 export function usageOf(capability: VolumeCapability | undefined, fallback?: AccessMode): Usage {
   const { accessMode, block, mount } = required(capability, 'volume_capability');
   const mode = MODES[accessMode?.mode ?? Mode.UNKNOWN] ?? fallback;

@@ -1,26 +1,41 @@
+import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import { promisify } from 'node:util';
-import type { ServerUnaryCall, sendUnaryData } from '@grpc/grpc-js';
+import type {
+  ServerUnaryCall,
+  handleClientStreamingCall,
+  handleServerStreamingCall,
+  handleUnaryCall,
+  sendUnaryData,
+} from '@grpc/grpc-js';
 // The package's index would load the client too, with its resolvers and load balancers: half of its code.
 import { ServerCredentials } from '@grpc/grpc-js/build/src/server-credentials.js';
 import { Server } from '@grpc/grpc-js/build/src/server.js';
 import { HawserError, messageOf } from '@hawser/sdk';
 import type { Caller, Engine } from '@hawser/sdk/engine';
 import { abortable, withTimeout } from '@hawser/sdk/util';
-import { type RequestOf, type ResponseOf, type Service, type Sparse, methodDefinitionOf } from './service.js';
+import {
+  type Method,
+  type RequestOf,
+  type ResponseOf,
+  type Service,
+  type Sparse,
+  methodDefinitionOf,
+} from './service.js';
 import { listenOnSocket } from './socket.js';
 import { statusOf } from './status.js';
 
-type Handler = (request: unknown, caller: Caller) => unknown;
+type ServerCall = Pick<ServerUnaryCall<unknown, unknown>, 'getDeadline'> & EventEmitter;
+type Handler<Result = unknown> = (request: unknown, caller: Caller) => Result;
 type Reply<T> = Sparse<T> | Promise<Sparse<T>> | Promise<void>;
 
 /** Answers a service's calls. One that is left out is UNIMPLEMENTED. */
-export type Handlers<S extends Service> = {
-  readonly [Name in keyof S['methods']]?: (
-    request: RequestOf<S['methods'][Name]>,
-    caller: Caller,
-  ) => Reply<ResponseOf<S['methods'][Name]>>;
-};
+export type Handlers<S extends Service> = { readonly [Name in keyof S['methods']]?: HandlerOf<S['methods'][Name]> };
+
+type HandlerOf<M extends Method> = (
+  request: M['requestStream'] extends true ? AsyncIterable<RequestOf<M>> : RequestOf<M>,
+  caller: Caller,
+) => M['responseStream'] extends true ? AsyncIterable<Sparse<ResponseOf<M>>> : Reply<ResponseOf<M>>;
 
 /** Longer than the engine takes to stop, and shorter than the 30 seconds after which Kubernetes kills a pod. */
 const GRACE_MS = 23_000;
@@ -58,15 +73,16 @@ export class RpcServer {
 
   add<S extends Service>(service: S, handlers: Handlers<S>): void {
     for (const [name, method] of Object.entries(service.methods)) {
-      // `Handlers` pairs each handler with the request that its method decodes, which this loop cannot express.
-      const handler = handlers[name] as Handler | undefined;
+      const handler = handlers[name];
       if (!handler) continue;
       const { path, requestDeserialize, responseSerialize } = methodDefinitionOf(service, method);
-      const serve = (call: ServerUnaryCall<unknown, unknown>, reply: sendUnaryData<unknown>): void => {
-        const answered = this.answer(method.name, call, handler, reply).finally(() => this.calls.delete(answered));
-        this.calls.add(answered);
-      };
-      this.server.register(path, serve, responseSerialize, requestDeserialize, 'unary');
+      // `Handlers` pairs each handler with the kind and the messages of its method, which this loop cannot express.
+      const [serve, type] = method.responseStream
+        ? [this.serverStream(method, handler as Handler<AsyncIterable<unknown>>), 'serverStream']
+        : method.requestStream
+          ? [this.clientStream(method, handler as Handler), 'clientStream']
+          : [this.unary(method, handler as Handler), 'unary'];
+      this.server.register(path, serve, responseSerialize, requestDeserialize, type);
     }
   }
 
@@ -88,10 +104,40 @@ export class RpcServer {
     this.server.forceShutdown();
   }
 
+  private unary({ name }: Method, handler: Handler): handleUnaryCall<unknown, unknown> {
+    return (call, reply) => this.track(this.answer(name, call, (caller) => handler(call.request, caller), reply));
+  }
+
+  private clientStream({ name }: Method, handler: Handler): handleClientStreamingCall<unknown, unknown> {
+    return (call, reply) =>
+      this.track(
+        this.answer(name, call, (caller) => handler(call.iterator({ destroyOnReturn: false }), caller), reply),
+      );
+  }
+
+  private serverStream(
+    { name }: Method,
+    handler: Handler<AsyncIterable<unknown>>,
+  ): handleServerStreamingCall<unknown, unknown> {
+    return (call) => {
+      const send = async (caller: Caller & { signal: AbortSignal }): Promise<void> => {
+        // One at a time, since the stream would queue 16 messages of any size. A write to a cancelled call never ends.
+        for await (const message of handler(call.request, caller))
+          await abortable(new Promise((written) => call.write(message, written)), caller.signal);
+      };
+      this.track(this.answer(name, call, send, (status) => void (status ? call.emit('error', status) : call.end())));
+    };
+  }
+
+  private track(answer: Promise<void>): void {
+    const answered = answer.finally(() => this.calls.delete(answered));
+    this.calls.add(answered);
+  }
+
   private async answer(
     method: string,
-    call: ServerUnaryCall<unknown, unknown>,
-    handler: Handler,
+    call: ServerCall,
+    work: (caller: Caller & { signal: AbortSignal }) => unknown,
     reply: sendUnaryData<unknown>,
   ): Promise<void> {
     const cancellation = new AbortController();
@@ -103,9 +149,10 @@ export class RpcServer {
         timeoutMs: timeoutOf(Number(call.getDeadline())),
         driver: this.driver,
       };
-      reply(null, await handler(call.request, caller));
+      reply(null, await work(caller));
     } catch (error) {
-      if (!(error instanceof HawserError)) this.engine.log.error(`${method} failed.`, { error: messageOf(error) });
+      if (!(error instanceof HawserError) && error !== cancellation.signal.reason)
+        this.engine.log.error(`${method} failed.`, { error: messageOf(error) });
       reply(statusOf(method, error));
     } finally {
       // grpc-js also reports a call that has been answered as cancelled.

@@ -1,7 +1,7 @@
 import type { MethodDefinition } from '@grpc/grpc-js';
 
 /** A message in which any field may be left out. */
-export type Sparse<T> = T extends string | number | boolean | Date | undefined
+export type Sparse<T> = T extends string | number | boolean | Date | Uint8Array | undefined
   ? T
   : T extends readonly (infer Item)[]
     ? readonly Sparse<Item>[]
@@ -19,6 +19,8 @@ export interface Method {
   readonly name: string;
   readonly requestType: Codec;
   readonly responseType: Codec;
+  readonly requestStream?: boolean;
+  readonly responseStream?: boolean;
 }
 
 /** What ts-proto generates for a service. Outsiders do not implement it. */
@@ -34,8 +36,8 @@ export type ResponseOf<M extends Method> = ReturnType<M['responseType']['decode'
 export function methodDefinitionOf(service: Service, method: Method): MethodDefinition<unknown, unknown> {
   return {
     path: `/${service.fullName}/${method.name}`,
-    requestStream: false,
-    responseStream: false,
+    requestStream: method.requestStream ?? false,
+    responseStream: method.responseStream ?? false,
     requestSerialize: (request) => encode(method.requestType, request),
     requestDeserialize: (bytes) => method.requestType.decode(bytes),
     responseSerialize: (response) => encode(method.responseType, response),
@@ -44,5 +46,6 @@ export function methodDefinitionOf(service: Service, method: Method): MethodDefi
 }
 
 function encode(codec: Codec, sparse: unknown): Buffer {
-  return Buffer.from(codec.encode(codec.fromPartial(sparse ?? {})).finish());
+  const { buffer, byteOffset, length } = codec.encode(codec.fromPartial(sparse ?? {})).finish();
+  return Buffer.from(buffer, byteOffset, length);
 }

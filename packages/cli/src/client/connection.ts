@@ -54,7 +54,7 @@ export function addConnectionOptions(command: Command): Command {
     .addOption(
       envOption(
         '--timeout <seconds>',
-        'how long to wait (default: 120, 600 for a rekey, and a day for a copy or a trim)',
+        'how long to wait (default: 120, 600 for a rekey, and a day for a copy, a transfer or a trim, and no limit for a move)',
       ).argParser(count),
     );
 }

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { createInterface } from 'node:readline/promises';
-import { Refused } from '@hawser/sdk';
+import type { Job } from '@hawser/frontend-csi/client';
+import { Refused, formatSize } from '@hawser/sdk';
 import { printable } from '../output.js';
 import type { Connection } from './connection.js';
 
@@ -22,14 +23,35 @@ export function showStatus(text: string): void {
   if (isTTY) process.stderr.write(`\r\x1b[K${printable(text).slice(0, (columns || 80) - 1)}`);
 }
 
-/** While `work` takes long, shows on a terminal what the driver is doing about `subject`. */
-export async function withProgress<T>({ admin }: Connection, subject: string, work: Promise<T>): Promise<T> {
+/** Prints a line that stays, in place of the status. */
+export function showLine(text: string): void {
+  showStatus('');
+  process.stderr.write(`${printable(text)}\n`);
+}
+
+/** Such as "40% of 10Gi". */
+export function describeProgress({ doneBytes, totalBytes }: Pick<Job, 'doneBytes' | 'totalBytes'>): string | undefined {
+  if (doneBytes === undefined || !totalBytes) return undefined;
+  return `${Math.min(100, Math.floor((100 * doneBytes) / totalBytes))}% of ${formatSize(totalBytes)}`;
+}
+
+/** While `work` takes long, shows on a terminal what `describe` says, or else what the driver is doing about `subject`. */
+export async function withProgress<T>(
+  { admin }: Connection,
+  subject: string,
+  work: Promise<T>,
+  describe?: () => Promise<string | undefined> | string | undefined,
+): Promise<T> {
   if (!process.stderr.isTTY) return work;
   const done = new AbortController();
-  const show = async (): Promise<void> => {
+  const step = async (): Promise<string | undefined> => {
     const { operations } = await admin.listOperations({}, { timeoutMs: PROGRESS_MS });
     const found = operations.find((operation) => operation.subject === subject);
-    if (found && !done.signal.aborted) showStatus(`${found.operation}: ${found.step}`);
+    return found && `${found.operation}: ${found.step}`;
+  };
+  const show = async (): Promise<void> => {
+    const text = (await describe?.()) ?? (await step());
+    if (text !== undefined && !done.signal.aborted) showStatus(text);
   };
   const timer = setInterval(() => void show().catch(() => undefined), PROGRESS_MS);
   try {

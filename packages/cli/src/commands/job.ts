@@ -1,7 +1,7 @@
-import type { Job } from '@hawser/frontend-csi/client';
-import { NotFound, formatSize } from '@hawser/sdk';
+import { NotFound } from '@hawser/sdk';
 import type { Command } from 'commander';
 import { type Connection, addConnectionOptions, withConnection } from '../client/connection.js';
+import { describeProgress } from '../client/terminal.js';
 import { examples, notEmpty } from '../options.js';
 import { fields, print, printable, table } from '../output.js';
 
@@ -40,7 +40,7 @@ async function listJobs({ admin, format, callOptions }: Connection): Promise<voi
       job.subject,
       job.node,
       job.state,
-      progressOf(job),
+      describeProgress(job),
       job.startedAt,
     ]);
     return table(['ID', 'KIND', 'SUBJECT', 'NODE', 'STATE', 'PROGRESS', 'STARTED'], rows) || 'There are no jobs.';
@@ -57,7 +57,7 @@ async function showJob({ admin, format, callOptions }: Connection, id: string): 
       Subject: job.subject,
       Node: job.node,
       State: job.state,
-      Progress: progressOf(job),
+      Progress: describeProgress(job),
       Started: job.startedAt,
     }),
     job.state === 'interrupted' ? 'It resumes when its request is repeated, and is forgotten after a day.' : '',
@@ -67,9 +67,4 @@ async function showJob({ admin, format, callOptions }: Connection, id: string): 
 async function cancelJob({ admin, format, callOptions }: Connection, id: string): Promise<void> {
   await admin.cancelJob({ id }, callOptions);
   await print(format, { id }, () => printable(`Job ${id} is cancelled. If it is running, it stops within seconds.`));
-}
-
-function progressOf({ doneBytes, totalBytes }: Job): string | undefined {
-  if (doneBytes === undefined || !totalBytes) return undefined;
-  return `${Math.floor((100 * doneBytes) / totalBytes)}% of ${formatSize(totalBytes)}`;
 }

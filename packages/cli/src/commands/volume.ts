@@ -1,15 +1,19 @@
 import { type Command, Option } from 'commander';
 import { addConnectionOptions, withConnection } from '../client/connection.js';
-import { examples, keyValue } from '../options.js';
+import { examples, keyValue, notEmpty } from '../options.js';
 import { readPath } from '../paths.js';
 import { type CreateOptions, cloneVolume, createVolume } from '../volume/create.js';
 import { type DeleteOptions, deleteVolume } from '../volume/delete.js';
 import { expandVolume } from '../volume/expand.js';
+import { type ExportOptions, exportVolume } from '../volume/export.js';
 import { type FenceOptions, fenceVolume } from '../volume/fence.js';
+import { type ImportOptions, importVolume } from '../volume/import.js';
 import { kindOfHandle } from '../volume/lookup.js';
 import { modifyVolume } from '../volume/modify.js';
 import { type MountOptions, mountVolume, unmountVolume } from '../volume/mount.js';
+import { type MoveOptions, moveVolume } from '../volume/move.js';
 import { rekeyVolume } from '../volume/rekey.js';
+import { type RollbackOptions, rollBackVolume } from '../volume/rollback.js';
 import { listGroups, listSnapshots, showGroup } from '../volume/show-snapshots.js';
 import { listVolumes, showVolume } from '../volume/show.js';
 import { type SnapshotOptions, takeGroupSnapshot, takeSnapshot } from '../volume/snapshot.js';
@@ -133,11 +137,58 @@ export function define(volume: Command): void {
       'Copy a volume or a snapshot into a new volume',
       'clone demo staging',
       'clone before-upgrade restored --size 20Gi',
+      'clone demo staging --node worker-2',
     ),
     "the source's",
   ).action((source: string, name: string, options: CreateOptions) =>
     withConnection(volume, (driver) => cloneVolume(driver, source, name, options)),
   );
+
+  subcommand(
+    'export [volume]',
+    'Write a volume or a snapshot as a tar file',
+    'export demo --to demo.tar',
+    'export --snapshot nightly --to - | zstd > nightly.tar.zst',
+  )
+    .requiredOption('--to <file>', 'a new file, or - for the standard output', pathOrDash)
+    .option('--snapshot <name>', 'export this snapshot, in place of a volume')
+    .option('--force', 'replace the file if it exists')
+    .addOption(originalParameters())
+    .action((text: string | undefined, options: ExportOptions) =>
+      withConnection(volume, (driver) => exportVolume(driver, text, options)),
+    );
+
+  addVolumeOptions(
+    subcommand(
+      'import <name>',
+      'Make a new volume from what "export" wrote',
+      'import restored --from demo.tar',
+      'import restored --from - --size 20Gi < demo.tar',
+    ).requiredOption('--from <file>', 'the archive, or - for the standard input', pathOrDash),
+    "the archive's",
+  ).action((name: string, options: ImportOptions) =>
+    withConnection(volume, (driver) => importVolume(driver, name, options)),
+  );
+
+  subcommand('move <volume>', 'Move a volume to another node', 'move demo --node worker-2', 'move demo --cancel')
+    .option('--node <name>', 'where to move it', notEmpty)
+    .addOption(new Option('--cancel', 'stop its move, and leave it where it was').conflicts(['node', 'parameter']))
+    .option('--no-wait', 'do not wait until the move has ended')
+    .addOption(originalParameters())
+    .action((text: string, options: MoveOptions) =>
+      withConnection(volume, (driver) => moveVolume(driver, text, options)),
+    );
+
+  subcommand(
+    'rollback <volume> <snapshot>',
+    'Put an unmounted volume back to one of its snapshots',
+    'rollback demo before-upgrade',
+  )
+    .option('-y, --yes', 'do not ask')
+    .addOption(originalParameters())
+    .action((text: string, snapshot: string, options: RollbackOptions) =>
+      withConnection(volume, (driver) => rollBackVolume(driver, text, snapshot, options)),
+    );
 
   subcommand(
     'delete <volume>',
@@ -176,4 +227,13 @@ function addSnapshotOptions(command: Command, freezes: readonly string[]): Comma
   return command
     .option('-p, --parameter <key=value>', 'as in a VolumeSnapshotClass; may be repeated', keyValue)
     .addOption(new Option('--freeze <when>', 'whether to freeze a mounted filesystem (default: try)').choices(freezes));
+}
+
+function originalParameters(): Option {
+  const description = "of the volume's class, if its back end cannot tell them; may be repeated";
+  return new Option('-p, --parameter <key=value>', description).argParser(keyValue);
+}
+
+function pathOrDash(text: string): string {
+  return text === '-' ? text : readPath(text);
 }

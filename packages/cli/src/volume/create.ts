@@ -1,4 +1,4 @@
-import { Mode } from '@hawser/frontend-csi/client';
+import { Mode, type Topology, type VolumeInfo } from '@hawser/frontend-csi/client';
 import { formatSize } from '@hawser/sdk';
 import { type Connection, LONG_CALL } from '../client/connection.js';
 import { withProgress } from '../client/terminal.js';
@@ -23,6 +23,7 @@ export async function createVolume(
   const { admin, controller, callOptions, secrets } = driver;
   refuseTwoFilesystems(options.fsType, options.parameter);
   const type = options.block ? { block: {} } : { mount: { fsType: options.fsType } };
+  const requisite = await requisiteOf(driver, options);
   const request = {
     name,
     capacityRange: options.size === undefined ? undefined : { requiredBytes: String(readVolumeSize(options.size)) },
@@ -34,17 +35,19 @@ export async function createVolume(
       (origin.kind === 'volume'
         ? { volume: { volumeId: origin.handle } }
         : { snapshot: { snapshotId: origin.handle } }),
-    accessibilityRequirements:
-      options.node === undefined ? undefined : { requisite: [{ segments: await topologyOf(driver, options.node) }] },
+    accessibilityRequirements: requisite && { requisite },
   };
   const made = await withProgress(
     driver,
     name,
     controller.createVolume(request, { ...(origin && LONG_CALL), ...callOptions }),
   );
-  const volume = await admin.getVolume({ handle: made.volume?.volumeId }, callOptions);
-  await print(driver.format, volume, () =>
-    printable(`Volume ${name} has ${formatSize(volume.size)}: ${volume.handle}`),
+  await printMade(driver, await admin.getVolume({ handle: made.volume?.volumeId }, callOptions));
+}
+
+export async function printMade({ format }: Connection, volume: VolumeInfo): Promise<void> {
+  await print(format, volume, () =>
+    printable(`Volume ${volume.name} has ${formatSize(volume.size)}: ${volume.handle}`),
   );
 }
 
@@ -57,9 +60,14 @@ export async function cloneVolume(
   await createVolume(driver, name, options, await identify(driver, source, ['volume', 'snapshot']));
 }
 
-async function topologyOf({ admin, callOptions }: Connection, name: string): Promise<Record<string, string>> {
+/** Where `--node` wants the volume. */
+export async function requisiteOf(
+  { admin, callOptions }: Connection,
+  { node: name }: CreateOptions,
+): Promise<Topology[] | undefined> {
+  if (name === undefined) return undefined;
   const { nodes } = await admin.listNodes({}, callOptions);
   const node = nodes.find((candidate) => candidate.name === name);
   if (!node) throw unknownName('node', name, nodes, 'hawser node list');
-  return node.topology;
+  return [{ segments: node.topology }];
 }

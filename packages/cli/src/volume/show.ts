@@ -1,10 +1,12 @@
 import { describeFreeing } from '@hawser/driver/internal';
-import type { VolumeInfo } from '@hawser/frontend-csi/client';
+import { type Holder, type Move, Status, type VolumeInfo } from '@hawser/frontend-csi/client';
 import { formatSize } from '@hawser/sdk';
 import type { Connection } from '../client/connection.js';
 import { holdersOf, holdersTable } from '../client/holders.js';
+import { describeProgress } from '../client/terminal.js';
 import { byName, fields, pairs, print, printable, table } from '../output.js';
 import { findVolume } from './lookup.js';
+import { describePhase, hasEnded } from './move-phases.js';
 
 /** The volumes are worth showing even while a pool is too stuck to be described. */
 const POOLS_MS = 5000;
@@ -57,7 +59,8 @@ export async function showVolume(driver: Connection, text: string): Promise<void
   const volume = await findVolume(driver, text);
   const { holds } = await driver.admin.listHolds({ handle: volume.handle }, driver.callOptions);
   const [holders, history] = [holdersOf(holds), holds.flatMap((hold) => hold.history)];
-  await print(driver.format, { ...volume, holders, history }, () => [
+  const move = await moveUnderWay(driver, volume);
+  await print(driver.format, { ...volume, holders, history, move }, () => [
     fields({
       Name: volume.name,
       Handle: volume.handle,
@@ -68,6 +71,7 @@ export async function showVolume(driver: Connection, text: string): Promise<void
       Encryption: describeEncryption(volume),
       Limits: describeLimits(volume),
       Node: volume.node,
+      Move: move && describeMove(move, holders),
       Origin: volume.origin && `${volume.origin.kind} ${volume.origin.handle}`,
       'Taken over from': volume.takenOverFrom,
       Failover: volume.failover,
@@ -80,6 +84,25 @@ export async function showVolume(driver: Connection, text: string): Promise<void
       history.map(({ at, message }) => [at, message]),
     ),
   ]);
+}
+
+async function moveUnderWay(
+  { admin, callOptions }: Connection,
+  { handle, node }: VolumeInfo,
+): Promise<Move | undefined> {
+  if (node === undefined) return undefined;
+  try {
+    const { move } = await admin.getMove({ handle }, callOptions);
+    return move && !hasEnded(move) ? move : undefined;
+  } catch (error) {
+    // An older driver moves nothing.
+    if (error instanceof Error && 'code' in error && error.code === Status.UNIMPLEMENTED) return undefined;
+    throw error;
+  }
+}
+
+function describeMove(move: Move, holders: readonly Holder[]): string {
+  return [`to node ${move.to}`, describeProgress(move), describePhase(move, holders)].filter(Boolean).join(', ');
 }
 
 /** As the parameters that would set them. */

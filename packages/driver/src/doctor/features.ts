@@ -9,10 +9,10 @@ import { isInstalled, searchPath } from './host.js';
 
 /** Where the engine writes limits. In a pod with `hostPID`, these are the host's cgroups. */
 const HOST_CGROUPS = '/proc/1/root/sys/fs/cgroup';
-const MODPROBE_MS = 10_000;
+const PROGRAM_MS = 10_000;
 
 export function checkFeatures(): Promise<Finding[]> {
-  return Promise.all([checkEncryption(), checkIoLimits(HOST_CGROUPS)]);
+  return Promise.all([checkEncryption(), checkIoLimits(HOST_CGROUPS), checkTar(searchPath())]);
 }
 
 async function checkEncryption(): Promise<Finding> {
@@ -34,11 +34,28 @@ async function checkEncryption(): Promise<Finding> {
 /** The kernel loads a device mapper target when it is first used. */
 async function hasModule(name: string): Promise<boolean> {
   if (existsSync(`/sys/module/${name}`)) return true;
-  const options = { env: { PATH: searchPath() }, timeout: MODPROBE_MS };
+  const options = { env: { PATH: searchPath() }, timeout: PROGRAM_MS };
   return promisify(execFile)('modprobe', ['--dry-run', name], options).then(
     () => true,
     () => false,
   );
+}
+
+/** BusyBox's tar and bsdtar lack the options that keep holes, ACLs and extended attributes. */
+export async function checkTar(path: string): Promise<Finding> {
+  const check = 'transfers';
+  const lacking = (why: string): Finding =>
+    warning(check, [
+      `Filesystem volumes cannot be exported, imported or moved on this node: ${why}.`,
+      'If you need that, install GNU tar.',
+    ]);
+  try {
+    const { stdout } = await promisify(execFile)('tar', ['--version'], { env: { PATH: path }, timeout: PROGRAM_MS });
+    const version = /\(GNU tar\) (\S+)/.exec(stdout)?.[1];
+    return version === undefined ? lacking('its tar is not GNU tar') : ok(check, `Found GNU tar ${version}.`);
+  } catch (error) {
+    return lacking(errnoOf(error) === 'ENOENT' ? 'it has no tar' : '`tar --version` failed');
+  }
 }
 
 export async function checkIoLimits(cgroups: string): Promise<Finding> {

@@ -90,6 +90,8 @@ function countEvents({ events }: Engine, registers: Registry[], signal: AbortSig
 
   const listeners = [
     events.on('operation', ({ operation, outcome, durationMs }) => {
+      // It is polled for as long as a move takes, and would drown the rate and the share of errors of real work.
+      if (operation === 'getMove') return;
       operations.inc({ operation, outcome });
       durations.observe({ operation }, durationMs / 1000);
     }),

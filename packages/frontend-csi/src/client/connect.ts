@@ -5,7 +5,15 @@ import { GroupControllerDefinition } from '../generated/csi/v1/group_controller.
 import { IdentityDefinition } from '../generated/csi/v1/identity.js';
 import { NodeDefinition } from '../generated/csi/v1/node.js';
 import { AdminDefinition } from '../generated/hawser/v1/admin.js';
-import { type RequestOf, type ResponseOf, type Service, type Sparse, methodDefinitionOf } from '../service.js';
+import {
+  type Method,
+  type RequestOf,
+  type ResponseOf,
+  type Service,
+  type Sparse,
+  methodDefinitionOf,
+} from '../service.js';
+import { receiveAll, sendAll } from './streams.js';
 
 /** How one call is made. */
 export interface CallOptions {
@@ -14,12 +22,18 @@ export interface CallOptions {
 }
 
 /** A service's calls. One that fails rejects with an error that has a `Status` as its `code`, and `details`. */
-export type Calls<S extends Service> = {
-  readonly [Name in keyof S['methods']]: (
-    request?: Sparse<RequestOf<S['methods'][Name]>>,
-    options?: CallOptions,
-  ) => Promise<ResponseOf<S['methods'][Name]>>;
-};
+export type Calls<S extends Service> = { readonly [Name in keyof S['methods']]: CallOf<S['methods'][Name]> };
+
+/** One call. A stream in either direction is an async iterable, which is read only as fast as the other end takes it. */
+export type CallOf<M extends Method> = M['requestStream'] extends true
+  ? (
+      messages: AsyncIterable<Sparse<RequestOf<M>>> | Iterable<Sparse<RequestOf<M>>>,
+      options?: CallOptions,
+    ) => Promise<ResponseOf<M>>
+  : (
+      request?: Sparse<RequestOf<M>>,
+      options?: CallOptions,
+    ) => M['responseStream'] extends true ? AsyncIterable<ResponseOf<M>> : Promise<ResponseOf<M>>;
 
 /** A connection to a CSI driver. Only Hawser answers `admin`. Outsiders only call it. */
 export interface Client {
@@ -41,6 +55,8 @@ export function connect(endpoint: string): Client {
     'grpc.enable_retries': 0,
     'grpc.use_local_subchannel_pool': 1,
     'grpc.max_receive_message_length': -1,
+    // HTTP/2's own 64 KiB would make an export wait for the reader's answer all the time.
+    'grpc-node.flow_control_window': 2 ** 21,
     'grpc.initial_reconnect_backoff_ms': 20,
     'grpc.max_reconnect_backoff_ms': 500,
   });
@@ -55,18 +71,31 @@ export function connect(endpoint: string): Client {
 }
 
 function callsOf<S extends Service>(grpc: GrpcClient, service: S): Calls<S> {
-  const calls = Object.entries(service.methods).map(([name, method]) => {
-    const { path, requestSerialize, responseDeserialize } = methodDefinitionOf(service, method);
-    const call = (request: unknown = {}, { timeoutMs = DEFAULT_TIMEOUT_MS }: CallOptions = {}): Promise<unknown> =>
-      new Promise((resolve, reject) => {
-        const options = { deadline: Date.now() + timeoutMs };
-        grpc.makeUnaryRequest(path, requestSerialize, responseDeserialize, request, options, (error, response) => {
-          if (error) reject(error);
-          else resolve(response);
-        });
-      });
-    return [name, call] as const;
-  });
+  const calls = Object.entries(service.methods).map(([name, method]) => [name, callOf(grpc, service, method)] as const);
   // Each call decodes with its own method's codec, which `Object.fromEntries` cannot express.
   return Object.fromEntries(calls) as Calls<S>;
+}
+
+function callOf(
+  grpc: GrpcClient,
+  service: Service,
+  method: Method,
+): (request: never, options?: CallOptions) => unknown {
+  const { path, requestSerialize: encode, responseDeserialize: decode } = methodDefinitionOf(service, method);
+  const until = ({ timeoutMs = DEFAULT_TIMEOUT_MS }: CallOptions = {}): { deadline: number } => ({
+    deadline: Date.now() + timeoutMs,
+  });
+  if (method.requestStream)
+    return (messages: AsyncIterable<unknown>, options) =>
+      sendAll((callback) => grpc.makeClientStreamRequest(path, encode, decode, until(options), callback), messages);
+  if (method.responseStream)
+    return (request: unknown = {}, options?: CallOptions) =>
+      receiveAll(() => grpc.makeServerStreamRequest(path, encode, decode, request, until(options)));
+  return (request: unknown = {}, options?: CallOptions) =>
+    new Promise((resolve, reject) => {
+      grpc.makeUnaryRequest(path, encode, decode, request, until(options), (error, response) => {
+        if (error) reject(error);
+        else resolve(response);
+      });
+    });
 }

@@ -1,5 +1,5 @@
 // `@hawser/frontend-csi/client`: typed calls to a CSI driver. List a new message here if callers need its name.
-export { connect, type CallOptions, type Calls, type Client } from './connect.js';
+export { connect, type CallOf, type CallOptions, type Calls, type Client } from './connect.js';
 export { status as Status } from '@grpc/grpc-js';
 export { socketPath } from '../endpoint.js';
 export { VolumeCapability_AccessMode_Mode as Mode } from '../generated/csi/v1/common.js';
@@ -149,11 +149,13 @@ export type {
 export { NodeServiceCapability_RPC_Type as NodeRpc } from '../generated/csi/v1/node.js';
 export type {
   AdminDefinition,
+  ArchivePiece,
   Description,
   Description_Kubelet,
   Description_Takeover,
   ClassRequest,
   ClassRequest_ParametersEntry,
+  ExportRequest,
   ForeignInfo,
   ForeignRequest,
   ForeignRequest_AttributesEntry,
@@ -173,6 +175,9 @@ export type {
   Holder_Pod,
   HoldFilter,
   HoldList,
+  ImportMessage,
+  ImportRequest,
+  ImportRequest_Topology,
   Job,
   JobList,
   JobRequest,
@@ -182,6 +187,9 @@ export type {
   MountRequest,
   MountRequest_AttributesEntry,
   MountRequest_SecretsEntry,
+  Move,
+  MoveRequest,
+  MoveResponse,
   NodeInfo,
   NodeInfo_Disk,
   NodeInfo_Freeing,
@@ -191,6 +199,7 @@ export type {
   Nothing,
   OperationList,
   OperationList_Operation,
+  RollbackRequest,
   SnapshotInfo,
   SnapshotList,
   TrimResponse,

@@ -1,0 +1,31 @@
+import { type Connection, LONG_CALL } from '../client/connection.js';
+import { confirm, describeProgress, withProgress } from '../client/terminal.js';
+import { print, printable } from '../output.js';
+import { identify } from './lookup.js';
+
+export interface RollbackOptions {
+  readonly parameter?: Readonly<Record<string, string>>;
+  readonly yes?: boolean;
+}
+
+export async function rollBackVolume(
+  driver: Connection,
+  text: string,
+  snapshotText: string,
+  { parameter: parameters, yes }: RollbackOptions,
+): Promise<void> {
+  const { admin, callOptions, secrets } = driver;
+  const { handle } = await identify(driver, text, ['volume']);
+  const { handle: snapshot } = await identify(driver, snapshotText, ['snapshot']);
+  await confirm(`Roll volume ${text} back to snapshot ${snapshotText}, and lose all that was written since?`, yes);
+  const describe = async (): Promise<string | undefined> => {
+    const { jobs } = await admin.listJobs({}, callOptions);
+    const progress = describeProgress(jobs.find(({ kind, subject }) => kind === 'rollback' && subject === text) ?? {});
+    return progress && `rolling back: ${progress}`;
+  };
+  const rolling = admin.rollBackVolume({ handle, snapshot, parameters, secrets }, { ...LONG_CALL, ...callOptions });
+  await withProgress(driver, handle, rolling, describe);
+  await print(driver.format, { handle, snapshot }, () =>
+    printable(`Volume ${text} is rolled back to snapshot ${snapshotText}.`),
+  );
+}
