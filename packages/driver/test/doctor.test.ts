@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, it } from '@jest/globals';
 import { MountTable } from '@hawser/sdk';
-import { checkIoLimits } from '../src/doctor/features.js';
+import { checkIoLimits, checkTar } from '../src/doctor/features.js';
 import { checkPools } from '../src/doctor/health.js';
 import { checkPropagation } from '../src/doctor/host.js';
 import { poolProblems, staleHold, stuckOperations, unreferencedVolumes } from '../src/doctor/problems.js';
@@ -21,6 +21,13 @@ it('says whether I/O limits can be enforced, and never fails for them', async ()
   expect(await judge('cpu io\n')).toMatchObject({ status: 'ok' });
   fs.writeFileSync(join(folder, 'cgroup.type'), 'domain\n');
   expect(await judge()).toMatchObject({ status: 'warning', remedy: expect.stringContaining('hostPID') });
+});
+
+it('warns unless tar is GNU tar', async () => {
+  expect(await checkTar(process.env.PATH)).toMatchObject({ status: 'ok' });
+  expect(await checkTar(folder)).toMatchObject({ status: 'warning', detail: expect.stringContaining('no tar') });
+  fs.writeFileSync(join(folder, 'tar'), '#!/bin/sh\necho bsdtar 3.6.2\n', { mode: 0o755 });
+  expect(await checkTar(folder)).toMatchObject({ status: 'warning', detail: expect.stringContaining('not GNU tar') });
 });
 
 it("judges propagation by the mount that kubelet's pods are on", () => {

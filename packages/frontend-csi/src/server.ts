@@ -125,7 +125,11 @@ export class RpcServer {
         for await (const message of handler(call.request, caller))
           await abortable(new Promise((written) => call.write(message, written)), caller.signal);
       };
-      this.track(this.answer(name, call, send, (status) => void (status ? call.emit('error', status) : call.end())));
+      const finish: sendUnaryData<unknown> = (status) => {
+        if (status) call.emit('error', status);
+        else call.end();
+      };
+      this.track(this.answer(name, call, send, finish));
     };
   }
 

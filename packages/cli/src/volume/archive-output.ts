@@ -73,7 +73,8 @@ async function refuseExisting(path: string, overwrite: boolean): Promise<void> {
 async function publish(partial: string, path: string, overwrite: boolean): Promise<void> {
   if (!overwrite) {
     try {
-      return await link(partial, path);
+      await link(partial, path);
+      return;
     } catch (error) {
       if (errnoOf(error) === 'EEXIST') throw exists(path);
       if (!NO_LINKS.includes(errnoOf(error) ?? '')) throw error;

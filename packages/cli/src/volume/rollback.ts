@@ -1,5 +1,6 @@
 import { type Connection, LONG_CALL } from '../client/connection.js';
-import { confirm, describeProgress, withProgress } from '../client/terminal.js';
+import { onInterrupt } from '../client/interrupt.js';
+import { confirm, describeProgress, showLine, withProgress } from '../client/terminal.js';
 import { print, printable } from '../output.js';
 import { identify } from './lookup.js';
 
@@ -24,7 +25,10 @@ export async function rollBackVolume(
     return progress && `rolling back: ${progress}`;
   };
   const rolling = admin.rollBackVolume({ handle, snapshot, parameters, secrets }, { ...LONG_CALL, ...callOptions });
-  await withProgress(driver, handle, rolling, describe);
+  await onInterrupt(
+    () => showLine('The rollback goes on. Repeat this command to wait for it, or see "hawser job list".'),
+    () => withProgress(driver, handle, rolling, describe),
+  );
   await print(driver.format, { handle, snapshot }, () =>
     printable(`Volume ${text} is rolled back to snapshot ${snapshotText}.`),
   );

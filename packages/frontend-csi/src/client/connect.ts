@@ -89,9 +89,9 @@ function callOf(
     return (messages: AsyncIterable<unknown>, options) =>
       sendAll((callback) => grpc.makeClientStreamRequest(path, encode, decode, until(options), callback), messages);
   if (method.responseStream)
-    return (request: unknown = {}, options?: CallOptions) =>
+    return (request: unknown, options) =>
       receiveAll(() => grpc.makeServerStreamRequest(path, encode, decode, request, until(options)));
-  return (request: unknown = {}, options?: CallOptions) =>
+  return (request: unknown, options) =>
     new Promise((resolve, reject) => {
       grpc.makeUnaryRequest(path, encode, decode, request, until(options), (error, response) => {
         if (error) reject(error);
