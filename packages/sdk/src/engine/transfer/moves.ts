@@ -3,6 +3,7 @@ import type { Call } from '../../contracts/call.js';
 import { InUse, InvalidArgument, NotFound, Refused, Unavailable, Unsupported } from '../../errors.js';
 import { FORMAT_VERSION, Records } from '../../store/records.js';
 import type { HandleRequest } from '../api.js';
+import { findPool } from '../volumes/inventory.js';
 import type { Move, Transfers } from './api.js';
 import { type TransferContext, longCaller } from './context.js';
 import { refuseOlderNodes } from './ends.js';
@@ -39,6 +40,7 @@ export async function moveVolume(
   await refuseOlderNodes(context, call);
   await refuseUnknownNode(membership, to, call);
   if (await membership.confirmSilent(to, call.signal)) throw new Unavailable(`Node ${to} is silent.`);
+  if (!volume.transfer) await refuseMissingPool(context, { handle, from, to }, call);
   await moveOrchestrator?.check(volume, to, call.signal);
 
   const summary = `move ${name} to ${to}`;
@@ -74,6 +76,20 @@ export async function cancelMove({ store }: TransferContext, { handle }: HandleR
     throw new Refused(`Volume ${handle} has switched over to node ${move.to}. Move it back once this move has ended.`);
   };
   await Records.in(store, MOVE_FORMAT).update(moveKey(handle), cancel, call.signal);
+}
+
+/** A node cannot tell what a pool that it lacks holds, so a move there could not even be undone. */
+async function refuseMissingPool(
+  { membership, steps }: TransferContext,
+  { handle, from, to }: Pick<MoveRecord, 'handle' | 'from' | 'to'>,
+  call: Call,
+): Promise<void> {
+  const { name, pool } = await steps.describeOrigin({ kind: 'volume', handle }, longCaller(call));
+  const isOn = (node: string): boolean => pool !== undefined && !!findPool(membership.record(node)?.pools ?? [], pool);
+  if (isOn(from) && !isOn(to))
+    throw new InvalidArgument(
+      `Volume ${name} is in ${pool}, and node ${to} reports no such pool. Make it there first.`,
+    );
 }
 
 function describeMove({ id, handle, from, to, state, progress, problem }: MoveRecord): Move {

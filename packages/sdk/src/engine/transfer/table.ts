@@ -23,6 +23,8 @@ export interface OriginInfo {
   readonly name: string;
   readonly kind: VolumeInfo['kind'];
   readonly size: number;
+  /** A volume's. */
+  readonly pool?: string;
   /** The back end's own. */
   readonly parameters: ClassParameters;
   readonly encryption?: { readonly key?: KeyAddress };
@@ -63,6 +65,7 @@ export const TRANSFER_OPERATIONS: OperationTable<TransferOperations> = {
         name: z.string(),
         kind: z.enum(['block', 'filesystem']),
         size: z.number(),
+        pool: z.string().optional(),
         parameters: z.record(z.string(), z.string()),
         encryption: z.object({ key: keyAddressSchema.optional() }).optional(),
         origin: z.string().optional(),
@@ -101,6 +104,7 @@ async function describeOrigin(core: Core, { kind, handle }: VolumeOrigin, call: 
     name,
     kind: item.kind,
     size: item.size - headerOf(encryption),
+    pool: 'volume' in found ? found.volume.pool : undefined,
     parameters: (await core.backend.classes?.parametersOf(kind, item.ref, call)) ?? {},
     encryption: encryption && { key: encryption.key },
     origin,
