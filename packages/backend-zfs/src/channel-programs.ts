@@ -1,4 +1,5 @@
 import { z } from '@hawser/sdk';
+import { MARK_PREFIX } from './names.js';
 import { ADOPTED, FENCE, LABELS, POOL, SIZE, TAKEN } from './properties.js';
 
 /** Lua that ZFS runs in the kernel on one dataset, with no other change to the pool in between. It returns text. */
@@ -41,6 +42,31 @@ end
 return rows`,
   sync: false,
   answer: z.string().min(1),
+};
+
+/** A dataset's marks and labelled snapshots, oldest first. A dataset with no labels of its own counts as gone. */
+export const OWN_SNAPSHOTS: ChannelProgram<string[]> = {
+  source: `${PRELUDE}
+local function isLabelled(one)
+  local _, source = zfs.get_prop(one, "${LABELS}")
+  return source == one
+end
+if not isLabelled(name) then return "${GONE}" end
+local rows = {}
+for one in zfs.list.snapshots(name) do
+  if one:find("@${MARK_PREFIX}", 1, true) or isLabelled(one) then
+    rows[#rows + 1] = zfs.get_prop(one, "createtxg") .. " " .. one
+  end
+end
+return table.concat(rows, "\\n")`,
+  sync: false,
+  answer: z.string().transform((text) =>
+    text
+      .split('\n')
+      .filter(Boolean)
+      .sort((a, b) => parseInt(a) - parseInt(b))
+      .map((row) => row.slice(row.indexOf(' ') + 1)),
+  ),
 };
 
 function syncProgram<Answer>(body: string, answer: z.ZodType<Answer, string>): ChannelProgram<Answer> {
@@ -118,4 +144,36 @@ return "destroyed\\t" .. origin`,
 export const ROLL_BACK = syncProgram(
   '\nreturn zfs.sync.rollback(name) == 0 and "rolled back" or "kept"',
   z.enum(['rolled back', 'kept']),
+);
+
+/**
+ * Rolls back to `snapshot` if that is the newest, and else names what is newer. `zfs rollback` looks first and destroys
+ * afterwards, so even without `-r` it destroys a snapshot that is taken in between. It also rolls back under a mount.
+ */
+export const ROLL_BACK_TO = syncProgram(
+  `
+if not zfs.exists(args.snapshot) then return "elsewhere" end
+local target, later = zfs.get_prop(args.snapshot, "createtxg"), { "later" }
+for one in zfs.list.snapshots(name) do
+  if zfs.get_prop(one, "createtxg") > target then
+    if zfs.get_prop(one, "defer_destroy") ~= "on" or not zfs.list.clones(one)() then later[#later + 1] = "the snapshot " .. one end
+    for clone in zfs.list.clones(one) do later[#later + 1] = "the clone " .. clone end
+  end
+end
+if #later > 1 then return table.concat(later, "\\t") end
+local errno = zfs.sync.rollback(name)
+if errno == EBUSY then return "open" end
+if errno == EEXIST then return "bookmarked" end
+if errno == ENOSPC or errno == EDQUOT then return "no room" end
+if errno ~= 0 then error("rolling back " .. name .. " failed with errno " .. errno) end
+return "rolled back"`,
+  z
+    .string()
+    .transform((text) => ({ state: text.split('\t')[0], names: text.split('\t').slice(1).sort() }))
+    .pipe(
+      z.object({
+        state: z.enum(['rolled back', 'elsewhere', 'later', 'open', 'bookmarked', 'no room']),
+        names: z.array(z.string()),
+      }),
+    ),
 );

@@ -1,5 +1,4 @@
 import {
-  AlreadyExists,
   type Call,
   type Cloning,
   InvalidArgument,
@@ -9,16 +8,15 @@ import {
   inject,
   withSignal,
 } from '@hawser/sdk';
-import { cleanUp } from '@hawser/sdk/util';
 import type { Dataset } from './dataset.js';
 import { ZfsExpansion } from './expansion.js';
 import { failedWith } from './failures.js';
 import { Keys, PROMPT, asksForEncryption, encryptionOf } from './keys.js';
-import { PARTIAL, poolOf } from './names.js';
+import { poolOf } from './names.js';
 import type { Parameters } from './parameters.js';
+import { Partials } from './partials.js';
 import { type DatasetSpec, type Properties, datasetSpecOf, options } from './properties.js';
 import { TemporarySnapshots } from './temporary-snapshots.js';
-import { Tombstones } from './tombstones.js';
 import { Zfs } from './zfs.js';
 
 type Spec = VolumeSpec<Parameters>;
@@ -27,13 +25,11 @@ const CLONE_ATTEMPTS = 10;
 
 /** Makes volumes that start with another's data: by `zfs clone` where that will do, and else by send and receive. */
 export class Copies implements Cloning<Parameters> {
-  private readonly receiving = new Set<string>();
-
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
     @inject(Keys) private readonly keys: Keys,
     @inject(TemporarySnapshots) private readonly temporarySnapshots: TemporarySnapshots,
-    @inject(Tombstones) private readonly tombstones: Tombstones,
+    @inject(Partials) private readonly partials: Partials,
     @inject(ZfsExpansion) private readonly expansion: ZfsExpansion,
   ) {}
 
@@ -82,12 +78,6 @@ export class Copies implements Cloning<Parameters> {
     return (await this.zfs.volumeSummary(target.name, call)).toVolume();
   }
 
-  /** Destroys what is left of a transfer, unless the transfer is still running. */
-  async discardAbandoned(partial: string, call: Call): Promise<void> {
-    const isOurs = (await this.zfs.find(partial, call))?.isPartial;
-    if (isOurs && !this.receiving.has(partial)) await this.tombstones.destroyOrTombstone(partial, call);
-  }
-
   private async cloneInPool(snapshot: string, origin: Dataset, target: DatasetSpec, call: Call): Promise<void> {
     const { name, isZvol, thick, properties } = target;
     // The origin may have grown since its size was checked, and a smaller `volsize` would truncate the clone.
@@ -116,18 +106,14 @@ export class Copies implements Cloning<Parameters> {
     }
   }
 
-  /** The copy is renamed to its final name last, so that it is never seen half made. */
   private async sendAndReceive(
     source: readonly string[],
     target: DatasetSpec,
     encryption: Properties,
     call: Call,
   ): Promise<void> {
-    const partial = target.name + PARTIAL;
     const settings = options({ ...target.properties, ...encryption });
-    this.receiving.add(partial);
-    try {
-      await this.discard(partial, call);
+    await this.partials.with(target.name, call, async (partial) => {
       await this.temporarySnapshots.reserve(partial, call, (snapshot) =>
         this.zfs.run(['zfs', 'send', ...source], call, { pipeTo: ['zfs', 'receive', '-u', ...settings, snapshot] }),
       );
@@ -138,18 +124,6 @@ export class Copies implements Cloning<Parameters> {
         await this.zfs.set(partial, target.properties, call);
       }
       await this.zfs.run(['zfs', 'rename', partial, target.name], call);
-    } catch (error) {
-      await cleanUp(call, (cleanUpCall) => this.discard(partial, cleanUpCall));
-      throw error;
-    } finally {
-      this.receiving.delete(partial);
-    }
-  }
-
-  private async discard(partial: string, call: Call): Promise<void> {
-    const dataset = await this.zfs.find(partial, call);
-    if (!dataset) return;
-    if (!dataset.isPartial) throw new AlreadyExists(`${partial} already exists, and is not Hawser's. Rename it.`);
-    await this.tombstones.destroyOrTombstone(partial, call);
+    });
   }
 }

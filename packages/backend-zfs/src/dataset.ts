@@ -11,26 +11,36 @@ export const SUMMARY_PROPERTIES = [
 
 /** The other properties needed to attach, grow, modify, copy or take over one. */
 export const DETAIL_PROPERTIES = [
-  ...(['reservation', 'refreservation', 'volblocksize', 'compression'] as const),
-  ...(['mountpoint', 'readonly', 'encryptionroot', 'keystatus'] as const),
+  ...(['reservation', 'refreservation', 'volblocksize', 'compression', 'dedup', 'recordsize'] as const),
+  ...(['mountpoint', 'readonly', 'encryption', 'encryptionroot', 'keyformat', 'keystatus'] as const),
   ...(['origin', 'creation', 'logicalreferenced', 'usedbysnapshots'] as const),
 ] as const;
 
+/** What a move reads of each snapshot, beside its summary. */
+export const HISTORY_PROPERTIES = ['createtxg', 'referenced', 'written'] as const;
+
 type SummaryProperty = (typeof SUMMARY_PROPERTIES)[number];
 type Property = SummaryProperty | (typeof DETAIL_PROPERTIES)[number];
+type HistoryProperty = (typeof HISTORY_PROPERTIES)[number];
 
 /** A dataset of which only enough was read for `toVolume`, `isInternal` and a snapshot's description. */
 export type DatasetSummary = Dataset<SummaryProperty>;
 
+/** A dataset of which the summary was read, and its place among its snapshots. */
+export type DatasetHistory = Dataset<SummaryProperty | HistoryProperty>;
+
+/** A dataset of which every property was read. */
+export type WholeDataset = Dataset<Property | HistoryProperty>;
+
 /** A filesystem, zvol or snapshot, as `zfs get` showed it. */
-export class Dataset<in Known extends Property = Property> {
+export class Dataset<in Known extends Property | HistoryProperty = Property> {
   private readonly values = new Map<string, { value: string; source: string }>();
 
   private constructor(readonly name: string) {}
 
   /** Reads the rows of `zfs get -Hp`. */
-  static parse(rows: readonly (readonly string[])[]): Dataset[] {
-    const datasets = new Map<string, Dataset>();
+  static parse(rows: readonly (readonly string[])[]): WholeDataset[] {
+    const datasets = new Map<string, WholeDataset>();
     for (const [name, property, value, source] of rows) {
       if (name === undefined || property === undefined || value === undefined || source === undefined) continue;
       const dataset = datasets.get(name) ?? new Dataset(name);
@@ -59,6 +69,13 @@ export class Dataset<in Known extends Property = Property> {
   received(property: Known | SummaryProperty): string | undefined {
     const { value, source } = this.values.get(property) ?? {};
     return source === 'received' ? value : undefined;
+  }
+
+  /** The properties that were read, and that it neither inherits nor has by default. */
+  settings(): [name: string, value: string][] {
+    return [...this.values].flatMap(([name, { value, source }]): [string, string][] =>
+      source === 'local' || source === 'received' ? [[name, value]] : [],
+    );
   }
 
   get isZvol(): boolean {

@@ -21,6 +21,12 @@ const KNOWN_FAILURES: readonly (readonly [pattern: RegExp, code: ErrorCode, advi
     'NoSpace',
     "Free some space in the pool, raise the parent's quota, or ask for less.",
   ],
+  [
+    /has been modified\s+since most recent snapshot/,
+    'Unavailable',
+    "Keep other programs from writing to a move's copy, and from taking snapshots of an encrypted one.",
+  ],
+  [/less than current used or reserved space/, 'NoSpace', 'The data does not fit into that limit. Expand the volume.'],
   [/is busy/, 'InUse', 'Stop whatever has it open, and try again.'],
   [/I\/O is currently suspended|pool is unavailable/, 'Unavailable', 'See "zpool status" on the node.'],
   [/pool is read-only/, 'Refused', 'Import the pool writable.'],

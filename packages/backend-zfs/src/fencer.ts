@@ -1,11 +1,9 @@
 import { type Call, type ClientId, type Fencer, Machine, type Ref, Unsupported, inject } from '@hawser/sdk';
 import { isReadOnly, linkedDevice } from './devices.js';
 import { isVolumeRef } from './names.js';
-import { FENCE } from './properties.js';
+import { FENCE, INHERITED } from './properties.js';
 import { UseDetector } from './use-detector.js';
 import { Zfs } from './zfs.js';
-
-const INHERITED = 'inherited';
 
 /** ZFS has one client: the kernel that has the pool. */
 export function clientOf({ node, bootId }: Machine): ClientId {

@@ -1,4 +1,5 @@
 import { defineBackend } from '@hawser/sdk';
+import { ZfsClasses } from './classes.js';
 import { Copies } from './copies.js';
 import { ZfsDiagnostics } from './diagnostics.js';
 import { ZfsExpansion } from './expansion.js';
@@ -7,6 +8,8 @@ import { ZfsInventory } from './inventory.js';
 import { ZfsModification } from './modification.js';
 import { mutableParameters, parameters, snapshotParameters } from './parameters.js';
 import { ZfsPools } from './pools.js';
+import { ZfsReplication } from './replication/replication.js';
+import { ZfsRollback } from './rollback.js';
 import { ZfsSnapshots } from './snapshots.js';
 import { Sweeper } from './sweeper.js';
 import { ZfsTakeover } from './takeover.js';
@@ -24,6 +27,9 @@ export default defineBackend({
   takeover: ZfsTakeover,
   snapshots: ZfsSnapshots,
   cloning: Copies,
+  classes: ZfsClasses,
+  rollback: ZfsRollback,
+  replication: ZfsReplication,
   expansion: ZfsExpansion,
   modification: ZfsModification,
   fencer: ZfsFencer,

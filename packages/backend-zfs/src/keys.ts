@@ -38,6 +38,15 @@ export function keyInput(name: string, location: unknown, { secrets }: Pick<Call
   return key;
 }
 
+/** The key of an encrypted dataset. */
+export interface Key {
+  /** The dataset that it belongs to. */
+  readonly root: string;
+  readonly location: string | undefined;
+  /** Whether that is no volume, but a parent that an administrator has made. */
+  readonly isParents: boolean;
+}
+
 /** Loads encryption keys, which ZFS forgets at a reboot or an export. */
 export class Keys {
   constructor(@inject(Zfs) private readonly zfs: Zfs) {}
@@ -50,6 +59,13 @@ export class Keys {
     await this.zfs.run(['zfs', 'load-key', root], call, { input }).catch((error: unknown) => {
       if (!failedWith(error, /Key already loaded/)) throw error;
     });
+  }
+
+  async describe(dataset: Dataset, call: Call): Promise<Key | undefined> {
+    const root = dataset.text('encryptionroot');
+    if (root === undefined) return undefined;
+    const isParents = root !== dataset.name && !(await this.zfs.summary(root, call))?.isOwned;
+    return { root, location: await this.location(root, call), isParents };
   }
 
   async location(root: string, call: Call): Promise<string | undefined> {

@@ -73,9 +73,12 @@ export async function snapshot(name: string, properties: Properties, call: Call)
   await request(`taking the snapshot ${name}`, name, call, 'lzc_snapshot', { [name]: '' }, properties);
 }
 
-/** A snapshot that has clones is destroyed with the last of them. One that does not exist counts as destroyed. */
-export async function destroySnapshot(name: string, call: Call): Promise<void> {
-  await request(`destroying ${name}`, name, call, 'lzc_destroy_snaps', { [name]: '' }, 1);
+/** All are in one pool. One that has clones is destroyed with the last of them, and one that does not exist counts as destroyed. */
+export async function destroySnapshots(names: readonly string[], call: Call): Promise<void> {
+  const [first, ...others] = names;
+  if (first === undefined) return;
+  const doing = `destroying ${first}${others.length > 0 ? ` and ${others.length} more` : ''}`;
+  await request(doing, first, call, 'lzc_destroy_snaps', Object.fromEntries(names.map((name) => [name, ''])), 1);
 }
 
 /** Runs Lua that is given `args` and returns text. Only with `sync` does it wait for the pool's next commit. */

@@ -3,11 +3,14 @@
 const DATASET = /^[A-Za-z][\w.:-]*(\/\w[\w.:-]*)*$/;
 const SNAPSHOT = /^[a-z][a-z0-9-]*$/;
 
-/** Ends the name of a copy from another pool, until it is complete. */
+/** Ends the name of a copy from another pool or node, until it is complete. */
 export const PARTIAL = '.partial';
 
 /** Starts the name of a temporary snapshot. Existing pools have this prefix, so it must not change. */
 export const TEMPORARY_PREFIX = 'hawser.scaffold.';
+
+/** Starts the name of a snapshot that marks a round of a move. */
+export const MARK_PREFIX = 'hawser.move.';
 
 /** Whether ZFS would read this as one pool or dataset, and not as an option, a snapshot, a range or a path. */
 export function isDatasetName(name: string): boolean {

@@ -15,6 +15,7 @@ export const SIZE = 'dev.hawser:size';
 export const TAKEN = 'dev.hawser:taken';
 /** On a fenced volume: what `readonly` was before. */
 export const FENCE = 'dev.hawser:fence';
+export const INHERITED = 'inherited';
 /**
  * On a volume or a snapshot that was taken over: its whole name at that time, so that no copy is mistaken for it. On such
  * a volume that is a tombstone, `DELETED` follows the name.

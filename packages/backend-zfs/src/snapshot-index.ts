@@ -1,6 +1,6 @@
 import { type Call, inject } from '@hawser/sdk';
 import type { DatasetSummary } from './dataset.js';
-import { isSnapshotName, poolOf, snapshotRef, splitSnapshot } from './names.js';
+import { PARTIAL, isSnapshotName, poolOf, snapshotRef, splitSnapshot } from './names.js';
 import { Zfs } from './zfs.js';
 
 /**
@@ -109,7 +109,7 @@ export class SnapshotIndex {
   }
 }
 
-/** A deleted snapshot stays, marked for deferred destruction, for as long as it has clones. */
+/** A deleted snapshot stays, marked for deferred destruction, for as long as it has clones. A partial copy's do not count yet. */
 export function isLive(snapshot: DatasetSummary): boolean {
-  return snapshot.isOwned && snapshot.text('defer_destroy') !== 'on';
+  return snapshot.isOwned && snapshot.text('defer_destroy') !== 'on' && !snapshot.name.includes(`${PARTIAL}@`);
 }

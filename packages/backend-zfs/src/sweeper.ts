@@ -1,7 +1,7 @@
 import { type Call, type Lifecycle, Machine, Supervisor, backgroundCall, inject, messageOf } from '@hawser/sdk';
 import { Loop, sleep, withTimeout } from '@hawser/sdk/util';
-import { Copies } from './copies.js';
 import { PARTIAL, TEMPORARY_PREFIX, splitSnapshot } from './names.js';
+import { Partials } from './partials.js';
 import { TemporarySnapshots } from './temporary-snapshots.js';
 import { Tombstones } from './tombstones.js';
 import { Zfs } from './zfs.js';
@@ -20,7 +20,7 @@ export class Sweeper implements Lifecycle {
     @inject(Machine) private readonly machine: Machine,
     @inject(Tombstones) private readonly tombstones: Tombstones,
     @inject(TemporarySnapshots) private readonly temporarySnapshots: TemporarySnapshots,
-    @inject(Copies) private readonly copies: Copies,
+    @inject(Partials) private readonly partials: Partials,
     @inject(Supervisor) private readonly supervisor: Supervisor,
   ) {}
 
@@ -46,7 +46,7 @@ export class Sweeper implements Lifecycle {
       .map((name) => splitSnapshot(name).dataset);
     const tasks = [
       ...[...new Set(withTemporary)].map((name) => () => this.temporarySnapshots.dropAll(name, call)),
-      ...names.filter((name) => name.endsWith(PARTIAL)).map((name) => () => this.copies.discardAbandoned(name, call)),
+      ...names.filter((name) => name.endsWith(PARTIAL)).map((name) => () => this.partials.discardAbandoned(name, call)),
       ...(await this.tombstones.candidates(call)).map((name) => () => this.tombstones.reclaim(name, call)),
     ];
     for (const task of tasks) {

@@ -2,6 +2,7 @@ import { type Call, Refused, inject } from '@hawser/sdk';
 import { DESTROY, ROLL_BACK } from './channel-programs.js';
 import { ignoreMissing } from './failures.js';
 import { guidOf } from './kstat.js';
+import { Marks } from './marks.js';
 import { looksLikeTombstone, poolOf, splitSnapshot, tombstoneName } from './names.js';
 import { ADOPTED, DELETED } from './properties.js';
 import { TemporarySnapshots } from './temporary-snapshots.js';
@@ -20,6 +21,7 @@ export class Tombstones {
     @inject(UseDetector) private readonly useDetector: UseDetector,
     @inject(TemporarySnapshots) private readonly temporarySnapshots: TemporarySnapshots,
     @inject(SnapshotIndex) private readonly index: SnapshotIndex,
+    @inject(Marks) private readonly marks: Marks,
   ) {}
 
   /** Destroys a dataset, or makes it a tombstone. Returns `false` if there was none. */
@@ -42,6 +44,7 @@ export class Tombstones {
     const dataset = mayBeOne ? await this.zfs.find(name, call) : undefined;
     if (!dataset?.isTombstone) return;
     await this.temporarySnapshots.dropAll(name, call);
+    await this.marks.dropAll(name, call);
     if ((await this.destroy(name, call)) !== 'has snapshots') return;
     if (dataset.number('reservation') + dataset.number('refreservation') > 0) {
       await this.zfs.set(name, { reservation: 'none', refreservation: 'none' }, call).catch(ignoreMissing);

@@ -10,10 +10,18 @@ import {
   inject,
 } from '@hawser/sdk';
 import { type ChannelProgram, GONE, SUMMARY } from './channel-programs.js';
-import { DETAIL_PROPERTIES, Dataset, SUMMARY_PROPERTIES, type DatasetSummary } from './dataset.js';
+import {
+  DETAIL_PROPERTIES,
+  Dataset,
+  type DatasetHistory,
+  type DatasetSummary,
+  HISTORY_PROPERTIES,
+  SUMMARY_PROPERTIES,
+  type WholeDataset,
+} from './dataset.js';
 import { explain, isPoolAbsent, isUnwritable, ignoreMissing } from './failures.js';
 import { isUsable, stateOf } from './kstat.js';
-import { destroySnapshot, runProgram, snapshot } from './libzfs-core.js';
+import { destroySnapshots, runProgram, snapshot } from './libzfs-core.js';
 import { isVolumeRef, looksLikeTombstone, poolOf } from './names.js';
 import { inHostNamespace } from './host-namespace.js';
 import { type Properties, assignments } from './properties.js';
@@ -60,11 +68,21 @@ export class Zfs {
     return Dataset.parse(await this.rows(['zfs', 'get', '-Hp', '-t', types, SUMMARY_PROPERTIES.join(',')], call));
   }
 
-  async read(name: string, call: Call): Promise<Dataset> {
-    const properties = [...SUMMARY_PROPERTIES, ...DETAIL_PROPERTIES].join(',');
-    const [dataset] = Dataset.parse(await this.rows(['zfs', 'get', '-Hp', properties, name], call));
-    if (!dataset) throw new Unavailable(`ZFS printed nothing about ${name}. See "zpool status" on the node.`);
-    return dataset;
+  /** A dataset's snapshots and children, oldest first. */
+  async below(dataset: string, call: Call): Promise<DatasetHistory[]> {
+    const properties = [...SUMMARY_PROPERTIES, ...HISTORY_PROPERTIES].join(',');
+    const get = ['zfs', 'get', '-Hp', '-d', '1', '-t', 'filesystem,volume,snapshot', properties, dataset] as const;
+    return Dataset.parse(await this.rows(get, call))
+      .filter(({ name }) => name !== dataset)
+      .sort((a, b) => a.number('createtxg') - b.number('createtxg'));
+  }
+
+  read(name: string, call: Call): Promise<Dataset> {
+    return this.get([...SUMMARY_PROPERTIES, ...DETAIL_PROPERTIES].join(','), name, call);
+  }
+
+  readAll(name: string, call: Call): Promise<WholeDataset> {
+    return this.get('all', name, call);
   }
 
   /** Returns `undefined` if it does not exist or its pool is not imported. */
@@ -139,7 +157,8 @@ export class Zfs {
 
   /** ZFS sets them one by one, in no promised order, and keeps those that it could set. */
   async set(name: string, properties: Properties, call: Call): Promise<void> {
-    await this.run(['zfs', 'set', ...assignments(properties), name], call);
+    const settings = assignments(properties);
+    if (settings.length > 0) await this.run(['zfs', 'set', ...settings, name], call);
   }
 
   /** Sets a size or a reservation, unless it is that large already. It never lowers one, whoever races with it. */
@@ -156,7 +175,11 @@ export class Zfs {
   }
 
   destroySnapshot(name: string, call: Call): Promise<void> {
-    return explained(destroySnapshot(name, call));
+    return this.destroySnapshots([name], call);
+  }
+
+  destroySnapshots(names: readonly string[], call: Call): Promise<void> {
+    return explained(destroySnapshots(names, call));
   }
 
   /** Returns `undefined` if the dataset does not exist or its pool is not imported. */
@@ -173,6 +196,12 @@ export class Zfs {
       if (isPoolAbsent(error)) return undefined;
       throw explain(error);
     }
+  }
+
+  private async get(properties: string, name: string, call: Call): Promise<WholeDataset> {
+    const [dataset] = Dataset.parse(await this.rows(['zfs', 'get', '-Hp', properties, name], call));
+    if (!dataset) throw new Unavailable(`ZFS printed nothing about ${name}. See "zpool status" on the node.`);
+    return dataset;
   }
 
   private async required<T extends DatasetSummary>(

@@ -5,4 +5,5 @@ export { digest } from './digest.js';
 export { fetchWithRetry } from './http.js';
 export { Loop, type LoopSettings } from './loop.js';
 export { Semaphore } from './semaphore.js';
+export { readFrom, writeTo } from './streams.js';
 export { abortable, poll, sleep, waitUntil, withTimeout } from './time.js';

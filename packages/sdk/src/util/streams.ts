@@ -25,6 +25,7 @@ export async function endChannel(stream: Duplex): Promise<void> {
   await finished(stream.end()).catch(() => undefined);
 }
 
+/** The stream's bytes. If it breaks, that is `Unavailable`. */
 export async function* readFrom(stream: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
   try {
     yield* stream;
