@@ -23,8 +23,8 @@ export interface Wanted {
 }
 
 /** The guest with the pool `tank`, and a way to run `hawser serve` in it whose socket is forwarded to this machine. */
-export async function startZfsGuest() {
-  const guest = await startGuest();
+export async function startZfsGuest(how: Parameters<typeof startGuest>[0] = {}) {
+  const guest = await startGuest(how);
   const sh = async (script: string, options = {}) => (await guest.run(['bash', '-ec', script], options)).stdout;
   await sh('zpool create -m none tank /dev/vdb');
 

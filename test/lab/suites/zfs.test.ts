@@ -12,6 +12,7 @@ import { machineTests } from './zfs/machine.js';
 import { refusalTests } from './zfs/refusals.js';
 import { replicaTests } from './zfs/replicas.js';
 import { takeoverTests } from './zfs/takeover.js';
+import { transferTests } from './zfs/transfers.js';
 import { volumeTests } from './zfs/volumes.js';
 
 const lab = {} as ZfsGuest;
@@ -29,6 +30,7 @@ describe('conformance', () => conformanceTests(lab));
 describe('flex', () => flexTests(lab));
 describe('volumes', () => volumeTests(lab));
 describe('copies', () => copyTests(lab));
+describe('transfers', () => transferTests(lab, ['zfs']));
 describe('refusals', () => refusalTests(lab));
 describe('replicas and races', () => replicaTests(lab));
 describe('takeover', () => takeoverTests(lab));
