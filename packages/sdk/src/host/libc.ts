@@ -16,6 +16,7 @@ const SIGNATURES = {
   fallocate: 'int fallocate(int fd, int mode, int64_t offset, int64_t length)',
   fcntl: 'int fcntl(int fd, int command, long argument)',
   ioctl: 'int ioctl(int fd, unsigned long request, void *argument)',
+  getxattr: 'int64_t getxattr(const char *path, const char *name, void *value, size_t size)',
   removexattr: 'int removexattr(const char *path, const char *name)',
   statx: 'int statx(int folder, const char *path, int flags, unsigned int mask, void *result)',
   lseek: 'int64_t lseek(int fd, int64_t offset, int whence)',
@@ -44,7 +45,7 @@ export function systemCall(name: Name, ...args: Argument[]): Promise<void> {
   return new Promise((resolve, reject) => {
     bind(name).async(...args, (error: Error | null, result: number) => {
       if (error) reject(error);
-      else if (result === 0) resolve();
+      else if (result >= 0) resolve();
       else reject(systemError(ffi().errno()));
     });
   });
