@@ -1,4 +1,4 @@
-import { type FileHandle, open, readFile } from 'node:fs/promises';
+import { type FileHandle, open, readFile, statfs } from 'node:fs/promises';
 import { basename } from 'node:path';
 import type { Call } from '../contracts/call.js';
 import { Unavailable, errnoOf, undefinedIfMissing } from '../errors.js';
@@ -16,6 +16,8 @@ const ZEROS = Buffer.alloc(PIECE_BYTES);
 
 /** FALLOC_FL_KEEP_SIZE and FALLOC_FL_PUNCH_HOLE. On a device, it fails unless the range is sure to read as zeros. */
 const PUNCH_HOLE = 3;
+
+const FUSE_SUPER_MAGIC = 0x65735546;
 
 /** Bulk reads and writes of a block device that nothing else uses. */
 export class DiskIo {
@@ -116,6 +118,9 @@ export class DiskIo {
     const file = await open(path).catch(undefinedIfMissing);
     if (!file) return undefined;
     try {
+      // Such a file's holes are only what its daemon says. QEMU takes an RBD image's from librbd's fast diff, which in
+      // several releases has left out a clone's parent, or given wrong offsets.
+      if ((await statfs(`/proc/self/fd/${file.fd}`)).type === FUSE_SUPER_MAGIC) return undefined;
       const found = new ExtentList();
       for (let at = await seek(file.fd, 0, 'data'); at !== undefined && at < size;) {
         call.signal.throwIfAborted();
