@@ -26,16 +26,22 @@ export async function portableHeader(
   opener: 'secret' | 'manifest',
   call: Call,
 ): Promise<{ header: Buffer; passphrase?: string } | undefined> {
-  if (!encryption?.key) return undefined;
-  const wanted =
-    opener === 'secret' ? await givenPassphrase(node, handle, call) : { text: randomPassphrase(), isRandom: true };
+  if (!encryption?.key) {
+    if (encryption && opener === 'secret' && !(await opensIfGiven(node, disk.device, call))) {
+      throw new Refused(
+        `The archive would keep the passphrase that its volume or snapshot has, and "${PASSPHRASE}" is another. Give the right one.`,
+      );
+    }
+    return undefined;
+  }
+  const [wanted] =
+    opener === 'secret' ? await givenPassphrases(node, handle, call) : [{ text: randomPassphrase(), isRandom: true }];
   const own = await node.keys.passphrases(handle, encryption, call);
   const file = await open(dirname(node.stagingDir), UNNAMED, 0o600);
   try {
     await file.writeFile(await buffer(disk.read([{ offset: 0, length: LUKS_HEADER_BYTES }])));
     const path = `/proc/${process.pid}/fd/${file.fd}`;
-    if (!(await addSlot(node, path, wanted, own, call))) throw wrongKey(handle, encryption);
-    await removeSlots(node, path, own, call);
+    if (!(await replaceSlots(node, path, wanted, own, call))) throw wrongKey(handle, encryption);
     const { buffer: header } = await file.read(Buffer.alloc(LUKS_HEADER_BYTES), 0, LUKS_HEADER_BYTES, 0);
     return { header, passphrase: wanted.isRandom ? wanted.text : undefined };
   } finally {
@@ -60,18 +66,52 @@ export async function prepareKeys(
       `The data for volume ${name} is ${how}, and its class says otherwise. Use a class that agrees.`,
     );
   }
-  if (!encryption?.key || blank) return () => Promise.resolve();
-  const opener =
-    passphrase === undefined ? await givenPassphrase(node, name, call) : { text: passphrase, isRandom: true };
+  if (!encryption || blank) return () => Promise.resolve();
+  const refuse = (): never => {
+    throw new Refused(`"${PASSPHRASE}" does not open the data for volume ${name}. Give the passphrase that it had.`);
+  };
+  if (!encryption.key) {
+    return async (device) => {
+      if (!(await opensIfGiven(node, device, call))) refuse();
+    };
+  }
+  const openers =
+    passphrase === undefined ? await givenPassphrases(node, name, call) : [{ text: passphrase, isRandom: true }];
   const [own] = await node.keys.passphrases(handle, encryption, call);
   return async (device) => {
-    if (!(await addSlot(node, device, own, [opener], call)))
-      throw new Refused(`"${PASSPHRASE}" does not open the data for volume ${name}.`);
-    await removeSlots(node, device, [opener], call);
+    if (!(await replaceSlots(node, device, own, openers, call))) refuse();
   };
 }
 
-async function givenPassphrase({ keys }: NodeCore, volume: string, call: Call): Promise<Passphrase> {
+/** Returns `false` if no passphrase opens it. */
+async function replaceSlots(
+  node: NodeCore,
+  device: string,
+  wanted: Passphrase,
+  old: readonly Passphrase[],
+  call: Call,
+): Promise<boolean> {
+  // A user may give a provider's own key as the passphrase, and its slot may be the only one.
+  const others = old.filter(({ text }) => text !== wanted.text);
+  if (!(await addSlot(node, device, wanted, others, call))) return false;
+  await removeSlots(node, device, others, call);
+  return true;
+}
+
+/** A Secret's passphrase stays as it is, and is not needed. One that is given must be right, since its user will rely on it. */
+async function opensIfGiven(node: NodeCore, device: string, call: Call): Promise<boolean> {
+  if (!call.secrets[PASSPHRASE]?.trim()) return true;
+  for (const one of await givenPassphrases(node, device, call))
+    if (await node.luks.opens(device, one, call)) return true;
+  return false;
+}
+
+/** Each form of it that a mount would try. */
+async function givenPassphrases(
+  { keys }: NodeCore,
+  volume: string,
+  call: Call,
+): Promise<[Passphrase, ...Passphrase[]]> {
   if (!call.secrets[PASSPHRASE]?.trim()) throw missingPassphrase(volume);
-  return (await keys.passphrases(volume, {}, call))[0];
+  return keys.passphrases(volume, {}, call);
 }
