@@ -68,6 +68,11 @@ export interface VolumeSpec<Parameters = unknown> {
    */
   readonly claim?: Claim;
   /**
+   * Set for the restore that a transfer reads and then deletes. It is only attached read-only, so it may be the snapshot
+   * itself, whose deletion must then throw `InUse`.
+   */
+  readonly temporary?: boolean;
+  /**
    * The volume's first labels, which depend on the `id` that it is going to have. With the trait `assignedIds`, pass
    * `name`. A copy gets only these.
    */

@@ -102,6 +102,7 @@ export async function createVolume(
       fsType,
       topology,
       claim: metadata.claim,
+      ...(draft?.state === 'scratch' && { temporary: true }),
       labels,
     };
     return () => (origin ? origin.copy(spec) : core.backend.volumes.create(spec, operation));
