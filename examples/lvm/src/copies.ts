@@ -1,10 +1,10 @@
 import { InvalidArgument, NotFound, inject, withSignal } from '@hawser/sdk';
-import type { Call, Cloning, Ref, Snapshot, SnapshotSpec, Snapshots, Volume, VolumeSpec } from '@hawser/sdk';
+import type { Call, Classes, Cloning, Ref, Snapshot, SnapshotSpec, Snapshots, Volume, VolumeSpec } from '@hawser/sdk';
 import { INACTIVE, Lvm, SNAPSHOT_REF, groupOf, tags } from './lvm.js';
 import type { Parameters } from './volumes.js';
 
 /** Snapshots, restores and clones are all thin snapshots, which LVM takes at one instant. */
-export class Copies implements Snapshots<Parameters>, Cloning<Parameters> {
+export class Copies implements Snapshots<Parameters>, Cloning<Parameters>, Classes {
   constructor(@inject(Lvm) private readonly lvm: Lvm) {}
 
   async createSnapshot(volume: Ref, { name, labels }: SnapshotSpec, call: Call): Promise<Snapshot> {
@@ -28,6 +28,11 @@ export class Copies implements Snapshots<Parameters>, Cloning<Parameters> {
 
   async deleteSnapshot(ref: Ref, call: Call): Promise<void> {
     if (SNAPSHOT_REF.test(ref)) await this.lvm.remove(ref, call);
+  }
+
+  /** An export restores a snapshot, and a move makes a volume. Both need to know the pool. */
+  async parametersOf(_kind: 'volume' | 'snapshot', ref: Ref, call: Call): Promise<Parameters> {
+    return { pool: (await this.lvm.require(ref, call)).pool };
   }
 
   restore(snapshot: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {

@@ -12,5 +12,6 @@ export default defineBackend({
   expansion: Volumes,
   snapshots: Copies,
   cloning: Copies,
+  classes: Copies,
   inventory: Pools,
 });
