@@ -8,6 +8,7 @@ import { CephInventory } from './inventory.js';
 import { parametersSchema, snapshotParametersSchema } from './parameters.js';
 import { CephPools } from './pools.js';
 import { CephSnapshots } from './snapshots.js';
+import { CephTransfers } from './transfers.js';
 import { CephVolumes } from './volumes.js';
 
 /** RBD images and CephFS subvolumes in an existing Ceph cluster. */
@@ -22,6 +23,8 @@ const ceph: Backend = defineBackend({
   statics: CephVolumes,
   snapshots: CephSnapshots,
   cloning: CephSnapshots,
+  classes: CephTransfers,
+  rollback: CephTransfers,
   fencer: CephFencer,
   inventory: CephInventory,
   capacity: CephInventory,

@@ -166,6 +166,11 @@ function featuresOf(list: string): number {
   }, 0);
 }
 
+/** The features among these bits that a class can ask for. */
+export function featureNames(bits: number): string[] {
+  return [...FEATURES].filter(([, { bit }]) => bits & bit).map(([feature]) => feature);
+}
+
 export function attributesOf(parameters: Parameters): Attributes {
   const kept = Object.entries<unknown>(parameters).filter(([key, value]) => key in attachShape && value !== undefined);
   return Object.fromEntries(kept.map(([key, value]) => [key, String(value)]));

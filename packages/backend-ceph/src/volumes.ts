@@ -22,6 +22,7 @@ import { accessToTakenOver } from './ceph-csi/attributes.js';
 import { FilesystemFinder } from './cephfs/filesystems.js';
 import { OtherClients } from './cephfs/other-clients.js';
 import { Subvolumes, folderVolume } from './cephfs/subvolumes.js';
+import { splitAtSnapshot } from './cephfs/views.js';
 import { ConnectionCache } from './cluster/connection-cache.js';
 import { ClusterRegistry } from './cluster/registry.js';
 import { Attachments } from './node/attachments.js';
@@ -122,6 +123,16 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
       filesystem: context.filesystem.name,
       path,
     };
+    const { root, below } = splitAtSnapshot(path);
+    if (address?.type === 'subvolume' && below !== undefined) {
+      const mounted = await this.attachments.mountCephFs(
+        ref,
+        { ...folder, path: root },
+        { ...access, readOnly: true },
+        call,
+      );
+      return { ...mounted, path: mounted.path + below };
+    }
     if (address?.type !== 'subvolume' || !address.inJournal)
       return this.attachments.mountCephFs(ref, folder, access, call);
     return this.attachments.mountCephFs(

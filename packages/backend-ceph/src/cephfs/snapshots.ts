@@ -1,5 +1,6 @@
 import {
   type Call,
+  InUse,
   NotFound,
   type Snapshot,
   type SnapshotSpec,
@@ -14,12 +15,14 @@ import { type SubvolumeAddress, formatRef, newRef } from '../address.js';
 import { recordsInEntry, recordsInJournal } from '../ceph-csi/journal.js';
 import { OmapRecords, type Stored, type UnfinishedItem, strings } from '../cluster/records.js';
 import type { CephCluster } from '../cluster/registry.js';
-import { ignore } from '../native/ceph-error.js';
+import { ignore, isWriteConflict } from '../native/ceph-error.js';
 import type { Pool } from '../native/pool.js';
 import { CLONE_SNAPSHOT, type Parameters, type SnapshotParameters } from '../parameters.js';
 import { type FilesystemContext, FilesystemFinder, journalPool, recordsPool } from './filesystems.js';
 import { SubvolumeCommands, locationSchema } from './subvolume-commands.js';
 import { Subvolumes } from './subvolumes.js';
+import { addView, snapshotPath } from './views.js';
+import { volumeRecords } from './volume-records.js';
 
 const recordSchema = z.object({
   ref: z.string(),
@@ -28,6 +31,12 @@ const recordSchema = z.object({
   size: z.number(),
   createdAt: z.number(),
   labels: strings,
+  /** Its volume's attach settings, which outlast that volume here. Older records and ceph-csi's have none. */
+  attributes: strings.optional(),
+  /** Its volume's path, likewise. */
+  path: z.string().optional(),
+  /** The names of the views that may show it. */
+  views: z.array(z.string()).optional(),
 });
 
 type SnapshotRecord = z.infer<typeof recordSchema>;
@@ -66,8 +75,8 @@ export class SubvolumeSnapshots {
     if (earlier?.value.state === 'ready') return snapshotOf(earlier.value);
     if (earlier) await discard({ context, records, record: earlier }, call);
 
-    const { place, size } = volumeRecord.value;
-    const value = { ref, place, size, createdAt: Date.now(), labels: spec.labels(ref) };
+    const { place, size, attributes, path } = volumeRecord.value;
+    const value = { ref, place, size, attributes, path, createdAt: Date.now(), labels: spec.labels(ref) };
     const record = await records.add(name, { ...value, state: 'taking' }, call);
     await new SubvolumeCommands(context, place).takeSnapshot(name, call).catch(async (error: unknown) => {
       // If the manager did not answer, cleaning up would hang too. The retry cleans up first.
@@ -106,12 +115,30 @@ export class SubvolumeSnapshots {
 
   async delete(address: SubvolumeAddress, call: Call): Promise<void> {
     const found = await this.find(address, call);
-    if (found) await discard(found, call);
+    if (!found) return;
+    const [view] = await viewsOf(found, call);
+    if (view !== undefined)
+      throw new InUse(`Snapshot ${formatRef(address)} is being read by ${view}. Wait for that job, or cancel it.`);
+    await discard(found, call);
+  }
+
+  async ready(address: SubvolumeAddress, call: Call): Promise<StoredSnapshot> {
+    const found = await this.find(address, call);
+    if (found?.record.value.state !== 'ready') throw new NotFound(`Snapshot ${formatRef(address)} does not exist.`);
+    return found;
   }
 
   async restore(address: SubvolumeAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
-    const found = await this.find(address, call);
-    if (found?.record.value.state !== 'ready') throw new NotFound(`Snapshot ${formatRef(address)} does not exist.`);
+    const found = await this.ready(address, call);
+    if (spec.temporary) {
+      const path = await snapshotPath(found.context, found.record.value, address.name, call);
+      if (path !== undefined) return this.show(address, found.context, spec, path, call);
+      call.log.warn(
+        "A snapshot's volume is deleted, and its path unknown. It is read from a copy, which has no hard links, extended " +
+          'attributes or special files.',
+        { snapshot: formatRef(address) },
+      );
+    }
     const origin = { place: found.record.value.place, snapshot: address.name, temporary: false };
     return this.subvolumes.create(spec, call, { context: found.context, origin });
   }
@@ -120,6 +147,42 @@ export class SubvolumeSnapshots {
     const { context, record } = await this.subvolumes.ready(address, call);
     const origin = { place: record.value.place, snapshot: `${CLONE_SNAPSHOT}${spec.name}`, temporary: true };
     return this.subvolumes.create(spec, call, { context, origin });
+  }
+
+  private async show(
+    snapshot: SubvolumeAddress,
+    context: FilesystemContext,
+    spec: VolumeSpec<Parameters>,
+    path: string,
+    call: Call,
+  ): Promise<Volume> {
+    const address = {
+      type: 'subvolume',
+      cluster: context.cluster.id,
+      filesystem: context.filesystem.id,
+      name: spec.name,
+    } as const;
+    await addView(context, spec, path, call);
+    await this.noteView(snapshot, spec.name, call).catch(async (error: unknown) => {
+      await cleanUp(call, async (late) => {
+        const view = await this.subvolumes.ready(address, late);
+        if (view.record.value.path === path) await view.records.remove(view.record, late);
+      });
+      throw error;
+    });
+    const volume = await this.subvolumes.get(address, call);
+    if (!volume) throw new Unavailable(`${formatRef(address)} was deleted while it was being made. Try again.`);
+    return volume;
+  }
+
+  /** A deletion changes the same record, so either that or this fails. */
+  private async noteView(snapshot: SubvolumeAddress, name: string, call: Call): Promise<void> {
+    const found = await this.ready(snapshot, call);
+    const views = [...new Set([...(await viewsOf(found, call)), name])];
+    await found.records.replace(found.record, { ...found.record.value, views }, call).catch((error: unknown) => {
+      if (isWriteConflict(error)) return this.noteView(snapshot, name, call);
+      throw error;
+    });
   }
 
   private async find(address: SubvolumeAddress, call: Call): Promise<StoredSnapshot | undefined> {
@@ -131,6 +194,14 @@ export class SubvolumeSnapshots {
     const record = await records.get(address.name, call);
     return record && { context, records, record };
   }
+}
+
+/** Those of its views that still exist. */
+async function viewsOf({ context, record }: StoredSnapshot, call: Call): Promise<string[]> {
+  const existing = [];
+  for (const name of record.value.views ?? [])
+    if (await (await volumeRecords(context, call)).get(name, call)) existing.push(name);
+  return existing;
 }
 
 /** Marks the record as `deleting` first. That fails if another controller has finished the snapshot meanwhile. */

@@ -92,6 +92,14 @@ export class SubvolumeCommands {
       .catch(ignore('ENOENT'));
   }
 
+  /** One that is kept only for its snapshots has no path. */
+  async layout(call: Call): Promise<{ path?: string; features: string[] }> {
+    const schema = z.object({ path: z.string().optional(), features: z.array(z.string()) });
+    return this.context.connection
+      .query('mgr', this.subvolumeCommand('info'), schema, call)
+      .catch(this.explainMissing());
+  }
+
   /** When the snapshot was taken, or `undefined` if it does not exist. */
   async snapshotTime(name: string, call: Call): Promise<Date | undefined> {
     const command = { ...this.subvolumeCommand('snapshot info'), snap_name: name };
@@ -104,6 +112,13 @@ export class SubvolumeCommands {
       .query('mgr', command, z.object({ created_at: time }), call)
       .catch(ignore('ENOENT'));
     return info?.created_at;
+  }
+
+  /** The name of the pool that has its data, or that of one of its snapshots. */
+  async dataPool(snapshot: string | undefined, call: Call): Promise<string> {
+    const command = { ...this.subvolumeCommand(snapshot ? 'snapshot info' : 'info'), snap_name: snapshot };
+    const asking = this.context.connection.query('mgr', command, z.object({ data_pool: z.string() }), call);
+    return (await asking.catch(this.explainMissing(snapshot && `Snapshot ${snapshot} of subvolume`))).data_pool;
   }
 
   async takeSnapshot(name: string, call: Call): Promise<void> {

@@ -25,6 +25,7 @@ import { type FilesystemContext, FilesystemFinder, journalPool } from './filesys
 import { OtherClients } from './other-clients.js';
 import { growSubvolume } from './quota.js';
 import { BLOCK, IncompleteSubvolume, SubvolumeCommands, type SubvolumeLocation } from './subvolume-commands.js';
+import { splitAtSnapshot, viewId } from './views.js';
 import {
   type Origin,
   type StoredVolume,
@@ -65,7 +66,8 @@ function volumeOf(ref: Ref, context: FilesystemContext, record: VolumeRecord): V
     subvolumeName: place.subvolume,
     subvolumePath: path,
   };
-  const volume = { ...folderVolume(ref, context, path), size, labels, attributes };
+  const view = splitAtSnapshot(path).below !== undefined && { id: viewId(context, place) };
+  const volume = { ...folderVolume(ref, context, path), ...view, size, labels, attributes };
   return lacksPath(record) ? { ...volume, problem: NO_PATH } : volume;
 }
 

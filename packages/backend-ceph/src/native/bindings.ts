@@ -99,6 +99,7 @@ export const PROTOTYPES = {
   rbd_snap_create: ['int', 'rbd_image_t, const char *'],
   rbd_snap_remove: ['int', 'rbd_image_t, const char *'],
   rbd_snap_remove_by_id: ['int', 'rbd_image_t, uint64_t'],
+  rbd_snap_rollback_with_progress: ['int', 'rbd_image_t, const char *, librbd_progress_fn_t, void *'],
   rbd_snap_list: ['int', 'rbd_image_t, rbd_snap_info_t *, int *'],
   rbd_snap_get_namespace_type: ['int', 'rbd_image_t, uint64_t, rbd_snap_namespace_type_t *'],
   rbd_snap_list_end: ['void', 'rbd_snap_info_t *'],

@@ -120,6 +120,13 @@ class OpenImage {
     await this.run('removing a snapshot of', 'rbd_snap_remove', name).catch(ignore('ENOENT'));
   }
 
+  /** Use `ImageRollback`: on its own, this shrinks the image to its snapshot, and is not always safe to kill. */
+  async rollBack(name: string, size: number): Promise<void> {
+    await runLong(size, this.call, (progress) =>
+      this.run('rolling back', 'rbd_snap_rollback_with_progress', name, progress, null),
+    );
+  }
+
   async removeSnapshotById(id: number): Promise<void> {
     await this.run('removing a snapshot of', 'rbd_snap_remove_by_id', id).catch(ignore('ENOENT'));
   }

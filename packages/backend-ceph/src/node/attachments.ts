@@ -86,7 +86,7 @@ export class Attachments {
     access: Access,
     call: Call,
     refuseOthers?: (knows: Access['knows']) => Promise<void>,
-  ): Promise<Source> {
+  ): Promise<Extract<Source, { kind: 'directory' }>> {
     const dir = new AttachmentDir(this.machine, ref);
     const earlier = await this.reuseOrDetach(ref, dir, access, call);
     if (earlier) {

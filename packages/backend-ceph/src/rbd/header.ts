@@ -1,4 +1,13 @@
-import { type Call, type Claim, type Labels, type Ref, Unavailable, type Volume, z } from '@hawser/sdk';
+import {
+  type Attributes,
+  type Call,
+  type Claim,
+  type Labels,
+  type Ref,
+  Unavailable,
+  type Volume,
+  z,
+} from '@hawser/sdk';
 import { OWNER_KEYS, claimEntries } from '../claim-keys.js';
 import { deserialize, serialize, strings } from '../cluster/records.js';
 import { reportedName } from '../cluster/registry.js';
@@ -97,6 +106,12 @@ export async function readImage({ pool, id, name }: ImageId, call: Call): Promis
     metadataText: text ?? '',
     hasUnmergedLabels: Object.entries(journalled).some(([label, value]) => metadata?.labels[label] !== value),
   };
+}
+
+/** Its attach settings, whatever its name. A deleted image still has its own, and a clone by ceph-csi its origin's. */
+export function storedAttributes({ pool, name, metadataText }: Image): Attributes {
+  if (metadataText === '') return {};
+  return deserialize(metadataText, metadataSchema, `The metadata of ${pool.path(name)}`).attributes;
 }
 
 /**

@@ -173,11 +173,16 @@ export class Images {
       return;
     }
     await refuseReplica(image, 'deleted', call);
+    await this.refuseOpen(image, call);
+    await this.reaper.deleteImage(image, call);
+  }
+
+  /** Throws `InUse` if a client other than rbd-mirror keeps the image open. */
+  async refuseOpen(image: ImageId, call: Call): Promise<void> {
     let watchers: readonly string[] = [];
     const idle = async (): Promise<boolean> =>
       (watchers = await this.mirrors.without(image, await watchersOf(image, call), call)).length === 0;
     if (!(await waitUntil(idle, TRANSIENT_CLIENT_MS, call.signal))) throw openElsewhere(image, watchers);
-    await this.reaper.deleteImage(image, call);
   }
 
   /** `beforeGrowing` may refuse. */

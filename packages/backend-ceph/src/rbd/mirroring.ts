@@ -42,7 +42,11 @@ export async function isReplica(image: ImageId, call: Call): Promise<boolean> {
 }
 
 /** A replica has its primary's labels, changes under whoever reads it, and may be the last copy of the data. */
-export async function refuseReplica(image: ImageId, action: 'mounted' | 'deleted', call: Call): Promise<void> {
+export async function refuseReplica(
+  image: ImageId,
+  action: 'mounted' | 'deleted' | 'rolled back',
+  call: Call,
+): Promise<void> {
   if (!(await isReplica(image, call))) return;
   const path = image.pool.path(image.name);
   throw new Refused(

@@ -138,12 +138,17 @@ export class ImageSnapshots {
     await this.discard(records, record, call);
   }
 
-  async restore(address: RbdAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+  /** The image that has the snapshot, with the size and the depth that it had then. */
+  async imageOf(address: RbdAddress, call: Call): Promise<ImageId & Pick<SnapshotRecord, 'size' | 'depth'>> {
     const found = await this.find(address, call);
     if (found?.record.value.state !== 'ready') throw new NotFound(`Snapshot ${formatRef(address)} does not exist.`);
     const { image: id, size, depth } = found.record.value;
-    const pool = await this.destination(found.records.pool, spec, call);
-    const parent = { pool: found.records.pool, id, name: `the image of ${address.name}` };
+    return { pool: found.records.pool, id, name: `the image of ${address.name}`, size, depth };
+  }
+
+  async restore(address: RbdAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
+    const { size, depth, ...parent } = await this.imageOf(address, call);
+    const pool = await this.destination(parent.pool, spec, call);
     const wanted = imageSpecOf(pool, spec);
     const flatten = depth >= MAX_DEPTH || (await mayBeMirrored(parent, wanted, call));
     return provisionImage(
