@@ -67,6 +67,8 @@ export interface Abilities {
   readonly statics: boolean;
   readonly pools: boolean;
   readonly grants: boolean;
+  /** Whether it can say with which parameters a volume was made. If not, a transfer needs to be told. */
+  readonly classes: boolean;
   /** What a fence reaches, if there is one. */
   readonly fencing: Fencer['reach'] | undefined;
 }
@@ -235,6 +237,7 @@ function abilitiesOf(parts: Parts): Abilities {
     statics: has('statics'),
     pools: has('pools'),
     grants: has('grants'),
+    classes: has('classes'),
     fencing: parts.fencer?.reach,
   };
 }
