@@ -50,7 +50,10 @@ export class OrphanHoldCollector {
     const pods = await this.context.orchestrator.pods(node, signal);
     const now = performance.now();
     const graceMs = this.liveness.isHealthy(node, now) ? UNMOUNT_GRACE_MS : 0;
-    const suspects = holders.filter((holder) => holder.state === 'revoking' || isOrphan(holder, pods));
+    // A transfer has no pods, needs no kubelet, and may take days.
+    const isUnused = (holder: KeyedHolder): boolean =>
+      holder.transfer ? this.liveness.isLost(node, now) : isOrphan(holder, pods);
+    const suspects = holders.filter((holder) => holder.state === 'revoking' || isUnused(holder));
     for (const { token } of suspects) this.orphans.set(token, earlier.get(token) ?? now);
 
     const stale = suspects.filter(({ token, state }) => {

@@ -99,8 +99,9 @@ function unheldVolumeOf({ pod, holders }: PodWithHolders): PodVolume | undefined
   return pod.volumes.find((volume) => volume.takenOver && !holders.some((holder) => isHeldBy(volume, holder)));
 }
 
+/** A transfer's hold is no pod's, not even of one that waits for that volume. */
 function isHeldBy({ driver, handle }: PodVolume, holder: KeyedHolder): boolean {
-  return driver === 'own' && handle === holder.handle;
+  return driver === 'own' && handle === holder.handle && !holder.transfer;
 }
 
 /** A pod moves with all of its volumes or with none, and a fence cuts off every pod of the node that shares the volume. */

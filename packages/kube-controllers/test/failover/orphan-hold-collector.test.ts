@@ -6,15 +6,23 @@ beforeEach(() => void jest.useFakeTimers());
 afterEach(() => void jest.useRealTimers());
 
 /** Compares once a minute, and returns the minute at which the hold was revoked, if it was. */
-async function revokedAt({ uid = 'p', state = 'held', hasPod = () => false, healthy = false, stable = true }) {
-  const holders = [{ token: 't', node: 'a', state, pods: [{ uid }] }];
+async function revokedAt({
+  uid = 'p',
+  state = 'held',
+  hasPod = () => false,
+  healthy = false,
+  stable = true,
+  transfer = false,
+  lost = false,
+}) {
+  const holders = [{ token: 't', node: 'a', state, transfer, pods: transfer ? [] : [{ uid }] }];
   const revoke = jest.fn();
   const engine = { abilities: {}, takenOver: [], holds: { list: async () => [{ key: 'k', holders }], revoke } };
   let minute = 0;
   const orchestrator = { pods: async () => (hasPod(minute) ? [{ uidOnNode: 'p' }] : []) };
   const collector = new OrphanHoldCollector(
     { engine, orchestrator },
-    { isClusterStable: () => stable, isHealthy: () => healthy },
+    { isClusterStable: () => stable, isHealthy: () => healthy, isLost: () => lost },
   );
   for (; minute < 10; minute++, jest.advanceTimersByTime(60_000)) {
     await collector.run(new AbortController().signal);
@@ -30,6 +38,9 @@ it.each([
   ['never while its pod is there', { hasPod: () => true }, undefined],
   ['never for a pod that was missing once', { hasPod: (minute) => minute % 2 === 0 }, undefined],
   ['never if it was mounted by hand', { uid: '/mnt/data' }, undefined],
+  ["never if it is a transfer's, on a healthy node", { transfer: true, healthy: true }, undefined],
+  ["never if it is a transfer's, and only kubelet is silent", { transfer: true }, undefined],
+  ["at the second comparison if it is a transfer's, on a lost node", { transfer: true, lost: true }, 1],
   ['never during an outage', { stable: false }, undefined],
 ])('releases a hold %s', async (_name, situation, minute) => {
   expect(await revokedAt(situation)).toBe(minute);

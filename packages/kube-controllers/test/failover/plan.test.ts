@@ -47,6 +47,12 @@ describe('a silent node', () => {
       [true, false].map((auto, at) => pod('pq'[at], [own('xy'[at]), { name: 'other', driver: 'sibling', auto }])),
       plan(['x'], ['p'], { q: because('"other"') }),
     ],
+    [
+      "loses a transfer's hold, and keeps a pod that only waits for that volume",
+      [holder('x', [], { ...MANUAL, transfer: true })],
+      [pod('p', [own('x', false)])],
+      plan(['x'], [], { p: because('"x" does not have') }),
+    ],
     ['believes the hold over the class', [holder('x', ['p'])], [pod('p', [own('x', false)])], plan(['x'], ['p'])],
     ["loses a force-deleted pod's volume, whatever its class", [holder('x', ['p'], MANUAL)], [], plan(['x'], [])],
     [
