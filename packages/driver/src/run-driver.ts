@@ -2,6 +2,7 @@ import { serveCsi } from '@hawser/frontend-csi';
 import { type Logger, type Topology, createLogger, messageOf } from '@hawser/sdk';
 import { type Engine, type KeyProviders, startEngine } from '@hawser/sdk/engine';
 import type { Component } from './component.js';
+import { kubeMoveOrchestrator } from './move-orchestrator.js';
 import { checkOptions } from './option-check.js';
 import { type DriverOptions, type ResolvedOptions, withDefaults } from './options.js';
 import { exitOnSignal } from './process/signals.js';
@@ -43,17 +44,20 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
   const keyProviders = await keyProvidersOf(options);
   const { store, openStoreOf, close } = await openStore(options, log);
   const components: Component[] = [];
+  let moveOrchestrator: ReturnType<typeof kubeMoveOrchestrator> | undefined;
   const stop = async (): Promise<void> => {
     // All at once, because the front ends wait for their calls, and only the engine can abort one that is stuck.
     const stopping = components.map((component) =>
       component.stop().catch((error: unknown) => log.error('Stopping failed.', { error: messageOf(error) })),
     );
     await Promise.all(stopping);
+    moveOrchestrator?.close();
     await close();
   };
   try {
     const { backend, config, dataDir, node, role, replacements, driverName, takeOver } = options;
-    const engine = await startEngine({
+    if (options.kubernetes) moveOrchestrator = kubeMoveOrchestrator(() => starting, workNamespaceOf(options));
+    const starting: Promise<Engine> = startEngine({
       backend,
       config,
       dataDir,
@@ -66,9 +70,11 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
       keyProviders,
       store,
       openStoreOf,
+      moveOrchestrator,
       transferAddress: options.transferAddress,
       log,
     });
+    const engine = await starting;
     components.push(engine);
     // The engine stays last, so that the front ends are told to stop before it is.
     for await (const component of startComponents(engine, options)) components.splice(-1, 0, component);
@@ -78,6 +84,10 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
     await stop();
     throw error;
   }
+}
+
+function workNamespaceOf({ volumeControllers, namespace }: DriverOptions): string | undefined {
+  return (volumeControllers ? volumeControllers.namespace : undefined) ?? namespace;
 }
 
 async function readNodeLabels(node: string, signal: AbortSignal): Promise<Topology> {
@@ -103,9 +113,8 @@ async function* startComponents(engine: Engine, options: ResolvedOptions): Async
   if (options.kubernetes && options.role !== 'node') {
     yield (await import('@hawser/kube-controllers')).startFailover(engine, failover);
     if (volumeControllers) {
-      const namespace = volumeControllers.namespace ?? options.namespace;
       const { startControllers } = await import('./volume-controllers.js');
-      yield startControllers(engine, { ...volumeControllers, namespace, frontEnds });
+      yield startControllers(engine, { ...volumeControllers, namespace: workNamespaceOf(options), frontEnds });
     }
   }
   // Last, so that /readyz does not answer before the rest has started.

@@ -29,6 +29,34 @@ export interface StoragePool extends KubeObject {
   status?: { conditions?: Condition[] };
 }
 
+export type VolumeMovePhase =
+  | 'Pending'
+  | 'Copying'
+  | 'Stopping'
+  | 'Finishing'
+  | 'Switching'
+  | 'Cleaning'
+  | 'Succeeded'
+  | 'Undoing'
+  | 'Failed'
+  | 'Cancelled';
+
+/** The CRD says what each field means. */
+export interface VolumeMove extends KubeObject {
+  spec: { claimName: string; node: string };
+  status?: {
+    phase?: VolumeMovePhase;
+    message?: string;
+    from?: string;
+    progress?: { done: number; total: number; percent: number };
+    backend?: string;
+    volumeHandle?: string;
+    moveId?: string;
+    request?: { at: string; after: string };
+    conditions?: Condition[];
+  };
+}
+
 export interface VolumeSnapshot extends KubeObject {
   status?: { boundVolumeSnapshotContentName?: string; readyToUse?: boolean };
 }
@@ -124,4 +152,5 @@ export const GROUP_SNAPSHOT_CONTENTS = GROUP_SNAPSHOT.map((apiVersion) =>
   resource<GroupSnapshotContent>(apiVersion, 'VolumeGroupSnapshotContent'),
 );
 export const BACKENDS = resource<StorageBackend>(HAWSER, 'StorageBackend');
+export const MOVES = resource<VolumeMove>(HAWSER, 'VolumeMove');
 export const POOLS = resource<StoragePool>(HAWSER, 'StoragePool');

@@ -9,18 +9,24 @@ export function ownedBy({ apiVersion, kind, metadata }: Stored<KubeObject>): Pla
   return [{ apiVersion, kind, name: metadata.name, uid: metadata.uid, controller: true }];
 }
 
-/** Adds or removes a finalizer, if needed. Throws `Conflict` if the object has changed since it was read. */
-export async function setFinalizer(
+/** Adds or removes a finalizer, if needed, and returns the object as it then is. Throws `Conflict` if it has changed since it was read. */
+export async function setFinalizer<T extends KubeObject>(
   client: KubeClient,
-  resource: Resource<KubeObject>,
-  { metadata }: Stored<KubeObject>,
+  resource: Resource<T>,
+  object: Stored<T>,
   { name, present }: { readonly name: string; readonly present: boolean },
   signal: AbortSignal,
-): Promise<void> {
-  const { finalizers: now = [], resourceVersion } = metadata;
-  if (now.includes(name) === present) return;
+): Promise<Stored<T>> {
+  const { finalizers: now = [], resourceVersion } = object.metadata;
+  if (now.includes(name) === present) return object;
   const finalizers = present ? [...now, name] : now.filter((other) => other !== name);
-  await client.patch(resource, metadata, { metadata: { finalizers, resourceVersion } }, signal);
+  const { metadata } = await client.patch<KubeObject>(
+    resource,
+    object.metadata,
+    { metadata: { finalizers, resourceVersion } },
+    signal,
+  );
+  return { ...object, metadata };
 }
 
 /** Removes those of the finalizers that the object has. Throws `Conflict` if it has changed since it was read. */

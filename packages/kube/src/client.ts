@@ -141,6 +141,23 @@ export class KubeClient {
     return (await sent.catch(unlessMissing)) !== undefined;
   }
 
+  /**
+   * Deletes a pod, unless a disruption budget forbids that, which is `Unavailable`. Returns `false` if the pod was gone
+   * already. Throws `Conflict` if it has another `uid` than one given with its name.
+   */
+  async evict(
+    pod: ObjectName & Pick<Preconditions, 'uid'>,
+    signal: AbortSignal,
+    options: { readonly dryRun?: boolean } = {},
+  ): Promise<boolean> {
+    const { name, namespace, uid } = pod;
+    const { action, path } = target('evict', { apiVersion: 'v1', kind: 'Pod', plural: 'pods' }, pod);
+    const deleteOptions = { preconditions: { uid }, dryRun: options.dryRun ? ['All'] : undefined };
+    const body = { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name, namespace }, deleteOptions };
+    const call = { method: 'POST', action, path: `${path}/eviction`, body, neverRepeat: true } as const;
+    return (await this.send<object>(call, signal, DELETION).catch(unlessMissing)) !== undefined;
+  }
+
   /** The API server's release, such as `v1.34.3`. */
   async version(signal: AbortSignal): Promise<string> {
     const call = { method: 'GET', action: 'tell its version', path: '/version' } as const;

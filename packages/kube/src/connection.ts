@@ -14,6 +14,8 @@ export interface Request {
   readonly query?: Readonly<Record<string, string | undefined>>;
   readonly body?: object;
   readonly contentType?: string;
+  /** For this request, status 429 is an answer, and not a sign of overload. */
+  readonly neverRepeat?: boolean;
 }
 
 const REQUEST_MS = 10_000;
@@ -81,7 +83,7 @@ export class Connection {
       const failure = errorOf(call.action, code, await bodyOf(response));
       if (code === 401) this.credentials = undefined;
       // A request that was rejected with 429 has had no effect, so even a write can be repeated.
-      if (code !== 429 || attempt === 4) throw failure;
+      if (code !== 429 || attempt === 4 || call.neverRepeat) throw failure;
       await sleep(1000 * (Number(response.headers['retry-after']) || 1), signal);
     }
   }

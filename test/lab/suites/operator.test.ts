@@ -11,6 +11,7 @@ import {
   requestSnapshot,
   takeGroupSnapshot,
 } from '../snapshot-api.js';
+import { localWriter, moveUnderWriter } from '../volume-moves.js';
 
 const CORE = '/api/v1/namespaces/default';
 const WAITING = { volumeBindingMode: 'WaitForFirstConsumer' };
@@ -91,6 +92,16 @@ describe('the chart', () => {
 });
 
 describe('claims', () => {
+  it.concurrent(
+    'move to the other node under a StatefulSet, and lose no acknowledged write',
+    noted(async () => {
+      await lab.kube.apply(...localWriter('mover'));
+      const { metadata } = await moveUnderWriter(lab, 'mover');
+      await remove('statefulset/mover', 'pvc/mover', 'volumemove/mover');
+      await gone(metadata.name);
+    }),
+  );
+
   for (const [backend, parameters, binding] of [
     ['local', {}, WAITING],
     ['ceph', { pool: 'rbd' }, {}],

@@ -1,6 +1,7 @@
 import type { KubeClient, Plain } from '@hawser/kube';
 import { looksLikeHandle } from '@hawser/sdk/engine';
 import type { V1Pod, V1Volume } from '@kubernetes/client-node';
+import { claimNameOf } from '../claim-users.js';
 import { CLAIMS, VOLUMES } from '../kinds.js';
 import { type BackendNames, frontEndOf, isDefaultDriverName, isTakenOver } from '../names.js';
 import type { PodVolume } from './orchestrator.js';
@@ -25,10 +26,10 @@ export async function volumesOf(
   pod: Plain<V1Pod>,
   signal: AbortSignal,
 ): Promise<PodVolume[]> {
-  const { name: podName = '', namespace } = pod.metadata ?? {};
+  const { namespace } = pod.metadata ?? {};
   const resolve = async (volume: Plain<V1Volume>): Promise<PodVolume> => {
-    const { name, ephemeral, persistentVolumeClaim } = volume;
-    const claimName = ephemeral ? `${podName}-${name}` : persistentVolumeClaim?.claimName;
+    const { name } = volume;
+    const claimName = claimNameOf(pod, volume);
     if (claimName === undefined) return describe(name, volume, backend);
     const bound = (await client.get(CLAIMS, { name: claimName, namespace }, signal))?.spec?.volumeName;
     const spec = bound ? (await client.get(VOLUMES, { name: bound }, signal))?.spec : undefined;

@@ -15,8 +15,8 @@ import { annotatedSecret, readSecret } from './secrets.js';
 /** Without it, kubelet asks each node of a ReadWriteMany volume to grow it too. */
 const NOT_ON_NODE = 'volume.kubernetes.io/node-expansion-not-required';
 
-/** The standard resizer may leave it on a PV until the filesystem has grown. A claim that binds the PV starts at that size. */
-const FORMER_SIZE = 'volume.alpha.kubernetes.io/pre-resize-capacity';
+/** The standard resizer or a move may leave it on a PV until the filesystem has grown. A claim that binds the PV starts at that size. */
+export const FORMER_SIZE = 'volume.alpha.kubernetes.io/pre-resize-capacity';
 
 const AWAITS_NODE =
   'The volume has grown, and kubelet does the rest: under a running pod, or else at the next mount. ' +

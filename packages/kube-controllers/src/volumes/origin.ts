@@ -1,13 +1,15 @@
 import type { KubeObject, Stored } from '@hawser/kube';
 import { InvalidArgument, Unavailable } from '@hawser/sdk';
-import type { VolumeOrigin } from '@hawser/sdk/engine';
+import { type VolumeOrigin, looksLikeHandle } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, SNAPSHOTS, SNAPSHOT_CONTENTS, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
-import { frontEndOf, handleOf, isServedBy } from '../names.js';
+import { type BackendNames, frontEndOf, handleOf, isServedBy } from '../names.js';
 import type { ReconcileContext } from './context.js';
 
-interface ResolvedOrigin {
+export interface ResolvedOrigin {
   readonly origin: VolumeOrigin;
+  /** If not, it is another Hawser back end's. */
+  readonly isOwn: boolean;
   /** The driver that it belongs to, if that was taken over. */
   readonly oldDriver: string | undefined;
 }
@@ -23,6 +25,11 @@ const ALLOW_MODE_CHANGE = 'snapshot.storage.kubernetes.io/allow-volume-mode-chan
 // The standard provisioner uses the same finalizers, so either can release a source that the other protected.
 export const CLONE_FINALIZER = 'provisioner.storage.kubernetes.io/cloning-protection';
 export const RESTORE_FINALIZER = 'provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection';
+
+/** For a source of another back end, whose controller would take the standard finalizer off. */
+export function copyFinalizer({ name }: BackendNames): string {
+  return `hawser.dev/copy-to-${name}-protection`;
+}
 
 export function dataSourceOf({ metadata, spec }: Claim): (Name & { readonly kind: string }) | undefined {
   const source = spec?.dataSourceRef ?? spec?.dataSource;
@@ -65,17 +72,19 @@ async function fromSnapshot(
   const snapshot = await client.get(SNAPSHOTS, name, signal);
   const bound =
     snapshot?.status?.readyToUse &&
-    isKept(snapshot, RESTORE_FINALIZER) &&
+    isKept(snapshot, [RESTORE_FINALIZER, copyFinalizer(engine)]) &&
     snapshot.status.boundVolumeSnapshotContentName;
   const content = bound ? await client.get(SNAPSHOT_CONTENTS, { name: bound }, signal) : undefined;
   const handle = content?.status?.snapshotHandle;
   if (!content || handle === undefined || content.spec.volumeSnapshotRef.uid !== snapshot?.metadata.uid)
     throw new Unavailable(`The VolumeSnapshot ${name.name} is missing, not ready, or being deleted.`);
   const oldDriver = await adoptions?.snapshot(content, signal);
-  if (frontEndOf(engine, content.spec.driver) !== 'csi') throw otherDriverError(name);
+  const isOwn = frontEndOf(engine, content.spec.driver) === 'csi';
+  if (!isOwn && !looksLikeHandle(handle)) throw otherDriverError(name);
   const anyMode = content.metadata.annotations?.[ALLOW_MODE_CHANGE] === 'true';
   return {
     origin: { kind: 'snapshot', handle },
+    isOwn,
     oldDriver,
     volumeMode: anyMode ? undefined : content.spec.sourceVolumeMode,
   };
@@ -87,21 +96,24 @@ async function fromClaim(
   signal: AbortSignal,
 ): Promise<DataSource> {
   const claim = await client.get(CLAIMS, name, signal);
-  const bound = claim && isKept(claim, CLONE_FINALIZER) && claim.spec?.volumeName;
+  const bound = claim && isKept(claim, [CLONE_FINALIZER, copyFinalizer(engine)]) && claim.spec?.volumeName;
   const volume = bound ? await client.get(VOLUMES, { name: bound }, signal) : undefined;
   if (!volume || volume.spec?.claimRef?.uid !== claim?.metadata.uid)
     throw new Unavailable(`The claim ${name.name} is missing, not bound, or being deleted.`);
   const handle = handleOf(volume);
   const oldDriver = await adoptions?.volume(volume, signal);
-  if (handle === undefined || !isServedBy(engine, volume)) throw otherDriverError(name);
-  return { origin: { kind: 'volume', handle }, oldDriver, volumeMode: volume.spec?.volumeMode };
+  const isOwn = isServedBy(engine, volume);
+  if (handle === undefined || !(isOwn || looksLikeHandle(handle))) throw otherDriverError(name);
+  return { origin: { kind: 'volume', handle }, isOwn, oldDriver, volumeMode: volume.spec?.volumeMode };
 }
 
 /** A source that was deleted after a claim began to wait for it can still be copied. */
-function isKept(source: KubeObject, finalizer: string): boolean {
-  return !isDeleting(source) || source.metadata?.finalizers?.includes(finalizer) === true;
+function isKept(source: KubeObject, guards: readonly string[]): boolean {
+  return !isDeleting(source) || guards.some((guard) => source.metadata?.finalizers?.includes(guard));
 }
 
 function otherDriverError({ name }: Name): Error {
-  return new InvalidArgument(`${name} belongs to another driver, so it cannot be copied. Use a class of that driver.`);
+  return new InvalidArgument(
+    `${name} belongs to another driver, and was not made by Hawser, so it cannot be copied. Use a class of that driver.`,
+  );
 }

@@ -1,7 +1,9 @@
+import { type KubeClient, NODES } from '@hawser/kube';
 import type { Topology } from '@hawser/sdk';
 import type { VolumeInfo } from '@hawser/sdk/engine';
 import type { PersistentVolume } from '../kinds.js';
-import { type BackendNames, driverOf } from '../names.js';
+import { type BackendNames, type FrontEnd, driverOf } from '../names.js';
+import { HOSTNAME } from '../scheduling.js';
 import type { ProvisioningIntent } from './provisioning-intent.js';
 import { quantityOf } from './quantity.js';
 import { secretAnnotations } from './secrets.js';
@@ -18,6 +20,25 @@ export const PROVISIONER_SECRET = 'volume.kubernetes.io/provisioner-deletion-sec
 /** The standard resizer reads the same annotations. */
 export const MODIFY_SECRET = 'volume.kubernetes.io/controller-modify-secret';
 
+export type NodeAffinity = NonNullable<PersistentVolume['spec']>['nodeAffinity'];
+
+/** kubelet labels a node with a driver's topology only when a CSI driver registers, so Flex uses the host name label. */
+export async function nodeLabelsOf(
+  client: KubeClient,
+  frontEnd: FrontEnd,
+  volume: VolumeInfo,
+  signal: AbortSignal,
+): Promise<Topology | undefined> {
+  if (frontEnd === 'csi' || volume.node === undefined) return volume.topology;
+  const node = await client.get(NODES, { name: volume.node }, signal);
+  return { [HOSTNAME]: node?.metadata.labels?.[HOSTNAME] ?? volume.node };
+}
+
+export function nodeAffinityOf(nodeLabels: Topology = {}): NodeAffinity {
+  const matchExpressions = Object.entries(nodeLabels).map(([key, value]) => ({ key, operator: 'In', values: [value] }));
+  return matchExpressions.length > 0 ? { required: { nodeSelectorTerms: [{ matchExpressions }] } } : undefined;
+}
+
 /** The PV for a volume, pre-bound to its claim. `nodeLabels` are those of the nodes that can reach it. */
 export function persistentVolume(
   backend: BackendNames,
@@ -26,7 +47,6 @@ export function persistentVolume(
   nodeLabels: Topology = {},
 ): PersistentVolume {
   const driver = driverOf(backend, intent.frontEnd);
-  const matchExpressions = Object.entries(nodeLabels).map(([key, value]) => ({ key, operator: 'In', values: [value] }));
   return {
     metadata: {
       name: intent.name,
@@ -47,8 +67,7 @@ export function persistentVolume(
       volumeMode: intent.block ? 'Block' : 'Filesystem',
       mountOptions: intent.mountOptions,
       persistentVolumeReclaimPolicy: intent.reclaimPolicy,
-      nodeAffinity:
-        matchExpressions.length > 0 ? { required: { nodeSelectorTerms: [{ matchExpressions }] } } : undefined,
+      nodeAffinity: nodeAffinityOf(nodeLabels),
       ...sourceOf(driver, intent, volume),
     },
   };

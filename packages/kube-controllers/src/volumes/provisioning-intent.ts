@@ -31,6 +31,7 @@ export const intentSchema = z.object({
   /** The driver that was taken over, if the origin or else the class is one of its. */
   oldDriver: z.string().optional(),
   requisite: z.array(strings),
+  preferred: z.array(strings).optional(),
   secrets: z.object({
     provisioner: secret,
     controllerPublish: secret,
@@ -49,7 +50,7 @@ export function volumeNameOf({ metadata }: Stored<Claim>): string {
 }
 
 /** What a claim refers to, once that has been looked up. */
-interface ResolvedClaim extends Pick<ProvisioningIntent, 'origin' | 'oldDriver' | 'attributesClass'> {
+interface ResolvedClaim extends Pick<ProvisioningIntent, 'origin' | 'oldDriver' | 'preferred' | 'attributesClass'> {
   readonly frontEnd: FrontEnd;
   /** Where the volume may be, in place of the class's `allowedTopologies`. */
   readonly requisite?: Topology[];
@@ -58,7 +59,7 @@ interface ResolvedClaim extends Pick<ProvisioningIntent, 'origin' | 'oldDriver' 
 export function intentOf(
   claim: Stored<Claim>,
   storageClass: Stored<StorageClass>,
-  { frontEnd, origin, oldDriver, requisite, attributesClass }: ResolvedClaim,
+  { frontEnd, origin, oldDriver, requisite, preferred, attributesClass }: ResolvedClaim,
 ): ProvisioningIntent {
   const { spec = {}, metadata } = claim;
   const { parameters = {}, mountOptions, reclaimPolicy = 'Delete' } = storageClass;
@@ -85,6 +86,7 @@ export function intentOf(
     origin,
     oldDriver,
     requisite: requisite ?? allowedTopologiesOf(storageClass),
+    preferred,
     secrets: {
       provisioner: ref('provisioner'),
       controllerPublish: ref('controller-publish'),
@@ -103,6 +105,7 @@ export function requestOf({
   claim,
   origin,
   requisite,
+  preferred,
   ...intent
 }: ProvisioningIntent): CreateVolumeRequest {
   // These come last, so that a class cannot name another claim.
@@ -117,7 +120,7 @@ export function requestOf({
     mountFlags: intent.mountOptions,
   }));
   const mutableParameters = intent.attributesClass?.parameters;
-  return { name, size: { required: size }, usages, parameters, mutableParameters, origin, requisite };
+  return { name, size: { required: size }, usages, parameters, mutableParameters, origin, requisite, preferred };
 }
 
 /** Each term allows every combination of its keys' values. */

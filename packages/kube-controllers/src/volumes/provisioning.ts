@@ -1,22 +1,21 @@
-import { type EventSubject, NODES, type Stored, type Watch } from '@hawser/kube';
+import { type EventSubject, type Stored, type Watch } from '@hawser/kube';
 import { AlreadyExists, InvalidArgument, NoSpace, type Topology, Unavailable, toHawserError } from '@hawser/sdk';
-import type { VolumeInfo } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, type StorageClass, VOLUMES } from '../kinds.js';
 import { isDeleting } from '../metadata.js';
 import { type BackendNames, type FrontEnd, frontEndOf } from '../names.js';
+import { SELECTED_NODE } from '../scheduling.js';
 import { mutableParametersOf } from './attributes-class.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
+import { nodesForCopy } from './copy-placement.js';
 import { noAttemptCreated } from './failed-request.js';
 import type { IntentStore } from './intent-store.js';
-import { needsPopulator, originOf } from './origin.js';
-import { persistentVolume } from './persistent-volume.js';
+import { type ResolvedOrigin, needsPopulator, originOf } from './origin.js';
+import { nodeLabelsOf, persistentVolume } from './persistent-volume.js';
 import { type ProvisioningIntent, allowedTopologiesOf, intentOf, requestOf } from './provisioning-intent.js';
 import { readSecret } from './secrets.js';
 
 const PROVISIONER = 'volume.kubernetes.io/storage-provisioner';
-const SELECTED_NODE = 'volume.kubernetes.io/selected-node';
 const BETA_CLASS = 'volume.beta.kubernetes.io/storage-class';
-const HOSTNAME = 'kubernetes.io/hostname';
 
 /** If the claim waits for a volume from this back end, returns the front end. Kubernetes's binder annotates such claims. */
 export function awaitedFrontEnd(backend: BackendNames, claim: Claim): FrontEnd | undefined {
@@ -72,12 +71,10 @@ export class Provisioning {
       );
     const node = claim.metadata.annotations?.[SELECTED_NODE];
     if (node === undefined && storageClass.volumeBindingMode === 'WaitForFirstConsumer') return undefined;
-    const { origin, oldDriver: originDriver } = (await originOf(this.context, claim, signal)) ?? {};
+    const source = await originOf(this.context, claim, signal);
     const classDriver = adoptions?.oldDriver(storageClass.provisioner);
-    // A copy can be made only on its origin's node. The scheduler knows nothing of that, and if refused may choose the
-    // same wrong node for ever. Given a PV on another node, it moves the pod there.
-    const pinned = origin !== undefined && engine.scope === 'node';
-    const chosen = node === undefined || pinned ? undefined : [await this.topologyOf(node, signal)];
+    const { requisite: chosen, preferred } =
+      node === undefined ? {} : await this.placeFor(claim, storageClass, node, source, signal);
     const requisite = chosen ?? (classDriver === undefined ? undefined : await this.allowedNodes(storageClass, signal));
     const name = claim.spec?.volumeAttributesClassName;
     const attributesClass = name
@@ -86,10 +83,27 @@ export class Provisioning {
     return intentOf(claim, storageClass, {
       frontEnd,
       requisite,
-      origin,
-      oldDriver: originDriver ?? classDriver,
+      preferred,
+      origin: source?.origin,
+      oldDriver: source?.oldDriver ?? classDriver,
       attributesClass,
     });
+  }
+
+  /** `node` is the scheduler's choice. */
+  private async placeFor(
+    claim: Stored<Claim>,
+    storageClass: StorageClass,
+    node: string,
+    source: ResolvedOrigin | undefined,
+    signal: AbortSignal,
+  ): Promise<{ requisite?: Topology[]; preferred?: Topology[] }> {
+    const isOnANode = source?.isOwn && this.context.engine.scope === 'node';
+    // An old driver's volume is copied only on its own node.
+    if (isOnANode && source.oldDriver !== undefined) return {};
+    const chosen = await this.topologyOf(node, signal);
+    if (!isOnANode) return { requisite: [chosen] };
+    return { requisite: await nodesForCopy(this.context, claim, storageClass, chosen, signal), preferred: [chosen] };
   }
 
   /** An old driver's class may choose nodes by any of their labels, which the engine does not know. */
@@ -126,7 +140,7 @@ export class Provisioning {
       if (await noAttemptCreated(controller, failed, caller)) await this.intents.remove(name, signal);
       throw error;
     });
-    const nodeLabels = await this.nodeLabelsOf(intent, volume, signal);
+    const nodeLabels = await nodeLabelsOf(client, intent.frontEnd, volume, signal);
     try {
       await client.create(VOLUMES, persistentVolume(engine, intent, volume, nodeLabels), signal);
       events.record(claim, 'Normal', 'ProvisioningSucceeded', `Made volume ${name}.`);
@@ -138,17 +152,6 @@ export class Provisioning {
       events.record(claim, 'Warning', 'RecycleIgnored', message);
     }
     await this.intents.remove(name, signal);
-  }
-
-  /** kubelet labels a node with a driver's topology only when a CSI driver registers, so Flex uses the host name label. */
-  private async nodeLabelsOf(
-    intent: ProvisioningIntent,
-    volume: VolumeInfo,
-    signal: AbortSignal,
-  ): Promise<Topology | undefined> {
-    if (intent.frontEnd === 'csi' || volume.node === undefined) return volume.topology;
-    const node = await this.context.client.get(NODES, { name: volume.node }, signal);
-    return { [HOSTNAME]: node?.metadata.labels?.[HOSTNAME] ?? volume.node };
   }
 
   /** Removing the annotation makes the scheduler choose a node again. */

@@ -1,6 +1,7 @@
 import type { Stored } from '@hawser/kube';
 import { InUse, toHawserError } from '@hawser/sdk';
-import { CLAIMS, type PersistentVolume, VOLUMES } from '../kinds.js';
+import { boundClaimOf } from '../claim-users.js';
+import { type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isDeleting, removeFinalizers, setFinalizer } from '../metadata.js';
 import { type BackendNames, frontEndOf, handleOf, isTakenOver } from '../names.js';
 import { attacherFinalizer } from './attachments.js';
@@ -33,12 +34,10 @@ function attacherFinalizerOf(backend: BackendNames, { spec }: PersistentVolume):
 /** A PV also stays `Released` for a while after an administrator points it at another claim. */
 export async function boundClaimExists(
   { client }: ReconcileContext,
-  { spec }: PersistentVolume,
+  volume: PersistentVolume,
   signal: AbortSignal,
 ): Promise<boolean> {
-  const { name, namespace, uid } = spec?.claimRef ?? {};
-  const claim = name === undefined ? undefined : await client.get(CLAIMS, { name, namespace }, signal);
-  return claim !== undefined && claim.metadata.uid === uid;
+  return (await boundClaimOf(client, volume, signal)) !== undefined;
 }
 
 /**

@@ -6,12 +6,15 @@ import type { ReconcileContext } from './context.js';
 
 const INSTALLED_CHECK_MS = 10_000;
 
-/** Reconciles this back end's objects of one kind, as soon as the cluster serves one of its `versions`. */
+/**
+ * Reconciles this back end's objects of one kind, as soon as the cluster serves one of its `versions`. If `reconcile` returns a
+ * number, it runs again after that many milliseconds.
+ */
 export async function runReconciler<T extends KubeObject>(
   context: ReconcileContext,
   versions: readonly Resource<T>[],
   isOurs: (object: Stored<T>) => boolean,
-  reconcile: (context: ReconcileContext, name: string, signal: AbortSignal) => Promise<void>,
+  reconcile: (context: ReconcileContext, name: string, signal: AbortSignal) => Promise<unknown>,
   signal: AbortSignal,
   retry: Pick<WorkQueueOptions, 'maxRetryMs'> = {},
 ): Promise<void> {
@@ -23,7 +26,8 @@ export async function runReconciler<T extends KubeObject>(
   const changed = new Set<string>();
   const attempt = async (name: string, run: AbortSignal): Promise<void> => {
     unfinished.add(name);
-    await reconcile(context, name, run);
+    const waitMs = await reconcile(context, name, run);
+    if (typeof waitMs === 'number') queue.addAfter(name, waitMs);
     unfinished.delete(name);
     // The run succeeded, so handle any change that arrived meanwhile.
     if (changed.delete(name)) queue.add(name);

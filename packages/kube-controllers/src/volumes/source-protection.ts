@@ -1,35 +1,43 @@
 import { type KubeObject, type Resource, type Stored, Watch, WorkQueue, keyOf } from '@hawser/kube';
+import { looksLikeHandle } from '@hawser/sdk/engine';
 import { CLAIMS, type Claim, SNAPSHOTS, SNAPSHOT_CONTENTS, VOLUMES, type VolumeSnapshot } from '../kinds.js';
-import { isDeleting, setFinalizer } from '../metadata.js';
-import { frontEndOf } from '../names.js';
+import { isDeleting, removeFinalizers, setFinalizer } from '../metadata.js';
+import { frontEndOf, handleOf } from '../names.js';
 import type { ReconcileContext } from './context.js';
-import { CLONE_FINALIZER, RESTORE_FINALIZER, dataSourceOf } from './origin.js';
+import { CLONE_FINALIZER, RESTORE_FINALIZER, copyFinalizer, dataSourceOf } from './origin.js';
 import { awaitedFrontEnd } from './provisioning.js';
 import { waitUntilServed } from './reconciler.js';
+
+interface Backing {
+  readonly driver: string;
+  readonly handle: string | undefined;
+}
 
 /** A kind that a claim can be copied from. */
 interface SourceKind<T extends KubeObject> {
   readonly resource: Resource<T>;
   readonly finalizer: string;
   /** `undefined` if the source is not bound, or if what it was bound to is gone. */
-  driverOf(context: ReconcileContext, source: T, signal: AbortSignal): Promise<string | undefined>;
+  backingOf(context: ReconcileContext, source: T, signal: AbortSignal): Promise<Backing | undefined>;
 }
 
 export const CLONED: SourceKind<Claim> = {
   resource: CLAIMS,
   finalizer: CLONE_FINALIZER,
-  async driverOf({ client }, { spec }, signal) {
+  async backingOf({ client }, { spec }, signal) {
     const volume = spec?.volumeName ? await client.get(VOLUMES, { name: spec.volumeName }, signal) : undefined;
-    return volume && (volume.spec?.csi?.driver ?? volume.spec?.flexVolume?.driver ?? 'in-tree');
+    const driver = volume?.spec?.csi?.driver ?? volume?.spec?.flexVolume?.driver ?? 'in-tree';
+    return volume && { driver, handle: handleOf(volume) };
   },
 };
 
 export const RESTORED: SourceKind<VolumeSnapshot> = {
   resource: SNAPSHOTS,
   finalizer: RESTORE_FINALIZER,
-  async driverOf({ client }, { status }, signal) {
+  async backingOf({ client }, { status }, signal) {
     const name = status?.boundVolumeSnapshotContentName;
-    return name ? (await client.get(SNAPSHOT_CONTENTS, { name }, signal))?.spec.driver : undefined;
+    const content = name ? await client.get(SNAPSHOT_CONTENTS, { name }, signal) : undefined;
+    return content && { driver: content.spec.driver, handle: content.status?.snapshotHandle };
   },
 };
 
@@ -77,7 +85,8 @@ async function protectAll<T extends KubeObject>(
     for (const changed of [earlier, waiting.get(key)]) if (changed !== undefined) queue.add(changed);
   };
   const onSource = (key: string, source: Stored<T> | undefined): void => {
-    if (source?.metadata.finalizers?.includes(kind.finalizer) || waiterOf(key) !== undefined) queue.add(key);
+    const isGuarded = [kind.finalizer, copyFinalizer(engine)].some((one) => source?.metadata.finalizers?.includes(one));
+    if (isGuarded || waiterOf(key) !== undefined) queue.add(key);
   };
   for (const claim of claims.onChange(onClaim).list()) onClaim(keyOf(claim.metadata), claim);
   for (const source of sources.onChange(onSource).list()) onSource(keyOf(source.metadata), source);
@@ -93,13 +102,14 @@ export async function protect<T extends KubeObject>(
   signal: AbortSignal,
 ): Promise<void> {
   const { client, engine, events } = context;
-  const driver = await kind.driverOf(context, source, signal);
-  // Other drivers' provisioners use the same finalizers.
-  if (driver !== undefined && !frontEndOf(engine, driver)) return;
-  const present = driver !== undefined && waiter !== undefined;
-  if (!present || !isDeleting(source))
-    return setFinalizer(client, kind.resource, source, { name: kind.finalizer, present }, signal);
+  const backing = await kind.backingOf(context, source, signal);
+  if (!backing) return removeFinalizers(client, kind.resource, source, [kind.finalizer, copyFinalizer(engine)], signal);
+  // Other drivers' provisioners use the standard finalizers too.
+  const isOwn = frontEndOf(engine, backing.driver) !== undefined;
+  const name = isOwn ? kind.finalizer : copyFinalizer(engine);
+  const present = waiter !== undefined && (isOwn || looksLikeHandle(backing.handle ?? ''));
   // Kubernetes takes no new finalizer on an object that is being deleted.
-  if (source.metadata.finalizers?.includes(kind.finalizer))
+  if (!present || !isDeleting(source)) await setFinalizer(client, kind.resource, source, { name, present }, signal);
+  else if (source.metadata.finalizers?.includes(name))
     events.record(source, 'Normal', 'CopyPending', `It stays until the claim ${waiter} has its copy, or is deleted.`);
 }

@@ -7,10 +7,12 @@ import {
   BACKENDS,
   CLASSES,
   GROUP_SNAPSHOT_CONTENTS,
+  MOVES,
   POOLS,
   SNAPSHOT_CONTENTS,
   VOLUMES,
 } from '../kinds.js';
+import { concerns, reconcileMove } from '../moves/volume-move.js';
 import { frontEndOf } from '../names.js';
 import { runAdoption } from '../takeover/adopting.js';
 import { Adoptions } from '../takeover/adoptions.js';
@@ -38,7 +40,7 @@ export interface VolumeControllerOptions {
   readonly recycler?: Recycler;
 }
 
-/** Provisions, expands, modifies, snapshots, attaches, recycles and deletes the engine's volumes, whenever this process leads. */
+/** Provisions, expands, modifies, snapshots, attaches, moves, recycles and deletes the engine's volumes, whenever this process leads. */
 export async function startVolumeControllers(
   engine: Engine,
   options: VolumeControllerOptions,
@@ -107,6 +109,7 @@ async function runControllers(
       GROUP_RETRY,
     ),
     runReconciler(context, [POOLS], ({ spec }) => spec.backend === engine.name, reconcilePool, signal),
+    runReconciler(context, [MOVES], (move) => concerns(engine, move), reconcileMove, signal),
     runReconciler(context, [ATTACHMENTS], ({ spec }) => isServed(spec.attacher), reconcileAttachment, signal),
   ]);
 }

@@ -2,6 +2,7 @@
 import type { KubeClient, Stored } from '@hawser/kube';
 import { PermissionDenied } from '@hawser/sdk';
 import { BACKENDS, CAPACITIES, CONFIG_MAPS, type StorageBackend } from '../kinds.js';
+import { createKept, forgetVolume, keepVolume, keptVolumes } from '../moves/kept-volumes.js';
 import { BACKEND_LABEL } from '../names.js';
 import type { ReconcileContext } from './context.js';
 import { INTENT_LABEL } from './intent-store.js';
@@ -57,6 +58,13 @@ async function moveFrom(former: string, context: ReconcileContext, signal: Abort
     const { name, labels } = metadata;
     await client.apply(CONFIG_MAPS, { metadata: { name, namespace, labels }, data }, signal);
     await client.delete(CONFIG_MAPS, metadata, signal);
+  }
+  const before = { ...context, namespace: former };
+  for (const volume of await keptVolumes(before, signal)) {
+    await keepVolume(context, volume, signal);
+    // The move may have found neither the PV nor this copy, and gone on.
+    await createKept(client, volume, signal);
+    await forgetVolume(before, volume.metadata.name, signal);
   }
   // The scheduler reads capacities in every namespace, and nobody would update these.
   for (const { metadata } of await client.list(CAPACITIES, { namespace: former, labelSelector: ours }, signal))
