@@ -1,8 +1,7 @@
-import { type KubeObject, NODES, type Stored, Watch } from '@hawser/kube';
+import { type KubeClient, type KubeObject, NODES, type Stored, Watch } from '@hawser/kube';
 import { type ForeignHandle, NotFound, Takeover, Unavailable, messageOf, toHawserError } from '@hawser/sdk';
-import type { Caller, ForeignRequest } from '@hawser/sdk/engine';
+import type { Caller, Controller, Engine, ForeignRequest } from '@hawser/sdk/engine';
 import type { PersistentVolume, SnapshotContent, StorageClass } from '../kinds.js';
-import type { ReconcileContext } from '../volumes/context.js';
 import type { Removal } from '../volumes/removal.js';
 import { readSecret } from '../volumes/secrets.js';
 import {
@@ -30,7 +29,7 @@ export class Adoptions {
 
   /** `waiting` are the drivers whose own controllers still run. The context's engine does not list those. */
   constructor(
-    private readonly context: ReconcileContext,
+    private readonly context: { readonly client: KubeClient; readonly controller: Controller; readonly engine: Engine },
     private readonly waiting: readonly string[],
     private readonly classes: Pick<Watch<StorageClass>, 'list'>,
     private readonly volumes: Pick<Watch<PersistentVolume>, 'list'>,
