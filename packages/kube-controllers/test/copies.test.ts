@@ -64,6 +64,17 @@ describe('a copy', () => {
     expect(requests()).toMatchObject([{ requisite: on('n3') }]);
   });
 
+  it('does not wait for its own clone', async () => {
+    const { addPod, put, copy, requests } = withCopy();
+    addPod({}, ['data', 'cache']);
+    put(CLAIMS, {
+      metadata: { name: 'cache', namespace: 'app' },
+      spec: { dataSource: { ...dataSource, name: 'data' } },
+    });
+    await copy();
+    expect(requests()).toHaveLength(1);
+  });
+
   it("of another back end's claim repeats one request until it is done, even if its own claim is deleted", async () => {
     const { controller, copy, provision, requests, all, volume } = withCopy(SIBLING);
     controller.createVolume.mockRejectedValueOnce(new Timeout('It goes on.'));

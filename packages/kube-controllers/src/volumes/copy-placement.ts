@@ -1,7 +1,7 @@
 import { Conflict, NODES, type Stored } from '@hawser/kube';
 import type { Topology } from '@hawser/sdk';
 import { type Companion, companionsOf, podsOf } from '../claim-users.js';
-import type { Claim, StorageClass } from '../kinds.js';
+import { CLAIMS, type Claim, type StorageClass } from '../kinds.js';
 import { dependsOnOtherPods, isReachableFrom, whyNotOn } from '../scheduling.js';
 import type { ReconcileContext } from './context.js';
 import { dataSourceOf, needsPopulator } from './origin.js';
@@ -24,9 +24,9 @@ export async function nodesForCopy(
   if (users.some(dependsOnOtherPods)) return [chosen];
 
   const companions = await companionsOf(client, claim, users, signal);
-  const first = companions.find((other) => goesFirst(other, claim));
+  const first = firstOf(companions, claim);
   if (first) {
-    const message = `It is placed once its pod's claim ${first.claim.metadata.name} is bound.`;
+    const message = `It is placed once its pod's claim ${first.metadata.name} is bound.`;
     events.record(claim, 'Normal', 'WaitingForOtherClaims', message);
     throw new Conflict(message);
   }
@@ -50,7 +50,13 @@ export async function nodesForCopy(
 }
 
 /** A pod's volumes must meet on one node. So its empty ones are made first, and then its copies, in the order of their names. */
-function goesFirst({ claim: other }: Companion, claim: Stored<Claim>): boolean {
-  if (other.spec?.volumeName) return false;
-  return !dataSourceOf(other) || needsPopulator(other) || other.metadata.name < claim.metadata.name;
+function firstOf(companions: readonly Companion[], { metadata: { name } }: Stored<Claim>): Stored<Claim> | undefined {
+  const unbound = companions.map(({ claim }) => claim).filter(({ spec }) => !spec?.volumeName);
+  const names = [name, ...unbound.map(({ metadata }) => metadata.name)];
+  return unbound.find((other) => {
+    const source = dataSourceOf(other);
+    if (!source || needsPopulator(other)) return true;
+    // A clone of one of these cannot go first.
+    return other.metadata.name < name && !(source.kind === CLAIMS.kind && names.includes(source.name));
+  });
 }
