@@ -13,7 +13,7 @@ import {
   foreignVolume,
   volumeWithHandle,
 } from './foreign-objects.js';
-import { oldRecordsOf } from './old-records.js';
+import { oldRecordsOf } from './record-keepers.js';
 
 type Volume = Stored<PersistentVolume>;
 type Content = Stored<SnapshotContent>;
