@@ -5,12 +5,13 @@ import type { Entry, Json } from '../contracts/store.js';
 import { canonicalJson } from '../util/digest.js';
 import { HawserError, Unavailable } from '../errors.js';
 import { FORMAT_VERSION, Records } from '../store/records.js';
-import { abortable } from '../util/time.js';
+import { abortable, withTimeout } from '../util/time.js';
 import type { Core } from '../engine/core.js';
 import { CONTROLLER, NODE_FORMAT, TASK_FORMAT, type Task, type Work, clientTag, parseJson } from './formats.js';
 import { type NodeKey, seal } from './sealing.js';
 
 const WITHDRAW_MS = 3000;
+const LOOK_MS = 30_000;
 
 /** Sends work to agents through the store, and waits for the outcome. */
 export class TaskClient {
@@ -56,7 +57,7 @@ export class TaskClient {
         node === CONTROLLER ? 'waiting for the controller' : `waiting for node ${node}`,
         async () => {
           await tasks.create(key, task, call.signal);
-          return abortable(ending, call.signal);
+          return this.outcome(key, node, ending, call);
         },
       );
       if (error) throw new HawserError(error.code, error.message);
@@ -75,6 +76,25 @@ export class TaskClient {
       return { version: FORMAT_VERSION, kind: 'assignment', service, node, wanted };
     };
     await Records.in(this.core.store, TASK_FORMAT).update(assignmentKey(service, node), change, call.signal);
+  }
+
+  /** A watch that was behind for minutes may never tell of an outcome, since those that nobody collects are removed. */
+  private async outcome(key: string, node: string, ending: Promise<Work>, { signal }: Call): Promise<Work> {
+    const tasks = Records.in(this.core.store, TASK_FORMAT);
+    const within = <T>(work: (limited: AbortSignal) => Promise<T>): Promise<T | 'no answer'> =>
+      withTimeout(LOOK_MS, signal, work).catch(() => 'no answer');
+    for (;;) {
+      const told = await within((limited) => abortable(ending, limited));
+      if (told !== 'no answer') return told;
+      // This throws the caller's own reason, if it has given up.
+      if (signal.aborted) return abortable(ending, signal);
+      const task = await within((limited) => Promise.race([ending, tasks.get(key, limited)]));
+      if (!task)
+        throw new Unavailable(
+          `The answer of ${node === CONTROLLER ? 'the controller' : `node ${node}`} was lost. Try again.`,
+        );
+      if (task !== 'no answer' && task.kind === 'work' && task.state !== 'pending') return task;
+    }
   }
 
   private listen(): void {

@@ -72,6 +72,12 @@ export class Placements {
     await this.tasks.update(PREFIX + key, (task) => (task?.node === node && !task.volume ? undefined : task), signal);
   }
 
+  /** Removes any record of a name that nobody will ask for again. */
+  async forgetName(key: string, signal: AbortSignal): Promise<void> {
+    await this.tasks.update(PREFIX + key, () => undefined, signal);
+    await this.records?.update(key, () => undefined, signal);
+  }
+
   /** Records what a node has made. */
   async save(key: string, placement: Placement, signal: AbortSignal): Promise<void> {
     const records = this.writableRecords();

@@ -16,13 +16,23 @@ export async function deleteVolume(core: Core, { handle }: HandleRequest, operat
   if (!catalog.couldName(handle, 'volume')) return;
   const found = await catalog.findVolume(handle, operation);
   if (isInMove(found?.metadata.transfer)) throw new InUse(beingMoved(handle).message);
+  await deleteFound(core, handle, found, operation);
+  await catalog.foreign.forget(handle, 'volume', operation, found?.metadata.takenOver?.driver);
+}
+
+/** Deletes a volume with its key, or else finishes a deletion that was cut short. The caller has the handle's lock. */
+export async function deleteFound(
+  core: Core,
+  handle: string,
+  found: OwnedVolume | undefined,
+  operation: Operation,
+): Promise<void> {
   if (found) {
     await deleteWithKey(core, handle, found.metadata.encryption, operation, () => deleteIdle(core, found, operation));
   } else {
     await finishInterrupted(core, handle, operation);
     await finishKeyRemoval(core, handle, operation);
   }
-  await catalog.foreign.forget(handle, 'volume', operation, found?.metadata.takenOver?.driver);
 }
 
 export async function deleteIdle(core: Core, found: OwnedVolume, operation: Operation): Promise<void> {
@@ -76,10 +86,11 @@ export async function finishInterrupted(
   { backend, ledger }: Core,
   handle: string,
   operation: Operation,
+  successor?: OwnedVolume,
 ): Promise<void> {
   for (const { key, holders } of await ledger.list({ handle }, operation)) {
     const deletion = holders.find((holder) => holder.mode === 'Delete' && holder.handle === handle);
-    if (!deletion) continue;
+    if (!deletion || key === successor?.key) continue;
     // Any volume that has the ref now is not the volume that the hold was taken on.
     if (!(await backend.volumes.get(deletion.ref, operation))) {
       await operation.step('deleting', () => backend.volumes.delete(deletion.ref, operation));

@@ -22,6 +22,8 @@ import { type AttachmentRecord, rootOf } from './record.js';
 export async function attach(node: NodeCore, request: AttachRequest, operation: Operation): Promise<AttachmentRecord> {
   const { backend, ledger, journal } = node;
   const { found, stage, usage, forTransfer } = request;
+  // The hold of a mount that is sure to be refused would get in the transfer's way.
+  if (!forTransfer) refuseMount(found);
   const { failover } = split(request.attributes).own;
   if (failover === 'auto' && (backend.scope !== 'cluster' || backend.fencer?.reach !== 'client')) {
     throw new InvalidArgument(

@@ -35,7 +35,14 @@ export interface NodeWork extends TransferWork {
   rekey(request: { readonly handle: string }, call: Call): Promise<unknown>;
 }
 
+let schemas: WorkSchemas<NodeWork> | undefined;
+
+/** Built once, at the first task: that takes longer than most tasks do. */
 export function workSchemas(): WorkSchemas<NodeWork> {
+  return (schemas ??= buildSchemas());
+}
+
+function buildSchemas(): WorkSchemas<NodeWork> {
   const [held, id] = [z.object({ key: z.string(), token: z.string() }), z.string()];
   return {
     ...transferSchemas(),

@@ -36,7 +36,10 @@ export interface Transfers {
   /** The volume's move. One that has ended is kept for ten minutes. */
   getMove(request: HandleRequest, caller?: Caller): Promise<Move | undefined>;
 
-  /** Leaves the volume where it was, and does not wait for that. Throws `Refused` once it has switched over. */
+  /**
+   * Leaves the volume where it was, and does not wait for that. Throws `Refused` once it has switched over, unless
+   * the new node has left the cluster before it confirmed that.
+   */
   cancelMove(request: HandleRequest, caller?: Caller): Promise<void>;
 }
 

@@ -59,7 +59,7 @@ async function fromOtherNode(
   const source = await prepareSource(context, scratch, origin, info, undefined, call);
   const via = await listenFor(context, node, source.node, call);
   const send = (limited: Call): Promise<unknown> =>
-    context.onNode(source.node).send({ handle: source.handle, via, opener: 'manifest' }, limited);
+    context.onNode(source.node).send({ handle: source.handle, id: scratch.id, via, opener: 'manifest' }, limited);
   const receive = (limited: Call): Promise<Received> =>
     context.onNode(node).receive({ ...draft, via, isFromNode: true }, limited);
   return runEnds(context, { nodes: [node, source.node], sender: { node: source.node, via }, send, receive }, call);
@@ -132,7 +132,7 @@ export async function answerSend(
       Scratch.around(context, `send ${info.name}`, call, async (scratch) => {
         const { handle, node } = await prepareSource(context, scratch, origin, info, undefined, call);
         const send = (limited: Call): Promise<unknown> =>
-          context.onNode(node).send({ handle, via, opener: 'manifest' }, limited);
+          context.onNode(node).send({ handle, id: scratch.id, via, opener: 'manifest' }, limited);
         await runEnds(context, { nodes: [node], sender: { node, via }, send, receive: () => Promise.resolve() }, call);
       }),
     );

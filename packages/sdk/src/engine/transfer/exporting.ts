@@ -28,7 +28,7 @@ export async function exportVolume(
           for await (const bytes of readFrom(channel)) await abortable(writeTo(output, bytes), signal);
         });
       const send = (limited: Call): Promise<unknown> =>
-        context.onNode(node).send({ ...source, via, opener: 'secret' }, limited);
+        context.onNode(node).send({ ...source, id: scratch.id, via, opener: 'secret' }, limited);
       await runEnds(context, { nodes: [node], sender: { node, via }, send, receive }, call);
     }),
   );

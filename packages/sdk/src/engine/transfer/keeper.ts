@@ -26,6 +26,9 @@ const ABANDONED_MS = 45_000;
 /** Time for those who wait for a move to learn how it ended. */
 const KEEP_ENDED_MS = 10 * 60_000;
 
+/** Time for a node that was out of the cluster when a transfer ended to come back. */
+const KEEP_ABSENT_MS = 7 * 24 * 3600_000;
+
 const LOOK_MS = 5000;
 const SWEEP_MS = 10 * 60_000;
 
@@ -49,9 +52,10 @@ export class TransferKeeper {
   private term: AbortSignal | undefined;
 
   constructor(private readonly context: TransferContext) {
-    this.loop = new Loop({ name: 'looking after transfers', log: context.log, intervalMs: LOOK_MS }, (signal) =>
-      Promise.resolve(this.look(signal)),
-    );
+    this.loop = new Loop({ name: 'looking after transfers', log: context.log, intervalMs: LOOK_MS }, (signal) => {
+      this.look(signal);
+      return Promise.resolve();
+    });
   }
 
   run(signal: AbortSignal): Promise<void> {
@@ -73,8 +77,8 @@ export class TransferKeeper {
         stop.abort(new Superseded('The transfer has gone on, or was cancelled.'));
     }
     const hasWork = this.running.size > 0 || [...duties.values()].some(Boolean);
-    if (hasWork) this.campaign ??= this.stand(stopping);
-    else this.campaign = void this.campaign?.abort();
+    if (!hasWork) this.campaign?.abort();
+    this.campaign = hasWork ? (this.campaign ?? this.stand(stopping)) : undefined;
     const { term } = this;
     for (const [key, duty] of duties)
       if (duty && term && !term.aborted && !this.running.has(key)) this.start(key, duty, term);
@@ -119,6 +123,7 @@ export class TransferKeeper {
     const forget = { name: 'forget', run: ({ signal }: Call) => context.store.delete('tasks', key, revision, signal) };
 
     const scratch = SCRATCH_FORMAT.schema.safeParse(value).data;
+    if (scratch?.absent && !this.isAnyBack(scratch.absent)) return ageMs > KEEP_ABSENT_MS ? forget : undefined;
     if (scratch) return ageMs > ABANDONED_MS ? this.sweeping(scratch, entry) : undefined;
 
     const send = SEND_FORMAT.schema.safeParse(value).data;
@@ -133,11 +138,19 @@ export class TransferKeeper {
 
     const move = MOVE_FORMAT.schema.safeParse(value).data;
     if (!move) return undefined;
-    if (ENDED.includes(move.state)) return ageMs > KEEP_ENDED_MS ? forget : undefined;
+    if (!this.hasWork(move)) return ageMs > (move.absent ? KEEP_ABSENT_MS : KEEP_ENDED_MS) ? forget : undefined;
     return {
       name: `${move.id} ${move.state === 'undoing' ? 'back' : 'on'}`,
       run: (call) => this.carryOn(key, move.id, call),
     };
+  }
+
+  private hasWork({ state, absent = [] }: MoveRecord): boolean {
+    return !ENDED.includes(state) || this.isAnyBack(absent);
+  }
+
+  private isAnyBack(nodes: readonly string[]): boolean {
+    return nodes.some((node) => this.context.membership.record(node));
   }
 
   private async carryOn(key: string, id: string, call: Call): Promise<void> {
@@ -146,7 +159,7 @@ export class TransferKeeper {
       let move: MoveRecord | undefined;
       (move = await Records.in(context.store, MOVE_FORMAT).get(key, call.signal));
     ) {
-      if (move.id !== id || ENDED.includes(move.state)) return;
+      if (move.id !== id || !this.hasWork(move)) return;
       const mover = new Mover(context, move);
       await (BEFORE_SWITCH.includes(move.state) ? mover.copy(call) : mover.finish(call));
     }
@@ -161,6 +174,7 @@ export class TransferKeeper {
       if (record?.state === 'running' && now?.revision !== revision) return;
       const {
         marked: handle,
+        absent,
         rollback,
         state,
       } = (await withTimeout(SWEEP_MS, call.signal, (signal) =>
@@ -168,7 +182,11 @@ export class TransferKeeper {
       )) ?? {};
       if (handle === undefined || !rollback || state === 'complete') return;
       const caller = longCaller(call);
-      if ((await context.volumes.getVolume({ handle }, caller).catch(unlessNotFound))?.transfer?.id !== id) return;
+      // Its own node may be the one that is absent.
+      const volume = await context.volumes
+        .getVolume({ handle }, caller)
+        .catch(absent ? () => undefined : unlessNotFound);
+      if (volume?.transfer?.id !== id) return;
       await context.operations.run({ name: 'rollBackVolume', subject: handle }, caller, (operation) =>
         rollBackVolume(context, { handle, ...rollback }, operation),
       );

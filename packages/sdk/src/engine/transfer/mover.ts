@@ -1,6 +1,6 @@
 import { type Call, withSignal } from '../../contracts/call.js';
 import type { Pass } from '../../contracts/transfer.js';
-import { Unavailable, messageOf, toHawserError } from '../../errors.js';
+import { Unavailable, messageOf, toHawserError, unlessNotFound } from '../../errors.js';
 import { ROUND_MS, Records } from '../../store/records.js';
 import { backOff } from '../../util/back-off.js';
 import { sleep, withTimeout } from '../../util/time.js';
@@ -8,7 +8,7 @@ import { findPool } from '../volumes/inventory.js';
 import { snapshotName, volumeName } from '../volumes/names.js';
 import type { TransferContext } from './context.js';
 import { listenFor, runEnds } from './ends.js';
-import { BEFORE_SWITCH, MOVE_FORMAT, type MoveRecord, type MoveState, moveKey, newId } from './records.js';
+import { BEFORE_SWITCH, ENDED, MOVE_FORMAT, type MoveRecord, type MoveState, moveKey, newId } from './records.js';
 import type { Departure, MoveStep } from './work.js';
 
 /** Rounds before the volume's users are stopped. They end sooner once one is short, or is not shorter than the last. */
@@ -41,7 +41,8 @@ export class Mover {
     await jobRunner.run({ kind: 'move', subject: this.move.handle }, operation, async (call) => {
       for (let failures = 1, firstAt; ; failures += 1) {
         try {
-          return await this.tryCopy(call);
+          await this.tryCopy(call);
+          return;
         } catch (error) {
           // Only a job that another leader will resume is to be listed as interrupted.
           if (operation.signal.reason instanceof Superseded) return;
@@ -60,7 +61,7 @@ export class Mover {
     });
   }
 
-  /** Does the next step after the switch, or of undoing. Neither is ever given up. */
+  /** Does the next step after the switch, or of undoing, or for a node that is back. None is ever given up. */
   async finish(call: Call): Promise<void> {
     const { state } = this.move;
     try {
@@ -70,7 +71,9 @@ export class Mover {
         call,
       );
     } catch (error) {
-      if (!call.signal.aborted) await this.change([state], { problem: messageOf(error) }, call);
+      // A move that has ended keeps the reason why it did.
+      if (!call.signal.aborted && !ENDED.includes(state))
+        await this.change([state], { problem: messageOf(error) }, call);
       throw error;
     }
   }
@@ -147,26 +150,59 @@ export class Mover {
   private async finishingStep(call: Call): Promise<Partial<MoveRecord>> {
     const { membership, onNode } = this.context;
     const { from, to, state, isCancelled, problem } = this.move;
-    const step = this.step();
-    // A node that was removed from the cluster is not waited for. What it has keeps its mark, and so cannot be mounted.
-    const on = async (node: string, method: 'stay' | 'discard'): Promise<unknown> =>
-      (await membership.has(node, call.signal)) && limited(call, (short) => onNode(node)[method](step, short));
     switch (state) {
       case 'activating':
-        if (!(await membership.has(to, call.signal)))
-          return { state: 'undoing', problem: `Node ${to} has left the cluster.` };
-        return { state: 'switching', arrival: await limited(call, (short) => onNode(to).activate(step, short)) };
+        if (!(await membership.has(to, call.signal))) return this.awaitDestination(call);
+        return { state: 'switching', arrival: await limited(call, (short) => onNode(to).activate(this.step(), short)) };
       case 'switching':
         await limited(call, (short) => this.announce(short));
         return { state: 'cleaning' };
       case 'cleaning':
-        await on(from, 'discard');
-        return { state: 'done', arrival: undefined, snapshots: undefined };
-      default:
-        await on(from, 'stay');
-        await on(to, 'discard');
-        return { state: isCancelled ? 'cancelled' : 'failed', problem, snapshots: undefined };
+      case 'done':
+        return { state: 'done', ...(await this.tidy([[from, 'discard']], call)) };
+      default: {
+        const steps = [
+          [from, 'stay'],
+          [to, 'discard'],
+        ] as const;
+        return { state: isCancelled ? 'cancelled' : 'failed', problem, ...(await this.tidy(steps, call)) };
+      }
     }
+  }
+
+  /** The node may have put its copy in charge before it left, so only a person can choose the original. */
+  private async awaitDestination(operation: Call): Promise<Partial<MoveRecord>> {
+    const { jobRunner, membership } = this.context;
+    const { from, handle, to } = this.move;
+    const problem =
+      `Node ${to} has left the cluster, and may have put its copy in charge. Bring it back. If it is gone for good, ` +
+      `cancel the move, and the original on node ${from} is used again.`;
+    await this.change(['activating'], { problem }, operation);
+    return jobRunner.run({ kind: 'move', subject: handle }, operation, async ({ signal }) => {
+      while (!membership.record(to) && !signal.aborted) await sleep(1000, signal).catch(() => undefined);
+      if (!(operation.signal.reason instanceof Superseded)) operation.signal.throwIfAborted();
+      return signal.aborted ? { state: 'undoing', isCancelled: true } : {};
+    });
+  }
+
+  /** A node that was removed from the cluster is not waited for. What it has keeps its mark until it is back. */
+  private async tidy(
+    steps: readonly (readonly [string, 'stay' | 'discard'])[],
+    call: Call,
+  ): Promise<Partial<MoveRecord>> {
+    const { allJobs, membership, onNode } = this.context;
+    const absent = [];
+    for (const [node, method] of steps) {
+      if (await membership.has(node, call.signal))
+        await limited(call, (short) => onNode(node)[method](this.step(), short));
+      else absent.push(node);
+    }
+    // An earlier leader's job would be listed as interrupted for a day.
+    for (const { id, kind, subject } of await allJobs.list({ signal: call.signal })) {
+      if (kind === 'move' && subject === this.move.handle)
+        await allJobs.cancel(id, { signal: call.signal }).catch(unlessNotFound);
+    }
+    return absent.length > 0 ? { absent } : { absent: undefined, arrival: undefined, snapshots: undefined };
   }
 
   private async announce({ signal }: Call): Promise<void> {

@@ -8,7 +8,7 @@ import type { Move, Transfers } from './api.js';
 import { type TransferContext, longCaller } from './context.js';
 import { refuseOlderNodes } from './ends.js';
 import { isInMove, refuseInTransfer } from './marks.js';
-import { BEFORE_SWITCH, ENDED, MOVE_FORMAT, type MoveRecord, moveKey, newId } from './records.js';
+import { BEFORE_SWITCH, ENDED, GIVEN_UP, MOVE_FORMAT, type MoveRecord, moveKey, newId } from './records.js';
 
 // Beginning, showing and cancelling a move. All that they do is change its record, which `mover.ts` acts on.
 
@@ -30,7 +30,8 @@ export async function moveVolume(
       `Volume ${handle} has a move to node ${move.to} that has not ended. Wait for that, or cancel its job.`,
     );
   };
-  const underWay = joined(await records.get(moveKey(handle), call.signal));
+  const last = await records.get(moveKey(handle), call.signal);
+  const underWay = joined(last);
   if (underWay) return describeMove(underWay);
 
   const volume = await volumes.getVolume({ handle }, longCaller(call));
@@ -41,6 +42,8 @@ export async function moveVolume(
   await refuseUnknownNode(membership, to, call);
   if (await membership.confirmSilent(to, call.signal)) throw new Unavailable(`Node ${to} is silent.`);
   if (!volume.transfer) await refuseMissingPool(context, { handle, from, to }, call);
+  const untidy = last?.absent?.find((node) => node === from || node === to);
+  if (untidy) throw new Unavailable(`Node ${untidy} still has what the last move of volume ${name} left. Try again.`);
   await moveOrchestrator?.check(volume, to, call.signal);
 
   const summary = `move ${name} to ${to}`;
@@ -68,14 +71,18 @@ export async function getMove(
   return move && describeMove(move);
 }
 
-export async function cancelMove({ store }: TransferContext, { handle }: HandleRequest, call: Call): Promise<void> {
+export async function cancelMove(context: TransferContext, { handle }: HandleRequest, call: Call): Promise<void> {
+  const records = Records.in(context.store, MOVE_FORMAT);
+  const seen = await records.get(moveKey(handle), call.signal);
+  const isStranded = seen?.state === 'activating' && !(await context.membership.has(seen.to, call.signal));
   const cancel = (move: MoveRecord | undefined): MoveRecord => {
     if (!move) throw new NotFound(`Volume ${handle} is not being moved.`);
-    if (BEFORE_SWITCH.includes(move.state)) return { ...move, state: 'undoing', isCancelled: true, problem: undefined };
-    if (['undoing', 'failed', 'cancelled'].includes(move.state)) return move;
+    if (BEFORE_SWITCH.includes(move.state) || (isStranded && move.id === seen.id && move.state === seen.state))
+      return { ...move, state: 'undoing', isCancelled: true, problem: undefined };
+    if (GIVEN_UP.includes(move.state)) return move;
     throw new Refused(`Volume ${handle} has switched over to node ${move.to}. Move it back once this move has ended.`);
   };
-  await Records.in(store, MOVE_FORMAT).update(moveKey(handle), cancel, call.signal);
+  await records.update(moveKey(handle), cancel, call.signal);
 }
 
 /** A node cannot tell what a pool that it lacks holds, so a move there could not even be undone. */

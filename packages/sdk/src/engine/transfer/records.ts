@@ -27,6 +27,12 @@ export interface ScratchRecord {
   readonly beat: number;
   /** The volume that has this transfer's mark, and is to lose it unless `rollback` says otherwise. */
   readonly marked?: string;
+  /** For a `node`-scope back end, the cluster as it was at the start. No search finds what a node has taken out of it. */
+  readonly nodes?: readonly string[];
+  /** Those of them that were out of the cluster at the last sweep. It is repeated if one comes back. */
+  readonly absent?: readonly string[];
+  /** What a sweep has begun to delete. No listing shows a deletion that was cut short. */
+  readonly doomed?: readonly VolumeOrigin[];
   /** That volume's data is being replaced, and there is no way but forwards. */
   readonly rollback?: { readonly snapshot: string; readonly parameters?: ClassParameters };
 }
@@ -60,6 +66,7 @@ const MOVE_STATES = [
 export type MoveState = (typeof MOVE_STATES)[number];
 
 export const BEFORE_SWITCH: readonly MoveState[] = ['copying', 'stopping', 'finishing'];
+export const GIVEN_UP: readonly MoveState[] = ['undoing', 'failed', 'cancelled'];
 export const ENDED: readonly MoveState[] = ['done', 'failed', 'cancelled'];
 
 export interface MoveRecord extends Omit<Move, 'phase'> {
@@ -73,6 +80,8 @@ export interface MoveRecord extends Omit<Move, 'phase'> {
   /** The handles of the volume's snapshots, if the back end can carry any. */
   readonly snapshots?: readonly string[];
   readonly isCancelled?: boolean;
+  /** Nodes that were out of the cluster when it ended. They are tidied up if they come back. */
+  readonly absent?: readonly string[];
   /** What the new node has put in charge. */
   readonly arrival?: Arrival;
 }
@@ -90,6 +99,7 @@ export const arrivalSchema: z.ZodType<Arrival> = z.lazy(() =>
 const text = z.string();
 const common = { version: z.literal(FORMAT_VERSION), summary: text };
 const parameters = (): z.ZodType<ClassParameters | undefined> => z.record(text, text).optional();
+const origin = (): z.ZodType<VolumeOrigin> => z.object({ kind: z.enum(['volume', 'snapshot']), handle: text });
 const among = { collection: 'tasks', tags: (): string[] => [TRANSFER_TAG] } as const;
 
 export const SCRATCH_FORMAT: RecordFormat<ScratchRecord> = {
@@ -102,6 +112,9 @@ export const SCRATCH_FORMAT: RecordFormat<ScratchRecord> = {
       state: z.enum(['running', 'complete', 'abandoned']),
       beat: z.number(),
       marked: text.optional(),
+      nodes: z.array(text).optional(),
+      absent: z.array(text).optional(),
+      doomed: z.array(origin()).optional(),
       rollback: z.object({ snapshot: text, parameters: parameters() }).optional(),
     }),
   ),
@@ -115,7 +128,7 @@ export const SEND_FORMAT: RecordFormat<SendRecord> = {
       kind: z.literal('send'),
       state: z.enum(['pending', 'running', 'done', 'failed']),
       beat: z.number(),
-      origin: z.object({ kind: z.enum(['volume', 'snapshot']), handle: text }),
+      origin: origin(),
       to: endpointSchema,
       error: z.object({ code: z.enum(ERROR_CODES).catch('Internal'), message: text }).optional(),
     }),
@@ -135,6 +148,7 @@ export const MOVE_FORMAT: RecordFormat<MoveRecord> = {
       progress: z.object({ done: z.number(), total: z.number() }).optional(),
       problem: text.optional(),
       isCancelled: z.boolean().optional(),
+      absent: z.array(text).optional(),
       arrival: arrivalSchema.optional(),
     }),
   ),

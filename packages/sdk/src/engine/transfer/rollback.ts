@@ -86,7 +86,7 @@ class Rewind {
     const via = await listenFor(context, node, source.node, call);
     await this.setWhole(false);
     const send = (own: Call): Promise<unknown> =>
-      context.onNode(source.node).send({ handle: source.handle, via, opener: 'key' }, own);
+      context.onNode(source.node).send({ handle: source.handle, id: scratch.id, via, opener: 'key' }, own);
     const receive = (own: Call): Promise<unknown> =>
       context.onNode(node).receive({ handle: request.handle, id: scratch.id, via, isFromNode: true }, own);
     await runEnds(context, { nodes: [node, source.node], sender: { node: source.node, via }, send, receive }, call);

@@ -5,8 +5,8 @@ import { cleanUp } from '../../util/clean-up.js';
 import { Loop } from '../../util/loop.js';
 import { poll, withTimeout } from '../../util/time.js';
 import type { VolumeOrigin } from '../api.js';
+import { volumeName } from '../volumes/names.js';
 import { type TransferContext, longCaller } from './context.js';
-import { isHidden } from './marks.js';
 import { SCRATCH_FORMAT, type ScratchRecord, newId, scratchKey } from './records.js';
 
 const BEAT_MS = 10_000;
@@ -34,9 +34,10 @@ export class Scratch {
     const scratch = new Scratch(context, call);
     const { id } = scratch;
     const records = Records.in(context.store, SCRATCH_FORMAT);
+    const nodes = context.router && context.membership.members().map(({ node }) => node);
     await records.create(
       scratchKey(id),
-      { version: FORMAT_VERSION, kind: 'scratch', id, summary, state: 'running', beat: 0 },
+      { version: FORMAT_VERSION, kind: 'scratch', id, summary, state: 'running', beat: 0, nodes },
       call.signal,
     );
     const beat = (record: ScratchRecord | undefined): ScratchRecord | undefined =>
@@ -84,38 +85,39 @@ export async function sweep(
   call: Call,
   known?: readonly VolumeOrigin[],
 ): Promise<ScratchRecord | undefined> {
-  const { steps, store, volumes } = context;
+  const { membership, router, steps, store, volumes } = context;
   const [records, caller] = [Records.in(store, SCRATCH_FORMAT), longCaller(call)];
   const abandon = (old: ScratchRecord | undefined): ScratchRecord | undefined =>
     old?.state === 'running' ? { ...old, state: 'abandoned' } : old;
   const record = await records.update(scratchKey(id), abandon, call.signal);
+  const absent: string[] = [];
+  for (const node of record?.nodes ?? []) if (!(await membership.has(node, call.signal))) absent.push(node);
+  const unlessAbsent = (error: unknown): void => {
+    if (absent.length === 0 || toHawserError(error).code !== 'Unavailable') throw error;
+  };
   if (record?.marked !== undefined && (record.state === 'complete' || !record.rollback))
-    await steps.clearMark({ handle: record.marked, id }, caller).catch(unlessNotFound);
+    await steps.clearMark({ handle: record.marked, id }, caller).catch(unlessNotFound).catch(unlessAbsent);
 
-  for (const { kind, handle } of (known ?? (await search(context, id, call))).toReversed()) {
-    if (kind === 'snapshot') await volumes.deleteSnapshot({ handle }, caller);
-    else await poll(() => deleteDraft(context, handle, id, call), call.signal);
-  }
-  await records.update(scratchKey(id), () => undefined, call.signal);
-  return record;
+  const all = [...(known ?? (await search(context, id, call))), ...(record?.doomed ?? [])];
+  const doomed = [...new Map(all.map((one) => [one.handle, one])).values()];
+  if (doomed.length > 0) await records.update(scratchKey(id), (old) => old && { ...old, doomed }, call.signal);
+  // A node that was told to stop may still have one attached.
+  for (const { handle } of doomed.filter(({ kind }) => kind === 'volume'))
+    await poll(() => steps.deleteDraft({ handle, id }, caller).catch(unlessInUse), call.signal).catch(unlessAbsent);
+  for (const { handle } of doomed.filter(({ kind }) => kind === 'snapshot'))
+    await volumes.deleteSnapshot({ handle }, caller).catch(unlessAbsent);
+  if (!known) await router?.placements.forgetName(volumeName(scratchName(id)), call.signal);
+  const kept = await records.update(
+    scratchKey(id),
+    (old) => (old && absent.length > 0 ? { ...old, absent } : undefined),
+    call.signal,
+  );
+  return kept ?? (record && { ...record, absent: undefined });
 }
 
-/** Returns `undefined` while a node that was told to stop still has it attached. */
-async function deleteDraft(
-  { volumes }: TransferContext,
-  handle: string,
-  id: string,
-  call: Call,
-): Promise<true | undefined> {
-  const found = await volumes.getVolume({ handle }, longCaller(call)).catch(unlessNotFound);
-  if (found && !(found.transfer?.id === id && isHidden(found.transfer))) return true;
-  return volumes.deleteVolume({ handle }, longCaller(call)).then(
-    () => true,
-    (error: unknown) => {
-      if (toHawserError(error).code !== 'InUse') throw error;
-      return undefined;
-    },
-  );
+function unlessInUse(error: unknown): undefined {
+  if (toHawserError(error).code !== 'InUse') throw error;
+  return undefined;
 }
 
 async function search(context: TransferContext, id: string, call: Call): Promise<VolumeOrigin[]> {

@@ -6,13 +6,15 @@ import { refusalOf } from '../../ledger/admission.js';
 import type { LockKey } from '../../util/keyed-lock.js';
 import type { Caller, ClassParameters, HandleRequest, VolumeInfo, VolumeOrigin } from '../api.js';
 import { noAnswer, volumeInfoSchema } from '../controller/answers.js';
+import { deleteFound, finishInterrupted } from '../controller/deletion.js';
 import type { OperationTable } from '../controller/dispatch.js';
 import { confirmedSnapshot } from '../controller/snapshots.js';
 import type { Core } from '../core.js';
 import { type KeyAddress, headerOf, keyAddressSchema } from '../encryption/encryption.js';
+import type { Operation } from '../operations/operation.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
 import { contentsLabel, originLabels, transferLabels } from '../volumes/labels.js';
-import { refuseInTransfer } from './marks.js';
+import { isHidden, refuseInTransfer } from './marks.js';
 import type { Received } from './work.js';
 
 // The steps of a transfer that need the storage system, and no attachment. They run as the controller's operations do.
@@ -39,6 +41,8 @@ export interface TransferOperations {
   labelDraft(request: Marked & Received & { readonly origin?: VolumeOrigin }, caller?: Caller): Promise<void>;
   /** Leaves any other transfer's mark. */
   clearMark(request: Marked, caller?: Caller): Promise<VolumeInfo>;
+  /** Returns `false`, and leaves it, if the volume that has the handle is not, or no longer, this transfer's hidden one. */
+  deleteDraft(request: Marked, caller?: Caller): Promise<boolean>;
   /** Marks an idle volume. `key` is the snapshot's. */
   beginRollback(
     request: Marked & { readonly wasWhole: boolean; readonly key?: KeyAddress },
@@ -84,6 +88,16 @@ export const TRANSFER_OPERATIONS: OperationTable<TransferOperations> = {
     },
     answer: volumeInfoSchema,
   },
+  deleteDraft: {
+    ...changesHandle,
+    run: deleteDraft,
+    async route({ call, owners, placements, rpc, send }, request) {
+      const isGone = await send(await owners.find(request.handle, 'volume', rpc), request);
+      if (isGone) await placements.remove(request.handle, call.signal);
+      return isGone;
+    },
+    answer: z.boolean(),
+  },
   beginRollback: {
     ...changesHandle,
     run: beginRollback,
@@ -127,6 +141,15 @@ async function clearMark({ backend, catalog }: Core, { handle, id }: Marked, cal
   if (found.metadata.transfer?.id !== id) return catalog.describe(found);
   await backend.volumes.label(found.volume.ref, transferLabels(found.metadata, undefined), call);
   return catalog.describe(await catalog.volume(handle, call));
+}
+
+/** The mark is read under the deletion's lock, since a retry may have made the volume anew, and even handed it out. */
+async function deleteDraft(core: Core, { handle, id }: Marked, operation: Operation): Promise<boolean> {
+  const found = await core.catalog.findVolume(handle, operation);
+  const mark = found?.metadata.transfer;
+  const isOther = found !== undefined && !(mark?.id === id && isHidden(mark));
+  await (isOther ? finishInterrupted(core, handle, operation, found) : deleteFound(core, handle, found, operation));
+  return !isOther;
 }
 
 async function beginRollback(core: Core, request: RequestOf<'beginRollback'>, call: Call): Promise<void> {

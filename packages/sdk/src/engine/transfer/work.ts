@@ -14,6 +14,8 @@ export const TRANSFER_WORK_VERSION = 2;
 export interface SendRequest {
   readonly handle: string;
   readonly via: Endpoint;
+  /** The transfer's. */
+  readonly id: string;
   /** What opens a volume whose key is in a provider: that key, the call's passphrase, or one that the manifest has. */
   readonly opener: 'key' | 'secret' | 'manifest';
   /** For the manifest. */
@@ -113,6 +115,7 @@ export function transferSchemas(): WorkSchemas<TransferWork> {
       z.object({
         handle: text,
         via: endpointSchema,
+        id: text,
         opener: z.enum(['key', 'secret', 'manifest']),
         parameters: strings.optional(),
       }),

@@ -3,7 +3,7 @@ import type { Labels } from '../../../contracts/volume-manager.js';
 import { AlreadyExists, HawserError, InvalidArgument, Refused } from '../../../errors.js';
 import { cleanUp } from '../../../util/clean-up.js';
 import { capacity } from '../../controller/capacity.js';
-import { deleteIdle } from '../../controller/deletion.js';
+import { deleteIdle, finishInterrupted } from '../../controller/deletion.js';
 import type { Operation } from '../../operations/operation.js';
 import type { OwnedVolume } from '../../volumes/catalog.js';
 import { resolveClass } from '../../volumes/class-parameters.js';
@@ -26,7 +26,7 @@ export async function expect(
   operation: Operation,
 ): Promise<{ base?: string; room?: number }> {
   const { backend, catalog, machine } = node;
-  const { handle, departure } = request;
+  const { attempt, handle, departure } = request;
   await requireMove(node, request, BEFORE_SWITCH, operation);
   const present = await backend.volumes.get(departure.ref, operation);
   const earlier = present && catalog.own(present);
@@ -37,11 +37,13 @@ export async function expect(
     earlier && isCopyOfMove(earlier.metadata.transfer)
       ? await backend.replication?.lastMark(departure.ref, operation)
       : undefined;
+  // This request can come twice, and the second must not undo the rounds that have followed the first.
+  if (earlier?.metadata.transfer?.id === attempt) return { base };
   if (base !== undefined) {
     await backend.volumes.label(departure.ref, arrivingLabels(request), operation);
     return { base };
   }
-  if (earlier) await deleteIdle(node, earlier, operation);
+  await (earlier ? deleteIdle(node, earlier, operation) : finishInterrupted(node, handle, operation));
   await backend.replication?.dropMarks(departure.ref, operation);
   return backend.replication ? {} : create(node, request, operation);
 }

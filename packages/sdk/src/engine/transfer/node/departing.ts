@@ -9,7 +9,7 @@ import type { Operation } from '../../operations/operation.js';
 import type { OwnedVolume } from '../../volumes/catalog.js';
 import { transferLabels } from '../../volumes/labels.js';
 import { isInMove, refuseInTransfer } from '../marks.js';
-import { BEFORE_SWITCH, type MoveRecord } from '../records.js';
+import { BEFORE_SWITCH, GIVEN_UP, type MoveRecord } from '../records.js';
 import type { Departure, MoveStep, RoundRequest } from '../work.js';
 import { requireMove } from './move-check.js';
 import { writeArchive } from './sending.js';
@@ -78,7 +78,7 @@ export function sendRound(node: TransferNode, request: RoundRequest, operation: 
 
 export async function stay(node: TransferNode, step: MoveStep, operation: Operation): Promise<void> {
   const { backend, catalog } = node;
-  const { id } = await requireMove(node, step, ['undoing'], operation);
+  const { id } = await requireMove(node, step, GIVEN_UP, operation);
   const found = await catalog.findVolume(step.handle, operation);
   if (found?.metadata.transfer?.id !== id) return;
   await admitPods(node, found, true, operation);

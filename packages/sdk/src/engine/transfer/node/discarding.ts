@@ -1,6 +1,7 @@
 import { deleteIdle, finishInterrupted } from '../../controller/deletion.js';
 import type { Operation } from '../../operations/operation.js';
 import { isCopyOfMove } from '../marks.js';
+import { GIVEN_UP } from '../records.js';
 import type { MoveStep } from '../work.js';
 import { requireMove } from './move-check.js';
 import type { TransferNode } from './transfer-node.js';
@@ -9,8 +10,8 @@ import type { TransferNode } from './transfer-node.js';
 export async function discard(node: TransferNode, step: MoveStep, operation: Operation): Promise<void> {
   const { backend, catalog, machine } = node;
   const { handle } = step;
-  const move = await requireMove(node, step, ['cleaning', 'undoing'], operation);
-  const isOriginal = move.state === 'cleaning';
+  const move = await requireMove(node, step, ['cleaning', 'done', ...GIVEN_UP], operation);
+  const isOriginal = !GIVEN_UP.includes(move.state);
   if (machine.node !== (isOriginal ? move.from : move.to)) return;
   const found = await catalog.findVolume(handle, operation);
   const mark = found?.metadata.transfer;

@@ -3,12 +3,9 @@ import type { Call } from '../../../contracts/call.js';
 import type { LockKey } from '../../../util/keyed-lock.js';
 import type { HandleRequest } from '../../api.js';
 import type { NodeCore } from '../../node/node-core.js';
-import type { Operation } from '../../operations/operation.js';
 import { longCaller } from '../context.js';
 import type { TransferWork } from '../work.js';
-import type { TransferNode } from './transfer-node.js';
-
-type Step<Request, Result> = (node: TransferNode, request: Request, operation: Operation) => Promise<Result>;
+import type { Step, TransferNode } from './transfer-node.js';
 
 /** A node's part in transfers. Its code is loaded at the first one, which keeps it out of start-up. */
 export function transferWorkOf(core: NodeCore, channels: Channels): TransferWork {
@@ -32,14 +29,14 @@ export function transferWorkOf(core: NodeCore, channels: Channels): TransferWork
   return {
     listen: ({ peers }) => channels.listen(peers),
     progress: ({ channel }) => Promise.resolve(node.sending.get(channel) ?? {}),
-    send: run('send', handleLock, (steps) => steps.send),
-    receive: run('receive', transferLock, (steps) => steps.receive),
+    send: run('send', handleLock, (steps) => steps.whileScratchLasts(steps.send)),
+    receive: run('receive', transferLock, (steps) => steps.whileScratchLasts(steps.receive)),
     depart: run('depart', both, (steps) => steps.depart),
     vacate: run('vacate', transferLock, (steps) => steps.vacate),
-    sendRound: run('sendRound', transferLock, (steps) => steps.sendRound),
+    sendRound: run('sendRound', transferLock, (steps) => steps.whileMoveLasts(steps.sendRound)),
     stay: run('stay', transferLock, (steps) => steps.stay),
     expect: run('expect', transferLock, (steps) => steps.expect),
-    receiveRound: run('receiveRound', transferLock, (steps) => steps.receiveRound),
+    receiveRound: run('receiveRound', transferLock, (steps) => steps.whileMoveLasts(steps.receiveRound)),
     activate: run('activate', transferLock, (steps) => steps.activate),
     discard: run('discard', transferLock, (steps) => steps.discard),
   };

@@ -1,3 +1,4 @@
+export { whileMoveLasts, whileScratchLasts } from './abandonment.js';
 export { activate, expect, receiveRound } from './arriving.js';
 export { depart, sendRound, stay, vacate } from './departing.js';
 export { discard } from './discarding.js';

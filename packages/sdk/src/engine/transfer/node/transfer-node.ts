@@ -9,6 +9,8 @@ export interface TransferNode extends NodeCore {
   readonly sending: Map<string, { done: number; total: number }>;
 }
 
+export type Step<Request, Result> = (node: TransferNode, request: Request, operation: Operation) => Promise<Result>;
+
 /** Runs `work` with an operation whose `progress` the controller can ask for. */
 export function reportingProgress<T>(
   { sending }: TransferNode,
