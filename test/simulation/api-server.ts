@@ -7,6 +7,9 @@ export class ApiServer {
   private readonly watchers = new Set();
   private revision = 0;
 
+  /** Faults are injected into the requests that `isEventful(verb, collection)` chooses. */
+  constructor(private readonly isEventful = (_verb, collection) => collection === 'holds') {}
+
   rows(collection) {
     if (!this.collections.has(collection)) this.collections.set(collection, new Map());
     return this.collections.get(collection);
@@ -50,7 +53,7 @@ export class ApiServer {
   storeFor(process) {
     const isAt = (collection, key, expected) => this.get(collection, key)?.revision === expected;
     const ask = (verb, collection, signal, effect) =>
-      process.ask(`${verb} ${collection}`, signal, effect, collection !== 'holds');
+      process.ask(`${verb} ${collection}`, signal, effect, !this.isEventful(verb, collection));
     return {
       shared: true,
       get: (collection, key, signal) => ask('get', collection, signal, () => this.get(collection, key)),
@@ -96,7 +99,7 @@ export class ApiServer {
   }
 
   private async watchFor(process, query, listener, signal) {
-    const listens = () => !process.dead && !process.stopped && process.host.reaches('api');
+    const listens = () => !process.dead && !process.stopped && !process.deaf.on && process.host.reaches('api');
     while (!listens() && !process.dead) await process.world.nextRepair();
     this.watch(query, listener, listens, signal);
   }

@@ -1,14 +1,14 @@
 import { Unavailable } from '@hawser/sdk';
 import { wait } from './process.js';
 
-const together =
+export const together =
   (...outages) =>
   () => {
     const ends = outages.map((outage) => outage.begin());
     return () => ends.forEach((end) => end());
   };
 
-const restart = (host, role) => () => {
+export const restart = (host, role) => () => {
   host.processes.get(role).kill();
   return () => void host.start(role);
 };

@@ -26,6 +26,8 @@ export class Process {
   /** Fires at the step that brings `countdown` to zero, before or after its effect. */
   armedFault;
   readonly paused = new Outage();
+  /** Its watches fall behind. */
+  readonly deaf = new Outage();
   private readonly pendingCalls = new Set<() => void>();
 
   constructor(
@@ -45,13 +47,13 @@ export class Process {
     void this.engine?.stop(0);
   }
 
-  /** A call from kubelet, which fails when the process dies. */
-  call(work) {
+  /** A call from kubelet or a user, which fails when the process dies. */
+  call(work, part = 'mounts') {
     return new Promise((resolve, reject) => {
       const failCall = () => reject(new Unavailable('The driver is not running.'));
       if (this.dead || !this.engine) return failCall();
       this.pendingCalls.add(failCall);
-      work(this.engine.mounts)
+      work(this.engine[part])
         .then(resolve, reject)
         .finally(() => this.pendingCalls.delete(failCall));
     });
@@ -68,7 +70,7 @@ export class Process {
     const { random } = this.world;
     const armedFault = !routine && this.armedFault && --this.armedFault.countdown === 0 ? this.armedFault : undefined;
     if (target !== 'host' && random.chance(0.25)) await wait(random.between(1, 40));
-    if (armedFault?.when === 'before') await armedFault.fire(name);
+    if (armedFault?.when === 'before') await armedFault.fire(name, this);
     await this.running();
     if (!this.host.reaches(target)) {
       // A refusal comes at once; a cut link is found out by a time-out.
@@ -78,7 +80,7 @@ export class Process {
     }
     const result = effect();
     if (!routine) this.world.trace(`${this.name}: ${name}`);
-    if (armedFault?.when === 'after') await armedFault.fire(name);
+    if (armedFault?.when === 'after') await armedFault.fire(name, this);
     await this.running();
     return result;
   }

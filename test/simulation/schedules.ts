@@ -1,6 +1,6 @@
-import FakeTimers from '@sinonjs/fake-timers';
 import { FALSE_ALARMS, INTERVENTIONS, NODE_FAULTS, injectOne, armFault } from './faults.js';
 import { wait } from './process.js';
+import { onVirtualClock } from './timeline.js';
 import { World } from './world.js';
 
 const MOVED_WITHIN_MS = 25_000;
@@ -80,25 +80,16 @@ async function play(world, kind) {
 }
 
 /** Plays the schedule of one seed on a virtual clock. Without `fences`, the storage only pretends to fence. */
-export async function simulate(seed, { fences = true } = {}) {
-  const clock = FakeTimers.install({ toFake: ['setTimeout', 'clearTimeout', 'setInterval', 'performance'] });
-  try {
+export function simulate(seed, { fences = true } = {}) {
+  return onVirtualClock(async () => {
     const world = new World(seed, fences);
     const kind = MIX[seed % MIX.length];
-    let over = false;
-    const played = play(world, kind).finally(() => (over = true));
-    played.catch(() => undefined);
-    // `setImmediate` is real, and comes after every promise that can settle without the clock.
-    for (await new Promise(setImmediate); !over; await new Promise(setImmediate)) clock.next();
-    await played;
+    await play(world, kind);
     return {
-      seed,
       kind,
       violations: [...world.checker.violations],
       reasons: new Set(world.notices.map(({ reason }) => reason)),
-      history: () => world.history.map(([at, line]) => `${(at / 1000).toFixed(3)} ${line}`).join('\n'),
+      history: () => world.describe(),
     };
-  } finally {
-    clock.uninstall();
-  }
+  });
 }

@@ -2,31 +2,26 @@ import { ApiServer } from './api-server.js';
 import { Checker } from './checker.js';
 import { Host } from './host.js';
 import { Kubelet } from './kubelet.js';
-import { Random } from './random.js';
 import { Storage } from './storage.js';
+import { Timeline } from './timeline.js';
 
 /** Kubernetes takes this long to call a node NotReady, and schedules pods onto it until then. */
 const NOT_READY_MS = 50_000;
 
 /** A cluster of two to four nodes, with a StatefulSet of one pod per workload. */
-export class World {
-  readonly api = new ApiServer();
+export class World extends Timeline {
   readonly checker = new Checker();
   readonly notices = [];
-  readonly history = [];
   readonly workloads = [];
-  readonly random;
   readonly storage;
   readonly kubelets;
   readonly controllers;
   readonly comparisonMs;
-  /** The faults that are not repaired yet. */
-  faults = 0;
-  private repaired;
   private pods = 0;
 
   constructor(seed, fences) {
-    const random = (this.random = new Random(seed));
+    super(seed, new ApiServer());
+    const { random } = this;
     this.storage = new Storage(this.checker, fences);
     this.comparisonMs = random.pick([0, 10_000, 60_000]);
     const nodes = ['a', 'b', 'c', 'd'].slice(0, random.pick([2, 2, 2, 3, 3, 4]));
@@ -46,10 +41,6 @@ export class World {
 
   get holders() {
     return this.api.values('holds').flatMap(({ holders }) => holders);
-  }
-
-  trace(line) {
-    this.history.push([performance.now(), line]);
   }
 
   async start() {
@@ -100,28 +91,9 @@ export class World {
     return this.api.values('Pod').find((pod) => pod.name === name);
   }
 
-  /** Begins a fault, and after `ms` runs what `begin` returned. */
-  inject(what, ms, begin) {
-    this.trace(`FAULT: ${what}, for ${ms} ms.`);
-    const repair = begin();
-    this.faults += 1;
-    setTimeout(() => {
-      this.trace(`REPAIRED: ${what}.`);
-      repair();
-      this.faults -= 1;
-      this.repaired?.resolve();
-      this.repaired = undefined;
-      this.api.catchUp();
-      for (const kubelet of this.kubelets) kubelet.sync();
-    }, ms);
-  }
-
-  nextRepair() {
-    if (!this.repaired) {
-      const repaired = (this.repaired = {});
-      repaired.promise = new Promise((resolve) => (repaired.resolve = resolve));
-    }
-    return this.repaired.promise;
+  protected afterRepair() {
+    super.afterRepair();
+    for (const kubelet of this.kubelets) kubelet.sync();
   }
 
   /** Why the cluster has not fully recovered yet, if it has not. */
