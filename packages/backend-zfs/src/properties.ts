@@ -71,7 +71,8 @@ export function datasetSpecOf(spec: VolumeSpec<Parameters>, blockSize = spec.par
     );
   }
   const isZvol = plan(spec.parameters, spec.fsType).kind === 'block';
-  const thick = thinprovision === undefined ? isZvol : !thinprovision;
+  // Nothing is written to a temporary restore, so it needs no room.
+  const thick = !spec.temporary && (thinprovision === undefined ? isZvol : !thinprovision);
   const size = isZvol ? roundUp(spec.size, blockSize) : spec.size;
   const own = isZvol
     ? // The host must not make devices for the partitions on a user's raw volume.
