@@ -52,7 +52,8 @@ type Lab =
   | 'arm64'
   | 'helm3'
   | 'tgt'
-  | 'vault';
+  | 'vault'
+  | 'restic';
 
 export async function install(...labs: Lab[]) {
   await execa(join(REPO, 'test/lab/setup.sh'), labs, { stdout: 'inherit', stderr: 'inherit' });

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault...
+#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault|restic...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -55,6 +55,8 @@ actionlint() { conda actionlint 1; }
 
 # The Helm on the labs' PATH is the newest.
 helm3() { conda helm 3 kubernetes-helm; }
+
+restic() { debian restic; }
 
 gpg() { debian gpg gpg-agent; }
 
@@ -134,6 +136,6 @@ arm64() (
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault|restic)$ ]] || die "unknown lab: $lab"
   "$lab"
 done
