@@ -22,7 +22,7 @@ const apiRules = (action: '-A' | '-D') =>
 export type FailoverCluster = Awaited<ReturnType<typeof startFailoverCluster>>;
 
 /** Two kubelets and Ceph, with Hawser's controller on `cp` and its agent on each node, under the chart's accounts. */
-export async function startFailoverCluster() {
+export async function startFailoverCluster(flags: readonly string[] = []) {
   const kube = await startKube();
   const [ceph, accounts] = await Promise.all([
     startCeph({ prefix: kube.prefix('cp'), address: '10.77.0.1', env: { CEPH_LAB_FS: '0' } }),
@@ -39,9 +39,11 @@ export async function startFailoverCluster() {
   const dirs = { cp: scratch(), node1: scratch(), node2: scratch() };
   const [drivers, everyDriver, handles, repairs, unlogged] = [{}, [], new Map(), new Set(), []];
 
+  const images = new Map<string, string>();
+
   const flagsOf = (machine: string) => [
     ...['--backend=ceph', `--set=configFile=${ceph.configFile}`, `--node-id=${machine}`],
-    ...['--store=kubernetes', '--namespace=hawser'],
+    ...['--store=kubernetes', '--namespace=hawser', ...flags],
     ...(machine === 'cp'
       ? ['--role=controller', '--work-namespace=hawser-work']
       : ['--role=node', '--kubelet-dir=/var/lib/kubelet', `--flex-dir=${FLEX_DIR}`]),
@@ -94,6 +96,12 @@ export async function startFailoverCluster() {
       const made = await drivers.cp.hawser('volume', 'create', name, '--size', '32Mi', ...parameters, '-o', 'json');
       handles.set(name, JSON.parse(made).handle);
       await kube.apply(...workload(name, handles.get(name), failover, flex));
+    },
+
+    /** For a workload whose volume Hawser did not make. */
+    follow(name: string, handle: string, image: string) {
+      handles.set(name, handle);
+      images.set(name, image);
     },
 
     /** Runs `work` while only `node` takes pods. */
@@ -178,7 +186,8 @@ export async function startFailoverCluster() {
       await soon(async () => {
         if ((await holders()).some(({ handle }) => handle === handles.get(name))) throw new Error(`${name} is held.`);
       });
-      const image = (await ceph.run(['rbd', 'ls'])).stdout.split('\n').find((candidate) => candidate.includes(name));
+      const listed = (await ceph.run(['rbd', 'ls'])).stdout.split('\n');
+      const image = images.get(name) ?? listed.find((candidate) => candidate.includes(name));
       const copy = join(scratch(), 'image');
       await ceph.run(['rbd', 'export', '--no-progress', image, copy]);
       // A volume that was fenced and not mounted since has its latest writes in the journal.

@@ -2,10 +2,23 @@ import { uptime } from 'node:os';
 import { setTimeout as wait } from 'node:timers/promises';
 import { beforeAll, describe, expect, it } from '@jest/globals';
 import { TAINT, otherThan } from '../failover-cluster.js';
+import { OLD_DRIVER, leftByCephCsi } from '../ceph-csi/kubernetes.js';
 import { SOUND, useCluster } from './failover/rig.js';
 
-const { cluster, allWriteOn, holdersOf, blocklist, deployOn } = useCluster();
+const { cluster, allWriteOn, holdersOf, blocklist, deployOn } = useCluster(`--take-over=${OLD_DRIVER}`);
 const reasons = async () => (await cluster.kube.get('events')).items.map(({ reason }) => reason);
+
+describe("a StatefulSet with a PV of ceph-csi's", () => {
+  it("starts with its data, and its deletion leaves none of ceph-csi's records", async () => {
+    const old = await leftByCephCsi(cluster);
+    const { name } = await old.statefulSet('inherited');
+    await cluster.soon(async () => expect(await old.greetingOf('inherited')).toBe('inherited'));
+    await cluster.retire('inherited');
+    await cluster.kube.kubectl('delete', 'pvc', 'inherited');
+    await cluster.kube.kubectl('wait', '--for=delete', `pv/${name}`, '--timeout=60s');
+    expect(await old.leftovers()).toEqual([]);
+  });
+});
 
 describe('a lost node', () => {
   beforeAll(() => deployOn('node1', { csi: {}, flex: { flex: true }, manual: { failover: 'manual' } }));

@@ -4,11 +4,11 @@ import { LAB_START_MS } from '../../labs.js';
 
 export const SOUND = { lostWrites: 0, writesAfterFence: 0, clean: true };
 
-/** One cluster for the tests of a file, repaired after each. */
-export function useCluster() {
+/** One cluster for the tests of a file, repaired after each. Each Hawser gets the `flags`. */
+export function useCluster(...flags: string[]) {
   const cluster = {} as FailoverCluster;
 
-  beforeAll(async () => void Object.assign(cluster, await startFailoverCluster()), LAB_START_MS);
+  beforeAll(async () => void Object.assign(cluster, await startFailoverCluster(flags)), LAB_START_MS);
   afterEach(() => cluster.repairAll?.());
   afterAll(() => cluster.stop?.());
 
