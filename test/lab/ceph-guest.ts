@@ -24,7 +24,7 @@ export async function startCephWithGuest(env = {}) {
       ip address add 10.78.0.2/24 dev $link && ip link set $link up && mkdir -p /etc/ceph && cat >/etc/ceph/ceph.conf`;
     await guest.run(['sh', '-c', setUp], { input: readFileSync(config.configFile) });
     await guest.run(['sh', '-c', 'cat >/etc/ceph/keyring'], { input: `[client.both]\nkey = ${secrets.userKey}\n` });
-    return { ceph, guest, stop: () => guest.stop().then(ceph.stop).finally(leave) };
+    return { ceph, guest, prefix, stop: () => guest.stop().then(ceph.stop).finally(leave) };
   } catch (error) {
     await leave();
     throw error;

@@ -14,8 +14,7 @@ export const CEPH_CSI = process.env.CEPH_CSI;
 export const PASSPHRASE = 'from a file\n';
 
 /** ceph-csi's entry for the lab's Vault. Hawser takes it as it is, with a token's file in place of the login. */
-export const kmsEntryOf = ({ address }: VaultLab) => ({
-  encryptionKMSType: 'vault',
+export const vaultSettingsOf = ({ address }: VaultLab) => ({
   vaultAddress: address,
   vaultBackend: 'kv-v2',
   vaultDestroyKeys: 'true',
@@ -24,17 +23,22 @@ export const kmsEntryOf = ({ address }: VaultLab) => ({
   vaultCAVerify: 'false',
 });
 
+/** ceph-csi requires these, though it takes the token in its environment. */
+const LOGIN = { vaultAuthPath: '/v1/auth/kubernetes/login', vaultRole: 'csi-kubernetes' };
+
 /** The files that ceph-csi reads, by path. */
 export const filesOfCephCsi = (ceph: CephLab, site: Site, vault: VaultLab) => ({
   '/etc/ceph-csi-config/config.json': clustersOf(ceph, [site]),
-  '/etc/ceph-csi-encryption-kms-config/config.json': JSON.stringify({ vault: kmsEntryOf(vault) }),
+  '/etc/ceph-csi-encryption-kms-config/config.json': JSON.stringify({
+    vault: { encryptionKMSType: 'vault', ...LOGIN, ...vaultSettingsOf(vault) },
+  }),
   '/tmp/csi/keys/.keep': '',
 });
 
 /** It writes to fixed paths in /etc, /tmp and /csi, so it gets a root of its own, with the machine's programs. */
 const IN_OWN_ROOT = `set -e; root=$1 program=$2; shift 2
   mount --bind "$root" "$root"; cd "$root"
-  mkdir -p usr dev proc run stage; touch cephcsi; ln -s /proc/self/mounts etc/mtab
+  mkdir -p usr dev proc run stage var/run/ceph var/log/ceph; touch cephcsi; ln -s /proc/self/mounts etc/mtab
   for link in bin sbin lib lib64; do ln -s "usr/$link" "$link"; done
   mount --bind -o ro /usr usr; mount --rbind /dev dev; mount --rbind /proc proc; mount --bind -o ro "$program" cephcsi
   exec chroot . /cephcsi "$@"`;
@@ -103,7 +107,8 @@ export async function startCephCsi(ceph: CephLab, site: Site, users: CsiUsers, v
       };
       // It fails for as long as the manager is copying.
       const { volume } = await eventually(() => controller.createVolume(request), from ? 60_000 : 0);
-      const attributes = { ...volume!.volumeContext };
+      // Its answer has the class's pool, even where topology chose another.
+      const attributes = { ...volume!.volumeContext, ...(inPool && { pool: inPool }) };
       return { driver: driverOf(site, given), kind: 'volume', handle: volume!.volumeId, attributes, name };
     },
     async createSnapshot(volume, name = `snapshot-${randomUUID()}`) {

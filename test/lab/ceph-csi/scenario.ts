@@ -40,7 +40,7 @@ export async function copyOf(
   };
   const { kind, handle } = origin;
   const made = await hawser.controller.createVolume({ ...request, origin: { kind, handle } }, hawser.as(origin));
-  return { ...origin, kind: 'volume', handle: made.handle, attributes: made.attributes };
+  return { driver: origin.driver, kind: 'volume', handle: made.handle, attributes: made.attributes };
 }
 
 export async function snapshotOf({ hawser, site }: Drivers, volume: Item): Promise<Item> {
@@ -50,7 +50,8 @@ export async function snapshotOf({ hawser, site }: Drivers, volume: Item): Promi
     parameters: { clusterID: site.clusterID },
   };
   return {
-    ...volume,
+    driver: volume.driver,
+    attributes: volume.attributes,
     kind: 'snapshot',
     handle: (await hawser.controller.createSnapshot(request, hawser.as(volume))).handle,
   };
@@ -102,6 +103,7 @@ export async function takeOverAndGiveBack(drivers: Drivers, parameters: Record<s
     size: GROWN,
     takenOverFrom: volume.driver,
   });
+  if (!isCephFs(volume)) expect((await controller.trimVolume({ handle }, as(volume))).bytes).toBeGreaterThan(0);
   await mounted.unmount();
 
   // The policy applies from the next stage. Fencing has no Secret.

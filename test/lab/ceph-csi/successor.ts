@@ -99,7 +99,7 @@ export async function startSuccessor(harness: Harness, site: Site, users: CsiUse
       await eventually(async () => {
         await hurry(pool);
         expect(await leftIn(`-p ${pool}${radosNamespace && ` -N ${radosNamespace}`}`)).toEqual([]);
-      });
+      }, 30_000);
     },
     async expectEmptyFilesystem() {
       expect(await json(`ceph fs subvolume ls cephfs --group_name ${cephFS?.subvolumeGroup ?? 'csi'}`)).toEqual([]);
