@@ -147,6 +147,7 @@ export function guardTests(drivers: () => Drivers) {
     const { old, hawser, harness } = drivers();
     // For the small ones the OSDs are asked about each object, and for the large ones the pool is listed.
     const fresh = [await old.createVolume(RBD), await old.createVolume(RBD, { size: 4096 * MIB })];
+    fresh.push(await old.createVolume({ pool: 'zone' }, { inPool: 'rbd' }));
     const written = [await old.createVolume(RBD), await old.createVolume(RBD, { size: 4096 * MIB })];
     for (const volume of written) await writeImage(harness.lab, imageOf(volume), Buffer.from('data'), 30 * MIB);
     await sh(`rbd create --size 1M --object-size 4K --thick-provision --no-progress rbd/filler`);

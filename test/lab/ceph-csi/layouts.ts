@@ -172,7 +172,12 @@ export function selfMadeCephCsi(ceph: Pick<CephLab, 'run'>, site: Site, vault?: 
       const own = `${parameters.volumeNamePrefix ?? 'csi-vol-'}${uuid}`;
       const place = parameters.fsName
         ? { subvolumeName: own, subvolumePath: await makeSubvolume(own, size, from) }
-        : { pool: inPool ?? parameters.pool, journalPool: parameters.pool, imageName: own, ...site.rbd };
+        : {
+            pool: inPool ?? parameters.pool,
+            journalPool: (from?.kind === 'snapshot' ? inPool : undefined) ?? parameters.pool,
+            imageName: own,
+            ...site.rbd,
+          };
       const attributes = { clusterID: site.clusterID, ...parameters, ...place } as Record<string, string>;
       const handle = await handleFor(attributes, uuid);
       const made = { driver: driverOf(site, attributes), kind: 'volume', handle, attributes, name } as const;

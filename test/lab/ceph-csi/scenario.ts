@@ -141,7 +141,8 @@ export async function takeOverAndGiveBack(drivers: Drivers, parameters: Record<s
     all.push(...(await giveBack(drivers, parameters, volume, snapshot, inPool)));
   }
 
-  await deleteAll(drivers, all, seed, inFull);
+  // Where the journal is in another pool, ceph-csi's own delete leaves an object there.
+  await deleteAll(drivers, all, seed, inFull && !inPool);
   if (isCephFs(volume)) await hawser.expectEmptyFilesystem();
   else for (const pool of new Set([parameters.pool, inPool ?? parameters.pool])) await hawser.expectEmptyPool(pool);
 }

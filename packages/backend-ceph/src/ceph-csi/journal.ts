@@ -90,17 +90,31 @@ export async function readEntry(
   // Before there was a choice, no type was recorded.
   const { 'csi.volume.encryptionType': type = 'block', 'csi.journalpool': directoryPool } = keys;
   if (type !== 'block') throw notTakenOver(foreign, `its "encryptionType" is "${type}", and Hawser opens only LUKS`);
+  const home = directoryPool === undefined ? pool.id : parseInt(directoryPool, 16);
+  const imageId = keys['csi.imageid'] ?? (home === pool.id ? undefined : await imageIdIn(home, pool, object, call));
   return {
     pool,
     kind,
     uuid,
     request: keys[kind === 'volume' ? 'csi.volname' : 'csi.snapname'],
     name,
-    imageId: keys['csi.imageid'] || undefined,
+    imageId: imageId || undefined,
     source: keys['csi.source'],
-    directoryPool: directoryPool === undefined ? pool.id : parseInt(directoryPool, 16),
+    directoryPool: home,
     kms: keys['csi.volume.encryptKMS'] || undefined,
   };
+}
+
+/** ceph-csi writes an image's id beside the directory, to an object with the name of its entry. */
+async function imageIdIn(
+  home: number,
+  { connection, namespace }: Pool,
+  object: string,
+  call: Call,
+): Promise<string | undefined> {
+  const pool = await Pool.open(connection, home, namespace, call);
+  // A node may have no rights there.
+  return (pool && (await allKeys(pool, object, 'csi.', call).catch(ignore('EPERM'))))?.get('csi.imageid');
 }
 
 /** The entry's own object goes last, because a retry needs it to find the rest. */
@@ -114,7 +128,7 @@ export async function removeEntry(entry: JournalEntry, cluster: CephCluster, cal
     const changes = [change.mustExist, change.expectKey(prefix + request, value), change.removeKey(prefix + request)];
     await home.write(directoryOf(directory, cluster), changes, call).catch(ignore('ENOENT', 'ECANCELED'));
   }
-  // ceph-csi also writes the image's id to an object of this name beside the directory.
+
   for (const each of new Set([home ?? pool, pool]))
     await each.write(prefix + uuid, [change.remove], call).catch(ignore('ENOENT'));
 }
