@@ -27,7 +27,7 @@ export interface VolumeRequest {
   readonly name?: string;
   readonly size?: number;
   readonly from?: Made;
-  /** The pool that topology chooses. The class's `pool` then has only the journal's directory. */
+  /** The pool that topology chooses. The self-made layout keeps the journal's directory in the class's `pool`, as older releases did. */
   readonly inPool?: string;
 }
 
@@ -174,7 +174,7 @@ export function selfMadeCephCsi(ceph: Pick<CephLab, 'run'>, site: Site, vault?: 
         ? { subvolumeName: own, subvolumePath: await makeSubvolume(own, size, from) }
         : {
             pool: inPool ?? parameters.pool,
-            journalPool: (from?.kind === 'snapshot' ? inPool : undefined) ?? parameters.pool,
+            journalPool: parameters.pool,
             imageName: own,
             ...site.rbd,
           };

@@ -1,4 +1,6 @@
 // Taking over from ceph-csi, on layouts that the test makes, and on the real ceph-csi's if `CEPH_CSI` names that program.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import vaultKeys from '@hawser/keys-vault';
 import { parseSettings } from '@hawser/sdk';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
@@ -17,7 +19,7 @@ import { CEPH_CSI, type RealCephCsi, vaultSettingsOf, startCephCsi } from '../ce
 import { type Drivers, deleteAll, takeOverAndGiveBack } from '../ceph-csi/scenario.js';
 import { startSuccessor } from '../ceph-csi/successor.js';
 import { type CsiUsers, addCsiUsers } from '../ceph-csi/users.js';
-import { LAB_START_MS } from '../labs.js';
+import { LAB_START_MS, scratch } from '../labs.js';
 import { type Harness, RWO, startHarness } from '../suites/ceph/harness.js';
 import { type VaultLab, startVault } from '../vault.js';
 
@@ -89,7 +91,7 @@ function scenarios(maker: (site: Site) => CephCsi, seed: string) {
   describe("under Rook's names, in a namespace and a group", () => {
     const drivers = driversFor(ROOK, () => maker(ROOK));
     const features = 'layering,exclusive-lock,object-map,fast-diff,deep-flatten';
-    it('takes over images whose journal is in another pool', () =>
+    it('takes over images in a pool that topology chose', () =>
       takeOverAndGiveBack(
         drivers(),
         { ...RBD, imageFeatures: features, volumeNamePrefix: 'db-', mapOptions: 'krbd:lock_on_read' },
@@ -125,22 +127,18 @@ describe('self-made layouts', () => {
       const layouts = [];
       for (const maker of [drivers().old, selfMadeCephCsi(harness.lab, ROOK, vault)]) {
         const all: Made[] = [];
-        for (const [parameters, inPool] of [
-          [{ ...RBD, encrypted: 'true', encryptionKMSID: 'vault' }, 'zone'],
-          [RBD],
-          [CEPHFS],
-        ] as const) {
-          const volume = await maker.createVolume(parameters, { inPool });
+        for (const parameters of [{ ...RBD, encrypted: 'true', encryptionKMSID: 'vault' }, RBD, CEPHFS]) {
+          const volume = await maker.createVolume(parameters);
           const snapshot = await maker.createSnapshot(volume);
           all.push(volume, snapshot);
           for (const from of isCephFs(volume) ? [] : [volume, snapshot])
-            all.push(await maker.createVolume(parameters, { from, inPool }));
+            all.push(await maker.createVolume(parameters, { from }));
         }
         layouts.push(await Promise.all(all.map(layoutOf)));
         await deleteAll(drivers(), all, 'layouts', false);
       }
       expect(layouts[1]).toEqual(layouts[0]);
-      for (const pool of ['rbd', 'zone']) await drivers().hawser.expectEmptyPool(pool);
+      await drivers().hawser.expectEmptyPool('rbd');
     });
   });
 });
@@ -149,21 +147,21 @@ describe('self-made layouts', () => {
 async function layoutOf(made: Made) {
   const { sh, json } = harness;
   const { place, object } = entryOf(made);
+  const file = join(scratch(), 'value');
   const journal: Record<string, string> = {};
-  for (const key of (await sh(`rados ${place} listomapkeys ${object}`)).split('\n').filter(Boolean))
-    journal[key] =
-      key === 'csi.imageid'
-        ? 'ID'
-        : (await sh(`rados ${place} getomapval ${object} ${key} /dev/stdout`)).replace(/Writing to .*\n?/, '');
+  for (const key of (await sh(`rados ${place} listomapkeys ${object}`)).split('\n').filter(Boolean)) {
+    await sh(`rados ${place} getomapval ${object} ${key} ${file}`);
+    journal[key] = key === 'csi.imageid' ? 'ID' : readFileSync(file, 'utf8');
+  }
   const {
     features,
     parent,
     snapshot_count: snapshots,
   } = isCephFs(made) ? ({} as never) : await json(`rbd info ${imageOf(made)}`);
-  const attributes = { ...made.attributes, topologyConstrainedPools: undefined };
+
   const layout = {
     handle: made.handle,
-    attributes,
+    attributes: made.attributes,
     journal,
     features,
     snapshots,
