@@ -11,7 +11,7 @@ import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 const client = { close: jest.fn() };
 const controller = { stop: jest.fn(async () => undefined) };
 const [startFailover, startVolumeControllers] = [jest.fn(async () => controller), jest.fn(async () => controller)];
-jest.unstable_mockModule('@hawser/kube', () => ({ connectKube: async () => client, NODES: {} }));
+jest.unstable_mockModule('@hawser/kube', () => ({ connectKube: async () => client, NODES: {}, keyOf: jest.fn() }));
 jest.unstable_mockModule('@hawser/kube-controllers', () => ({ startFailover, startVolumeControllers }));
 
 let dataDir, options;

@@ -23,7 +23,10 @@ export async function expandVolume(
   const knows = async (client: ClientId): Promise<boolean> =>
     (await ledger.get(key, call))?.holders.some((holder) => holder.client === client) === true;
   // Also at the same size, which finishes an expansion that was cut short.
-  const grow = (): Promise<number> => expansion.expand(volume.ref, wanted, call, metadata.takenOver && { knows });
+  const grow = (): Promise<number> =>
+    metadata.takenOver
+      ? expansion.expand(volume.ref, wanted, call, { knows })
+      : expansion.expand(volume.ref, wanted, call);
   const size = wanted < volume.size ? volume.size : await call.step('expanding', grow);
   if (size >= wanted) return { size: size - header, onNode: volume.kind === 'block' };
   throw new HawserError(

@@ -91,7 +91,7 @@ export function completionsOf(backend: Backend, container: Container, store: () 
     }),
 
     expansion: (own: Expansion): Expansion => ({
-      expand: (ref, size, call, ledger) => own.expand(ref, size, call, ledger),
+      expand: (...args) => own.expand(...args),
       async refresh(ref, source, call) {
         await own.refresh?.(ref, source, call);
         await connectors()?.rescan(ref, call);
