@@ -27,11 +27,11 @@ const readIn = (path) => (existsSync(`${path}/file`) ? readFileSync(`${path}/fil
 
 async function byHand({ attributes }, passphrase, format, work) {
   const image = `--id both ${attributes.pool}/${attributes.imageName}`;
-  const mapped = run(`rbd map ${image}`);
+  const mapped = run(`rbd map -o ms_mode=crc ${image}`);
   const isEncrypted = attributes.encrypted === 'true';
   if (isEncrypted && format) {
     run(
-      `cryptsetup -q luksFormat --type ${format} --pbkdf pbkdf2 --pbkdf-force-iterations 1000 -d /dev/stdin ${mapped}`,
+      `cryptsetup -q luksFormat --type ${format} --pbkdf pbkdf2 --pbkdf-force-iterations 1000 -d - ${mapped}`,
       passphrase,
     );
     run(`rbd image-meta set ${image} rbd.csi.ceph.com/encrypted encrypted`);
@@ -48,10 +48,10 @@ const capability = { mount: { fsType: 'ext4' }, accessMode: { mode: Mode.SINGLE_
 
 async function byCephCsi({ handle: volumeId, attributes: volumeContext }, work) {
   const stage = { volumeId, stagingTargetPath: '/tmp/stage' };
-  // Its rbd-nbd is not under test here.
+  // Its rbd-nbd is not under test here, and the lab's monitor speaks only msgr2.
   await old.node.nodeStageVolume({
     ...stage,
-    volumeContext: { ...volumeContext, mounter: 'rbd' },
+    volumeContext: { ...volumeContext, mounter: 'rbd', mapOptions: 'ms_mode=crc' },
     secrets,
     volumeCapability: capability,
   });
