@@ -48,13 +48,13 @@ it('hands plain and encrypted images to Hawser, and back', async () => {
   const old = real ?? selfMadeCephCsi(lab.ceph, SITE, vault);
   const trials = [];
   for (const [parameters, format] of [
-    [{ ...PLAIN, mounter: 'rbd-nbd', mapOptions: 'krbd:exclusive;nbd:try-netlink' }, 'none'],
+    [{ ...PLAIN, mounter: 'rbd-nbd', mapOptions: 'krbd:exclusive' }, 'none'],
     [IN_VAULT, 'luks2'],
     [IN_SECRET, 'luks1'],
     [IN_SECRET, undefined],
   ] as const) {
     // A class may not have `exclusive`, which is left out of a PV's options.
-    const ofCopies = { ...parameters, mapOptions: 'nbd:try-netlink' };
+    const ofCopies = { ...parameters, mapOptions: '' };
     const volume = await old.createVolume(parameters, { size: 64 * 2 ** 20 });
     const read = async () =>
       JSON.parse(await vault.vault(['kv', 'get', '-format=json', `secret/${VAULT_FOLDER}/${volume.handle}`]));
