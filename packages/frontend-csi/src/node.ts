@@ -1,10 +1,11 @@
-import { type Attributes, Refused, type Topology } from '@hawser/sdk';
+import { type Attributes, Mounter, Refused, type Topology } from '@hawser/sdk';
 import type { Engine, Mounts, Pod } from '@hawser/sdk/engine';
 import {
   type NodeDefinition,
   NodeServiceCapability_RPC_Type as Rpc,
   VolumeUsage_Unit as Unit,
 } from './generated/csi/v1/node.js';
+import { clearOldStage } from './old-stage.js';
 import { conditionOf, required, sizeOf, usageOf } from './requests.js';
 import type { Handlers } from './server.js';
 
@@ -13,10 +14,11 @@ const POD_INFO = /^csi\.storage\.k8s\.io\/(pod\.|serviceAccount\.|ephemeral$)/;
 
 export function nodeHandlers(
   mounts: Mounts,
-  { abilities, machine, traits }: Engine,
+  engine: Engine,
   forKubelet: boolean,
   onTopology: (told: Topology) => void,
 ): Handlers<NodeDefinition> {
+  const { abilities, machine, traits } = engine;
   const capabilities = [
     Rpc.STAGE_UNSTAGE_VOLUME,
     Rpc.GET_VOLUME_STATS,
@@ -45,11 +47,11 @@ export function nodeHandlers(
         { ...caller, secrets: request.secrets },
       ),
 
-    nodeUnstageVolume: ({ volumeId, stagingTargetPath }, caller) =>
-      mounts.unstage(
-        { handle: required(volumeId, 'volume_id'), path: required(stagingTargetPath, 'staging_target_path') },
-        caller,
-      ),
+    async nodeUnstageVolume({ volumeId, stagingTargetPath }, caller) {
+      const [handle, path] = [required(volumeId, 'volume_id'), required(stagingTargetPath, 'staging_target_path')];
+      await mounts.unstage({ handle, path }, caller);
+      if (caller.driver !== undefined) await clearOldStage(engine.resolve(Mounter), path, handle);
+    },
 
     nodePublishVolume(request, caller) {
       const engineRequest = {

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { existsSync, linkSync, mkdirSync, writeFileSync } from 'node:fs';
+import { existsSync, linkSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { dirname, join } from 'node:path';
 import local from '@hawser/backend-local';
@@ -60,6 +60,26 @@ it("answers to the old driver's name on a socket of its own, and tells the engin
   await controller.deleteVolume({ volumeId: 'gone' });
   expect((await old.identity.getPluginInfo()).name).toBe(OLD);
   expect(remove.mock.calls.map(([, { driver }]) => driver)).toEqual([OLD, undefined]);
+});
+
+it('empties a staging folder that ceph-csi had before a restart, unless its volume is mounted there', async () => {
+  const { dir, engine } = await setUp();
+  const old = connect(join(dir, `${OLD}.sock`));
+  onCleanup(old.close);
+  const stagingTargetPath = join(dir, 'globalmount');
+  mkdirSync(join(stagingTargetPath, 'handle'), { recursive: true });
+  writeFileSync(join(stagingTargetPath, 'image-meta.json'), '{}');
+  const unstage = async () => {
+    await old.node.nodeUnstageVolume({ volumeId: 'handle', stagingTargetPath });
+    return readdirSync(stagingTargetPath).sort();
+  };
+
+  const table = jest
+    .spyOn(engine.resolve(Mounter), 'table')
+    .mockReturnValue(new MountTable(`9 1 7:0 / ${stagingTargetPath}/handle rw - ext4 /dev/rbd0 rw\n`));
+  expect(await unstage()).toEqual(['handle', 'image-meta.json']);
+  table.mockRestore();
+  expect(await unstage()).toEqual([]);
 });
 
 it('registers under that name only once the old plugin has gone, and stays if it comes back', async () => {
