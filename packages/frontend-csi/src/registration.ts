@@ -11,6 +11,9 @@ import { isListenedOn } from './socket.js';
 
 const TOPOLOGY_MS = 30_000;
 
+/** How kubelet reports a failure after it has validated a plugin, as when the API server is away. Older ones do not retry that. */
+const FAILED_LATE = 'plugin registration failed';
+
 /** The plugin of a driver that was taken over would remove a socket of the usual name, and put its own there. */
 const STAND_IN_SUFFIX = '-hawser.sock';
 
@@ -25,7 +28,7 @@ export async function removeDeadStandIns(kubeletDir: string): Promise<void> {
 
 /**
  * Registers the driver with kubelet. kubelet looks at each socket in `plugins_registry` when it starts and whenever one
- * appears, and retries a registration that failed, so it is enough to keep the socket there, whichever side restarts.
+ * appears, so it is enough to keep the socket there, whichever side restarts.
  */
 export class Registration {
   status: Description_Kubelet;
@@ -33,6 +36,8 @@ export class Registration {
   private readonly path: string;
   private topology: Topology | undefined;
   private watching: BackgroundTask | undefined;
+  private loop: Loop | undefined;
+  private needsRetry = false;
 
   constructor(
     kubeletDir: string,
@@ -46,12 +51,14 @@ export class Registration {
     this.path = socketPath(join(dir, 'plugins_registry', driver + suffix));
   }
 
-  async start(): Promise<void> {
+  /** A new socket makes kubelet drop whichever plugin has this name, so `mayRenew` can put that off. */
+  async start(mayRenew = (): boolean => true): Promise<void> {
     await this.listen();
     const name = "following this node's topology";
-    const loop = new Loop({ name, log: this.engine.log, intervalMs: TOPOLOGY_MS }, (signal) =>
-      this.renewIfIncomplete(signal),
-    );
+    const loop = new Loop({ name, log: this.engine.log, intervalMs: TOPOLOGY_MS }, async (signal) => {
+      if (mayRenew()) await (this.needsRetry ? this.renew() : this.renewIfIncomplete(signal));
+    });
+    this.loop = loop;
     this.watching = this.engine.supervise(name, (signal) => loop.run(signal));
   }
 
@@ -64,6 +71,7 @@ export class Registration {
     await this.watching?.stop();
     await this.server?.stop();
     this.server = undefined;
+    this.needsRetry = false;
     this.status = { dir: this.status.dir, registered: false };
   }
 
@@ -73,6 +81,9 @@ export class Registration {
     this.server.add(RegistrationDefinition, {
       getInfo: () => ({ type: 'CSIPlugin', name: driver, endpoint, supportedVersions: ['1.0.0'] }),
       notifyRegistrationStatus: ({ pluginRegistered: registered, error }) => {
+        this.needsRetry = error.includes(FAILED_LATE);
+        // Only the first retry comes at once.
+        if (this.needsRetry && this.status.error === undefined) this.loop?.trigger();
         this.status = { dir: this.status.dir, registered, error: error || undefined };
         if (registered) engine.log.info('Registered with kubelet.', { driver });
         else engine.log.error('kubelet refused the driver, and will try again.', { driver, error });
@@ -92,8 +103,13 @@ export class Registration {
     const missing = Object.keys((await engine.mounts?.topology({ signal })) ?? {}).filter((key) => !(key in topology));
     if (missing.length === 0) return;
     engine.log.info('Registering with kubelet again, now that more of the topology is known.', { keys: missing });
+    await this.renew();
+    if (this.topology === topology) this.topology = undefined;
+  }
+
+  private async renew(): Promise<void> {
     await this.server?.stop();
     await this.listen();
-    if (this.topology === topology) this.topology = undefined;
+    this.needsRetry = false;
   }
 }

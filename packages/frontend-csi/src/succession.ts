@@ -55,7 +55,7 @@ export class Succession {
       await registration.stop();
       this.isRegistering = false;
     } else if (!this.isRegistering) {
-      await registration.start();
+      await registration.start(() => this.obstacle === undefined);
       this.isRegistering = true;
     }
   }

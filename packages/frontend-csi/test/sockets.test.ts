@@ -83,6 +83,16 @@ it('registers with kubelet, again if its socket is removed, and remembers the an
   expect((await admin.describe()).kubelet).toEqual({ dir: join(dir, 'kubelet'), registered: true });
 });
 
+it('makes a new socket after a registration that kubelet would not try again', async () => {
+  const { dir } = await startCsi();
+  // The link keeps the inode's number from being used again.
+  const first = join(dir, 'first.sock');
+  linkSync(registrationIn(dir), first);
+  const error = 'RegisterPlugin error -- plugin registration failed with err: error updating Node object';
+  await asKubelet(dir, RegistrationDefinition.methods.notifyRegistrationStatus, { error });
+  await soon(() => expect(statSync(registrationIn(dir)).ino).not.toBe(statSync(first).ino));
+});
+
 it('is not ready while it cannot recreate a socket', async () => {
   const { admin, dir, identity } = await startCsi();
   rmSync(registrationIn(dir));
