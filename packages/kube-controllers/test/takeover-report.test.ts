@@ -74,6 +74,8 @@ it('gives the next step at each stage', async () => {
   node('b');
   expect((await report()).next).toContain('spec.takeOver of the StorageBackend ceph');
   expect(await report(true)).toMatchObject({ oldNodes: ['b'], next: expect.stringContaining('Drain node b') });
+  node('b', ['hawser.dev/node', 'kubernetes.io/os']);
+  expect((await report(true)).oldNodes).toEqual(['b']);
   node('b', ['hawser.dev/node']);
   expect((await report(true)).next).toMatch(/^None/);
 });

@@ -94,13 +94,20 @@ export async function reportTakeover(
       (content) => checks.snapshot(content),
     ),
   ]);
-  // Whatever name Hawser registers under, it gives kubelet its own topology key.
   const oldNodes = csiNodes
-    .filter(({ spec }) =>
-      spec.drivers?.some(({ name, topologyKeys }) => name === driver && !topologyKeys?.includes(NODE_KEY)),
-    )
+    .filter(({ spec }) => hasOldPlugin(spec.drivers, driver))
     .map(({ metadata }) => metadata.name);
   return { objects, oldNodes, next: nextStep(inspector, driver, objects, oldNodes) };
+}
+
+/** Under any name, Hawser gives kubelet its own topology key. ZFS LocalPV may give every label of the node, that one too. */
+function hasOldPlugin(
+  registered: readonly { readonly name: string; readonly topologyKeys?: readonly string[] | null }[] | null,
+  driver: string,
+): boolean {
+  const plugin = registered?.find(({ name }) => name === driver);
+  const keys = plugin?.topologyKeys ?? [];
+  return plugin !== undefined && (!keys.includes(NODE_KEY) || keys.includes('kubernetes.io/os'));
 }
 
 /** Each check returns what the object is, or throws why it cannot be served. */
