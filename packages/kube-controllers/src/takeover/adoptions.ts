@@ -1,8 +1,7 @@
-import { type KubeObject, NODES, type Stored, Watch } from '@hawser/kube';
+import { type KubeClient, type KubeObject, NODES, type Stored, Watch } from '@hawser/kube';
 import { type ForeignHandle, NotFound, Takeover, Unavailable, messageOf, toHawserError } from '@hawser/sdk';
-import type { Caller, ForeignRequest } from '@hawser/sdk/engine';
+import type { Caller, Controller, Engine, ForeignRequest } from '@hawser/sdk/engine';
 import type { PersistentVolume, SnapshotContent, StorageClass } from '../kinds.js';
-import type { ReconcileContext } from '../volumes/context.js';
 import type { Removal } from '../volumes/removal.js';
 import { readSecret } from '../volumes/secrets.js';
 import {
@@ -14,7 +13,7 @@ import {
   foreignVolume,
   volumeWithHandle,
 } from './foreign-objects.js';
-import { oldRecordsOf } from './old-records.js';
+import { oldRecordsOf } from './known-records.js';
 
 type Volume = Stored<PersistentVolume>;
 type Content = Stored<SnapshotContent>;
@@ -30,7 +29,7 @@ export class Adoptions {
 
   /** `waiting` are the drivers whose own controllers still run. The context's engine does not list those. */
   constructor(
-    private readonly context: ReconcileContext,
+    private readonly context: { readonly engine: Engine; readonly controller: Controller; readonly client: KubeClient },
     private readonly waiting: readonly string[],
     private readonly classes: Pick<Watch<StorageClass>, 'list'>,
     private readonly volumes: Pick<Watch<PersistentVolume>, 'list'>,

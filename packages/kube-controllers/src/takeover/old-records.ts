@@ -1,7 +1,6 @@
 import type { KubeClient } from '@hawser/kube';
 import type { ForeignHandle } from '@hawser/sdk';
 import type { ForeignRequest } from '@hawser/sdk/engine';
-import { zfsLocalPvRecords } from './zfs-localpv.js';
 
 /**
  * The Kubernetes objects in which a driver that was taken over keeps records of its own. They must stay right, so that it can
@@ -21,11 +20,4 @@ export interface OldRecords {
     handle: string,
     signal: AbortSignal,
   ): Promise<Pick<ForeignRequest, 'node' | 'attributes'> | undefined>;
-}
-
-const OLD_RECORDS: readonly OldRecords[] = [zfsLocalPvRecords];
-
-/** Returns `undefined` for a driver that keeps no records in Kubernetes. */
-export function oldRecordsOf(driver: string): OldRecords | undefined {
-  return OLD_RECORDS.find((records) => records.driver === driver);
 }

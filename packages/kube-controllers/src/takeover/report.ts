@@ -14,7 +14,7 @@ import {
 import { checkSnapshotClassKeys, checkStorageClassKeys } from '../volumes/class-keys.js';
 import { readSecret } from '../volumes/secrets.js';
 import { type Surroundings, checkFailoverAnnotation, foreignSnapshot, foreignVolume } from './foreign-objects.js';
-import { oldRecordsOf } from './old-records.js';
+import { oldRecordsOf } from './known-records.js';
 
 const CHECKS_AT_ONCE = 8;
 

@@ -3,7 +3,7 @@ import { formatSize, messageOf } from '@hawser/sdk';
 import { CLAIMS, type Claim, type PersistentVolume, VOLUMES } from '../kinds.js';
 import { isMarked, setMark } from '../metadata.js';
 import { handleOf } from '../names.js';
-import { oldRecordsOf } from '../takeover/old-records.js';
+import { oldRecordsOf } from '../takeover/known-records.js';
 import { conditionOf } from './claim-conditions.js';
 import { type ReconcileContext, withFailureEvent } from './context.js';
 import { isFinal } from './failed-request.js';
