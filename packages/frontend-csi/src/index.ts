@@ -80,7 +80,7 @@ export async function serveCsi(engine: Engine, { endpoint, kubeletDir }: CsiOpti
         successions.push(
           new Succession(
             name,
-            new OldPlugin(service.registration.status.dir, name, engine),
+            new OldPlugin(service.registration.status.dir, name, engine, `${socket}.old-plugin`),
             service.registration,
             engine,
           ),

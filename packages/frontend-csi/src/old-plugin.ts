@@ -1,7 +1,8 @@
 import { existsSync, realpathSync } from 'node:fs';
-import { readFile, rm } from 'node:fs/promises';
+import { readFile, rm, writeFile } from 'node:fs/promises';
+import os from 'node:os';
 import { join } from 'node:path';
-import { Mounter, errnoOf, z } from '@hawser/sdk';
+import { Mounter, errnoOf, undefinedIfMissing, z } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
 import { isListenedOn } from './socket.js';
 
@@ -11,6 +12,9 @@ const MOUNT_PLACES: readonly (readonly [mount: RegExp, record: string])[] = [
   [/^(plugins\/kubernetes\.io\/csi\/[^/]+\/[^/]+)\/globalmount(\/.*)?$/, '$1'],
   [/^(plugins\/kubernetes\.io\/csi\/volumeDevices)\/(?:staging|publish)\/([^/]+)(\/.*)?$/, '$1/$2/data'],
 ];
+
+/** After a restart, a plugin that has not started yet looks like one that has left. */
+const START_SECONDS = 600;
 
 const recordSchema = z.object({ driverName: z.string(), volumeHandle: z.string() });
 
@@ -23,16 +27,25 @@ export class OldPlugin {
     private readonly kubeletDir: string,
     private readonly driver: string,
     private readonly engine: Engine,
+    /** A file that outlasts a restart of the node. It has the boot in which the plugin was last seen. */
+    private readonly sighting: string,
   ) {
     this.registrationSocket = join(kubeletDir, 'plugins_registry', `${driver}-reg.sock`);
   }
 
   /** Says why Hawser must not take its place yet. */
   async obstacle(): Promise<string | undefined> {
-    const { driver, registrationSocket } = this;
+    const { driver, engine, registrationSocket, sighting } = this;
+    const { bootId } = engine.machine;
+    const seenIn = await readFile(sighting, 'utf8').catch(undefinedIfMissing);
     const socket = await this.liveSocket();
-    if (socket)
+    if (socket) {
+      if (seenIn !== bootId) await writeFile(sighting, bootId, { flush: true });
       return `The old plugin of ${driver} still listens on ${socket}. Drain this node, and then remove that plugin from it.`;
+    }
+    if (seenIn !== undefined && seenIn !== bootId && os.uptime() < START_SECONDS)
+      return `The old plugin of ${driver} ran before this node restarted, and has ten minutes to start. If it will not, remove ${sighting}.`;
+    await rm(sighting, { force: true });
     if (existsSync(registrationSocket)) {
       // kubelet keeps a driver registered for as long as its socket exists, and takes no second one of that name.
       await rm(registrationSocket);

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { existsSync, linkSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
+import os from 'node:os';
 import { dirname, join } from 'node:path';
 import local from '@hawser/backend-local';
 import { MountTable, Mounter } from '@hawser/sdk';
@@ -97,6 +98,20 @@ it('registers under that name only once the old plugin has gone, and stays if it
   expect(existsSync(registry('hawser'))).toBe(true);
 });
 
+it('gives an old plugin time to start after the node has restarted', async () => {
+  const { engine, kubeletDir, registry } = await setUp();
+  const obstacleAt = (bootId, seconds) => {
+    jest.spyOn(os, 'uptime').mockReturnValue(seconds);
+    const onBoot = { ...engine, machine: { ...engine.machine, bootId } };
+    return new OldPlugin(kubeletDir, OLD, onBoot, join(kubeletDir, 'seen')).obstacle();
+  };
+  const plugin = await listenOn(registry('reg'));
+  expect(await obstacleAt('first', 5)).toContain('still listens');
+  await once(plugin.close(), 'close');
+  expect(await obstacleAt('second', 5)).toContain('ten minutes to start');
+  expect([await obstacleAt('second', 601), await obstacleAt('third', 5)]).toEqual([undefined, undefined]);
+});
+
 it('removes the socket of an old plugin that was killed, so that kubelet drops it', async () => {
   const { registry, serve } = await setUp();
   await leaveSocket(registry('reg'));
@@ -121,7 +136,7 @@ it.each([
     mkdirSync(dirname(record), { recursive: true });
     const obstacleWith = (text) => {
       writeFileSync(record, text);
-      return new OldPlugin(kubeletDir, OLD, engine).obstacle();
+      return new OldPlugin(kubeletDir, OLD, engine, join(kubeletDir, 'seen')).obstacle();
     };
     const recorded = (driverName) => JSON.stringify({ driverName, volumeHandle: 'handle' });
 
