@@ -1,6 +1,7 @@
 import { once } from 'node:events';
-import { existsSync, linkSync, mkdirSync, writeFileSync } from 'node:fs';
+import { existsSync, linkSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
+import os from 'node:os';
 import { dirname, join } from 'node:path';
 import local from '@hawser/backend-local';
 import { MountTable, Mounter } from '@hawser/sdk';
@@ -62,6 +63,26 @@ it("answers to the old driver's name on a socket of its own, and tells the engin
   expect(remove.mock.calls.map(([, { driver }]) => driver)).toEqual([OLD, undefined]);
 });
 
+it('empties a staging folder that ceph-csi had before a restart, unless its volume is mounted there', async () => {
+  const { dir, engine } = await setUp();
+  const old = connect(join(dir, `${OLD}.sock`));
+  onCleanup(old.close);
+  const stagingTargetPath = join(dir, 'globalmount');
+  mkdirSync(join(stagingTargetPath, 'handle'), { recursive: true });
+  writeFileSync(join(stagingTargetPath, 'image-meta.json'), '{}');
+  const unstage = async () => {
+    await old.node.nodeUnstageVolume({ volumeId: 'handle', stagingTargetPath });
+    return readdirSync(stagingTargetPath).sort();
+  };
+
+  const table = jest
+    .spyOn(engine.resolve(Mounter), 'table')
+    .mockReturnValue(new MountTable(`9 1 7:0 / ${stagingTargetPath}/handle rw - ext4 /dev/rbd0 rw\n`));
+  expect(await unstage()).toEqual(['handle', 'image-meta.json']);
+  table.mockRestore();
+  expect(await unstage()).toEqual([]);
+});
+
 it('registers under that name only once the old plugin has gone, and stays if it comes back', async () => {
   const { registry, serve } = await setUp();
   const plugin = await listenOn(registry('reg'));
@@ -75,6 +96,20 @@ it('registers under that name only once the old plugin has gone, and stays if it
   await listenOn(registry('reg'));
   await soon(async () => expect(await obstacle()).toContain('beside Hawser'));
   expect(existsSync(registry('hawser'))).toBe(true);
+});
+
+it('gives an old plugin time to start after the node has restarted', async () => {
+  const { engine, kubeletDir, registry } = await setUp();
+  const obstacleAt = (bootId, seconds) => {
+    jest.spyOn(os, 'uptime').mockReturnValue(seconds);
+    const onBoot = { ...engine, machine: { ...engine.machine, bootId } };
+    return new OldPlugin(kubeletDir, OLD, onBoot, join(kubeletDir, 'seen')).obstacle();
+  };
+  const plugin = await listenOn(registry('reg'));
+  expect(await obstacleAt('first', 5)).toContain('still listens');
+  await once(plugin.close(), 'close');
+  expect(await obstacleAt('second', 5)).toContain('ten minutes to start');
+  expect([await obstacleAt('second', 601), await obstacleAt('third', 5)]).toEqual([undefined, undefined]);
 });
 
 it('removes the socket of an old plugin that was killed, so that kubelet drops it', async () => {
@@ -101,7 +136,7 @@ it.each([
     mkdirSync(dirname(record), { recursive: true });
     const obstacleWith = (text) => {
       writeFileSync(record, text);
-      return new OldPlugin(kubeletDir, OLD, engine).obstacle();
+      return new OldPlugin(kubeletDir, OLD, engine, join(kubeletDir, 'seen')).obstacle();
     };
     const recorded = (driverName) => JSON.stringify({ driverName, volumeHandle: 'handle' });
 

@@ -27,7 +27,7 @@ export interface VolumeRequest {
   readonly name?: string;
   readonly size?: number;
   readonly from?: Made;
-  /** The pool that topology chooses. The class's `pool` then has only the journal's directory. */
+  /** The pool that topology chooses. The self-made layout keeps the journal's directory in the class's `pool`, as older releases did. */
   readonly inPool?: string;
 }
 
@@ -172,7 +172,12 @@ export function selfMadeCephCsi(ceph: Pick<CephLab, 'run'>, site: Site, vault?: 
       const own = `${parameters.volumeNamePrefix ?? 'csi-vol-'}${uuid}`;
       const place = parameters.fsName
         ? { subvolumeName: own, subvolumePath: await makeSubvolume(own, size, from) }
-        : { pool: inPool ?? parameters.pool, journalPool: parameters.pool, imageName: own, ...site.rbd };
+        : {
+            pool: inPool ?? parameters.pool,
+            journalPool: parameters.pool,
+            imageName: own,
+            ...site.rbd,
+          };
       const attributes = { clusterID: site.clusterID, ...parameters, ...place } as Record<string, string>;
       const handle = await handleFor(attributes, uuid);
       const made = { driver: driverOf(site, attributes), kind: 'volume', handle, attributes, name } as const;

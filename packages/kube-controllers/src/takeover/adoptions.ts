@@ -13,7 +13,7 @@ import {
   foreignVolume,
   volumeWithHandle,
 } from './foreign-objects.js';
-import { oldRecordsOf } from './record-keepers.js';
+import { oldRecordsOf } from './known-records.js';
 
 type Volume = Stored<PersistentVolume>;
 type Content = Stored<SnapshotContent>;
@@ -29,7 +29,7 @@ export class Adoptions {
 
   /** `waiting` are the drivers whose own controllers still run. The context's engine does not list those. */
   constructor(
-    private readonly context: { readonly client: KubeClient; readonly controller: Controller; readonly engine: Engine },
+    private readonly context: { readonly engine: Engine; readonly controller: Controller; readonly client: KubeClient },
     private readonly waiting: readonly string[],
     private readonly classes: Pick<Watch<StorageClass>, 'list'>,
     private readonly volumes: Pick<Watch<PersistentVolume>, 'list'>,
