@@ -4,7 +4,7 @@ import type { ForeignHandle } from '../contracts/takeover.js';
 import type { Attributes, Claim, Topology, Traits } from '../contracts/volume-manager.js';
 import type { IoLimits } from '../host/io-limits.js';
 import type { Amount } from '../host/usage.js';
-import type { TransferMark } from './volumes/labels.js';
+import type { TransferMark } from './volumes/transfer-mark.js';
 import type { Hold, Pod } from '../ledger/hold.js';
 import type { HoldFilter } from '../ledger/ledger.js';
 import type { AccessMode } from '../ledger/modes.js';

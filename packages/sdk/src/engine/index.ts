@@ -42,7 +42,7 @@ export { diagnoseBackend } from './diagnosis.js';
 export { driverName } from './driver-name.js';
 export type { ImportRequest, Move, MoveOrchestrator, MovePhase, Transfers } from './transfer/api.js';
 export type { TransferOptions } from './transfer/context.js';
-export type { TransferMark } from './volumes/labels.js';
+export type { TransferMark } from './volumes/transfer-mark.js';
 export { looksLikeHandle } from './volumes/handle.js';
 export { startEngine, type Abilities, type Engine, type EngineOptions } from './engine.js';
 export { totalSpace } from './volumes/inventory.js';

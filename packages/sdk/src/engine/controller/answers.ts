@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { limitsSchema } from '../../host/io-limits.js';
 import type { SnapshotInfo, VolumeInfo } from '../api.js';
-import { TRANSFER_STATES } from '../volumes/labels.js';
+import { TRANSFER_STATES } from '../volumes/transfer-mark.js';
 
 // What a node's answers are checked against. Their fields are a stored format.
 

@@ -13,14 +13,8 @@ import { runCopyJob } from '../jobs/copy-job.js';
 import type { OwnedVolume } from '../volumes/catalog.js';
 import { fitsHandle, looksLikeHandle } from '../volumes/handle.js';
 import { isHidden } from '../transfer/marks.js';
-import {
-  type Contents,
-  type TransferMark,
-  type VolumeMetadata,
-  bindingOf,
-  idToMark,
-  labelsOf,
-} from '../volumes/labels.js';
+import { type Contents, type VolumeMetadata, bindingOf, idToMark, labelsOf } from '../volumes/labels.js';
+import type { TransferMark } from '../volumes/transfer-mark.js';
 import { volumeName } from '../volumes/names.js';
 import { cleanUp } from '../../util/clean-up.js';
 import type { Operation } from '../operations/operation.js';

@@ -1,5 +1,5 @@
 import { InUse, Refused, Unavailable } from '../../errors.js';
-import type { TransferMark } from '../volumes/labels.js';
+import type { TransferMark } from '../volumes/transfer-mark.js';
 
 // What may be done to a volume while a transfer has it.
 

@@ -7,25 +7,13 @@ import { digest } from '../../util/digest.js';
 import { InvalidArgument, Refused } from '../../errors.js';
 import { type IoLimits, hasLimits } from '../../host/io-limits.js';
 import { type Encryption, foreignEncryption } from '../encryption/encryption.js';
+import { TRANSFER_STATES, type TransferMark } from './transfer-mark.js';
 
 /**
  * `blank`: nothing was ever written. `formatting`: mkfs has begun, and nothing else was written. `used`: it may hold
  * data. A volume only moves forwards through these.
  */
 export type Contents = 'blank' | 'formatting' | 'used';
-
-/**
- * A volume's part in a transfer. `scratch`: a snapshot's data, restored to be read. `filling`: a new volume that is not whole
- * yet. `rewinding`: it is being rolled back. The original of a move is `moving`, and `leaving` once it takes no new mounts. Its copy
- * is `arriving`, and `arrived` once it is whole.
- */
-export const TRANSFER_STATES = ['scratch', 'filling', 'rewinding', 'moving', 'leaving', 'arriving', 'arrived'] as const;
-
-/** Keeps a volume from being used while a transfer has it. */
-export interface TransferMark {
-  readonly state: (typeof TRANSFER_STATES)[number];
-  readonly id: string;
-}
 
 /** What the engine keeps on a volume or a snapshot. Having these labels is what makes it Hawser's. */
 export interface VolumeMetadata {
