@@ -17,8 +17,16 @@ export class ZfsClasses implements Classes {
   ) {}
 
   async parametersOf(kind: 'volume' | 'snapshot', ref: Ref, call: Call): Promise<ClassParameters> {
-    const dataset = await (kind === 'volume' ? this.zfs.volume(ref, call) : this.datasetOf(ref, call));
+    const dataset = await this.find(kind, ref, call);
     return classOf(dataset, await this.keys.describe(dataset, call));
+  }
+
+  async isEncrypted(kind: 'volume' | 'snapshot', ref: Ref, call: Call): Promise<boolean> {
+    return (await this.find(kind, ref, call)).text('encryptionroot') !== undefined;
+  }
+
+  private find(kind: 'volume' | 'snapshot', ref: Ref, call: Call): Promise<Dataset> {
+    return kind === 'volume' ? this.zfs.volume(ref, call) : this.datasetOf(ref, call);
   }
 
   /** It may be a tombstone, or a clone that was promoted. */

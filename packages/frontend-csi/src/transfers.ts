@@ -16,11 +16,11 @@ const PIECE_BYTES = 2 ** 20;
 /** The admin service's calls that carry a volume's data. */
 export function transferHandlers(controller: () => Controller): Handlers<AdminDefinition> {
   return {
-    async *exportVolume({ kind, handle, parameters, secrets }, caller) {
+    async *exportVolume({ kind, handle, parameters, decrypt, secrets }, caller) {
       const origin = { kind: kindOf(kind), handle: required(handle, 'handle') };
       const archive = new PassThrough({ readableHighWaterMark: PIECE_BYTES });
       controller()
-        .exportVolume({ origin, parameters }, archive, { ...caller, secrets })
+        .exportVolume({ origin, parameters, decrypt }, archive, { ...caller, secrets })
         .then(
           () => archive.end(),
           (error: unknown) => archive.destroy(toHawserError(error)),

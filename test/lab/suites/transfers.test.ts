@@ -1,7 +1,7 @@
 // Export, import, rollback, copies and moves, with the local back end on two nodes that talk over TLS.
 import { existsSync, readFileSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { gzipSync } from 'node:zlib';
 import local from '@hawser/backend-local';
 import { VolumeManager } from '@hawser/sdk';
@@ -238,6 +238,13 @@ it('exports an idle volume of a back end that has no snapshots, and no other', a
   await expect(importing('copy', archive)).rejects.toThrow('filesystem volume');
   const copy = await importing('copy', archive, { parameters: { type: 'directory' } });
   expect(await using(b, copy.handle, describeFolder)).toBe(contents);
+});
+
+it('exports the plain data of what the storage system encrypts only when told to', async () => {
+  const origin = volume(await create('sealed', 'directory'));
+  local.classes.prototype.isEncrypted = async (_kind, ref) => ref === 'sealed';
+  await expect(exported(hq, origin)).rejects.toThrow('Give --decrypt');
+  await hq.controller.exportVolume({ origin, decrypt: true }, new PassThrough().resume());
 });
 
 describe('a bad archive', () => {

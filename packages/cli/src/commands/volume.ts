@@ -153,6 +153,7 @@ export function define(volume: Command): void {
     .requiredOption('--to <file>', 'a new file, or - for the standard output', pathOrDash)
     .option('--snapshot <name>', 'export this snapshot, in place of a volume')
     .option('--force', 'replace the file if it exists')
+    .option('--decrypt', 'allow the plain data of a volume that its storage system encrypts')
     .addOption(originalParameters())
     .action((text: string | undefined, options: ExportOptions) =>
       withConnection(volume, (driver) => exportVolume(driver, text, options)),

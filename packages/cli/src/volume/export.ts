@@ -10,13 +10,14 @@ export interface ExportOptions {
   readonly to: string;
   readonly snapshot?: string;
   readonly force?: boolean;
+  readonly decrypt?: boolean;
   readonly parameter?: Readonly<Record<string, string>>;
 }
 
 export async function exportVolume(
   driver: Connection,
   volume: string | undefined,
-  { to, snapshot, force = false, parameter: parameters }: ExportOptions,
+  { to, snapshot, force = false, decrypt, parameter: parameters }: ExportOptions,
 ): Promise<void> {
   const { admin, callOptions, secrets } = driver;
   const text = volume ?? snapshot;
@@ -27,7 +28,7 @@ export async function exportVolume(
 
   let bytes = 0;
   const copy = async (write: (data: Uint8Array) => Promise<void>): Promise<void> => {
-    const request = { kind, handle, parameters, secrets };
+    const request = { kind, handle, parameters, decrypt, secrets };
     for await (const { data } of admin.exportVolume(request, { ...LONG_CALL, ...callOptions })) {
       await write(data);
       bytes += data.length;

@@ -85,7 +85,7 @@ function buildAnswers(declared: BackendTraits | undefined): Answers {
         .optional(),
       isForeignUnused: z.boolean(),
     },
-    classes: { parametersOf: strings },
+    classes: { parametersOf: strings, isEncrypted: z.boolean() },
     rollback: { rollBack: z.boolean() },
     replication: { lastMark: text.optional() },
     capacity: { available: bytes },

@@ -13,6 +13,8 @@ import type { Labels, Ref } from './volume-manager.js';
 export interface Classes {
   /** The parameters, as a class would have them, of a volume like this one, or like this snapshot's. Include `fstype` if `plan` reads it. */
   parametersOf(kind: 'volume' | 'snapshot', ref: Ref, call: Call): Promise<Readonly<Record<string, string>>>;
+  /** Whether the storage system encrypts it by itself. An export would have its plain data, and so must be asked for that way. */
+  isEncrypted?(kind: 'volume' | 'snapshot', ref: Ref, call: Call): Promise<boolean>;
 }
 
 /** The token by which a back end's `Classes` is injected, replaced or wrapped. */

@@ -10,10 +10,10 @@ interface WithParameters {
 export interface Transfers {
   /**
    * Writes a volume or a snapshot as a tar file, and does not end `output`. A volume whose key is in a provider needs the secret
-   * `encryptionPassphrase`, which then opens the archive.
+   * `encryptionPassphrase`, which then opens the archive. One that its storage system encrypts needs `decrypt`, and leaves as plain data.
    */
   exportVolume(
-    request: { readonly origin: VolumeOrigin } & WithParameters,
+    request: { readonly origin: VolumeOrigin; readonly decrypt?: boolean } & WithParameters,
     output: Writable,
     caller?: Caller,
   ): Promise<void>;

@@ -1,5 +1,6 @@
 import type { Writable } from 'node:stream';
 import type { Call } from '../../contracts/call.js';
+import { Refused } from '../../errors.js';
 import { readFrom, writeTo } from '../../util/streams.js';
 import { abortable } from '../../util/time.js';
 import { PASSPHRASE, missingPassphrase } from '../encryption/keys.js';
@@ -11,13 +12,17 @@ import { prepareSource } from './source.js';
 
 export async function exportVolume(
   context: TransferContext,
-  { origin, parameters }: Parameters<Transfers['exportVolume']>[0],
+  { origin, parameters, decrypt }: Parameters<Transfers['exportVolume']>[0],
   output: Writable,
   operation: Call,
 ): Promise<void> {
   const { channels, jobRunner, steps } = context;
   const info = await steps.describeOrigin(origin, longCaller(operation));
   if (info.encryption?.key && !operation.secrets[PASSPHRASE]?.trim()) throw missingPassphrase(info.name);
+  if (info.isEncryptedByStorage && !info.encryption && !decrypt)
+    throw new Refused(
+      `The storage system encrypts ${info.name}, and its archive would not be encrypted. Give --decrypt to export it all the same.`,
+    );
   await refuseOlderNodes(context, operation);
   await jobRunner.run({ kind: 'export', subject: info.name }, operation, (call) =>
     Scratch.around(context, `export ${info.name}`, call, async (scratch) => {

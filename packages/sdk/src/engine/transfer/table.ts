@@ -33,6 +33,7 @@ export interface OriginInfo {
   /** The handle of a snapshot's volume. */
   readonly origin?: string;
   readonly isUsed: boolean;
+  readonly isEncryptedByStorage?: boolean;
 }
 
 export interface TransferOperations {
@@ -74,6 +75,7 @@ export const TRANSFER_OPERATIONS: OperationTable<TransferOperations> = {
         encryption: z.object({ key: keyAddressSchema.optional() }).optional(),
         origin: z.string().optional(),
         isUsed: z.boolean(),
+        isEncryptedByStorage: z.boolean().optional(),
       }),
     ),
   },
@@ -123,6 +125,7 @@ async function describeOrigin(core: Core, { kind, handle }: VolumeOrigin, call: 
     encryption: encryption && { key: encryption.key },
     origin,
     isUsed: contents === 'used',
+    isEncryptedByStorage: await core.backend.classes?.isEncrypted?.(kind, item.ref, call),
   };
 }
 

@@ -405,6 +405,8 @@ export interface ExportRequest {
   /** Those of its class, for a back end that cannot say how it was made. */
   readonly parameters: { [key: string]: string };
   readonly secrets: { [key: string]: string };
+  /** Allows the plain data of a volume that its storage system encrypts. */
+  readonly decrypt: boolean;
 }
 
 export interface ExportRequest_ParametersEntry {
@@ -4927,7 +4929,7 @@ export const ClassRequest_ParametersEntry: MessageFns<ClassRequest_ParametersEnt
 };
 
 function createBaseExportRequest(): ExportRequest {
-  return { kind: "", handle: "", parameters: {}, secrets: {} };
+  return { kind: "", handle: "", parameters: {}, secrets: {}, decrypt: false };
 }
 
 export const ExportRequest: MessageFns<ExportRequest> = {
@@ -4944,6 +4946,9 @@ export const ExportRequest: MessageFns<ExportRequest> = {
     globalThis.Object.entries(message.secrets).forEach(([key, value]: [string, string]) => {
       ExportRequest_SecretsEntry.encode({ key: key as any, value }, writer.uint32(34).fork()).join();
     });
+    if (message.decrypt !== false) {
+      writer.uint32(40).bool(message.decrypt);
+    }
     return writer;
   },
 
@@ -4998,6 +5003,14 @@ export const ExportRequest: MessageFns<ExportRequest> = {
             }
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.decrypt = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5035,6 +5048,7 @@ export const ExportRequest: MessageFns<ExportRequest> = {
       },
       {},
     );
+    message.decrypt = object.decrypt ?? false;
     return message;
   },
 };
