@@ -58,7 +58,7 @@ it.each([
 it('leaves nothing of a cancelled move, and finishes one whose receiver is killed in mid-round', async () => {
   const poolname = await parent('faults');
   const handle = await lab.create('v', { poolname, fstype: 'zfs' });
-  const deleted = await controller.createSnapshot({ name: 'deleted', volume: handle });
+  await controller.createSnapshot({ name: 'deleted', volume: handle });
   const kept = await controller.createSnapshot({ name: 'kept', volume: handle });
   const sum = await inVolume(a, handle, 'head -c 4M /dev/urandom >data; sha1sum data');
   const writer = await lab.write(handle);
@@ -86,7 +86,7 @@ it('leaves nothing of a cancelled move, and finishes one whose receiver is kille
   await speedUp();
   await b.join();
   await lab.reaches(handle, ['stopping'], true);
-  await controller.deleteSnapshot(deleted);
+  await a.sh(`zfs destroy ${before[1]}`);
   writer.mayStop = true;
   await lab.reaches(handle, ['done']);
   await writer.end(b);
