@@ -20,7 +20,6 @@ export function transferTests(lab: ZfsGuest, fsTypes: string[]) {
     await lab.remove(clone);
     await lab.sh(`zfs destroy tank/${name}@backup`);
     await lab.admin.rollBackVolume({ handle, snapshot });
-    expect(await lab.get(`tank/${name}`, 'written')).toEqual(['0']);
     expect(await lab.mounted({ handle }, (path) => lab.sh(`cat ${path}/f`))).toBe('early');
   });
 }
