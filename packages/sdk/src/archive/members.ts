@@ -56,12 +56,15 @@ export async function readMember(reader: ByteReader): Promise<Member | undefined
   const blocks: Buffer[] = [];
   const damaged = (): BadArchive =>
     new BadArchive(`The archive is damaged before byte ${reader.position}. Export it again.`);
-  const readHeader = async (): Promise<{ header: Header; hasData: boolean }> => {
+  const readHeader = async (path?: string): Promise<{ header: Header; hasData: boolean }> => {
     const block = await reader.exactly(BLOCK_BYTES);
     blocks.push(block);
     try {
       // The library reports no size for a folder, whatever its header says.
-      return { header: new Header(block), hasData: block.subarray(124, 135).some((byte) => byte !== 0x30) };
+      return {
+        header: new Header(block, 0, { path }),
+        hasData: block.subarray(124, 135).some((byte) => byte !== 0x30),
+      };
     } catch {
       throw damaged();
     }
@@ -70,20 +73,23 @@ export async function readMember(reader: ByteReader): Promise<Member | undefined
   let { header, hasData } = await readHeader();
   if (header.nullBlock) return undefined;
   let records = new Map<string, string>();
+  let wholePath: string | undefined;
   if (header.cksumValid && header.type === 'ExtendedHeader') {
     const { size = Infinity } = header;
     if (!(size <= MAX_RECORDS_BYTES)) throw damaged();
     const body = await reader.exactly(padded(size));
     blocks.push(body);
     records = parseRecords(body.subarray(0, size)) ?? (await Promise.reject(damaged()));
-    ({ header, hasData } = await readHeader());
+    wholePath = records.get('GNU.sparse.name') ?? records.get('path');
+    // The header has a path's first 100 bytes. If they end in a slash, the library would take a file for a folder.
+    ({ header, hasData } = await readHeader(wholePath));
   }
   const { cksumValid, type } = header;
   const sizeText = records.get('size') ?? String(header.size);
   const size = Number(sizeText);
   const isKnown = type === 'File' || (TYPES_WITHOUT_DATA.includes(type) && !hasData && size === 0);
   if (!cksumValid || !isKnown || !/^\d{1,15}$/.test(sizeText)) throw damaged();
-  const path = records.get('GNU.sparse.name') ?? records.get('path') ?? header.path ?? '';
+  const path = wholePath ?? header.path ?? '';
   return { type, path, linkpath: records.get('linkpath') ?? header.linkpath ?? '', size, records, blocks };
 }
 
