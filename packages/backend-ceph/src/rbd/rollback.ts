@@ -1,4 +1,4 @@
-import { type Call, HawserError, Unavailable, inject, toHawserError } from '@hawser/sdk';
+import { type Call, HawserError, NotFound, Unavailable, inject, toHawserError } from '@hawser/sdk';
 import type { RbdAddress } from '../address.js';
 import { C } from '../native/bindings.js';
 import { withImage } from '../native/librbd.js';
@@ -6,7 +6,7 @@ import { type Image, readImage } from './header.js';
 import { Images } from './images.js';
 import { isMirrored, refuseReplica } from './mirroring.js';
 import { withSizeLock } from './size-lock.js';
-import { ImageSnapshots } from './snapshots.js';
+import { ImageSnapshots, hasSnapshot } from './snapshots.js';
 
 /**
  * With these, librbd's rollback is not safe to kill. It puts the snapshot's object map in place first, so a repeat skips
@@ -42,7 +42,11 @@ export class ImageRollback {
         });
       }),
     );
-    return true;
+    // An OSD that is asked for a snapshot that has gone deletes the object, and reports success.
+    if (await hasSnapshot(image, snapshot.name, call)) return true;
+    throw new NotFound(
+      `Snapshot ${snapshot.name} was deleted during the rollback, so ${image.pool.path(image.name)} may lack data. Roll it back to another.`,
+    );
   }
 }
 
