@@ -27,7 +27,7 @@ export class MemoryStorage {
   }
 
   /** The back end as one node's process has it. Every method goes through `around(name, effect, call)`. */
-  backend(node, around, { scope = 'cluster', reach = 'client', without = ['capacity'] } = {}) {
+  backend(node, around, { scope = 'cluster', reach = 'client', without = ['capacity'], rollsBack = false } = {}) {
     const { disks, snapshots, fenced, foreign } = this;
     const ofKind = (kind) => (kind === 'volume' ? disks : snapshots);
     const view = (thing) => thing && { ...thing, labels: { ...thing.labels } };
@@ -80,6 +80,7 @@ export class MemoryStorage {
       getSnapshot: (ref) => view(snapshots.get(ref)),
       deleteSnapshot: (ref) => snapshots.delete(ref),
       restore: (ref, spec) => make(spec, snapshots.get(ref)),
+      rollBack: () => true,
       clone: (ref, spec) => make(spec, disks.get(ref)),
       expand: (ref, size) => (disks.get(ref).size = size),
       resolve: (name, { image = name }) => `alias/${image}`,
@@ -123,6 +124,7 @@ export class MemoryStorage {
       'statics',
       'capacity',
       'takeover',
+      ...(rollsBack ? ['rollback'] : []),
     ];
     return defineBackend({
       name: 'memory',

@@ -2,7 +2,7 @@ import { type Page, type Routing, pageOf } from '../../cluster/routing/routes.js
 import type { Snapshot } from '../../contracts/abilities.js';
 import { type Call, withSignal } from '../../contracts/call.js';
 import type { Labels } from '../../contracts/volume-manager.js';
-import { AlreadyExists, InvalidArgument, Refused, Unavailable } from '../../errors.js';
+import { AlreadyExists, InUse, InvalidArgument, Refused, Unavailable } from '../../errors.js';
 import type { ClassParameters, HandleRequest, SnapshotInfo } from '../api.js';
 import { readSnapshotClass } from '../volumes/class-parameters.js';
 import type { ControllerCore, Core } from '../core.js';
@@ -15,6 +15,7 @@ import { type VolumeMetadata, idToMark, labelsOf, readSnapshotMetadata } from '.
 import { snapshotName } from '../volumes/names.js';
 import type { Operation } from '../operations/operation.js';
 import { beingMoved, isInMove } from '../transfer/marks.js';
+import { SCRATCH_FORMAT, TRANSFER_TAG } from '../transfer/records.js';
 import { SnapshotAttempts, isConfirmed } from './attempts.js';
 import { type Instant, lapsed, tryFrozen, whileStill } from './freezing.js';
 import { madeEarlier, requestDigest } from './retries.js';
@@ -207,10 +208,20 @@ export async function deleteSnapshot(
   // Its copy on the other node would outlive it.
   const origin = backend.replication && metadata?.origin && (await catalog.findVolume(metadata.origin, call));
   if (origin && isInMove(origin.metadata.transfer)) throw beingMoved(origin.handle);
+  if (snapshot && backend.rollback) await refuseInRollback(core, handle, call);
   // Where volumes and snapshots share their names, a made-up handle must not get a volume deleted as a snapshot.
   if (!snapshot && (await backend.volumes.get(address.ref, call))) return;
   await deleteWithKey(core, handle, metadata?.encryption, call, () =>
     call.step('deleting', () => snapshots.deleteSnapshot(address.ref, call)),
   );
   if (!snapshot) await finishKeyRemoval(core, handle, call);
+}
+
+/** Until a rollback has ended, its snapshot has the only whole copy of the data. */
+async function refuseInRollback({ store }: Core, handle: string, { signal }: Call): Promise<void> {
+  for (const { value } of await store.list({ collection: 'tasks', tag: TRANSFER_TAG }, signal)) {
+    const { marked, rollback, state } = SCRATCH_FORMAT.schema.safeParse(value).data ?? {};
+    if (state === 'running' && rollback?.snapshot === handle)
+      throw new InUse(`Volume ${marked ?? ''} is being rolled back to snapshot ${handle}. Wait for that.`);
+  }
 }
