@@ -49,13 +49,11 @@ export async function portableHeader(
   }
 }
 
-/** Throws unless the new volume could be opened. Returns what to do once its device has the data. */
-export async function prepareKeys(
-  node: NodeCore,
-  { handle, metadata: { name, encryption } }: OwnedVolume,
-  { blank, encrypted = false, passphrase }: Manifest,
-  call: Call,
-): Promise<(device: string) => Promise<void>> {
+/** Throws if the new volume's class could not open the data. */
+export function refuseOtherClass(
+  { metadata: { name, encryption } }: OwnedVolume,
+  { encrypted = false, passphrase }: Manifest,
+): void {
   if (encrypted !== (encryption !== undefined) || (passphrase !== undefined && !encryption?.key)) {
     const how = !encrypted
       ? 'not encrypted'
@@ -66,6 +64,15 @@ export async function prepareKeys(
       `The data for volume ${name} is ${how}, and its class says otherwise. Use a class that agrees.`,
     );
   }
+}
+
+/** Throws if a passphrase is missing. Returns what to do once the new volume's device has the data. */
+export async function prepareKeys(
+  node: NodeCore,
+  { handle, metadata: { name, encryption } }: OwnedVolume,
+  { blank, passphrase }: Manifest,
+  call: Call,
+): Promise<(device: string) => Promise<void>> {
   if (!encryption || blank) return () => Promise.resolve();
   const refuse = (): never => {
     throw new Refused(`"${PASSPHRASE}" does not open the data for volume ${name}. Give the passphrase that it had.`);

@@ -10,7 +10,7 @@ import type { Operation } from '../../operations/operation.js';
 import type { OwnedVolume } from '../../volumes/catalog.js';
 import { otherKind } from '../context.js';
 import type { ReceiveRequest, Received } from '../work.js';
-import { prepareKeys } from './portable-keys.js';
+import { prepareKeys, refuseOtherClass } from './portable-keys.js';
 import type { TransferNode } from './transfer-node.js';
 import { withVolumeIo } from './volume-io.js';
 
@@ -39,6 +39,8 @@ export async function readArchive(
   };
   try {
     const manifest = await operation.step('waiting for the data', () => archive.manifest());
+    // First, since a header that the class has no room for would look like a wrong size.
+    if (found.metadata.transfer?.state === 'filling') refuseOtherClass(found, manifest);
     refuseMisfit(found, manifest, room);
     await withVolumeIo(node, found, true, operation, {
       async disk(disk, now) {
