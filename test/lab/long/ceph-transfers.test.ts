@@ -260,7 +260,8 @@ describe('ceph-fuse without ACLs, as it is by default', () => {
     const script = `mkdir files; echo x >files/plain
       trim() { head -c -1024; }
       tar -cb1 --format=ustar hawser.json | trim >out; tar -cb1 --format=posix --pax-option="$0" files | trim >>out
-      sha256sum <out | cut -c1-64 >hawser.sha256; tar -cb1 --format=ustar hawser.sha256 >>out`;
+      truncate -s 64 hawser.sha256; tar -cb1 --format=ustar hawser.sha256 | head -c -1536 >>out
+      sum=$(sha256sum <out); printf %.64s "$sum" >>out; truncate -s +1472 out`;
     await execa('sh', ['-ec', script, records], { cwd: folder });
     return readFileSync(join(folder, 'out'));
   }
@@ -302,7 +303,7 @@ it('leaves nothing in the pools, the trash or the filesystem', async () => {
     hq.resolve(Reaper).resume();
     const objects = `${await sh('rados -p rbd ls')}\n${await sh('rados -p data ls')}`.split('\n');
     expect(objects.filter((name) => /^rbd_(data|header|id|object_map)\./.test(name))).toEqual([]);
-  }, 20_000);
+  });
   const lists = ['rbd ls', 'rbd trash ls', 'rados -p rbd listomapkeys hawser.snapshots'];
   for (const list of [...lists, `${meta} hawser.volumes`, `${meta} hawser.snapshots`]) expect(await sh(list)).toBe('');
   expect(JSON.parse(await sh('ceph fs subvolume ls cephfs csi'))).toEqual([]);

@@ -13,6 +13,7 @@ import { namingTests } from './ceph/naming.js';
 import { removalTests } from './ceph/removal.js';
 import { sizeTests } from './ceph/sizes.js';
 import { takeoverTests } from './ceph/takeover.js';
+import { transferTests } from './ceph/transfers.js';
 import { volumeTests } from './ceph/volumes.js';
 
 let harness: Harness;
@@ -28,6 +29,7 @@ describe('sizes and space', () => sizeTests(() => harness));
 describe('removing deleted images', () => removalTests(() => harness));
 describe('garbage collection', () => garbageCollectionTests(() => harness));
 describe('bad input', () => badInputTests(() => harness));
+describe('transfers', () => transferTests(() => harness));
 describe('taking over from ceph-csi', () => takeoverTests(() => harness));
 
 (CSI_SANITY ? describe : describe.skip)('csi-sanity', () => {
