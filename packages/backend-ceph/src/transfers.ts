@@ -14,6 +14,8 @@ type Kind = 'volume' | 'snapshot';
 
 /** What the engine's transfers ask of RBD and of CephFS. */
 export class CephTransfers implements Classes, Rollback {
+  readonly startsZeroed = true;
+
   constructor(
     @inject(Images) private readonly images: Images,
     @inject(ImageSnapshots) private readonly imageSnapshots: ImageSnapshots,

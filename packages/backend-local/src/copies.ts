@@ -18,6 +18,8 @@ import { LocalVolumes, type Parameters, toVolume, traitsOf } from './volumes.js'
 
 /** Snapshots, restores and clones. Each is an independent copy, so they can be deleted in any order. */
 export class LocalCopies implements Snapshots<Parameters>, Cloning<Parameters>, Classes {
+  readonly startsZeroed = true;
+
   constructor(
     @inject(DataDirectories) private readonly directories: DataDirectories,
     @inject(LocalVolumes) private readonly volumes: LocalVolumes,

@@ -10,6 +10,8 @@ type ClassParameters = Readonly<Record<string, string>>;
 
 /** Reads a class back from a dataset's properties. */
 export class ZfsClasses implements Classes {
+  readonly startsZeroed = true;
+
   constructor(
     @inject(Zfs) private readonly zfs: Zfs,
     @inject(Keys) private readonly keys: Keys,

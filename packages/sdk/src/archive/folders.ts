@@ -37,7 +37,7 @@ export async function packFolder(
   consume: (tar: Readable) => Promise<void>,
   call: Call,
 ): Promise<void> {
-  const format = ['--format=posix', '--sparse', '--pax-option=delete=atime,delete=ctime'];
+  const format = ['--format=posix', '--sparse', '--quoting-style=literal', '--pax-option=delete=atime,delete=ctime'];
   // `S` leaves the targets of symbolic links alone.
   const naming = `--transform=s,^\\.,${FILES},S`;
   const { stderr } = await executor.run(

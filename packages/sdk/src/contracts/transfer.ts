@@ -11,6 +11,8 @@ import type { Labels, Ref } from './volume-manager.js';
  * defaults and whatever its user gives. Back ends implement it.
  */
 export interface Classes {
+  /** A new block volume surely reads as zeros. Otherwise a transfer, which skips zeros, first clears it. */
+  readonly startsZeroed?: boolean;
   /** The parameters, as a class would have them, of a volume like this one, or like this snapshot's. Include `fstype` if `plan` reads it. */
   parametersOf(kind: 'volume' | 'snapshot', ref: Ref, call: Call): Promise<Readonly<Record<string, string>>>;
   /** Whether the storage system encrypts it by itself. An export would have its plain data, and so must be asked for that way. */

@@ -119,7 +119,7 @@ export class Mover {
     }
     await this.change(['stopping', 'finishing'], { state: 'finishing', problem: undefined }, call);
     await round(last);
-    await this.change(['finishing'], { state: 'activating', progress: undefined }, call);
+    await this.change(['finishing'], { state: 'activating', hasSwitched: true, progress: undefined }, call);
   }
 
   private async sendRound(

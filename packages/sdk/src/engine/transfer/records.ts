@@ -80,6 +80,8 @@ export interface MoveRecord extends Omit<Move, 'phase'> {
   /** The handles of the volume's snapshots, if the back end can carry any. */
   readonly snapshots?: readonly string[];
   readonly isCancelled?: boolean;
+  /** The new node may have put its copy in charge, even if the move was cancelled later. */
+  readonly hasSwitched?: boolean;
   /** Nodes that were out of the cluster when it ended. They are tidied up if they come back. */
   readonly absent?: readonly string[];
   /** What the new node has put in charge. */
@@ -148,6 +150,7 @@ export const MOVE_FORMAT: RecordFormat<MoveRecord> = {
       progress: z.object({ done: z.number(), total: z.number() }).optional(),
       problem: text.optional(),
       isCancelled: z.boolean().optional(),
+      hasSwitched: z.boolean().optional(),
       absent: z.array(text).optional(),
       arrival: arrivalSchema.optional(),
     }),

@@ -69,8 +69,10 @@ class Rewind {
       .rollBackNatively({ handle, id: this.scratch.id, snapshot }, longCaller(this.call))
       .catch(async (error: unknown) => {
         // A job that is cancelled is `Refused` too, at any point.
-        if (['Refused', 'InUse'].includes(toHawserError(error).code) && !this.call.signal.aborted)
-          await this.setWhole(this.wasWhole);
+        if (!['Refused', 'InUse'].includes(toHawserError(error).code) || this.call.signal.aborted) throw error;
+        // Only a rollback that finishes lets such a volume be mounted again, and a copy loses no snapshot.
+        if (!this.wasWhole) return false;
+        await this.setWhole(true);
         throw error;
       });
     if (!isDone) await this.setWhole(this.wasWhole);

@@ -8,7 +8,7 @@ import { volumeLock } from '../../node/node-core.js';
 import type { Operation } from '../../operations/operation.js';
 import type { OwnedVolume } from '../../volumes/catalog.js';
 import { transferLabels } from '../../volumes/labels.js';
-import { isInMove, refuseInTransfer } from '../marks.js';
+import { isCopyOfMove, isInMove, refuseInTransfer } from '../marks.js';
 import { BEFORE_SWITCH, GIVEN_UP, type MoveRecord } from '../records.js';
 import type { Departure, MoveStep, RoundRequest } from '../work.js';
 import { requireMove } from './move-check.js';
@@ -23,6 +23,10 @@ export async function depart(node: TransferNode, step: MoveStep, operation: Oper
   const move = await requireMove(node, step, BEFORE_SWITCH, operation);
   const found = await node.catalog.volume(step.handle, operation);
   const { handle, metadata, volume } = found;
+  if (isCopyOfMove(metadata.transfer))
+    throw new Refused(
+      `This node has only a copy of volume ${handle}, which an earlier move has left and which may not be whole.`,
+    );
   if (!isInMove(metadata.transfer)) refuseInTransfer(found);
   if (metadata.takenOver)
     throw new Refused(

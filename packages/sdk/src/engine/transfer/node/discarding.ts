@@ -1,5 +1,6 @@
 import { deleteIdle, finishInterrupted } from '../../controller/deletion.js';
 import type { Operation } from '../../operations/operation.js';
+import { transferLabels } from '../../volumes/labels.js';
 import { isCopyOfMove } from '../marks.js';
 import { GIVEN_UP } from '../records.js';
 import type { MoveStep } from '../work.js';
@@ -15,6 +16,17 @@ export async function discard(node: TransferNode, step: MoveStep, operation: Ope
   if (machine.node !== (isOriginal ? move.from : move.to)) return;
   const found = await catalog.findVolume(handle, operation);
   const mark = found?.metadata.transfer;
+  if (found && !mark && !isOriginal && move.hasSwitched) {
+    // This node was given up for lost. Somebody may have written to its copy, which is therefore kept.
+    operation.log.warn(
+      `The original of volume ${handle} is in charge again, so its copy here is kept from being mounted.`,
+    );
+    return backend.volumes.label(
+      found.volume.ref,
+      transferLabels(found.metadata, { state: 'leaving', id: move.id }),
+      operation,
+    );
+  }
   if (found && !(isOriginal ? mark?.state === 'leaving' && mark.id === move.id : isCopyOfMove(mark))) return;
 
   // Only snapshots that the other node is known to have.

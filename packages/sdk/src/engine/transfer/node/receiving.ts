@@ -46,7 +46,9 @@ export async function readArchive(
       async disk(disk, now) {
         const state = stateOf(now);
         const addKey = state === 'filling' ? await prepareKeys(node, now, manifest, operation) : undefined;
-        if (state === 'rewinding') await operation.step('clearing the volume', () => disk.clear());
+        const isZeroed =
+          state !== 'rewinding' && (now.volume.empty === true || node.backend.classes?.startsZeroed === true);
+        if (!isZeroed) await operation.step('clearing the volume', () => disk.clear());
         await operation.step('receiving', () => writeDisk(disk, archive.disk(manifest.size)));
         if (addKey) await disk.flush().then(() => addKey(disk.device));
       },
