@@ -1,5 +1,5 @@
 // Moves, exports, imports, copies and rollbacks by real engines, on simulated machines. With `-t NAME`, SEEDS=7 replays one
-// schedule and prints its history; SEEDS=1-2500 plays more, and has a kill at every effect.
+// schedule and prints its history; SEEDS=1-2000 plays more, and has a kill at every effect.
 import { expect, it } from '@jest/globals';
 import { play, seeds, useProgram } from './simulation/program.js';
 

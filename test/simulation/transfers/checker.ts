@@ -68,7 +68,7 @@ export class Checker {
       kind === 'work'
         ? state === 'pending'
         : kind === 'job'
-          ? onlyKills && job.kind === 'move' && state !== 'cancelling'
+          ? onlyKills && job.kind === 'move'
           : !['done', 'failed', 'cancelled'].includes(state);
     return [
       ...onNodes,

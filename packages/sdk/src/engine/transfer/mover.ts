@@ -1,9 +1,10 @@
 import { type Call, withSignal } from '../../contracts/call.js';
 import type { Pass } from '../../contracts/transfer.js';
-import { Unavailable, messageOf, toHawserError, unlessNotFound } from '../../errors.js';
+import { Unavailable, messageOf, toHawserError } from '../../errors.js';
 import { ROUND_MS, Records } from '../../store/records.js';
 import { backOff } from '../../util/back-off.js';
 import { sleep, withTimeout } from '../../util/time.js';
+import { JOB_FORMAT, JOB_TAG } from '../jobs/record.js';
 import { findPool } from '../volumes/inventory.js';
 import { snapshotName, volumeName } from '../volumes/names.js';
 import type { TransferContext } from './context.js';
@@ -190,7 +191,7 @@ export class Mover {
     steps: readonly (readonly [string, 'stay' | 'discard'])[],
     call: Call,
   ): Promise<Partial<MoveRecord>> {
-    const { allJobs, membership, onNode } = this.context;
+    const { membership, onNode, store } = this.context;
     const absent = [];
     for (const [node, method] of steps) {
       if (await membership.has(node, call.signal))
@@ -198,9 +199,10 @@ export class Mover {
       else absent.push(node);
     }
     // An earlier leader's job would be listed as interrupted for a day.
-    for (const { id, kind, subject } of await allJobs.list({ signal: call.signal })) {
-      if (kind === 'move' && subject === this.move.handle)
-        await allJobs.cancel(id, { signal: call.signal }).catch(unlessNotFound);
+    const jobs = Records.in(store, JOB_FORMAT);
+    for (const { key, value } of await jobs.tagged(JOB_TAG, call.signal)) {
+      if (value.job.kind === 'move' && value.job.subject === this.move.handle)
+        await jobs.update(key, () => undefined, call.signal);
     }
     return absent.length > 0 ? { absent } : { absent: undefined, arrival: undefined, snapshots: undefined };
   }
