@@ -55,6 +55,8 @@ const afterRekey = (error?: string) => [
   call(5, 'RekeyVolume', FAILED),
   call(10, 'NodeStageVolume', { ok: !error, error }),
 ];
+const moved = (phase: string, found: string[], cancelled = false) =>
+  at(10, 'move', { end: 20, from: 'n1', to: 'n2', phase, found, cancelled });
 
 /** The invariants that a history breaks. It may begin with its own declaration of the volume. */
 function broken(events: object[]) {
@@ -64,6 +66,10 @@ function broken(events: object[]) {
 
 const WRONG: [string, string, object[]][] = [
   ['durability', 'a write that vanished', [write(10, 'a/1'), read(20, ZEROS)]],
+  ['moves', 'an original that stays', [moved('done', ['n1', 'n2'])]],
+  ['moves', 'a cancelled move that took the volume', [moved('cancelled', ['n2'], true)]],
+  ['moves', 'a cancel that was accepted in vain', [moved('done', ['n2'], true)]],
+  ['moves', 'a move that fails by itself', [moved('failed', ['n1'])]],
   ['durability', 'noise in a new volume', [read(5, TORN)]],
   [
     'durability',
@@ -136,6 +142,8 @@ const RIGHT: [string, object[]][] = [
   ['a group after two writes', group('a/2', 'c/2')],
   ['a group that failed and left nothing', [refusal([])]],
   ['a member that stays while its node is down', [refusal(['s']), fault(5, 15, 'n1')]],
+  ['a move that is done', [moved('done', ['n2'])]],
+  ['a move that fails at a fault', [moved('failed', ['n1']), fault(5, 15)]],
   ['a short freeze', [frozen(5000)]],
   ['a freeze that waits for the storage', [fault(5, 24_000, 'OSD'), frozen(25_000)]],
   ['a volume that opens after a rekey was cut short', afterRekey()],

@@ -10,6 +10,7 @@ export const INVARIANTS = {
   wholeness: 'A group that failed leaves nothing',
   thawing: 'Nothing stays frozen',
   keys: 'A key always opens the volume',
+  moves: 'A move leaves one volume, where it says',
   exclusion: 'There are never two writers',
   isolation: "No volume sees another's data",
   size: 'No size is below a promise',
@@ -33,7 +34,7 @@ export type Judge = (invariant: Invariant, event: Event, problem: Problem | fals
 
 const PARTS = [
   ...[checkReads, checkWriters, checkClosedFiles, checkGroups, checkFreezes],
-  ...[checkKeys, checkStorage, checkMounts, checkHealth, checkOutcomes],
+  ...[checkKeys, checkMoves, checkStorage, checkMounts, checkHealth, checkOutcomes],
 ];
 
 /** Judges one site's history. `checked` counts the evidence, since an invariant that has none was not tested. */
@@ -59,6 +60,21 @@ function checkKeys(history: Event[], judge: Judge) {
     const isLocked = /passphrase/i.test(stage.error ?? '');
     if (!stage.ok && !isLocked) continue;
     judge('keys', stage, isLocked && { kind: 'its key is refused', detail: `${stage.volume}: ${stage.error}` });
+  }
+}
+
+/** Its data and its writers are judged as any volume's are, since it keeps its name. */
+function checkMoves(history: Event[], judge: Judge) {
+  const faults = only(history, 'fault');
+  for (const move of only(history, 'move')) {
+    const { volume, from, to, phase, problem = '', cancelled, found } = move;
+    const detail = `The move of ${volume} from ${from} to ${to} is ${phase}, and it is on [${found}]. ${problem}`;
+    const kind = [
+      found.join() !== (phase === 'done' ? to : from) && 'it is elsewhere, or on both nodes',
+      phase === (cancelled ? 'done' : 'cancelled') && 'it ended against the wish of its user',
+      phase === 'failed' && !faults.some((fault) => overlap(fault, move)) && 'it failed with no fault in its way',
+    ].find(Boolean);
+    judge('moves', move, kind && { kind, detail });
   }
 }
 

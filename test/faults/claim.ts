@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Driver } from './driver.js';
 import { type Sharing, now, record } from './history.js';
 import { until } from './machine.js';
+import { move } from './moves.js';
 import { Orchestrator, type Snapshot, type Volume } from './orchestrator.js';
 import { Pod } from './pod.js';
 import type { Random } from './random.js';
@@ -11,12 +12,12 @@ import { modify, newSecret, rekey, trim } from './upkeep.js';
 const MIB = 2 ** 20;
 const STATS_MS = 1000;
 
-export const STEPS = ['move', 'restart', 'contend', 'expand', 'renew', 'snapshot', 'restore', 'clone'] as const;
+export const STEPS = ['reschedule', 'restart', 'contend', 'expand', 'renew', 'snapshot', 'restore', 'clone'] as const;
 /** The released commit has none of these. */
-export const NEWER_STEPS = ['group', 'modify', 'trim', 'rekey'] as const;
+export const NEWER_STEPS = ['group', 'modify', 'trim', 'rekey', 'move'] as const;
 export type Step = (typeof STEPS)[number] | (typeof NEWER_STEPS)[number] | 'stop' | 'tryToStart' | 'verify' | 'remove';
 
-const UPKEEP = { modify, trim, rekey };
+const UPKEEP = { modify, trim, rekey, move };
 
 let serial = 0;
 export const newName = (prefix: string) => `${prefix}${++serial}`;
@@ -31,6 +32,8 @@ export class Claim {
   reserved = false;
   /** A call to rekey its volume is under way. */
   rekeying = false;
+  /** The phase of its volume's move, as it was last told. */
+  movePhase?: string;
   readonly csi: Orchestrator;
   private taken?: Snapshot;
   /** Of every snapshot that it has had. */
@@ -39,7 +42,7 @@ export class Claim {
   private lastRound = -1;
 
   constructor(
-    private readonly site: Site,
+    readonly site: Site,
     readonly flavor: Flavor,
     readonly random: Random,
   ) {
@@ -65,6 +68,7 @@ export class Claim {
     if (!this.site.isNewer) return !NEWER_STEPS.some((newer) => newer === step);
     // CephFS's clients hear of a snapshot only after it is taken, so it is of no one instant.
     if (step === 'group') return Boolean(this.volume) && !shared && round !== this.lastRound && !this.hasUnread;
+    if (step === 'move') return this.site.nodesWith !== undefined;
     if (step === 'modify') return form !== 'folder';
     if (step === 'trim') return form === 'ext4';
     return step !== 'rekey' || 'encrypted' in parameters;
@@ -74,7 +78,7 @@ export class Claim {
   begin(wanted: Step, round: number, together?: Promise<void>) {
     // A paused controller may yet act on a request to create, so nothing is deleted in the round that made it.
     const makes = ['renew', 'snapshot', 'group', 'restore', 'clone'].includes(wanted);
-    const instead = round === this.lastRound ? 'move' : this.hasUnread ? 'restore' : wanted;
+    const instead = round === this.lastRound ? 'reschedule' : this.hasUnread ? 'restore' : wanted;
     const step = !this.volume && wanted !== 'remove' ? 'renew' : makes ? instead : wanted;
     if (makes || step === 'renew') this.lastRound = round;
     const busy = (this.busy = { step, start: now(), round });
@@ -104,7 +108,7 @@ export class Claim {
   }
 
   /** The pod leaves, and another starts on any node. */
-  async move() {
+  async reschedule() {
     await this.stop();
     await this.start(this.random.pick(this.volume.nodes));
   }
@@ -151,7 +155,7 @@ export class Claim {
     await this.stop();
     const old = this.volume;
     await Promise.all([old && this.delete(old), this.create()]);
-    await this.move();
+    await this.reschedule();
   }
 
   private async snapshot() {
@@ -177,7 +181,7 @@ export class Claim {
     await this.dropSnapshot();
     this.taken = snapshot;
     // One more write shows that the mount has lived through the snapshot.
-    if (this.pods.length === 0) await this.move();
+    if (this.pods.length === 0) await this.reschedule();
     else await until(() => !this.writing || this.pods[0].lastAcknowledged > since, 1000);
   }
 
@@ -205,14 +209,14 @@ export class Claim {
   }
 
   /** One attempt, which may well be refused. */
-  private async tryToStart() {
-    const pod = this.newPod(this.random.pick(this.volume.nodes));
+  async tryToStart(node = this.random.pick(this.volume.nodes)) {
+    const pod = this.newPod(node);
     if (await this.admit(pod).catch(() => false)) await this.firstWrite(pod).catch(() => undefined);
   }
 
   /** A new pod reads everything back, and the driver calls the volume healthy. */
   private async verify() {
-    await this.move();
+    await this.reschedule();
     await this.csi.wait('A normal condition: it is still abnormal', () => this.pods[0].abnormal === false);
   }
 
@@ -226,7 +230,7 @@ export class Claim {
     const old = this.volume;
     await this.create({ volume: origin, snapshot });
     await this.delete(old);
-    await this.move();
+    await this.reschedule();
   }
 
   private async create(from?: { volume: Volume; snapshot?: Snapshot }) {

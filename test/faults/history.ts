@@ -58,6 +58,16 @@ interface Facts {
   frozen: { volume: string; pod: string };
   /** The snapshots that were listed of a group, after each call for it had been answered with an error. */
   refusal: { group: string; volume: string; left: string[] };
+  /** From the request to the end of a volume's move. `cancelled`: a cancel was accepted. `found`: the nodes that have its folder. */
+  move: {
+    volume: string;
+    from: string;
+    to: string;
+    phase: string;
+    problem?: string;
+    cancelled: boolean;
+    found: string[];
+  };
   /** What the storage system itself lists. A size is null where it keeps none. */
   storage: { volumes: Record<string, number | null>; snapshots: string[] };
   /** From its injection to its healing. */

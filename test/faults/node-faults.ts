@@ -136,7 +136,7 @@ export const copyMounts: Fault = {
       // As a monitoring agent's container has them. It ends when its input does.
       const agent = spawn('unshare', ['--mount', 'sh', '-c', 'echo; exec cat'], { stdio: ['pipe', 'pipe', 'inherit'] });
       await once(agent.stdout, 'data');
-      await scene.finished(scene.workload.aim(['move', ...scene.workload.anySteps(1)]), 3000);
+      await scene.finished(scene.workload.aim(['reschedule', ...scene.workload.anySteps(1)]), 3000);
       agent.stdin.end();
       await once(agent, 'exit');
     }),
@@ -185,6 +185,7 @@ export const replicateVolume: Fault = {
             await sleep(scene.random.between(0, 200));
             record('bystander', { what: 'replica', volume, intact: existsSync(join(replica, 'data')) });
             rmSync(replica, { recursive: true, force: true });
+            scene.site.replicas.delete(replica);
           }),
         );
       },

@@ -202,6 +202,18 @@ export class Orchestrator {
     return this.control('RekeyVolume', volume, { handle: volume.id, secrets: volume.secrets });
   }
 
+  moveVolume(volume: Volume, { name: node }: Driver) {
+    return this.control('MoveVolume', volume, { handle: volume.id, node });
+  }
+
+  async getMove(volume: Volume): Promise<{ id: string; phase: string; problem?: string } | undefined> {
+    return (await this.control('GetMove', volume, { handle: volume.id })).move;
+  }
+
+  cancelMove(volume: Volume) {
+    return this.control('CancelMove', volume, { handle: volume.id });
+  }
+
   stage(volume: Volume, node: Driver) {
     const path = stagingPath(volume, node);
     [dirname(path), path].forEach(makeFolder);

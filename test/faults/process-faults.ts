@@ -19,7 +19,7 @@ const driversOf = ({ controllers, nodes }: Site) => [...new Set([...controllers,
 /** Starts steps that need the daemon. */
 function aimAt(daemon: string, { workload, random }: Scene) {
   if (!['mgr', 'MDS'].includes(daemon)) return workload.aim(workload.anySteps(3));
-  const others = random.shuffle<Step>(['expand', 'snapshot', 'restore', 'clone', 'move']);
+  const others = random.shuffle<Step>(['expand', 'snapshot', 'restore', 'clone', 'reschedule']);
   return workload.aim(['renew', ...others], workload.claims.filter(isCephFs));
 }
 
@@ -126,6 +126,19 @@ export const killDuringRekey: Fault = {
       await until(() => !isRekeying() || hasGoneFar(), 120_000, 10);
       await sleep(scene.random.between(0, 200));
       if (isRekeying()) await restart(scene, driver.name, driver);
+    }),
+};
+
+export const killDuringMove: Fault = {
+  kind: 'kill a driver during a move',
+  run: (scene) =>
+    scene.withOne(driversOf(scene.site), async (driver) => {
+      const [claim] = scene.workload.aim(['move']);
+      const phases = ['copying', 'stopping', 'finishing', 'switching', 'cleaning'];
+      const wanted = phases.slice(phases.indexOf(scene.random.pick([...phases, 'finishing'])));
+      await until(() => !claim?.busy || wanted.includes(claim.movePhase), 10_000, 2);
+      await sleep(scene.random.between(0, 50));
+      if (claim?.movePhase) await restart(scene, driver.name, driver);
     }),
 };
 

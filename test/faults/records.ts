@@ -9,8 +9,9 @@ import type { Driver } from './driver.js';
 
 const ABOUT_NODES = ['nodes', 'heartbeats'];
 
-/** Hawser sweeps these away by itself, later than a run can wait: answers to a dead controller, and notes of deleted groups. */
-const isSweptLater = (record: string) => /"kind":"work"|"deletedAt":/.test(record);
+/** Hawser sweeps these away by itself, later than a run can wait: answers to a dead controller, notes of deleted groups, and moves that have ended. */
+const isSweptLater = (record: string) =>
+  /"kind":"work"|"deletedAt":|"kind":"move".*"state":"(done|failed|cancelled)"/.test(record);
 
 export async function recordsInEtcd({ members }: EtcdLab) {
   const { kvs = [] } = JSON.parse(await members[0].ctl('get', '--prefix', '/hawser/', '--write-out=json'));

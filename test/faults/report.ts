@@ -44,7 +44,8 @@ function excerpt(history: Event[], { event }: Violation) {
   const volume = 'volume' in event ? event.volume : undefined;
   const isRoutine = (other: Event) =>
     ['read', 'closed', 'files', 'storage'].includes(other.type) ||
-    (other.type === 'call' && other.rpc === 'NodeGetVolumeStats' && !other.abnormal);
+    (other.type === 'call' && other.rpc === 'NodeGetVolumeStats' && !other.abnormal) ||
+    (other.type === 'call' && other.rpc === 'GetMove');
   const gist = (other?: Event) =>
     JSON.stringify(other, (key, value) => (['start', 'end', 'block', 'value'].includes(key) ? undefined : value));
   const related = history
@@ -84,13 +85,15 @@ export function report(runs: SiteRun[]) {
   }));
   const breakdowns = runs.filter(({ breakdown }) => breakdown);
   const events = runs.flatMap(({ history }) => history);
-  const calls = only(events, 'call').filter(({ rpc }) => rpc !== 'NodeGetVolumeStats');
+  const calls = only(events, 'call').filter(({ rpc }) => !['NodeGetVolumeStats', 'GetMove'].includes(rpc));
+  const moves = indexBy(only(events, 'move'), ({ phase }) => phase);
   const writes = only(events, 'write').filter(({ ok }) => ok);
   const sections = [
     ...details.map((lines) => lines.join('\n')),
     countsByKind(runs),
     countsByCall(calls),
     `${only(events, 'volume').length} volumes, ${calls.length} CSI calls besides stats, and ${writes.length} acknowledged writes.`,
+    `Moves: ${['done', 'cancelled', 'failed'].map((phase) => `${moves(phase).length} ${phase}`).join(', ')}.`,
     table([
       ['invariant', 'checks', 'violations'],
       ...invariants.map(({ text, checked, broken }) => [text, checked || 'not tested', broken]),

@@ -10,7 +10,7 @@ import { Workload } from './workload.js';
 
 const { coverMount, copyMounts, stopFilesystem, fillDisk, readOnlyDisk, blindDriver, replicateVolume } = onNode;
 const { killDriver, stallDriver, pauseDriver, killDaemon, pauseDaemon, killHelpers, pauseHelpers } = onProcess;
-const { killDuringFreeze, pauseDuringFreeze, killDuringRekey } = onProcess;
+const { killDuringFreeze, pauseDuringFreeze, killDuringRekey, killDuringMove } = onProcess;
 
 const times = (count: number, faults: Fault[]) => Array.from({ length: count }, () => faults).flat();
 const anywhere = [killDriver, stallDriver, coverMount, copyMounts, stopFilesystem, killDuringFreeze];
@@ -19,7 +19,7 @@ const damage = (['remove', 'truncate', 'zero'] as const).map(onNode.damageState)
 const DECKS: Record<SiteKind, Fault[]> = {
   local: [...times(3, [...anywhere, fillDisk]), ...damage, readOnlyDisk, blindDriver],
   routed: [
-    ...times(3, [...anywhere, fillDisk, replicateVolume, killDaemon('etcd')]),
+    ...times(3, [...anywhere, fillDisk, replicateVolume, killDuringMove, killDaemon('etcd')]),
     ...damage,
     readOnlyDisk,
     pauseDriver,
@@ -50,13 +50,15 @@ for (const { path } of mounts().reverse()) {
 }
 
 const random = new Random(seed);
-const site = await SITES[kind]({ hawser, logPrefix });
+const site = await SITES[kind]({ hawser, logPrefix, release });
 if (patience) site.recoveryMs = patience * 1000;
 site.isNewer = !release;
 const workload = new Workload(site, random.fork('workload'));
 const nemesis = new Nemesis(deck, site, workload, random.fork('nemesis'));
 await workload.all('renew');
 await workload.settle();
+// So that even a short run moves a volume of each kind, where they can move.
+await workload.all('move');
 await workload.beginWithGroup();
 while (!stopping) await nemesis.playRound();
 await workload.finish();

@@ -43,11 +43,13 @@ export interface Site {
   flavors: Flavor[];
   /** Asks the storage system itself. */
   contents(): Promise<Contents>;
+  /** The nodes that have a volume's folder, on a site whose volumes can move. */
+  nodesWith?(volume: string): string[];
   /** The stores' records of volumes and operations, and the keys. */
   records(): Promise<string[]>;
   /** Folders of backup replicas, which are no volumes. */
   replicas: Set<string>;
-  /** Its drivers have freezing, groups, limits and trimming, which the released commit lacks. */
+  /** Its drivers have freezing, groups, limits, trimming and moves, which the released commit lacks. */
   isNewer?: boolean;
   /** How many times longer than on a real machine its calls may take. */
   slowness?: number;
@@ -55,7 +57,7 @@ export interface Site {
   recoveryMs: number;
 }
 
-export type Setting = { hawser: string; logPrefix: string };
+export type Setting = { hawser: string; logPrefix: string; release?: boolean };
 
 const IMAGE: Flavor = { name: 'local ext4', form: 'ext4', parameters: { type: 'image' } };
 const RAW_IMAGE: Flavor = { ...IMAGE, name: 'local raw', form: 'raw' };
@@ -144,11 +146,13 @@ async function startEncrypted(setting: Setting) {
 /** The local back end on etcd, where a controller carries each operation to one of two nodes. */
 async function startRouted(setting: Setting) {
   const etcd = await startEtcd();
-  const start = (name: string, role: DriverOptions['role']) =>
-    startDriver(setting, name, role, 'local', storeFlags(etcd));
+  const args = [...storeFlags(etcd), ...(setting.release ? [] : ['--transfer-address', '127.0.0.1'])];
+  const start = (name: string, role: DriverOptions['role']) => startDriver(setting, name, role, 'local', args);
   const nodes = [await start('node1', 'node'), await start('node2', 'node')];
   return localSite([await start('controller', 'controller')], nodes, {
     daemons: { etcd: etcd.members },
+    nodesWith: (volume) =>
+      nodes.filter((node) => existsSync(localFolder(node, 'volumes', volume))).map(({ name }) => name),
     records: () => recordsInEtcd(etcd),
   });
 }

@@ -45,7 +45,7 @@ export async function rekey(claim: Claim) {
     const [outcome] = await Promise.allSettled([csi.rekey(volume)]);
     claim.rekeying = false;
     if (outcome.status === 'fulfilled') volume.secrets = next;
-    await claim.move();
+    await claim.reschedule();
     if (outcome.status === 'rejected') throw outcome.reason;
   });
 }

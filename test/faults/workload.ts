@@ -69,7 +69,7 @@ export class Workload {
     await until(() => this.claims.every(({ idle }) => idle), GRACE_MS);
     await this.converge(({ busy }) => busy.round < this.round);
     for (const claim of this.claims.filter(({ writing }) => !writing))
-      this.aim([this.random.pick<Step>(['move', 'restart'])], [claim]);
+      this.aim([this.random.pick<Step>(['reschedule', 'restart'])], [claim]);
     await until(() => this.claims.every(({ idle }) => idle), GRACE_MS);
     this.look();
     await until(() => !this.looking, 20_000);
