@@ -37,6 +37,15 @@ describe('a node-scope back end on a cluster', () => {
     await expect(controller.getVolume({ handle })).rejects.toMatchObject(refusal('NotFound'));
   });
 
+  it('does not keep a patient caller waiting for a node that has died', async () => {
+    const { a, hq } = await cluster();
+    const handle = await hq.create('data', { requisite: [on('a')] });
+    a.faults.get = () => a.kill();
+    const outcome = hq.controller.getVolume({ handle }, { timeoutMs: 24 * 3600_000 }).catch((error) => error);
+    await pass(6 * 60_000);
+    expect(await outcome).toMatchObject(refusal('Unavailable', 'silent'));
+  });
+
   it('counts requests under way when it places', async () => {
     const { hq, where } = await cluster();
     const names = ['one', 'two', 'three', 'four'];
