@@ -552,7 +552,10 @@ spec:
               type: object
               required: [claimName, node]
               x-kubernetes-validations:
-                - { rule: self == oldSelf, message: 'A move cannot be changed. Delete this object, and create another.' }
+                - {
+                    rule: self == oldSelf,
+                    message: 'A move cannot be changed. Delete this object, and create another.',
+                  }
               properties:
                 claimName:
                   description: A PersistentVolumeClaim in this namespace.
