@@ -36,6 +36,8 @@ it("lists each of the driver's objects, with the reason if it is not ready", asy
   put(SECRETS, { metadata: secret, data: { userID: btoa('csi') } });
   put(CLASSES, { metadata: { name: 'fast' }, provisioner: driver });
   put(CLASSES, { metadata: { name: 'files' }, provisioner: driver, parameters: { encryptionType: 'file' } });
+  const missing = { 'csi.storage.k8s.io/secret-name': 'gone', 'csi.storage.k8s.io/secret-namespace': 'ceph' };
+  put(CLASSES, { metadata: { name: 'locked' }, provisioner: driver, parameters: missing });
   put(CLASSES, { metadata: { name: 'others' }, provisioner: 'third.example' });
   put(SNAPSHOT_CLASSES, { metadata: { name: 'snaps' }, driver });
   volume('good', { nodeStageSecretRef: secret });
@@ -52,6 +54,7 @@ it("lists each of the driver's objects, with the reason if it is not ready", asy
     [
       ['fast', true, "Hawser's own"],
       ['files', false, 'File encryption'],
+      ['locked', false, 'ceph/gone does not exist'],
       ['snaps', true, "Hawser's own"],
       ['good', true, 'pool/good'],
       ['by-hand', true, 'static'],
@@ -68,7 +71,7 @@ it("lists each of the driver's objects, with the reason if it is not ready", asy
 
 it('gives the next step at each stage', async () => {
   const { volume, node, report } = setUp();
-  await expect(report()).rejects.toThrow('Nothing in this cluster names');
+  await expect(report()).rejects.toThrow('in this cluster names the driver');
   volume('good');
   node('a', ['hawser.dev/node']);
   node('b');

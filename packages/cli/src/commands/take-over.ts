@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { connectKube } from '@hawser/kube';
 import { type TakeoverInspector, reportTakeover } from '@hawser/kube-controllers/internal';
 import { InvalidArgument } from '@hawser/sdk';
@@ -22,9 +23,9 @@ export function define(command: Command): void {
 async function report(connection: Connection, driver: string): Promise<void> {
   const inspector = await inspectorOf(connection, driver);
   const client = await connectKube();
-  const found = await reportTakeover(client, inspector, driver, new AbortController().signal).finally(() =>
-    client.close(),
-  );
+  const { signal } = new AbortController();
+  setMaxListeners(0, signal);
+  const found = await reportTakeover(client, inspector, driver, signal).finally(() => client.close());
   const rows = found.objects.map(({ kind, name, ready, detail }) => [kind, name, ready ? 'yes' : 'no', detail]);
   await print(connection.format, found, () => [
     table(['KIND', 'NAME', 'READY', 'DETAIL'], rows),

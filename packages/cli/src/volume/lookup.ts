@@ -47,7 +47,8 @@ export function identifier(driver: Connection, kinds: readonly Kind[]): (text: s
       kinds.map(async (kind) => (await list(driver, kind)).map(({ name, handle }) => ({ kind, name, handle }))),
     );
     const known = (await listing).flat();
-    const [found, ...others] = known.filter(({ name }) => name === text);
+    // The handle of a volume that was taken over has another driver's form.
+    const [found, ...others] = known.filter(({ name, handle }) => name === text || handle === text);
     if (!found) throw unknownName(kinds.join(' or '), text, known, ...kinds.map((kind) => LIST_COMMANDS[kind]));
     if (others.length === 0) return found;
     const handles = [found, ...others].map(({ kind, handle }) => `${kind} ${handle}`).join(', ');

@@ -11,7 +11,7 @@ import {
   type SnapshotContent,
   VOLUMES,
 } from '../kinds.js';
-import { checkSnapshotClassKeys, checkStorageClassKeys } from '../volumes/class-keys.js';
+import { RESERVED, checkSnapshotClassKeys, checkStorageClassKeys } from '../volumes/class-keys.js';
 import { readSecret } from '../volumes/secrets.js';
 import { type Surroundings, checkFailoverAnnotation, foreignSnapshot, foreignVolume } from './foreign-objects.js';
 import { oldRecordsOf } from './known-records.js';
@@ -123,6 +123,12 @@ class ObjectChecks {
   async class(kind: ForeignRequest['kind'], parameters: Readonly<Record<string, string>> = {}): Promise<string> {
     (kind === 'volume' ? checkStorageClassKeys : checkSnapshotClassKeys)(parameters);
     await this.inspector.validateClass({ kind, parameters, driver: this.driver });
+    // Those that a claim's name or namespace chooses cannot be checked.
+    const named = new Map(Object.entries(parameters).filter(([, value]) => !value.includes('${')));
+    for (const [key, name] of named) {
+      if (key.startsWith(RESERVED) && key.endsWith('secret-name'))
+        await readSecret(this.client, { name, namespace: named.get(`${key}space`) }, this.signal);
+    }
     return `New ${kind}s will be Hawser's own.`;
   }
 
@@ -160,7 +166,7 @@ function nextStep(
 ): string {
   if (objects.length === 0 && oldNodes.length === 0 && !isTakenOver)
     throw new NotFound(
-      `Nothing in this cluster names the driver ${driver}. Check the name with \`kubectl get csidriver\`.`,
+      `No class, volume, snapshot or old plugin in this cluster names the driver ${driver}. Check the name with \`kubectl get csidriver\`.`,
     );
   if (objects.some(({ ready }) => !ready))
     return 'Fix what is not ready, and run this again. Hawser leaves such an object alone, and cannot mount such a volume.';

@@ -111,7 +111,9 @@ async function readForeign({ catalog }: Core, request: ForeignRequest, call: Cal
   const { driver, kind, handle, attributes } = request;
   const found = await catalog.foreign.read({ driver, kind, handle }, attributes, call);
   if (found) return found;
-  throw new NotFound(`${driver} has no ${kind} with the handle ${handle}.`);
+  throw new NotFound(
+    `${driver} has no ${kind} with the handle ${handle}: its records, its pool or its data are gone. Restore them, or delete its object.`,
+  );
 }
 
 function belongsToAnother(ref: string, handle: string): Refused {

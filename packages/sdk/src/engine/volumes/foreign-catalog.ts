@@ -30,7 +30,7 @@ export class ForeignCatalog {
     const { name, takeover } = this.backend;
     if (takeover?.foreignDriver(driver)) return takeover;
     throw new InvalidArgument(
-      `The ${name} back end cannot take over ${driver}. Check the name with \`kubectl get csidriver\`.`,
+      `The ${name} back end cannot take over ${driver}. Check the back end, and the name with \`kubectl get csidriver\`.`,
     );
   }
 
