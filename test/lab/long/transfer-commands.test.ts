@@ -94,7 +94,7 @@ describe('an import', () => {
   it('leaves nothing when its command is killed, though all the data has come', async () => {
     // The shell keeps the pipe open, so the archive never ends.
     const script =
-      'mkfifo pipe; exec 3<>pipe; timeout 60 cat demo.tar >&3 2>&- & exec node "$BIN" volume import killed --from - <&3';
+      'mkfifo pipe; exec 3<>pipe; timeout 60 cat demo.tar >pipe 2>&- 3>&- & exec node "$BIN" volume import killed --from - <&3';
     const command = shell(a, script);
     const isSent = ({ kind, doneBytes = 0, totalBytes }) => kind === 'import' && doneBytes === totalBytes;
     await eventually(async () => expect((await a.client.admin.listJobs()).jobs.some(isSent)).toBe(true)).finally(() =>
