@@ -120,6 +120,8 @@ async function trial({ volume, parameters, passphrase, format }) {
 }
 
 mkdirSync('/tmp/stage', { recursive: true });
+// ceph-csi gives cryptsetup its passphrase by this path, which the guest's /dev lacks.
+run('ln -sfn /proc/self/fd/0 /dev/stdin');
 const flags = [
   '--type=rbd',
   `--drivername=${driver}`,
