@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { buffer } from 'node:stream/consumers';
 import { type Extent, lengthOf } from '../host/extents.js';
 import { ByteReader } from './byte-reader.js';
 import { CHECKSUM, DISK, MANIFEST, type Manifest } from './manifest.js';
@@ -46,7 +47,8 @@ export class ArchiveWriter {
       for (const block of member.blocks) await this.add(block);
       for await (const piece of reader.stream(padded(member.size))) await this.add(piece);
     }
-    for await (const padding of reader.rest()) void padding;
+    // tar pads its last record, and must not find its pipe closed.
+    await buffer(reader.rest());
   }
 
   /** The checksum is of all that comes before its own text. */

@@ -90,8 +90,10 @@ async function watch(
   giveUp: (error: Error) => void,
 ): Promise<void> {
   for (const node of store.shared ? nodes : []) {
-    if (!membership.record(node) || (await membership.confirmSilent(node, call.signal)))
-      return giveUp(new Unavailable(`Node ${node} has gone silent.`));
+    if (!membership.record(node) || (await membership.confirmSilent(node, call.signal))) {
+      giveUp(new Unavailable(`Node ${node} has gone silent.`));
+      return;
+    }
   }
   if (!sender) return;
   const { done, total } = await withTimeout(ANSWER_MS, call.signal, (signal) =>
