@@ -9,9 +9,9 @@ import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { addUser } from '../ceph-users.js';
 import { LAB_START_MS, eventually } from '../labs.js';
-import { healthy } from './ceph/calls.js';
-import { type Harness, MIB, RAW, RWO, startHarness } from './ceph/harness.js';
-import { whileStopped as whileDaemonsStopped } from './ceph/manager.js';
+import { healthy } from '../suites/ceph/calls.js';
+import { type Harness, MIB, RAW, RWO, startHarness } from '../suites/ceph/harness.js';
+import { whileStopped as whileDaemonsStopped } from '../suites/ceph/manager.js';
 import {
   FUSE,
   QEMU,
@@ -23,7 +23,7 @@ import {
   sizeOf,
   whileStopped,
   writeDirect,
-} from './ceph/mounted.js';
+} from '../suites/ceph/mounted.js';
 
 const SHARED = { mode: 'ReadWriteMany', block: true } as const;
 const LOCKING = { ...QEMU, imageFeatures: 'exclusive-lock' };
