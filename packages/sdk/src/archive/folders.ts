@@ -81,7 +81,11 @@ export async function unpackFolder(
     .run(['tar', '--extract', '--file=-', ...FAITHFUL, ...how, `--directory=${root}`], call, { feed })
     .catch((error: unknown) => {
       if (!(error instanceof CommandFailed)) throw error;
-      throw unwritten(error.result.stderr || error.message, error.code === 'NoSpace', error);
+      throw unwritten(
+        error.result.stderr || error.message,
+        error.code === 'NoSpace' || error.result.stderr.includes('Wrote only'),
+        error,
+      );
     });
   // It only warns of an extended attribute that it could not set.
   if (stderr !== '') throw unwritten(stderr, false);

@@ -6,6 +6,8 @@ export interface JobSpec {
   readonly kind: string;
   /** The volume or snapshot that it works on. */
   readonly subject: string;
+  /** It cannot be resumed, so it is not listed once its caller has gone. */
+  readonly endsWithCaller?: boolean;
 }
 
 /**

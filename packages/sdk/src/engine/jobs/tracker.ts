@@ -50,7 +50,7 @@ export class JobTracker implements JobRunner {
     this.closed.abort();
   }
 
-  async run<T>({ kind, subject }: JobSpec, call: Call, work: (call: Call) => Promise<T>): Promise<T> {
+  async run<T>({ kind, subject, endsWithCaller }: JobSpec, call: Call, work: (call: Call) => Promise<T>): Promise<T> {
     if (!kind || !subject) throw new InvalidArgument('A job needs a kind and a subject.');
     // With `cluster` scope, any controller can resume a job.
     const id = digest(JSON.stringify([this.scope === 'node' ? this.machine.node : '', kind, subject]), 12);
@@ -76,7 +76,7 @@ export class JobTracker implements JobRunner {
       return await work({ ...withSignal(call, controller.signal), progress });
     } catch (error) {
       if (running.cancelled) throw controller.signal.reason;
-      if (signal.aborted) ended.abort('interrupted');
+      if (signal.aborted && !endsWithCaller) ended.abort('interrupted');
       throw error;
     } finally {
       ended.abort();

@@ -24,7 +24,7 @@ export async function exportVolume(
       `The storage system encrypts ${info.name}, and its archive would not be encrypted. Give --decrypt to export it all the same.`,
     );
   await refuseOlderNodes(context, operation);
-  await jobRunner.run({ kind: 'export', subject: info.name }, operation, (call) =>
+  await jobRunner.run({ kind: 'export', subject: info.name, endsWithCaller: true }, operation, (call) =>
     Scratch.around(context, `export ${info.name}`, call, async (scratch) => {
       const { node, ...source } = await prepareSource(context, scratch, origin, info, parameters, call);
       const via = await listenFor(context, node, undefined, call);

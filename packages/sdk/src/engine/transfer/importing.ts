@@ -29,27 +29,30 @@ export async function importVolume(
   const request = withDefaults(context, given, manifest);
   await refuseOlderNodes(context, operation);
 
-  const { volume, isNew } = await jobRunner.run({ kind: 'import', subject: name }, operation, (call) =>
-    Scratch.around(context, `import ${name}`, call, (scratch) =>
-      makeFilled(context, scratch, request, call, async ({ node, ...draft }) => {
-        const via = await listenFor(context, node, undefined, call);
-        const send = ({ signal }: Call): Promise<void> =>
-          channels.use(via, signal, async (channel) => {
-            const relay = async (): Promise<void> => {
-              let done = 0;
-              for await (const bytes of archive) {
-                await writeTo(channel, bytes);
-                call.progress?.((done += bytes.length), manifest.bytes);
-              }
-            };
-            await abortable(relay(), signal);
-            await endChannel(channel);
-          });
-        const receive = (limited: Call): Promise<Received> =>
-          context.onNode(node).receive({ ...draft, via, isFromNode: false }, limited);
-        return runEnds(context, { nodes: [node], send, receive }, call);
-      }),
-    ),
+  const { volume, isNew } = await jobRunner.run(
+    { kind: 'import', subject: name, endsWithCaller: true },
+    operation,
+    (call) =>
+      Scratch.around(context, `import ${name}`, call, (scratch) =>
+        makeFilled(context, scratch, request, call, async ({ node, ...draft }) => {
+          const via = await listenFor(context, node, undefined, call);
+          const send = ({ signal }: Call): Promise<void> =>
+            channels.use(via, signal, async (channel) => {
+              const relay = async (): Promise<void> => {
+                let done = 0;
+                for await (const bytes of archive) {
+                  await writeTo(channel, bytes);
+                  call.progress?.((done += bytes.length), manifest.bytes);
+                }
+              };
+              await abortable(relay(), signal);
+              await endChannel(channel);
+            });
+          const receive = (limited: Call): Promise<Received> =>
+            context.onNode(node).receive({ ...draft, via, isFromNode: false }, limited);
+          return runEnds(context, { nodes: [node], send, receive }, call);
+        }),
+      ),
   );
   if (isNew) return volume;
   throw new AlreadyExists(`Volume ${name} exists. Choose another name.`);

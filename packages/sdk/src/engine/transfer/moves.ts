@@ -37,6 +37,7 @@ export async function moveVolume(
   const volume = await volumes.getVolume({ handle }, longCaller(call));
   const { name, node: from = '' } = volume;
   if (!isInMove(volume.transfer)) refuseInTransfer({ handle, metadata: volume });
+  if (from === to && last?.state === 'done' && last.to === to) return describeMove(last);
   if (from === to) throw new InvalidArgument(`Volume ${name} is on node ${to} already.`);
   await refuseOlderNodes(context, call);
   await refuseUnknownNode(membership, to, call);

@@ -1,5 +1,6 @@
 import type { Channels } from '../../../cluster/channels.js';
 import type { Call } from '../../../contracts/call.js';
+import { PermissionDenied } from '../../../errors.js';
 import type { LockKey } from '../../../util/keyed-lock.js';
 import type { HandleRequest } from '../../api.js';
 import type { NodeCore } from '../../node/node-core.js';
@@ -27,7 +28,15 @@ export function transferWorkOf(core: NodeCore, channels: Channels): TransferWork
   const transferLock = (handle: string): LockKey[] => [{ key: `transfer ${handle}` }];
   const both = (handle: string): LockKey[] => [...handleLock(handle), ...transferLock(handle)];
   return {
-    listen: ({ peers }) => channels.listen(peers),
+    // Every transfer begins with this, before it has written anything.
+    listen: ({ peers }) =>
+      core.machine.privileged
+        ? channels.listen(peers)
+        : Promise.reject(
+            new PermissionDenied(
+              `Hawser is not running as root on node ${core.machine.node}, so it cannot open volumes.`,
+            ),
+          ),
     progress: ({ channel }) => Promise.resolve(node.sending.get(channel) ?? {}),
     send: run('send', handleLock, (steps) => steps.whileScratchLasts(steps.send)),
     receive: run('receive', transferLock, (steps) => steps.whileScratchLasts(steps.receive)),
