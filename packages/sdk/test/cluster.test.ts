@@ -189,6 +189,18 @@ describe('a node-scope back end on a cluster', () => {
     );
   });
 
+  it('keeps a replica on the first node of a moved volume, however often that is deleted', async () => {
+    const { a, b, hq, where } = await cluster();
+    const handle = await hq.create('data', { requisite: [on('a')] });
+    b.host.storage.disks.set('data', a.host.storage.disks.get('data'));
+    a.host.storage.disks.clear();
+    expect(await hq.controller.getVolume({ handle })).toMatchObject({ node: 'b' });
+    a.host.storage.plant('data', { labels: b.host.storage.disks.get('data').labels });
+    await hq.controller.deleteVolume({ handle });
+    await hq.controller.deleteVolume({ handle });
+    expect(where('data')).toEqual(['a']);
+  });
+
   it('keeps the replica of a volume that its owner has lost', async () => {
     const { a, b, hq, where } = await cluster({}, { a: 'one', b: 'two' });
     const handle = await hq.create('data', { requisite: [on('a')] });

@@ -1,5 +1,5 @@
 // Export, import, rollback, copies and moves, with the local back end on two nodes that talk over TLS.
-import { existsSync, readFileSync, readdirSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';
 import { gzipSync } from 'node:zlib';
@@ -101,7 +101,7 @@ describe.each(TYPES)('a volume of type %s', (type) => {
     expect(archive.length).toBeLessThan(30 * MIB);
 
     const folder = scratch();
-    await execa('tar', ['--extract', '--xattrs', '--same-permissions', '-C', folder], { input: archive });
+    await execa('tar', ['--extract', '--xattrs', '--acls', '--same-permissions', '-C', folder], { input: archive });
     const { stdout: sum } = await execa('sha256sum', { input: archive.subarray(0, -1536) });
     expect(sum).toContain(readFileSync(join(folder, 'hawser.sha256'), 'utf8').trim());
     if (type === 'directory') expect(await describeFolder(join(folder, 'files'))).toBe(contents);
@@ -142,6 +142,18 @@ describe.each(TYPES)('a volume of type %s', (type) => {
     await controller.rollBackVolume({ handle, snapshot: second.handle });
     expect(await using(a, handle, (at) => readFileSync(join(at, 'later'), 'utf8'))).toBe('later');
     expect((await controller.getVolume({ handle })).size).toBe(400 * MIB);
+  });
+
+  it('is deleted twice after a move, and a replica on its first node stays', async () => {
+    const handle = await create('data', type, { requisite: on('a') });
+    await hq.controller.moveVolume({ handle, node: 'b' });
+    expect(await ended(handle)).toMatchObject({ phase: 'done' });
+    const [replica, moved] = [a, b].map(({ dataDir }) => join(dataDir, 'backends', 'local', 'volumes', 'data'));
+    await execa('cp', ['--archive', moved, replica]);
+    await hq.controller.deleteVolume({ handle });
+    await hq.controller.deleteVolume({ handle });
+    expect([moved, replica].map((folder) => existsSync(join(folder, 'data')))).toEqual([false, true]);
+    rmSync(replica, { recursive: true });
   });
 
   it('moves once its user has stopped, with that last write, and back again', async () => {

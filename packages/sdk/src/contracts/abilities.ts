@@ -1,7 +1,17 @@
 import type { Call } from './call.js';
 import type { NodeIdentity } from './node-inventory.js';
 import { type Token, contractToken } from './token.js';
-import type { Access, Attributes, Labels, Ref, Source, Topology, Traits, Volume, VolumeSpec } from './volume-manager.js';
+import type {
+  Access,
+  Attributes,
+  Labels,
+  Ref,
+  Source,
+  Topology,
+  Traits,
+  Volume,
+  VolumeSpec,
+} from './volume-manager.js';
 
 // Each interface here is optional, and a driver advertises those that its back end has. No two share a method name, so
 // that one class can implement several. All of them follow `VolumeManager`'s rule: safe to kill, safe to repeat.

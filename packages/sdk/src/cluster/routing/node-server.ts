@@ -15,11 +15,28 @@ const workSchema = z.object({
   driver: z.string().optional(),
 });
 
-const has: LocalOperation<HandleRequest & { readonly kind?: string }, boolean> = {
+interface HasRequest extends HandleRequest {
+  readonly kind?: string;
+  /** The node is asked only because the handle names it. It answers `replica` for a volume that was moved away. */
+  readonly isByHandle?: boolean;
+}
+
+const has: LocalOperation<HasRequest, boolean | 'replica'> = {
   subject: ({ handle }) => handle,
-  async run({ catalog }, { handle, kind = parseHandle(handle)?.kind }, call) {
+  async run({ catalog }, { handle, kind = parseHandle(handle)?.kind, isByHandle }, call) {
     const found = await catalog[kind === 'snapshot' ? 'findSnapshot' : 'findVolume'](handle, call);
-    return found !== undefined && !isCopyOfMove(found.metadata.transfer);
+    if (!found || isCopyOfMove(found.metadata.transfer)) return false;
+    const { movedTo = catalog.home } = found.metadata;
+    return isByHandle && movedTo !== catalog.home ? 'replica' : true;
+  },
+};
+
+/** For a volume whose pool was carried to this node. */
+const settle: LocalOperation<HandleRequest, void> = {
+  subject: ({ handle }) => handle,
+  async run({ backend, catalog }, { handle }, call) {
+    const { volume } = await catalog.volume(handle, call);
+    await backend.volumes.label(volume.ref, { movedto: catalog.home }, call);
   },
 };
 
@@ -30,11 +47,12 @@ function fencing(action: 'fence' | 'unfence'): LocalOperation<{ ref: string; cli
   };
 }
 
-/** The agent half that runs a controller's operations on this node, and the three that only the routing itself needs. */
+/** The agent half that runs a controller's operations on this node, and the four that only the routing itself needs. */
 export function nodeServer<Api>(core: ControllerCore, table: OperationTable<Api>): AgentHalf {
   const rows = new Map<string, LocalOperation<unknown, unknown>>([
     ...rowsOf(table),
     ['has', has],
+    ['settle', settle],
     ['fence', fencing('fence')],
     ['unfence', fencing('unfence')],
   ]);

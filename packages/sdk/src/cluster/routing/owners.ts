@@ -62,15 +62,17 @@ export class Owners {
     const { membership, placements } = this;
     const record = last === undefined ? undefined : membership.record(last);
     const live = membership.live();
-    const ask = (node: string): Promise<'has' | 'lacks' | 'failed'> =>
-      rpc.send(node, 'has', { handle, kind }, z.boolean()).then(
-        (has) => (has ? 'has' : 'lacks'),
+    const ask = (node: string, isByHandle = false): Promise<'has' | 'replica' | 'lacks' | 'failed'> =>
+      rpc.send(node, 'has', { handle, kind, isByHandle }, z.boolean().or(z.literal('replica'))).then(
+        (has) => (has === 'replica' ? has : has ? 'has' : 'lacks'),
         () => 'failed',
       );
     let state: FormerOwner['state'] = record ? 'silent' : 'left';
     if (record && live.includes(record)) {
-      const answer = await ask(record.name);
+      const answer = await ask(record.name, !placed && kind === 'volume');
       if (answer === 'has') return record.name;
+      // It was moved, and its placement went when it was deleted there.
+      if (answer === 'replica') notFound(NOUNS[kind], handle);
       state = answer === 'failed' ? answer : placed && !placed.deleting ? 'lost' : 'deleted';
     }
 
@@ -83,6 +85,8 @@ export class Owners {
       newOwner(ref, { state, pools: record?.pools ?? [], poolId: placed?.poolId }, candidates) ??
       (kind === 'snapshot' && !placed ? await this.ownerOfItsVolume(handle, candidates, rpc) : undefined);
     if (moved !== undefined) {
+      // An older node does not know the operation, and a pool may be read-only. The volume is to be found all the same.
+      if (kind === 'volume') await rpc.send(moved, 'settle', { handle }, z.unknown()).catch(() => undefined);
       await placements.amend(handle, { node: moved }, rpc.call.signal);
       return moved;
     }

@@ -47,6 +47,8 @@ export interface VolumeMetadata {
   /** The attempt that made it, where attempts must be told apart. */
   readonly attempt?: string;
   readonly transfer?: TransferMark;
+  /** Like `home`, for the node that it was last moved or carried to. A replica of it has this too. */
+  readonly movedTo?: string;
 }
 
 const FORMAT = '1';
@@ -214,6 +216,7 @@ export function readMetadata(labels: Labels, id: string): VolumeMetadata | undef
     groupName: labels.groupname && decode(labels.groupname),
     attempt: labels.attempt,
     ...(transfer && { transfer }),
+    ...(labels.movedto && { movedTo: labels.movedto }),
   };
 }
 

@@ -85,7 +85,11 @@ export async function activate(node: TransferNode, step: MoveStep, operation: Op
   if (metadata.transfer) {
     await copyOf(node, step, 'arrived', operation);
     await backend.replication?.dropMarks(volume.ref, operation);
-    await backend.volumes.label(volume.ref, transferLabels(metadata, undefined), operation);
+    await backend.volumes.label(
+      volume.ref,
+      { ...transferLabels(metadata, undefined), movedto: catalog.home },
+      operation,
+    );
   }
   const snapshots = [];
   for (const handle of move.snapshots ?? []) snapshots.push(await catalog.findSnapshot(handle, operation));
