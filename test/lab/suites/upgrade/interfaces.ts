@@ -51,7 +51,9 @@ const servedCalls = (root: string) =>
   serving(root, [], async ({ identity, controller, node, admin }) => {
     const served = [];
     for (const [name, call] of [identity, controller, node, admin].flatMap(Object.entries)) {
-      const { code, capabilities = [] } = await call({}).catch((error) => error);
+      const answer = call({});
+      // A stream's call is made when it is read.
+      const { code, capabilities = [] } = await (answer.next?.() ?? answer).catch((error) => error);
       if (code !== Status.UNIMPLEMENTED) served.push(name, ...capabilities.map((one) => name + JSON.stringify(one)));
     }
     return served;
