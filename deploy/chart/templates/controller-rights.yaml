@@ -18,6 +18,10 @@ rules:
   - apiGroups: ['']
     resources: [pods/eviction]
     verbs: [create]
+  # The pods that share a dead mount are evicted only if their budgets let them go together.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   - apiGroups: ['']
     resources: [persistentvolumes]
     verbs: [get, list, watch, create, patch, delete]
