@@ -46,7 +46,7 @@ export async function startFailoverCluster(flags: readonly string[] = []) {
     ...['--store=kubernetes', '--namespace=hawser', ...flags],
     ...(machine === 'cp'
       ? ['--role=controller', '--work-namespace=hawser-work']
-      : ['--role=node', '--kubelet-dir=/var/lib/kubelet', `--flex-dir=${FLEX_DIR}`]),
+      : ['--role=node', '--kubelet-dir=/var/lib/kubelet', `--flex-dir=${FLEX_DIR}`, '--metrics-address=:9808']),
   ];
   const variablesOf = (machine: string) => ({
     PATH: `${join(dirs[machine], 'bin')}:${process.env.PATH}`,

@@ -47,7 +47,7 @@ export interface DriverOptions extends Omit<BackendOptions, 'dataDir'> {
   readonly kubernetes?: boolean;
   /** The timing of failover. */
   readonly failover?: {
-    /** How long a node must be silent to count as lost. 15 by default. */
+    /** How long a node must be silent to count as lost. By default it is probed, and gets 15 only if that tells nothing. */
     readonly graceSeconds?: number;
     /** How often holds are compared with the cluster, to release stale ones. 60 by default, and 0 for never. */
     readonly comparisonSeconds?: number;
@@ -63,7 +63,10 @@ export interface DriverOptions extends Omit<BackendOptions, 'dataDir'> {
         readonly recycler?: RecyclerOptions;
       };
 
-  /** `HOST:PORT`, or `:PORT` for every interface. With it, `/metrics`, `/livez` and `/readyz` are served there. */
+  /**
+   * `HOST:PORT`, or `:PORT` for every interface. With it, `/metrics`, `/livez` and `/readyz` are served there, and a node
+   * takes failover's probes.
+   */
   readonly metricsAddress?: string;
   /**
    * For a program that is only this driver. SIGTERM or SIGINT then stops the driver and ends the process, within 28
@@ -97,4 +100,8 @@ export function isDeployedController({ kubernetes, role, volumeControllers }: Re
   return (
     kubernetes && role !== 'node' && volumeControllers !== false && volumeControllers?.storageBackend !== undefined
   );
+}
+
+export function mayFailOver({ scope, fencer }: DriverOptions['backend']): boolean {
+  return scope === 'cluster' && fencer !== undefined;
 }

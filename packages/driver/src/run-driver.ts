@@ -1,10 +1,12 @@
+import { randomBytes } from 'node:crypto';
 import { serveCsi } from '@hawser/frontend-csi';
 import { type Logger, type Topology, createLogger, messageOf } from '@hawser/sdk';
-import { type Engine, type KeyProviders, startEngine } from '@hawser/sdk/engine';
+import { type Engine, type KeyProviders, type ProbeEndpoint, startEngine } from '@hawser/sdk/engine';
 import type { Component } from './component.js';
+import { parseAddress } from './monitoring/address.js';
 import { kubeMoveOrchestrator } from './move-orchestrator.js';
 import { checkOptions } from './option-check.js';
-import { type DriverOptions, type ResolvedOptions, withDefaults } from './options.js';
+import { type DriverOptions, type ResolvedOptions, mayFailOver, withDefaults } from './options.js';
 import { exitOnSignal } from './process/signals.js';
 import { handleUncaughtErrors } from './process/uncaught-errors.js';
 import { openStore } from './store.js';
@@ -42,6 +44,7 @@ export async function runDriver(options: DriverOptions): Promise<Driver> {
 
 async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
   const keyProviders = await keyProvidersOf(options);
+  const probe = probeEndpointOf(options);
   const { store, openStoreOf, close } = await openStore(options, log);
   const components: Component[] = [];
   let moveOrchestrator: ReturnType<typeof kubeMoveOrchestrator> | undefined;
@@ -72,18 +75,26 @@ async function start(options: ResolvedOptions, log: Logger): Promise<Driver> {
       openStoreOf,
       moveOrchestrator,
       transferAddress: options.transferAddress,
+      probe,
       log,
     });
     const engine = await starting;
     components.push(engine);
     // The engine stays last, so that the front ends are told to stop before it is.
-    for await (const component of startComponents(engine, options)) components.splice(-1, 0, component);
+    for await (const component of startComponents(engine, options, probe)) components.splice(-1, 0, component);
     let stopped: Promise<void> | undefined;
     return { engine, stop: () => (stopped ??= stop()) };
   } catch (error) {
     await stop();
     throw error;
   }
+}
+
+/** A node whose volumes can fail over takes probes on its metrics port, so that no other port has to be opened. */
+function probeEndpointOf({ backend, kubernetes, metricsAddress, role }: ResolvedOptions): ProbeEndpoint | undefined {
+  if (!kubernetes || role === 'controller' || !metricsAddress || !mayFailOver(backend)) return undefined;
+  const { port } = parseAddress(metricsAddress);
+  return port === 0 ? undefined : { port, key: randomBytes(18).toString('base64url') };
 }
 
 function workNamespaceOf({ volumeControllers, namespace }: DriverOptions): string | undefined {
@@ -102,7 +113,11 @@ async function keyProvidersOf({ keyProviders }: DriverOptions): Promise<KeyProvi
 }
 
 /** All but CSI are loaded only if they are wanted, which keeps start-up quick and idle memory small. */
-async function* startComponents(engine: Engine, options: ResolvedOptions): AsyncGenerator<Component> {
+async function* startComponents(
+  engine: Engine,
+  options: ResolvedOptions,
+  probe: ProbeEndpoint | undefined,
+): AsyncGenerator<Component> {
   const { endpoint, kubeletDir, frontEnds, flexDir, failover, volumeControllers = {}, metricsAddress } = options;
   const csi = await serveCsi(engine, {
     endpoint,
@@ -123,6 +138,6 @@ async function* startComponents(engine: Engine, options: ResolvedOptions): Async
       import('./monitoring/server.js'),
       import('./monitoring/cluster-checks.js'),
     ]);
-    yield serveMonitoring(engine, metricsAddress, await clusterChecks(engine, csi, options));
+    yield serveMonitoring(engine, metricsAddress, await clusterChecks(engine, csi, options), probe?.key);
   }
 }

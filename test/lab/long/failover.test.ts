@@ -6,7 +6,8 @@ import { SOUND, useCluster } from '../suites/failover/rig.js';
 /** Longer than the grace period. */
 const SILENCE_MS = 18_000;
 
-const { cluster, allWriteOn, holdersOf, blocklist, deployOn } = useCluster();
+// With a grace period set, silence alone decides, although these nodes answer probes.
+const { cluster, allWriteOn, holdersOf, blocklist, deployOn } = useCluster('--failover-grace=15');
 
 describe('a stalled node', () => {
   it('is failed over while frozen, or between mapping a volume and recording its client, and does no harm later', async () => {

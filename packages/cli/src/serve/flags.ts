@@ -48,9 +48,10 @@ export function addServeFlags(command: Command): Command {
       '--flex-inline <policy>',
       "Flex volumes in a pod's own spec (default: refuse, with the kubernetes store)",
     ).choices(['allow', 'refuse']),
-    envOption('--failover-grace <seconds>', 'how long a node must be silent to count as lost (default: 15)').argParser(
-      seconds,
-    ),
+    envOption(
+      '--failover-grace <seconds>',
+      'how long a node must be silent to count as lost (default: probe it)',
+    ).argParser(seconds),
     envOption(
       '--compare-holds-every <seconds>',
       'how often to release stale holds; 0 for never (default: 60)',

@@ -3,13 +3,14 @@ import { redundancyOf } from '@hawser/kube-controllers/internal';
 import { type Finding, createLogger } from '@hawser/sdk';
 import { diagnoseBackend } from '@hawser/sdk/engine';
 import { pingStore } from '@hawser/sdk/store';
-import { type DriverOptions, isDeployedController, withDefaults } from '../options.js';
+import { type DriverOptions, isDeployedController, mayFailOver, withDefaults } from '../options.js';
 import { openStore } from '../store.js';
 import { checkFeatures } from './features.js';
 import { STORE_REMEDY, failure, ok, runCheck, warning } from './findings.js';
 import { checkHost } from './host.js';
 import { checkKeyProviders } from './key-providers.js';
 import { readControllerNodes } from './kubernetes.js';
+import { checkProbes } from './probes.js';
 import { checkRunningDriver } from './running-driver.js';
 import { checkDriver, checkFlex } from './sockets.js';
 
@@ -53,8 +54,11 @@ export async function diagnose(given: DriverOptions): Promise<Finding[]> {
         ? runCheck('Flex driver', 'Start `hawser serve` with this --flex-dir.', () => checkFlex(flexDir, backend.name))
         : [],
       driver ? checkRunningDriver(client, driver, kubernetes) : runCheck('store', STORE_REMEDY, checkStore),
-      isDeployedController(options) && backend.scope === 'cluster' && backend.fencer
+      isDeployedController(options) && mayFailOver(backend)
         ? runCheck('failover', 'Check that the API server is up, and that Hawser may list pods.', checkFailover)
+        : [],
+      kubernetes && role !== 'node' && mayFailOver(backend)
+        ? runCheck('probes', STORE_REMEDY, (signal) => checkProbes(options, log, signal))
         : [],
     ]);
     return [...(role === 'controller' ? [] : checkHost(kubeletDir)), ...checks.flat()];

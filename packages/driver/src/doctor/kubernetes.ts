@@ -1,6 +1,6 @@
 import type { Holder } from '@hawser/frontend-csi/client';
 import { type KubeClient, NODES, connectKube } from '@hawser/kube';
-import { PODS, VOLUMES, controllerNodes, isReady, labelsOf } from '@hawser/kube-controllers/internal';
+import { PODS, VOLUMES, addressesOf, controllerNodes, isReady, labelsOf } from '@hawser/kube-controllers/internal';
 import type { ClusterView } from './problems.js';
 
 /** Asks Kubernetes about the nodes and pods that these holders name. */
@@ -22,6 +22,12 @@ export async function referencedHandles(signal: AbortSignal): Promise<Set<string
   return new Set(
     volumes.flatMap(({ spec }) => spec?.csi?.volumeHandle ?? Object.values(spec?.flexVolume?.options ?? {})),
   );
+}
+
+/** By the node's name. */
+export async function readyNodeAddresses(signal: AbortSignal): Promise<Map<string, string[]>> {
+  const nodes = await withKube((kube) => kube.list(NODES, {}, signal));
+  return new Map(nodes.filter(isReady).map((node) => [node.metadata.name, addressesOf(node)]));
 }
 
 /** The nodes on which one of the back end's controllers is ready. */

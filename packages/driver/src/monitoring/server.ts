@@ -1,27 +1,34 @@
 import { once } from 'node:events';
 import type { AddressInfo } from 'node:net';
-import { InvalidArgument, Unavailable, messageOf } from '@hawser/sdk';
+import { Unavailable, messageOf } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
 import type { Component } from '../component.js';
 import { createProbeServer } from '../internal/index.js';
+import { parseAddress } from './address.js';
 import type { ClusterChecks } from './cluster-checks.js';
 import { createRegistry } from './metrics.js';
 import { Readiness } from './readiness.js';
 
 type Page = readonly [status: number, body: string, type?: string];
 
-/** Serves `/metrics`, `/livez` and `/readyz`. Start it last, because an answer means that all else has started. */
+/**
+ * Serves `/metrics`, `/livez`, `/readyz` and, with a key, failover's `/probe`. Start it last, because an answer means that
+ * all else has started.
+ */
 export async function serveMonitoring(
   engine: Engine,
   address: string,
   cluster: ClusterChecks = {},
+  probeKey?: string,
 ): Promise<Component & { readonly port: number }> {
   const where = parseAddress(address);
   const stopping = new AbortController();
   const readiness = new Readiness(engine, cluster);
   const registry = createRegistry(engine, () => readiness.storeIsUp(), cluster, stopping.signal);
 
-  const pageAt = async (path: string | undefined): Promise<Page> => {
+  const pageAt = async (url = ''): Promise<Page> => {
+    const [path, query] = url.split('?');
+    if (path === '/probe' && probeKey !== undefined) return witnessPage(probeKey, new URLSearchParams(query));
     switch (path) {
       case '/metrics':
         return [200, await registry.metrics(), registry.contentType];
@@ -37,7 +44,7 @@ export async function serveMonitoring(
     }
   };
   const server = createProbeServer((request, response) => {
-    void pageAt(request.url?.split('?')[0])
+    void pageAt(request.url)
       .catch((error: unknown): Page => [500, `${messageOf(error)}\n`])
       .then(([status, body, type = 'text/plain']) => response.writeHead(status, { 'Content-Type': type }).end(body));
   });
@@ -64,14 +71,12 @@ export async function serveMonitoring(
   };
 }
 
-function textOf(problems: readonly string[]): string {
-  return `${problems.join('\n') || 'ok'}\n`;
+async function witnessPage(key: string, query: URLSearchParams): Promise<Page> {
+  const { answerAsWitness } = await import('@hawser/kube-controllers/internal');
+  const replies = await answerAsWitness(key, query);
+  return replies ? [200, JSON.stringify(replies), 'application/json'] : [403, 'The signature is wrong.\n'];
 }
 
-function parseAddress(address: string): { host: string | undefined; port: number } {
-  const [, ipv6, name, port] = /^(?:\[(.+)\]|([^:]+))?:(\d+)$/.exec(address) ?? [];
-  if (Number(port) <= 65535) return { host: ipv6 ?? name, port: Number(port) };
-  throw new InvalidArgument(
-    `"${address}" is not an address for metrics. Write HOST:PORT, or :PORT for every interface.`,
-  );
+function textOf(problems: readonly string[]): string {
+  return `${problems.join('\n') || 'ok'}\n`;
 }

@@ -45,14 +45,20 @@ interface Suspect {
 export class FailoverController {
   private readonly suspects = new Map<string, Suspect>();
   private readonly monitor: NodeMonitor;
+  private readonly checks: Loop;
 
   constructor(
     private readonly context: FailoverContext,
     private readonly timing: FailoverTiming,
   ) {
-    this.monitor = new NodeMonitor(context, timing.graceMs, (node) => {
+    this.checks = this.loop('looking for lost nodes', CHECK_MS, (signal) => this.checkNodes(signal));
+    const onChange = (node: string): void => {
       const suspect = this.suspects.get(node);
       if (suspect) suspect.dueAt = 0;
+    };
+    this.monitor = new NodeMonitor(context, timing.graceMs, onChange, (node) => {
+      onChange(node);
+      this.checks.trigger();
     });
   }
 
@@ -68,8 +74,9 @@ export class FailoverController {
     try {
       await this.monitor.watch(signal);
       await Promise.all([
-        this.repeat('looking for lost nodes', CHECK_MS, signal, () => this.checkNodes(signal)),
-        comparisonMs > 0 && this.repeat('comparing holds with pods', comparisonMs, signal, () => collector.run(signal)),
+        this.checks.run(signal),
+        comparisonMs > 0 &&
+          this.loop('comparing holds with pods', comparisonMs, () => collector.run(signal)).run(signal),
       ]);
     } catch (error) {
       if (!signal.aborted) throw error;
@@ -80,18 +87,18 @@ export class FailoverController {
   }
 
   /** Logs only the first of several failures in a row, since an outage would otherwise be logged every second. */
-  private repeat(name: string, intervalMs: number, signal: AbortSignal, work: () => Promise<void>): Promise<void> {
+  private loop(name: string, intervalMs: number, work: (signal: AbortSignal) => Promise<void>): Loop {
     let failing = false;
-    return new Loop({ name, log: this.context.engine.log, intervalMs }, async () => {
+    return new Loop({ name, log: this.context.engine.log, intervalMs }, async (signal) => {
       try {
-        await work();
+        await work(signal);
         failing = false;
       } catch (error) {
         if (failing) return;
         failing = true;
         throw error;
       }
-    }).run(signal);
+    });
   }
 
   private async checkNodes(signal: AbortSignal): Promise<void> {

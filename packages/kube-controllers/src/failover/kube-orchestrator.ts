@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { isIP } from 'node:net';
 import {
   Conflict,
   type EventRecorder,
@@ -18,6 +19,7 @@ import type { BoundPod, NodeState, EventReport, Orchestrator } from './orchestra
 import { volumesOf } from './pod-volumes.js';
 
 const OUT_OF_SERVICE = 'node.kubernetes.io/out-of-service';
+const UNREACHABLE = 'node.kubernetes.io/unreachable';
 const KUBELET_LEASES = 'kube-node-lease';
 
 type Node = Stored<Plain<V1Node>>;
@@ -36,11 +38,12 @@ export class KubeOrchestrator implements Orchestrator {
   ) {
     // Whatever its driver is called, since the operator knows such a taint by its ending.
     this.taint = `${driverName(backend.name)}/fenced`;
-    const trim = ({ apiVersion, kind, metadata: { name, uid, resourceVersion }, spec }: Node): Node => ({
+    const trim = ({ apiVersion, kind, metadata: { name, uid, resourceVersion }, spec, status }: Node): Node => ({
       apiVersion,
       kind,
       metadata: { name, uid, resourceVersion },
       spec: { taints: spec?.taints },
+      status: { addresses: status?.addresses, daemonEndpoints: status?.daemonEndpoints },
     });
     this.nodes = new Watch(client, NODES, { log, trim });
   }
@@ -124,10 +127,24 @@ export class KubeOrchestrator implements Orchestrator {
     this.recorder.record(subject, type, reason, message);
   }
 
-  private stateOf({ spec }: Node): NodeState {
-    const has = (wanted: string): boolean => spec?.taints?.some(({ key }) => key === wanted) ?? false;
-    return { outOfService: has(OUT_OF_SERVICE), tainted: has(this.taint) };
+  private stateOf(node: Node): NodeState {
+    const has = (wanted: string): boolean => node.spec?.taints?.some(({ key }) => key === wanted) ?? false;
+    return {
+      outOfService: has(OUT_OF_SERVICE),
+      tainted: has(this.taint),
+      unreachable: has(UNREACHABLE),
+      addresses: addressesOf(node),
+      // It is 0 until kubelet has reported.
+      kubeletPort: node.status?.daemonEndpoints?.kubeletEndpoint?.Port || undefined,
+    };
   }
+}
+
+/** The addresses at which other nodes reach this one. */
+export function addressesOf({ status }: Node): string[] {
+  const ofType = (wanted: string): string[] =>
+    (status?.addresses ?? []).flatMap(({ type, address }) => (type === wanted && isIP(address) ? address : []));
+  return ofType('InternalIP').length > 0 ? ofType('InternalIP') : ofType('ExternalIP');
 }
 
 function unlessConflict(error: unknown): false {

@@ -3,10 +3,12 @@ import type { FailoverContext } from './context.js';
 import { type HeartbeatSource, Liveness } from './liveness.js';
 import type { NodeState } from './orchestrator.js';
 import type { NodeProblem } from './plan.js';
+import { ProbeScheduler } from './probe-scheduler.js';
 
 /** Watches nodes, their heartbeats and their holds. The watches only find suspects: `confirm` decides from fresh reads. */
 export class NodeMonitor {
   readonly liveness: Liveness;
+  private readonly probes: ProbeScheduler | undefined;
   private readonly nodes = new Map<string, NodeState>();
   private readonly holders = new Map<string, readonly Holder[]>();
   /** Nodes whose deletion was seen. A holder that never had a Node may be a machine outside Kubernetes on the same store. */
@@ -16,14 +18,19 @@ export class NodeMonitor {
     private readonly context: FailoverContext,
     graceMs: number,
     private readonly onChange: (node: string) => void,
+    onUnreached: (node: string) => void,
   ) {
     this.liveness = new Liveness(graceMs);
+    this.probes = context.prober && new ProbeScheduler(context.prober, this.liveness, onUnreached);
   }
 
   /** Resolves once the initial state is loaded, and watches until the signal aborts. */
   async watch(signal: AbortSignal): Promise<void> {
     const { engine, orchestrator } = this.context;
+    const { probes } = this;
+    signal.addEventListener('abort', () => probes?.stop(), { once: true });
     await Promise.all([
+      probes && engine.nodes.watch((node, info) => probes.onAgent(node, info?.probe), signal),
       orchestrator.watchNodes((node, state) => this.onNode(node, state), signal),
       orchestrator.watchLeases((node, revision) => this.onHeartbeat(node, 'kubelet', revision), signal),
       engine.nodes.watchHeartbeats((node, heartbeat) => this.onHeartbeat(node, 'agent', heartbeat), signal),
@@ -67,10 +74,14 @@ export class NodeMonitor {
   }
 
   private onHeartbeat(node: string, source: HeartbeatSource, revision: string | undefined): void {
-    if (this.liveness.observe(node, source, revision, performance.now())) this.onChange(node);
+    const heartbeat = this.liveness.observe(node, source, revision, performance.now());
+    if (heartbeat && revision !== undefined) this.probes?.onHeartbeat(node, source);
+    if (heartbeat === 'renewed') this.onChange(node);
   }
 
   private onNode(node: string, state: NodeState | undefined): void {
+    this.liveness.setGivenUp(node, state?.unreachable ?? false);
+    this.probes?.onNode(node, state);
     if (state) {
       this.nodes.set(node, state);
       this.deleted.delete(node);

@@ -4,6 +4,11 @@ export interface NodeState {
   readonly outOfService: boolean;
   /** It has this back end's taint, which is the durable record that a failover has begun and is not cleaned up yet. */
   readonly tainted: boolean;
+  /** Kubernetes has not heard from its kubelet for its own grace period, and has marked it as unreachable. */
+  readonly unreachable: boolean;
+  /** Its IP addresses in the cluster. */
+  readonly addresses: readonly string[];
+  readonly kubeletPort?: number;
 }
 
 /** A volume of a pod that outlives it. Scratch space and projections are not listed. */

@@ -3,11 +3,15 @@ import { InvalidArgument } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
 import { FailoverController, type FailoverTiming } from './controller.js';
 import { KubeOrchestrator } from './kube-orchestrator.js';
+import { tcpProber } from './prober.js';
 import { canFailOver } from './redundancy.js';
 
 /** How failover runs. */
 export interface FailoverOptions {
-  /** How long both kubelet and the agent must be silent before their node counts as lost. 15 by default, and at least 12. */
+  /**
+   * How long both kubelet and the agent must be silent before their node counts as lost: at least 12. Without it, a node
+   * whose heartbeat is late is probed, and gets 15 only if that tells nothing.
+   */
   readonly graceSeconds?: number;
   /** How often holds are compared with pods and nodes. 60 by default; 0 switches that off. */
   readonly comparisonSeconds?: number;
@@ -30,12 +34,12 @@ export async function startFailover(engine: Engine, options: FailoverOptions = {
 
   const client = options.client ?? (await connectKube());
   const recorder = new EventRecorder(client, { component: engine.driverName, log });
+  const prober = options.graceSeconds === undefined ? tcpProber : undefined;
   // Each restart gets a new controller, so that the time in which nothing was watched does not count as silence.
-  const task = engine.supervise('failover', (signal) =>
-    new FailoverController({ engine, orchestrator: new KubeOrchestrator(client, recorder, engine, log) }, timing).run(
-      signal,
-    ),
-  );
+  const task = engine.supervise('failover', (signal) => {
+    const orchestrator = new KubeOrchestrator(client, recorder, engine, log);
+    return new FailoverController({ engine, orchestrator, prober }, timing).run(signal);
+  });
   return {
     stop: async () => {
       await task.stop();

@@ -61,6 +61,7 @@ export const NODE_FORMAT: RecordFormat<NodeRecord> = {
         z.looseObject({ path: z.string(), size: z.number(), rotational: z.boolean(), empty: z.boolean() }),
       ),
       stale: z.string().optional(),
+      probe: z.object({ port: z.int().min(1).max(65_535), key: z.string() }).optional(),
       publicKey: z.string(),
       placementVersion: z.number().optional(),
       workVersion: z.number().optional(),

@@ -1,5 +1,6 @@
 import { isIP } from 'node:net';
 import type { Service } from '../contracts/service.js';
+import type { NodeInfo } from '../engine/api.js';
 import { type Execute, methodsOf, runLocally } from '../engine/controller/dispatch.js';
 import { groupSnapshotsOf } from '../engine/controller/groups.js';
 import { type Controller, OPERATIONS, type VolumeOperations } from '../engine/controller/table.js';
@@ -57,7 +58,7 @@ export function joinCluster(
   core: Core,
   { key, channels }: Identity,
   work: NodeWork | undefined,
-  options: TransferOptions,
+  options: TransferOptions & Pick<NodeInfo, 'probe'>,
 ): { controller: Controller; register: (service: Service) => void } {
   const { backend, machine, store, supervisor } = core;
   const membership = new Membership(core);
@@ -100,7 +101,9 @@ export function joinCluster(
     supervisor.run('answering the nodes', (signal) => serveNodes(core, signal));
   if (store.shared && machine.role !== 'controller') {
     supervisor.run('the heartbeat', (signal) => sendHeartbeats(core, signal));
-    supervisor.run('publishing this node', async (signal) => publishNode(core, (await key()).publicKey, signal));
+    supervisor.run('publishing this node', async (signal) =>
+      publishNode(core, { publicKey: (await key()).publicKey, probe: options.probe }, signal),
+    );
   }
   const volumes = methodsOf<VolumeOperations>(OPERATIONS, execute);
   const steps = methodsOf<TransferOperations>(TRANSFER_OPERATIONS, execute);

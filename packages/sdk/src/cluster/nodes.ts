@@ -1,6 +1,6 @@
 import type { Call } from '../contracts/call.js';
 import type { NodeIdentity } from '../contracts/node-inventory.js';
-import type { Entry } from '../contracts/store.js';
+import type { Entry, Store } from '../contracts/store.js';
 import type { NodeInfo, Nodes } from '../engine/api.js';
 import type { Core } from '../engine/core.js';
 import type { Logger } from '../log.js';
@@ -32,13 +32,18 @@ export async function nodeIdentities(core: Core, call: Call): Promise<Map<string
 async function listNodes(core: Core, call: Call): Promise<NodeInfo[]> {
   const { store } = core;
   if (!store.shared) return [await describeNode(core, call)];
-  const entries = await call.step('reading the nodes', () => store.list({ collection: 'nodes' }, call.signal));
-  return entries.flatMap((entry) => infoOf(entry, call.log) ?? []).sort((a, b) => (a.name < b.name ? -1 : 1));
+  return call.step('reading the nodes', () => readNodes(store, call.log, call.signal));
+}
+
+/** The nodes in a shared store, sorted by name, for a program that runs no engine. */
+export async function readNodes(store: Store, log: Logger, signal: AbortSignal): Promise<NodeInfo[]> {
+  const entries = await store.list({ collection: 'nodes' }, signal);
+  return entries.flatMap((entry) => infoOf(entry, log) ?? []).sort((a, b) => (a.name < b.name ? -1 : 1));
 }
 
 function infoOf({ key, value }: Entry, log: Logger): NodeInfo | undefined {
   const record = unlessUnreadable(log, () => parseRecord(NODE_FORMAT.schema, value, `The record of node ${key}`));
   if (!record) return undefined;
-  const { name, topology, addresses, identity, pools, disks, stale } = record;
-  return { name, topology, addresses, identity, pools, disks, stale };
+  const { name, topology, addresses, identity, pools, disks, stale, probe } = record;
+  return { name, topology, addresses, identity, pools, disks, stale, ...(probe && { probe }) };
 }

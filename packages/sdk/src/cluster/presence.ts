@@ -63,7 +63,11 @@ export function sendHeartbeats({ store, machine, log }: Core, signal: AbortSigna
 }
 
 /** Publishes this node's record: each minute, after its own changes, and when somebody edits or deletes it. */
-export async function publishNode(core: Core, publicKey: string, signal: AbortSignal): Promise<void> {
+export async function publishNode(
+  core: Core,
+  contact: Pick<NodeRecord, 'publicKey' | 'probe'>,
+  signal: AbortSignal,
+): Promise<void> {
   const { events, log, machine, store } = core;
   let record: NodeRecord | undefined;
   let disksDue = 0;
@@ -74,7 +78,7 @@ export async function publishNode(core: Core, publicKey: string, signal: AbortSi
     const value = {
       ...(await describeNode(core, backgroundCall(log, signal), record, disks)),
       version: FORMAT_VERSION,
-      publicKey,
+      ...contact,
       placementVersion: PLACEMENT_VERSION,
       workVersion: WORK_VERSION,
     };

@@ -255,6 +255,15 @@ export interface NodeInfo extends NodeReport {
   readonly disks: readonly Disk[];
   /** Why the figures are out of date, if they are. */
   readonly stale?: string;
+  /** Present if its agent takes probes. */
+  readonly probe?: ProbeEndpoint;
+}
+
+/** Where a node's agent can be reached without the store, to learn whether it and other nodes are up. */
+export interface ProbeEndpoint {
+  readonly port: number;
+  /** Signs requests to it. */
+  readonly key: string;
 }
 
 /** The nodes that run this back end. Outsiders only call it. */

@@ -22,7 +22,7 @@ import { Fencing } from '../ledger/fencing.js';
 import { Ledger } from '../ledger/ledger.js';
 import { Logger } from '../log.js';
 import { abortable, withTimeout } from '../util/time.js';
-import type { Health, Holds, Jobs, Mounts, Nodes, OperationStatus } from './api.js';
+import type { Health, Holds, Jobs, Mounts, Nodes, OperationStatus, ProbeEndpoint } from './api.js';
 import { type Assembly, type BackendOptions, assemble } from './assembly.js';
 import type { Controller } from './controller/table.js';
 import type { Core } from './core.js';
@@ -57,6 +57,8 @@ export interface EngineOptions extends BackendOptions, TransferOptions {
   readonly nodeLabels?: (node: string, signal: AbortSignal) => Promise<Topology>;
   /** What the classes' `encryptionKMSID` may name. */
   readonly keyProviders?: KeyProviders;
+  /** Published in this node's record. The caller serves it. */
+  readonly probe?: ProbeEndpoint;
 }
 
 /** What a back end can do, from which a front end derives what it advertises. */

@@ -2,6 +2,7 @@
 export { loadKeyProvider } from '../backend/key-providers.js';
 export { loadBackend } from '../backend/load.js';
 export { replace, wrap, type Replacement, type Resolve, type Wrapper } from '../backend/replacements.js';
+export { readNodes } from '../cluster/nodes.js';
 export type { KeyProviders } from '../contracts/key-provider.js';
 export type { EventMap, Events, FailoverEvent, HoldEvent, OperationEvent } from '../events.js';
 export type { IoLimits } from '../host/io-limits.js';
@@ -26,6 +27,7 @@ export type {
   NodeInfo,
   Nodes,
   OperationStatus,
+  ProbeEndpoint,
   PublishRequest,
   SizeRange,
   SnapshotInfo,

@@ -1,0 +1,146 @@
+import type { ProbeEndpoint } from '@hawser/sdk/engine';
+import { sleep } from '@hawser/sdk/util';
+import type { HeartbeatSource, Liveness } from './liveness.js';
+import type { NodeState } from './orchestrator.js';
+import { PROBE_MS, type ProbeTarget, type Prober, type Reply, type Witness } from './prober.js';
+import { WITNESSES, hearWitnesses } from './witnesses.js';
+
+/** The agent's heartbeat comes every 3 s. */
+const LATE_MS = 3500;
+
+/** They take 3.5 s, which outlasts a link that drops for 2 s, and the second that ARP may take after it. */
+const ROUNDS = 5;
+
+/** The pause between rounds once there is a result. */
+const PAUSE_MS = 2000;
+
+/** How often a healthy node is probed, to learn whether a firewall is in the way. */
+const SURVEY_MS = 60_000;
+
+interface ProbedNode {
+  state?: NodeState;
+  agent?: ProbeEndpoint;
+  hasAgent?: boolean;
+  /** Its agent takes this process's probes while it is healthy. Only then do a refusal and silence mean anything. */
+  isOpen: boolean;
+  failedSurveys: number;
+  surveyAt: number;
+  lateTimer?: NodeJS.Timeout;
+  investigation?: AbortController;
+}
+
+/** Probes each node whose heartbeats are late, until the next one comes, and tells `Liveness` what it finds. */
+export class ProbeScheduler {
+  private readonly nodes = new Map<string, ProbedNode>();
+  private isStopped = false;
+
+  constructor(
+    private readonly prober: Prober,
+    private readonly liveness: Liveness,
+    private readonly onUnreached: (node: string) => void,
+  ) {}
+
+  onNode(name: string, state: NodeState | undefined): void {
+    this.node(name).state = state;
+    if (!state) this.callOff(this.node(name));
+    this.dropIfGone(name);
+  }
+
+  onAgent(name: string, agent: ProbeEndpoint | undefined): void {
+    this.node(name).agent = agent;
+    if (!agent) Object.assign(this.node(name), { isOpen: false, surveyAt: 0 });
+    this.dropIfGone(name);
+  }
+
+  /** Call it for each new heartbeat, and for the first one that is seen. */
+  onHeartbeat(name: string, source: HeartbeatSource): void {
+    const node = this.node(name);
+    this.callOff(node);
+    if (source === 'agent') node.hasAgent = true;
+    // kubelet alone is silent for 10 s at a time.
+    if (!node.hasAgent || this.isStopped) return;
+    if (source === 'agent') void this.survey(node);
+    node.lateTimer = setTimeout(() => {
+      node.investigation = new AbortController();
+      // It fails only by being called off.
+      this.investigate(name, node, node.investigation.signal).catch(() => undefined);
+    }, LATE_MS);
+  }
+
+  stop(): void {
+    this.isStopped = true;
+    for (const node of this.nodes.values()) this.callOff(node);
+  }
+
+  private async survey(node: ProbedNode): Promise<void> {
+    const { state, agent } = node;
+    if (!state || !agent || performance.now() < node.surveyAt) return;
+    node.surveyAt = Infinity;
+    const isOpen = (await this.prober.probe({ addresses: state.addresses, ports: [agent.port] })) === 'connected';
+    node.failedSurveys = isOpen ? 0 : node.failedSurveys + 1;
+    // One failure may be an agent that is still starting, or a node that was lost just after its heartbeat.
+    if (node.failedSurveys !== 1) node.isOpen = isOpen;
+    node.surveyAt = performance.now() + (isOpen ? SURVEY_MS : Math.min(1000 * 2 ** node.failedSurveys, SURVEY_MS));
+  }
+
+  private async investigate(name: string, node: ProbedNode, signal: AbortSignal): Promise<void> {
+    const answers = (reply: Reply): boolean => reply === 'connected' || (reply === 'refused' && node.isOpen);
+    let [rounds, since, needsWitnesses] = [0, 0, false];
+    while (!this.liveness.isBeyondProbes(name, performance.now())) {
+      const [began, target] = [performance.now(), targetOf(node)];
+      // If this process's watch falls behind, every node is late. Witnesses are spared those that answer it directly.
+      const [own, testimony] = await Promise.all([
+        this.prober.probe(target),
+        needsWitnesses ? hearWitnesses(this.prober, this.witnessesFor(name), target, signal) : undefined,
+      ]);
+      signal.throwIfAborted();
+      needsWitnesses = !answers(own);
+      const hasAnswered = [own, ...(testimony?.replies ?? [])].some(answers);
+      rounds = hasAnswered || !node.isOpen || testimony?.isSound === false ? 0 : rounds + 1;
+      if (rounds === 1) since = began;
+      if (hasAnswered) this.liveness.probeAnswered(name, performance.now());
+      else this.liveness.probeUnanswered(name, rounds >= ROUNDS ? since : undefined);
+      if (rounds === ROUNDS) this.onUnreached(name);
+      const isSettled = hasAnswered || !node.isOpen || rounds >= ROUNDS;
+      await sleep(isSettled ? PAUSE_MS : Math.max(began + PROBE_MS - performance.now(), 0), signal);
+    }
+  }
+
+  /** The nodes that were heard last, and so are least likely to have been lost along with this one. */
+  private witnessesFor(suspect: string): Witness[] {
+    const now = performance.now();
+    return [...this.nodes]
+      .flatMap(([name, { state, agent, isOpen }]) =>
+        name !== suspect && state && agent && isOpen && !this.liveness.isOverdue(name, now)
+          ? { witness: { ...agent, addresses: state.addresses }, silence: this.liveness.silenceOf(name, now) }
+          : [],
+      )
+      .sort((a, b) => a.silence - b.silence)
+      .slice(0, WITNESSES)
+      .map(({ witness }) => witness);
+  }
+
+  private node(name: string): ProbedNode {
+    const node = this.nodes.get(name) ?? { isOpen: false, failedSurveys: 0, surveyAt: 0 };
+    this.nodes.set(name, node);
+    return node;
+  }
+
+  private dropIfGone(name: string): void {
+    const node = this.node(name);
+    if (node.state ?? node.agent) return;
+    this.callOff(node);
+    this.nodes.delete(name);
+  }
+
+  private callOff(node: ProbedNode): void {
+    clearTimeout(node.lateTimer);
+    node.investigation?.abort();
+    node.investigation = undefined;
+  }
+}
+
+/** An agent of the first release takes no probes, but its kubelet does. */
+function targetOf({ state, agent }: ProbedNode): ProbeTarget {
+  return { addresses: state?.addresses ?? [], ports: [agent?.port ?? [], state?.kubeletPort ?? []].flat() };
+}
