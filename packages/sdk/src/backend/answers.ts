@@ -109,8 +109,10 @@ export function withCheckedAnswers<T extends object>(
     if (!answers.has(traits)) answers.set(traits, buildAnswers(traits));
     return answers.get(traits)?.[part]?.[method];
   };
-  // A proxy must give a frozen target's own members unchanged, so the target is an empty object that inherits them.
-  return new Proxy(Object.create(instance) as T, {
+  // A proxy must give a frozen target's own members unchanged, so the target is an empty object.
+  return new Proxy({} as T, {
+    getPrototypeOf: () => instance,
+    has: (_target, name) => name in instance,
     get(_target, name): unknown {
       const member: unknown = Reflect.get(instance, name);
       if (typeof member !== 'function' || typeof name !== 'string') return member;

@@ -11,9 +11,11 @@ export function abortable<T>(promise: Promise<T>, signal: AbortSignal): Promise<
     };
     if (signal.aborted) abort();
     else signal.addEventListener('abort', abort, { once: true });
-    promise.then(resolve, reject).finally(() => {
+    const stopListening = (): void => {
       signal.removeEventListener('abort', abort);
-    });
+    };
+    promise.then(resolve, reject);
+    promise.then(stopListening, stopListening);
   });
 }
 

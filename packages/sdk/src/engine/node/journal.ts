@@ -31,6 +31,7 @@ export class DatabaseJournalStorage implements JournalStorage {
 }
 
 const ID_KEY = 'id';
+const ID_SCHEMA = z.string().optional();
 const LOST_KEY = 'lost';
 const KEY_PREFIX = 'volume ';
 const FORMATTING_PREFIX = 'formatting ';
@@ -58,7 +59,7 @@ export class AttachmentJournal {
     const stored = new Map(storage.load());
     const lost = reused && !stored.has(ID_KEY);
     if (lost) await storage.write(LOST_KEY, bootId);
-    const id = z.string().optional().parse(stored.get(ID_KEY)) ?? randomUUID().slice(0, 8);
+    const id = ID_SCHEMA.parse(stored.get(ID_KEY)) ?? randomUUID().slice(0, 8);
     if (!stored.has(ID_KEY)) await storage.write(ID_KEY, id);
     const journal = new AttachmentJournal(storage, id, lost || stored.get(LOST_KEY) === bootId, log);
     for (const [key, value] of stored) {
