@@ -18,7 +18,7 @@ it(
 );
 
 it('catches a storage system that only pretends to fence, in schedules that take every step of a failover', async () => {
-  const { violations, reasons } = await play('failover', { first: 1, last: 60 }, '--broken');
+  const { violations, reasons } = await play('failover', { first: 1, last: 60 }, '--broken=fences');
   for (const kind of ['landed after its fence', 'had two writers', 'acknowledged writes'])
     expect(violations).toContain(kind);
   expect(reasons).toEqual(
@@ -32,4 +32,14 @@ it('catches a storage system that only pretends to fence, in schedules that take
       'NodeRecovered',
     ]),
   );
+});
+
+it('catches probes that never connect, by false alarms and by slow failovers', async () => {
+  const { violations } = await play('failover', { first: 1, last: 60 }, '--broken=probes');
+  for (const kind of ['A false alarm', 'Too soon', 'did not move in time']) expect(violations).toContain(kind);
+});
+
+it('catches witnesses that deny reaching a node', async () => {
+  const { violations } = await play('failover', { first: 1, last: 200 }, '--broken=witnesses');
+  expect(violations).toContain('A false alarm');
 });

@@ -30,6 +30,6 @@ it(
 );
 
 it("catches a storage system that drops a volume's mark, or skips the changes of a round", async () => {
-  const { violations } = await play('transfers', { first: 1, last: 12 }, '--broken');
+  const { violations } = await play('transfers', { first: 1, last: 12 }, '--broken=storage');
   for (const kind of ['two mountable copies', 'lacks acknowledged writes']) expect(violations).toContain(kind);
 });

@@ -4,7 +4,8 @@ import { Outage } from './process.js';
 export class ApiServer {
   readonly down = new Outage();
   private readonly collections = new Map();
-  private readonly watchers = new Set();
+  /** By collection. */
+  private readonly watchers = new Map();
   private revision = 0;
 
   /** Faults are injected into the requests that `isEventful(verb, collection)` chooses. */
@@ -29,25 +30,26 @@ export class ApiServer {
     const row = value && { key, value, tags, revision: String(++this.revision) };
     if (row) this.rows(collection).set(key, row);
     else this.rows(collection).delete(key);
-    for (const watcher of this.watchers) {
-      if (watcher.query.collection !== collection) continue;
+    for (const watcher of this.watchers.get(collection) ?? []) {
       if (!matches(watcher.query, row) && !matches(watcher.query, before)) continue;
       watcher.pendingKeys.add(key);
-      queueMicrotask(() => this.deliver(watcher));
+      void Promise.resolve(watcher).then(deliver);
     }
     return row?.revision;
   }
 
   /** While `listens()` is false the watcher falls behind, and then gets only the latest states. */
   watch(query, listener, listens, signal?) {
-    const watcher = { query, listener, listens, pendingKeys: new Set(this.select(query).map(({ key }) => key)) };
-    this.watchers.add(watcher);
-    signal?.addEventListener('abort', () => this.watchers.delete(watcher));
-    this.deliver(watcher);
+    const pendingKeys = new Set(this.select(query).map(({ key }) => key));
+    const watcher = { query, listener, listens, pendingKeys, rows: this.rows(query.collection) };
+    const watchers = this.watchers.get(query.collection) ?? new Set();
+    this.watchers.set(query.collection, watchers.add(watcher));
+    signal?.addEventListener('abort', () => watchers.delete(watcher));
+    deliver(watcher);
   }
 
   catchUp() {
-    for (const watcher of this.watchers) this.deliver(watcher);
+    for (const watchers of this.watchers.values()) watchers.forEach(deliver);
   }
 
   storeFor(process) {
@@ -107,14 +109,14 @@ export class ApiServer {
   private select(query) {
     return [...this.rows(query.collection).values()].filter((row) => matches(query, row));
   }
+}
 
-  private deliver({ query, listener, listens, pendingKeys }) {
-    if (pendingKeys.size === 0 || !listens()) return;
-    for (const key of pendingKeys) {
-      pendingKeys.delete(key);
-      const row = this.get(query.collection, key);
-      listener(key, matches(query, row) ? row : undefined);
-    }
+function deliver({ query, listener, listens, pendingKeys, rows }) {
+  if (pendingKeys.size === 0 || !listens()) return;
+  for (const key of pendingKeys) {
+    pendingKeys.delete(key);
+    const row = rows.get(key);
+    listener(key, matches(query, row) ? row : undefined);
   }
 }
 

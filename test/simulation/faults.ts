@@ -15,17 +15,28 @@ export const restart = (host, role) => () => {
 
 /** Changes a Node as an administrator would, and changes it back. */
 const edit =
-  ({ api }, { node }, change) =>
+  (world, { node }, change) =>
   () => {
-    const now = () => api.get('Node', node)?.value ?? { tainted: false };
+    const { api } = world;
+    const now = () => api.get('Node', node)?.value ?? world.newNode(node);
     api.write('Node', node, change && { ...now(), ...change });
     return () => api.write('Node', node, { ...now(), outOfService: false });
   };
 
-/** Faults of one node. Each returns a function that begins the fault, which returns a function that repairs it. */
-export const NODE_FAULTS = {
-  'link cut': (_world, { host }) => together(host.cut.api, host.cut.storage),
-  'cut off from the API server': (_world, { host }) => together(host.cut.api),
+/** Cuts most routes between machines, each direction on its own, and spares those in `kept`. */
+function partitions({ machines, network, random }, kept = []) {
+  const routes = machines.flatMap((from) =>
+    machines.filter((to) => to !== from).map((to) => network.partition(from, to)),
+  );
+  return routes.filter((route) => !kept.includes(route) && random.chance(0.7));
+}
+
+export const cutLink = ({ cut }) => together(cut.api, cut.storage, cut.peers);
+
+/** Nobody reaches the node. Each returns a function that begins the fault, which returns a function that repairs it. */
+export const LOSSES = {
+  'link cut': (_world, { host }) => cutLink(host),
+  'cut off from all but the storage': (_world, { host }) => together(host.cut.api, host.cut.peers),
   frozen: (_world, { host }) => together(host.frozen),
   rebooted: (_world, kubelet) => () => {
     const { host } = kubelet;
@@ -39,6 +50,13 @@ export const NODE_FAULTS = {
   },
 };
 
+export const NODE_FAULTS = {
+  ...LOSSES,
+  'cut off from the API server': (_world, { host }) => together(host.cut.api),
+  'cut off from the API server, amid one-way partitions': (world, { host }) =>
+    together(host.cut.api, ...partitions(world)),
+};
+
 /** None of these, alone, is a reason to move anything. */
 export const FALSE_ALARMS = {
   'agent restarted': (_world, { host }) => restart(host, 'node'),
@@ -48,8 +66,43 @@ export const FALSE_ALARMS = {
   'controller paused': (world) => together(world.random.pick(world.controllers).processes.get('controller').paused),
   'API server down': ({ api }) => together(api.down),
   'monitor down': ({ storage }) => together(storage.monitorDown),
+  'one-way partitions': (world) => together(...partitions(world)),
   'most nodes cut off': ({ hosts }) =>
     together(...hosts.slice(0, Math.floor(hosts.length / 2) + 1).map(({ cut }) => cut.api)),
+};
+
+/** These silence a node that is up. Only probes tell them from a loss. */
+export const SILENCES = {
+  'cut off from the API server': NODE_FAULTS['cut off from the API server'],
+  saturated: (_world, { host }) => together(host.saturated),
+  'agent and kubelet stopped':
+    (_world, { host, down }) =>
+    () => {
+      const repairs = [down.begin(), restart(host, 'node')()];
+      return () => repairs.forEach((repair) => repair());
+    },
+  'an API server dies':
+    ({ random, servers }) =>
+    () =>
+      random.pick(servers).stop('dies'),
+  'an API server is paused':
+    ({ random, servers }) =>
+    () =>
+      random.pick(servers).stop('is paused'),
+};
+
+/** A node loses the API server, and most routes between machines are cut, but somebody still reaches it. */
+export const PARTITIONS = {
+  'only one witness is sure to reach it': (world, { host }) => {
+    const { controllers, hosts, network, random } = world;
+    const witness = random.pick(hosts.filter((other) => other !== host));
+    const kept = [network.partition(witness, host), ...controllers.map((from) => network.partition(from, witness))];
+    return together(host.cut.api, ...partitions(world, kept));
+  },
+  'only the controllers are sure to reach it': (world, { host }) => {
+    const kept = world.controllers.map((from) => world.network.partition(from, host));
+    return together(host.cut.api, ...partitions(world, kept));
+  },
 };
 
 /** What administrators do. They may be wrong about a node being down. */

@@ -3,15 +3,21 @@ import { replace, startEngine } from '@hawser/sdk/engine';
 import { FailoverController } from '../../packages/kube-controllers/src/failover/controller.js';
 import { JournalStorage } from '../../packages/sdk/src/engine/node/journal.js';
 import { DataFolder } from '../../packages/sdk/src/host/data-folder.js';
+import { Freezer } from '../../packages/sdk/src/host/freezer.js';
+import { AGENT_PORT } from './network.js';
 import { Outage, Process } from './process.js';
 import { BACKEND } from './storage.js';
+
+export const DEFAULT_GRACE_MS = 15_000;
 
 const nothing = async () => undefined;
 
 /** A machine. Its mounts and attachments outlast a process, and its notes a reboot. */
 export class Host {
   readonly frozen = new Outage();
-  readonly cut = { api: new Outage(), storage: new Outage() };
+  /** Its processes wait for seconds to get a CPU. Its kernel does not. */
+  readonly saturated = new Outage();
+  readonly cut = { api: new Outage(), storage: new Outage(), peers: new Outage() };
   /** Clients, by the ref of their disk. */
   readonly attached = new Map();
   /** Mounted filesystems, by path. A bind shares its source's. */
@@ -19,6 +25,7 @@ export class Host {
   /** The latest process of each role. */
   readonly processes = new Map();
   private readonly notes = new Map();
+  private table;
   private boots = 0;
 
   constructor(
@@ -34,20 +41,23 @@ export class Host {
     for (const process of this.processes.values()) process.kill();
     this.attached.clear();
     this.mounts.clear();
+    this.table = undefined;
     this.boots += 1;
   }
 
   /** Starts the real engine, and in a controller the real failover, unless they are running. */
   async start(role) {
     if (this.processes.get(role)?.dead === false) return;
-    const { api, comparisonMs } = this.world;
+    const { api, network, comparisonMs, explicitGraceMs } = this.world;
     const process = new Process(this.world, this, `${role} on ${this.node}`);
+    process.server = this.world.random.pick(this.world.servers);
     this.processes.set(role, process);
     const say = (message, fields) =>
       process.dead || this.world.trace(`${process.name}: ${message} ${fields?.error ?? ''}`);
     const engine = await startEngine({
       backend: BACKEND,
       dataDir: '/data',
+      probe: role === 'node' ? { port: AGENT_PORT, key: 'key' } : undefined,
       store: api.storeFor(process),
       log: { debug: () => undefined, info: say, warn: say, error: say },
       replacements: this.replacements(process, role),
@@ -57,8 +67,23 @@ export class Host {
     if (role !== 'controller') return;
     const stopping = new AbortController();
     const orchestrator = api.orchestratorFor(process, (notice) => process.dead || this.world.notices.push(notice));
-    void new FailoverController({ engine, orchestrator }, { graceMs: 15_000, comparisonMs }).run(stopping.signal);
+    const prober = explicitGraceMs ? undefined : network.proberFor(process);
+    const timing = { graceMs: explicitGraceMs ?? DEFAULT_GRACE_MS, comparisonMs };
+    void new FailoverController({ engine, orchestrator, prober }, timing).run(stopping.signal);
     process.engine = { ...engine, stop: (ms) => (stopping.abort(), engine.stop(ms)) };
+  }
+
+  /** Like the real one, it is parsed again only when it has changed. */
+  private mountTable() {
+    const line = ([path, { client }], index) => `${index + 2} 1 ${client.id} / ${path} rw - ext4 ${client.id} rw\n`;
+    return (this.table ??= new MountTable([...this.mounts].map(line).join('')));
+  }
+
+  /** `undefined` unmounts. */
+  private setMount(path, mount) {
+    if (mount) this.mounts.set(path, mount);
+    else this.mounts.delete(path);
+    this.table = undefined;
   }
 
   private replacements(process, role) {
@@ -69,12 +94,12 @@ export class Host {
       process.step(name, 'storage', () => {
         if (!this.world.storage.write(clientOf(device), change)) throw new Unavailable('Input/output error.');
       });
-    const line = ([path, { client }], index) => `${index + 2} 1 ${client.id} / ${path} rw - ext4 ${client.id} rw\n`;
     return [
       replace(Process, process),
       replace(Machine, { node, role, bootId: `boot-${this.boots}`, dataDir: '/data', privileged: true }),
       replace(DataFolder, { open: nothing, close: nothing }),
       replace(Executor, { run: async () => ({ stdout: '{"blockdevices":[]}', stderr: '', exitCode: 0 }) }),
+      replace(Freezer, { recover: nothing, interrupt: nothing }),
       replace(BlockDevices, { inspect: nothing }),
       replace(JournalStorage, {
         load: () => notes,
@@ -87,13 +112,13 @@ export class Host {
           ),
       }),
       replace(Mounter, {
-        table: () => new MountTable([...mounts].map(line).join('')),
+        table: () => this.mountTable(),
         usage: async () => ({ bytes: {}, inodes: {} }),
         canonical: async (path) => path,
         makeMountPoint: nothing,
         removeMountPoint: nothing,
-        bind: (from, path) => local(`bind ${path}`, () => mounts.set(path, mounts.get(from))),
-        unmount: (path) => local(`unmount ${path}`, () => mounts.delete(path)),
+        bind: (from, path) => local(`bind ${path}`, () => this.setMount(path, mounts.get(from))),
+        unmount: (path) => local(`unmount ${path}`, () => this.setMount(path, undefined)),
       }),
       replace(Filesystems, {
         probe: (device) => local('probe', () => (clientOf(device).disk.filesystem === 'clean' ? 'ext4' : undefined)),
@@ -105,7 +130,7 @@ export class Host {
         // Like a real filesystem, it keeps in memory where the free space begins.
         mount: (device, path) =>
           write(`mount ${path}`, device, (disk) =>
-            mounts.set(path, { client: clientOf(device), free: disk.blocks.length }),
+            this.setMount(path, { client: clientOf(device), free: disk.blocks.length }),
           ),
       }),
     ];

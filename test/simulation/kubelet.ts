@@ -1,10 +1,15 @@
 import { Outage, wait } from './process.js';
 
+/** The longest that kubelet waits before it tries again to renew its Lease. */
+export const RETRY_MS = 7000;
+
 const usage = { mode: 'ReadWriteOnce' };
 
 /** Renews its Lease, and mounts and runs the pods that it has last heard of, with the calls that a real one makes. */
 export class Kubelet {
   readonly down = new Outage();
+  /** It waits for an API server that has stopped answering. */
+  readonly stranded = new Outage();
   /** The pods whose containers run, by UID. They need no kubelet to go on. */
   readonly running = new Map();
   renewedAt = 0;
@@ -31,7 +36,7 @@ export class Kubelet {
   }
 
   private get connected() {
-    return this.awake && this.host.reaches('api');
+    return this.awake && !this.stranded.on && this.host.reaches('api');
   }
 
   powerOff() {
@@ -122,12 +127,16 @@ export class Kubelet {
   }
 
   private renew() {
-    const { connected, world } = this;
+    const { world } = this;
+    const connected = this.connected && !(this.host.saturated.on && world.random.chance(0.8));
     if (connected) {
       world.api.write('Lease', this.host.node, {});
       this.renewedAt = performance.now();
     }
-    setTimeout(() => this.renew(), connected ? world.random.between(10_000, 10_400) : world.random.between(200, 7000));
+    setTimeout(
+      () => this.renew(),
+      connected ? world.random.between(10_000, 10_400) : world.random.between(200, RETRY_MS),
+    );
   }
 }
 

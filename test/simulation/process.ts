@@ -2,6 +2,7 @@ import { Unavailable } from '@hawser/sdk';
 import { abortable } from '@hawser/sdk/util';
 
 export const wait = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const SATURATED_MS = 8000;
 const never = () => new Promise(() => undefined);
 
 /** Something that is down for as long as any of several overlapping faults lasts. */
@@ -28,6 +29,8 @@ export class Process {
   readonly paused = new Outage();
   /** Its watches fall behind. */
   readonly deaf = new Outage();
+  /** Which of several API servers it is connected to. */
+  server;
   private readonly pendingCalls = new Set<() => void>();
 
   constructor(
@@ -62,7 +65,8 @@ export class Process {
   /** A request to the API server. Its caller can give up, and it may take effect all the same. */
   ask(name, signal, effect, routine = false) {
     if (signal.aborted) return Promise.reject(signal.reason);
-    const isImmediate = routine && !this.dead && !this.stopped && this.host.reaches('api');
+    const isWell = !this.dead && !this.stopped && !this.host.saturated?.on && !this.server?.down.on;
+    const isImmediate = routine && isWell && this.host.reaches('api');
     return isImmediate ? Promise.resolve(effect()) : abortable(this.step(name, 'api', effect, routine), signal);
   }
 
@@ -71,7 +75,8 @@ export class Process {
     const armedFault = !routine && this.armedFault && --this.armedFault.countdown === 0 ? this.armedFault : undefined;
     if (target !== 'host' && random.chance(0.25)) await wait(random.between(1, 40));
     if (armedFault?.when === 'before') await armedFault.fire(name, this);
-    await this.running();
+    await this.scheduled();
+    if (target === 'api' && this.server?.down.on) await this.server.hang(this);
     if (!this.host.reaches(target)) {
       // A refusal comes at once; a cut link is found out by a time-out.
       await wait(random.chance(0.5) ? 5 : 10_000);
@@ -85,7 +90,17 @@ export class Process {
     return result;
   }
 
-  private async running() {
+  /** Resolves once it gets a CPU. */
+  scheduled() {
+    if (!this.host.saturated?.on) return this.running();
+    return wait(this.world.random.between(0, SATURATED_MS)).then(() => this.running());
+  }
+
+  private running() {
+    return this.stopped || this.dead ? this.resumed() : undefined;
+  }
+
+  private async resumed() {
     while (this.stopped && !this.dead) await this.world.nextRepair();
     if (this.dead) await never();
   }

@@ -1,39 +1,12 @@
 // Simulations run in processes of their own, which share the cores, and whose clock is not Jest's.
 import { rm } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
-import { fileURLToPath } from 'node:url';
 import { afterAll, beforeAll } from '@jest/globals';
-import { build } from 'esbuild';
 import { execa } from 'execa';
-
-const path = (relative: string) => fileURLToPath(new URL(relative, import.meta.url));
-const PROGRAM = path(`../../node_modules/.cache/hawser-simulation-${process.pid}.mjs`);
-
-/** A virtual clock would not wait for a socket, or for a system call. */
-const standIns = {
-  name: 'stand-ins',
-  setup(builder) {
-    builder.onResolve({ filter: /\/psk-tls\.js$/ }, () => ({ path: path('transfers/network.ts') }));
-    builder.onResolve({ filter: /\/libc\.js$/ }, ({ importer }) =>
-      importer.endsWith('archive/folders.ts') ? { path: path('transfers/libc.ts') } : undefined,
-    );
-  },
-};
+import { NODE_ARGS, PROGRAM, buildProgram } from './build.js';
 
 export function useProgram() {
-  beforeAll(() =>
-    build({
-      entryPoints: [path('main.ts')],
-      outfile: PROGRAM,
-      bundle: true,
-      format: 'esm',
-      platform: 'node',
-      packages: 'external',
-      alias: { '@hawser/sdk': path('../../packages/sdk/src') },
-      plugins: [standIns],
-      tsconfig: path('../../tsconfig.base.json'),
-    }),
-  );
+  beforeAll(buildProgram);
   afterAll(() => rm(PROGRAM, { force: true }));
 }
 
@@ -47,7 +20,7 @@ export async function play(simulation: string, { first, last }, ...flags: string
   const count = last - first + 1;
   const share = Math.ceil(count / Math.min(availableParallelism(), 4));
   const playFrom = async (start: number) => {
-    const args = [PROGRAM, simulation, `${start}`, `${Math.min(start + share - 1, last)}`, ...flags];
+    const args = [...NODE_ARGS, simulation, `${start}`, `${Math.min(start + share - 1, last)}`, ...flags];
     return JSON.parse((await execa(process.execPath, args, { stderr: 'inherit' })).stdout);
   };
   const parts = await Promise.all(

@@ -1,4 +1,4 @@
-import { InUse, Unavailable, defineBackend, inject } from '@hawser/sdk';
+import { InUse, Unavailable, defineBackend, inject, z } from '@hawser/sdk';
 import { Outage, Process } from './process.js';
 
 /** A storage system like Ceph: any client can write to any disk until it is on the blocklist. */
@@ -85,6 +85,7 @@ function view(disk) {
 export const BACKEND = defineBackend({
   name: 'sim',
   scope: 'cluster',
+  config: z.object({}),
   volumes: Volumes,
   inventory: Volumes,
   fencer: Volumes,

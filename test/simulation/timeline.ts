@@ -1,4 +1,3 @@
-import FakeTimers from '@sinonjs/fake-timers';
 import { Random } from './random.js';
 
 /** What any schedule has: its choices, its store, its history, and the faults that last. */
@@ -52,20 +51,5 @@ export class Timeline {
 
   protected afterRepair() {
     this.api.catchUp();
-  }
-}
-
-/** Time passes only while everything waits for it. */
-export async function onVirtualClock(play) {
-  const clock = FakeTimers.install({ toFake: ['setTimeout', 'clearTimeout', 'setInterval', 'performance', 'Date'] });
-  try {
-    let over = false;
-    const played = play().finally(() => (over = true));
-    played.catch(() => undefined);
-    // `setImmediate` is real, and comes after every promise that can settle without the clock.
-    for (await new Promise(setImmediate); !over; await new Promise(setImmediate)) clock.next();
-    return await played;
-  } finally {
-    clock.uninstall();
   }
 }

@@ -1,6 +1,6 @@
+import { onVirtualClock } from '../clock.js';
 import { wait } from '../process.js';
 import { Random } from '../random.js';
-import { onVirtualClock } from '../timeline.js';
 import { armFault, injectOne, repeatTask, restart } from './faults.js';
 import { STORIES, insist, settle } from './stories.js';
 import { World } from './world.js';
@@ -76,14 +76,14 @@ function play(seed, kind, settings, planFor) {
 
 const MIX = ['move', 'export', 'move', 'import', 'move', 'copy', 'move', 'rollback', 'move', 'loss'];
 
-/** Faults of every kind overlap. If it `isBroken`, the storage does not keep one of its promises. */
-export function simulateTransfer(seed, isBroken) {
+/** Faults of every kind overlap. If it is `broken`, the storage does not keep one of its promises. */
+export function simulateTransfer(seed, broken) {
   const random = new Random(-seed);
   const settings = {
     backend: random.pick(['plain', 'native']),
     controllers: random.between(1, 2),
     fileMs: random.pick([10, 300, 1500]),
-    flaw: isBroken ? random.pick(['drops marks', 'skips changes']) : undefined,
+    flaw: broken ? random.pick(['drops marks', 'skips changes']) : undefined,
   };
   return play(seed, MIX[seed % MIX.length], settings, (world) => {
     const limits = { longMs: random.pick([5000, 20_000, 20_000, 50_000, 90_000]), mayLeave: random.chance(0.25) };
