@@ -7,8 +7,10 @@ export function codeBlocks(page: string, language: string) {
   return [...read(page).matchAll(new RegExp(`^\`\`\`${language}\\n(.*?)^\`\`\`$`, 'gms'))].map(([, code]) => code);
 }
 
-/** The shell commands of one section of a page, block by block, those in a list too. */
-export function commandsIn(page: string, heading: string) {
-  const section = read(page).split(`\n## ${heading}\n`)[1].split('\n## ')[0];
+/** The shell commands of one section of a page and of its subsections, block by block, those in a list too. */
+export function commandsIn(page: string, heading: string, level: '##' | '###' = '##') {
+  const [, rest] = read(page).split(`\n${level} ${heading}\n`);
+  if (rest === undefined) throw new Error(`docs/${page} has no heading "${level} ${heading}".`);
+  const [section] = rest.split(new RegExp(`\\n#{2,${level.length}} `));
   return [...section.matchAll(/```sh\n(.*?) *```/gs)].map(([, commands]) => commands);
 }

@@ -1,0 +1,159 @@
+// The commands of docs/getting-started.md and of the pages that go on from it, as a reader pastes them.
+import { symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { commandsIn } from '../../code-blocks.js';
+import { IMAGE, type Installed, pod, reporting, startInstalled } from '../installed.js';
+import { LAB_START_MS, REPO, eventually, install, scratch } from '../labs.js';
+import { SNAPSHOT_CRDS } from '../snapshot-api.js';
+import { CSI_SIDECARS, installStandardRights, snapshotControllerPod, standardCrds } from '../standard-programs.js';
+
+const START = 'getting-started.md';
+
+/** The list of clusters, as Rook writes it. */
+const ROOK_CLUSTERS = JSON.stringify([
+  {
+    clusterID: 'rook-ceph',
+    monitors: ['10.77.0.1:3300'],
+    cephFS: { subvolumeGroup: '', radosNamespace: '', kernelMountOptions: '', fuseMountOptions: '' },
+    rbd: { radosNamespace: '' },
+    namespace: '',
+  },
+]);
+
+let lab: Installed;
+let cwd: string;
+
+const noted = reporting(() => lab);
+const kubectl = (...args: string[]) => lab.kube.kubectl(...args);
+const step = (title: string, test: () => Promise<void>) => it(title, noted(test));
+const snapshotStep = (title: string, test: () => Promise<void>) => (CSI_SIDECARS ? it : it.skip)(title, noted(test));
+const storageSection = (heading: string) => commandsIn(START, heading, '###');
+
+/** Runs blocks of commands in one shell, and returns what they print. */
+async function paste(blocks: string[]) {
+  expect(blocks).not.toEqual([]);
+  const env = { IMAGE, CEPH_CONF: lab.ceph.configFile };
+  const script = ['timeout', '400', 'bash', '-eo', 'pipefail', '-c', blocks.join('')];
+  return String((await lab.kube.on('cp', script, { cwd, env, stdin: 'ignore' })).stdout);
+}
+
+const follow = (page: string, heading: string) => paste(commandsIn(page, heading));
+
+beforeAll(
+  noted(async () => {
+    await install('jq');
+    lab = await startInstalled({ controllerFlags: '--pvclaimbinder-sync-period=1s', bare: true });
+    cwd = scratch();
+    symlinkSync(join(REPO, 'deploy'), join(cwd, 'deploy'));
+    // The lab has no registry, so this stands for steps 1 and 2.
+    const tag = ['ctr', '-n', 'k8s.io', 'images', 'tag', 'localhost/busybox:lab', 'docker.io/library/busybox:1.37'];
+    for (const node of ['node1', 'node2']) await lab.kube.on(node, tag);
+    await lab.kube.apply(...(CSI_SIDECARS ? standardCrds() : SNAPSHOT_CRDS));
+    if (CSI_SIDECARS) {
+      await installStandardRights(lab.kube);
+      await lab.kube.apply(snapshotControllerPod());
+    }
+
+    expect(await follow(START, '3. Install Hawser')).toContain('successfully rolled out');
+    // The lab's machines have no kernel modules.
+    await kubectl('-n', 'hawser', 'create', 'configmap', 'hawser-operator', '--from-literal=modulesDir=none');
+  }),
+  LAB_START_MS,
+);
+
+afterAll(async () => {
+  await lab?.stop();
+}, 120_000);
+
+function useVolume() {
+  step('writes to a volume', async () => {
+    expect(await follow(START, '5. Write to a volume')).toMatch(/^data +Bound /m);
+  });
+
+  snapshotStep('takes a snapshot and restores it', async () => {
+    await follow(START, '6. Take a snapshot');
+    expect(await follow(START, '7. Restore it')).toMatch(/\nmonday\ntuesday$/);
+  });
+
+  step('expands the volume', async () => {
+    // kubelet looks for a pending resize when a pod changes, and else only once a minute.
+    const hurry = () =>
+      eventually(
+        async () => {
+          await kubectl('annotate', '--overwrite', 'pods', '-l', 'app=writer', `lab/looked=${Date.now()}`);
+          expect((await lab.kube.get('pvc', 'data')).status.capacity.storage).toBe('2Gi');
+        },
+        300_000,
+        2000,
+      );
+    const [printed] = await Promise.all([follow(START, '8. Expand the volume'), hurry()]);
+    expect(printed).toMatch(/ (1\.9|2\.0)G .* \/data$/);
+  });
+}
+
+function cleanUp() {
+  step('cleans up', async () => {
+    await follow(START, '9. Clean up');
+    await eventually(async () => expect(await kubectl('get', 'pv,volumesnapshotcontents', '-o', 'name')).toBe(''));
+    await kubectl('delete', 'storageclass/hawser', 'volumesnapshotclass/hawser');
+  });
+}
+
+describe('on local disks', () => {
+  step('adds the storage', async () => {
+    expect(await paste(storageSection('Local disks'))).toContain('condition met');
+  });
+
+  useVolume();
+
+  step('limits the claim', async () => {
+    const limits = (await follow('io-limits.md', 'Limit a claim')).match(/\bmax\w+=\w+/g);
+    expect(limits.sort()).toEqual(['maxReadBps=50Mi', 'maxReadIops=500', 'maxWriteBps=20Mi', 'maxWriteIops=200']);
+  });
+
+  step('backs the claim up, and restores the backup', async () => {
+    await kubectl('exec', 'deployment/writer', '--', 'sh', '-c', 'echo saved >/data/note');
+    const [computed, stored] = (await follow('backup.md', 'Back up a claim')).match(/^[\da-f]{64}/gm);
+    expect(computed).toBe(stored);
+
+    await follow('backup.md', 'Restore a backup');
+    await lab.kube.apply(pod('imported', ['imported']));
+    await kubectl('wait', '--for=condition=Ready', '--timeout=100s', 'pod/imported');
+    expect(await kubectl('exec', 'imported', '--', 'cat', '/imported/note')).toBe('saved');
+
+    await kubectl('delete', 'pod/imported', 'pvc/imported', 'pv/imported');
+    const hawser = ['-n', 'hawser', 'exec', 'deployment/hawser-local-controller', '--', 'hawser'];
+    await eventually(() => kubectl(...hawser, 'volume', 'delete', 'imported'), 60_000, 2000);
+  });
+
+  step('moves the claim', async () => {
+    const [{ spec }] = (await lab.kube.get('pods', '-l', 'app=writer')).items;
+    const other = spec.nodeName === 'node1' ? 'node2' : 'node1';
+    const printed = await paste(commandsIn('moving.md', 'Move a claim').map((text) => text.replace('worker-2', other)));
+    expect(printed).toMatch(new RegExp(`^writer-.* Running .* ${other} `, 'm'));
+    expect(printed).toMatch(/^(mon|tues)day$/m);
+  });
+
+  snapshotStep('rolls the claim back', async () => {
+    expect(await follow('moving.md', 'Rolling back')).toMatch(/\nmonday$/);
+  });
+
+  cleanUp();
+});
+
+describe('on Ceph', () => {
+  step('adds the storage', async () => {
+    // Rook cannot run here. Its two blocks would leave this pool and this list.
+    const [, , ...blocks] = storageSection('Ceph with Rook');
+    await paste(['ceph osd pool create hawser 8 && rbd pool init hawser']);
+    await kubectl('create', 'namespace', 'rook-ceph');
+    const list = `--from-literal=csi-cluster-config-json=${ROOK_CLUSTERS}`;
+    await kubectl('-n', 'rook-ceph', 'create', 'configmap', 'rook-ceph-mon-endpoints', list);
+    // The page says to remove this flag for a Ceph as old as the lab's.
+    expect(await paste(blocks.map((text) => text.replaceAll(' --key-type aes', '')))).toContain('condition met');
+  });
+
+  useVolume();
+  cleanUp();
+});
