@@ -1,9 +1,9 @@
-import { fileURLToPath } from 'node:url';
+import { fileURLToPath, pathToFileURL } from 'node:url';
 import { build } from 'esbuild';
 
 const path = (relative: string) => fileURLToPath(new URL(relative, import.meta.url));
 
-export const PROGRAM = path(`../../node_modules/.cache/hawser-simulation-${process.pid}.mjs`);
+export const PROGRAM = path(`../../node_modules/.cache/hawser-simulation-${process.pid}.cjs`);
 
 /** Nearly all that a schedule allocates dies with it, and other cores have schedules of their own to play. */
 export const NODE_ARGS = ['--single-threaded-gc', '--min-semi-space-size=32', '--max-semi-space-size=32', PROGRAM];
@@ -25,9 +25,12 @@ export function buildProgram() {
     entryPoints: [path('main.ts')],
     outfile: PROGRAM,
     bundle: true,
-    format: 'esm',
+    // V8 runs it faster as the body of one function than as modules.
+    format: 'cjs',
+    define: { 'import.meta.url': JSON.stringify(pathToFileURL(PROGRAM)) },
     platform: 'node',
-    packages: 'external',
+    external: ['koffi', 'lmdb', 'pino'],
+    mainFields: ['module', 'main'],
     alias: { '@hawser/sdk': path('../../packages/sdk/src') },
     plugins: [standIns],
     tsconfig: path('../../tsconfig.base.json'),

@@ -27,15 +27,19 @@ if (name === 'failover') takeShortcuts();
 const outcome = { played: 0, reasons: {}, failures: [] };
 let [seed, failed] = [first, 0];
 process.on('exit', () => seed <= last && console.error(`Seed ${seed} crashed.`));
-for (; seed <= last; seed++) {
-  const { kind, violations, reasons, history } = await SIMULATIONS[name](seed, values.broken);
-  outcome.played += 1;
-  for (const reason of reasons) outcome.reasons[reason] = (outcome.reasons[reason] ?? 0) + 1;
-  if (first === last) console.error(history());
-  if (values.progress) reportProgress(kind, violations);
-  else if (violations.length > 0) outcome.failures.push({ seed, kind, violations });
+void playAll();
+
+async function playAll() {
+  for (; seed <= last; seed++) {
+    const { kind, violations, reasons, history } = await SIMULATIONS[name](seed, values.broken);
+    outcome.played += 1;
+    for (const reason of reasons) outcome.reasons[reason] = (outcome.reasons[reason] ?? 0) + 1;
+    if (first === last) console.error(history());
+    if (values.progress) reportProgress(kind, violations);
+    else if (violations.length > 0) outcome.failures.push({ seed, kind, violations });
+  }
+  if (!values.progress) console.log(JSON.stringify(outcome));
 }
-if (!values.progress) console.log(JSON.stringify(outcome));
 
 function reportProgress(kind, violations) {
   if (violations.length > 0) {

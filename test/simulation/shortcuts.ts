@@ -1,6 +1,5 @@
 // Cheaper equivalents of what Node.js does slowly, and a schedule does thousands of times.
 import crypto from 'node:crypto';
-import { syncBuiltinESMExports } from 'node:module';
 import os from 'node:os';
 import { NodeKey } from '../../packages/sdk/src/cluster/sealing.js';
 
@@ -81,5 +80,4 @@ export function takeShortcuts() {
   NodeKey.open = async () => key;
   crypto.hash = remembering(crypto.hash);
   os.networkInterfaces = () => ({});
-  syncBuiltinESMExports();
 }
