@@ -32,6 +32,12 @@ it('gives every key a valid name, which no key that imitates it gets', () => {
   );
 });
 
+it("knows an object that has another record's key", () => {
+  const isMisnamed = (name: string, key?: string) =>
+    mapper.isMisnamed('nodes', { metadata: { name, annotations: key ? { 'hawser.dev/key': key } : {} } });
+  expect([isMisnamed('ceph.a', 'a'), isMisnamed('ceph.a'), isMisnamed('ceph.a', 'b')]).toEqual([false, false, true]);
+});
+
 it('never turns a malformed revision into a write without conditions', () => {
   for (const expected of ['', '/', 'uid', '/7']) {
     const { metadata } = mapper.objectOf('heartbeats', { key: 'a', value: { version: 1 }, tags: [], expected });

@@ -279,6 +279,7 @@ describe('a node without credentials', () => {
       [{ method: 'grant', ref: idleRef }, 'does not hold'],
       [{ method: 'grant', ref: foreign }, 'Hawser made'],
       [{ method: 'unfence', ref, client: 'iqn.2026-01.test:a', hold: 'any' }, 'fence stays'],
+      [{ method: 'unfence', node: 'b', ref, client: 'iqn.2026-01.test:a', hold: 'any' }, 'fence stays'],
     ]) {
       const work = JSON.stringify({ node: 'a', ...request });
       const task = {

@@ -89,7 +89,7 @@ class KubeStore implements Store {
 
   async list(query: RecordQuery, signal: AbortSignal): Promise<Entry[]> {
     const objects = await this.client.list(RESOURCES[query.collection], this.mapper.selectorOf(query), signal);
-    return objects.map((object) => this.mapper.entryOf(query.collection, object, query.key));
+    return objects.flatMap((object) => this.entryOf(query, object) ?? []);
   }
 
   watch(
@@ -101,8 +101,8 @@ class KubeStore implements Store {
     return new Watch(this.client, RESOURCES[query.collection], { ...this.mapper.selectorOf(query), log, renewSeconds })
       .onChange((_name, object, previous) => {
         if (object && !previous) this.checkNamespace(object);
-        const entry = object && this.mapper.entryOf(query.collection, object, query.key);
-        const former = previous && (query.key ?? recordKeyOf(previous));
+        const entry = object && this.entryOf(query, object);
+        const former = previous && this.entryOf(query, previous)?.key;
         if (former !== undefined && former !== entry?.key) listener(former, undefined);
         if (entry) listener(entry.key, entry);
       })
@@ -122,6 +122,11 @@ class KubeStore implements Store {
   close(): Promise<void> {
     this.client.close();
     return Promise.resolve();
+  }
+
+  private entryOf({ collection, key }: RecordQuery, object: Stored<RecordObject>): Entry | undefined {
+    if (key === undefined && this.mapper.isMisnamed(collection, object)) return undefined;
+    return this.mapper.entryOf(collection, object, key);
   }
 
   private table(collection: CollectionName): RecordTable {

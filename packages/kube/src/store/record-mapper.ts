@@ -93,6 +93,15 @@ export class RecordMapper {
     return namespace === this.namespace ? undefined : namespace;
   }
 
+  /**
+   * Whether an object has the key of a record with another name. A node may create objects of its own, and a listing must
+   * not take one of those for another node's.
+   */
+  isMisnamed(collection: CollectionName, { metadata }: Stored<RecordObject>): boolean {
+    const key = metadata.annotations?.[KEY];
+    return key !== undefined && this.nameOf(collection, key).name !== metadata.name;
+  }
+
   entryOf(collection: CollectionName, object: Stored<RecordObject>, key = recordKeyOf(object)): Entry {
     const { labels, annotations } = object.metadata;
     const revision = revisionOf(object);

@@ -49,6 +49,8 @@ export interface Holder {
   readonly pods: readonly HoldingPod[];
   /** When it was taken, by its node's clock. For people only. */
   readonly since: string;
+  /** The tags by which it is found. They are hashes, so a store's policy can guard them only if they are listed. */
+  readonly tags?: readonly string[];
 }
 
 /** The ledger's record of a volume in use. It is removed with its last holder. */
@@ -88,6 +90,7 @@ export const holderSchema = z.looseObject({
   limits: limitsSchema.optional(),
   pods: z.array(podSchema),
   since: z.string(),
+  tags: z.array(z.string()).optional(),
 });
 
 export const DETACHED_TAG = 'detached';
@@ -104,14 +107,18 @@ export const HOLD_FORMAT: RecordFormat<Hold> = {
   ),
   tags: ({ holders }) => [
     ...new Set(
-      holders.flatMap(({ node, handle, detached }) => [
-        nodeTag(node),
-        handleTag(handle),
-        ...(detached ? [DETACHED_TAG] : []),
+      holders.flatMap((holder) => [
+        ...tagsOf(holder),
+        ...(holder.tags ?? []),
+        ...(holder.detached ? [DETACHED_TAG] : []),
       ]),
     ),
   ],
 };
+
+export function tagsOf({ node, handle }: Holder): string[] {
+  return [nodeTag(node), handleTag(handle)];
+}
 
 /** Whether a holder has been revoked and may still be attached, so that its fence must stay. */
 export function isCutOff({ state, detached }: Holder): boolean {

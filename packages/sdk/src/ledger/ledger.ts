@@ -5,7 +5,7 @@ import { InUse, Refused } from '../errors.js';
 import type { Events, HoldEvent } from '../events.js';
 import { FORMAT_VERSION, Records, handleTag, nodeTag, parseRecord, unlessUnreadable } from '../store/records.js';
 import { refusalOf, secondWriter } from './admission.js';
-import { DETACHED_TAG, HOLD_FORMAT, type Hold, type Holder, type HoldingPod } from './hold.js';
+import { DETACHED_TAG, HOLD_FORMAT, type Hold, type Holder, type HoldingPod, tagsOf } from './hold.js';
 
 /** Narrows holds to those of one node, or of one volume. */
 export type HoldFilter = { readonly node: string } | { readonly handle: string };
@@ -63,7 +63,7 @@ export class Ledger {
       const refusal = refusalOf(candidate, holders, this.reach);
       if (refusal !== undefined) throw new InUse(refusal);
       if (own) throw lost(own.handle);
-      return [...holders, candidate];
+      return [...holders, { ...candidate, tags: tagsOf(candidate) }];
     });
     this.emit('taken', candidate, `Node ${candidate.node} holds the volume as ${candidate.mode}.`);
   }

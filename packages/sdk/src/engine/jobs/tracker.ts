@@ -52,8 +52,9 @@ export class JobTracker implements JobRunner {
 
   async run<T>({ kind, subject, endsWithCaller }: JobSpec, call: Call, work: (call: Call) => Promise<T>): Promise<T> {
     if (!kind || !subject) throw new InvalidArgument('A job needs a kind and a subject.');
-    // With `cluster` scope, any controller can resume a job.
-    const id = digest(JSON.stringify([this.scope === 'node' ? this.machine.node : '', kind, subject]), 12);
+    // With `cluster` scope, any controller can resume a job. A node may write only records of its own.
+    const { node, role } = this.machine;
+    const id = digest(JSON.stringify([this.scope === 'node' || role === 'node' ? node : '', kind, subject]), 12);
     const controller = new AbortController();
     const running: Running = {
       job: { id, kind, subject, startedAt: new Date().toISOString() },
@@ -148,12 +149,14 @@ export class JobTracker implements JobRunner {
     await update((old) => (old && ended.reason === 'interrupted' ? recordAs('interrupted') : undefined));
   }
 
-  /** Removes the records that have expired. If the store is away, a later job does that. */
+  /** Removes the records that have expired, and on a node only its own. If the store is away, a later job does that. */
   private tidy(store: Store, atStart: boolean): Promise<void> {
     const records = Records.in(store, JOB_FORMAT);
     return withTimeout(STORE_MS, this.closed.signal, async (signal) => {
       for (const { key, value, revision } of await records.tagged(JOB_TAG, signal)) {
-        const orphaned = atStart && value.node === this.machine.node && value.role === this.machine.role;
+        const isHere = value.node === this.machine.node;
+        if (!isHere && this.machine.role === 'node') continue;
+        const orphaned = atStart && isHere && value.role === this.machine.role;
         if (!jobOf(value) || (orphaned && value.state === 'cancelling'))
           await records.table.delete(key, revision, signal);
         else if (orphaned) await records.update(key, (old) => old && { ...old, state: 'interrupted' }, signal);

@@ -14,7 +14,6 @@ import type { Store } from '../../contracts/store.js';
 import type { Volume, VolumeManager } from '../../contracts/volume-manager.js';
 import { Connectors } from '../../host/connectors/connectors.js';
 import { Machine } from '../../host/machine.js';
-import { homeOf } from '../volumes/handle.js';
 import { connectingWith } from './connecting.js';
 import { hashIn, labelRecords } from './label-records.js';
 import {
@@ -33,8 +32,8 @@ export function completionsOf(backend: Backend, container: Container, store: () 
   const connectors = (): Connectors | undefined => (traits.connectors?.length ? container.get(Connectors) : undefined);
   const stored = <T extends Item>(items: Items<T>, kind: 'volume' | 'snapshot'): StoredLabels<T> | undefined => {
     if (traits.labels !== 'store') return undefined;
-    const home = scope === 'node' ? homeOf(container.get(Machine).node) : '';
-    return new StoredLabels(items, labelRecords(store()), kind, home);
+    const node = scope === 'node' ? container.get(Machine).node : undefined;
+    return new StoredLabels(items, labelRecords(store()), kind, node);
   };
   const volumes = (): LabelledItems<RemoteVolume> => {
     // Restoring and cloning need this too, and may be built first.

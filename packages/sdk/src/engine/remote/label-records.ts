@@ -13,6 +13,8 @@ export interface LabelRecord {
   readonly kind: 'labels';
   /** Volumes and snapshots may share their refs, and so may the nodes of a `node`-scope back end. */
   readonly space: string;
+  /** With `node` scope, the one node that may change it. */
+  readonly node?: string;
   /** In the storage system. */
   readonly name: string;
   /** Absent until the storage system has answered. */
@@ -27,6 +29,7 @@ const FORMAT: RecordFormat<LabelRecord> = {
       version: z.literal(FORMAT_VERSION),
       kind: z.literal('labels'),
       space: z.string(),
+      node: z.string().optional(),
       name: z.string(),
       ref: z.string().optional(),
       labels: z.record(z.string(), z.string()),

@@ -6,7 +6,7 @@ import type { Call } from '../../contracts/call.js';
 import type { Json } from '../../contracts/store.js';
 import type { Volume } from '../../contracts/volume-manager.js';
 import { Refused } from '../../errors.js';
-import { type Hold, isCutOff } from '../../ledger/hold.js';
+import { type Holder, isCutOff } from '../../ledger/hold.js';
 import { cleanUp } from '../../util/clean-up.js';
 import { grantTo, withdraw } from '../controller/grants.js';
 import type { Core } from '../core.js';
@@ -52,23 +52,28 @@ async function answer(core: Core, request: NodeRequest, operation: Operation): P
   }
 }
 
-/** The node has made sure of all this itself, but its request may be old by now. */
+/** The node has made sure of all this itself, but its request may be old by now, or name another node's client. */
 async function unfence(
   { backend, fencing, ledger }: Core,
-  { node, ref, client, hold: token }: Extract<NodeRequest, { method: 'unfence' }>,
+  { ref, client, hold: token }: Extract<NodeRequest, { method: 'unfence' }>,
   call: Call,
 ): Promise<void> {
-  const cutOff = async (within: Call): Promise<Hold | undefined> =>
-    (await ledger.list({ node }, within)).find(({ holders }) =>
-      holders.some((one) => one.ref === ref && one.client === client && isCutOff(one)),
-    );
-  if (await cutOff(call)) throw new Refused(`Node ${node} has not detached ${ref}, so its fence stays.`);
+  const isBehindFence = (one: Holder): boolean =>
+    one.ref === ref &&
+    isCutOff(one) &&
+    (backend.fencer?.reach === 'volume' ? one.client !== undefined : one.client === client);
+  const cutOff = async (within: Call): Promise<{ key: string; node: string } | undefined> =>
+    (await ledger.list(undefined, within)).flatMap(({ key, holders }) =>
+      holders.filter(isBehindFence).map(({ node }) => ({ key, node })),
+    )[0];
+  const attached = await cutOff(call);
+  if (attached) throw new Refused(`Node ${attached.node} has not detached ${ref}, so its fence stays.`);
   try {
     await backend.fencer?.unfence(ref, client, call, token);
   } finally {
     await cleanUp(call, async (late) => {
-      const hold = await cutOff(late);
-      if (hold) await fencing.renew(hold.key, node, late);
+      const fenced = await cutOff(late);
+      if (fenced) await fencing.renew(fenced.key, fenced.node, late);
     });
   }
 }

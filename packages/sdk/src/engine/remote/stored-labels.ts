@@ -3,6 +3,7 @@ import type { Labels, Ref } from '../../contracts/volume-manager.js';
 import { HawserError, NotFound, Refused, messageOf, toHawserError } from '../../errors.js';
 import { FORMAT_VERSION, type Records } from '../../store/records.js';
 import { cleanUp } from '../../util/clean-up.js';
+import { homeOf } from '../volumes/handle.js';
 import { labelsOf } from '../volumes/labels.js';
 import { type LabelRecord, hashIn, hashOf, newStoredName, refTag, spaceTag } from './label-records.js';
 
@@ -38,15 +39,18 @@ export interface LabelledItems<T> extends Items<Labelled<T>> {
  * data: the name says what is Hawser's, and `layers/blankness.ts` checks a blank mark against the volume.
  */
 export class StoredLabels<T extends Item> implements LabelledItems<T> {
+  private readonly home: string;
   private readonly space: string;
 
   constructor(
     private readonly items: Items<T>,
     private readonly records: Records<LabelRecord>,
     kind: 'volume' | 'snapshot',
-    private readonly home: string,
+    /** With `node` scope. */
+    private readonly node: string | undefined,
   ) {
-    this.space = home === '' ? kind : `${kind}-${home}`;
+    this.home = node === undefined ? '' : homeOf(node);
+    this.space = node === undefined ? kind : `${kind}-${this.home}`;
   }
 
   async make<S extends Spec>(spec: S, create: (spec: S) => Promise<T>, call: Call): Promise<Labelled<T>> {
@@ -120,6 +124,7 @@ export class StoredLabels<T extends Item> implements LabelledItems<T> {
         version: FORMAT_VERSION,
         kind: 'labels',
         space: this.space,
+        node: this.node,
         name,
         labels: spec.labels(name),
       };
