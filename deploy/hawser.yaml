@@ -324,6 +324,13 @@ spec:
                       empty: { type: boolean, description: 'It has no partition, no signature and no user.' }
                 stale: { type: string, description: 'Why the figures are out of date, if they are.' }
                 publicKey: { type: string, description: Secrets in this node's tasks are encrypted to it. }
+                probe:
+                  description: How a controller asks this node's agent whether other nodes answer.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    port: { type: integer }
+                    key: { type: string }
 
 ---
 # Source: hawser/crds/storagepools.yaml
@@ -456,6 +463,7 @@ spec:
                       problem: { type: string, description: Why the last attempt to fence it failed. }
                       condition: { type: string, description: Why a write to the volume would not work on that node. }
                       since: { type: string }
+                      tags: { type: array, items: { type: string }, description: The labels that lead to it. }
                       pods:
                         type: array
                         items:
@@ -718,7 +726,7 @@ rules:
   - apiGroups: [hawser.dev]
     resources: [volumemoves]
     verbs: [get, list, watch, patch]
-  # A move stops a volume's pods within their disruption budgets.
+  # A move, or a mount that has died, stops a volume's pods within their disruption budgets.
   - apiGroups: ['']
     resources: [pods/eviction]
     verbs: [create]
@@ -1072,3 +1080,413 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
+
+---
+# Source: hawser/templates/node-policy-holds.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "hawser-node-holds"
+  labels: {"app.kubernetes.io/name":"hawser"}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: { kubernetes.io/metadata.name: "hawser" }
+    resourceRules:
+      - apiGroups: [hawser.dev]
+        apiVersions: ['*']
+        resources: [volumeholds]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: by-a-node
+      expression: request.userInfo.username == 'system:serviceaccount:hawser:hawser-node'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+    - { name: creates, expression: request.operation == 'CREATE' }
+    - { name: deletes, expression: request.operation == 'DELETE' }
+    - { name: old, expression: dyn(oldObject) }
+    - { name: new, expression: dyn(object) }
+    - { name: name, expression: '(variables.deletes ? variables.old : variables.new).metadata.name' }
+    - { name: prefix, expression: "variables.name.split('.')[0]" }
+    - { name: labels, expression: 'variables.new.metadata.?labels.orValue({})' }
+    - { name: key, expression: "variables.new.metadata.?annotations[?'hawser.dev/key'].orValue('')" }
+    # Whether the record keeps its key, or gets one back that somebody has removed.
+    - name: keepsKey
+      expression: >-
+        variables.creates ||
+        variables.old.metadata.?annotations[?'hawser.dev/key'].orValue(variables.key) == variables.key
+    - { name: before, expression: 'variables.creates ? [] : variables.old.spec.holders' }
+    - { name: after, expression: 'variables.deletes ? [] : variables.new.spec.holders' }
+    - { name: ownBefore, expression: 'variables.before.filter(h, h.node == variables.node)' }
+    - { name: ownAfter, expression: 'variables.after.filter(h, h.node == variables.node)' }
+    - { name: othersBefore, expression: 'variables.before.filter(h, h.node != variables.node)' }
+    - { name: othersAfter, expression: 'variables.after.filter(h, h.node != variables.node)' }
+    - { name: added, expression: 'variables.ownAfter.filter(h, !variables.ownBefore.exists(o, o.token == h.token))' }
+    - { name: history, expression: 'variables.creates ? [] : variables.old.spec.history' }
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: >-
+        This token of the account hawser-node names no node. Use the token of a node pod, or set the chart's value
+        restrictNodes to false
+    # An owner that is gone would have the record collected, and a finalizer would keep a deleted one.
+    - expression: >-
+        variables.deletes || size(variables.new.metadata.?finalizers.orValue([])) == 0 &&
+        variables.new.metadata.?ownerReferences.orValue([]).all(owner,
+          false)
+      reason: Forbidden
+      message: A node may not give a record a finalizer or another owner
+    # A node finishes the deletion of a volume that has come to it from another node. A handle with no home is that of
+    # a volume which only controllers delete.
+    - expression: >-
+        variables.othersAfter == variables.othersBefore ?
+          size(variables.othersBefore) == 0 || size(variables.ownBefore) + size(variables.ownAfter) > 0 :
+          variables.othersAfter == variables.othersBefore.filter(h, h.mode != 'Delete' || h.handle.matches('^hv1:[^:]*::'))
+      reason: Forbidden
+      message: >-
+        A node may change only its own hold on a volume. To fence another node, run `hawser volume fence` in a
+        controller's pod
+    # As the ledger's admission does.
+    - expression: >-
+        variables.added.all(h, variables.othersAfter.all(other,
+          other.state == 'fenced' || other.?detached.orValue(false) ||
+          other.mode == h.mode && h.mode in ['ReadOnlyMany', 'ReadWriteMany', 'ReadManyWriteOnce', 'Delete']))
+      reason: Forbidden
+      message: A node may not hold a volume beside a holder that excludes it
+    - expression: >-
+        variables.added.all(h, h.state == 'held') &&
+        variables.ownAfter.all(h, h.state != 'held' || !h.?detached.orValue(false)) &&
+        variables.ownBefore.all(o,
+          variables.ownAfter.exists(h, h.token == o.token) || o.state == 'held' || o.?detached.orValue(false)) &&
+        variables.ownBefore.all(o, variables.ownAfter.all(h, h.token != o.token ||
+          (h.state == o.state || o.state + ' ' + h.state in ['held revoking', 'revoking fenced']) &&
+          (h.?detached.orValue(false) || !o.?detached.orValue(false)) &&
+          (has(o.client) ? has(h.client) && h.client == o.client : !has(h.client) || o.state == 'held') &&
+          ['bootId', 'handle', 'ref', 'mode', 'failover'].all(field, field in h && h[field] == o[field])))
+      reason: Forbidden
+      message: >-
+        A hold keeps its volume, mode and client, and only moves forwards. A revoked one stays until its node has
+        detached the volume
+    # Nobody could fence or release a hold that cannot be read, or that changes when another node writes it back.
+    - expression: >-
+        variables.deletes || variables.new.spec.version == 1 &&
+        variables.new.spec.all(field, field in ['version', 'key', 'holders', 'history'] || !variables.creates &&
+          field in variables.old.spec && variables.new.spec[field] == variables.old.spec[field]) &&
+        variables.ownAfter.all(h,
+          ['token', 'bootId', 'handle', 'ref', 'mode', 'failover', 'state', 'pods', 'since'].all(field, field in h) &&
+          size(variables.after.filter(other, other.token == h.token)) == 1 &&
+          h.mode in ['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany', 'ReadOnlyOnce',
+            'ReadManyWriteOnce', 'Delete'] &&
+          h.failover in ['auto', 'manual'] &&
+          h.all(field, field in ['pods', 'limits', 'tags'] || field.matches('^[a-zA-Z]+$') &&
+            (type(h[field]) == bool || type(h[field]) == string)) &&
+          ['granted', 'transfer', 'readLimits', 'dead'].all(field, !(field in h) || type(h[field]) == bool) &&
+          (!has(h.condition) || type(h.condition) == string) &&
+          (!has(h.tags) || type(h.tags) == list && size(h.tags) <= 2 &&
+            h.tags.all(tag, tag.matches('^(node|handle)-[0-9a-f]{24}$'))) &&
+          (!has(h.limits) || type(h.limits) == map && h.limits.all(limit,
+            limit.matches('^max(Read|Write)(Iops|Bps)$') && h.limits[limit] >= 0 && h.limits[limit] <= 9007199254740991)) &&
+          h.pods.all(pod, has(pod.uid) && has(pod.readOnly) &&
+            pod.all(field, field in ['uid', 'name', 'namespace', 'readOnly'])))
+      reason: Forbidden
+      message: A node may not write a hold that Hawser cannot read. If this node is newer than the chart, upgrade the chart
+    - expression: >-
+        variables.deletes || size(variables.new.spec.history) >= size(variables.history) &&
+        size(variables.new.spec.history) <= 20 &&
+        size(variables.new.spec.history.filter(line, !(line in variables.history))) <= 1 &&
+        variables.new.spec.history.all(line, line in variables.history || size(line) == 2 && has(line.at) && has(line.message))
+      reason: Forbidden
+      message: A node may only add a line to a hold's history
+    # Holds are found by these. A tag is a hash, which cannot be worked out here, so each holder lists its own.
+    - expression: >-
+        variables.deletes || variables.labels[?'hawser.dev/backend'].orValue('') == variables.prefix &&
+        variables.key == variables.new.spec.key && (variables.creates || variables.key == variables.old.spec.key) &&
+        variables.after.all(h, h.?tags.orValue([]).all(tag, 'tag.hawser.dev/' + tag in variables.labels) &&
+          (!h.?detached.orValue(false) || 'tag.hawser.dev/detached' in variables.labels)) &&
+        (size(variables.after) == 0 ||
+          ['node-', 'handle-'].all(start, variables.labels.exists(label, label.startsWith('tag.hawser.dev/' + start))))
+      reason: Forbidden
+      message: A hold must keep its key and its labels
+
+---
+# Source: hawser/templates/node-policy-labels.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "hawser-node-labels"
+  labels: {"app.kubernetes.io/name":"hawser"}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: { kubernetes.io/metadata.name: "hawser" }
+    resourceRules:
+      - apiGroups: [hawser.dev]
+        apiVersions: ['*']
+        resources: [volumelabelsets]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: by-a-node
+      expression: request.userInfo.username == 'system:serviceaccount:hawser:hawser-node'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+    - { name: creates, expression: request.operation == 'CREATE' }
+    - { name: deletes, expression: request.operation == 'DELETE' }
+    - { name: old, expression: dyn(oldObject) }
+    - { name: new, expression: dyn(object) }
+    - { name: name, expression: '(variables.deletes ? variables.old : variables.new).metadata.name' }
+    - { name: prefix, expression: "variables.name.split('.')[0]" }
+    - { name: labels, expression: 'variables.new.metadata.?labels.orValue({})' }
+    - { name: key, expression: "variables.new.metadata.?annotations[?'hawser.dev/key'].orValue('')" }
+    # Whether the record keeps its key, or gets one back that somebody has removed.
+    - name: keepsKey
+      expression: >-
+        variables.creates ||
+        variables.old.metadata.?annotations[?'hawser.dev/key'].orValue(variables.key) == variables.key
+    - { name: was, expression: 'variables.creates ? variables.new.spec : variables.old.spec' }
+    - { name: is, expression: 'variables.deletes ? variables.old.spec : variables.new.spec' }
+    # Only the record of a volume that stays on one node has a home in its name.
+    - name: isOwn
+      expression: >-
+        variables.was.?node.orValue('') == variables.node && variables.is.?node.orValue('') == variables.node &&
+        variables.name.matches('^[^.]+[.]labels-(volume|snapshot)-[0-9a-f]{8}-')
+    # Any node may be the first to mount a volume that all of them reach. `formatting` means nothing once it is used.
+    - name: isFirstUse
+      expression: >-
+        request.operation == 'UPDATE' && variables.was.space == 'volume' &&
+        size(variables.is) == size(variables.was) &&
+        variables.was.all(field, field == 'labels' || field in variables.is && variables.is[field] == variables.was[field]) &&
+        variables.was.labels.all(label, label in variables.is.labels) &&
+        variables.is.labels.all(label, type(variables.is.labels[label]) == string && (label == 'formatting' ||
+          label == 'contents' && variables.is.labels[label] == 'used' ||
+          label in variables.was.labels && variables.is.labels[label] == variables.was.labels[label])) &&
+        variables.old.metadata.?labels.orValue({}).all(label, !label.contains('hawser.dev/') || label in variables.labels)
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: >-
+        This token of the account hawser-node names no node. Use the token of a node pod, or set the chart's value
+        restrictNodes to false
+    # An owner that is gone would have the record collected, and a finalizer would keep a deleted one.
+    - expression: >-
+        variables.deletes || size(variables.new.metadata.?finalizers.orValue([])) == 0 &&
+        variables.new.metadata.?ownerReferences.orValue([]).all(owner,
+          false)
+      reason: Forbidden
+      message: A node may not give a record a finalizer or another owner
+    - expression: (variables.isOwn || variables.isFirstUse) && (variables.deletes || variables.keepsKey)
+      reason: Forbidden
+      message: A node may label only the volumes that it keeps, and mark a shared one as used
+
+---
+# Source: hawser/templates/node-policy-presence.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "hawser-node-presence"
+  labels: {"app.kubernetes.io/name":"hawser"}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: { kubernetes.io/metadata.name: "hawser" }
+    resourceRules:
+      - apiGroups: [hawser.dev]
+        apiVersions: ['*']
+        resources: [storagenodes]
+        operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: ['*']
+        resources: [leases]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: by-a-node
+      expression: request.userInfo.username == 'system:serviceaccount:hawser:hawser-node'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+    - { name: creates, expression: request.operation == 'CREATE' }
+    - { name: deletes, expression: request.operation == 'DELETE' }
+    - { name: old, expression: dyn(oldObject) }
+    - { name: new, expression: dyn(object) }
+    - { name: name, expression: '(variables.deletes ? variables.old : variables.new).metadata.name' }
+    - { name: prefix, expression: "variables.name.split('.')[0]" }
+    - { name: labels, expression: 'variables.new.metadata.?labels.orValue({})' }
+    - { name: key, expression: "variables.new.metadata.?annotations[?'hawser.dev/key'].orValue('')" }
+    # Whether the record keeps its key, or gets one back that somebody has removed.
+    - name: keepsKey
+      expression: >-
+        variables.creates ||
+        variables.old.metadata.?annotations[?'hawser.dev/key'].orValue(variables.key) == variables.key
+    - { name: isLease, expression: request.resource.resource == 'leases' }
+    - { name: start, expression: "variables.prefix + (variables.isLease ? '.node.' : '.')" }
+    # Such a node's records are named by a hint and a hash, which cannot be worked out here. Their key tells whose they are.
+    - { name: isHashed, expression: "size(variables.node) > 200 || variables.node.matches('(^|[.])h[0-9a-f]{32}$')" }
+    - name: hint
+      expression: >-
+        (size(variables.node) > 60 ? variables.node.substring(0, 60) : variables.node).findAll('[a-z0-9]+').join('-')
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: >-
+        This token of the account hawser-node names no node. Use the token of a node pod, or set the chart's value
+        restrictNodes to false
+    # An owner that is gone would have the record collected, and a finalizer would keep a deleted one.
+    - expression: >-
+        variables.deletes || size(variables.new.metadata.?finalizers.orValue([])) == 0 &&
+        variables.new.metadata.?ownerReferences.orValue([]).all(owner,
+          owner.kind == 'Node' && owner.name == variables.node)
+      reason: Forbidden
+      message: A node may not give a record a finalizer or another owner
+    - expression: >-
+        (!variables.isLease || variables.prefix.startsWith('hawser-')) &&
+        (variables.isHashed ?
+          variables.name.startsWith(variables.start + variables.hint + '.h') &&
+          size(variables.name) == size(variables.start + variables.hint) + 34 && variables.name.matches('[0-9a-f]{32}$') &&
+          (variables.creates ||
+            variables.old.metadata.?annotations[?'hawser.dev/key'].orValue(variables.node) == variables.node) :
+          variables.name == variables.start + variables.node) &&
+        (variables.deletes || variables.key == variables.node &&
+          variables.new.spec[?(variables.isLease ? 'holderIdentity' : 'name')].orValue('') == variables.node &&
+          (variables.isLease ? 'hawser-' : '') + variables.labels[?'hawser.dev/backend'].orValue('') == variables.prefix)
+      reason: Forbidden
+      message: A node may write only its own StorageNode and heartbeat. Its --node-id must be the name of its Node
+
+---
+# Source: hawser/templates/node-policy-tasks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "hawser-node-tasks"
+  labels: {"app.kubernetes.io/name":"hawser"}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: { kubernetes.io/metadata.name: "hawser" }
+    resourceRules:
+      - apiGroups: [hawser.dev]
+        apiVersions: ['*']
+        resources: [nodetasks]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: by-a-node
+      expression: request.userInfo.username == 'system:serviceaccount:hawser:hawser-node'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+    - { name: creates, expression: request.operation == 'CREATE' }
+    - { name: deletes, expression: request.operation == 'DELETE' }
+    - { name: old, expression: dyn(oldObject) }
+    - { name: new, expression: dyn(object) }
+    - { name: name, expression: '(variables.deletes ? variables.old : variables.new).metadata.name' }
+    - { name: prefix, expression: "variables.name.split('.')[0]" }
+    - { name: labels, expression: 'variables.new.metadata.?labels.orValue({})' }
+    - { name: key, expression: "variables.new.metadata.?annotations[?'hawser.dev/key'].orValue('')" }
+    # Whether the record keeps its key, or gets one back that somebody has removed.
+    - name: keepsKey
+      expression: >-
+        variables.creates ||
+        variables.old.metadata.?annotations[?'hawser.dev/key'].orValue(variables.key) == variables.key
+    - { name: was, expression: 'variables.creates ? variables.new.spec : variables.old.spec' }
+    - { name: is, expression: 'variables.deletes ? variables.old.spec : variables.new.spec' }
+    - { name: kind, expression: "variables.was.?kind.orValue('')" }
+    - { name: tags, expression: "variables.labels.filter(label, label.startsWith('tag.hawser.dev/'))" }
+    - name: isResult
+      expression: >-
+        request.operation == 'UPDATE' && variables.was.node == variables.node &&
+        variables.was.state == 'pending' && variables.is.state in ['done', 'failed'] &&
+        ['version', 'service', 'node', 'asker', 'work'].all(field, variables.is[field] == variables.was[field]) &&
+        'tag.hawser.dev/work' in variables.labels && variables.tags.all(tag, !tag.startsWith('tag.hawser.dev/agent-'))
+    # The controller takes the asking node from this JSON text. The pattern leaves no room for a second "node", which would win.
+    - name: isRequest
+      expression: >-
+        request.operation != 'UPDATE' && variables.is.node == '(controller)' && variables.is.service == 'node-requests' &&
+        variables.is.work.matches(
+          r'^\{"method":"[a-zA-Z]+","node":"[^"\\]+"(,"(name|[a-mo-z][a-zA-Z]*)":(TEXT|\{(TEXT:TEXT,?)*\}))*\}$'
+            .replace('TEXT', r'"([^"\\]|\\.)*"')) &&
+        variables.is.work.split('"', 9)[7] == variables.node &&
+        (variables.deletes || variables.is.state == 'pending' && variables.tags.all(tag,
+          tag in ['tag.hawser.dev/work', 'tag.hawser.dev/agent-a7cf0a34bda7002b099fa289']))
+    - name: isOwnJob
+      expression: >-
+        variables.was.node == variables.node && variables.is.node == variables.node &&
+        (variables.deletes || variables.tags == ['tag.hawser.dev/job'])
+    # What a node notes while it snapshots, copies or deletes a volume of its own. The volume may move before the retry
+    # that needs the note, so a note belongs to no one node.
+    - name: isNote
+      expression: >-
+        (variables.kind in ['key-draft', 'key-removal'] ||
+          variables.kind == 'snapshot-attempts' && variables.name.startsWith(variables.prefix + '.snapshot-attempts-snap-')) &&
+        (variables.deletes || size(variables.tags) == 0)
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: >-
+        This token of the account hawser-node names no node. Use the token of a node pod, or set the chart's value
+        restrictNodes to false
+    # An owner that is gone would have the record collected, and a finalizer would keep a deleted one.
+    - expression: >-
+        variables.deletes || size(variables.new.metadata.?finalizers.orValue([])) == 0 &&
+        variables.new.metadata.?ownerReferences.orValue([]).all(owner,
+          false)
+      reason: Forbidden
+      message: A node may not give a record a finalizer or another owner
+    - expression: >-
+        variables.kind == 'work' ? variables.isResult || variables.isRequest :
+        variables.kind == 'job' ? variables.isOwnJob : variables.isNote
+      reason: Forbidden
+      message: >-
+        A node may only answer its own tasks, ask the controller in its own name, and record its own jobs. For anything
+        else, run the command in a controller's pod
+    - expression: >-
+        variables.deletes || variables.is.?kind.orValue('') == variables.kind && variables.keepsKey &&
+        variables.key.startsWith(variables.kind + '/') &&
+        variables.name.startsWith(variables.prefix + '.' + variables.kind + '-') &&
+        variables.labels[?'hawser.dev/backend'].orValue('') == variables.prefix
+      reason: Forbidden
+      message: A task must keep its kind, its key and its back end
+
+---
+# Source: hawser/templates/node-policy-holds.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "hawser-node-holds"
+  labels: {"app.kubernetes.io/name":"hawser"}
+spec:
+  policyName: hawser-node-holds
+  validationActions: [Deny]
+---
+# Source: hawser/templates/node-policy-labels.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "hawser-node-labels"
+  labels: {"app.kubernetes.io/name":"hawser"}
+spec:
+  policyName: hawser-node-labels
+  validationActions: [Deny]
+---
+# Source: hawser/templates/node-policy-presence.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "hawser-node-presence"
+  labels: {"app.kubernetes.io/name":"hawser"}
+spec:
+  policyName: hawser-node-presence
+  validationActions: [Deny]
+---
+# Source: hawser/templates/node-policy-tasks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "hawser-node-tasks"
+  labels: {"app.kubernetes.io/name":"hawser"}
+spec:
+  policyName: hawser-node-tasks
+  validationActions: [Deny]

@@ -12,6 +12,9 @@ distribution: ''
 # Helm 4 with --create-namespace.
 createNamespace: false
 
+# Lets each node write only its own records, from Kubernetes 1.30 on. See docs/security.md.
+restrictNodes: true
+
 # On every object of the chart, and on the operator's pods.
 commonLabels: {}
 
@@ -29,7 +32,8 @@ operator:
 # Becomes the ConfigMap hawser-operator. docs/kubernetes.md lists the settings.
 settings: {}
 
-# The spec of each StorageBackend, by name. For example `local: {}`.
+# The spec of each StorageBackend, by name. For example `local: {}`, or
+# `ceph: { controllerSecretName: ceph-controller, nodeSecretName: ceph-node }`.
 backends: {}
 
 # The keys and texts of each Secret, by name.

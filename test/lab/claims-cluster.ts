@@ -41,7 +41,7 @@ export async function startClaimsCluster(
     const [account, ...role] =
       machine === 'cp'
         ? [accounts.controller, '--role=controller', '--work-namespace=hawser-work', `--recycler-template=${template}`]
-        : [accounts.node, '--role=node', '--kubelet-dir=/var/lib/kubelet'];
+        : [await accounts.node(machine), '--role=node', '--kubelet-dir=/var/lib/kubelet'];
     const backend = `--backend=${join(REPO, 'test/lab/fixtures/granting-backend.js')}`;
     const flags = [backend, '--store=kubernetes', '--namespace=hawser', `--node-id=${machine}`, ...role];
     const prefix = [...kube.prefix(machine), 'env', `KUBECONFIG=${account}`, `GRANTS=${grants}`];

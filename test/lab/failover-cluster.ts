@@ -48,12 +48,12 @@ export async function startFailoverCluster(flags: readonly string[] = []) {
       ? ['--role=controller', '--work-namespace=hawser-work']
       : ['--role=node', '--kubelet-dir=/var/lib/kubelet', `--flex-dir=${FLEX_DIR}`, '--metrics-address=:9808']),
   ];
-  const variablesOf = (machine: string) => ({
+  const variablesOf = async (machine: string) => ({
     PATH: `${join(dirs[machine], 'bin')}:${process.env.PATH}`,
-    KUBECONFIG: machine === 'cp' ? accounts.controller : accounts.node,
+    KUBECONFIG: machine === 'cp' ? accounts.controller : await accounts.node(machine),
   });
   const start = async (machine: string) => {
-    const place = { prefix: kube.prefix(machine), dir: dirs[machine], env: variablesOf(machine) };
+    const place = { prefix: kube.prefix(machine), dir: dirs[machine], env: await variablesOf(machine) };
     drivers[machine] = await serve(flagsOf(machine), place);
     everyDriver.push(drivers[machine]);
   };
@@ -164,7 +164,7 @@ export async function startFailoverCluster(flags: readonly string[] = []) {
 
     /** Runs a controller until it dies just before or just after its first change, and says which change that was. */
     async takeOneStep(when: 'before' | 'after') {
-      const env = Object.entries({ ...variablesOf('cp'), DIE: when }).map((pair) => pair.join('='));
+      const env = Object.entries({ ...(await variablesOf('cp')), DIE: when }).map((pair) => pair.join('='));
       const place = ['--endpoint', drivers.cp.endpoint, '--data-dir', join(dirs.cp, 'data')];
       const command = [process.execPath, '--import', ONE_STEP, HAWSER, 'serve', ...place, ...flagsOf('cp')];
       const { all } = await kube.on('cp', ['env', ...env, 'timeout', '90', ...command], { reject: false, all: true });

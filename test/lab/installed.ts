@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { execa } from 'execa';
-import { BOTH, addUser } from './ceph-users.js';
+import { BOTH, CAPS, addUser } from './ceph-users.js';
 import { REPO, eventually, install, scratch, startCeph, startKube } from './labs.js';
 
 export const CHART = join(REPO, 'deploy/chart');
@@ -10,7 +10,7 @@ export type Installed = Awaited<ReturnType<typeof startInstalled>>;
 
 /**
  * The cluster, with Ceph beside it, and Hawser's image and chart in it. No back end is deployed yet. With `cephFs`,
- * Hawser's Ceph user has the least rights for the lab's pool and filesystem. Otherwise it is the administrator.
+ * each of Hawser's Ceph users has the least rights for the lab's pool and filesystem. Otherwise it is the administrator.
  * With `bare`, the test installs the chart itself.
  */
 export async function startInstalled({ controllerFlags = '', settings = {}, cephFs = false, bare = false }) {
@@ -29,9 +29,15 @@ export async function startInstalled({ controllerFlags = '', settings = {}, ceph
     load('node1'),
     load('node2'),
   ]);
-  const { userID, userKey } = cephFs
-    ? (await addUser(ceph, 'hawser', BOTH, scratch())).secrets
-    : { userID: 'admin', userKey: (await ceph.run(['ceph', 'auth', 'get-key', 'client.admin'])).stdout };
+  const userOf = async (name: string, caps: Record<string, string>) =>
+    cephFs
+      ? (await addUser(ceph, name, caps, scratch())).secrets
+      : { userID: 'admin', userKey: (await ceph.run(['ceph', 'auth', 'get-key', 'client.admin'])).stdout };
+  const [{ userKey }, controller, node] = await Promise.all([
+    userOf('hawser', BOTH),
+    userOf('hawser-controller', CAPS.controller),
+    userOf('hawser-node', CAPS.node),
+  ]);
   const clusters = JSON.stringify([{ clusterID: 'main', monitors: ['10.77.0.1:3300'] }]);
   const inHawser = (name: string) => ({ name, namespace: 'hawser' });
   if (!bare) {
@@ -44,7 +50,8 @@ export async function startInstalled({ controllerFlags = '', settings = {}, ceph
         metadata: inHawser('hawser-ceph-clusters'),
         data: { 'config.json': clusters },
       },
-      { apiVersion: 'v1', kind: 'Secret', metadata: inHawser('ceph'), stringData: { userID, userKey } },
+      { apiVersion: 'v1', kind: 'Secret', metadata: inHawser('ceph-controller'), stringData: controller },
+      { apiVersion: 'v1', kind: 'Secret', metadata: inHawser('ceph-node'), stringData: node },
     );
   }
 
@@ -58,7 +65,11 @@ export async function startInstalled({ controllerFlags = '', settings = {}, ceph
   return {
     kube,
     ceph,
+    /** That of a user with both roles. */
     userKey,
+    /** Fills in the keys of the example in docs/chart.md. */
+    withKeys: (example: string) =>
+      example.replace('CONTROLLER_KEY', controller.userKey).replace('NODE_KEY', node.userKey),
     read,
     condition,
     example: (name: string) => kube.kubectl('apply', '-f', join(REPO, 'deploy/examples', `${name}.yaml`)),

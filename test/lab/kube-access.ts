@@ -21,16 +21,34 @@ export async function installCrds(kube: KubeLab) {
   await eventually(() => kube.kubectl('wait', '--for=condition=Established', 'crd', '--all'));
 }
 
-/** Installs the chart's service accounts in the namespace `hawser`. Returns each one's kubeconfig, for the lab's machines. */
+/** Installs the chart's service accounts in the namespace `hawser`, and its policies. Gives kubeconfigs for the lab's machines. */
 export async function installAccounts(kube: KubeLab) {
-  const parts = ['namespaces', 'controller-rights', 'node-rights'].map((name) => `--show-only=templates/${name}.yaml`);
+  const policies = ['holds', 'labels', 'presence', 'tasks'].map((name) => `node-policy-${name}`);
+  const parts = ['namespaces', 'controller-rights', 'node-rights', ...policies];
   const chart = ['template', 'hawser', join(REPO, 'deploy/chart'), '--namespace=hawser', '--set=createNamespace=true'];
-  await kube.on('cp', ['kubectl', 'apply', '-f', '-'], { input: (await execa('helm', [...chart, ...parts])).stdout });
-  const configOf = async (account: string) => {
-    const token = await kube.kubectl('create', 'token', `hawser-${account}`, '--namespace=hawser', '--duration=6h');
+  const { stdout: input } = await execa('helm', [
+    ...chart,
+    ...parts.map((name) => `--show-only=templates/${name}.yaml`),
+  ]);
+  await kube.on('cp', ['kubectl', 'apply', '-f', '-'], { input });
+  const configOf = async (account: string, ...binding: string[]) => {
+    const token = await kube.kubectl(
+      'create',
+      'token',
+      `hawser-${account}`,
+      '-n',
+      'hawser',
+      '--duration=6h',
+      ...binding,
+    );
     return writeKubeconfig(kube, 'https://10.77.0.1', { token });
   };
-  return { controller: await configOf('controller'), node: await configOf('node') };
+  return {
+    controller: await configOf('controller'),
+    /** Its token names the node, as a pod's does, and ends with that Node. A machine that has just booted may have none yet. */
+    node: (name: string) =>
+      eventually(() => configOf('node', '--bound-object-kind=Node', `--bound-object-name=${name}`)),
+  };
 }
 
 function writeKubeconfig(kube: KubeLab, server: string, user: object) {
@@ -67,8 +85,9 @@ export async function reachKube(kube: KubeLab) {
   const link = await startRelay({ path });
   const pki = (file: string) => join(kube.dir, 'pki', file);
   const admin = { 'client-certificate': pki('admin.crt'), 'client-key': pki('admin.key') };
-  const kubeconfig = writeKubeconfig(kube, `https://127.0.0.1:${link.port}`, admin);
-  return { kubeconfig, link, close: link.close };
+  const server = `https://127.0.0.1:${link.port}`;
+  const kubeconfigOf = (token: string) => writeKubeconfig(kube, server, { token });
+  return { kubeconfig: writeKubeconfig(kube, server, admin), kubeconfigOf, link, close: link.close };
 }
 
 /** Runs `hawser serve --store kubernetes` on one of the lab's machines, as that node and with the administrator's rights. */

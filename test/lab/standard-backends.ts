@@ -78,7 +78,8 @@ async function driversOf(lab: ClaimsCluster, backend: string, ...settings: strin
     return (drivers[machine] = await startDriver(`/var/lib/hawser-${backend}`, flags, prefix));
   };
   return {
-    startNode: (node: string) => start(node, lab.accounts.node, '--role=node', '--kubelet-dir=/var/lib/kubelet'),
+    startNode: async (node: string) =>
+      start(node, await lab.accounts.node(node), '--role=node', '--kubelet-dir=/var/lib/kubelet'),
     restartController: (flag: string) =>
       start('cp', lab.accounts.controller, '--role=controller', '--work-namespace=hawser-work', flag),
     report: async () =>
@@ -144,7 +145,8 @@ export async function startRbd(lab: ClaimsCluster): Promise<LabBackend> {
 /** ZFS, whose one node is the guest. That has no kubelet, so its volumes are mounted by hand. */
 export async function startZfs(lab: ClaimsCluster): Promise<LabBackend> {
   const [guest, drivers] = await Promise.all([startZfsGuest(), driversOf(lab, 'zfs')]);
-  const kubeconfig = JSON.parse(readFileSync(lab.accounts.node, 'utf8'));
+  // The guest is no Node, so no token of the nodes' account can name it.
+  const kubeconfig = JSON.parse(readFileSync(lab.accounts.controller, 'utf8'));
   const { cluster } = kubeconfig.clusters[0];
   await guest.sh('cat >/ca.crt', { input: readFileSync(cluster['certificate-authority']) });
   Object.assign(cluster, { server: 'https://127.0.0.1:6443', 'certificate-authority': '/ca.crt' });

@@ -65,3 +65,10 @@ spec:
                       empty: { type: boolean, description: 'It has no partition, no signature and no user.' }
                 stale: { type: string, description: 'Why the figures are out of date, if they are.' }
                 publicKey: { type: string, description: Secrets in this node's tasks are encrypted to it. }
+                probe:
+                  description: How a controller asks this node's agent whether other nodes answer.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    port: { type: integer }
+                    key: { type: string }

@@ -60,6 +60,7 @@ spec:
                       problem: { type: string, description: Why the last attempt to fence it failed. }
                       condition: { type: string, description: Why a write to the volume would not work on that node. }
                       since: { type: string }
+                      tags: { type: array, items: { type: string }, description: The labels that lead to it. }
                       pods:
                         type: array
                         items:

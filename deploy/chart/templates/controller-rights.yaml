@@ -14,7 +14,7 @@ rules:
   - apiGroups: [hawser.dev]
     resources: [volumemoves]
     verbs: [get, list, watch, patch]
-  # A move stops a volume's pods within their disruption budgets.
+  # A move, or a mount that has died, stops a volume's pods within their disruption budgets.
   - apiGroups: ['']
     resources: [pods/eviction]
     verbs: [create]

@@ -39,10 +39,10 @@ async function startWriter(name: string, classes: string[]) {
 beforeAll(
   noted(async () => {
     lab = await startInstalled({ bare: true, cephFs: true });
-    example = codeBlocks('chart.md', 'yaml')[0]
+    example = lab
+      .withKeys(codeBlocks('chart.md', 'yaml')[0])
       .replace(/^image: .*/, `image: ${IMAGE}`)
-      .replace('192.0.2.1', '10.77.0.1')
-      .replace('THE_KEY', lab.userKey);
+      .replace('192.0.2.1', '10.77.0.1');
     const notes = await withExample('install', '--create-namespace');
     expect(notes).toContain('storagebackend ceph local');
     expect(notes).not.toContain('kubectl label');
@@ -146,7 +146,12 @@ it(
   'comes through an uninstall and an install under a pod',
   noted(async () => {
     const identities = async () => {
-      const kept = ['storagebackend/local', 'storagebackend/ceph', 'secret/ceph', 'configmap/hawser-ceph-clusters'];
+      const kept = [
+        'storagebackend/local',
+        'storagebackend/ceph',
+        'secret/ceph-node',
+        'configmap/hawser-ceph-clusters',
+      ];
       const { items } = await lab.kube.get('-n', 'hawser', ...kept, 'namespace/hawser', 'namespace/hawser-work');
       return items.map(({ metadata: { uid, deletionTimestamp } }) => ({ uid, deletionTimestamp }));
     };

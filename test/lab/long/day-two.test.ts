@@ -158,10 +158,10 @@ describe('a StorageBackend gives the cause and the remedy for', () => {
           '--from-literal=userID=admin',
           `--from-literal=userKey=${NEWER_KEY}`,
         );
-        await patch('storagebackend/ceph', { spec: { secretName: 'newer' } });
+        await patch('storagebackend/ceph', { spec: { controllerSecretName: 'newer' } });
       },
       /hawser-ceph-controller.*type aes256k/,
-      () => patch('storagebackend/ceph', { spec: { secretName: 'ceph' } }),
+      () => patch('storagebackend/ceph', { spec: { controllerSecretName: 'ceph-controller' } }),
     ),
   );
 

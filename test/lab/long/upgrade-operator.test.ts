@@ -234,11 +234,54 @@ describe.each([
     await lab?.stop();
   }, 120_000);
 
+  // The other pass upgrades all in one step, in which released nodes run too briefly to be given work.
+  if (!full)
+    it(
+      "serves claims from the released nodes, while the chart's policies restrict them",
+      noted(async () => {
+        await kubectl('apply', '-f', join(CHART, 'crds'));
+        await upgrade({ image: IMAGE, settings: { updateStrategy: 'OnDelete' } });
+        const podsIn = async (role: string) =>
+          (await Promise.all(backends.map((name) => podsOf(`${name}-${role}`)))).flat();
+        const imagesOf = async (role: string) =>
+          new Set((await podsIn(role)).map(({ spec }) => spec.containers[0].image));
+        await soon(async () => expect(await imagesOf('controller')).toEqual(new Set([IMAGE])), 180_000);
+
+        const { metadata } = (await podsOf('ceph-node')).find(({ spec }) => spec.nodeName !== WRITERS.rbd.node);
+        const handle = (await lab.kube.get('pv', await volumeOf('rbd'))).spec.csi.volumeHandle;
+        await expect(
+          kubectl('-n', 'hawser', 'exec', metadata.name, '--', 'hawser', 'volume', 'fence', handle, '--yes'),
+        ).rejects.toThrow('only its own hold');
+
+        const more = ['local', 'rbd'];
+        const added = more.map((name) => `more-${name}`);
+        await lab.kube.apply(
+          ...more.flatMap((name, at) => [claim(added[at], name), writer(added[at], writers[name].node)]),
+        );
+        await running(...added);
+        await Promise.all(added.map(expectUnbrokenWrites));
+        await deleteClaims(...added);
+        await soon(async () => expect(await holders()).toHaveLength(names.length));
+
+        expect(await imagesOf('node')).toEqual(new Set([RELEASED_IMAGE]));
+        for (const { metadata: one } of await podsIn('node')) {
+          const refusals =
+            (await kubectl('-n', 'hawser', 'logs', one.name)).match(/.*ValidatingAdmissionPolicy.*/g) ?? [];
+          expect(refusals.filter((line) => one.name !== metadata.name || !line.includes('only its own hold'))).toEqual(
+            [],
+          );
+        }
+      }),
+    );
+
   it(
     'moves every pod to the new image, and the back ends become ready',
     noted(async () => {
       say((await lab.kube.on('cp', ['kubectl', 'apply', '-f', join(CHART, 'crds')], { all: true })).all!);
-      say((await upgrade({}, '--set', `image=${IMAGE}`)).stdout);
+      say(
+        (await upgrade(full ? {} : { settings: { updateStrategy: 'RollingUpdate' } }, '--set', `image=${IMAGE}`))
+          .stdout,
+      );
       let last = '';
       await soon(async () => {
         const conditions = await Promise.all(backends.map((name) => lab.condition('storagebackends', name)));
@@ -376,7 +419,7 @@ describe.each([
         await kubectl('delete', 'namespaces', 'hawser', 'hawser-work', '--timeout=90s');
         await kubectl('delete', '-f', join(CHART, 'crds'), '--timeout=90s');
 
-        const example = parse(codeBlocks('chart.md', 'yaml')[0].replace('THE_KEY', lab.userKey));
+        const example = parse(lab.withKeys(codeBlocks('chart.md', 'yaml')[0]));
         const own = {
           image: IMAGE,
           createNamespace: undefined,

@@ -104,6 +104,14 @@ it('lets controllers be privileged on OpenShift only if a back end needs that', 
   expect(await privileged({ privilegedController: true })).toEqual(['hawser-node', 'hawser-controller']);
 });
 
+it('restricts the nodes from Kubernetes 1.30 on, unless it is told not to', async () => {
+  const policies = async (...flags: string[]) =>
+    (await execa('helm', ['template', CHART, ...flags])).stdout.match(/^kind: ValidatingAdmissionPolicy$/gm) ?? [];
+  expect(await policies('--kube-version=1.30.0-gke.1')).toHaveLength(4);
+  expect(await policies('--kube-version=1.29.9')).toEqual([]);
+  expect(await policies('--set=restrictNodes=false')).toEqual([]);
+});
+
 it('has Helm keep what volumes depend on, and nothing else', async () => {
   const { all } = await render(EVERYTHING);
   const kept = all.filter(({ metadata }) => metadata.annotations?.['helm.sh/resource-policy'] === 'keep');
@@ -115,7 +123,8 @@ it('has Helm keep what volumes depend on, and nothing else', async () => {
     'Namespace hawser-work',
     'Role hawser-work hawser-controller',
     'RoleBinding hawser-work hawser-controller',
-    'Secret hawser ceph',
+    'Secret hawser ceph-controller',
+    'Secret hawser ceph-node',
     'StorageBackend ceph',
     'StorageBackend local',
   ]);

@@ -74,13 +74,29 @@ describe('Ceph under the operator', () => {
     noted(async () => {
       const examine = async (pods: string) =>
         JSON.parse(await kubectl('-n', 'hawser', 'exec', pods, '--', 'hawser', 'doctor', '-o', 'json'));
-      for (const pods of ['deploy/hawser-ceph-controller', 'ds/hawser-ceph-node']) {
+      for (const [pods, user] of [
+        ['deploy/hawser-ceph-controller', 'client.hawser-controller'],
+        ['ds/hawser-ceph-node', 'client.hawser-node'],
+      ]) {
         const findings = await examine(pods);
         // The host's kernel may have no device mapper, or cgroup v1.
         const isOptional = ({ check, status }) => status === 'warning' && ['encryption', 'I/O limits'].includes(check);
         expect(findings.filter((finding) => finding.status !== 'ok' && !isOptional(finding))).toEqual([]);
-        expect(JSON.stringify(findings)).toContain('client.hawser');
+        expect(JSON.stringify(findings)).toContain(user);
       }
+    }),
+  );
+
+  it(
+    "refuses to fence another node from a node's pod, and says where to do it",
+    noted(async () => {
+      const { csi } = (await lab.kube.get('pv', (await lab.kube.get('pvc', 'rbd')).spec.volumeName)).spec;
+      const { metadata } = (await hawserPods('app.kubernetes.io/component=node')).find(
+        ({ spec }) => spec.nodeName === 'node2',
+      );
+      await expect(
+        kubectl('-n', 'hawser', 'exec', metadata.name, '--', 'hawser', 'volume', 'fence', csi.volumeHandle, '--yes'),
+      ).rejects.toThrow(/only its own hold.*in a controller's pod/);
     }),
   );
 
@@ -184,7 +200,8 @@ describe('Ceph under the operator', () => {
       await kubectl('delete', 'crd', 'volumelabelsets.hawser.dev');
 
       await soon(async () => {
-        const kinds = 'pods,daemonsets,deployments,pv,csidrivers,clusterroles,clusterrolebindings,crds';
+        const kinds =
+          'pods,daemonsets,deployments,pv,csidrivers,clusterroles,clusterrolebindings,crds,validatingadmissionpolicies';
         expect(await kubectl('get', kinds, '-A', '-o', 'name')).not.toMatch(/hawser|persistentvolume\//);
         for (const node of NODES) {
           expect((await lab.kube.on(node, ['findmnt', '-rno', 'TARGET'])).stdout).not.toContain('/var/lib/hawser');

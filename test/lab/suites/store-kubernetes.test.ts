@@ -6,6 +6,7 @@ import { installCrds, restartApiServer, serveOn } from '../kube-access.js';
 import { describeKubeClient } from '../kube-client.js';
 import { type KubeLab, LAB_START_MS, REPO, eventually, startKube } from '../labs.js';
 import { itServesManyNodes } from '../many-nodes.js';
+import { describeNodeRights } from '../node-rights.js';
 import { serve } from '../serve.js';
 import { kubePath, twoClients } from '../shared-stores.js';
 import { OUTAGES, missChanges } from '../store-outages.js';
@@ -83,6 +84,8 @@ describe('a cluster on Kubernetes', () => {
     await eventually(async () => expect(await records()).toBe(''), 20_000);
   });
 });
+
+describeNodeRights(() => kube);
 
 describe('the API server', () => {
   it("checks a StorageBackend's files", async () => {
