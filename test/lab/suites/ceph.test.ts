@@ -5,6 +5,7 @@ import { CSI_SANITY, IO_LIMITS, SANITY_CHECKS, runCsiSanity } from '../csi-sanit
 import { startDriver } from '../driver.js';
 import { LAB_START_MS, scratch } from '../labs.js';
 import { badInputTests } from './ceph/bad-input.js';
+import { draftTests } from './ceph/drafts.js';
 import { garbageCollectionTests } from './ceph/garbage-collection.js';
 import { type Harness, startHarness } from './ceph/harness.js';
 import { interruptionTests } from './ceph/interruption.js';
@@ -27,6 +28,7 @@ describe('interruption', () => interruptionTests(() => harness));
 describe('the manager', () => managerTests(() => harness));
 describe('sizes and space', () => sizeTests(() => harness));
 describe('removing deleted images', () => removalTests(() => harness));
+describe('drafts', () => draftTests(() => harness));
 describe('garbage collection', () => garbageCollectionTests(() => harness));
 describe('bad input', () => badInputTests(() => harness));
 describe('transfers', () => transferTests(() => harness));

@@ -367,8 +367,11 @@ describe('the driver', () => {
           (await lab.read(path)).items.filter(({ spec }) => spec.storageClassName === 'many');
         const claims = await ofClass(`${CORE}/persistentvolumeclaims`);
         expect(claims.filter(({ status }) => status.phase === 'Bound').length).toBe(200);
-        expect((await ofClass('/api/v1/persistentvolumes')).length).toBe(200);
-        expect((await images('many')).length).toBe(200);
+        const volumes = (await ofClass('/api/v1/persistentvolumes')).map(({ metadata }) => metadata.name);
+        expect(volumes.length).toBe(200);
+        const listed: string[] = await images('many');
+        expect(listed.filter((name) => !volumes.includes(name))).toEqual([]);
+        expect(listed.length).toBe(200);
       }, 120_000);
     }),
   );

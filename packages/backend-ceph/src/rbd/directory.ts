@@ -37,6 +37,11 @@ export async function* listImages(
   }
 }
 
+/** Adds the image to the directory, unless it is there under some name. */
+export async function enlist(pool: Pool, id: string, name: string, call: Call): Promise<void> {
+  await pool.write(DIRECTORY, [change.method(['dir_add_image', name, id])], call).catch(ignore('EEXIST', 'EBADF'));
+}
+
 /** Removes the image from the directory, unless the name now belongs to another image. */
 export async function unlist(pool: Pool, id: string, name: string, call: Call): Promise<void> {
   await pool.write(DIRECTORY, [change.method(['dir_remove_image', name, id])], call).catch(ignore('ENOENT', 'ESTALE'));

@@ -2,7 +2,8 @@ import { randomBytes } from 'node:crypto';
 import type { Call } from '@hawser/sdk';
 import type { Pool } from '../native/pool.js';
 import { idOf, listImages, unlink, unlist } from './directory.js';
-import { type ImageId, readImage } from './header.js';
+import { type ImageId, findImage, readImage } from './header.js';
+import { isMirrored } from './mirroring.js';
 
 /** The name prefix of a draft: an image that is still being created. Only Hawser uses such names. */
 export const DRAFT_PREFIX = 'hawser-draft.';
@@ -28,6 +29,14 @@ export async function listDrafts(pool: Pool, name: string | undefined, call: Cal
     }
   }
   return drafts;
+}
+
+/** The drafts whose volume another attempt has made. A mirrored one may be a replica, so it does not count. */
+export async function* supersededDrafts(pool: Pool, call: Call): AsyncIterable<ImageId> {
+  for (const draft of await listDrafts(pool, undefined, call)) {
+    const volume = await findImage(pool, volumeNameOf(draft.name), call);
+    if (volume?.metadata && volume.id !== draft.id && !(await isMirrored(draft, call))) yield draft;
+  }
 }
 
 /**

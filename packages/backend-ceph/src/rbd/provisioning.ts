@@ -18,6 +18,8 @@ export interface ImageBuilder {
   begin(name: string, layout: ImageLayout): Promise<unknown>;
   /** Completes the image, and returns how many parents it has. */
   finish?(image: ImageId): Promise<number>;
+  /** Removes what another attempt's `begin` has left besides its draft, once the volume exists. */
+  readonly tidy?: (call: Call) => Promise<void>;
 }
 
 /**
@@ -32,11 +34,19 @@ export async function provisionImage(
   builder: ImageBuilder,
   call: Call,
 ): Promise<Volume> {
+  try {
+    return await publishDraft(reaper, spec, builder, call);
+  } finally {
+    reaper.checkDraftsSoon(spec.pool);
+  }
+}
+
+async function publishDraft(reaper: Reaper, spec: ImageSpec, builder: ImageBuilder, call: Call): Promise<Volume> {
   const { pool, name, ref, size, layout, claim } = spec;
   await refuseErasureCoded(pool, call);
   const [id, earlier] = await Promise.all([idOf(pool, name, call), listDrafts(pool, name, call)]);
   const found = id === undefined ? undefined : await readImage({ pool, id, name }, call);
-  if (found) return adopt(reaper, spec, found, call);
+  if (found) return adopt(reaper, spec, builder, found, call);
   if (id !== undefined) await clearIncompleteImage(pool, name, call);
   await checkFreeSpace(pool, layout, call);
 
@@ -52,13 +62,13 @@ export async function provisionImage(
     // Without its link, the image is listed and cannot be opened or deleted, and after a cancel no retry repairs that.
     await link(pool, image.id, name, withSignal(call, new AbortController().signal));
     if (metadata.wantsJournal) await addJournal({ ...image, name }, call);
-    for (const other of earlier) await discardIfCreated(reaper, other, call);
+    for (const other of earlier) await discardUnlessMirrored(reaper, other, call);
     return volumeOf(ref, { ...image, name, size, features: layout.features, metadata });
   } catch (error) {
     // After a time-out or a denial, cleaning up would fail too. The next attempt does it.
     if (failedWith(error, 'ETIMEDOUT', 'EPERM')) throw error;
     const published = call.signal.aborted ? undefined : await findPublished(spec, call);
-    if (published) return adopt(reaper, spec, published, call);
+    if (published) return adopt(reaper, spec, builder, published, call);
     await cleanUp(call, async (cleanupCall) => {
       const left = await listedId(pool, draft, cleanupCall);
       if (left !== undefined && left !== (await idOf(pool, name, cleanupCall)))
@@ -96,19 +106,26 @@ async function findPublished({ pool, name }: ImageSpec, call: Call): Promise<Ima
 }
 
 /** Returns the existing image as the volume. If it is Hawser's, also removes the drafts of earlier attempts. */
-async function adopt(reaper: Reaper, { pool, name, ref }: ImageSpec, image: Image, call: Call): Promise<Volume> {
+async function adopt(
+  reaper: Reaper,
+  { pool, name, ref }: ImageSpec,
+  builder: ImageBuilder,
+  image: Image,
+  call: Call,
+): Promise<Volume> {
   if (!image.metadata) return volumeOf(ref, image);
   for (const draft of await listDrafts(pool, name, call)) {
     if (draft.id === image.id) await relist(pool, image.id, draft.name, name, call);
-    else await discardIfCreated(reaper, draft, call);
+    else await discardUnlessMirrored(reaper, draft, call);
   }
   await unlink(pool, image.id, image.metadata.draft ?? `${DRAFT_PREFIX}${name}`, call);
+  if (builder.tidy) await cleanUp(call, builder.tidy);
   return volumeOf(ref, image.metadata.wantsJournal ? await addJournal(image, call) : image);
 }
 
-/** librbd may still be creating a draft that has no header, so that is left to the garbage collector, as is a mirrored one. */
-async function discardIfCreated(reaper: Reaper, draft: ImageId, call: Call): Promise<void> {
-  if ((await readImage(draft, call)) && !(await isMirrored(draft, call))) await reaper.discardDraft(draft, call);
+/** A mirrored draft may be a replica that missed its rename. */
+async function discardUnlessMirrored(reaper: Reaper, draft: ImageId, call: Call): Promise<void> {
+  if (!(await isMirrored(draft, call))) await reaper.discardDraft(draft, call);
 }
 
 function throwConflict({ pool, name }: Pick<ImageSpec, 'pool' | 'name'>, cause?: unknown): never {

@@ -17,6 +17,7 @@ import { failedWith, ignore } from '../native/ceph-error.js';
 import { withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 import { idOf, link, listedName, relist, unlink } from './directory.js';
+import { DRAFT_PREFIX, supersededDrafts } from './drafts.js';
 import { type Image, type ImageId, readImage, volumeIdOf } from './header.js';
 import { mirrorModeOf } from './mirroring.js';
 import {
@@ -27,8 +28,10 @@ import {
   isDeleted,
   isRemovable,
   removeDeleted,
+  removeDiscarded,
   withRemovalLock,
 } from './removal.js';
+import { rewrittenDrafts } from './tombstones.js';
 
 const entrySchema = z.object({ name: z.string() });
 
@@ -38,7 +41,10 @@ function queueOf(pool: Pool): OmapRecords<z.infer<typeof entrySchema>> {
 }
 
 const TASK = 'removing deleted Ceph images';
-const MAX_BACK_OFF_MS = 60_000;
+/** A dead client's watch and lock last 30 seconds, so the first minute's retries come more often than later ones. */
+const BACK_OFF = { earlyFailures: 16, earlyMs: 5000, longestMs: 60_000 };
+/** How long after a creation its pool is checked for drafts. Creations that come close together share a check. */
+const DRAFT_CHECK_MS = 5000;
 
 /** Adding up more sizes than this would slow the inventory down. */
 const SIZES_READ = 64;
@@ -68,6 +74,10 @@ export class Reaper {
   private readonly unfinished = new Set<Pool>();
   /** Pools that are tried again soon, because an image was busy or Ceph failed. */
   private readonly retries = new Map<Pool, { failures: number; thorough: boolean; timer: NodeJS.Timeout }>();
+  /** Pools that are checked for drafts soon, and whether there was a creation since that was arranged. */
+  private readonly draftChecks = new Map<Pool, { again: boolean; timer: NodeJS.Timeout }>();
+  /** Pools whose next sweep checks for drafts. A thorough one always does. */
+  private readonly draftsDue = new Set<Pool>();
   /** The images whose job was cancelled, by volume id. They are left alone until `resume`. */
   private readonly cancelled = new Set<string>();
   private readonly loop: Loop;
@@ -88,7 +98,7 @@ export class Reaper {
   /** Waits for a removal that is under way, which the supervisor does for only a few seconds. */
   async stop(): Promise<void> {
     await this.task?.stop();
-    for (const { timer } of this.retries.values()) clearTimeout(timer);
+    for (const { timer } of [...this.retries.values(), ...this.draftChecks.values()]) clearTimeout(timer);
   }
 
   /**
@@ -130,6 +140,27 @@ export class Reaper {
     this.sweep(pool);
   }
 
+  /**
+   * Soon removes what other attempts at a creation have left: a write that landed after this attempt looked, or a draft
+   * that a controller discarded just before it died.
+   */
+  checkDraftsSoon(pool: Pool): void {
+    const pending = this.draftChecks.get(pool);
+    if (pending) {
+      pending.again = true;
+      return;
+    }
+    const check = (): void => {
+      const again = this.draftChecks.get(pool)?.again;
+      this.draftChecks.delete(pool);
+      if (pool.connection.closed) return;
+      if (again) this.checkDraftsSoon(pool);
+      this.draftsDue.add(pool);
+      this.sweep(pool);
+    };
+    this.draftChecks.set(pool, { again: false, timer: setTimeout(check, DRAFT_CHECK_MS).unref() });
+  }
+
   sweep(pool: Pool, thorough = false): void {
     this.due.set(pool, thorough || this.due.get(pool) === true);
     this.loop.trigger();
@@ -163,7 +194,8 @@ export class Reaper {
     const sweep = (): void => {
       this.sweep(pool);
     };
-    this.retries.set(pool, { failures, thorough, timer: setTimeout(sweep, backOff(failures, MAX_BACK_OFF_MS)) });
+    const delayMs = backOff(failures, failures <= BACK_OFF.earlyFailures ? BACK_OFF.earlyMs : BACK_OFF.longestMs);
+    this.retries.set(pool, { failures, thorough, timer: setTimeout(sweep, delayMs) });
   }
 
   /** Removes the pool's deleted images, and returns the reasons why some are left. */
@@ -176,8 +208,9 @@ export class Reaper {
         await queue.remove(entry, call);
         continue;
       }
+      // Until its name is gone, a volume's deletion has not happened. A draft's maker may write the name afterwards.
       const outcome =
-        (await idOf(pool, entry.value.name, call)) === image.id
+        !isDraft(entry.value.name) && (await idOf(pool, entry.value.name, call)) === image.id
           ? 'kept'
           : await this.free(image, entry.value.name, thorough, call).catch((error: unknown) => {
               this.report(pool.path(image.name), error, call);
@@ -192,7 +225,21 @@ export class Reaper {
       for (const waiting of [pool, ...this.unfinished]) this.sweep(waiting);
     }
     if (thorough) await clearStrayNames(pool, call);
+    if (this.draftsDue.delete(pool) || thorough) await this.queueLeftDrafts(pool, call);
     return left;
+  }
+
+  private async queueLeftDrafts(pool: Pool, call: Call): Promise<void> {
+    try {
+      for await (const draft of supersededDrafts(pool, call)) await this.discardDraft(draft, call);
+      for await (const { id, name } of rewrittenDrafts(pool, call)) {
+        await queueOf(pool).addIfMissing(id, { name }, call);
+        this.sweep(pool);
+      }
+    } catch (error) {
+      this.draftsDue.add(pool);
+      throw error;
+    }
   }
 
   private async free(image: ImageId, formerName: string, thorough: boolean, call: Call): Promise<RemovalOutcome> {
@@ -201,12 +248,16 @@ export class Reaper {
     if (this.cancelled.has(id) || !(await isRemovable(image, thorough, call))) return 'kept';
     const job = { kind: 'free', subject: reportedName(pool.connection.login.cluster, pool.path(formerName)) };
     const remove = (jobCall: Call): Promise<RemovalOutcome> =>
-      removeDeleted(image, jobCall).catch((error: unknown) => {
-        if (!jobCall.signal.aborted || call.signal.aborted) throw error;
-        this.log.info('Freeing a deleted image was cancelled, and will be tried again later.', { image: job.subject });
-        this.cancelled.add(id);
-        return 'kept';
-      });
+      (isDraft(formerName) ? removeDiscarded(image, formerName, jobCall) : removeDeleted(image, jobCall)).catch(
+        (error: unknown) => {
+          if (!jobCall.signal.aborted || call.signal.aborted) throw error;
+          this.log.info('Freeing a deleted image was cancelled, and will be tried again later.', {
+            image: job.subject,
+          });
+          this.cancelled.add(id);
+          return 'kept';
+        },
+      );
     return (await withRemovalLock(pool, call, () => this.jobs.run(job, call, remove))) ?? 'busy';
   }
 
@@ -217,6 +268,10 @@ export class Reaper {
       error: messageOf(error),
     });
   }
+}
+
+function isDraft(name: string): boolean {
+  return name.startsWith(DRAFT_PREFIX);
 }
 
 /** True for a draft that was published, and for an image that an administrator restored by renaming it. */

@@ -4,11 +4,12 @@ import { failedWith, ignore } from '../native/ceph-error.js';
 import { removeImage, withImage } from '../native/librbd.js';
 import { type Pool, change } from '../native/pool.js';
 import { CLONE_SNAPSHOT } from '../parameters.js';
-import { listImages, listedName, unlink, unlist } from './directory.js';
+import { enlist, listImages, listedName, unlink, unlist } from './directory.js';
 import { type ImageId, readImage } from './header.js';
 import { hasOnlyLeftovers } from './leftover-snapshots.js';
 import { isMirrored } from './mirroring.js';
 import { removeDataIfSparse } from './sparse-removal.js';
+import { addTombstone } from './tombstones.js';
 
 /** The object that lists a pool's deleted images. */
 export const REMOVAL_QUEUE = 'hawser.deleted';
@@ -85,6 +86,18 @@ export async function removeDeleted(image: ImageId, call: Call): Promise<Removal
     return 'busy';
   }
   return (await clearNameIfGone(image, call)) ? 'removed' : 'kept';
+}
+
+/** Like `removeDeleted`, for a discarded draft. Its maker may have written more of it since, and may yet. */
+export async function removeDiscarded(image: ImageId, draftName: string, call: Call): Promise<RemovalOutcome> {
+  const { pool, id, name } = image;
+  await unlink(pool, id, draftName, call);
+  // librbd removes only what the directory or the trash lists.
+  const inTrash = await pool.read('rbd_trash', [['trash_get', id]], call).catch(ignore('ENOENT'));
+  if (!inTrash) await enlist(pool, id, name, call);
+  const outcome = await removeDeleted(image, call);
+  if (outcome === 'removed') await addTombstone({ pool, id, name: draftName }, call);
+  return outcome;
 }
 
 /** Removes the name of an image that no longer exists. Returns `false` if the image still does. */

@@ -186,10 +186,15 @@ export class ImageSnapshots {
       flatten:
         depth >= MAX_DEPTH || origin.snapshots >= SNAPSHOTS_FOR_CLONES || (await mayBeMirrored(origin, wanted, call)),
     };
+    const tidy = async (tidyCall: Call): Promise<void> => {
+      const records = recordsOf(origin.pool);
+      const left = await records.get(snapshot, tidyCall);
+      if (left && left.value.state !== 'ready') await this.discard(records, left, tidyCall);
+    };
     return provisionImage(
       this.reaper,
       wanted,
-      { begin, finish: (copy) => finishCopy(copy, parent, spec.size, call) },
+      { begin, finish: (copy) => finishCopy(copy, parent, spec.size, call), tidy },
       call,
     );
   }
