@@ -1,14 +1,16 @@
 // The commands of docs/getting-started.md and of the pages that go on from it, as a reader pastes them.
-import { symlinkSync } from 'node:fs';
+import { readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { commandsIn } from '../../code-blocks.js';
 import { IMAGE, type Installed, pod, reporting, startInstalled } from '../installed.js';
 import { LAB_START_MS, REPO, eventually, install, scratch } from '../labs.js';
+import { EMULATED, REAL_NODE, type RealNode, addEmptyModules, startRealNode } from '../real-node.js';
 import { SNAPSHOT_CRDS } from '../snapshot-api.js';
 import { CSI_SIDECARS, installStandardRights, snapshotControllerPod, standardCrds } from '../standard-programs.js';
 
 const START = 'getting-started.md';
+const TAG_BUSYBOX = 'ctr -n k8s.io images tag localhost/busybox:lab docker.io/library/busybox:1.37';
 
 /** The list of clusters, as Rook writes it. */
 const ROOK_CLUSTERS = JSON.stringify([
@@ -44,11 +46,11 @@ beforeAll(
   noted(async () => {
     await install('jq');
     lab = await startInstalled({ controllerFlags: '--pvclaimbinder-sync-period=1s', bare: true });
+    await addEmptyModules(lab.kube);
     cwd = scratch();
     symlinkSync(join(REPO, 'deploy'), join(cwd, 'deploy'));
     // The lab has no registry, so this stands for steps 1 and 2.
-    const tag = ['ctr', '-n', 'k8s.io', 'images', 'tag', 'localhost/busybox:lab', 'docker.io/library/busybox:1.37'];
-    for (const node of ['node1', 'node2']) await lab.kube.on(node, tag);
+    for (const node of ['node1', 'node2']) await lab.kube.on(node, ['sh', '-c', TAG_BUSYBOX]);
     await lab.kube.apply(...(CSI_SIDECARS ? standardCrds() : SNAPSHOT_CRDS));
     if (CSI_SIDECARS) {
       await installStandardRights(lab.kube);
@@ -56,8 +58,6 @@ beforeAll(
     }
 
     expect(await follow(START, '3. Install Hawser')).toContain('successfully rolled out');
-    // The lab's machines have no kernel modules.
-    await kubectl('-n', 'hawser', 'create', 'configmap', 'hawser-operator', '--from-literal=modulesDir=none');
   }),
   LAB_START_MS,
 );
@@ -92,11 +92,11 @@ function useVolume() {
   });
 }
 
-function cleanUp() {
+function cleanUp(backend: string) {
   step('cleans up', async () => {
     await follow(START, '9. Clean up');
     await eventually(async () => expect(await kubectl('get', 'pv,volumesnapshotcontents', '-o', 'name')).toBe(''));
-    await kubectl('delete', 'storageclass/hawser', 'volumesnapshotclass/hawser');
+    await kubectl('delete', 'storageclass/hawser', 'volumesnapshotclass/hawser', `storagebackend/${backend}`);
   });
 }
 
@@ -139,7 +139,7 @@ describe('on local disks', () => {
     expect(await follow('moving.md', 'Rolling back')).toMatch(/\nmonday$/);
   });
 
-  cleanUp();
+  cleanUp('local');
 });
 
 describe('on Ceph', () => {
@@ -155,5 +155,60 @@ describe('on Ceph', () => {
   });
 
   useVolume();
-  cleanUp();
+  cleanUp('ceph');
+});
+
+describe('on the emulated node', () => {
+  let node: RealNode;
+
+  beforeAll(
+    noted(async () => {
+      await install('node');
+      node = await startRealNode(lab.kube);
+      await node.sh(TAG_BUSYBOX);
+    }),
+    LAB_START_MS,
+  );
+
+  /** Until then, the taint keeps the driver's controllers off the slow node. */
+  const admitPods = () => kubectl('taint', 'node', REAL_NODE, `${EMULATED}-`);
+
+  describe('ZFS', () => {
+    step('adds the storage', async () => {
+      const [names, commands] = storageSection('ZFS');
+      const ours = names
+        .replace('worker-1', REAL_NODE)
+        .replace('first-empty-disk', 'virtio-blank1')
+        .replace('second-empty-disk', 'virtio-blank2');
+      await paste([ours, commands]);
+      expect(await node.sh('zpool status tank')).toMatch(/mirror-0 +ONLINE/);
+      await admitPods();
+    });
+
+    useVolume();
+    cleanUp('zfs');
+  });
+
+  describe('encryption', () => {
+    step('encrypts a claim', async () => {
+      await kubectl('taint', '--overwrite', 'node', REAL_NODE, `${EMULATED}:NoSchedule`);
+      await paste(storageSection('Local disks'));
+      // Only this node has dm-crypt.
+      await kubectl('cordon', 'node1', 'node2');
+      await admitPods();
+      const printed = await follow('encryption.md', 'With a passphrase in a Secret');
+      expect(printed).toContain("LUKS2, with a secret's passphrase");
+    });
+
+    step('changes its passphrase', async () => {
+      await follow('encryption.md', 'Changing the passphrase');
+      const { path } = (await lab.kube.get('pv')).items[0].spec.csi.volumeAttributes;
+      const open = (file: string) =>
+        node.sh(`cryptsetup open --test-passphrase --key-file=- ${path}`, {
+          input: readFileSync(join(cwd, file), 'utf8').trim(),
+        });
+      await open('new-passphrase');
+      await expect(open('passphrase')).rejects.toThrow('No key available');
+    });
+  });
 });

@@ -4,7 +4,7 @@ import { commandsIn } from '../../code-blocks.js';
 import { writerOf } from '../failover-workload.js';
 import { CHART, IMAGE, type Installed, claim, pod, reporting, startInstalled, storageClass } from '../installed.js';
 import { LAB_START_MS, eventually, install, scratch } from '../labs.js';
-import { EMULATED, REAL_NODE, type RealNode, startRealNode } from '../real-node.js';
+import { EMULATED, REAL_NODE, type RealNode, addEmptyModules, startRealNode } from '../real-node.js';
 import { SNAPSHOT_CRDS, deleteSnapshot, requestSnapshot } from '../snapshot-api.js';
 
 const NEXT_IMAGE = 'localhost/hawser:next';
@@ -64,10 +64,7 @@ beforeAll(
   noted(async () => {
     await install('node');
     lab = await startInstalled({ controllerFlags: '--pvclaimbinder-sync-period=1s', cephFs: true, bare: true });
-    // The other nodes have no modules, so they get an empty folder of them.
-    const emptyModules = `mkdir -p /run/lib/upper/modules /run/lib/work &&
-      mount -t overlay overlay -o lowerdir=/usr/lib,upperdir=/run/lib/upper,workdir=/run/lib/work /usr/lib`;
-    for (const other of ['node1', 'node2']) await lab.kube.on(other, ['sh', '-c', emptyModules]);
+    await addEmptyModules(lab.kube);
     await lab.kube.apply(...SNAPSHOT_CRDS);
     node = await startRealNode(lab.kube);
     const values = {
