@@ -422,14 +422,14 @@ export function describeNodeRights(lab: () => KubeLab) {
         });
         await first(async () => {
           await second(() => recorded(2));
-          const [{ key }] = await jobs();
+          const { key } = (await jobs()).find(({ value }) => value.node === 'beta');
           await refused(
             edit(alpha, 'tasks', key, (job) => (job.spec.state = 'cancelling')),
             NOT_ITS_TASK,
           );
           await refused(remove(alpha, 'tasks', key), NOT_ITS_TASK);
+          expect(await remove(beta, 'tasks', key)).toBe(true);
         });
-        expect(await jobs()).toEqual([]);
       });
 
       it('keeps the notes of a snapshot, a copy and a deletion', async () => {

@@ -74,9 +74,7 @@ it.each([
     await mounts.mount({ handle, path, usage: RWO }, { timeoutMs: 15_000 });
     await writeFile(join(path, 'file'), 'written', { flush: true }).finally(() => mounts.unmount({ path }));
   };
-  const outcome = await using().then(() => 'It works.', String);
-  process.stderr.write(`Without ${grant}: ${outcome}\n`);
-  expect(outcome).toMatch(/Error|Denied|Timeout|Unavailable|Refused/);
+  await expect(using()).rejects.toThrow(DENIED);
 });
 
 it("keeps a node's key from administering Ceph, though not from the pool's images or the blocklist", async () => {
