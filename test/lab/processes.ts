@@ -1,5 +1,6 @@
-import { readFileSync, readdirSync, readlinkSync } from 'node:fs';
+import { readFileSync, readdirSync, readlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { execa } from 'execa';
 import type { KubeLab } from './labs.js';
 
 /** Stops every process of one of the lab's machines, or those of them that run `program`. Returns what wakes them. */
@@ -13,6 +14,20 @@ export async function freeze(kube: KubeLab, machine: string, program = '') {
   const entrances = pids.map(parentOf).filter((pid) => unlessGone(() => read(pid, 'comm') === 'nsenter\n'));
   signal(pids, 'SIGSTOP');
   return () => signal([...pids, ...entrances], 'SIGCONT');
+}
+
+/** Leaves a machine a twentieth of a core, and starts 32 busy loops on it. The other machines keep theirs. Returns the repair. */
+export function saturate(kube: KubeLab, machine: string) {
+  const [cgroup] = readFileSync(join(kube.dir, machine, 'cgroups'), 'utf8').match(/^\/sys\/fs\/cgroup\/cpu[,/].*$/m);
+  const limit = (microseconds: number) => writeFileSync(join(cgroup, 'cpu.cfs_quota_us'), `${microseconds}`);
+  limit(5000);
+  const spin = ['-c', 'echo $$ >"$0"/cgroup.procs && while :; do :; done', cgroup];
+  const loops = Array.from({ length: 32 }, () => execa('sh', spin, { reject: false }));
+  return async () => {
+    for (const loop of loops) loop.kill('SIGKILL');
+    limit(-1);
+    await Promise.all(loops);
+  };
 }
 
 const read = (pid: number, file: string) => readFileSync(`/proc/${pid}/${file}`, 'utf8');

@@ -1,11 +1,12 @@
 import { once } from 'node:events';
 import { mkdirSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { createConnection } from 'node:net';
+import { createConnection, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 import local from '@hawser/backend-local';
 import { WorkQueue } from '@hawser/kube';
+import { tcpProber } from '@hawser/kube-controllers/internal';
 import { Unavailable, createLogger } from '@hawser/sdk';
 import { startEngine } from '@hawser/sdk/engine';
 import { parse } from 'yaml';
@@ -17,7 +18,7 @@ beforeEach(async () => {
   dataDir = mkdtempSync(join(tmpdir(), 'hawser-metrics-'));
   engine = await startEngine({ backend: local, dataDir, node: 'n1', log: createLogger('silent') });
   cluster = { controllerNodes: jest.fn(async () => ['n1', 'n2']) };
-  server = await serveMonitoring(engine, '127.0.0.1:0', cluster);
+  server = await serveMonitoring(engine, '127.0.0.1:0', cluster, 'probe key');
 });
 afterEach(async () => {
   jest.restoreAllMocks();
@@ -197,4 +198,20 @@ it('has every metric and label that the alerts and the dashboard name, and the m
     .filter((name) => name.startsWith('hawser_'))
     .map((name) => name.replace(/_(bucket|sum|count)$/, ''));
   expect(own.filter((name) => !manual.includes(`\`${name}\``))).toEqual([]);
+});
+
+it('probes for a controller that has its key, and for nobody else', async () => {
+  const listener = createServer((socket) => socket.destroy());
+  await once(listener.listen(0, '127.0.0.1'), 'listening');
+  const { port } = listener.address();
+  const targets = ['127.0.0.1', '127.0.0.2'].map((address) => ({ addresses: [address], ports: [port] }));
+  const ask = (key) =>
+    tcpProber.ask({ addresses: ['127.0.0.1'], port: server.port, key }, targets, AbortSignal.timeout(30_000));
+  try {
+    expect(await ask('probe key')).toEqual(['connected', 'refused']);
+    await expect(ask('a guess')).rejects.toMatchObject({ errors: [{ message: expect.stringContaining('403') }] });
+    expect((await get(`/probe?targets=${JSON.stringify(targets)}`)).status).toBe(403);
+  } finally {
+    listener.close();
+  }
 });

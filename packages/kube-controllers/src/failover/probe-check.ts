@@ -1,9 +1,12 @@
 import type { NodeInfo } from '@hawser/sdk/engine';
 import { Semaphore, withTimeout } from '@hawser/sdk/util';
-import { ASK_MS, type ProbeTarget, type Prober, type Witness } from './prober.js';
+import { type ProbeTarget, type Prober, type Witness } from './prober.js';
 import { WITNESSES } from './witnesses.js';
 
 const AT_ONCE = 128;
+
+/** Longer than failover waits, so that a busy node is not taken for a firewall. */
+const ASK_MS = 3000;
 
 /** A node that Kubernetes calls ready. */
 export interface ReadyNode extends Pick<NodeInfo, 'name' | 'probe'> {

@@ -34,9 +34,6 @@ export interface Prober {
 /** Less than the second after which Linux repeats a SYN, so that new probes find a link sooner after it is back. */
 export const PROBE_MS = 700;
 
-/** A witness takes `PROBE_MS` itself if a target is silent. */
-export const ASK_MS = 1500;
-
 const targetsSchema = z.array(
   z.object({ addresses: z.array(z.string().refine(isIP)), ports: z.array(z.int().min(1).max(65_535)) }),
 );

@@ -1,8 +1,11 @@
 import { withTimeout } from '@hawser/sdk/util';
-import { ASK_MS, type ProbeTarget, type Prober, type Reply, type Witness } from './prober.js';
+import type { ProbeTarget, Prober, Reply, Witness } from './prober.js';
 
 /** More would add little, and each is asked again and again while a node is silent. */
 export const WITNESSES = 3;
+
+/** A witness takes `PROBE_MS` itself if a target is silent. */
+const ASK_MS = 1500;
 
 /** What the witnesses say of one node. */
 export interface Testimony {
