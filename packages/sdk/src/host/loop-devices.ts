@@ -32,6 +32,9 @@ export abstract class LoopDevices {
 const SETTLE_MS = 3000;
 
 export class Losetup implements LoopDevices {
+  /** Each device's file, which stays the same until its sequence number changes. */
+  private readonly files = new Map<string, { readonly sequence: string; readonly identity: string }>();
+
   constructor(
     @inject(Executor) private readonly executor: Executor,
     @inject(Mounter) private readonly mounter: Mounter,
@@ -58,9 +61,7 @@ export class Losetup implements LoopDevices {
     const [name, identity] = [basename(await realpath(file)), `${deviceNumber(own.dev)} ${own.ino}`];
     const found = [];
     for (const loop of readdirSync('/sys/block').filter((entry) => basename(backingFileOf(entry)) === name)) {
-      const list = ['losetup', '--list', '--noheadings', '--output=BACK-MAJ:MIN,BACK-INO', `/dev/${loop}`] as const;
-      const { stdout } = await this.executor.run(list, call, { accept: [1] });
-      if (stdout.trim().replace(/\s+/g, ' ') === identity) found.push(`/dev/${loop}`);
+      if ((await this.identityOfFile(loop, call)) === identity) found.push(`/dev/${loop}`);
     }
     return found;
   }
@@ -70,15 +71,26 @@ export class Losetup implements LoopDevices {
   }
 
   async detach(device: string, call: Call): Promise<void> {
-    const before = await bindingOf(device);
+    const before = bindingOf(device);
     if (before === undefined) return;
     // On an open device this succeeds, and only arranges for the detach to happen at the last close.
-    await this.executor.run(['losetup', '--detach', device], call).catch(async (error: unknown) => {
+    await this.executor.run(['losetup', '--detach', device], call).catch((error: unknown) => {
       // An earlier attempt may have arranged just that.
-      if ((await bindingOf(device)) === before) throw error;
+      if (bindingOf(device) === before) throw error;
     });
-    if (await waitUntil(async () => (await bindingOf(device)) !== before, SETTLE_MS, call.signal)) return;
+    if (await waitUntil(() => bindingOf(device) !== before, SETTLE_MS, call.signal)) return;
     throw new InUse(`${device} is still open or mounted, perhaps in a container. Stop what uses it, and try again.`);
+  }
+
+  /** The device and inode numbers of a loop device's file. Many files may have one name, so each is asked only once. */
+  private async identityOfFile(loop: string, call: Call): Promise<string> {
+    const [sequence, known] = [sequenceOf(loop), this.files.get(loop)];
+    if (known?.sequence === sequence) return known.identity;
+    const list = ['losetup', '--list', '--noheadings', '--output=BACK-MAJ:MIN,BACK-INO', `/dev/${loop}`] as const;
+    const identity = (await this.executor.run(list, call, { accept: [1] })).stdout.trim().replace(/\s+/g, ' ');
+    const isSure = sequence !== '' && sequence === sequenceOf(loop) && /^\d+:\d+ \d+$/.test(identity);
+    if (isSure) this.files.set(loop, { sequence, identity });
+    return identity;
   }
 
   /**
@@ -102,23 +114,25 @@ export class Losetup implements LoopDevices {
 
 /** The path of a loop device's file, as the kernel shows it. Empty for a device that has none. */
 export function backingFileOf(device: string): string {
-  try {
-    return readFileSync(`/sys/block/${basename(device)}/loop/backing_file`, 'utf8').replace(/\n$/, '');
-  } catch (error) {
-    if (['ENOENT', 'ENODEV', 'ENXIO'].includes(errnoOf(error) ?? '')) return '';
-    throw error;
-  }
+  return attributeOf(device, 'loop/backing_file');
+}
+
+/** A number that changes whenever the device gets a file or loses it. Empty before Linux 5.15. */
+function sequenceOf(device: string): string {
+  return attributeOf(device, 'diskseq');
 }
 
 /** Distinguishes one use of a loop device from the next, which may begin the moment that it is free. */
-async function bindingOf(device: string): Promise<string | undefined> {
-  const folder = `/sys/block/${basename(device)}`;
+function bindingOf(device: string): string | undefined {
+  const file = backingFileOf(device);
+  return file === '' ? undefined : sequenceOf(device) || file;
+}
+
+function attributeOf(device: string, name: string): string {
   try {
-    const file = await readFile(`${folder}/loop/backing_file`, 'utf8');
-    const sequence = await readFile(`${folder}/diskseq`, 'utf8').catch(undefinedIfMissing);
-    return file === '' ? undefined : (sequence ?? file);
+    return readFileSync(`/sys/block/${basename(device)}/${name}`, 'utf8').replace(/\n$/, '');
   } catch (error) {
-    if (errnoOf(error) === 'ENOENT' || errnoOf(error) === 'ENODEV') return undefined;
+    if (['ENOENT', 'ENODEV', 'ENXIO'].includes(errnoOf(error) ?? '')) return '';
     throw error;
   }
 }
