@@ -31,15 +31,15 @@ export class Network {
     };
   }
 
-  private async probe(process, { addresses, ports }) {
-    const replies = addresses.flatMap((address) => ports.map((port) => this.handshake(process.host, address, port)));
-    const reply = ['connected', 'refused'].find((best) => replies.includes(best)) ?? 'silent';
+  private async probe(process, { address, agentPort, kubeletPort }) {
+    const replies = [agentPort, kubeletPort].map((port) => port && this.handshake(process.host, address, port));
+    const reply = replies.includes('connected') ? 'connected' : (replies[0] ?? 'silent');
     await wait(reply !== 'connected' && replies.includes('silent') ? PROBE_MS : 1);
     await process.scheduled();
     return reply;
   }
 
-  private async ask(process, { addresses: [address], port }, targets) {
+  private async ask(process, { address, port }, targets) {
     const connect = () => this.handshake(process.host, address, port);
     if (connect() === 'silent') await wait(RETRANSMIT_MS);
     if (connect() !== 'connected') return this.fail(connect());

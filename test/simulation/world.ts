@@ -65,7 +65,7 @@ export class World extends Timeline {
   }
 
   newNode(node) {
-    return { tainted: false, outOfService: false, unreachable: false, addresses: [node], kubeletPort: KUBELET_PORT };
+    return { tainted: false, outOfService: false, unreachable: false, address: node, kubeletPort: KUBELET_PORT };
   }
 
   async start() {

@@ -204,12 +204,15 @@ it('probes for a controller that has its key, and for nobody else', async () => 
   const listener = createServer((socket) => socket.destroy());
   await once(listener.listen(0, '127.0.0.1'), 'listening');
   const { port } = listener.address();
-  const targets = ['127.0.0.1', '127.0.0.2'].map((address) => ({ addresses: [address], ports: [port] }));
+  const targets = ['127.0.0.1', '127.0.0.2'].flatMap((address) => [
+    { address, agentPort: port },
+    { address, kubeletPort: port },
+  ]);
   const ask = (key) =>
-    tcpProber.ask({ addresses: ['127.0.0.1'], port: server.port, key }, targets, AbortSignal.timeout(30_000));
+    tcpProber.ask({ address: '127.0.0.1', port: server.port, key }, targets, AbortSignal.timeout(30_000));
   try {
-    expect(await ask('probe key')).toEqual(['connected', 'refused']);
-    await expect(ask('a guess')).rejects.toMatchObject({ errors: [{ message: expect.stringContaining('403') }] });
+    expect(await ask('probe key')).toEqual(['connected', 'connected', 'refused', 'silent']);
+    await expect(ask('a guess')).rejects.toThrow('403');
     expect((await get(`/probe?targets=${JSON.stringify(targets)}`)).status).toBe(403);
   } finally {
     listener.close();

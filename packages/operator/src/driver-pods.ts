@@ -39,6 +39,7 @@ interface RoleSpec {
 const RECYCLER_DIR = '/etc/hawser/recycler';
 const RECYCLER_ANNOTATION = 'hawser.dev/recycler-template';
 const CONTROLLER_PORT = 9809;
+const KUBELET_PORT = 10_250;
 
 /** A controller's only writable folder. Every pod has it, whereas `kubectl drain` refuses a pod with an emptyDir. */
 const SCRATCH_DIR = '/dev/shm';
@@ -103,12 +104,18 @@ export function controllerPod(driver: Driver): PodTemplate {
       'recycler-minimum-seconds': settings.recyclerMinimumSeconds,
       'recycler-seconds-per-gib': settings.recyclerSecondsPerGib,
     },
-    annotations: recyclerTemplate ? { [RECYCLER_ANNOTATION]: recyclerTemplate } : undefined,
+    annotations: { ...bypassingMesh(driver), ...(recyclerTemplate && { [RECYCLER_ANNOTATION]: recyclerTemplate }) },
     volumes: recyclerTemplate ? [recycler] : [],
     tolerations: leavingLostNodes(backend.spec.placement?.controller?.tolerations ?? settings.controllerTolerations),
     container: { env: [{ name: 'TMPDIR', value: SCRATCH_DIR }], securityContext: security.container },
     pod: { securityContext: security.pod, topologySpreadConstraints: [spreadOverNodes(backend.metadata.name)] },
   });
+}
+
+/** A service mesh's sidecar accepts every connection itself, so a dead node would seem to answer failover's probes. */
+function bypassingMesh({ nodePort }: Driver): Record<string, string> {
+  const ports = `${nodePort},${KUBELET_PORT}`;
+  return { 'traffic.sidecar.istio.io/excludeOutboundPorts': ports, 'config.linkerd.io/skip-outbound-ports': ports };
 }
 
 function controllerSecurity({ backend, settings: { controllerUser: user } }: Driver): {

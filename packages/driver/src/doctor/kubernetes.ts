@@ -1,6 +1,6 @@
 import type { Holder } from '@hawser/frontend-csi/client';
 import { type KubeClient, NODES, connectKube } from '@hawser/kube';
-import { PODS, VOLUMES, addressesOf, controllerNodes, isReady, labelsOf } from '@hawser/kube-controllers/internal';
+import { PODS, VOLUMES, addressOf, controllerNodes, isReady, labelsOf } from '@hawser/kube-controllers/internal';
 import type { ClusterView } from './problems.js';
 
 /** Asks Kubernetes about the nodes and pods that these holders name. */
@@ -25,9 +25,9 @@ export async function referencedHandles(signal: AbortSignal): Promise<Set<string
 }
 
 /** By the node's name. */
-export async function readyNodeAddresses(signal: AbortSignal): Promise<Map<string, string[]>> {
+export async function readyNodeAddresses(signal: AbortSignal): Promise<Map<string, string | undefined>> {
   const nodes = await withKube((kube) => kube.list(NODES, {}, signal));
-  return new Map(nodes.filter(isReady).map((node) => [node.metadata.name, addressesOf(node)]));
+  return new Map(nodes.filter(isReady).map((node) => [node.metadata.name, addressOf(node)]));
 }
 
 /** The nodes on which one of the back end's controllers is ready. */

@@ -17,10 +17,7 @@ export async function checkProbes(options: ResolvedOptions, log: Logger, signal:
   const { store, close } = await openStore(options, log);
   if (typeof store !== 'object') return [];
   const [agents, ready] = await Promise.all([readNodes(store, log, signal), readyNodeAddresses(signal)]).finally(close);
-  const nodes = agents.flatMap(({ name, probe }) => {
-    const addresses = ready.get(name);
-    return addresses ? { name, probe, addresses } : [];
-  });
+  const nodes = agents.flatMap(({ name, probe }) => (ready.has(name) ? { name, probe, address: ready.get(name) } : []));
   const ports = [...new Set(nodes.flatMap(({ probe }) => probe?.port ?? []))].join(', ');
   const problems = probeProblems(await findProbeObstacles(tcpProber, nodes, signal), ports);
   return warnings(CHECK, problems, `They get through to every ready node, of which there are ${nodes.length}.`);
@@ -36,7 +33,7 @@ function probeProblems({ unserved, unreached, isolated }: ProbeObstacles, ports:
     ...problem(
       unserved,
       'The agent takes no probes on',
-      'Upgrade it, and give it a --metrics-address with a fixed port.',
+      'Upgrade it, and give it a --metrics-address with a fixed port. Its Node needs an InternalIP.',
     ),
     ...problem(
       unreached,

@@ -133,18 +133,18 @@ export class KubeOrchestrator implements Orchestrator {
       outOfService: has(OUT_OF_SERVICE),
       tainted: has(this.taint),
       unreachable: has(UNREACHABLE),
-      addresses: addressesOf(node),
+      address: addressOf(node),
       // It is 0 until kubelet has reported.
       kubeletPort: node.status?.daemonEndpoints?.kubeletEndpoint?.Port || undefined,
     };
   }
 }
 
-/** The addresses at which other nodes reach this one. */
-export function addressesOf({ status }: Node): string[] {
-  const ofType = (wanted: string): string[] =>
-    (status?.addresses ?? []).flatMap(({ type, address }) => (type === wanted && isIP(address) ? address : []));
-  return ofType('InternalIP').length > 0 ? ofType('InternalIP') : ofType('ExternalIP');
+/** The node's primary address. Any other may be one that moves between machines, or that all of them have. */
+export function addressOf({ status }: Node): string | undefined {
+  const first = (wanted: string): string | undefined =>
+    status?.addresses?.find(({ type, address }) => type === wanted && isIP(address))?.address;
+  return first('InternalIP') ?? first('ExternalIP');
 }
 
 function unlessConflict(error: unknown): false {

@@ -32,6 +32,8 @@ export class NodeMonitor {
     await Promise.all([
       probes && engine.nodes.watch((node, info) => probes.onAgent(node, info?.probe), signal),
       orchestrator.watchNodes((node, state) => this.onNode(node, state), signal),
+    ]);
+    await Promise.all([
       orchestrator.watchLeases((node, revision) => this.onHeartbeat(node, 'kubelet', revision), signal),
       engine.nodes.watchHeartbeats((node, heartbeat) => this.onHeartbeat(node, 'agent', heartbeat), signal),
       engine.holds.watch((key, hold) => this.onHold(key, hold), signal),

@@ -6,8 +6,8 @@ export interface NodeState {
   readonly tainted: boolean;
   /** Kubernetes has not heard from its kubelet for its own grace period, and has marked it as unreachable. */
   readonly unreachable: boolean;
-  /** Its IP addresses in the cluster. */
-  readonly addresses: readonly string[];
+  /** Its IP address in the cluster. */
+  readonly address?: string;
   readonly kubeletPort?: number;
 }
 

@@ -2,13 +2,13 @@ import type { ProbeEndpoint } from '@hawser/sdk/engine';
 import { sleep } from '@hawser/sdk/util';
 import type { HeartbeatSource, Liveness } from './liveness.js';
 import type { NodeState } from './orchestrator.js';
-import { PROBE_MS, type ProbeTarget, type Prober, type Reply, type Witness } from './prober.js';
+import { PROBE_MS, type Prober, type Reply, type Witness, agentOf } from './prober.js';
 import { WITNESSES, hearWitnesses } from './witnesses.js';
 
-/** The agent's heartbeat comes every 3 s. */
-const LATE_MS = 3500;
+/** The agent's heartbeat comes every 3 s. While the agent is away, there is only kubelet's, every 10 s. */
+const LATE_MS = { agent: 3500, kubelet: 11_000 };
 
-/** They take 3.5 s, which outlasts a link that drops for 2 s, and the second that ARP may take after it. */
+/** The last begins 3.3 s after the heartbeat was due: later than a link that drops for 2 s, and ARP's second after it. */
 const ROUNDS = 5;
 
 /** The pause between rounds once there is a result. */
@@ -20,7 +20,7 @@ const SURVEY_MS = 60_000;
 interface ProbedNode {
   state?: NodeState;
   agent?: ProbeEndpoint;
-  hasAgent?: boolean;
+  agentHeardAt?: number;
   /** Its agent takes this process's probes while it is healthy. Only then do a refusal and silence mean anything. */
   isOpen: boolean;
   failedSurveys: number;
@@ -41,30 +41,30 @@ export class ProbeScheduler {
   ) {}
 
   onNode(name: string, state: NodeState | undefined): void {
-    this.node(name).state = state;
-    if (!state) this.callOff(this.node(name));
-    this.dropIfGone(name);
+    this.update(name, { state });
   }
 
   onAgent(name: string, agent: ProbeEndpoint | undefined): void {
-    this.node(name).agent = agent;
-    if (!agent) Object.assign(this.node(name), { isOpen: false, surveyAt: 0 });
-    this.dropIfGone(name);
+    this.update(name, { agent });
   }
 
-  /** Call it for each new heartbeat, and for the first one that is seen. */
+  /** Call it for each new heartbeat, and for the first one that is seen, once the nodes are known. */
   onHeartbeat(name: string, source: HeartbeatSource): void {
-    const node = this.node(name);
+    const node = this.nodes.get(name);
+    if (!node || this.isStopped) return;
     this.callOff(node);
-    if (source === 'agent') node.hasAgent = true;
-    // kubelet alone is silent for 10 s at a time.
-    if (!node.hasAgent || this.isStopped) return;
+    const now = performance.now();
+    if (source === 'agent') node.agentHeardAt = now;
+    if (node.agentHeardAt === undefined) return;
     if (source === 'agent') void this.survey(node);
-    node.lateTimer = setTimeout(() => {
-      node.investigation = new AbortController();
-      // It fails only by being called off.
-      this.investigate(name, node, node.investigation.signal).catch(() => undefined);
-    }, LATE_MS);
+    node.lateTimer = setTimeout(
+      () => {
+        node.investigation = new AbortController();
+        // It fails only by being called off.
+        this.investigate(name, node, node.investigation.signal).catch(() => undefined);
+      },
+      now - node.agentHeardAt < LATE_MS.agent ? LATE_MS.agent : LATE_MS.kubelet,
+    );
   }
 
   stop(): void {
@@ -72,11 +72,23 @@ export class ProbeScheduler {
     for (const node of this.nodes.values()) this.callOff(node);
   }
 
+  private update(name: string, change: Pick<ProbedNode, 'state' | 'agent'>): void {
+    const node = this.nodes.get(name) ?? { isOpen: false, failedSurveys: 0, surveyAt: 0 };
+    const before = placeOf(node);
+    Object.assign(node, change);
+    if (placeOf(node) !== before) Object.assign(node, { isOpen: false, surveyAt: 0 });
+    this.nodes.set(name, node);
+    if (node.state ?? node.agent) return;
+    this.callOff(node);
+    this.nodes.delete(name);
+  }
+
   private async survey(node: ProbedNode): Promise<void> {
-    const { state, agent } = node;
-    if (!state || !agent || performance.now() < node.surveyAt) return;
+    const [agent, place] = [witnessOf(node), placeOf(node)];
+    if (!agent || performance.now() < node.surveyAt) return;
     node.surveyAt = Infinity;
-    const isOpen = (await this.prober.probe({ addresses: state.addresses, ports: [agent.port] })) === 'connected';
+    const isOpen = (await this.prober.probe(agentOf(agent))) === 'connected';
+    if (placeOf(node) !== place) return;
     node.failedSurveys = isOpen ? 0 : node.failedSurveys + 1;
     // One failure may be an agent that is still starting, or a node that was lost just after its heartbeat.
     if (node.failedSurveys !== 1) node.isOpen = isOpen;
@@ -86,8 +98,10 @@ export class ProbeScheduler {
   private async investigate(name: string, node: ProbedNode, signal: AbortSignal): Promise<void> {
     const answers = (reply: Reply): boolean => reply === 'connected' || (reply === 'refused' && node.isOpen);
     let [rounds, since, needsWitnesses] = [0, 0, false];
-    while (!this.liveness.isBeyondProbes(name, performance.now())) {
-      const [began, target] = [performance.now(), targetOf(node)];
+    while (node.state?.address && !this.liveness.isBeyondProbes(name, performance.now())) {
+      const began = performance.now();
+      // An agent of the first release takes no probes, but its kubelet does.
+      const target = { address: node.state.address, agentPort: node.agent?.port, kubeletPort: node.state.kubeletPort };
       // If this process's watch falls behind, every node is late. Witnesses are spared those that answer it directly.
       const [own, testimony] = await Promise.all([
         this.prober.probe(target),
@@ -95,7 +109,9 @@ export class ProbeScheduler {
       ]);
       signal.throwIfAborted();
       needsWitnesses = !answers(own);
-      const hasAnswered = [own, ...(testimony?.replies ?? [])].some(answers);
+      // A witness that cannot reach the others may be refused by a firewall of its own.
+      const heard = testimony?.replies.filter((reply) => testimony.isSound || reply === 'connected') ?? [];
+      const hasAnswered = [own, ...heard].some(answers);
       rounds = hasAnswered || !node.isOpen || testimony?.isSound === false ? 0 : rounds + 1;
       if (rounds === 1) since = began;
       if (hasAnswered) this.liveness.probeAnswered(name, performance.now());
@@ -110,27 +126,13 @@ export class ProbeScheduler {
   private witnessesFor(suspect: string): Witness[] {
     const now = performance.now();
     return [...this.nodes]
-      .flatMap(([name, { state, agent, isOpen }]) =>
-        name !== suspect && state && agent && isOpen && !this.liveness.isOverdue(name, now)
-          ? { witness: { ...agent, addresses: state.addresses }, silence: this.liveness.silenceOf(name, now) }
-          : [],
-      )
+      .flatMap(([name, node]) => {
+        const witness = name !== suspect && node.isOpen && !this.liveness.isOverdue(name, now) && witnessOf(node);
+        return witness ? { witness, silence: this.liveness.silenceOf(name, now) } : [];
+      })
       .sort((a, b) => a.silence - b.silence)
       .slice(0, WITNESSES)
       .map(({ witness }) => witness);
-  }
-
-  private node(name: string): ProbedNode {
-    const node = this.nodes.get(name) ?? { isOpen: false, failedSurveys: 0, surveyAt: 0 };
-    this.nodes.set(name, node);
-    return node;
-  }
-
-  private dropIfGone(name: string): void {
-    const node = this.node(name);
-    if (node.state ?? node.agent) return;
-    this.callOff(node);
-    this.nodes.delete(name);
   }
 
   private callOff(node: ProbedNode): void {
@@ -140,7 +142,10 @@ export class ProbeScheduler {
   }
 }
 
-/** An agent of the first release takes no probes, but its kubelet does. */
-function targetOf({ state, agent }: ProbedNode): ProbeTarget {
-  return { addresses: state?.addresses ?? [], ports: [agent?.port ?? [], state?.kubeletPort ?? []].flat() };
+function witnessOf({ state, agent }: ProbedNode): Witness | undefined {
+  return agent && state?.address ? { ...agent, address: state.address } : undefined;
+}
+
+function placeOf({ state, agent }: ProbedNode): string {
+  return [state?.address, agent?.port].join(' ');
 }

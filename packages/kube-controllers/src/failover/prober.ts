@@ -7,25 +7,29 @@ import type { ProbeEndpoint } from '@hawser/sdk/engine';
 
 // A probe is a TCP handshake. The node's kernel answers that, however busy or stuck its processes are.
 
-/** A node is probed on each of these ports, at each of its addresses. */
+/** Where a node is probed. */
 export interface ProbeTarget {
-  readonly addresses: readonly string[];
-  readonly ports: readonly number[];
+  readonly address: string;
+  readonly agentPort?: number;
+  readonly kubeletPort?: number;
 }
 
-/** Best first. A refusal comes from a live node with nothing on that port, or else from a firewall. */
+/**
+ * `connected` is on either port. `refused` is on the agent's alone: it comes from a live node whose agent is down, or else
+ * from a firewall, and only that port is known to be open or not.
+ */
 const REPLIES = ['connected', 'refused', 'silent'] as const;
 
 export type Reply = (typeof REPLIES)[number];
 
 /** The agent of a node that probes for the controller. */
 export interface Witness extends ProbeEndpoint {
-  readonly addresses: readonly string[];
+  readonly address: string;
 }
 
 /** Reaches nodes without the API server. */
 export interface Prober {
-  /** The best reply within `PROBE_MS`. It never throws. */
+  /** Resolves within `PROBE_MS`, and never throws. */
   probe(target: ProbeTarget): Promise<Reply>;
   /** The replies that the witness gets, in the order of `targets`. */
   ask(witness: Witness, targets: readonly ProbeTarget[], signal: AbortSignal): Promise<Reply[]>;
@@ -34,40 +38,41 @@ export interface Prober {
 /** Less than the second after which Linux repeats a SYN, so that new probes find a link sooner after it is back. */
 export const PROBE_MS = 700;
 
+const portSchema = z.int().min(1).max(65_535).optional();
 const targetsSchema = z.array(
-  z.object({ addresses: z.array(z.string().refine(isIP)), ports: z.array(z.int().min(1).max(65_535)) }),
+  z.object({ address: z.string().refine(isIP), agentPort: portSchema, kubeletPort: portSchema }),
 );
 
 export const tcpProber: Prober = {
-  async probe({ addresses, ports }) {
-    const attempts = addresses.flatMap((host) => ports.map((port) => handshake(host, port)));
-    // One connection is enough, and need not wait for a port that is firewalled.
-    const connected = new Promise<Reply[]>((resolve) => {
-      for (const attempt of attempts) void attempt.then((reply) => reply === 'connected' && resolve([reply]));
+  probe({ address, agentPort, kubeletPort }) {
+    const attempts = [agentPort, kubeletPort].map(async (port) => (port ? handshake(address, port) : 'silent'));
+    return new Promise((resolve) => {
+      // One connection is enough, and need not wait for a port that is firewalled.
+      for (const attempt of attempts) void attempt.then((reply) => reply === 'connected' && resolve(reply));
+      void Promise.all(attempts).then(([agent = 'silent']) => resolve(agent));
     });
-    const replies = await Promise.race([connected, Promise.all(attempts)]);
-    return REPLIES.find((reply) => replies.includes(reply)) ?? 'silent';
   },
 
-  ask({ addresses, port, key }, targets, signal) {
+  async ask({ address, port, key }, targets, signal) {
     const text = JSON.stringify(targets);
     const path = `/probe?${new URLSearchParams({ targets: text, signature: sign(key, text) }).toString()}`;
-    const askAt = async (host: string): Promise<Reply[]> => {
-      const response = await new Promise<IncomingMessage>((resolve, reject) => {
-        get({ host, port, path, signal, agent: false }, resolve).on('error', reject);
-      });
-      if (response.statusCode !== 200) {
-        response.destroy();
-        throw new Unavailable(`The agent at ${host} answered with status ${response.statusCode}.`);
-      }
-      return z
-        .array(z.enum(REPLIES))
-        .length(targets.length)
-        .parse(await json(response));
-    };
-    return Promise.any(addresses.map(askAt));
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      get({ host: address, port, path, signal, agent: false }, resolve).on('error', reject);
+    });
+    if (response.statusCode !== 200) {
+      response.destroy();
+      throw new Unavailable(`The agent at ${address} answered with status ${response.statusCode}.`);
+    }
+    return z
+      .array(z.enum(REPLIES))
+      .length(targets.length)
+      .parse(await json(response));
   },
 };
+
+export function agentOf({ address, port }: Witness): ProbeTarget {
+  return { address, agentPort: port };
+}
 
 /**
  * The witness's half of `ask`. Returns `undefined` unless the query is signed with this agent's key, so that nobody

@@ -1,5 +1,5 @@
 import { withTimeout } from '@hawser/sdk/util';
-import type { ProbeTarget, Prober, Reply, Witness } from './prober.js';
+import { type ProbeTarget, type Prober, type Reply, type Witness, agentOf } from './prober.js';
 
 /** More would add little, and each is asked again and again while a node is silent. */
 export const WITNESSES = 3;
@@ -22,7 +22,7 @@ export async function hearWitnesses(
   target: ProbeTarget,
   signal: AbortSignal,
 ): Promise<Testimony> {
-  const targets = [target, ...witnesses.map(({ addresses, port }) => ({ addresses, ports: [port] }))];
+  const targets = [target, ...witnesses.map(agentOf)];
   const answers = await withTimeout(ASK_MS, signal, (limit) =>
     Promise.all(witnesses.map((witness) => prober.ask(witness, targets, limit).catch(() => undefined))),
   );

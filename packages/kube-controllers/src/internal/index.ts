@@ -1,6 +1,6 @@
 // `@hawser/kube-controllers/internal`: what the operator and the driver share with this package. It is not a public API.
 export { isReady, withConditions, type Condition, type ConditionState } from '../conditions.js';
-export { addressesOf } from '../failover/kube-orchestrator.js';
+export { addressOf } from '../failover/kube-orchestrator.js';
 export { findProbeObstacles, type ProbeObstacles } from '../failover/probe-check.js';
 export { answerAsWitness, tcpProber } from '../failover/prober.js';
 export { canFailOver, controllerNodes, redundancyOf } from '../failover/redundancy.js';

@@ -13,14 +13,14 @@ afterEach(() => void jest.useRealTimers());
 
 /** `reply(from, to)` is what a handshake gets at this moment. A node's address is its name. */
 function network(reply) {
-  const probeFrom = async (from, { addresses: [to] }) => {
+  const probeFrom = async (from, { address: to }) => {
     const got = from === to ? 'connected' : reply(from, to);
     if (got === 'silent') await sleep(PROBE_MS, new AbortController().signal);
     return got;
   };
   return {
     probe: (target) => probeFrom(CONTROLLER, target),
-    ask: async ({ addresses: [witness] }, targets, signal) => {
+    ask: async ({ address: witness }, targets, signal) => {
       if (reply(CONTROLLER, witness) !== 'connected') await sleep(60_000, signal);
       return Promise.all(targets.map((target) => probeFrom(witness, target)));
     },
@@ -28,7 +28,7 @@ function network(reply) {
 }
 
 /** The last heartbeat of `a` comes at second 30. Returns how many whole seconds after that it is lost. */
-async function play(reply, { givenUpAt = 80, silent = ['a'], backAt = Infinity } = {}) {
+async function play(reply, { givenUpAt = 80, silent = ['a'], backAt = Infinity, each = () => undefined } = {}) {
   const start = performance.now();
   const second = () => (performance.now() - start) / 1000;
   const liveness = new Liveness(15_000);
@@ -38,7 +38,7 @@ async function play(reply, { givenUpAt = 80, silent = ['a'], backAt = Infinity }
     () => undefined,
   );
   for (const node of NODES) {
-    probes.onNode(node, { addresses: [node], kubeletPort: 10_250 });
+    probes.onNode(node, { address: node, kubeletPort: 10_250 });
     probes.onAgent(node, { port: 9808, key: 'key' });
   }
   try {
@@ -48,6 +48,7 @@ async function play(reply, { givenUpAt = 80, silent = ['a'], backAt = Infinity }
         liveness.observe(node, 'agent', `${at}`, performance.now());
         probes.onHeartbeat(node, 'agent');
       }
+      each(at, probes, liveness);
       liveness.setGivenUp('a', at >= givenUpAt && at < backAt);
       liveness.tick(new Map(NODES.map((node) => [node, false])), performance.now());
       if (liveness.isLost('a', performance.now())) return Math.floor(at - 30);
@@ -94,6 +95,27 @@ it('keeps a node whose link drops for 3 s, just as its heartbeat is due', async 
   expect(await play(cut('a', 32.99, 35.99), { backAt: 60 })).toBeUndefined();
 });
 
+it('keeps a node that nobody reaches while its agent is away, as long as kubelet is on time', async () => {
+  const each = (at, probes, liveness) => {
+    if (at % 10 !== 5) return;
+    liveness.observe('a', 'kubelet', `${at}`, performance.now());
+    probes.onHeartbeat('a', 'kubelet');
+  };
+  expect(await play(cut('a', 31), { each, givenUpAt: Infinity })).toBeUndefined();
+});
+
+it('does not go by silence at an address that has never answered', async () => {
+  const each = (at, probes) => at === 31 && probes.onNode('a', { address: 'z' });
+  expect(await play(cut('z', 0), { each })).toBe(15);
+});
+
+it('ends the probes of a node whose Node is deleted', async () => {
+  const probedAt = [];
+  const each = (at, probes) => at === 40 && probes.onNode('a', undefined);
+  await play((_from, to, at) => void (to === 'a' && probedAt.push(at)), { each });
+  expect(Math.floor(probedAt.at(-1))).toBe(39);
+});
+
 it('loses a node that was cut off along with another', async () => {
   expect(await play(cut('ab', 31), { silent: ['a', 'b'] })).toBe(8);
 });
@@ -106,7 +128,7 @@ it('tells the doctor which nodes take no probes, are out of reach, or reach no o
   const reply = (from, to) => (to === 'b' || from === 'c' ? 'refused' : 'connected');
   const nodes = [...NODES, 'old'].map((name) => ({
     name,
-    addresses: [name],
+    address: name,
     probe: name === 'old' ? undefined : { port: 9808, key: 'key' },
   }));
   expect(await findProbeObstacles(network(reply), nodes, new AbortController().signal)).toEqual({
