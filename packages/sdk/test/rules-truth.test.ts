@@ -161,6 +161,47 @@ describe('rule 14: healthy means usable', () => {
     expect(await seen()).toEqual(Array(4).fill(undefined));
   });
 
+  it('marks a dead attachment on its hold, and none that is stuck', async () => {
+    const { world, a, handle } = await twoNodes();
+    await a.use(handle);
+    const marks = [];
+    for (const fault of [{ state: 'stuck', problem: 'It is slow.' }, dead, undefined]) {
+      world.storage.fault = fault;
+      await pass(6000);
+      marks.push(world.holders()[0].dead);
+    }
+    expect(marks).toEqual([undefined, true, undefined]);
+  });
+
+  it.each([
+    ['does not answer', (a) => (a.faults.get = forever), 'no answer'],
+    ['has lost the volume', (a) => (a.faults.get = () => undefined), 'no longer exists'],
+    ['is full', (a) => (a.faults.get = async (get) => ({ ...(await get()), problem: 'It is full.' })), 'is full'],
+    ['has a failed pool', (a) => (a.host.storage.health = 'failed'), 'Pool main has failed'],
+  ])('withholds that mark from "failover: auto" while the storage %s', async (_how, spoil, reason) => {
+    const { world, a, handle } = await twoNodes({}, { parameters: { failover: 'auto' } });
+    await a.use(handle);
+    spoil(a);
+    world.storage.fault = dead;
+    await pass(30_000);
+    expect(world.holders()[0].dead).toBeUndefined();
+    expect(world.holders()[0].condition).toMatch(new RegExp(`helper has ended.*cannot be mounted anew yet.*${reason}`));
+  });
+
+  it('gives "failover: auto" that mark once the storage answers, and then writes no more', async () => {
+    const { world, a, handle } = await twoNodes({}, { parameters: { failover: 'auto' } });
+    await a.use(handle);
+    a.faults.get = () => Promise.reject(new Unavailable('It is down.'));
+    world.storage.fault = dead;
+    await pass(6000);
+    delete a.faults.get;
+    await pass(6000);
+    expect(world.holders()).toMatchObject([{ dead: true, condition: dead.problem }]);
+    a.steps.length = 0;
+    await pass(60_000);
+    expect(a.steps.filter((step) => step.includes('holds') && step !== 'list holds')).toEqual([]);
+  });
+
   it('names the pods that keep a dead attachment, and attaches afresh once they have gone', async () => {
     const { world, a, handle } = await twoNodes();
     await a.use(handle, 'one').then(() => a.publish(handle, 'two'));

@@ -42,6 +42,11 @@ export interface Holder {
   readonly problem?: string;
   /** Why a write to the volume would not work on that node, as the node last saw it. */
   readonly condition?: string;
+  /**
+   * The `condition` lasts until the volume is mounted anew. With `failover: auto` this gets its pods evicted, so the node
+   * then says so only while the storage system could serve a new mount.
+   */
+  readonly dead?: boolean;
   /** Its node read the volume's I/O limits when it took this hold, as one of the first release does not. */
   readonly readLimits?: boolean;
   /** The volume's I/O limits, if they were changed during this hold. */
@@ -86,6 +91,7 @@ export const holderSchema = z.looseObject({
   transfer: z.boolean().optional(),
   problem: z.string().optional(),
   condition: z.string().optional(),
+  dead: z.boolean().optional(),
   readLimits: z.boolean().optional(),
   limits: limitsSchema.optional(),
   pods: z.array(podSchema),

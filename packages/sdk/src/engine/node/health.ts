@@ -6,6 +6,7 @@ import { isRaw } from './layers/records.js';
 import { LAYERS } from './layers/table.js';
 import type { NodeCore } from './node-core.js';
 import type { AttachmentRecord } from './record.js';
+import { findRemountObstacle } from './remount-check.js';
 
 export interface NodeWithHealth extends NodeCore {
   readonly health: VolumeHealth;
@@ -20,6 +21,17 @@ export class VolumeHealth {
   /** As last examined. */
   faultOf({ holder }: AttachmentRecord): AttachmentFault | undefined {
     return this.states.get(holder.token)?.fault;
+  }
+
+  /** As last checked, since the attachment was found dead. */
+  remountOf({ holder }: AttachmentRecord): HealthState['remount'] {
+    return this.states.get(holder.token)?.remount;
+  }
+
+  /** Finds out whether the storage system could serve a new mount in place of a dead one. */
+  async checkRemount(record: AttachmentRecord, call: Call): Promise<void> {
+    const state = this.states.get(record.holder.token);
+    if (state) state.remount = { obstacle: await findRemountObstacle(this.node, record, state, call) };
   }
 
   /** Forgets every other attachment. */
@@ -42,6 +54,7 @@ export class VolumeHealth {
     }
     call.signal.throwIfAborted();
     state.fault = examination.fault;
+    if (state.fault?.state !== 'dead') state.remount = undefined;
     return examination;
   }
 }

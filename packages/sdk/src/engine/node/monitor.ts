@@ -1,5 +1,6 @@
 import { type Call, backgroundCall, withSignal } from '../../contracts/call.js';
 import { messageOf } from '../../errors.js';
+import type { Holder } from '../../ledger/hold.js';
 import { Loop } from '../../util/loop.js';
 import { withTimeout } from '../../util/time.js';
 import type { Health } from '../api.js';
@@ -38,19 +39,30 @@ export class Monitor {
 
   /** Records what was last found, if that has changed. */
   async report(record: AttachmentRecord, call: Call): Promise<void> {
-    const { health, ledger, limiter, journal } = this.node;
+    const { ledger, journal } = this.node;
     const holder = this.janitor.lastSeen(record);
     // An examination that overlapped the detach saw only that the volume was going.
     const now = journal.get(record.key);
     if (holder?.state !== 'held' || now?.phase !== 'ready') return;
-    const condition = health.faultOf(record)?.problem ?? limiter.problemOf(record);
-    if (condition === holder.condition) return;
+    const { condition, dead } = this.findingOf(record);
+    const isKnown = (one: Holder): boolean => one.condition === condition && one.dead === dead;
+    if (isKnown(holder)) return;
     await withTimeout(STORE_WAIT_MS, call.signal, (signal) =>
       ledger.changeHolder(record.key, holder.token, withSignal(call, signal), (own) =>
-        own.condition === condition ? own : { ...own, condition },
+        isKnown(own) ? own : { ...own, condition, dead },
       ),
     );
     call.log[condition ? 'warn' : 'info'](condition ?? 'The volume works again.', { handle: holder.handle });
+  }
+
+  private findingOf(record: AttachmentRecord): Pick<Holder, 'condition' | 'dead'> {
+    const { health, limiter } = this.node;
+    const fault = health.faultOf(record);
+    if (fault?.state !== 'dead') return { condition: fault?.problem ?? limiter.problemOf(record) };
+    if (record.holder.failover !== 'auto') return { condition: fault.problem, dead: true };
+    const remount = health.remountOf(record);
+    if (remount?.obstacle === undefined) return { condition: fault.problem, dead: remount && true };
+    return { condition: `${fault.problem} It cannot be mounted anew yet: ${remount.obstacle}` };
   }
 
   private attached(): AttachmentRecord[] {
@@ -81,6 +93,8 @@ export class Monitor {
       // A fenced filesystem is left alone.
       if (this.janitor.isRevoked(record)) return;
       const { fault } = await this.node.health.examine(record, call, true);
+      if (fault?.state === 'dead' && record.holder.failover === 'auto')
+        await this.node.health.checkRemount(record, call);
       if (!fault && (await this.node.limiter.isDue(record, this.janitor.lastSeen(record))))
         await refreshLimits(
           this.node,

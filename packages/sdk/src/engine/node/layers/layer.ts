@@ -56,6 +56,10 @@ export interface HealthState {
   backendCheck?: Promise<AttachmentFault | undefined>;
   /** Likewise for the filesystem's journal. */
   journalCheck?: Promise<AttachmentFault | undefined>;
+  /** Likewise for the check whether a dead attachment could be made anew. */
+  remountCheck?: Promise<string | undefined>;
+  /** What that check last found. */
+  remount?: { readonly obstacle: string | undefined };
   /** Since when its device has had requests in flight, and finished none. */
   stalled?: { readonly done: number; readonly since: number };
 }
