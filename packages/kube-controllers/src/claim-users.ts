@@ -1,4 +1,5 @@
 import type { KubeClient, Plain, Stored } from '@hawser/kube';
+import type { HoldingPod } from '@hawser/sdk/engine';
 import type { V1Volume } from '@kubernetes/client-node';
 import { CLAIMS, type Claim, PODS, type PersistentVolume, type Pod, VOLUMES } from './kinds.js';
 import { isDeleting } from './metadata.js';
@@ -28,6 +29,16 @@ export function hasController({ metadata }: Pod): boolean {
   return metadata?.ownerReferences?.some(({ controller }) => controller) ?? false;
 }
 
+/** Whether it has neither ended nor been deleted. */
+export function isLive(pod: Pod): boolean {
+  return !isDeleting(pod) && !['Succeeded', 'Failed'].includes(pod.status?.phase ?? '');
+}
+
+/** Without `podInfoOnMount` a hold has the mount's path, which has the pod's uid in it. */
+export function isMountOf(mount: HoldingPod, pod: Stored<Pod>): boolean {
+  return mount.uid.includes(pod.metadata.uid);
+}
+
 /** A later claim of the same name is not the PV's. */
 export async function boundClaimOf(
   client: KubeClient,
@@ -41,7 +52,7 @@ export async function boundClaimOf(
 
 export async function podsOf(client: KubeClient, { metadata }: Stored<Claim>, signal: AbortSignal): Promise<ClaimPods> {
   const pods = await client.list(PODS, { namespace: metadata.namespace }, signal);
-  const live = pods.filter((pod) => !isDeleting(pod) && !['Succeeded', 'Failed'].includes(pod.status?.phase ?? ''));
+  const live = pods.filter(isLive);
   const uses = (pod: Pod): boolean => claimNamesOf(pod).includes(metadata.name);
   return { users: live.filter(uses), others: live.filter((pod) => !uses(pod)) };
 }

@@ -10,6 +10,7 @@ export type VolumeAttachment = Plain<k8s.V1VolumeAttachment>;
 export type StorageCapacity = Plain<k8s.V1CSIStorageCapacity>;
 export type ConfigMap = Plain<k8s.V1ConfigMap>;
 export type Pod = Plain<k8s.V1Pod>;
+export type DisruptionBudget = Plain<k8s.V1PodDisruptionBudget>;
 
 /** The controller reports these to the operator, whose image may not contain the back end's code. */
 export interface DriverCapabilities {
@@ -134,6 +135,7 @@ export const VOLUMES = resource<PersistentVolume>('v1', 'PersistentVolume');
 export const CONFIG_MAPS = resource<ConfigMap>('v1', 'ConfigMap');
 export const SECRETS = resource<Plain<k8s.V1Secret>>('v1', 'Secret');
 export const PODS = resource<Pod>('v1', 'Pod');
+export const BUDGETS = resource<DisruptionBudget>('policy/v1', 'PodDisruptionBudget');
 export const CLASSES = resource<StorageClass>(STORAGE, 'StorageClass');
 /** They are stable since Kubernetes 1.34. */
 export const ATTRIBUTES_CLASSES = [STORAGE, `${STORAGE}beta1`].map((apiVersion) =>

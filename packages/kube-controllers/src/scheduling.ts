@@ -58,11 +58,17 @@ function selects(selector: Plain<k8s.V1NodeSelector> | undefined, { metadata }: 
   return selector?.nodeSelectorTerms.some(matches) ?? true;
 }
 
-function repels(term: Plain<k8s.V1PodAffinityTerm>, { metadata }: Pod): boolean {
+function repels(term: Plain<k8s.V1PodAffinityTerm>, pod: Pod): boolean {
+  const { metadata } = pod;
   const { labelSelector, namespaces, namespaceSelector, topologyKey } = term;
   const coversNamespace = namespaces?.length ? namespaces.includes(metadata?.namespace ?? '') : !namespaceSelector;
-  if (!labelSelector || !coversNamespace || topologyKey !== HOSTNAME) return false;
-  const { matchLabels, matchExpressions = [] } = labelSelector;
+  return coversNamespace && topologyKey === HOSTNAME && isSelected(pod, labelSelector);
+}
+
+/** An empty selector takes every pod, and a missing one none. */
+export function isSelected({ metadata }: Pod, selector: Plain<k8s.V1LabelSelector> | undefined): boolean {
+  if (!selector) return false;
+  const { matchLabels, matchExpressions = [] } = selector;
   return hasLabels(metadata?.labels, matchLabels) && matchExpressions.every((one) => meets(metadata?.labels, one));
 }
 

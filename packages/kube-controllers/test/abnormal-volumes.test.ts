@@ -14,7 +14,7 @@ it("shows a holder's condition on the claim and its pods, for as long as it last
   let listener;
   engine.holds = { watch: async (given) => void (listener = given) };
   const stop = new AbortController();
-  const running = reportAbnormalVolumes(context, { list: () => all(VOLUMES) }, stop.signal);
+  const running = reportAbnormalVolumes(context, { list: () => all(VOLUMES), onChange: () => undefined }, stop.signal);
 
   const pods = [{ uid: 'p', name: 'web', namespace: 'app' }, { uid: '/mnt/by-hand' }];
   const holding = (condition?) =>

@@ -5,6 +5,7 @@ import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { otherThan } from '../failover-cluster.js';
 import { Acknowledgements, judge, uptimeAt } from '../failover-history.js';
 import { writerOf } from '../failover-workload.js';
+import { killHelpers } from '../helper-processes.js';
 import { CHART, IMAGE, type Installed, claim, pod, reporting, startInstalled, storageClass } from '../installed.js';
 import { LAB_START_MS, eventually } from '../labs.js';
 
@@ -182,6 +183,25 @@ describe('Ceph under the operator', () => {
         expect(fences).toHaveLength(1);
         const verdict = judge(acknowledgements.of(name), await sh(`${name}-0`, 'cat /data/log'), fences);
         expect(verdict).toEqual({ lostWrites: 0, writesAfterFence: 0 });
+      }
+    }),
+  );
+
+  // After the failover, which wants an empty blocklist: a node blocklists a client that has died.
+  it(
+    'mounts RBD and CephFS anew on the same node when their helpers are killed',
+    noted(async () => {
+      await kubectl('cordon', 'node1');
+      const names = Object.keys(WRITERS);
+      const before = names.map((name) => acknowledgements.of(name).at(-1).writer);
+      await killHelpers(lab.kube, 'node2', '/var/lib/hawser/');
+      await soon(() =>
+        expect(names.filter((name) => before.includes(acknowledgements.of(name).at(-1).writer))).toEqual([]),
+      );
+      await kubectl('uncordon', 'node1');
+      for (const name of names) {
+        const acknowledged = acknowledgements.of(name);
+        expect(judge(acknowledged, await soon(() => sh(`${name}-0`, 'cat /data/log')), []).lostWrites).toBe(0);
       }
     }),
   );

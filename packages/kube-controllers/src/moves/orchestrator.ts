@@ -1,7 +1,8 @@
-import { Conflict, type KubeClient, type Stored } from '@hawser/kube';
+import type { KubeClient, Stored } from '@hawser/kube';
 import { PermissionDenied, Refused } from '@hawser/sdk';
 import type { Engine, MoveOrchestrator, VolumeInfo } from '@hawser/sdk/engine';
-import { boundClaimOf, podsOf } from '../claim-users.js';
+import { boundClaimOf, isMountOf, podsOf } from '../claim-users.js';
+import { evict } from '../eviction.js';
 import type { Claim, PersistentVolume, Pod } from '../kinds.js';
 import type { MoveContext } from './context.js';
 import { follow, volumesWith } from './following.js';
@@ -52,19 +53,15 @@ class KubeMoveOrchestrator implements MoveOrchestrator {
     const { client, engine } = await this.context();
     const users = await usersOf(client, await this.volumesOf(handle, signal), signal);
     const holds = await engine.holds.list({ handle }, { signal });
-    // Without `podInfoOnMount` the hold has the mount's path, which has the pod's uid in it.
-    const mounts = holds.flatMap(({ holders }) => holders.flatMap(({ pods }) => pods.map(({ uid }) => uid)));
+    const mounts = holds.flatMap(({ holders }) => holders.flatMap(({ pods }) => pods));
     // A replacement stays `Pending`, since the engine refuses its mount. A pod in its init containers is `Pending` too.
     const holding = users.filter(
-      ({ pod }) => pod.status?.phase !== 'Pending' || mounts.some((uid) => uid.includes(pod.metadata.uid)),
+      ({ pod }) => pod.status?.phase !== 'Pending' || mounts.some((mount) => isMountOf(mount, pod)),
     );
     const evictions = holding.map(async ({ pod, claim }) => {
       const why = whyNotEvict(pod, claim);
       if (why !== undefined) throw new Refused(why);
-      await client.evict(pod.metadata, signal).catch((error: unknown) => {
-        // Another pod has its name by now.
-        if (!(error instanceof Conflict)) throw error;
-      });
+      await evict(client, pod, signal);
     });
     await Promise.allSettled(evictions);
     for (const eviction of evictions) await eviction;

@@ -1,27 +1,28 @@
-import { type EventSubject, type Watch, WorkQueue } from '@hawser/kube';
+import { type EventSubject, type Stored, type Watch, WorkQueue } from '@hawser/kube';
 import type { Hold, Holder } from '@hawser/sdk/engine';
+import { REMINDER_MS, subjectOf } from '../event-subjects.js';
+import { Healer } from '../healing/healer.js';
 import { CLAIMS, PODS, type PersistentVolume } from '../kinds.js';
 import { handleOf, isServedBy } from '../names.js';
 import type { ReconcileContext } from './context.js';
 
-/** The API server forgets an Event after an hour. */
-const REMINDER_MS = 10 * 60_000;
-
 /**
  * Shows what a node has found wrong with a volume, such as limits that it cannot enforce, as Events on the claim and on
- * the pods that use it there. The reasons are those of the standard health monitor.
+ * the pods that use it there. The reasons are those of the standard health monitor. A mount that has died also goes to the healer.
  */
 export async function reportAbnormalVolumes(
-  { engine, events }: ReconcileContext,
-  volumes: Pick<Watch<PersistentVolume>, 'list'>,
+  context: ReconcileContext,
+  volumes: Pick<Watch<PersistentVolume>, 'list' | 'onChange'>,
   signal: AbortSignal,
 ): Promise<void> {
+  const { engine, events } = context;
   const abnormal = new Map<string, Holder[]>();
-  const claimsOf = ({ handle }: Holder): EventSubject[] =>
-    volumes
-      .list()
-      .filter((volume) => isServedBy(engine, volume) && handleOf(volume) === handle)
-      .flatMap(({ spec }) => subjectOf(CLAIMS, spec?.claimRef));
+  const volumesOf = ({ handle }: Holder): Stored<PersistentVolume>[] =>
+    volumes.list().filter((volume) => isServedBy(engine, volume) && handleOf(volume) === handle);
+  const claimsOf = (holder: Holder): EventSubject[] =>
+    volumesOf(holder).flatMap(({ spec }) => subjectOf(CLAIMS, spec?.claimRef));
+  const healer = new Healer(context, volumesOf);
+  volumes.onChange((_name, volume) => healer.onVolume(volume));
 
   const warn = (key: string): Promise<void> => {
     for (const holder of abnormal.get(key) ?? []) {
@@ -35,6 +36,7 @@ export async function reportAbnormalVolumes(
   const queue = new WorkQueue(warn, { name: 'abnormal volumes', log: engine.log });
 
   const onHold = (key: string, hold: Hold | undefined): void => {
+    healer.onHold(key, hold);
     const held = hold?.holders.filter(({ state }) => state === 'held') ?? [];
     const recovered = held.filter(
       ({ token, condition }) => condition === undefined && abnormal.get(key)?.some((one) => one.token === token),
@@ -48,13 +50,5 @@ export async function reportAbnormalVolumes(
     queue.add(key);
   };
   await engine.holds.watch(onHold, signal);
-  await queue.run(signal);
-}
-
-/** A PV may have no claim, and a mount by hand has no pod. */
-function subjectOf(
-  { apiVersion, kind }: Omit<EventSubject, 'metadata'>,
-  { name, namespace, uid }: Partial<EventSubject['metadata']> = {},
-): EventSubject[] {
-  return name && namespace ? [{ apiVersion, kind, metadata: { name, namespace, uid } }] : [];
+  await Promise.all([queue.run(signal), healer.run(signal)]);
 }
