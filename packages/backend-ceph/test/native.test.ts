@@ -13,9 +13,17 @@ it('says what to install when a library is missing', () => {
   );
 });
 
-it.each([1, 12, 1024])('finds an object in each of %d placement groups', (groups) => {
-  const found = namesInEveryGroup('space', groups).map((name) => placementGroupOf('space', name, groups));
+it.each([1, 12, 1024])('finds an object in each of %d placement groups', async (groups) => {
+  const found = (await namesInEveryGroup('space', groups)).map((name) => placementGroupOf('space', name, groups));
   expect(found.sort((a, b) => a - b)).toEqual([...Array(groups).keys()]);
+});
+
+it('lets other work run while it names many placement groups', async () => {
+  const order: string[] = [];
+  const naming = namesInEveryGroup('', 1024).then(() => order.push('named'));
+  setImmediate(() => order.push('other'));
+  await naming;
+  expect(order).toEqual(['other', 'named']);
 });
 
 it.each([

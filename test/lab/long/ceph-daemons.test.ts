@@ -1,14 +1,17 @@
 // What only a cluster with several OSDs and several active metadata servers shows.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import backend from '@hawser/backend-ceph';
-import type { Call } from '@hawser/sdk';
+import { type Call, Executor } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
-import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { afterAll, beforeAll, describe, expect, it, jest } from '@jest/globals';
 import { execa } from 'execa';
+import { AsyncStat } from '../../../packages/backend-ceph/src/native/async-stat.js';
+import { abandon, createImages, lockersOf, shell, whenClean } from '../ceph-fences.js';
 import { BOTH, addUser } from '../ceph-users.js';
 import { LAB_START_MS, eventually, scratch } from '../labs.js';
-import { healthy, stallingAt } from '../suites/ceph/calls.js';
+import { healthy, specOf, stallingAt } from '../suites/ceph/calls.js';
 import { FENCE_TRIAL, type Harness, MIB, RAW, expectSafeFences, startHarness } from '../suites/ceph/harness.js';
 import { subvolumeOf } from '../suites/ceph/manager.js';
 import {
@@ -110,7 +113,10 @@ describe('a fence', () => {
     const volume = await mountOn(harness, node, await create(CODED), { usage: RAW });
     const objects = [0, 1, 2, 3, 4, 5, 6, 7];
     for (const object of objects) await writeDirect(volume.path, object * 1024, Buffer.alloc(4096, 'a'));
-    await expect(fenceWhileStopped(`osd.${osd}`, volume, healthy())).rejects.toThrow('ETIMEDOUT');
+    const patience = new AbortController();
+    const giveUpSoon = async () => void setTimeout(() => patience.abort(new Error('gave up')), 3000);
+    const call = { ...stallingAt(/waiting for the OSDs/, giveUpSoon), signal: patience.signal };
+    await expect(fenceWhileStopped(`osd.${osd}`, volume, call)).rejects.toThrow('gave up');
     await revoke(volume);
     for (const object of objects)
       await expect(writeDirect(volume.path, object * 1024, Buffer.alloc(4096, 'z'))).rejects.toThrow();
@@ -165,5 +171,66 @@ describe('a subvolume that is pinned to rank 1', () => {
     const again = await mountOn(harness, node, volume);
     expect(read(again)).toBe('kept');
     await again.unmount();
+  });
+});
+
+describe("a lost node's twenty fences", () => {
+  it('ask each metadata server through one process at a time', async () => {
+    const { ref } = await other.resolve(backend.volumes).create(specOf('of-many', FUSE), healthy());
+    const executor = other.resolve(Executor);
+    const run = executor.run.bind(executor);
+    let [running, most] = [0, 0];
+    const spy = jest.spyOn(executor, 'run').mockImplementation((...args) => {
+      most = Math.max(most, ++running);
+      return run(...args).finally(() => running--);
+    });
+    const clients = Array.from({ length: 20 }, (_, index) => `127.0.0.1:0/${index + 1}`);
+    await Promise.all(clients.map((client) => other.resolve(backend.fencer).fence(ref, client, healthy())));
+    spy.mockRestore();
+    expect(most).toBe(2);
+  });
+
+  it('wait for its OSD in a pool of 300 groups, delay no other pool, and end when Ceph marks it down', async () => {
+    const { lab } = harness;
+    await shell(
+      lab,
+      `ceph osd crush rm-device-class osd.0; ceph osd crush set-device-class apart osd.0
+       ceph osd crush rule create-replicated apart default osd apart
+       ceph osd pool create apart 8 8 replicated apart; ceph osd pool create wide 300
+       rbd pool init apart; rbd pool init wide`,
+    );
+    await whenClean(lab, 'wide');
+    const admin = await harness.start('admin', { configFile: lab.configFile });
+    const [[bystander], images] = [await createImages(admin, 'apart', 1), await createImages(admin, 'wide', 21)];
+    const [quitter, ...lost] = await abandon(lab, images);
+    const fence = ({ ref, client }, call = healthy()) => admin.resolve(backend.fencer).fence(ref, client, call);
+    const [polls, releases] = [jest.spyOn(AsyncStat.prototype, 'poll'), jest.spyOn(AsyncStat.prototype, 'release')];
+    const unreleased = () => new Set(polls.mock.contexts).size - releases.mock.calls.length;
+    const giveUpOnceWaiting = async () => {
+      const patience = new AbortController();
+      const giveUpSoon = async () => void setTimeout(() => patience.abort(new Error('gave up')), 1000);
+      const call = { ...stallingAt(/waiting for the OSDs/, giveUpSoon), signal: patience.signal };
+      await expect(fence(quitter, call)).rejects.toThrow('gave up');
+    };
+
+    await whileStopped(lab.pidOf('osd.2'), async () => {
+      await giveUpOnceWaiting();
+      await eventually(() => expect(unreleased()).toBe(0));
+
+      let ended = 0;
+      const fences = Promise.all(lost.map((volume) => fence(volume).finally(() => ended++)));
+      await giveUpOnceWaiting();
+      expect(await admin.resolve(backend.expansion).expand(bystander.ref, 16 * MIB, healthy())).toBe(16 * MIB);
+      // Longer than librados waits for an OSD.
+      await sleep(16_000);
+      expect(ended).toBe(0);
+      expect(unreleased()).toBeLessThanOrEqual(128);
+
+      await shell(lab, 'ceph osd unset nodown; ceph osd down 2');
+      await fences;
+      expect(unreleased()).toBe(0);
+      for (const { path } of lost) expect(await lockersOf(lab, path)).toEqual([]);
+    });
+    jest.restoreAllMocks();
   });
 });

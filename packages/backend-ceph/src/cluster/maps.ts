@@ -13,12 +13,17 @@ const poolSchema = z.object({
   quota_max_bytes: z.number(),
   application_metadata: z.record(z.string(), z.unknown()),
 });
-const osdMapSchema = z.object({ pools: z.array(poolSchema) });
+const osdMapSchema = z.object({ epoch: z.number(), pools: z.array(poolSchema) });
 
 export type PoolEntry = z.infer<typeof poolSchema>;
+export type OsdMap = z.infer<typeof osdMapSchema>;
+
+export function readOsdMap(connection: Connection, call: Call): Promise<OsdMap> {
+  return connection.query('mon', { prefix: 'osd dump' }, osdMapSchema, call);
+}
 
 export async function listPools(connection: Connection, call: Call): Promise<PoolEntry[]> {
-  return (await connection.query('mon', { prefix: 'osd dump' }, osdMapSchema, call)).pools;
+  return (await readOsdMap(connection, call)).pools;
 }
 
 export const ERASURE_CODED = 3;

@@ -1,11 +1,8 @@
 import { type Call, InvalidArgument, PermissionDenied, Unavailable } from '@hawser/sdk';
 import { addressIn } from '../cluster/client-address.js';
-import { listPools } from '../cluster/maps.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
 import type { Reply } from '../native/commands.js';
 import type { Connection } from '../native/connection.js';
-import { Pool } from '../native/pool.js';
-import { namesInEveryGroup } from './placement.js';
 
 /** 31 years, since Ceph's clock ends in 2106. The default is an hour, after which the old writer could write again. */
 const FENCE_SECONDS = 1e9;
@@ -50,23 +47,6 @@ export async function blocklistOf(connection: Connection, call: Call): Promise<B
   const entries = new Set(text.match(/(?:\d+(?:\.\d+){3}|\[[\da-f:.]+\]):\d+\/\d+/gi));
   // An entry with no port and no nonce stands for the whole host.
   return (client) => entries.has(client) || entries.has(client.replace(/:\d+\/\d+$/, ':0/0'));
-}
-
-/**
- * Resolves once these pools' OSDs refuse blocklisted clients. OSDs get a new map at different times, but none answers a
- * request before it has the map that the request was sent with. So this sends a request to every placement group.
- */
-export async function awaitOsds(
-  connection: Connection,
-  pools: readonly number[],
-  namespace: string,
-  call: Call,
-): Promise<void> {
-  await connection.waitForLatestMap(call);
-  for (const { pool: id, pg_num: groups } of await listPools(connection, call)) {
-    const pool = pools.includes(id) ? await Pool.open(connection, id, namespace, call) : undefined;
-    if (pool) await Promise.all(namesInEveryGroup(namespace, groups).map((name) => pool.stat(name, call)));
-  }
 }
 
 /**

@@ -1,9 +1,18 @@
-import { type Call, type ClientId, Executor, type Fencer, InvalidArgument, type Ref, inject } from '@hawser/sdk';
-import { waitUntil } from '@hawser/sdk/util';
+import {
+  type Call,
+  type ClientId,
+  Executor,
+  type Fencer,
+  InvalidArgument,
+  type Ref,
+  inject,
+  withSignal,
+} from '@hawser/sdk';
+import { withTimeout } from '@hawser/sdk/util';
 import { type RbdAddress, parseRef } from '../address.js';
 import { FilesystemFinder } from '../cephfs/filesystems.js';
 import { ConnectionCache } from '../cluster/connection-cache.js';
-import { listPools } from '../cluster/maps.js';
+import type { OsdMap } from '../cluster/maps.js';
 import { ClusterRegistry } from '../cluster/registry.js';
 import type { Connection } from '../native/connection.js';
 import { Attachments } from '../node/attachments.js';
@@ -11,12 +20,17 @@ import { type Parameters, clusterOf, requireFuseForFailover } from '../parameter
 import { idOf } from '../rbd/directory.js';
 import { breakExclusiveLock } from '../rbd/exclusive-lock.js';
 import { Images } from '../rbd/images.js';
-import { awaitOsds, blocklist, checkRightToFence, unblocklist } from './blocklist.js';
+import { checkRightToFence, unblocklist } from './blocklist.js';
+import { ClusterFences } from './cluster-fences.js';
 import { sessionsOf } from './sessions.js';
+
+/** For a call that has no deadline of its own. Ceph marks a silent OSD down well within it. */
+const LONGEST_MS = 120_000;
 
 /** Fences by blocklisting one client, so that its node's other volumes carry on. */
 export class CephFencer implements Fencer<Parameters> {
   readonly reach = 'client';
+  private readonly fences = new WeakMap<Connection, ClusterFences>();
 
   constructor(
     @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
@@ -35,17 +49,18 @@ export class CephFencer implements Fencer<Parameters> {
     const address = parseRef(ref);
     if (!address) throw new InvalidArgument(`"${ref}" is not a Ceph volume, so its client was not fenced.`);
     const connection = await this.connections.to(this.clusters.locate(address).cluster, call);
-    await blocklist(connection, client, call);
-    if (address.type === 'rbd') return this.fenceImage(connection, address, client, call);
+    const fences = this.fences.get(connection) ?? new ClusterFences(connection, this.executor);
+    this.fences.set(connection, fences);
+    await withTimeout(LONGEST_MS, call.signal, async (signal) => {
+      const limited = withSignal(call, signal);
+      const map = await fences.blocklist(client, limited);
+      if (address.type === 'rbd') return this.fenceImage(fences, map, address, client, limited);
 
-    const context = await this.filesystems.at(address, call);
-    if (!context) return;
-    await awaitOsds(connection, context.filesystem.dataPools, '', call);
-    // A metadata server evicts a client as soon as it sees it on the blocklist.
-    const evicted = async (): Promise<boolean> => !(await sessionsOf(context, this.executor, call)).includes(client);
-    await call.step('waiting for the metadata servers to evict the client', () =>
-      waitUntil(evicted, Infinity, call.signal),
-    );
+      const context = await this.filesystems.at(address, limited);
+      if (!context) return;
+      await fences.barriers.pass(map, context.filesystem.dataPools, '', limited);
+      await fences.awaitEviction(context, client, limited);
+    });
   }
 
   async unfence(ref: Ref, client: ClientId, call: Call): Promise<void> {
@@ -66,15 +81,26 @@ export class CephFencer implements Fencer<Parameters> {
       );
   }
 
-  private async fenceImage(connection: Connection, address: RbdAddress, client: ClientId, call: Call): Promise<void> {
-    const image = await this.images.find(address, call);
-    // If the image was renamed while it was mapped, its pools are unknown, so wait for all of them.
-    const pools = image
-      ? [image.pool.id, image.dataPool ?? image.pool.id]
-      : (await listPools(connection, call)).map(({ pool }) => pool);
-    await awaitOsds(connection, pools, address.namespace, call);
-    if (!image) return;
+  private async fenceImage(
+    fences: ClusterFences,
+    map: OsdMap,
+    address: RbdAddress,
+    client: ClientId,
+    call: Call,
+  ): Promise<void> {
+    const { pool, namespace } = this.clusters.locate(address).address;
+    // First, since reading the image would hold a thread for as long as its OSD is silent.
+    await fences.barriers.pass(map, [pool], namespace, call);
+    const image = await fences.askOsds(call, () => this.images.find(address, call));
+    // If the image was renamed while it was mapped, its data pool is unknown, so wait for all pools.
+    const dataPools = image ? [image.dataPool ?? pool] : map.pools.map((entry) => entry.pool);
+    await fences.barriers.pass(
+      map,
+      dataPools.filter((id) => id !== pool),
+      namespace,
+      call,
+    );
     // Otherwise the next client would break the lock and blocklist its owner again, shortening the fence to an hour.
-    await breakExclusiveLock(image, client, call);
+    if (image) await fences.askOsds(call, () => breakExclusiveLock(image, client, call));
   }
 }

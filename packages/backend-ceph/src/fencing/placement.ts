@@ -1,8 +1,12 @@
 // Computes an object's placement group as Ceph does: Bob Jenkins's lookup2 hash of its name, folded to the number of
 // groups. librados's C interface has no call for this.
+import { setImmediate } from 'node:timers/promises';
 
 /** To the right, or to the left where negative. */
 const SHIFTS = [13, -8, 13, 12, -16, 5, 3, -10, 15];
+
+/** A few milliseconds of work. */
+const NAMES_PER_TURN = 1000;
 
 type State = [number, number, number];
 
@@ -35,9 +39,10 @@ export function placementGroupOf(namespace: string, object: string, groups: numb
 }
 
 /** One object's name for each of a pool's placement groups. */
-export function namesInEveryGroup(namespace: string, groups: number): string[] {
+export async function namesInEveryGroup(namespace: string, groups: number): Promise<string[]> {
   const names = new Map<number, string>();
   for (let n = 0; names.size < groups; n += 1) {
+    if (n % NAMES_PER_TURN === 0) await setImmediate();
     const name = `hawser.fence.${n}`;
     names.set(placementGroupOf(namespace, name, groups), name);
   }

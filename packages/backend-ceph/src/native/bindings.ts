@@ -29,6 +29,12 @@ export const PROTOTYPES = {
   rados_ioctx_set_namespace: ['void', 'rados_ioctx_t, const char *'],
   rados_set_pool_full_try: ['void', 'rados_ioctx_t'],
   rados_stat: ['int', 'rados_ioctx_t, const char *, uint64_t *, time_t *'],
+  rados_aio_create_completion2: ['int', 'void *, rados_callback_t, rados_completion_t *'],
+  rados_aio_stat: ['int', 'rados_ioctx_t, const char *, rados_completion_t, uint64_t *, time_t *'],
+  rados_aio_is_complete: ['int', 'rados_completion_t'],
+  rados_aio_get_return_value: ['int', 'rados_completion_t'],
+  rados_aio_cancel: ['int', 'rados_ioctx_t, rados_completion_t'],
+  rados_aio_release: ['void', 'rados_completion_t'],
   rados_lock_exclusive: [
     'int',
     'rados_ioctx_t, const char *, const char *, const char *, const char *, struct timeval *, uint8_t',

@@ -215,6 +215,14 @@ export class Connection {
     }
   }
 
+  /** The error for a call's result. It also notes that the client is blocklisted. */
+  errorOf(result: number, description: string, stderr?: string): CephError {
+    const { cluster, user } = this.login;
+    const error = new CephError(result, `In Ceph cluster ${cluster}, client.${user} failed at ${description}`, stderr);
+    this.broken ||= error.errno === 'EBLOCKLISTED';
+    return error;
+  }
+
   private async connect(): Promise<void> {
     const { configFile } = this.login;
     if (configFile !== undefined && callSync('rados_conf_read_file', this.handle, configFile) < 0) {
@@ -253,13 +261,6 @@ export class Connection {
         return ETIMEDOUT;
       }),
     );
-  }
-
-  private errorOf(result: number, description: string, stderr?: string): CephError {
-    const { cluster, user } = this.login;
-    const error = new CephError(result, `In Ceph cluster ${cluster}, client.${user} failed at ${description}`, stderr);
-    this.broken ||= error.errno === 'EBLOCKLISTED';
-    return error;
   }
 }
 

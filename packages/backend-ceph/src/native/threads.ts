@@ -12,6 +12,9 @@ const clusters = new Map<string, Semaphore>();
 /** For copying and freeing data, which take long and must leave threads for quick calls. */
 export const slowWork = new Semaphore(Math.ceil(FOR_ONE_CLUSTER / 4));
 
+/** A fence holds a thread until the monitors commit it, so many at once must leave threads for other calls. */
+export const THREADS_FOR_FENCES = Math.max(1, Math.floor(FOR_ONE_CLUSTER * 0.75));
+
 export function onThreadOf<T>(cluster: string, signal: AbortSignal | undefined, job: () => Promise<T>): Promise<T> {
   const semaphore = clusters.get(cluster) ?? new Semaphore(FOR_ONE_CLUSTER);
   clusters.set(cluster, semaphore);
