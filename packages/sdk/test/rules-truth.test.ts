@@ -195,6 +195,7 @@ describe('rule 14: healthy means usable', () => {
     world.storage.fault = dead;
     await pass(6000);
     delete a.faults.get;
+    a.faults.describe = () => Promise.reject(new PermissionDenied('Not for nodes.'));
     await pass(6000);
     expect(world.holders()).toMatchObject([{ dead: true, condition: dead.problem }]);
     a.steps.length = 0;

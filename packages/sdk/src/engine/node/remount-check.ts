@@ -34,7 +34,9 @@ async function askStorage(
   { holder, pool: name }: AttachmentRecord,
   call: Call,
 ): Promise<string | undefined> {
-  const pool = name === undefined ? undefined : findPool((await inventory.report(call, REPORT_AGE_MS)).pools, name);
+  // Mounting needs no report, and a node may lack the rights for one. The volume's own lookup shows an outage.
+  const report = await inventory.report(call, REPORT_AGE_MS).catch(() => undefined);
+  const pool = name === undefined ? undefined : findPool(report?.pools ?? [], name);
   if (pool?.health === 'failed') return pool.problem ?? `Pool ${pool.name} has failed.`;
   const volume = await backend.volumes.get(holder.ref, call);
   return volume ? volume.problem : 'The volume no longer exists.';
