@@ -8,8 +8,8 @@ import { Pool } from '../native/pool.js';
 import { namesInEveryGroup } from './placement.js';
 import { SharedQuery, SharedWork } from './shared-work.js';
 
-/** Requests in flight. The total stays well below the 1024 at which librados makes every other call wait. */
-const IN_FLIGHT = { pool: 128, connection: 512 };
+/** Requests in flight for each pool. Pools share no limit, so that one which is stuck holds up no other. */
+const IN_FLIGHT = 128;
 const LONGEST_PAUSE_MS = 20;
 /** By itself, librados looks for a new map only every five seconds, and only once a request is ten seconds old. */
 const MAP_CHECK_MS = 200;
@@ -107,8 +107,7 @@ export class Barriers {
   }
 
   private roomIn(pool: Pool): number {
-    const inPool = [...this.inFlight].filter((stat) => stat.pool === pool).length;
-    return Math.min(IN_FLIGHT.pool - inPool, IN_FLIGHT.connection - this.inFlight.size);
+    return IN_FLIGHT - [...this.inFlight].filter((stat) => stat.pool === pool).length;
   }
 
   /** False after a time-out. An OSD checks the user's rights only once it has the map, so a denial counts. */

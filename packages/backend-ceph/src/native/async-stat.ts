@@ -8,7 +8,6 @@ import type { Pool } from './pool.js';
 export class AsyncStat {
   private readonly completion: Pointer;
 
-  /** This blocks if the client already has `objecter_inflight_ops` requests, which is 1024 by default. */
   constructor(
     readonly pool: Pool,
     readonly object: string,

@@ -42,6 +42,9 @@ const SETTINGS = {
   rbd_cache: 'false',
   // By default librbd blocklists a dead lock owner for an hour, which would shorten a fence on the same client.
   rbd_blocklist_expire_seconds: '1000000000',
+  // At either limit librados blocks whoever sends a request, which for a fence is the event loop. Each caller has its own.
+  objecter_inflight_ops: '1000000',
+  objecter_inflight_op_bytes: String(2 ** 40),
 };
 
 /** The calls whose positive result is a value, such as a length. From any other call it is an unknown error. */
@@ -235,6 +238,8 @@ export class Connection {
       if (result !== 0)
         throw new Refused(`librados refused its setting ${name} (error ${-result}). Use release 16 or later.`);
     }
+    // A replica's answer would not show that the primary has a fence's map. Libraries before Ceph 20 lack this setting.
+    callSync('rados_conf_set', this.handle, 'rados_replica_read_policy', 'default');
     await this.run('connecting', undefined, 'rados_connect', this.handle).catch((error: unknown) => {
       // A key that Hawser was given has been checked already. This is for one that librados found by itself.
       if (failedWith(error, 'EIO', 'EINVAL')) refuseUnknownKeyType(this.key(), `The key of client.${this.login.user}`);

@@ -233,6 +233,8 @@ export class Reaper {
     try {
       for await (const draft of supersededDrafts(pool, call)) await this.discardDraft(draft, call);
       for await (const { id, name } of rewrittenDrafts(pool, call)) {
+        // One that is queued already is busy, and waits for its back-off.
+        if (await queueOf(pool).get(id, call)) continue;
         await queueOf(pool).addIfMissing(id, { name }, call);
         this.sweep(pool);
       }

@@ -3,6 +3,7 @@
 import { type Call, z } from '@hawser/sdk';
 import { OmapRecords } from '../cluster/records.js';
 import type { Pool } from '../native/pool.js';
+import { idOf } from './directory.js';
 import { type ImageId, headerOf } from './header.js';
 
 /** So long that the machines' clocks need not agree. */
@@ -24,8 +25,12 @@ export async function* rewrittenDrafts(pool: Pool, call: Call): AsyncIterable<Im
   const tombstones = tombstonesOf(pool);
   for await (const tombstone of tombstones.all(call)) {
     const draft = { pool, id: tombstone.name, name: tombstone.value.name };
-    const objects = [`rbd_id.${draft.name}`, headerOf(draft), `rbd_object_map.${draft.id}`];
-    if ((await Promise.all(objects.map((object) => pool.has(object, call)))).includes(true)) yield draft;
+    const traces = await Promise.all([
+      // Hawser 0.1.0 gives every attempt's draft the same name.
+      idOf(pool, draft.name, call).then((id) => id === draft.id),
+      ...[headerOf(draft), `rbd_object_map.${draft.id}`].map((object) => pool.has(object, call)),
+    ]);
+    if (traces.includes(true)) yield draft;
     else if (Date.now() - tombstone.value.removedAt > KEPT_MS) await tombstones.remove(tombstone, call);
   }
 }

@@ -53,6 +53,11 @@ export function draftTests(harness: () => Harness) {
     }
   });
 
+  it("refuses a volume whose name would pass for a draft's", async () => {
+    const spec = specOf('mistaken', { ...RBD, volumeNamePrefix: 'hawser-draft.' });
+    await expect(volumes().create(spec, healthy())).rejects.toThrow('another volumeNamePrefix');
+  });
+
   it('removes the snapshot of a clone that died after another controller had made the volume', async () => {
     const cloning = harness().leader.resolve(backend.cloning!);
     const origin = await volumes().create(specOf('outrun-origin', RBD), healthy());
