@@ -66,6 +66,7 @@ beforeAll(async () => {
     again: {},
     flex: { flex: true },
     blocked: {},
+    stopped: {},
     guarded: {},
     shared: {},
     manual: { failover: 'manual' },
@@ -88,6 +89,15 @@ describe('a dead mount', () => {
     const stored = await cluster.soon(() => kubectl('exec', 'raw-0', '--', 'sh', '-c', "tr -d '\\0' </disk"));
     expect(judge(acknowledged, stored, []).lostWrites).toBe(0);
     expect(await Promise.all(['flex', 'blocked'].map(cluster.retire))).toMatchObject([SOUND, SOUND]);
+  });
+
+  it('comes back after its filesystem has shut down', async () => {
+    const [wait, [uid]] = [expectingNewWriter('stopped'), await podsOf('stopped')];
+    const target = `/var/lib/kubelet/pods/${uid}/volumes/kubernetes.io~csi/stopped/mount`;
+    // ext4 shares this call with XFS.
+    await cluster.kube.on('node1', ['xfs_io', '-x', '-c', 'shutdown', target]);
+    await wait();
+    expect(await cluster.retire('stopped')).toMatchObject(SOUND);
   });
 
   it('keeps its pods without "failover: auto", and while a budget would not let them all go', async () => {
