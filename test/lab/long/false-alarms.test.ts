@@ -31,7 +31,8 @@ const placement = async () =>
 const lease = async (namespace: string, name: string) =>
   (await lab.read(`/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases/${name}`)).spec.renewTime;
 const agentOf = (node: string) => lease('hawser', `hawser-ceph.node.${node}`);
-const heartbeatsOf = (node: string) => Promise.all([agentOf(node), lease('kube-node-lease', node)]);
+const kubeletOf = (node: string) => lease('kube-node-lease', node);
+const heartbeatsOf = (node: string) => Promise.all([agentOf(node), kubeletOf(node)]);
 
 async function roll(...workloads: string[]) {
   await inHawser('rollout', 'restart', ...workloads);
@@ -99,13 +100,11 @@ describe(`no pod is moved, in ${TIMES} times each,`, () => {
   ])('when one of two API servers is %s', (_name, fault) =>
     movesNothing(async () => {
       const repair = await secondApi[fault]();
-      try {
-        const last = await heartbeatsOf('node1');
-        await wait(SILENCE_MS);
-        expect(await heartbeatsOf('node1')).toEqual(last);
-      } finally {
-        await repair();
-      }
+      const last = await heartbeatsOf('node1');
+      await wait(SILENCE_MS);
+      expect(await heartbeatsOf('node1').finally(repair)).toEqual(last);
+      // Or several outages would add up to one that outlasts Kubernetes's patience with kubelet.
+      await eventually(async () => expect(await kubeletOf('node1')).not.toBe(last[1]), 60_000, 500);
       return 'node1';
     })(),
   );
