@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import local from '@hawser/backend-local';
 import { diagnoseDriver, runDriver } from '@hawser/driver';
 import { connect } from '@hawser/frontend-csi/client';
+import * as kube from '@hawser/kube';
 import { createLogger } from '@hawser/sdk';
 import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 
@@ -11,7 +12,7 @@ import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 const client = { close: jest.fn() };
 const controller = { stop: jest.fn(async () => undefined) };
 const [startFailover, startVolumeControllers] = [jest.fn(async () => controller), jest.fn(async () => controller)];
-jest.unstable_mockModule('@hawser/kube', () => ({ connectKube: async () => client, NODES: {}, keyOf: jest.fn() }));
+jest.unstable_mockModule('@hawser/kube', () => ({ ...kube, connectKube: async () => client }));
 jest.unstable_mockModule('@hawser/kube-controllers', () => ({ startFailover, startVolumeControllers }));
 
 let dataDir, options;

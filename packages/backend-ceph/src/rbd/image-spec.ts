@@ -1,10 +1,9 @@
-import { type Claim, InvalidArgument, type Ref, type VolumeSpec } from '@hawser/sdk';
+import type { Claim, Ref, VolumeSpec } from '@hawser/sdk';
 import { newRef } from '../address.js';
 import { C } from '../native/bindings.js';
 import type { ImageLayout } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
 import { type Parameters, attributesOf, imageLayoutOf } from '../parameters.js';
-import { DRAFT_PREFIX } from './drafts.js';
 import { type ImageId, type ImageMetadata, volumeIdOf } from './header.js';
 
 /** The image that a request asks for. */
@@ -21,10 +20,6 @@ export interface ImageSpec {
 export function imageSpecOf(pool: Pool, spec: VolumeSpec<Parameters>): ImageSpec {
   const { parameters, size } = spec;
   const name = `${parameters.volumeNamePrefix ?? ''}${spec.name}`;
-  if (name.startsWith(DRAFT_PREFIX))
-    throw new InvalidArgument(
-      `Hawser removes images named ${DRAFT_PREFIX}* as unfinished. Choose another volumeNamePrefix.`,
-    );
   const { cluster } = pool.connection.login;
   const ref = newRef({ type: 'rbd', cluster, pool: pool.id, namespace: pool.namespace, name });
   const layout = imageLayoutOf(parameters);

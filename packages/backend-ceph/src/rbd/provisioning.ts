@@ -34,6 +34,10 @@ export async function provisionImage(
   builder: ImageBuilder,
   call: Call,
 ): Promise<Volume> {
+  if (spec.name.startsWith(DRAFT_PREFIX))
+    throw new InvalidArgument(
+      `Hawser removes images named ${DRAFT_PREFIX}* as unfinished. Choose another volumeNamePrefix.`,
+    );
   try {
     return await publishDraft(reaper, spec, builder, call);
   } finally {
