@@ -54,7 +54,7 @@ const schema = z.object({
   controllerResources: resources.default({ requests: { cpu: '50m', memory: '128Mi' } }),
 
   compareHoldsEvery: seconds.optional(),
-  failoverGrace: seconds.optional(),
+  failoverGrace: seconds.min(12).optional(),
 
   workNamespace: word.optional(),
   recyclerMinimumSeconds: seconds.min(1).optional(),

@@ -26,6 +26,7 @@ describe('settings', () => {
     [{ kubeletDirs: '/a' }, 'nearest known one is "kubeletDir"'],
     [{ dataDir: '/a/../..' }, 'absolute path'],
     [{ nodeResources: '{requests: {cpu: lots}}' }, 'not a quantity'],
+    [{ failoverGrace: '5' }, '"failoverGrace" is wrong'],
     [{ nodeTolerations: '[{' }, '"nodeTolerations" is wrong'],
     [{ recyclerTemplate: 'spec: {containers: [{name: idle}]}' }, 'mounts the volume'],
   ])('refuse %j', (configMap, message) => expect(() => readSettings(configMap, environment)).toThrow(message));

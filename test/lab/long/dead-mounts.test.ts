@@ -67,6 +67,7 @@ beforeAll(async () => {
     flex: { flex: true },
     blocked: {},
     stopped: {},
+    fenced: {},
     guarded: {},
     shared: {},
     manual: { failover: 'manual' },
@@ -89,6 +90,14 @@ describe('a dead mount', () => {
     const stored = await cluster.soon(() => kubectl('exec', 'raw-0', '--', 'sh', '-c', "tr -d '\\0' </disk"));
     expect(judge(acknowledged, stored, []).lostWrites).toBe(0);
     expect(await Promise.all(['flex', 'blocked'].map(cluster.retire))).toMatchObject([SOUND, SOUND]);
+  });
+
+  it('comes back after a fence by hand', async () => {
+    const wait = expectingNewWriter('fenced');
+    await cluster.drivers.cp.hawser('volume', 'fence', 'fenced', '--node', 'node1', '--yes');
+    await wait();
+    await eventOn('fenced-0', 'DeadMountEvicted', 'was fenced off');
+    expect(await cluster.retire('fenced')).toMatchObject({ ...SOUND, fences: 1 });
   });
 
   it('comes back after its filesystem has shut down', async () => {

@@ -115,7 +115,10 @@ export class Healer {
   /** On the pods and on the claims. The advice comes first, since a long message is cut. */
   private report({ holders, users }: Group, reason: string, advice: string): void {
     const { engine, events } = this.context;
-    const findings = holders.map(({ handle, condition = '' }) => `Volume ${handle}: ${condition}`);
+    const findings = holders.map(
+      ({ handle, state, condition = '' }) =>
+        `Volume ${handle}: ${state === 'fenced' ? 'The node was fenced off from it.' : condition}`,
+    );
     const message = [`A mount on node ${holders[0]?.node ?? ''} has died.`, advice, ...findings].join(' ');
     const key = JSON.stringify([message, users.map(({ mount }) => mount.uid)]);
     const now = performance.now();

@@ -41,17 +41,19 @@ export type Decision =
   | { readonly action: 'wait'; readonly ms: number }
   | { readonly action: 'leave'; readonly why: string };
 
-/** An older node clears the condition, and leaves the mark that it does not know. */
-export function isDead({ state, dead, condition }: Holder): boolean {
+export function isDead({ state, dead, condition, detached }: Holder): boolean {
+  // Failover deletes pods before it fences, so a fenced holder has live ones only after a fence by hand.
+  if (state === 'fenced') return !detached;
+  // An older node clears the condition, and leaves the mark that it does not know.
   return state === 'held' && dead === true && condition !== undefined;
 }
 
 /** What to do about each group of a node's dead mounts. */
 export function planHealing(node: NodeState): (Group & Decision)[] {
-  // Failover deletes the pods of a holder that is being fenced.
-  const fenced = node.holders.filter(({ state }) => state !== 'held').flatMap(({ pods }) => pods);
+  // A replacement could not start until the fence has succeeded.
+  const revoking = node.holders.filter(({ state }) => state === 'revoking').flatMap(({ pods }) => pods);
   const isStaying = ({ mount, pod }: User): boolean =>
-    (!pod || isLive(pod)) && !fenced.some((other) => keyOf(other, node) === keyOf(mount, node));
+    (!pod || isLive(pod)) && !revoking.some((other) => keyOf(other, node) === keyOf(mount, node));
   return groupsOf(node)
     .map(({ holders, users }) => ({ holders, users: users.filter(isStaying) }))
     .filter(({ users }) => users.length > 0)

@@ -37,7 +37,7 @@ describe('the plan for a node', () => {
     ['is stuck, or full, or lacks its limits', { dead: undefined }],
     ['has recovered under an older node', { condition: undefined }],
     ['is being fenced', { state: 'revoking' }],
-    ['was fenced', { state: 'fenced' }],
+    ['was fenced, and has been detached', { state: 'fenced', detached: true }],
     ['has no pods', { pods: [] }],
   ])('is empty for a mount that %s', (_how, rest) => {
     expect(plan([holder('v', ['a'], rest)])).toEqual([]);
@@ -85,7 +85,13 @@ describe('the plan for a node', () => {
     expect(plan([holder('v', ['b', 'c'])], pods)).toEqual([]);
   });
 
-  it('leaves to failover a pod whose other volume is being fenced', () => {
+  it('evicts the pods of a mount that was fenced by hand, and leaves those that failover has deleted', () => {
+    const fenced = holder('v', ['a'], { state: 'fenced', dead: undefined, condition: undefined });
+    expect(plan([fenced])).toEqual(['evict a, 1 new']);
+    expect(plan([fenced], [pod('a', { deletionTimestamp: '2026-01-01T11:59:59Z' })])).toEqual([]);
+  });
+
+  it('leaves alone a pod whose other volume is being fenced', () => {
     expect(plan([holder('v', ['a']), holder('w', ['a'], { state: 'revoking' })])).toEqual([]);
   });
 
