@@ -90,7 +90,10 @@ function groupsOf(node: NodeState): Group[] {
   let groups: Group[] = [];
   for (const holder of node.holders.filter(isDead)) {
     const joined = groups.filter(({ users }) => mountsOf(holder, users, node).length > 0);
-    const own = holder.pods.map((mount) => ({ mount, pod: podOf(mount, node) }));
+    // The holder of a lost node goes on naming the pods that failover has removed.
+    const own = holder.pods
+      .map((mount) => ({ mount, pod: podOf(mount, node) }))
+      .filter(({ pod }) => pod !== undefined || holder.state === 'held');
     const all = [...joined.flatMap(({ users }) => users), ...own];
     const users = [...new Map(all.map((user) => [keyOf(user.mount, node), user])).values()];
     const holders = [...joined.flatMap((group) => group.holders), holder];

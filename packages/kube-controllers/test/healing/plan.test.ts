@@ -89,6 +89,7 @@ describe('the plan for a node', () => {
     const fenced = holder('v', ['a'], { state: 'fenced', dead: undefined, condition: undefined });
     expect(plan([fenced])).toEqual(['evict a, 1 new']);
     expect(plan([fenced], [pod('a', { deletionTimestamp: '2026-01-01T11:59:59Z' })])).toEqual([]);
+    expect(plan([fenced], [])).toEqual([]);
   });
 
   it('leaves alone a pod whose other volume is being fenced', () => {
