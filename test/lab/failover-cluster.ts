@@ -111,12 +111,7 @@ export async function startFailoverCluster(flags: readonly string[] = []) {
     },
 
     /** The first acknowledged write on `node` that began after now, or after `since`. */
-    writesOn: (name: string, node: string, since = uptime()) =>
-      soon(() => {
-        const write = acknowledgements.of(name).find((it) => it.node === node && it.began > since);
-        if (!write) throw new Error(`${name} does not write on ${node}.`);
-        return write;
-      }),
+    writesOn: (name: string, node: string, since = uptime()) => soon(() => acknowledgements.firstOn(name, node, since)),
 
     /** Waits until the node has dropped what was fenced, and takes pods again. */
     recovered: (node: string) =>

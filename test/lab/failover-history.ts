@@ -47,6 +47,13 @@ export class Acknowledgements {
       .sort((a, b) => a.at - b.at);
   }
 
+  /** The first write on `node` that began after `since`. Throws if there is none yet. */
+  firstOn(workload: string, node: string, since: number) {
+    const write = this.of(workload).find((it) => it.node === node && it.began > since);
+    if (!write) throw new Error(`${workload} does not write on ${node}.`);
+    return write;
+  }
+
   stop() {
     clearInterval(this.timer);
   }

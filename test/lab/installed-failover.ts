@@ -18,11 +18,7 @@ export async function deployFailover(lab: Installed) {
 
   /** The first acknowledged write on `node` that began after now, or after `since`. */
   const writesOn = (name: string, node: string, since = uptime()) =>
-    soon(() => {
-      const write = acknowledgements.of(name).find((it) => it.node === node && it.began > since);
-      if (!write) throw new Error(`${name} does not write on ${node}.`);
-      return write;
-    });
+    soon(() => acknowledgements.firstOn(name, node, since));
 
   /** What the controllers have logged, with each line's time as an uptime. */
   const logged = async () => {

@@ -1,4 +1,5 @@
 import { Conflict, type KubeClient, type Stored } from '@hawser/kube';
+import { isReady } from './conditions.js';
 import type { DisruptionBudget, Pod } from './kinds.js';
 import { isSelected } from './scheduling.js';
 
@@ -26,8 +27,4 @@ export function whyNotTogether(pods: readonly Pod[], budgets: readonly Disruptio
       return `The disruption budget ${metadata?.name ?? ''} lets ${allowed} of its pods go, and ${needed} must go together.`;
   }
   return undefined;
-}
-
-function isReady({ status }: Pod): boolean {
-  return status?.conditions?.some((one) => one.type === 'Ready' && one.status === 'True') ?? false;
 }

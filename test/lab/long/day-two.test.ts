@@ -43,11 +43,7 @@ const reports = (backend: string, type: string, status: string, message = /./, l
   }, limitMs);
 
 const writesOn = (name: string, node: string, from = uptime()) =>
-  soon(() => {
-    const first = acknowledgements.of(name).find((it) => it.node === node && it.began > from);
-    if (!first) throw new Error(`${name} does not write on ${node}.`);
-    return first;
-  }, 120_000);
+  soon(() => acknowledgements.firstOn(name, node, from), 120_000);
 
 async function expectNoWriteLost(name: string) {
   const acknowledged = acknowledgements.of(name);
