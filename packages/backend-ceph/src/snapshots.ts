@@ -13,6 +13,7 @@ import { parseRef } from './address.js';
 import { SubvolumeSnapshots } from './cephfs/snapshots.js';
 import { ClusterRegistry } from './cluster/registry.js';
 import type { Parameters, SnapshotParameters } from './parameters.js';
+import { ImageCopies } from './rbd/copies.js';
 import { ImageSnapshots } from './rbd/snapshots.js';
 import { distinct, managedAddress } from './volumes.js';
 
@@ -21,6 +22,7 @@ export class CephSnapshots implements Snapshots<Parameters, SnapshotParameters>,
   constructor(
     @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
     @inject(ImageSnapshots) private readonly rbd: ImageSnapshots,
+    @inject(ImageCopies) private readonly rbdCopies: ImageCopies,
     @inject(SubvolumeSnapshots) private readonly cephfs: SubvolumeSnapshots,
   ) {}
 
@@ -49,11 +51,13 @@ export class CephSnapshots implements Snapshots<Parameters, SnapshotParameters>,
 
   async restore(snapshot: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const address = managedAddress(snapshot);
-    return address.type === 'rbd' ? this.rbd.restore(address, spec, call) : this.cephfs.restore(address, spec, call);
+    return address.type === 'rbd'
+      ? this.rbdCopies.restore(address, spec, call)
+      : this.cephfs.restore(address, spec, call);
   }
 
   async clone(volume: Ref, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const address = managedAddress(volume);
-    return address.type === 'rbd' ? this.rbd.clone(address, spec, call) : this.cephfs.clone(address, spec, call);
+    return address.type === 'rbd' ? this.rbdCopies.clone(address, spec, call) : this.cephfs.clone(address, spec, call);
   }
 }

@@ -1,17 +1,4 @@
-import {
-  AlreadyExists,
-  type Call,
-  InvalidArgument,
-  NoSpace,
-  NotFound,
-  Refused,
-  type Snapshot,
-  type SnapshotSpec,
-  type Volume,
-  type VolumeSpec,
-  inject,
-  z,
-} from '@hawser/sdk';
+import { AlreadyExists, type Call, NoSpace, NotFound, type Snapshot, type SnapshotSpec, inject, z } from '@hawser/sdk';
 import { cleanUp } from '@hawser/sdk/util';
 import { type RbdAddress, formatRef, newRef } from '../address.js';
 import { recordsInEntry, recordsInJournal } from '../ceph-csi/journal.js';
@@ -19,24 +6,17 @@ import { ConnectionCache } from '../cluster/connection-cache.js';
 import { OmapRecords, type Stored, type UnfinishedItem, strings } from '../cluster/records.js';
 import type { CephCluster } from '../cluster/registry.js';
 import { failedWith, ignore } from '../native/ceph-error.js';
-import { type ImageLayout, cloneImage, withImage } from '../native/librbd.js';
+import { withImage } from '../native/librbd.js';
 import type { Pool } from '../native/pool.js';
-import { CLONE_SNAPSHOT, type Parameters, type SnapshotParameters } from '../parameters.js';
-import { idOf, listedName } from './directory.js';
-import { growImage } from './growth.js';
+import type { SnapshotParameters } from '../parameters.js';
+import { idOf } from './directory.js';
 import type { Image, ImageId } from './header.js';
-import { imageSpecOf } from './image-spec.js';
 import { Images } from './images.js';
 import { removeLeftovers } from './leftover-snapshots.js';
-import { mayBeMirrored } from './mirroring.js';
-import { provisionImage } from './provisioning.js';
 import { Reaper } from './reaper.js';
 
-/** Each parent slows a read down, and the kernel maps no image with more than 16. */
-const MAX_DEPTH = 8;
-/** The kernel maps no image with more than 510 snapshots. Each clone of a live volume leaves one, unless it is flattened. */
+/** The kernel maps no image with more than 510 snapshots. */
 const MAX_SNAPSHOTS = 500;
-const SNAPSHOTS_FOR_CLONES = 250;
 
 /** RBD's snapshots have no metadata, and are found only through their image, so each gets a record in its pool. */
 const recordSchema = z.object({
@@ -66,7 +46,7 @@ function snapshotOf({ ref, size, createdAt, labels }: SnapshotRecord): Snapshot 
   return { ref, kind: 'block', size, createdAt: new Date(createdAt), labels };
 }
 
-/** Snapshots and copies of RBD images. */
+/** Snapshots of RBD images. */
 export class ImageSnapshots {
   constructor(
     @inject(ConnectionCache) private readonly connections: ConnectionCache,
@@ -146,63 +126,10 @@ export class ImageSnapshots {
     return { pool: found.records.pool, id, name: `the image of ${address.name}`, size, depth };
   }
 
-  async restore(address: RbdAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
-    const { size, depth, ...parent } = await this.imageOf(address, call);
-    const pool = await this.destination(parent.pool, spec, call);
-    const wanted = imageSpecOf(pool, spec);
-    const flatten = depth >= MAX_DEPTH || (await mayBeMirrored(parent, wanted, call));
-    return provisionImage(
-      this.reaper,
-      wanted,
-      {
-        begin: (name, layout) =>
-          cloneOf(parent, address.name, { pool, name, layout }, call).catch(async (error: unknown) => {
-            const gone = failedWith(error, 'ENOENT', 'EINVAL') && !(await hasSnapshot(parent, address.name, call));
-            throw gone ? deletedError(`Snapshot ${formatRef(address)}`, error) : error;
-          }),
-        finish: (copy) => finishCopy(copy, { size, depth, flatten }, spec.size, call),
-      },
-      call,
-    );
-  }
-
-  async clone(address: RbdAddress, spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
-    const origin = await this.images.lastSeenOrFind(address, call);
-    const pool = await this.destination(origin.pool, spec, call);
-    const snapshot = `${CLONE_SNAPSHOT}${spec.name}`;
-    const begin = (name: string, layout: ImageLayout): Promise<void> =>
-      this.withTemporary(origin, snapshot, call, () => cloneOf(origin, snapshot, { pool, name, layout }, call)).catch(
-        async (error: unknown) => {
-          const gone =
-            failedWith(error, 'ENOENT', 'EINVAL', 'EROFS') &&
-            (await idOf(origin.pool, origin.name, call)) !== origin.id;
-          throw gone ? deletedError(`Image ${formatRef(address)}`, error) : error;
-        },
-      );
-    const [depth, wanted] = [origin.metadata?.depth ?? 0, imageSpecOf(pool, spec)];
-    const parent = {
-      size: origin.size,
-      depth,
-      flatten:
-        depth >= MAX_DEPTH || origin.snapshots >= SNAPSHOTS_FOR_CLONES || (await mayBeMirrored(origin, wanted, call)),
-    };
-    const tidy = async (tidyCall: Call): Promise<void> => {
-      const records = recordsOf(origin.pool);
-      const left = await records.get(snapshot, tidyCall);
-      if (left && left.value.state !== 'ready') await this.discard(records, left, tidyCall);
-    };
-    return provisionImage(
-      this.reaper,
-      wanted,
-      { begin, finish: (copy) => finishCopy(copy, parent, spec.size, call), tidy },
-      call,
-    );
-  }
-
   /**
    * Takes a temporary snapshot. Its record never becomes `ready`, so the garbage collector removes it after a crash.
    */
-  private async withTemporary(image: Image, name: string, call: Call, use: () => Promise<void>): Promise<void> {
+  async withTemporary(image: Image, name: string, call: Call, use: () => Promise<void>): Promise<void> {
     refuseAtLimit(image);
     const records = recordsOf(image.pool);
     const earlier = await records.get(name, call);
@@ -233,6 +160,13 @@ export class ImageSnapshots {
     }
   }
 
+  /** Removes the temporary snapshot that an interrupted `withTemporary` has left, if there is one. */
+  async discardTemporary(pool: Pool, name: string, call: Call): Promise<void> {
+    const records = recordsOf(pool);
+    const left = await records.get(name, call);
+    if (left && left.value.state !== 'ready') await this.discard(records, left, call);
+  }
+
   private async find(
     address: RbdAddress,
     call: Call,
@@ -242,14 +176,6 @@ export class ImageSnapshots {
     const records = address.inJournal ? foreignSnapshotRecords(pool, address.name) : recordsOf(pool);
     const record = await records.get(address.name, call);
     return record && { records, record };
-  }
-
-  private async destination({ connection }: Pool, spec: VolumeSpec<Parameters>, call: Call): Promise<Pool> {
-    const pool = await this.images.poolFor(spec.parameters, call);
-    if (pool.connection === connection) return pool;
-    throw new InvalidArgument(
-      `A copy must have its origin's clusterID, "${connection.login.cluster}". Use a class with that clusterID.`,
-    );
   }
 
   /** Marks the record as `deleting` first. That fails if another controller has finished the snapshot meanwhile. */
@@ -283,7 +209,7 @@ async function requireUndeleted({ pool, id, name }: ImageId, call: Call): Promis
   if ((await idOf(pool, name, call)) !== id) throw deletedError(`Image ${pool.path(name)}`);
 }
 
-function deletedError(what: string, cause?: unknown): NotFound {
+export function deletedError(what: string, cause?: unknown): NotFound {
   return new NotFound(`${what} has been deleted.`, { cause });
 }
 
@@ -292,46 +218,4 @@ function refuseAtLimit({ pool, name, snapshots }: Image): void {
   throw new NoSpace(
     `Image ${pool.path(name)} has ${MAX_SNAPSHOTS} snapshots, and the kernel could not map it with many more. Delete some.`,
   );
-}
-
-/** librbd wants the parent's name, which changes if the parent is deleted meanwhile. */
-async function cloneOf(
-  parent: ImageId,
-  snapshot: string,
-  copy: { pool: Pool; name: string; layout: ImageLayout },
-  call: Call,
-): Promise<void> {
-  for (let tried: string | undefined, failure: unknown; ;) {
-    const image = await listedName(parent.pool, parent.id, call);
-    if (image === undefined && (await hasSnapshot(parent, snapshot, call))) {
-      throw new Refused(
-        `The image of snapshot ${snapshot} is in Ceph's trash, where ceph-csi puts a volume that it deletes. ` +
-          `Run \`rbd trash restore ${parent.pool.path(parent.id)}\`.`,
-      );
-    }
-    if (image === undefined) throw deletedError(`The image of snapshot ${snapshot}`, failure);
-    if (image === tried) throw failure;
-    try {
-      await cloneImage({ pool: parent.pool, image, snapshot }, copy.pool, copy.name, copy.layout, call);
-      return;
-    } catch (error) {
-      if (!failedWith(error, 'ENOENT')) throw error;
-      [tried, failure] = [image, error];
-    }
-  }
-}
-
-/**
- * Flattens and grows a copy, and returns its depth. This happens before it can be mapped or have snapshots, which would
- * both get in the way of flattening.
- */
-async function finishCopy(
-  copy: ImageId,
-  parent: { size: number; depth: number; flatten: boolean },
-  size: number,
-  call: Call,
-): Promise<number> {
-  if (parent.flatten) await withImage(copy, 'change', call, (open) => open.flatten(parent.size));
-  if (size > parent.size) await growImage(copy, size, call);
-  return parent.flatten ? 0 : parent.depth + 1;
 }
