@@ -38,6 +38,7 @@ export async function startLoad(type: 'directory' | 'image', size = 64 * 2 ** 20
       publish: () => node.nodePublishVolume(about),
       stats: () => node.nodeGetVolumeStats(about),
       get: () => controller.controllerGetVolume(about),
+      find: () => client.admin.listVolumes({ name }),
       unpublish: () => node.nodeUnpublishVolume(about),
       unstage: () => node.nodeUnstageVolume(about),
       delete: () => controller.deleteVolume(about),
@@ -50,6 +51,11 @@ export async function startLoad(type: 'directory' | 'image', size = 64 * 2 ** 20
     async cycle() {
       const calls = volume();
       for (const step of CYCLE) await calls[step]();
+    },
+    async listAll(maxEntries: number) {
+      let startingToken = '';
+      do startingToken = (await controller.listVolumes({ maxEntries, startingToken })).nextToken;
+      while (startingToken !== '');
     },
     stop() {
       client.close();

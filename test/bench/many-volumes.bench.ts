@@ -2,8 +2,9 @@
 // namespace each, and take turns, so that a machine whose speed drifts slows both alike.
 import { CYCLE, median, repeat, rounded, startLoad, timed } from './csi-load.js';
 
-const CALLS = ['create', 'stage', 'publish', 'stats', 'get', ...CYCLE.slice(3)] as const;
+const CALLS = ['create', 'stage', 'publish', 'stats', 'get', 'find', ...CYCLE.slice(3)] as const;
 const ROUNDS = 200;
+const [LISTINGS, PAGE] = [5, 100];
 
 /** Each driver makes as many calls, or the compiler would have warmed the larger one up further. */
 async function startWith(volumes: number) {
@@ -16,7 +17,7 @@ async function startWith(volumes: number) {
     if (index % 40 === 0) await volume.stage().then(volume.publish);
   });
   await repeat(500, 16, load.cycle);
-  return { load, times: CALLS.map((): number[] => []) };
+  return { load, volumes, times: CALLS.map((): number[] => []), pages: [] as number[] };
 }
 
 export default async function () {
@@ -28,11 +29,18 @@ export default async function () {
         for (const [index, call] of CALLS.entries()) times[index].push(await timed(volume[call]));
       }
     }
-    const figures = (index: number) => {
-      const [few, many] = drivers.map(({ times }) => median(times[index]));
+    for (let round = 0; round < LISTINGS; round += 1) {
+      for (const { load, volumes, pages } of drivers)
+        pages.push((await timed(() => load.listAll(PAGE))) / (volumes / PAGE));
+    }
+    const figures = (samples: number[][]) => {
+      const [few, many] = samples.map(median);
       return { with1000Ms: rounded(few), with10000Ms: rounded(many), ratio: rounded(many / few) };
     };
-    return Object.fromEntries(CALLS.map((call, index) => [call, figures(index)]));
+    return {
+      ...Object.fromEntries(CALLS.map((call, index) => [call, figures(drivers.map(({ times }) => times[index]))])),
+      meanPageOfAListing: figures(drivers.map(({ pages }) => pages)),
+    };
   } finally {
     await Promise.all(drivers.map(({ load }) => load.stop()));
   }

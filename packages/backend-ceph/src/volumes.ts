@@ -83,8 +83,15 @@ export class CephVolumes implements VolumeManager<Parameters>, Expansion, Static
   }
 
   list(call: Call): AsyncIterable<Volume> {
+    return this.listNamed('', call);
+  }
+
+  /** A class may have put any prefix before the name. */
+  listNamed(name: string, call: Call): AsyncIterable<Volume> {
     return distinct(
-      this.clusters.all().flatMap((cluster) => [this.images.list(cluster, call), this.subvolumes.list(cluster, call)]),
+      this.clusters
+        .all()
+        .flatMap((cluster) => [this.images.list(cluster, call, name), this.subvolumes.list(cluster, call)]),
     );
   }
 

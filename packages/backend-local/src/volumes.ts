@@ -75,6 +75,11 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
     for await (const entry of this.directory.list(call)) yield toVolume(entry);
   }
 
+  async *listNamed(name: string): AsyncIterable<Volume> {
+    const volume = await this.get(name);
+    if (volume) yield volume;
+  }
+
   label(ref: Ref, labels: Labels, call: Call): Promise<void> {
     return this.directory.locked(ref, call, (entry) =>
       this.directory.update(entry, { labels: { ...entry.labels, ...labels } }),

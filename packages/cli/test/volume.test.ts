@@ -72,6 +72,15 @@ it('takes a volume through its life, by name and by handle', async () => {
   expect(await engine.controller!.listSnapshots()).toEqual([]);
 });
 
+it('finds a volume by its name without listing the others', async () => {
+  const handle = await create('Needle 1');
+  const list = jest.spyOn(engine.controller!, 'listVolumes');
+  expect(await hawser(['volume', 'delete', 'Needle 1'])).toMatchObject({ exitCode: 0 });
+  expect(list.mock.calls.map(([, only]) => only)).toEqual([{ name: 'Needle 1' }]);
+  expect(await list.mock.results[0].value).toMatchObject([{ handle }]);
+  list.mockRestore();
+});
+
 it('takes, shows, restores and deletes a group snapshot by its name', async () => {
   const volumes = [await create('data'), await create('wal')];
   const group = await json(`volume group-snapshot nightly wal ${volumes[0]}`);

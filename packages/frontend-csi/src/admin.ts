@@ -63,7 +63,9 @@ export function adminHandlers(
 
     getVolume: ({ handle, secrets }, caller) =>
       controller().getVolume({ handle: required(handle, 'handle') }, { ...caller, secrets }),
-    listVolumes: async (_request, caller) => ({ volumes: await controller().listVolumes(caller) }),
+    listVolumes: async ({ name }, caller) => ({
+      volumes: await controller().listVolumes(caller, name ? { name } : undefined),
+    }),
     listSnapshots: async (_request, caller) => ({
       snapshots: abilities.snapshots ? await controller().listSnapshots(caller) : [],
     }),

@@ -1,5 +1,6 @@
 import { type BackendTraits, InvalidArgument } from '@hawser/sdk';
 import type { Abilities, Controller, Engine, VolumeInfo, VolumeOrigin } from '@hawser/sdk/engine';
+import { PagedListing } from '@hawser/sdk/util';
 import {
   type ControllerDefinition,
   ControllerServiceCapability_RPC_Type as Rpc,
@@ -20,6 +21,7 @@ export function controllerHandlers(
   controller: Controller,
   { abilities, log, traits }: Engine,
 ): Handlers<ControllerDefinition> {
+  const pages = new PagedListing<VolumeInfo>();
   return {
     controllerGetCapabilities: () => ({
       capabilities: capabilitiesOf(abilities, traits).map((type) => ({ rpc: { type } })),
@@ -71,7 +73,7 @@ export function controllerHandlers(
     },
 
     async listVolumes(request, caller) {
-      const { items, nextToken } = await pageOf(request, () => controller.listVolumes(caller));
+      const { items, nextToken } = await pageOf(pages, request, () => controller.listVolumes(caller));
       return { entries: items.map(entryOf), nextToken };
     },
 

@@ -1,5 +1,6 @@
 import { toHawserError } from '@hawser/sdk';
 import type { Caller, Controller, SnapshotInfo } from '@hawser/sdk/engine';
+import { PagedListing, digest } from '@hawser/sdk/util';
 import type { ControllerDefinition, Snapshot } from './generated/csi/v1/controller.js';
 import { pageOf } from './paging.js';
 import { required } from './requests.js';
@@ -7,6 +8,7 @@ import type { Handlers } from './server.js';
 import type { Sparse } from './service.js';
 
 export function snapshotHandlers(controller: Controller): Handlers<ControllerDefinition> {
+  const pages = new PagedListing<SnapshotInfo>();
   return {
     async createSnapshot({ name, sourceVolumeId, parameters, secrets }, caller) {
       const engineRequest = {
@@ -27,10 +29,12 @@ export function snapshotHandlers(controller: Controller): Handlers<ControllerDef
 
     async listSnapshots(request, caller) {
       const { snapshotId, sourceVolumeId, secrets } = request;
-      const { items, nextToken } = await pageOf(request, async () => {
+      const list = async (): Promise<SnapshotInfo[]> => {
         const found = await findSnapshots(controller, snapshotId, { ...caller, secrets });
         return found.filter(({ volume }) => sourceVolumeId === '' || volume === sourceVolumeId);
-      });
+      };
+      const query = digest(JSON.stringify([snapshotId, sourceVolumeId, secrets]), 24);
+      const { items, nextToken } = await pageOf(pages, request, list, query);
       return { entries: items.map((info) => ({ snapshot: snapshotOf(info) })), nextToken };
     },
   };

@@ -110,10 +110,12 @@ export class Images {
     return problem === undefined ? volume : { ...volume, problem };
   }
 
-  async *list(cluster: CephCluster, call: Call): AsyncIterable<Volume> {
+  /** Reads the headers of only those images whose names end in `suffix`. */
+  async *list(cluster: CephCluster, call: Call, suffix = ''): AsyncIterable<Volume> {
     for (const pool of await this.poolsOf(cluster, call)) {
       try {
-        for await (const page of listImages(pool, call)) {
+        for await (const all of listImages(pool, call)) {
+          const page = all.filter(([name]) => name.endsWith(suffix));
           while (page.length > 0) {
             const reads = page.splice(0, READS_AT_ONCE).map(([name, id]) => readImage({ pool, id, name }, call));
             for (const image of await Promise.all(reads))

@@ -30,12 +30,21 @@ export function kindOfHandle(text: string): Kind | undefined {
   return KINDS[/^h([vsg])\d+:/.exec(text)?.[1] ?? ''];
 }
 
+/** Asks for a volume by its name. All are listed only if there is none, to find another driver's handle or a near miss. */
 export function identify(driver: Connection, text: string, kinds: readonly Kind[]): Promise<Target> {
-  return identifier(driver, kinds)(text);
+  return identifier(driver, kinds, async (kind) => {
+    const { admin, callOptions } = driver;
+    const named = kind === 'volume' ? (await admin.listVolumes({ name: text }, callOptions)).volumes : [];
+    return named.length > 0 ? named : list(driver, kind);
+  })(text);
 }
 
 /** Lists at most once, for any number of names. A handle is not looked up, so that it works even while listing fails. */
-export function identifier(driver: Connection, kinds: readonly Kind[]): (text: string) => Promise<Target> {
+export function identifier(
+  driver: Connection,
+  kinds: readonly Kind[],
+  candidates = (kind: Kind): Promise<readonly Named[]> => list(driver, kind),
+): (text: string) => Promise<Target> {
   let listing: Promise<(Named & Target)[][]> | undefined;
   return async (text) => {
     const given = kindOfHandle(text);
@@ -44,7 +53,7 @@ export function identifier(driver: Connection, kinds: readonly Kind[]): (text: s
       throw new InvalidArgument(`${text} is a ${given}'s handle. Give a ${kinds.join(' or ')}.`);
     }
     listing ??= Promise.all(
-      kinds.map(async (kind) => (await list(driver, kind)).map(({ name, handle }) => ({ kind, name, handle }))),
+      kinds.map(async (kind) => (await candidates(kind)).map(({ name, handle }) => ({ kind, name, handle }))),
     );
     const known = (await listing).flat();
     // The handle of a volume that was taken over has another driver's form.

@@ -61,6 +61,7 @@ function buildAnswers(declared: BackendTraits | undefined): Answers {
       create: volume,
       get: volume.nullish(),
       list: volume,
+      listNamed: volume,
       attach: z.discriminatedUnion('kind', [
         z.object({ kind: z.literal('block'), device: path }),
         z.object({ kind: z.literal('filesystem'), type: text, from: text, options: z.array(z.string()).nullish() }),
@@ -137,7 +138,7 @@ export function withCheckedAnswers<T extends object>(
         try {
           const answer: unknown = Reflect.apply(member, instance, args);
           if (name === 'plan') return check(answer);
-          if (name === 'list' || name === 'listSnapshots') return checkEach(answer, check, fail);
+          if (['list', 'listNamed', 'listSnapshots'].includes(name)) return checkEach(answer, check, fail);
           return schema || isPromise(answer) ? Promise.resolve(answer).then(check, fail) : answer;
         } catch (error) {
           return fail(error);

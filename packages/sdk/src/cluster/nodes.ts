@@ -22,11 +22,18 @@ export function nodesOf(core: Core): Nodes {
   };
 }
 
-/** Each node's identity, by its name. With the embedded store, the cluster is this node. */
-export async function nodeIdentities(core: Core, call: Call): Promise<Map<string, NodeIdentity | undefined>> {
+/** Each node's identity, by its name. `only` spares reading the others. With the embedded store, the cluster is this node. */
+export async function nodeIdentities(
+  core: Core,
+  call: Call,
+  only?: string,
+): Promise<Map<string, NodeIdentity | undefined>> {
   const { backend, inventory, machine, store } = core;
   if (!store.shared || backend.scope === 'node') return new Map([[machine.node, await inventory.identity(call)]]);
-  return new Map((await listNodes(core, call)).map(({ name, identity }) => [name, identity]));
+  if (only === undefined) return new Map((await listNodes(core, call)).map(({ name, identity }) => [name, identity]));
+  const entry = await call.step(`reading node ${only}`, () => store.get('nodes', only, call.signal));
+  const info = entry && infoOf(entry, call.log);
+  return new Map(info && [[only, info.identity]]);
 }
 
 async function listNodes(core: Core, call: Call): Promise<NodeInfo[]> {

@@ -171,6 +171,12 @@ export interface VolumeManager<Parameters = unknown> {
   list(call: Call): AsyncIterable<Volume>;
 
   /**
+   * Yields every volume that was made with this {@link VolumeSpec.name}, and may yield others too. Without it, a look-up by
+   * name reads all of `list`.
+   */
+  listNamed?(name: string, call: Call): AsyncIterable<Volume>;
+
+  /**
    * Sets these labels and leaves the others. Resolves only once they would survive a power cut. Two nodes may label one
    * volume at once, and neither's keys may be lost. Where the storage cannot do that, use the trait `labels: 'store'`.
    */

@@ -4,6 +4,7 @@ export { cleanUp } from './clean-up.js';
 export { digest } from './digest.js';
 export { fetchWithRetry } from './http.js';
 export { Loop, type LoopSettings } from './loop.js';
+export { PagedListing } from './paged-listing.js';
 export { Semaphore } from './semaphore.js';
 export { readFrom, writeTo } from './streams.js';
 export { abortable, poll, sleep, waitUntil, withTimeout } from './time.js';

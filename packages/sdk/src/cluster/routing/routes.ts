@@ -4,6 +4,7 @@ import type { Core } from '../../engine/core.js';
 import { byHandle } from '../../engine/volumes/catalog.js';
 import type { Address } from '../../engine/volumes/handle.js';
 import { NotFound, toHawserError, unlessNotFound } from '../../errors.js';
+import type { PagedListing } from '../../util/paged-listing.js';
 import type { Membership } from '../membership.js';
 import type { NodeRpc } from './node-rpc.js';
 import type { Owners } from './owners.js';
@@ -32,6 +33,8 @@ export type Route<Request, Result> = (routing: Routing<Request, Result>, request
 export interface Page {
   /** The last handle of the page before, and empty for the first. */
   readonly after?: string;
+  /** Only the volumes of this name. A node of Hawser 0.1.0 ignores it. */
+  readonly name?: string;
 }
 
 /** etcd takes no record over 1.5 MiB, so listings travel in pages. */
@@ -60,14 +63,14 @@ export function deletionToOwner<Request extends HandleRequest>(kind: Address['ki
 }
 
 /** Joins the listings of all nodes. For a silent one, `recorded` gives what a placement says. */
-export function toEveryNode<Item extends HandleRequest>(
+export function toEveryNode<Item extends HandleRequest & { readonly name: string }>(
   recorded: (placement: Placement) => Item | undefined,
 ): Route<Page, Item[]> {
-  return async ({ call, membership, placements, send }) => {
+  return async ({ call, membership, placements, send }, { name }) => {
     const listOn = async (node: string): Promise<Item[]> => {
       const all: Item[] = [];
       for (;;) {
-        const page = await send(node, { after: all.at(-1)?.handle ?? '' });
+        const page = await send(node, { after: all.at(-1)?.handle ?? '', ...(name !== undefined && { name }) });
         all.push(...page);
         if (page.length < PAGE_SIZE) return all;
       }
@@ -77,12 +80,16 @@ export function toEveryNode<Item extends HandleRequest>(
       call.log.warn(`Node ${node} is silent, so what it has is listed from the placement records.`);
       return (await placements.onNode(node, call.signal)).map(recorded);
     });
-    return byHandle((await Promise.all(lists)).flat());
+    return byHandle((await Promise.all(lists)).flat()).filter((item) => name === undefined || item.name === name);
   };
 }
 
-export function pageOf<Item extends HandleRequest>(all: Item[], { after }: Page): Item[] {
-  return after === undefined ? all : all.filter(({ handle }) => handle > after).slice(0, PAGE_SIZE);
+export function pageOf<Item extends HandleRequest>(
+  pages: PagedListing<Item>,
+  { after, name }: Page,
+  list: () => Promise<Item[]>,
+): Promise<Item[]> {
+  return after === undefined ? list() : pages.page(after, PAGE_SIZE, list, name);
 }
 
 /** For a node that the caller has named. */

@@ -20,17 +20,17 @@ export interface ControllerOperation<Request, Result> extends LocalOperation<Req
   route(...args: Parameters<Route<Request, Result>>): Promise<Result>;
   /** What that node's answer must look like. */
   readonly answer: z.ZodType<Result>;
-  /** A listing's method takes no request. */
+  /** A listing's method takes its caller first. */
   readonly isListing?: true;
 }
 
 /** A row for each method of an interface. */
 export type OperationTable<Api> = {
-  readonly [Name in keyof Api]: Api[Name] extends (request: infer Request, caller?: Caller) => Promise<infer Result>
-    ? Api[Name] extends () => unknown
-      ? ControllerOperation<Page, Result> & { readonly isListing: true }
-      : ControllerOperation<Request, Result>
-    : never;
+  readonly [Name in keyof Api]: Api[Name] extends () => Promise<infer Items>
+    ? ControllerOperation<Page, Items> & { readonly isListing: true }
+    : Api[Name] extends (request: infer Request, caller?: Caller) => Promise<infer Result>
+      ? ControllerOperation<Request, Result>
+      : never;
 };
 
 /** Runs one row, whatever its types. */
@@ -50,7 +50,7 @@ export function methodsOf<Api>(table: OperationTable<Api>, execute: Execute): Ap
   const methods = rowsOf(table).map(([name, row]) => [
     name,
     row.isListing
-      ? async (caller?: Caller) => execute(name, row, {}, caller)
+      ? async (caller?: Caller, only?: Page) => execute(name, row, { ...only }, caller)
       : async (request: unknown, caller?: Caller) => execute(name, row, request, caller),
   ]);
   // `OperationTable` has checked each row against its method.

@@ -31,7 +31,7 @@ export async function grant(
 ): Promise<Attributes> {
   const { backend, catalog, ledger } = core;
   const found = await catalog.locate(handle, attributes, call);
-  const nodes = await nodeIdentities(core, call);
+  const nodes = await nodeIdentities(core, call, node);
   // A node that still has the old driver may run no Hawser at all.
   const needsAgent = backend.grants !== undefined || driverOf(call) === undefined;
   if (needsAgent && !nodes.has(node)) throw new NotFound(`Node ${node} is unknown, or cannot reach volume ${handle}.`);
@@ -95,7 +95,7 @@ export async function withdraw(core: Core, request: WithdrawRequest, call: Call)
   if (!grants) return;
   const found = await core.catalog.locate(request.handle, {}, call).catch(unlessNotFound);
   if (!found) return;
-  const nodes = await nodeIdentities(core, call);
+  const nodes = await nodeIdentities(core, call, request.node);
   const holders = (await core.ledger.get(found.key, call))?.holders ?? [];
   for (const node of request.node === undefined ? nodes.keys() : [request.node]) {
     if (hasOwnGrant(holders, node)) continue;

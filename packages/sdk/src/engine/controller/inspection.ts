@@ -29,13 +29,16 @@ export async function getVolume(
 
 export async function listVolumes(core: Core, page: Page, call: Call): Promise<VolumeInfo[]> {
   const { backend, catalog, inventory, ledger, machine } = core;
-  const [volumes, problemOf, holds] = await Promise.all([
-    catalog.volumes(call),
+  const [volumes, problemOf] = await Promise.all([
+    pageOf(catalog.volumePages, page, () => catalog.volumes(call, page.name)),
     inventory.problems(call, 0),
-    ledger.list(backend.scope === 'node' ? { node: machine.node } : undefined, call),
   ]);
-  const byKey = new Map(holds.map((hold) => [hold.key, hold]));
-  return pageOf(volumes, page).map((owned) =>
+  const holds =
+    page.name === undefined
+      ? await ledger.list(backend.scope === 'node' ? { node: machine.node } : undefined, call)
+      : await Promise.all(volumes.map(({ key }) => ledger.get(key, call)));
+  const byKey = new Map(holds.map((hold) => [hold?.key, hold]));
+  return volumes.map((owned) =>
     catalog.describe(owned, conditionOf(byKey.get(owned.key), owned.metadata.limits) ?? problemOf(owned.volume.pool)),
   );
 }

@@ -186,7 +186,8 @@ export async function confirmedSnapshot(core: Core, handle: string, call: Call):
 }
 
 export async function listSnapshots({ catalog }: Core, page: Page, call: Call): Promise<SnapshotInfo[]> {
-  return pageOf(await catalog.snapshots(call), page).map((owned) => catalog.describeSnapshot(owned));
+  const snapshots = await pageOf(catalog.snapshotPages, page, () => catalog.snapshots(call));
+  return snapshots.map((owned) => catalog.describeSnapshot(owned));
 }
 
 export async function deleteSnapshot(

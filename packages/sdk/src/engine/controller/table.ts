@@ -47,8 +47,8 @@ export interface Controller extends VolumeOperations, GroupSnapshots, Transfers 
 export interface VolumeOperations {
   createVolume(request: CreateVolumeRequest, caller?: Caller): Promise<VolumeInfo>;
   getVolume(request: HandleRequest, caller?: Caller): Promise<VolumeInfo>;
-  /** Sorted by handle. */
-  listVolumes(caller?: Caller): Promise<VolumeInfo[]>;
+  /** Sorted by handle. Volumes in different pools can have one name. */
+  listVolumes(caller?: Caller, only?: { readonly name: string }): Promise<VolumeInfo[]>;
   /** Succeeds, and touches nothing, if the volume is gone or is not Hawser's. */
   deleteVolume(request: HandleRequest, caller?: Caller): Promise<void>;
   /** `onNode` says that `Mounts.expand` must follow wherever the volume is staged. */
@@ -154,7 +154,7 @@ export const OPERATIONS: OperationTable<VolumeOperations> = {
   getVolume: { ...readsHandle, run: getVolume, route: toOwner('volume'), answer: volumeInfoSchema },
   listVolumes: {
     isListing: true,
-    subject: () => 'all volumes',
+    subject: ({ name }) => name ?? 'all volumes',
     run: listVolumes,
     route: toEveryNode(recordedVolume),
     answer: z.array(volumeInfoSchema),

@@ -40,13 +40,21 @@ export class VolumeHealth {
     for (const token of this.states.keys()) if (!tokens.has(token)) this.states.delete(token);
   }
 
+  /** The kernel does not report that a filesystem has stopped, so a table that is a second old could hide it. */
+  viewOf(record: AttachmentRecord, routine = false): KernelView {
+    return new KernelView(this.node, record, this.node.mounter.table(routine || isRaw(record) ? undefined : 0));
+  }
+
   /** Checks the layers up to the first fault. A `routine` examination is thorough only if the last one found a fault. */
-  async examine(record: AttachmentRecord, call: Call, routine = false): Promise<Examination> {
+  async examine(
+    record: AttachmentRecord,
+    call: Call,
+    routine = false,
+    kernel: KernelView = this.viewOf(record, routine),
+  ): Promise<Examination> {
     const { node } = this;
     const state = this.states.get(record.holder.token) ?? {};
     this.states.set(record.holder.token, state);
-    // The kernel does not report that a filesystem has stopped, so a table that is a second old could hide it.
-    const kernel = new KernelView(node, record, node.mounter.table(routine || isRaw(record) ? undefined : 0));
     const check = { kernel, state, thorough: !routine || state.fault !== undefined };
     let examination: Examination = {};
     for (const { kind } of record.layers) {

@@ -6,7 +6,6 @@ import { GONE } from './layers/faults.js';
 import { deviceOf, isRaw } from './layers/records.js';
 import { FENCED } from './monitor.js';
 import { type AttachmentRecord, rootOf } from './record.js';
-import { KernelView } from './kernel-view.js';
 
 /** How the volume at `path` is doing. `holder` is what the node last saw in the ledger. */
 export async function statsOf(
@@ -18,7 +17,7 @@ export async function statsOf(
 ): Promise<VolumeStats> {
   // A fenced filesystem is not asked for its usage, which could hang.
   if (holder && holder.state !== 'held') return { problem: FENCED };
-  const kernel = new KernelView(node, record);
+  const kernel = node.health.viewOf(record);
   const isStage = record.stages.some((stage) => stage.path === path);
   const root = isStage ? rootOf(record, path) : path;
   if (!(isRaw(record) && isStage) && !kernel.showing(root)) {
@@ -26,7 +25,7 @@ export async function statsOf(
   }
 
   const [{ fault, usage }, problemOf] = await Promise.all([
-    node.health.examine(record, call),
+    node.health.examine(record, call, false, kernel),
     record.pool === undefined ? undefined : node.inventory.problems(call),
   ]);
   const problem = fault?.problem ?? problemOf?.(record.pool) ?? node.limiter.problemOf(record);

@@ -93,7 +93,7 @@ async function changeAccess(
     );
     if (method === 'withdraw') return holder ? undefined : withdraw(core, { handle: found.handle, node }, operation);
     if (!holder || holder.mode === 'Delete') throw new Refused(`Node ${node} does not hold volume ${found.handle}.`);
-    const identity = (await nodeIdentities(core, operation)).get(node);
+    const identity = (await nodeIdentities(core, operation, node)).get(node);
     return grantTo(core, found, { node, mode: holder.mode, identity }, operation);
   });
 }

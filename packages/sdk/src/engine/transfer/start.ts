@@ -64,8 +64,8 @@ export function transfersOf(
     },
 
     // Until a move has removed its original, two nodes have each handle.
-    async listVolumes(caller) {
-      const all = (await volumes.listVolumes(caller)).filter(({ transfer }) => !isHidden(transfer));
+    async listVolumes(caller, only) {
+      const all = (await volumes.listVolumes(caller, only)).filter(({ transfer }) => !isHidden(transfer));
       const inCharge = new Set(all.filter(({ transfer }) => !transfer).map(({ handle }) => handle));
       return all.filter(({ handle, transfer }) => !transfer || !inCharge.has(handle));
     },

@@ -4,6 +4,7 @@ import type { Call } from '../../contracts/call.js';
 import type { Attributes, Ref, Volume } from '../../contracts/volume-manager.js';
 import { InvalidArgument, NotFound, Unsupported } from '../../errors.js';
 import { unlessUnreadable } from '../../store/records.js';
+import { PagedListing } from '../../util/paged-listing.js';
 import type { SnapshotInfo, VolumeInfo } from '../api.js';
 import { encryptionAttributes, headerOf } from '../encryption/encryption.js';
 import { INTERRUPTED_ROLLBACK, refuseInTransfer } from '../transfer/marks.js';
@@ -11,6 +12,7 @@ import { backendAttributes } from './class-parameters.js';
 import { ForeignCatalog, type ForeignHints, driverOf } from './foreign-catalog.js';
 import { type Address, formatHandle, groupHandle, homeOf, isPlainRef, looksLikeHandle, parseHandle } from './handle.js';
 import { type VolumeMetadata, readMetadata, readSnapshotMetadata } from './labels.js';
+import { volumeName } from './names.js';
 import { nodeTopology } from './topology.js';
 
 /** A volume, however it was addressed. */
@@ -40,6 +42,8 @@ export class Catalog {
   /** What goes into the handles that are made here. */
   readonly home: string;
   readonly foreign: ForeignCatalog;
+  readonly volumePages = new PagedListing<OwnedVolume>();
+  readonly snapshotPages = new PagedListing<OwnedSnapshot>();
 
   constructor(
     private readonly backend: Parts,
@@ -125,12 +129,16 @@ export class Catalog {
     return (await this.findSnapshot(handle, call)) ?? notFound('Snapshot', handle);
   }
 
-  async volumes(call: Call): Promise<OwnedVolume[]> {
+  /** All volumes, or those that were asked for by this name. */
+  async volumes(call: Call, name?: string): Promise<OwnedVolume[]> {
+    const { volumes } = this.backend;
+    // Another driver has its own way to name volumes in the storage system.
+    const isDirect = name !== undefined && this.foreign.drivers.length === 0;
     const owned = [];
-    for await (const volume of this.backend.volumes.list(call)) {
+    for await (const volume of (isDirect && volumes.listNamed?.(volumeName(name), call)) || volumes.list(call)) {
       owned.push(unlessUnreadable(call.log, () => this.own(volume)));
     }
-    return byHandle(owned);
+    return byHandle(owned).filter(({ metadata }) => name === undefined || metadata.name === name);
   }
 
   async snapshots(call: Call): Promise<OwnedSnapshot[]> {

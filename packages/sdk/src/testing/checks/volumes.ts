@@ -72,6 +72,14 @@ export const volumeChecks: readonly Check[] = [
         [comparableFields(volume)],
         'Have list() yield each volume once, as get() returns it.',
       );
+      const { volumes } = harness;
+      const named = await harness.list((call) => volumes.listNamed?.(spec.name, call) ?? volumes.list(call));
+      ensureSame(
+        'What listNamed() yields of it',
+        named.filter(({ id }) => id === volume.id).map(comparableFields),
+        [comparableFields(volume)],
+        'Have listNamed() yield each volume that was made with that name once, as get() returns it.',
+      );
     },
   },
   {

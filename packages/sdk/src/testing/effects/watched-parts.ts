@@ -22,7 +22,7 @@ const throwers = new WeakMap<object, string>();
 
 /** Wrappers through which the kit knows which of the back end's methods is running, and which one threw an error. */
 export const WATCHED_PARTS: readonly Replacement[] = [
-  watch(VolumeManager, ['create', 'get', 'list', 'label', 'delete', 'attach', 'detach', 'check']),
+  watch(VolumeManager, ['create', 'get', 'list', 'listNamed', 'label', 'delete', 'attach', 'detach', 'check']),
   watch(NodeInventory, ['describe', 'locateNode']),
   watch(Fencer, ['identify', 'fence', 'unfence', 'verify']),
   watch(Snapshots, ['createSnapshot', 'getSnapshot', 'listSnapshots', 'deleteSnapshot', 'restore']),

@@ -282,6 +282,11 @@ export interface VolumeInfo_AttributesEntry {
   readonly value: string;
 }
 
+export interface VolumeFilter {
+  /** Only the volumes of this name. Hawser 0.1.0 ignores it. */
+  readonly name?: string | undefined;
+}
+
 export interface VolumeList {
   readonly volumes: readonly VolumeInfo[];
 }
@@ -3509,6 +3514,61 @@ export const VolumeInfo_AttributesEntry: MessageFns<VolumeInfo_AttributesEntry> 
     const message = createBaseVolumeInfo_AttributesEntry() as any;
     message.key = object.key ?? "";
     message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseVolumeFilter(): VolumeFilter {
+  return { name: undefined };
+}
+
+export const VolumeFilter: MessageFns<VolumeFilter> = {
+  encode(message: VolumeFilter, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== undefined) {
+      writer.uint32(10).string(message.name);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): VolumeFilter {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseVolumeFilter() as any;
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<VolumeFilter>): VolumeFilter {
+    return VolumeFilter.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<VolumeFilter>): VolumeFilter {
+    const message = createBaseVolumeFilter() as any;
+    message.name = object.name ?? undefined;
     return message;
   },
 };
@@ -7023,7 +7083,7 @@ export const AdminDefinition = {
     },
     listVolumes: {
       name: "ListVolumes",
-      requestType: Nothing as typeof Nothing,
+      requestType: VolumeFilter as typeof VolumeFilter,
       requestStream: false,
       responseType: VolumeList as typeof VolumeList,
       responseStream: false,
