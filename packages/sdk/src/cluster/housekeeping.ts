@@ -22,6 +22,8 @@ export class Housekeeping implements LeaderHalf {
   readonly intervalMs = SWEEP_MS;
   private seen = new Map<string, number>();
   private sweepDue = 0;
+  private liftDue = 0;
+  private holdChanges = 0;
 
   constructor(
     private readonly core: Core,
@@ -36,6 +38,11 @@ export class Housekeeping implements LeaderHalf {
         this.liftFences(withSignal(call, signal)),
       ]),
     );
+  }
+
+  onWatched(): void {
+    this.liftDue = 0;
+    this.holdChanges++;
   }
 
   private async markSilentNodes(signal: AbortSignal): Promise<void> {
@@ -67,7 +74,12 @@ export class Housekeeping implements LeaderHalf {
 
   private async liftFences(call: Call): Promise<void> {
     const { fencing, ledger } = this.core;
-    for (const { key, holders } of await ledger.awaitingLift(call)) {
+    // Each change of any node's record is a refresh too, and a large cluster has many of those a second.
+    const [now, changes] = [performance.now(), this.holdChanges];
+    if (now < this.liftDue) return;
+    const holds = await ledger.awaitingLift(call);
+    if (holds.length === 0 && changes === this.holdChanges) this.liftDue = now + SWEEP_MS;
+    for (const { key, holders } of holds) {
       for (const { token, node } of holders.filter(({ detached }) => detached)) {
         await fencing.lift(key, token, call).catch((error: unknown) => {
           call.log.warn(`The fence of node ${node} could not be lifted yet.`, { key, error: messageOf(error) });

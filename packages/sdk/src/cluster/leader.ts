@@ -15,7 +15,7 @@ const REFRESH_MS = 10 * 60_000;
 export function lead(
   core: Core,
   service: string,
-  half: LeaderHalf,
+  half: LeaderHalf & { onWatched?(): void },
   { membership, tasks }: { membership: Membership; tasks: TaskClient },
   stopping: AbortSignal,
 ): Promise<void> {
@@ -34,7 +34,11 @@ export function lead(
     const loop = new Loop({ name: `leading ${service}`, log, intervalMs: half.intervalMs }, refresh);
     const trigger = (): void => loop.trigger();
     const stopListening = membership.onChange(trigger);
-    const watches = (half.watches ?? []).map((query) => store.watch(query, trigger, leading));
+    const onWatched = (): void => {
+      half.onWatched?.();
+      trigger();
+    };
+    const watches = (half.watches ?? []).map((query) => store.watch(query, onWatched, leading));
     await abortable(Promise.all([membership.ready(), ...watches]), leading).catch(() => undefined);
     await loop.run(leading).finally(stopListening);
     log.info('This process no longer leads the service.');

@@ -14,6 +14,8 @@ export function nodesOf(core: Core): Nodes {
   return {
     list: (caller) =>
       operations.run({ name: 'listNodes', subject: 'all nodes' }, caller, (call) => listNodes(core, call)),
+    get: (node, caller) =>
+      operations.run({ name: 'getNode', subject: node }, caller, (call) => getNode(core, node, call)),
     watch: (listener, signal) =>
       store.watch({ collection: 'nodes' }, (node, entry) => listener(node, entry && infoOf(entry, log)), signal),
     heartbeat: async (node, signal) => (await store.get('heartbeats', node, signal))?.revision,
@@ -22,7 +24,7 @@ export function nodesOf(core: Core): Nodes {
   };
 }
 
-/** Each node's identity, by its name. `only` spares reading the others. With the embedded store, the cluster is this node. */
+/** Each node's identity by its name, or `only` one's. With the embedded store, the cluster is this node. */
 export async function nodeIdentities(
   core: Core,
   call: Call,
@@ -30,10 +32,15 @@ export async function nodeIdentities(
 ): Promise<Map<string, NodeIdentity | undefined>> {
   const { backend, inventory, machine, store } = core;
   if (!store.shared || backend.scope === 'node') return new Map([[machine.node, await inventory.identity(call)]]);
-  if (only === undefined) return new Map((await listNodes(core, call)).map(({ name, identity }) => [name, identity]));
-  const entry = await call.step(`reading node ${only}`, () => store.get('nodes', only, call.signal));
-  const info = entry && infoOf(entry, call.log);
-  return new Map(info && [[only, info.identity]]);
+  const nodes = only === undefined ? await listNodes(core, call) : [(await getNode(core, only, call)) ?? []].flat();
+  return new Map(nodes.map(({ name, identity }) => [name, identity]));
+}
+
+async function getNode(core: Core, node: string, call: Call): Promise<NodeInfo | undefined> {
+  const { machine, store } = core;
+  if (!store.shared) return node === machine.node ? describeNode(core, call) : undefined;
+  const entry = await call.step('reading the nodes', () => store.get('nodes', node, call.signal));
+  return entry && infoOf(entry, call.log);
 }
 
 async function listNodes(core: Core, call: Call): Promise<NodeInfo[]> {

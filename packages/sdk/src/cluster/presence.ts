@@ -6,7 +6,8 @@ import { nodeTopology } from '../engine/volumes/topology.js';
 import { messageOf } from '../errors.js';
 import { listAddresses, listDisks } from '../host/disks.js';
 import { Loop } from '../util/loop.js';
-import { FORMAT_VERSION, Records, refuseIfNewer } from '../store/records.js';
+import { noteAnswer } from '../store/ping.js';
+import { FORMAT_VERSION, parseRecord, refuseIfNewer } from '../store/records.js';
 import { abortable, sleep, withTimeout } from '../util/time.js';
 import type { Core } from '../engine/core.js';
 import { ROUND_MS } from '../store/records.js';
@@ -14,6 +15,8 @@ import { HEARTBEAT_FORMAT, type Heartbeat, type NodeRecord } from './formats.js'
 import { PLACEMENT_VERSION } from './routing/placement-record.js';
 
 export const HEARTBEAT_MS = 3000;
+/** The time that writing a heartbeat may take before a ping asks the store itself. */
+const LATE_MS = 200;
 const REFRESH_MS = 60_000;
 
 /** During a burst of changes, the pools are read and the record is written at most this often. */
@@ -21,6 +24,11 @@ const SETTLE_MS = 1000;
 
 /** How long reading the pools or the disks may take before their last figures are used again. */
 const READ_MS = 10_000;
+
+interface LastBeat {
+  readonly beat: number;
+  readonly revision: string | undefined;
+}
 
 /** Describes this node. Whatever cannot be read keeps its figures from `last`, and marks them as stale. */
 export async function describeNode(
@@ -53,12 +61,27 @@ export async function describeNode(
 
 /** Shows that this node's agent is alive. It depends on nothing but the store, so that slow storage does not look like a dead node. */
 export function sendHeartbeats({ store, machine, log }: Core, signal: AbortSignal): Promise<void> {
-  const next = (last: Heartbeat | undefined): Heartbeat => ({ version: FORMAT_VERSION, beat: (last?.beat ?? 0) + 1 });
-  const write = async (): Promise<void> => {
-    await withTimeout(2 * HEARTBEAT_MS, signal, (limited) =>
-      Records.in(store, HEARTBEAT_FORMAT).update(machine.node, next, limited),
-    );
+  const { node: key } = machine;
+  /** What this process last wrote, which saves a read before each write. */
+  let written: LastBeat | undefined;
+  const read = async (limited: AbortSignal): Promise<LastBeat> => {
+    const entry = await store.get('heartbeats', key, limited);
+    const beat = entry ? parseRecord(HEARTBEAT_FORMAT.schema, entry.value, `The record of ${key}`).beat : 0;
+    return { beat, revision: entry?.revision };
   };
+  const write = (): Promise<void> =>
+    withTimeout(2 * HEARTBEAT_MS, signal, async (limited) => {
+      do {
+        limited.throwIfAborted();
+        const last = written ?? (await read(limited));
+        // A write that throws may still have happened.
+        written = undefined;
+        const value: Heartbeat = { version: FORMAT_VERSION, beat: last.beat + 1 };
+        const revision = await store.put('heartbeats', { key, value, tags: [], expected: last.revision }, limited);
+        if (revision !== undefined) written = { beat: value.beat, revision };
+      } while (!written);
+      noteAnswer(store, HEARTBEAT_MS + LATE_MS);
+    });
   return new Loop({ name: 'writing the heartbeat', log, intervalMs: HEARTBEAT_MS }, write).run(signal);
 }
 

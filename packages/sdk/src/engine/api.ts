@@ -270,6 +270,8 @@ export interface ProbeEndpoint {
 export interface Nodes {
   /** Sorted by name. */
   list(caller?: Caller): Promise<NodeInfo[]>;
+  /** Returns `undefined` if the node has no agent. */
+  get(node: string, caller?: Caller): Promise<NodeInfo | undefined>;
   /** Reports the nodes in a shared store, resolves, and reports changes until the signal aborts: `undefined` for one that left. */
   watch(listener: (node: string, info: NodeInfo | undefined) => void, signal: AbortSignal): Promise<void>;
   /** Reads a token that changes with each heartbeat of the node's agent. It is `undefined` if the node has no agent. */
