@@ -11,7 +11,10 @@ const PROBE_MS = 6000;
 /** By the name of the volume that kubelet could not mount. */
 const MOUNT_REMEDIES: ReadonlyMap<string, string> = new Map([
   ['kubelet', "Set kubeletDir to kubelet's --root-dir."],
-  ['modules', "Set modulesDir to the folder of the kernel's modules, or to none."],
+  [
+    'modules',
+    "Set the chart's value settings.modulesDir to the folder of the kernel's modules, or to none if the nodes have no such folder.",
+  ],
   ['keys', "Create it in Hawser's namespace, or correct spec.keyProviders in the StorageBackend."],
   ['secret', "Create that Secret in Hawser's namespace, or correct its name in the StorageBackend."],
 ]);
