@@ -116,17 +116,19 @@ export function storedAttributes({ pool, name, metadataText }: Image): Attribute
 
 /**
  * Overwrites without comparing, so use it only for a draft, which nobody else writes to. A copy has inherited its
- * origin's claim, which is replaced or removed.
+ * origin's claim, which is replaced or removed. An empty image has nothing to remove.
  */
 export function writeMetadata(
   image: ImageId,
   metadata: ImageMetadata,
-  claim: Claim | undefined,
+  { claim, isEmpty }: { readonly claim: Claim | undefined; readonly isEmpty: boolean },
   call: Call,
 ): Promise<void> {
-  const claimChanges = [...claimEntries(claim), ...OWNER_KEYS.map((key) => [key] as const)].map(([key, value]) =>
-    change.method(value === undefined ? ['metadata_remove', key] : ['metadata_set', new Map([[key, value]])]),
-  );
+  const claimChanges = [...claimEntries(claim), ...OWNER_KEYS.map((key) => [key] as const)]
+    .filter(([, value]) => !isEmpty || value !== undefined)
+    .map(([key, value]) =>
+      change.method(value === undefined ? ['metadata_remove', key] : ['metadata_set', new Map([[key, value]])]),
+    );
   return image.pool.write(headerOf(image), [change.mustExist, metadataChange(metadata), ...claimChanges], call);
 }
 

@@ -75,7 +75,10 @@ export class Images {
 
   async create(spec: VolumeSpec<Parameters>, call: Call): Promise<Volume> {
     const pool = await this.poolFor(spec.parameters, call);
-    const builder: ImageBuilder = { begin: (name, layout) => createImage(pool, name, spec.size, layout, call) };
+    const builder: ImageBuilder = {
+      isEmpty: true,
+      begin: (name, layout) => createImage(pool, name, spec.size, layout, call),
+    };
     return provisionImage(this.reaper, imageSpecOf(pool, spec), builder, call);
   }
 

@@ -14,6 +14,7 @@ import type { Reaper } from './reaper.js';
 
 /** How a new image is created: empty, or as a clone. */
 export interface ImageBuilder {
+  readonly isEmpty?: boolean;
   /** Creates an image with this name. */
   begin(name: string, layout: ImageLayout): Promise<unknown>;
   /** Completes the image, and returns how many parents it has. */
@@ -60,8 +61,9 @@ async function publishDraft(reaper: Reaper, spec: ImageSpec, builder: ImageBuild
     await builder.begin(draft, { ...layout, features });
     const image = { pool, id: (await idOf(pool, draft, call)) ?? throwConflict(spec), name: draft };
     const metadata = spec.metadataOf(image, (await builder.finish?.(image)) ?? 0);
+    const owner = { claim, isEmpty: builder.isEmpty ?? false };
     // In this order, whatever a crash leaves behind can be found through the directory.
-    await Promise.all([writeMetadata(image, metadata, claim, call), unlink(pool, image.id, draft, call)]);
+    await Promise.all([writeMetadata(image, metadata, owner, call), unlink(pool, image.id, draft, call)]);
     await relist(pool, image.id, draft, name, call);
     // Without its link, the image is listed and cannot be opened or deleted, and after a cancel no retry repairs that.
     await link(pool, image.id, name, withSignal(call, new AbortController().signal));
