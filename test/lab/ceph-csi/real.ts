@@ -27,10 +27,10 @@ export const vaultSettingsOf = ({ address }: VaultLab) => ({
 const LOGIN = { vaultAuthPath: '/v1/auth/kubernetes/login', vaultRole: 'csi-kubernetes' };
 
 /** The files that ceph-csi reads, by path. */
-export const filesOfCephCsi = (ceph: CephLab, site: Site, vault: VaultLab) => ({
+export const filesOfCephCsi = (ceph: CephLab, site: Site, vault?: VaultLab) => ({
   '/etc/ceph-csi-config/config.json': clustersOf(ceph, [site]),
   '/etc/ceph-csi-encryption-kms-config/config.json': JSON.stringify({
-    vault: { encryptionKMSType: 'vault', ...LOGIN, ...vaultSettingsOf(vault) },
+    vault: vault && { encryptionKMSType: 'vault', ...LOGIN, ...vaultSettingsOf(vault) },
   }),
   '/tmp/csi/keys/.keep': '',
 });
@@ -45,41 +45,50 @@ const IN_OWN_ROOT = `set -e; root=$1 program=$2; shift 2
 
 const CAPABILITY = { mount: {}, accessMode: { mode: Mode.SINGLE_NODE_WRITER } };
 
+/** Runs one controller, with these files in its root. */
+export async function runCephCsi(files: Record<string, string>, flags: string[], { prefix = ['env'], env = {} } = {}) {
+  const root = scratch();
+  for (const [path, text] of Object.entries(files)) {
+    mkdirSync(dirname(join(root, path)), { recursive: true });
+    writeFileSync(join(root, path), text);
+  }
+  const command = ['--nodeid=old', '--endpoint=unix:///csi.sock', '--controllerserver', '--pidlimit=0', ...flags];
+  const child = execa(
+    prefix[0],
+    [...prefix.slice(1), 'unshare', '--mount', 'sh', '-c', IN_OWN_ROOT, 'sh', root, CEPH_CSI!, ...command],
+    {
+      env: { PATH: '/usr/sbin:/usr/bin', ...env },
+      extendEnv: false,
+      reject: false,
+      stderr: { file: join(root, 'log') },
+    },
+  );
+  await eventually(() => {
+    if (!existsSync(join(root, 'csi.sock')))
+      throw new Error(`ceph-csi did not start: ${readFileSync(join(root, 'log'))}`);
+  }, 20_000);
+  const client = connect(`unix://${root}/csi.sock`);
+  return {
+    child,
+    client,
+    async stop() {
+      client.close();
+      child.kill('SIGKILL');
+      await child;
+    },
+  };
+}
+
 export type RealCephCsi = Awaited<ReturnType<typeof startCephCsi>>;
 
 /** Runs the controllers of both drivers, and CephFS's node, as Rook's users. `prefix` enters Ceph's network. */
 export async function startCephCsi(ceph: CephLab, site: Site, users: CsiUsers, vault: VaultLab, prefix = ['env']) {
-  async function start(type: 'rbd' | 'cephfs', ...flags: string[]) {
-    const root = scratch();
-    for (const [path, text] of Object.entries(filesOfCephCsi(ceph, site, vault))) {
-      mkdirSync(dirname(join(root, path)), { recursive: true });
-      writeFileSync(join(root, path), text);
-    }
-    const names = [`--type=${type}`, `--drivername=${site.prefix ?? ''}${type}.csi.ceph.com`, '--nodeid=old'];
-    const command = [
-      ...names,
-      '--endpoint=unix:///csi.sock',
-      '--controllerserver',
-      '--pidlimit=0',
-      '--setmetadata',
-      ...flags,
-    ];
-    const child = execa(
-      prefix[0],
-      [...prefix.slice(1), 'unshare', '--mount', 'sh', '-c', IN_OWN_ROOT, 'sh', root, CEPH_CSI!, ...command],
-      {
-        env: { PATH: '/usr/sbin:/usr/bin', VAULT_TOKEN: vault.rootToken },
-        extendEnv: false,
-        reject: false,
-        stderr: { file: join(root, 'log') },
-      },
+  const start = (type: 'rbd' | 'cephfs', ...flags: string[]) =>
+    runCephCsi(
+      filesOfCephCsi(ceph, site, vault),
+      [`--type=${type}`, `--drivername=${site.prefix ?? ''}${type}.csi.ceph.com`, '--setmetadata', ...flags],
+      { prefix, env: { VAULT_TOKEN: vault.rootToken } },
     );
-    await eventually(() => {
-      if (!existsSync(join(root, 'csi.sock')))
-        throw new Error(`ceph-csi did not start: ${readFileSync(join(root, 'log'))}`);
-    }, 20_000);
-    return { child, client: connect(`unix://${root}/csi.sock`) };
-  }
   const drivers = { rbd: await start('rbd'), cephfs: await start('cephfs', '--nodeserver') };
   const reach = (made: Pick<Made, 'attributes'>) => {
     const type = isCephFs(made) ? 'cephfs' : 'rbd';
@@ -152,11 +161,7 @@ export async function startCephCsi(ceph: CephLab, site: Site, users: CsiUsers, v
       }
     },
     async stop() {
-      for (const { child, client } of Object.values(drivers)) {
-        client.close();
-        child.kill('SIGKILL');
-        await child;
-      }
+      for (const driver of Object.values(drivers)) await driver.stop();
     },
   };
 }
