@@ -1,47 +1,54 @@
-// What each call costs with 10,000 volumes of which 250 are mounted, beside a tenth as many. The two drivers have a mount
-// namespace each, and take turns, so that a machine whose speed drifts slows both alike.
-import { CYCLE, median, repeat, rounded, startLoad, timed } from './csi-load.js';
+// What each call costs with 10,000 volumes of which 250 are mounted, beside a tenth as many. Each driver has a mount namespace.
+import { CYCLE, type Load, median, repeat, rounded, startLoad, timed } from './csi-load.js';
 
 const CALLS = ['create', 'stage', 'publish', 'stats', 'get', 'find', ...CYCLE.slice(3)] as const;
-const ROUNDS = 200;
 const [LISTINGS, PAGE] = [5, 100];
 
+interface Driver {
+  load: Load;
+  volumes: number;
+  times: Record<string, number[]>;
+}
+
 /** Each driver makes as many calls, or the compiler would have warmed the larger one up further. */
-async function startWith(volumes: number) {
-  console.error(`Adding ${volumes} volumes.`);
-  const load = await startLoad('directory', 2 ** 20, ['unshare', '--mount']);
+async function startWith(type: 'directory' | 'image', volumes: number): Promise<Driver> {
+  console.error(`Adding ${volumes} volumes of the type ${type}.`);
+  const load = await startLoad(type, 16 * 2 ** 20, ['unshare', '--mount']);
   await repeat(10_000, 32, async (index) => {
     const volume = load.volume();
     await volume.create();
     if (index >= volumes) return volume.delete();
     if (index % 40 === 0) await volume.stage().then(volume.publish);
   });
-  await repeat(500, 16, load.cycle);
-  return { load, volumes, times: CALLS.map((): number[] => []), pages: [] as number[] };
+  await repeat(200, 4, load.cycle);
+  return { load, volumes, times: {} };
+}
+
+/** The drivers take turns, so that a machine whose speed drifts slows them alike. */
+async function measure(rounds: number, ...drivers: Driver[]) {
+  for (let round = 0; round < rounds; round += 1) {
+    for (const { load, volumes, times } of drivers) {
+      const volume = load.volume();
+      for (const call of CALLS) (times[call] ??= []).push(await timed(volume[call]));
+      if (round < LISTINGS) (times.meanPage ??= []).push((await timed(() => load.listAll(PAGE))) / (volumes / PAGE));
+    }
+  }
+  await Promise.all(drivers.map(({ load }) => load.stop()));
+  return drivers.map(({ times }) => times);
+}
+
+function compare([few, many]: Driver['times'][]) {
+  const figures = (call: string) => {
+    const [before, after] = [median(few[call]), median(many[call])];
+    return { with1000Ms: rounded(before), with10000Ms: rounded(after), ratio: rounded(after / before) };
+  };
+  return Object.fromEntries(Object.keys(few).map((call) => [call, figures(call)]));
 }
 
 export default async function () {
-  const drivers = [await startWith(1000), await startWith(10_000)];
-  try {
-    for (let round = 0; round < ROUNDS; round += 1) {
-      for (const { load, times } of drivers) {
-        const volume = load.volume();
-        for (const [index, call] of CALLS.entries()) times[index].push(await timed(volume[call]));
-      }
-    }
-    for (let round = 0; round < LISTINGS; round += 1) {
-      for (const { load, volumes, pages } of drivers)
-        pages.push((await timed(() => load.listAll(PAGE))) / (volumes / PAGE));
-    }
-    const figures = (samples: number[][]) => {
-      const [few, many] = samples.map(median);
-      return { with1000Ms: rounded(few), with10000Ms: rounded(many), ratio: rounded(many / few) };
-    };
-    return {
-      ...Object.fromEntries(CALLS.map((call, index) => [call, figures(drivers.map(({ times }) => times[index]))])),
-      meanPageOfAListing: figures(drivers.map(({ pages }) => pages)),
-    };
-  } finally {
-    await Promise.all(drivers.map(({ load }) => load.stop()));
-  }
+  const directories = await measure(200, await startWith('directory', 1000), await startWith('directory', 10_000));
+  // Loop devices belong to the whole machine, so these two cannot run side by side.
+  const few = await measure(100, await startWith('image', 1000));
+  const many = await measure(100, await startWith('image', 10_000));
+  return { directories: compare(directories), images: compare([...few, ...many]) };
 }

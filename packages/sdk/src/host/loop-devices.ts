@@ -60,7 +60,10 @@ export class Losetup implements LoopDevices {
     if (!own) return [];
     const [name, identity] = [basename(await realpath(file)), `${deviceNumber(own.dev)} ${own.ino}`];
     const found = [];
-    for (const loop of readdirSync('/sys/block').filter((entry) => basename(backingFileOf(entry)) === name)) {
+    for (const loop of readdirSync('/sys/block')) {
+      const known = this.files.get(loop);
+      if (known && known.identity !== identity && known.sequence === sequenceOf(loop)) continue;
+      if (basename(backingFileOf(loop)) !== name) continue;
       if ((await this.identityOfFile(loop, call)) === identity) found.push(`/dev/${loop}`);
     }
     return found;
