@@ -1,6 +1,7 @@
 import { lstatSync } from 'node:fs';
 import { lstat, realpath } from 'node:fs/promises';
 import {
+  type Access,
   type AttachmentFault,
   BlockDevices,
   type Call,
@@ -14,6 +15,7 @@ import {
 } from '@hawser/sdk';
 import { abortable } from '@hawser/sdk/util';
 import { DataDisk, identityOf } from './data-disk.js';
+import { DirectIo } from './direct-io.js';
 import { withFsync } from './files.js';
 import type { Entry } from './volume-directory.js';
 
@@ -28,9 +30,10 @@ export class Attachments {
     @inject(DataDisk) private readonly disk: DataDisk,
     @inject(LoopDevices) private readonly loops: LoopDevices,
     @inject(BlockDevices) private readonly devices: BlockDevices,
+    @inject(DirectIo) private readonly directIo: DirectIo,
   ) {}
 
-  async attach({ name, type, data }: Entry, readOnly: boolean, call: Call): Promise<Source> {
+  async attach({ name, type, data }: Entry, { readOnly, recovering }: Access, call: Call): Promise<Source> {
     // On a read-only filesystem, losetup silently makes a read-only device.
     const fault = readOnly ? undefined : await abortable(this.disk.fault(), call.signal);
     if (fault) throw new Unavailable(`Volume ${name} was not attached. ${fault.problem}`);
@@ -43,6 +46,8 @@ export class Attachments {
     }
     const device = await this.loops.attach(data, { readOnly }, call);
     await this.remember(data, device);
+    // The switch syncs the image, which on a device in use could take the error that its next flush should report.
+    if (!recovering) await this.directIo.tryToEnable(device, data, call);
     return { kind: 'block', device };
   }
 

@@ -95,8 +95,8 @@ export class LocalVolumes implements VolumeManager<Parameters>, Expansion {
     });
   }
 
-  async attach(ref: Ref, { readOnly }: Access, call: Call): Promise<Source> {
-    return this.attachments.attach(this.directory.get(ref), readOnly, call);
+  async attach(ref: Ref, access: Access, call: Call): Promise<Source> {
+    return this.attachments.attach(this.directory.get(ref), access, call);
   }
 
   /** Reads no record, so that a volume with a damaged one can still be detached. */

@@ -8,6 +8,7 @@ import koffi from 'koffi';
 import { MIB, startLocal } from '../../../packages/backend-local/test/engine.js';
 import { eventually, install, scratch } from '../labs.js';
 import './local/data-disk.js';
+import './local/direct-io.js';
 import './local/freezing.js';
 import { cloneOf, disk, isFrozen, mounted, run } from './local/rig.js';
 
