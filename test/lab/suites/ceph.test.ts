@@ -5,6 +5,7 @@ import { CSI_SANITY, IO_LIMITS, SANITY_CHECKS, runCsiSanity } from '../csi-sanit
 import { startDriver } from '../driver.js';
 import { LAB_START_MS, scratch } from '../labs.js';
 import { badInputTests } from './ceph/bad-input.js';
+import { dataPathTests } from './ceph/data-path.js';
 import { draftTests } from './ceph/drafts.js';
 import { garbageCollectionTests } from './ceph/garbage-collection.js';
 import { type Harness, startHarness } from './ceph/harness.js';
@@ -23,6 +24,7 @@ beforeAll(async () => void (harness = await startHarness()), LAB_START_MS);
 afterAll(() => harness?.stop());
 
 describe('volumes', () => volumeTests(() => harness));
+describe('the data path', () => dataPathTests(() => harness));
 describe('names in Ceph and on a PV', () => namingTests(() => harness));
 describe('interruption', () => interruptionTests(() => harness));
 describe('the manager', () => managerTests(() => harness));

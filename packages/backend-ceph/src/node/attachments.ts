@@ -23,9 +23,9 @@ import { appliedOptions, withoutLibfuse2 } from './mount-options.js';
 import type { CephFsPath } from './mounter.js';
 import { MounterRegistry } from './mounter-registry.js';
 import { clusterOptions, fuseMountOptions, kernelMountOptions, mapOptions } from './parameter-options.js';
+import { undoUnsafeOverrides } from './qemu-settings.js';
 import { StaleClients, requireBreakableLock } from './stale-clients.js';
 import { knownWatchers, newWatcher, withMappingLock } from './watchers.js';
-import { makeDiscardsExact, skipsDiscards } from './zeroing.js';
 
 /** Tells attachments of this release from older ones. See `ClientRecord.revision`. */
 const REVISION = 2;
@@ -61,10 +61,7 @@ export class Attachments {
     return withMappingLock(image, access.shared, call, async () => {
       const before = await knownWatchers(image, access, this.mirrors, call);
       if (!access.readOnly) await requireBreakableLock(image, before, call);
-      if (mounter === 'qemu-storage-daemon' && !access.readOnly && (await skipsDiscards(image, call))) {
-        call.log.warn('Turning rbd_skip_partial_discard off for an image, or zeroing would leave old data.', { ref });
-        await makeDiscardsExact(image, call);
-      }
+      if (mounter === 'qemu-storage-daemon' && !access.readOnly) await undoUnsafeOverrides(image, call);
       await dir.write({ mounter });
       const mapped = await this.registry.rbd[mounter].map(
         image,

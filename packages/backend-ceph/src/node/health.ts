@@ -20,7 +20,7 @@ import { BlocklistCache } from './blocklist-cache.js';
 import { ignoreFailedRemounts } from './cephfs-fuse.js';
 import { Demotions } from './demotions.js';
 import { MounterRegistry } from './mounter-registry.js';
-import { makeDiscardsExact } from './zeroing.js';
+import { makeDiscardsExact } from './qemu-settings.js';
 
 const UPDATE_MS = 60_000;
 

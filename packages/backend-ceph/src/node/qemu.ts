@@ -16,12 +16,13 @@ import type { Image } from '../rbd/header.js';
 import { type AttachmentDir, type ClientRecord, checkSocketPath } from './attachment-dir.js';
 import { modeSettings } from './connection-mode.js';
 import { drain, inFlight } from './device-queue.js';
+import { FuseQueue } from './fuse-queue.js';
 import { HelperProbe } from './helper-probe.js';
 import { type AttachRequest, type CheckRequest, type Mapping, type RbdMounter } from './mounter.js';
 import { QemuGrowth } from './qemu-growth.js';
+import { SAFE_SETTINGS } from './qemu-settings.js';
 import { withQmp } from './qmp.js';
 import { missingFuse, missingLoop, missingProgram } from './requirements.js';
-import { EXACT_DISCARDS } from './zeroing.js';
 
 const PROGRAM = 'qemu-storage-daemon';
 
@@ -38,6 +39,7 @@ export class QemuExport implements RbdMounter {
     @inject(Executor) private readonly executor: Executor,
     @inject(HelperProbe) private readonly probe: HelperProbe,
     @inject(QemuGrowth) private readonly growth: QemuGrowth,
+    @inject(FuseQueue) private readonly queue: FuseQueue,
   ) {}
 
   missingRequirement(): Promise<string | undefined> {
@@ -47,7 +49,7 @@ export class QemuExport implements RbdMounter {
   async map({ pool, name }: Image, { dir, readOnly, mode }: AttachRequest, call: Call): Promise<{ device: string }> {
     const file = await this.mounter.canonical(dir.mountPoint);
     await this.mounter.makeMountPoint(file, 'file');
-    await dir.withConfig(configOf(pool.connection, { ...EXACT_DISCARDS, ...modeSettings(mode) }), (conf) => {
+    await dir.withConfig(configOf(pool.connection, { ...SAFE_SETTINGS, ...modeSettings(mode) }), (conf) => {
       const place = {
         pool: pool.name,
         namespace: pool.namespace || undefined,
@@ -86,7 +88,9 @@ export class QemuExport implements RbdMounter {
       return this.helpers.start(dir.name, [PROGRAM, ...args], { ready }, call);
     });
     // The file's page cache would hide what other nodes write.
-    return { device: await this.loops.attach(file, { readOnly, direct: true }, call) };
+    const device = await this.loops.attach(file, { readOnly, direct: true }, call);
+    await this.queue.deepen(file, call);
+    return { device };
   }
 
   async isAlive(dir: AttachmentDir, record: ClientRecord): Promise<boolean> {
@@ -122,6 +126,7 @@ export class QemuExport implements RbdMounter {
     }
     await this.helpers.stop(dir.name, call);
     await this.mounter.unmount(await this.mounter.canonical(dir.mountPoint), call);
+    await this.queue.cleanUp(call);
   }
 
   /** From sysfs alone, since the file cannot be asked once its daemon is dead or stuck. */
