@@ -53,7 +53,8 @@ type Lab =
   | 'helm3'
   | 'tgt'
   | 'vault'
-  | 'restic';
+  | 'restic'
+  | 'fio';
 
 export async function install(...labs: Lab[]) {
   await execa(join(REPO, 'test/lab/setup.sh'), labs, { stdout: 'inherit', stderr: 'inherit' });

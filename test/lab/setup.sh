@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault|restic...
+#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault|restic|fio...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
@@ -57,6 +57,8 @@ actionlint() { conda actionlint 1; }
 helm3() { conda helm 3 kubernetes-helm; }
 
 restic() { debian restic; }
+
+fio() { debian fio; }
 
 gpg() { debian gpg gpg-agent; }
 
@@ -136,6 +138,6 @@ arm64() (
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault|restic)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault|restic|fio)$ ]] || die "unknown lab: $lab"
   "$lab"
 done
