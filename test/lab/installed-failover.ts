@@ -1,4 +1,6 @@
+import { readFile } from 'node:fs/promises';
 import { uptime } from 'node:os';
+import { execa } from 'execa';
 import { Acknowledgements, judge, uptimeAt } from './failover-history.js';
 import { writerOf } from './failover-workload.js';
 import { type Installed, claim, storageClass } from './installed.js';
@@ -64,4 +66,16 @@ export async function deployFailover(lab: Installed) {
       return { ...judge(acknowledged, stored, fences), acknowledged: acknowledged.length, fences };
     },
   };
+}
+
+/** The nodes share the host's loop devices, which a real power cut would have cleared. */
+export async function cutPower(lab: Installed, node: string) {
+  const { stdout: mounts } = await lab.kube.on(node, ['cat', '/proc/self/mountinfo']);
+  const loops = new Set([...mounts.matchAll(/ \/var\/lib\/kubelet\/.* \/dev\/(loop\d+) /g)].map(([, name]) => name));
+  await lab.kube.halt(node);
+  for (const loop of loops) {
+    // This path shows that the file's mount went with the node.
+    const file = await readFile(`/sys/block/${loop}/loop/backing_file`, 'utf8').catch(() => undefined);
+    if (file === '/\n') await execa('losetup', ['-d', `/dev/${loop}`]);
+  }
 }

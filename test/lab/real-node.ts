@@ -10,10 +10,10 @@ export const EMULATED = 'lab/emulated';
 export type RealNode = Awaited<ReturnType<typeof startRealNode>>;
 
 /** The other nodes have no kernel modules. With an empty folder of them, the chart's defaults suit all nodes. */
-export async function addEmptyModules(kube: KubeLab) {
+export async function addEmptyModules(kube: KubeLab, nodes = ['node1', 'node2']) {
   const script = `mkdir -p /run/lib/upper/modules /run/lib/work &&
     mount -t overlay overlay -o lowerdir=/usr/lib,upperdir=/run/lib/upper,workdir=/run/lib/work /usr/lib`;
-  for (const other of ['node1', 'node2']) await kube.on(other, ['sh', '-c', script]);
+  for (const other of nodes) await kube.on(other, ['sh', '-c', script]);
 }
 
 /** Joins the guest to the cluster, with systemd, cgroup v2 and an image, Hawser's by default. `install('node')` has built its disk. */

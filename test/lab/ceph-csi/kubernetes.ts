@@ -60,7 +60,7 @@ function volumeOf({ name, handle, attributes }: Made, claim: string, annotations
 }
 
 /** Installs ceph-csi's CSIDriver, Secrets and StorageClass. */
-export async function leftByCephCsi(cluster: FailoverCluster) {
+export async function leftByCephCsi(cluster: Pick<FailoverCluster, 'kube' | 'ceph' | 'follow'>) {
   const { kube, ceph } = cluster;
   const { rbd: users } = await addCsiUsers(ceph);
   const cephCsi = selfMadeCephCsi(ceph, { clusterID: PARAMETERS.clusterID });

@@ -1,12 +1,12 @@
 // What happens to an installation in the months after it: mistakes, drains, lost nodes and a reinstallation.
-import { readFile, rename } from 'node:fs/promises';
+import { rename } from 'node:fs/promises';
 import { uptime } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
-import { execa } from 'execa';
 import { commandsIn } from '../../code-blocks.js';
 import { Acknowledgements, judge } from '../failover-history.js';
 import { writerOf } from '../failover-workload.js';
+import { cutPower } from '../installed-failover.js';
 import { CHART, type Installed, claim, reporting, startInstalled, storageClass } from '../installed.js';
 import { LAB_START_MS, eventually } from '../labs.js';
 
@@ -67,18 +67,6 @@ const STEPS = ['list volumes', 'drain', 'remove drained', 'remove lost', 'give u
 async function runbook(step: string, env: Record<string, string>) {
   const commands = commandsIn('runbooks.md', 'Replacing a node')[STEPS.indexOf(step)];
   return (await lab.kube.on('cp', ['timeout', '150', 'sh', '-ec', commands], { env })).stdout;
-}
-
-/** The nodes share the host's loop devices, which a real power cut would have cleared. */
-async function cutPower(node: string) {
-  const { stdout: mounts } = await lab.kube.on(node, ['cat', '/proc/self/mountinfo']);
-  const loops = new Set([...mounts.matchAll(/ \/var\/lib\/kubelet\/.* \/dev\/(loop\d+) /g)].map(([, name]) => name));
-  await lab.kube.halt(node);
-  for (const loop of loops) {
-    // This path shows that the file's mount went with the node.
-    const file = await readFile(`/sys/block/${loop}/loop/backing_file`, 'utf8').catch(() => undefined);
-    if (file === '/\n') await execa('losetup', ['-d', `/dev/${loop}`]);
-  }
 }
 
 async function addNode(NODE: string) {
@@ -318,7 +306,7 @@ describe('an installation with volumes', () => {
       await Promise.all(['auto', 'manual'].map((name) => writesOn(name, 'node1')));
       say(await inHawser('get', 'pods', '-o', 'wide'));
       const began = uptime();
-      await cutPower('node1');
+      await cutPower(lab, 'node1');
       const { at } = await writesOn('auto', 'node2');
       say(`The volume was written to again ${(at - began).toFixed(1)} s after its node was lost.`);
       await expectNoWriteLost('auto');

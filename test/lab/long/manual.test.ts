@@ -1,16 +1,14 @@
 // The commands of docs/getting-started.md and of the pages that go on from it, as a reader pastes them.
-import { readFileSync, symlinkSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { commandsIn } from '../../code-blocks.js';
-import { IMAGE, type Installed, pod, reporting, startInstalled } from '../installed.js';
-import { LAB_START_MS, REPO, eventually, install, scratch } from '../labs.js';
-import { EMULATED, REAL_NODE, type RealNode, addEmptyModules, startRealNode } from '../real-node.js';
+import { type Installed, pod, reporting, startInstalled } from '../installed.js';
+import { LAB_START_MS, eventually, install } from '../labs.js';
+import { type Reader, START, TAG_BUSYBOX, installAsReader } from '../reader.js';
+import { EMULATED, REAL_NODE, type RealNode, startRealNode } from '../real-node.js';
 import { SNAPSHOT_CRDS } from '../snapshot-api.js';
 import { CSI_SIDECARS, installStandardRights, snapshotControllerPod, standardCrds } from '../standard-programs.js';
-
-const START = 'getting-started.md';
-const TAG_BUSYBOX = 'ctr -n k8s.io images tag localhost/busybox:lab docker.io/library/busybox:1.37';
 
 /** The list of clusters, as Rook writes it. */
 const ROOK_CLUSTERS = JSON.stringify([
@@ -24,40 +22,28 @@ const ROOK_CLUSTERS = JSON.stringify([
 ]);
 
 let lab: Installed;
-let cwd: string;
+let reader: Reader;
 
 const noted = reporting(() => lab);
 const kubectl = (...args: string[]) => lab.kube.kubectl(...args);
 const step = (title: string, test: () => Promise<void>) => it(title, noted(test));
 const snapshotStep = (title: string, test: () => Promise<void>) => (CSI_SIDECARS ? it : it.skip)(title, noted(test));
 const storageSection = (heading: string) => commandsIn(START, heading, '###');
-
-/** Runs blocks of commands in one shell, and returns what they print. */
-async function paste(blocks: string[]) {
-  expect(blocks).not.toEqual([]);
-  const env = { IMAGE, CEPH_CONF: lab.ceph.configFile };
-  const script = ['timeout', '400', 'bash', '-eo', 'pipefail', '-c', blocks.join('')];
-  return String((await lab.kube.on('cp', script, { cwd, env, stdin: 'ignore' })).stdout);
-}
-
-const follow = (page: string, heading: string) => paste(commandsIn(page, heading));
+const paste = (blocks: string[]) => reader.paste(blocks);
+const follow = (page: string, heading: string) => reader.follow(page, heading);
 
 beforeAll(
   noted(async () => {
     await install('jq');
     lab = await startInstalled({ controllerFlags: '--pvclaimbinder-sync-period=1s', bare: true });
-    await addEmptyModules(lab.kube);
-    cwd = scratch();
-    symlinkSync(join(REPO, 'deploy'), join(cwd, 'deploy'));
-    // The lab has no registry, so this stands for steps 1 and 2.
-    for (const node of ['node1', 'node2']) await lab.kube.on(node, ['sh', '-c', TAG_BUSYBOX]);
+    // The lab has no registry, so this stands for step 2.
     await lab.kube.apply(...(CSI_SIDECARS ? standardCrds() : SNAPSHOT_CRDS));
     if (CSI_SIDECARS) {
       await installStandardRights(lab.kube);
       await lab.kube.apply(snapshotControllerPod());
     }
 
-    expect(await follow(START, '3. Install Hawser')).toContain('successfully rolled out');
+    reader = await installAsReader(lab, 400);
   }),
   LAB_START_MS,
 );
@@ -112,6 +98,10 @@ describe('on local disks', () => {
     expect(limits.sort()).toEqual(['maxReadBps=50Mi', 'maxReadIops=500', 'maxWriteBps=20Mi', 'maxWriteIops=200']);
   });
 
+  step('trims the claim', async () => {
+    expect(await follow('trimming.md', 'Trim now')).toMatch(/\d ?[KMG]i/);
+  });
+
   step('backs the claim up, and restores the backup', async () => {
     await kubectl('exec', 'deployment/writer', '--', 'sh', '-c', 'echo saved >/data/note');
     const [computed, stored] = (await follow('backup.md', 'Back up a claim')).match(/^[\da-f]{64}/gm);
@@ -155,6 +145,14 @@ describe('on Ceph', () => {
   });
 
   useVolume();
+
+  snapshotStep('takes a group snapshot', async () => {
+    await kubectl('label', 'pvc', 'data', 'restored', 'app=database');
+    const printed = await follow('snapshots.md', 'Groups');
+    for (const name of ['data', 'restored']) expect(printed).toMatch(new RegExp(`^snapshot-\\S+ .* ${name} `, 'm'));
+    await kubectl('delete', 'volumegroupsnapshot', 'database');
+  });
+
   cleanUp('ceph');
 });
 
@@ -205,7 +203,7 @@ describe('on the emulated node', () => {
       const { path } = (await lab.kube.get('pv')).items[0].spec.csi.volumeAttributes;
       const open = (file: string) =>
         node.sh(`cryptsetup open --test-passphrase --key-file=- ${path}`, {
-          input: readFileSync(join(cwd, file), 'utf8').trim(),
+          input: readFileSync(join(reader.cwd, file), 'utf8').trim(),
         });
       await open('new-passphrase');
       await expect(open('passphrase')).rejects.toThrow('No key available');
