@@ -5,7 +5,7 @@ const STEPS = {
   noticing: 'The heartbeat is late, and probes fail',
   fencing: 'Ceph fences the old client',
   deletingThePod: 'The pod is deleted',
-  startingElsewhere: 'A new pod mounts the volume, and writes',
+  startingElsewhere: 'A new pod starts, and writes',
 };
 const [LEFT, PER_SECOND, ROW] = [290, 50, 28];
 
