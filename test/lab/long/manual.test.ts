@@ -99,7 +99,7 @@ describe('on local disks', () => {
   });
 
   step('trims the claim', async () => {
-    expect(await follow('trimming.md', 'Trim now')).toMatch(/\d ?[KMG]i/);
+    expect(await follow('trimming.md', 'Trim now')).toMatch(/is trimmed, which freed up to [1-9]/);
   });
 
   step('backs the claim up, and restores the backup', async () => {
