@@ -38,6 +38,9 @@ export abstract class Helpers {
 
 const GRACE_MS = 5000;
 
+/** One by one, a busy node's processes would take thousands of turns of the event loop. */
+const READS_AT_ONCE = 32;
+
 const ENDS_WITH_CONTAINER =
   "This helper ends with Hawser's container, which will cut off the volume. Share the host's processes with the " +
   'container: hostPID in a pod, --pid=host with Docker.';
@@ -130,9 +133,12 @@ async function launch(folder: string, [program, ...args]: Command, options: Help
 }
 
 async function processesOf(folder: string): Promise<number[]> {
+  const pids = (await readdir('/proc')).map(Number).filter(Number.isInteger);
   const found = [];
-  for (const pid of (await readdir('/proc')).map(Number).filter(Number.isInteger)) {
-    if (await belongsTo(folder, pid)) found.push(pid);
+  while (pids.length > 0) {
+    const batch = pids.splice(0, READS_AT_ONCE);
+    const belongs = await Promise.all(batch.map((pid) => belongsTo(folder, pid)));
+    found.push(...batch.filter((_, index) => belongs[index]));
   }
   return found;
 }
