@@ -5,7 +5,6 @@ import { Executor, MountTable, backgroundCall, createLogger } from '@hawser/sdk'
 import { waitUntil } from '@hawser/sdk/util';
 import { unmountedAbove } from '../src/data-disk.js';
 import { LocalDiagnostics } from '../src/diagnostics.js';
-import { suitsDirectIo } from '../src/direct-io.js';
 import { LocalPool } from '../src/pool.js';
 import { bindsOf } from '../src/use-detector.js';
 import { LocalVolumes } from '../src/volumes.js';
@@ -315,17 +314,4 @@ it('names a missing tool and its package', async () => {
   expect(await local.engine.resolve(LocalDiagnostics).diagnose(call)).toContainEqual(
     expect.objectContaining({ status: 'failure', detail: 'Cannot run fsfreeze.', remedy: 'Install util-linux.' }),
   );
-});
-
-it.each([
-  ['ext4', 'rw', '5.10.0-30-amd64', true],
-  ['ext4', 'data=journal', '6.15.0', false],
-  ['ext3', 'rw', '6.15.0', false],
-  ['xfs', 'rw', '6.8.0-45-generic', false],
-  ['xfs', 'rw', '6.15.0', true],
-  ['xfs', 'rw', '7.0.1', true],
-  ['btrfs', 'rw', '6.15.0', false],
-  ['zfs', 'rw', '6.15.0', false],
-])('decides on direct I/O for %s with %s on Linux %s: %s', (type, option, kernel, suits) => {
-  expect(suitsDirectIo({ type, filesystemOptions: [option] }, kernel)).toBe(suits);
 });

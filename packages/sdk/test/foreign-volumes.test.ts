@@ -44,6 +44,8 @@ describe("another driver's volume", () => {
     expect(await controller.listVolumes()).toMatchObject([
       { handle, name: 'pvc-1', size: 2 * GIB, takenOverFrom: OLD },
     ]);
+    for (const name of ['pvc-1', handle])
+      expect(await controller.listVolumes({}, { name })).toMatchObject([{ handle }]);
     const snapshot = await controller.createSnapshot({ name: 'new', volume: handle });
     const copy = (name, origin) => controller.createVolume({ name, usages: [RWO], origin }, asOld);
     const origins = [

@@ -30,7 +30,7 @@ export function kindOfHandle(text: string): Kind | undefined {
   return KINDS[/^h([vsg])\d+:/.exec(text)?.[1] ?? ''];
 }
 
-/** Asks for a volume by its name. All are listed only if there is none, to find another driver's handle or a near miss. */
+/** Asks for a volume by its name. All are listed only if there is none, to find one that was renamed or a near miss. */
 export function identify(driver: Connection, text: string, kinds: readonly Kind[]): Promise<Target> {
   return identifier(driver, kinds, async (kind) => {
     const { admin, callOptions } = driver;

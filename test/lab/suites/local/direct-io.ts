@@ -5,12 +5,14 @@ import { MIB, startLocal } from '../../../../packages/backend-local/test/engine.
 import { scratch } from '../../labs.js';
 import { cloneOf, mounted, run } from './rig.js';
 
-/** An engine whose data folder is an ext4 on a disk of that kind. */
-async function startOnDisk(sectorBytes: number, stableWrites: number) {
+const EXT4 = 'mkfs.ext4 -q -b4096 $0';
+
+/** An engine whose data folder is on a disk of that kind, which the script `prepare` formats. */
+async function startOnDisk(sectorBytes: number, stableWrites: number, prepare: string) {
   const [image, folder] = [join(scratch(), 'disk'), scratch()];
   await run('truncate', '--size=128M', image);
   const device = (await run('losetup', '--find', '--show', `--sector-size=${sectorBytes}`, image)).stdout;
-  await run('mkfs.ext4', '-q', '-b4096', device);
+  await run('sh', '-ec', prepare, device);
   await run('mount', device, folder);
   // It goes with its filesystem.
   await run('losetup', '--detach', device);
@@ -29,11 +31,13 @@ async function startOnDisk(sectorBytes: number, stableWrites: number) {
 
 describe('an image keeps sectors of 512 bytes', () => {
   it.each([
-    ['and bypasses the cache on a disk that has those', 512, 0, '1'],
-    ['and stays buffered on a disk that has larger ones', 4096, 0, '0'],
-    ['and stays buffered on a disk that needs stable pages', 512, 1, '0'],
-  ])('%s', async (_, sectorBytes, stableWrites, direct) => {
-    const { local, stop } = await startOnDisk(sectorBytes, stableWrites);
+    ['and bypasses the cache on a disk that has those', 512, 0, EXT4, '1'],
+    ['and stays buffered on a disk that has larger ones', 4096, 0, EXT4, '0'],
+    ['and stays buffered on a disk that needs stable pages', 512, 1, EXT4, '0'],
+    ['and stays buffered where data is journalled by default', 512, 0, `${EXT4}; tune2fs -o journal_data $0`, '0'],
+    ['and stays buffered where files have no extents', 512, 0, `${EXT4} -O ^extent,^64bit`, '0'],
+  ])('%s', async (_, sectorBytes, stableWrites, prepare, direct) => {
+    const { local, stop } = await startOnDisk(sectorBytes, stableWrites, prepare);
     try {
       const volume = await local.create('raw', 'image', { size: 4 * MIB, usage: { block: true } });
       const { path, unmount } = await mounted(local, volume, { block: true });

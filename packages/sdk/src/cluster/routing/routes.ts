@@ -80,7 +80,9 @@ export function toEveryNode<Item extends HandleRequest & { readonly name: string
       call.log.warn(`Node ${node} is silent, so what it has is listed from the placement records.`);
       return (await placements.onNode(node, call.signal)).map(recorded);
     });
-    return byHandle((await Promise.all(lists)).flat()).filter((item) => name === undefined || item.name === name);
+    return byHandle((await Promise.all(lists)).flat()).filter(
+      (item) => name === undefined || [item.name, item.handle].includes(name),
+    );
   };
 }
 

@@ -129,7 +129,7 @@ export class Catalog {
     return (await this.findSnapshot(handle, call)) ?? notFound('Snapshot', handle);
   }
 
-  /** All volumes, or those that were asked for by this name. */
+  /** All volumes, or those of this name. The handle of one that was taken over looks like a name, and counts as one. */
   async volumes(call: Call, name?: string): Promise<OwnedVolume[]> {
     const { volumes } = this.backend;
     // Another driver has its own way to name volumes in the storage system.
@@ -138,7 +138,9 @@ export class Catalog {
     for await (const volume of (isDirect && volumes.listNamed?.(volumeName(name), call)) || volumes.list(call)) {
       owned.push(unlessUnreadable(call.log, () => this.own(volume)));
     }
-    return byHandle(owned).filter(({ metadata }) => name === undefined || metadata.name === name);
+    return byHandle(owned).filter(
+      ({ handle, metadata }) => name === undefined || [metadata.name, handle].includes(name),
+    );
   }
 
   async snapshots(call: Call): Promise<OwnedSnapshot[]> {
