@@ -13,6 +13,12 @@ function merged(target, patch) {
   return result;
 }
 
+/** The engine's `nodes`, for a cluster whose agents never change. */
+export const fakeNodes = (nodes) => ({
+  list: async () => nodes,
+  get: async (name) => nodes.find((node) => node.name === name),
+});
+
 /** An in-memory KubeClient. It puts a reconciler in states that a real cluster passes through too fast to test. */
 export function fakeCluster() {
   const objects = new Map();
@@ -34,7 +40,7 @@ export function fakeCluster() {
   };
   const client = {
     get: async (resource, name) => read(resource, name),
-    list: async (resource) => all(resource),
+    list: async (resource, _selector, _signal, filter = () => true) => all(resource).filter(filter),
     create: async (resource, object) => {
       if (read(resource, object.metadata)) throw new AlreadyExists(key(resource, object.metadata));
       return put(resource, object);

@@ -1,4 +1,4 @@
-import { Conflict, EVENTS, EventRecorder, type KubeClient, NODES, Watch, connectKube } from '@hawser/kube';
+import { Conflict, EVENTS, EventRecorder, type KubeClient, NODES, Watch, connectKube, watchUids } from '@hawser/kube';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { type KubeAccess, reachKube } from './kube-access.js';
 import { type KubeLab, eventually } from './labs.js';
@@ -70,6 +70,23 @@ export function describeKubeClient(lab: () => KubeLab) {
       await client.patch(NODES, { name: 'node1' }, { metadata: { labels: { seen: 'yes' } } }, signal);
       await eventually(() => expect(watch.get('node1')?.metadata.labels?.seen).toBe('yes'), 10_000, 20);
       expect(watch.list().map(({ kind, status }) => [kind, status])).toEqual(Array(2).fill(['Node', undefined]));
+    });
+
+    it('follows only what passes a filter, or only the UIDs, from an empty start', async () => {
+      const selector = { labelSelector: 'followed', log };
+      const filter = ({ data }) => data.wanted === 'yes';
+      const watch = new Watch(client, MAPS, { ...selector, filter });
+      const [exists] = await Promise.all([watchUids(client, MAPS, selector, signal), watch.start(signal)]);
+      const map = { metadata: { ...named('followed'), labels: { followed: '' } }, data: { wanted: 'yes' } };
+      const { metadata } = await client.create(MAPS, map, signal);
+      const shows = (...wanted: unknown[]) =>
+        eventually(() => expect([exists(metadata.uid), watch.list().length]).toEqual(wanted), 10_000, 20);
+      await shows(true, 1);
+      expect((await watchUids(client, MAPS, selector, signal))(metadata.uid)).toBe(true);
+      await client.patch(MAPS, metadata, { data: { wanted: 'no' } }, signal);
+      await shows(true, 0);
+      await client.delete(MAPS, named('followed'), signal);
+      await shows(false, 0);
     });
 
     it('counts a repeated Event, even after the first has expired', async () => {

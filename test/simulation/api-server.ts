@@ -83,6 +83,11 @@ export class ApiServer {
     return {
       watchNodes: watch('Node', 'value'),
       watchLeases: watch('Lease', 'revision'),
+      watchPods: async (signal) => {
+        const uids = new Set();
+        await watch('Pod', 'value')((uid, pod) => uids[pod ? 'add' : 'delete'](uid), signal);
+        return (uid) => uids.has(uid);
+      },
       node: read('Node', 'value'),
       lease: read('Lease', 'revision'),
       pods: (node, signal) =>

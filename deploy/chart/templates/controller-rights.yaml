@@ -82,14 +82,11 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: ['']
     resources: [pods]
-    verbs: [list, delete]
+    verbs: [list, watch, delete]
   # A takeover waits until the old driver's controller, in whichever namespace, has no Leases and no pods.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
-  - apiGroups: ['']
-    resources: [pods]
-    verbs: [watch]
 {{ include "hawser.rights" (dict "root" . "account" "controller" "namespace" .Release.Namespace) }}
 rules:
   {{ include "hawser.leaseRule" . }}

@@ -1,6 +1,8 @@
 import type { KubeClient, KubeObject, Plain, Resource, Stored } from '@hawser/kube';
 import type { V1OwnerReference } from '@kubernetes/client-node';
 
+const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
+
 export function isDeleting({ metadata }: KubeObject): boolean {
   return metadata?.deletionTimestamp !== undefined;
 }
@@ -63,4 +65,12 @@ export async function setMark(
     { metadata: { annotations: { [name]: present ? 'yes' : null } } },
     signal,
   );
+}
+
+/** For a watch's `trim`. `kubectl apply` keeps a second copy of an object in an annotation. */
+export function withoutLastApplied<T extends Stored<KubeObject>>(object: T): T {
+  if (!isMarked(object, LAST_APPLIED)) return object;
+  const others = Object.entries(object.metadata.annotations ?? {}).filter(([key]) => key !== LAST_APPLIED);
+  object.metadata.annotations = Object.fromEntries(others);
+  return object;
 }

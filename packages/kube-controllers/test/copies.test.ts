@@ -1,6 +1,7 @@
 import { NODES } from '@hawser/kube';
 import { NotFound, Timeout, Unavailable } from '@hawser/sdk';
 import { describe, expect, it } from '@jest/globals';
+import { fakeNodes } from '../../../test/fake-cluster.js';
 import { CLAIMS, CONFIG_MAPS, PODS, SNAPSHOT_CONTENTS, VOLUMES } from '../src/kinds.js';
 import { reconcileSnapshot } from '../src/volumes/snapshots.js';
 import { CLONED, protect } from '../src/volumes/source-protection.js';
@@ -15,7 +16,7 @@ function withCopy(csi = { driver: DRIVER, volumeHandle: 'h' }) {
   const rig = setUp();
   const { put, engine, claim, controller } = rig;
   const nodes = ['n1', 'n2', 'n3'].map((name) => ({ name, topology: on(name)[0] }));
-  Object.assign(engine, { scope: 'node', nodes: { list: async () => nodes } });
+  Object.assign(engine, { scope: 'node', nodes: fakeNodes(nodes) });
   for (const { name, topology } of nodes) put(NODES, { metadata: { name, labels: topology } });
   put(VOLUMES, { metadata: { name: 'source' }, spec: { claimRef: { uid: 's' }, csi } });
   const source = put(CLAIMS, {

@@ -1,5 +1,5 @@
 import { jest } from '@jest/globals';
-import { fakeCluster } from '../../../test/fake-cluster.js';
+import { fakeCluster, fakeNodes } from '../../../test/fake-cluster.js';
 import { CLAIMS, CLASSES, VOLUMES } from '../src/kinds.js';
 import { IntentStore } from '../src/volumes/intent-store.js';
 import { Provisioning } from '../src/volumes/provisioning.js';
@@ -34,7 +34,7 @@ export function setUp(reclaimPolicy = 'Delete') {
     name: 'acme',
     driverName: DRIVER,
     abilities: { snapshots: true },
-    nodes: { list: async () => [{ name: 'n1', topology: { 'hawser.dev/node': 'n1' } }] },
+    nodes: fakeNodes([{ name: 'n1', topology: { 'hawser.dev/node': 'n1' } }]),
   };
   const events = { record: jest.fn() };
   const context = {

@@ -1,6 +1,6 @@
 import { createInterface } from 'node:readline';
 import { InvalidArgument, NotFound, type z } from '@hawser/sdk';
-import { DELETION, OBJECT, PAGE, VERSION, checkResponse } from './responses.js';
+import { DELETION, METADATA_PAGE, OBJECT, PAGE, VERSION, checkResponse } from './responses.js';
 import { Connection, type Request } from './connection.js';
 import { Expired } from './errors.js';
 import { type ClusterConfig, findCluster } from './kubeconfig.js';
@@ -19,6 +19,12 @@ export interface Selector {
   readonly fieldSelector?: string;
 }
 
+/** @internal */
+export interface Listing extends Selector {
+  /** The objects come without their spec and status. */
+  readonly metadataOnly?: boolean;
+}
+
 /** What must still be true of an object for it to be deleted. */
 export interface Preconditions {
   readonly uid?: string;
@@ -35,7 +41,10 @@ interface Page<T extends KubeObject> {
   readonly metadata: { readonly resourceVersion: string; readonly continue?: string };
 }
 
+type EmptyPage = Omit<Page<KubeObject>, 'items'> & { readonly items: null };
+
 const PAGE_SIZE = '500';
+const METADATA = 'application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata';
 const MERGE_PATCH = 'application/merge-patch+json';
 
 /** Reads the cluster's address and credentials. Nothing is sent until the first request. */
@@ -68,14 +77,15 @@ export class KubeClient {
     return this.send<Stored<T>>({ method: 'GET', ...target('read', resource, name) }, signal).catch(unlessMissing);
   }
 
-  /** Every match as of one moment, fetched a page at a time. */
+  /** Every match as of one moment, fetched a page at a time. What `filter` rejects is dropped with its page. */
   async list<T extends KubeObject>(
     resource: Resource<T>,
     selector: Selector,
     signal: AbortSignal,
+    filter: (object: Stored<T>) => boolean = () => true,
   ): Promise<Stored<T>[]> {
     const items: Stored<T>[] = [];
-    for await (const page of this.pages(resource, selector, signal)) items.push(...page.items);
+    for await (const page of this.pages(resource, selector, signal)) items.push(...page.items.filter(filter));
     return items;
   }
 
@@ -172,17 +182,19 @@ export class KubeClient {
   /** @internal */
   async *pages<T extends KubeObject>(
     resource: Resource<T>,
-    { namespace, labelSelector, fieldSelector }: Selector,
+    { namespace, labelSelector, fieldSelector, metadataOnly }: Listing,
     signal: AbortSignal,
   ): AsyncGenerator<Page<T>> {
     const call = { method: 'GET', action: `list ${resource.plural}`, path: pathOf(resource, namespace) } as const;
+    const [accept, shape] = metadataOnly ? [`${METADATA}List`, METADATA_PAGE] : [undefined, PAGE];
     let next: string | undefined;
     do {
       const query = { labelSelector, fieldSelector, limit: PAGE_SIZE, continue: next };
-      const page: Page<T> = await this.send({ ...call, query }, signal, PAGE);
+      const page = await this.send<Page<T> | EmptyPage>({ ...call, accept, query }, signal, shape);
+      const items = page.items ?? [];
       // Built-in kinds leave these out of a list's items.
-      for (const item of page.items) Object.assign(item, { apiVersion: resource.apiVersion, kind: resource.kind });
-      yield page;
+      for (const item of items) Object.assign(item, { apiVersion: resource.apiVersion, kind: resource.kind });
+      yield { items, metadata: page.metadata };
       next = page.metadata.continue;
     } while (next);
   }
@@ -194,7 +206,7 @@ export class KubeClient {
    */
   stream<T extends KubeObject>(
     resource: Resource<T>,
-    { namespace, labelSelector, fieldSelector }: Selector,
+    { namespace, labelSelector, fieldSelector, metadataOnly }: Listing,
     { resourceVersion, seconds }: { readonly resourceVersion: string; readonly seconds: number },
     report: (event: Exclude<WatchEvent<T>, { type: 'ERROR' }>) => void,
     signal: AbortSignal,
@@ -206,6 +218,7 @@ export class KubeClient {
       action: `watch ${resource.plural}`,
       path: pathOf(resource, namespace),
       query,
+      accept: metadataOnly ? METADATA : undefined,
     };
     return this.connection.exchange(call, seconds * 1250 + 1000, signal, async (input) => {
       try {

@@ -14,6 +14,7 @@ export interface Request {
   readonly query?: Readonly<Record<string, string | undefined>>;
   readonly body?: object;
   readonly contentType?: string;
+  readonly accept?: string;
   /** For this request, status 429 is an answer, and not a sign of overload. */
   readonly neverRepeat?: boolean;
 }
@@ -94,7 +95,7 @@ export class Connection {
     for (const [name, value] of Object.entries(call.query ?? {})) if (value) url.searchParams.set(name, value);
     const body = call.body && JSON.stringify(call.body);
     const headers = Object.assign({}, options.headers, {
-      accept: 'application/json',
+      accept: call.accept ?? 'application/json',
       'user-agent': 'hawser',
       'content-type': call.contentType ?? 'application/json',
       'content-length': Buffer.byteLength(body ?? ''),

@@ -14,6 +14,7 @@ export {
   type Resource,
   type Stored,
 } from './resource.js';
+export { watchUids } from './uid-watch.js';
 export { Watch, type WatchListener, type WatchOptions } from './watch.js';
 export { WorkQueue, type Reconcile, type WorkQueueOptions } from './work-queue.js';
 export { openKubeStore, type KubeStoreOptions } from './store/kube-store.js';

@@ -8,6 +8,15 @@ export const OBJECT: z.ZodType = z.object({ metadata: z.object({ name: z.string(
 
 export const PAGE: z.ZodType = z.object({ items: z.array(OBJECT), metadata: z.object({ resourceVersion: version }) });
 
+/** In this form, the API server writes an empty list as `null`. */
+export const METADATA_PAGE: z.ZodType = PAGE.or(
+  z.object({
+    kind: z.literal('PartialObjectMetadataList'),
+    items: z.null(),
+    metadata: z.object({ resourceVersion: version }),
+  }),
+);
+
 export const DELETION: z.ZodType = OBJECT.or(z.object({ kind: z.literal('Status'), status: z.literal('Success') }));
 
 export const VERSION: z.ZodType = z.object({ gitVersion: version });

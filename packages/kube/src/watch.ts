@@ -1,8 +1,8 @@
-import { type Logger, Unavailable, messageOf } from '@hawser/sdk';
-import { Loop } from '@hawser/sdk/util';
+import type { Logger } from '@hawser/sdk';
 import type { KubeClient, Selector } from './client.js';
-import { Expired } from './errors.js';
+import { Reflector, callListener } from './reflector.js';
 import { type KubeObject, type Resource, type Stored, keyOf } from './resource.js';
+import { shareEqualParts } from './sharing.js';
 
 /** `object` is `undefined` once it is deleted or no longer matches, and `previous` when it is new. */
 export type WatchListener<T extends KubeObject> = (
@@ -14,26 +14,31 @@ export type WatchListener<T extends KubeObject> = (
 /** What to watch. */
 export interface WatchOptions<T extends KubeObject> extends Selector {
   readonly log: Logger;
+  /** Narrows the watch further than a selector can. An object that it rejects counts as one that does not match. */
+  readonly filter?: (object: Stored<T>) => boolean;
   /** Drops fields before an object is cached. Never `replace` a trimmed object. `managedFields` is always dropped. */
   readonly trim?: (object: Stored<T>) => Stored<T>;
   /** How long one request lasts: 30 by default. A connection that went quiet is noticed a quarter of this later. */
   readonly renewSeconds?: number;
 }
 
-const MAX_BACK_OFF_MS = 5000;
-const MIN_WATCH_MS = 900;
-
 /** A copy of the matching objects that follows the cluster through restarts, expiry and dead connections. */
 export class Watch<T extends KubeObject> {
-  private readonly objects = new Map<string, Stored<T>>();
+  private objects = new Map<string, Stored<T>>();
   private readonly listeners: WatchListener<T>[] = [];
-  private version: string | undefined;
+  private readonly reflector: Reflector<T>;
+  private lastKept: Stored<T> | undefined;
 
   constructor(
-    private readonly client: KubeClient,
+    client: KubeClient,
     private readonly resource: Resource<T>,
     private readonly options: WatchOptions<T>,
-  ) {}
+  ) {
+    this.reflector = new Reflector(client, resource, options, {
+      replace: (objects) => this.replace(objects),
+      change: (object, isGone) => this.change(object, isGone),
+    });
+  }
 
   /**
    * Listeners are called for each object at the start, then for each change. States may be skipped, but never the
@@ -46,16 +51,7 @@ export class Watch<T extends KubeObject> {
 
   /** Watches until the signal aborts. Resolves once the copy is complete, however long that takes, or at the abort. */
   start(signal: AbortSignal): Promise<void> {
-    const settings = { name: `watching ${this.resource.plural}`, log: this.options.log, maxBackOffMs: MAX_BACK_OFF_MS };
-    return new Promise((resolve) => {
-      const loop: Loop = new Loop(settings, async () => {
-        this.version ??= await this.relist(signal);
-        resolve();
-        await this.watchOnce(this.version, signal);
-        loop.trigger();
-      });
-      void loop.run(signal).finally(resolve);
-    });
+    return this.reflector.start(signal);
   }
 
   /** By `keyOf` its metadata. The copy may lag, so confirm with the client before any step that cannot be undone. */
@@ -68,72 +64,44 @@ export class Watch<T extends KubeObject> {
     return [...this.objects.values()];
   }
 
-  /** Makes one watch request. If that ends at once, even cleanly, this throws, so that the loop backs off. */
-  private async watchOnce(version: string, signal: AbortSignal): Promise<void> {
-    const began = performance.now();
-    const endedAtOnce = (): boolean => performance.now() - began <= MIN_WATCH_MS;
-    try {
-      await this.follow(version, signal);
-    } catch (error) {
-      if (error instanceof Expired) this.version = undefined;
-      if (signal.aborted || endedAtOnce()) throw error;
-      if (error instanceof Expired) return;
-      this.options.log.warn(`The watch on ${this.resource.plural} broke, and will be renewed.`, {
-        error: messageOf(error),
-      });
-    }
-    if (endedAtOnce()) throw new Unavailable('The API server ended the watch at once.');
-  }
-
   /** Listeners are called only once the copy is complete, and only for objects that changed. */
-  private async relist(signal: AbortSignal): Promise<string> {
+  private async replace(objects: AsyncIterable<Stored<T>>): Promise<void> {
+    const before = this.objects;
     const found = new Map<string, Stored<T>>();
-    let version = '';
-    for await (const page of this.client.pages(this.resource, this.options, signal)) {
-      for (const object of page.items) found.set(keyOf(object.metadata), this.trim(object));
-      version = page.metadata.resourceVersion;
+    for await (const object of objects) {
+      if (!this.matches(object)) continue;
+      const key = keyOf(object.metadata);
+      const previous = before.get(key);
+      const isSame = previous?.metadata.resourceVersion === object.metadata.resourceVersion;
+      found.set(key, isSame ? previous : this.compact(object, previous));
     }
-    const before = new Map(this.objects);
-    this.objects.clear();
-    for (const [key, object] of found) this.objects.set(key, object);
-    for (const key of new Set([...before.keys(), ...found.keys()])) {
-      const [object, previous] = [found.get(key), before.get(key)];
-      if (object?.metadata.resourceVersion !== previous?.metadata.resourceVersion) this.notify(key, object, previous);
-    }
-    return version;
+    this.objects = found;
+    for (const [key, previous] of before) if (found.get(key) !== previous) this.notify(key, found.get(key), previous);
+    for (const [key, object] of found) if (!before.has(key)) this.notify(key, object, undefined);
   }
 
-  private follow(resourceVersion: string, signal: AbortSignal): Promise<void> {
-    return this.client.stream(
-      this.resource,
-      this.options,
-      { resourceVersion, seconds: this.options.renewSeconds ?? 30 },
-      ({ type, object }) => {
-        this.version = object.metadata.resourceVersion;
-        if (type === 'BOOKMARK' || signal.aborted) return;
-        const key = keyOf(object.metadata);
-        const previous = this.objects.get(key);
-        if (type === 'DELETED') this.objects.delete(key);
-        else this.objects.set(key, this.trim(object));
-        this.notify(key, this.objects.get(key), previous);
-      },
-      signal,
-    );
+  private change(object: Stored<T>, isGone: boolean): void {
+    const key = keyOf(object.metadata);
+    const previous = this.objects.get(key);
+    const kept = isGone || !this.matches(object) ? undefined : this.compact(object, previous);
+    if (kept) this.objects.set(key, kept);
+    else this.objects.delete(key);
+    if (kept ?? previous) this.notify(key, kept, previous);
   }
 
-  private trim(object: Stored<T>): Stored<T> {
+  private matches(object: Stored<T>): boolean {
+    return this.options.filter?.(object) ?? true;
+  }
+
+  private compact(object: Stored<T>, previous: Stored<T> | undefined): Stored<T> {
     object.metadata.managedFields = undefined;
-    return this.options.trim?.(object) ?? object;
+    const trimmed = this.options.trim?.(object) ?? object;
+    shareEqualParts(trimmed, previous ?? this.lastKept);
+    return (this.lastKept = trimmed);
   }
 
   private notify(...change: Parameters<WatchListener<T>>): void {
-    for (const listener of this.listeners) {
-      try {
-        listener(...change);
-      } catch (error) {
-        const fields = { key: change[0], error: messageOf(error) };
-        this.options.log.error(`A listener for ${this.resource.plural} failed.`, fields);
-      }
-    }
+    for (const listener of this.listeners)
+      callListener(this.options.log, this.resource, change[0], () => listener(...change));
   }
 }

@@ -208,10 +208,13 @@ export class Deployer {
       ...givingBack,
     ];
     const names = { name: backend.metadata.name, driverName: driverNameOf(backend), takenOver };
-    const volumes = await this.context.client.list(VOLUMES, {}, signal);
-    return volumes
-      .filter((volume) => isServedBy(names, volume) || takenOver.includes(volume.spec?.csi?.driver ?? ''))
-      .map(({ metadata }) => metadata.name);
+    const volumes = await this.context.client.list(
+      VOLUMES,
+      {},
+      signal,
+      (volume) => isServedBy(names, volume) || takenOver.includes(volume.spec?.csi?.driver ?? ''),
+    );
+    return volumes.map(({ metadata }) => metadata.name);
   }
 
   private async remove(backend: Backend, signal: AbortSignal): Promise<void> {

@@ -17,7 +17,7 @@ export interface FailoverTiming {
 const CHECK_MS = 1000;
 const READ_MS = 5000;
 const ACT_MS = 45_000;
-/** Pods are not watched, so a silent node that still holds a volume is checked this often for force-deleted pods. */
+/** No change of a pod is reported, so a silent node that still holds a volume is checked this often for force-deleted pods. */
 const RECHECK_MS = 3000;
 /** How often any other suspect node is checked while nothing about it changes. */
 const RESYNC_MS = 30_000;
@@ -65,25 +65,25 @@ export class FailoverController {
   /** Resolves once the signal has aborted and the work under way has ended. */
   async run(signal: AbortSignal): Promise<void> {
     const { engine, orchestrator } = this.context;
-    const { comparisonMs } = this.timing;
-    const collector = new OrphanHoldCollector(this.context, this.monitor.liveness);
     const stopListening = engine.events.on('hold', ({ step, node, handle, message }) => {
       const reason = REASONS[step];
       if (reason) orchestrator.report({ about: { node }, type: 'Warning', reason, message: `${handle}: ${message}` });
     });
     try {
       await this.monitor.watch(signal);
-      await Promise.all([
-        this.checks.run(signal),
-        comparisonMs > 0 &&
-          this.loop('comparing holds with pods', comparisonMs, () => collector.run(signal)).run(signal),
-      ]);
+      await Promise.all([this.checks.run(signal), this.timing.comparisonMs > 0 && this.collectOrphans(signal)]);
     } catch (error) {
       if (!signal.aborted) throw error;
     } finally {
       await Promise.all([...this.suspects.values()].flatMap(({ work }) => work ?? []));
       stopListening();
     }
+  }
+
+  private async collectOrphans(signal: AbortSignal): Promise<void> {
+    const podExists = await this.context.orchestrator.watchPods(signal);
+    const collector = new OrphanHoldCollector(this.context, this.monitor, podExists);
+    await this.loop('comparing holds with pods', this.timing.comparisonMs, () => collector.run(signal)).run(signal);
   }
 
   /** Logs only the first of several failures in a row, since an outage would otherwise be logged every second. */

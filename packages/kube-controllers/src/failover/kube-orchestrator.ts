@@ -9,6 +9,7 @@ import {
   type Plain,
   type Stored,
   Watch,
+  watchUids,
 } from '@hawser/kube';
 import type { Logger } from '@hawser/sdk';
 import { driverName } from '@hawser/sdk/engine';
@@ -21,6 +22,7 @@ import { volumesOf } from './pod-volumes.js';
 const OUT_OF_SERVICE = 'node.kubernetes.io/out-of-service';
 const UNREACHABLE = 'node.kubernetes.io/unreachable';
 const KUBELET_LEASES = 'kube-node-lease';
+const UNFINISHED = 'status.phase!=Succeeded,status.phase!=Failed';
 
 type Node = Stored<Plain<V1Node>>;
 
@@ -61,6 +63,10 @@ export class KubeOrchestrator implements Orchestrator {
       .start(signal);
   }
 
+  watchPods(signal: AbortSignal): Promise<(uid: string) => boolean> {
+    return watchUids(this.client, PODS, { fieldSelector: UNFINISHED, log: this.log }, signal);
+  }
+
   async node(name: string, signal: AbortSignal): Promise<NodeState | undefined> {
     const node = await this.client.get(NODES, { name }, signal);
     return node && this.stateOf(node);
@@ -71,7 +77,7 @@ export class KubeOrchestrator implements Orchestrator {
   }
 
   async pods(node: string, signal: AbortSignal): Promise<BoundPod[]> {
-    const fieldSelector = `spec.nodeName=${node},status.phase!=Succeeded,status.phase!=Failed`;
+    const fieldSelector = `spec.nodeName=${node},${UNFINISHED}`;
     const describe = async (pod: Stored<Plain<V1Pod>>): Promise<BoundPod> => {
       const { uid, name, namespace = '', deletionTimestamp, annotations } = pod.metadata;
       return {

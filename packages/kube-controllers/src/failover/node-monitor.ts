@@ -2,15 +2,20 @@ import type { Hold, Holder } from '@hawser/sdk/engine';
 import type { FailoverContext } from './context.js';
 import { type HeartbeatSource, Liveness } from './liveness.js';
 import type { NodeState } from './orchestrator.js';
-import type { NodeProblem } from './plan.js';
+import { type NodeProblem, podUidsOf } from './plan.js';
 import { ProbeScheduler } from './probe-scheduler.js';
+
+/** What is kept of each holder in the cluster. */
+export interface HolderSummary extends Pick<Holder, 'node' | 'handle' | 'state' | 'token'> {
+  readonly podUids: readonly string[];
+}
 
 /** Watches nodes, their heartbeats and their holds. The watches only find suspects: `confirm` decides from fresh reads. */
 export class NodeMonitor {
   readonly liveness: Liveness;
   private readonly probes: ProbeScheduler | undefined;
   private readonly nodes = new Map<string, NodeState>();
-  private readonly holders = new Map<string, readonly Holder[]>();
+  private readonly holders = new Map<string, readonly HolderSummary[]>();
   /** Nodes whose deletion was seen. A holder that never had a Node may be a machine outside Kubernetes on the same store. */
   private readonly deleted = new Set<string>();
 
@@ -59,6 +64,11 @@ export class NodeMonitor {
     return suspects;
   }
 
+  /** As the watch last reported them. */
+  allHolders(): HolderSummary[] {
+    return [...this.holders.values()].flat();
+  }
+
   /** Reads the Node and both of its heartbeats again, and says what is wrong with it, if anything. */
   async confirm(node: string, signal: AbortSignal): Promise<{ state?: NodeState; problem?: NodeProblem }> {
     const { engine, orchestrator } = this.context;
@@ -90,7 +100,7 @@ export class NodeMonitor {
     } else {
       this.nodes.delete(node);
       // An autoscaler deletes nodes all day, and only those with holds need to be remembered.
-      if ([...this.holders.values()].flat().some((holder) => holder.node === node)) this.deleted.add(node);
+      if (this.allHolders().some((holder) => holder.node === node)) this.deleted.add(node);
       else this.liveness.forget(node);
     }
     this.onChange(node);
@@ -98,7 +108,7 @@ export class NodeMonitor {
 
   private onHold(key: string, hold: Hold | undefined): void {
     const before = this.holders.get(key) ?? [];
-    const after = hold?.holders.filter(({ mode }) => mode !== 'Delete') ?? [];
+    const after = hold?.holders.filter(({ mode }) => mode !== 'Delete').map(summaryOf) ?? [];
     if (after.length > 0) this.holders.set(key, after);
     else this.holders.delete(key);
     for (const { node } of [...before, ...after]) this.onChange(node);
@@ -110,4 +120,9 @@ export class NodeMonitor {
       this.context.orchestrator.report({ about: { node }, type: 'Normal', reason: 'Unfenced', message });
     }
   }
+}
+
+function summaryOf(holder: Holder): HolderSummary {
+  const { node, handle, state, token } = holder;
+  return { node, handle, state, token, podUids: podUidsOf(holder) };
 }

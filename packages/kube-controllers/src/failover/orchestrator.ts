@@ -51,6 +51,8 @@ export interface Orchestrator {
   watchNodes(listener: (node: string, state: NodeState | undefined) => void, signal: AbortSignal): Promise<void>;
   /** Likewise for the revision of each kubelet's Lease. */
   watchLeases(listener: (node: string, revision: string | undefined) => void, signal: AbortSignal): Promise<void>;
+  /** Follows the pods that have not finished. Resolves to a function that tells whether a UID is among them, and may lag. */
+  watchPods(signal: AbortSignal): Promise<(uid: string) => boolean>;
   node(node: string, signal: AbortSignal): Promise<NodeState | undefined>;
   lease(node: string, signal: AbortSignal): Promise<string | undefined>;
   pods(node: string, signal: AbortSignal): Promise<BoundPod[]>;

@@ -89,7 +89,7 @@ function uses(pod: BoundPod, holder: KeyedHolder): boolean {
 }
 
 /** kubelet names no pod to an old driver whose CSIDriver lacks `podInfoOnMount`. The hold then has the path, which does. */
-function podUidsOf({ handle, pods }: KeyedHolder): string[] {
+export function podUidsOf({ handle, pods }: Holder): string[] {
   const targets = looksLikeHandle(handle) ? [] : KUBELET_TARGETS;
   return pods.map(({ uid }) => targets.map((target) => target.exec(uid)?.[1]).find(Boolean) ?? uid);
 }

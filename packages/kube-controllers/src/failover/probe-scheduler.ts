@@ -125,14 +125,18 @@ export class ProbeScheduler {
   /** The nodes that were heard last, and so are least likely to have been lost along with this one. */
   private witnessesFor(suspect: string): Witness[] {
     const now = performance.now();
-    return [...this.nodes]
-      .flatMap(([name, node]) => {
-        const witness = name !== suspect && node.isOpen && !this.liveness.isOverdue(name, now) && witnessOf(node);
-        return witness ? { witness, silence: this.liveness.silenceOf(name, now) } : [];
-      })
-      .sort((a, b) => a.silence - b.silence)
-      .slice(0, WITNESSES)
-      .map(({ witness }) => witness);
+    // One pass and no sorting: when a zone is lost, each of its nodes asks this in each round.
+    const best: { witness: Witness; silence: number }[] = [];
+    for (const [name, node] of this.nodes) {
+      if (name === suspect || !node.isOpen) continue;
+      const silence = this.liveness.silenceOf(name, now);
+      if (silence >= (best[WITNESSES - 1]?.silence ?? Infinity) || this.liveness.isOverdue(name, now)) continue;
+      const witness = witnessOf(node);
+      if (!witness) continue;
+      best.splice(best.findLastIndex((other) => other.silence <= silence) + 1, 0, { witness, silence });
+      best.splice(WITNESSES);
+    }
+    return best.map(({ witness }) => witness);
   }
 
   private callOff(node: ProbedNode): void {

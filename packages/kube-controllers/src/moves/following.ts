@@ -3,7 +3,7 @@ import { Unavailable } from '@hawser/sdk';
 import type { VolumeInfo } from '@hawser/sdk/engine';
 import { sleep } from '@hawser/sdk/util';
 import { boundClaimOf, hasController, podsOf } from '../claim-users.js';
-import { ATTACHMENTS, CLAIMS, PODS, type PersistentVolume, VOLUMES } from '../kinds.js';
+import { ATTACHMENTS, CLAIMS, PODS, type PersistentVolume, VOLUMES, type VolumeAttachment } from '../kinds.js';
 import { handleOf } from '../names.js';
 import { SELECTED_NODE, namesItsNode } from '../scheduling.js';
 import type { MoveContext } from './context.js';
@@ -19,12 +19,12 @@ const BIND_LOOKS = 150;
 const SETTLE_MS = 1000;
 
 /** An administrator may have written several PVs for one volume. */
-export async function volumesWith(
+export function volumesWith(
   client: KubeClient,
   handle: string,
   signal: AbortSignal,
 ): Promise<Stored<PersistentVolume>[]> {
-  return (await client.list(VOLUMES, {}, signal)).filter((volume) => handleOf(volume) === handle);
+  return client.list(VOLUMES, {}, signal, (volume) => handleOf(volume) === handle);
 }
 
 /** Has the volume's PV, its claim and its pods follow it to its node. */
@@ -41,10 +41,10 @@ export async function follow(context: MoveContext, volume: VolumeInfo, signal: A
     await rebind(client, replaced, node, signal);
     await deleteStrandedPods(client, replaced, node, signal);
     // A ReadWriteOnce volume is attached to no other node until this one is gone.
-    for (const { metadata, spec } of await client.list(ATTACHMENTS, {}, signal)) {
-      if (spec.source.persistentVolumeName === name && spec.nodeName !== node)
-        await client.delete(ATTACHMENTS, { name: metadata.name, uid: metadata.uid }, signal);
-    }
+    const isElsewhere = ({ spec }: VolumeAttachment): boolean =>
+      spec.source.persistentVolumeName === name && spec.nodeName !== node;
+    for (const { metadata } of await client.list(ATTACHMENTS, {}, signal, isElsewhere))
+      await client.delete(ATTACHMENTS, { name: metadata.name, uid: metadata.uid }, signal);
   }
 }
 

@@ -23,7 +23,7 @@ export async function findObstacle(
     return { reason: 'NodeCordoned', message: `Node ${to} is cordoned. Uncordon it, or choose another.` };
   // kubelet adds the label when the driver registers, and the new PV will select it.
   const isRegistered = !volume.spec?.csi || node.metadata.labels?.[NODE_KEY] !== undefined;
-  if (!isRegistered || !(await engine.nodes.list({ signal })).some(({ name }) => name === to))
+  if (!isRegistered || !(await engine.nodes.get(to, { signal })))
     return { reason: 'UnknownNode', message: `Node ${to} does not run the ${engine.name} driver.` };
 
   const claim = await boundClaimOf(client, volume, signal);

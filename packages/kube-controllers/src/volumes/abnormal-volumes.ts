@@ -5,6 +5,7 @@ import { Healer } from '../healing/healer.js';
 import { CLAIMS, PODS, type PersistentVolume } from '../kinds.js';
 import { handleOf, isServedBy } from '../names.js';
 import type { ReconcileContext } from './context.js';
+import { indexWatch } from './watch-index.js';
 
 /**
  * Shows what a node has found wrong with a volume, such as limits that it cannot enforce, as Events on the claim and on
@@ -17,8 +18,8 @@ export async function reportAbnormalVolumes(
 ): Promise<void> {
   const { engine, events } = context;
   const abnormal = new Map<string, Holder[]>();
-  const volumesOf = ({ handle }: Holder): Stored<PersistentVolume>[] =>
-    volumes.list().filter((volume) => isServedBy(engine, volume) && handleOf(volume) === handle);
+  const withHandle = indexWatch(volumes, (volume) => (isServedBy(engine, volume) ? handleOf(volume) : undefined));
+  const volumesOf = ({ handle }: Holder): Stored<PersistentVolume>[] => [...withHandle(handle)];
   const claimsOf = (holder: Holder): EventSubject[] =>
     volumesOf(holder).flatMap(({ spec }) => subjectOf(CLAIMS, spec?.claimRef));
   const healer = new Healer(context, volumesOf);

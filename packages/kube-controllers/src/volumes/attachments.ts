@@ -1,6 +1,6 @@
 import { NotFound, messageOf } from '@hawser/sdk';
 import type { AccessMode, Usage } from '@hawser/sdk/engine';
-import { ATTACHMENTS, type PersistentVolume, VOLUMES } from '../kinds.js';
+import { ATTACHMENTS, type PersistentVolume, VOLUMES, type VolumeAttachment } from '../kinds.js';
 import { isDeleting, removeFinalizers } from '../metadata.js';
 import { frontEndOf } from '../names.js';
 import type { ReconcileContext } from './context.js';
@@ -19,6 +19,11 @@ const MODES: readonly AccessMode[] = ['ReadWriteOnce', 'ReadWriteOncePod', 'Read
 /** The standard attacher puts this on the VolumeAttachments that it serves, and on their PVs. */
 export function attacherFinalizer(driver: string): string {
   return `external-attacher/${driver.replace(/[^a-zA-Z0-9-]/g, '-')}`;
+}
+
+/** Whether `reconcileAttachment` has nothing to do. */
+export function isAttachmentSettled(attachment: VolumeAttachment): boolean {
+  return !isDeleting(attachment) && attachment.status?.attached === true;
 }
 
 /** Grants a node access to a volume while its VolumeAttachment exists. kubelet shows the errors on the pod. */

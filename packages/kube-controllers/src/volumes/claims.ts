@@ -1,6 +1,15 @@
 import { type Stored, Watch, WorkQueue } from '@hawser/kube';
 import { Loop } from '@hawser/sdk/util';
-import { ATTACHMENTS, CLAIMS, type Claim, PODS, type PersistentVolume, type StorageClass } from '../kinds.js';
+import {
+  ATTACHMENTS,
+  CLAIMS,
+  type Claim,
+  PODS,
+  type PersistentVolume,
+  type StorageClass,
+  type VolumeAttachment,
+} from '../kinds.js';
+import { withoutLastApplied } from '../metadata.js';
 import { BACKEND_LABEL, isServedBy, isTakenOver } from '../names.js';
 import { reportAbnormalVolumes } from './abnormal-volumes.js';
 import type { ReconcileContext } from './context.js';
@@ -14,6 +23,7 @@ import { reclaim } from './reclaiming.js';
 import { RECYCLING_LABEL, Recycling } from './recycling.js';
 import { isResizing } from './resize-status.js';
 import { runSourceProtection } from './source-protection.js';
+import { indexWatch } from './watch-index.js';
 
 const CONCURRENCY = 16;
 
@@ -30,7 +40,8 @@ export async function runClaims(
   const { client, engine, namespace } = context;
   const { log } = engine;
   const claims = new Map<string, Stored<Claim>>();
-  const attachments = new Watch(client, ATTACHMENTS, { log });
+  const attachments = new Watch(client, ATTACHMENTS, { log, trim: trimAttachment });
+  const attachmentsOf = indexWatch(attachments, ({ spec }) => spec.source.persistentVolumeName);
   const intents = new IntentStore(context);
   const provisioning = new Provisioning(context, intents, classes);
   const recycling = new Recycling(context, (name, ms) => queue.addAfter(name, ms));
@@ -41,7 +52,7 @@ export async function runClaims(
     if (!isServedBy(engine, volume)) return;
     // If an old provisioner made the PV first, the intent may be the only trace of Hawser's volume.
     if (!isTakenOver(engine, volume.spec?.csi?.driver)) await intents.remove(name, run);
-    const attachment = attachments.list().find(({ spec }) => spec.source.persistentVolumeName === name);
+    const [attachment] = attachmentsOf(name);
     const waitMs = await reclaim(context, volume, attachment?.spec.nodeName, run);
     if (waitMs !== undefined) queue.addAfter(name, waitMs);
     await recycling.reconcile(volume, run);
@@ -52,7 +63,7 @@ export async function runClaims(
   };
   const queue: WorkQueue = new WorkQueue(reconcile, { name: 'volumes', log, concurrency: CONCURRENCY });
 
-  const claimWatch = new Watch(client, CLAIMS, { log }).onChange((_key, claim, previous) => {
+  const claimWatch = new Watch(client, CLAIMS, { log, trim: withoutLastApplied }).onChange((_key, claim, previous) => {
     if (previous && claims.get(keyOfClaim(previous))?.metadata.uid === previous.metadata.uid)
       claims.delete(keyOfClaim(previous));
     // Any claim may name any PV, but only the one that is bound to it counts.
@@ -101,4 +112,9 @@ export function isOwnProgress(claim: Claim, previous: Claim): boolean {
 
 function keyOfClaim(claim: Stored<Claim>): string {
   return claim.spec?.volumeName ?? volumeNameOf(claim);
+}
+
+function trimAttachment({ apiVersion, kind, metadata, spec }: Stored<VolumeAttachment>): Stored<VolumeAttachment> {
+  const { name, uid, resourceVersion } = metadata;
+  return { apiVersion, kind, metadata: { name, uid, resourceVersion }, spec };
 }

@@ -121,7 +121,7 @@ export class Provisioning {
 
   private async topologyOf(node: string, signal: AbortSignal): Promise<Topology> {
     const { engine } = this.context;
-    const found = (await engine.nodes.list({ signal })).find(({ name }) => name === node);
+    const found = await engine.nodes.get(node, { signal });
     if (!found) throw new NoSpace(`Node ${node} does not run the ${engine.name} driver.`);
     return found.topology;
   }

@@ -7,13 +7,13 @@ import type { ReconcileContext } from './context.js';
 const INSTALLED_CHECK_MS = 10_000;
 
 /**
- * Reconciles this back end's objects of one kind, as soon as the cluster serves one of its `versions`. If `reconcile` returns a
- * number, it runs again after that many milliseconds.
+ * Reconciles the objects of one kind that pass `needsWork`, as soon as the cluster serves one of its `versions`. If `reconcile`
+ * returns a number, it runs again after that many milliseconds.
  */
 export async function runReconciler<T extends KubeObject>(
   context: ReconcileContext,
   versions: readonly Resource<T>[],
-  isOurs: (object: Stored<T>) => boolean,
+  needsWork: (object: Stored<T>) => boolean,
   reconcile: (context: ReconcileContext, name: string, signal: AbortSignal) => Promise<unknown>,
   signal: AbortSignal,
   retry: Pick<WorkQueueOptions, 'maxRetryMs'> = {},
@@ -33,8 +33,8 @@ export async function runReconciler<T extends KubeObject>(
     if (changed.delete(name)) queue.add(name);
   };
   const queue: WorkQueue = new WorkQueue(attempt, { name: resource.plural, log, ...retry });
-  const watch = new Watch(client, resource, { log }).onChange((name, object, previous) => {
-    if (!object || !isOurs(object)) return;
+  const watch = new Watch(client, resource, { log, filter: needsWork }).onChange((name, object, previous) => {
+    if (!object) return;
     // A failed run writes its error to the object. That change must not trigger a run before the back-off ends.
     const wasJustDeleted = isDeleting(object) && !(previous && isDeleting(previous));
     if (unfinished.has(name) && !wasJustDeleted) changed.add(name);

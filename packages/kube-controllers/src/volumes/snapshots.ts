@@ -21,6 +21,11 @@ const GROUP_HANDLE = 'groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle';
 type Content = Stored<SnapshotContent>;
 type Request = Parameters<ReconcileContext['controller']['createSnapshot']>[0];
 
+/** Whether `reconcileSnapshot` has nothing to do. */
+export function isSnapshotSettled(content: SnapshotContent): boolean {
+  return !isDeleting(content) && content.status?.readyToUse === true && !isMarked(content, BEING_CREATED);
+}
+
 /** Creates or deletes the snapshot of one VolumeSnapshotContent, as the standard CSI sidecar would. */
 export async function reconcileSnapshot(context: ReconcileContext, name: string, signal: AbortSignal): Promise<void> {
   const { client, engine } = context;

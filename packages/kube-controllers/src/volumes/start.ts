@@ -12,12 +12,13 @@ import {
   SNAPSHOT_CONTENTS,
   VOLUMES,
 } from '../kinds.js';
+import { withoutLastApplied } from '../metadata.js';
 import { concerns, reconcileMove } from '../moves/volume-move.js';
 import { frontEndOf } from '../names.js';
 import { runAdoption } from '../takeover/adopting.js';
 import { Adoptions } from '../takeover/adoptions.js';
 import { runForStoppedDrivers } from '../takeover/handover.js';
-import { reconcileAttachment } from './attachments.js';
+import { isAttachmentSettled, reconcileAttachment } from './attachments.js';
 import { runCapacity } from './capacity.js';
 import { runClaims } from './claims.js';
 import type { ReconcileContext } from './context.js';
@@ -25,7 +26,7 @@ import { GROUP_RETRY, reconcileGroupSnapshot } from './group-snapshots.js';
 import { reconcilePool } from './pools.js';
 import { runReconciler } from './reconciler.js';
 import { type Recycler, parseRecyclerTemplate } from './recycler-pod.js';
-import { reconcileSnapshot } from './snapshots.js';
+import { isSnapshotSettled, reconcileSnapshot } from './snapshots.js';
 import { adoptWorkNamespaces, checkWorkNamespace } from './work-namespace.js';
 
 /** How to run a back end's volume controllers. */
@@ -89,7 +90,7 @@ async function runControllers(
   const driver = engine.driverName;
   const isServed = (name: string): boolean => frontEndOf(engine, name) === 'csi';
   const classes = new Watch(client, CLASSES, { log: engine.log });
-  const volumes = new Watch(client, VOLUMES, { log: engine.log });
+  const volumes = new Watch(client, VOLUMES, { log: engine.log, trim: withoutLastApplied });
   const waiting = base.engine.takenOver.filter((one) => !takenOver.includes(one));
   const adoptions =
     base.engine.takenOver.length > 0 ? new Adoptions({ ...base, engine }, waiting, classes, volumes) : undefined;
@@ -99,7 +100,13 @@ async function runControllers(
     runClaims(context, classes, volumes, signal),
     adoptions && runAdoption(context, adoptions, volumes, signal),
     engine.scope === 'node' && runCapacity(context, classes, signal),
-    runReconciler(context, [SNAPSHOT_CONTENTS], ({ spec }) => isServed(spec.driver), reconcileSnapshot, signal),
+    runReconciler(
+      context,
+      [SNAPSHOT_CONTENTS],
+      (content) => isServed(content.spec.driver) && !isSnapshotSettled(content),
+      reconcileSnapshot,
+      signal,
+    ),
     runReconciler(
       context,
       GROUP_SNAPSHOT_CONTENTS,
@@ -110,6 +117,12 @@ async function runControllers(
     ),
     runReconciler(context, [POOLS], ({ spec }) => spec.backend === engine.name, reconcilePool, signal),
     runReconciler(context, [MOVES], (move) => concerns(engine, move), reconcileMove, signal),
-    runReconciler(context, [ATTACHMENTS], ({ spec }) => isServed(spec.attacher), reconcileAttachment, signal),
+    runReconciler(
+      context,
+      [ATTACHMENTS],
+      (attachment) => isServed(attachment.spec.attacher) && !isAttachmentSettled(attachment),
+      reconcileAttachment,
+      signal,
+    ),
   ]);
 }

@@ -14,15 +14,20 @@ async function revokedAt({
   stable = true,
   transfer = false,
   lost = false,
+  watchHasPod = undefined,
+  reads = [],
 }) {
   const holders = [{ token: 't', node: 'a', state, transfer, pods: transfer ? [] : [{ uid }] }];
   const revoke = jest.fn();
   const engine = { abilities: {}, takenOver: [], holds: { list: async () => [{ key: 'k', holders }], revoke } };
   let minute = 0;
-  const orchestrator = { pods: async () => (hasPod(minute) ? [{ uidOnNode: 'p' }] : []) };
+  const orchestrator = { pods: async (node) => (reads.push(node), hasPod(minute) ? [{ uidOnNode: 'p' }] : []) };
+  const liveness = { isClusterStable: () => stable, isHealthy: () => healthy, isLost: () => lost };
+  const allHolders = () => holders.map((holder) => ({ ...holder, podUids: holder.pods.map((pod) => pod.uid) }));
   const collector = new OrphanHoldCollector(
     { engine, orchestrator },
-    { isClusterStable: () => stable, isHealthy: () => healthy, isLost: () => lost },
+    { liveness, allHolders },
+    () => watchHasPod ?? hasPod(minute),
   );
   for (; minute < 10; minute++, jest.advanceTimersByTime(60_000)) {
     await collector.run(new AbortController().signal);
@@ -36,6 +41,7 @@ it.each([
   ['after six minutes on a healthy node', { healthy: true }, 6],
   ['at the second comparison, if its fence was cut short', { state: 'revoking', healthy: true, hasPod: () => true }, 1],
   ['never while its pod is there', { hasPod: () => true }, undefined],
+  ['never for a pod that only the watch lacks', { hasPod: () => true, watchHasPod: false }, undefined],
   ['never for a pod that was missing once', { hasPod: (minute) => minute % 2 === 0 }, undefined],
   ['never if it was mounted by hand', { uid: '/mnt/data' }, undefined],
   ["never if it is a transfer's, on a healthy node", { transfer: true, healthy: true }, undefined],
@@ -44,6 +50,12 @@ it.each([
   ['never during an outage', { stable: false }, undefined],
 ])('releases a hold %s', async (_name, situation, minute) => {
   expect(await revokedAt(situation)).toBe(minute);
+});
+
+it('reads nothing while each hold has its pod', async () => {
+  const reads = [];
+  await revokedAt({ hasPod: () => true, reads });
+  expect(reads).toEqual([]);
 });
 
 it.each([

@@ -1,7 +1,7 @@
 import { Conflict } from '@hawser/kube';
 import { InvalidArgument, Unavailable } from '@hawser/sdk';
 import { jest } from '@jest/globals';
-import { fakeCluster } from '../../../../test/fake-cluster.js';
+import { fakeCluster, fakeNodes } from '../../../../test/fake-cluster.js';
 import { CLAIMS, PODS, VOLUMES } from '../../src/kinds.js';
 import { createMoveOrchestrator } from '../../src/moves/orchestrator.js';
 
@@ -96,7 +96,7 @@ export function setUp() {
   const mounted: string[] = [];
   const engine = {
     ...{ name: 'acme', driverName: 'acme.hawser.dev', scope: 'node', abilities: { classes: true }, controller },
-    nodes: { list: async () => ['a', 'b'].map((name) => ({ name, topology: topologyOf(name) })) },
+    nodes: fakeNodes(['a', 'b'].map((name) => ({ name, topology: topologyOf(name) }))),
     holds: { list: async () => [{ holders: [{ pods: mounted.map((uid) => ({ uid })) }] }] },
   };
   const context = { client, engine, controller, namespace: 'work', events: { record: jest.fn() } };

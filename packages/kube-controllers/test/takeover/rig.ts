@@ -26,7 +26,7 @@ export function watchedCluster() {
   const listings = [];
   Object.assign(cluster.client, {
     namespace: 'work',
-    list: async (resource, selector) => select(resource, selector),
+    list: async (resource, selector, _signal, filter = () => true) => select(resource, selector).filter(filter),
     async *pages(resource, selector) {
       const items = select(resource, selector);
       yield { items, metadata: { resourceVersion: String(listings.push(items) - 1) } };

@@ -4,8 +4,8 @@ import type { V1OwnerReference } from '@kubernetes/client-node';
 import { type ConnectOptions, type KubeClient, connectKube } from '../client.js';
 import { lead } from '../election.js';
 import { Conflict } from '../errors.js';
+import { Reflector, callListener } from '../reflector.js';
 import type { Stored } from '../resource.js';
-import { Watch } from '../watch.js';
 import { NodeOwners } from './node-owners.js';
 import {
   type CollectionName,
@@ -17,6 +17,7 @@ import {
   preconditionsOf,
   revisionOf,
 } from './record-mapper.js';
+import { RecordSink } from './record-sink.js';
 
 /** Which records to open. */
 export interface KubeStoreOptions extends ConnectOptions {
@@ -88,8 +89,11 @@ class KubeStore implements Store {
   }
 
   async list(query: RecordQuery, signal: AbortSignal): Promise<Entry[]> {
-    const objects = await this.client.list(RESOURCES[query.collection], this.mapper.selectorOf(query), signal);
-    return objects.flatMap((object) => this.entryOf(query, object) ?? []);
+    const entries: Entry[] = [];
+    // An object is several times the size of its record, so no more than a page of them is kept.
+    for await (const { items } of this.client.pages(RESOURCES[query.collection], this.mapper.selectorOf(query), signal))
+      entries.push(...items.flatMap((object) => this.entryOf(query, object) ?? []));
+    return entries;
   }
 
   watch(
@@ -98,15 +102,17 @@ class KubeStore implements Store {
     signal: AbortSignal,
   ): Promise<void> {
     const { log, watchSeconds: renewSeconds } = this.options;
-    return new Watch(this.client, RESOURCES[query.collection], { ...this.mapper.selectorOf(query), log, renewSeconds })
-      .onChange((_name, object, previous) => {
-        if (object && !previous) this.checkNamespace(object);
-        const entry = object && this.entryOf(query, object);
-        const former = previous && this.entryOf(query, previous)?.key;
-        if (former !== undefined && former !== entry?.key) listener(former, undefined);
-        if (entry) listener(entry.key, entry);
-      })
-      .start(signal);
+    const resource = RESOURCES[query.collection];
+    const tell = (key: string, entry?: Entry): void => callListener(log, resource, key, () => listener(key, entry));
+    const sink = new RecordSink((object, before) => {
+      if (object && !before) this.checkNamespace(object);
+      const entry = object && this.entryOf(query, object);
+      if (before?.key !== undefined && before.key !== entry?.key) tell(before.key);
+      if (entry) tell(entry.key, entry);
+      return entry?.key;
+    });
+    const options = { ...this.mapper.selectorOf(query), log, renewSeconds };
+    return new Reflector(this.client, resource, options, sink).start(signal);
   }
 
   lead(
