@@ -794,14 +794,11 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: ['']
     resources: [pods]
-    verbs: [list, delete]
+    verbs: [list, watch, delete]
   # A takeover waits until the old driver's controller, in whichever namespace, has no Leases and no pods.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
-  - apiGroups: ['']
-    resources: [pods]
-    verbs: [watch]
 ---
 # Source: hawser/templates/node-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1068,13 +1065,14 @@ spec:
           imagePullPolicy: IfNotPresent
           args: [operator, --probe-port=9808]
           env:
+            - { name: NODE_OPTIONS, value: --max-semi-space-size=4 }
             - { name: HAWSER_IMAGE, value: "hawser:0.1.0" }
             - { name: HAWSER_IMAGE_PULL_POLICY, value: IfNotPresent }
             - { name: HAWSER_IMAGE_PULL_SECRETS, value: "[]" }
             - { name: HAWSER_WORK_NAMESPACE, value: "hawser-work" }
           startupProbe: { httpGet: { path: /livez, port: 9808 }, periodSeconds: 1, failureThreshold: 120 }
           livenessProbe: { httpGet: { path: /livez, port: 9808 }, timeoutSeconds: 10, failureThreshold: 6 }
-          resources: {"requests":{"cpu":"10m","memory":"96Mi"}}
+          resources: {"requests":{"cpu":"10m","memory":"128Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false

@@ -73,6 +73,7 @@ spec:
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           args: [operator, --probe-port=9808]
           env:
+            - { name: NODE_OPTIONS, value: --max-semi-space-size=4 }
             - { name: HAWSER_IMAGE, value: {{ quote .Values.image }} }
             - { name: HAWSER_IMAGE_PULL_POLICY, value: {{ .Values.imagePullPolicy }} }
             - { name: HAWSER_IMAGE_PULL_SECRETS, value: {{ toJson .Values.imagePullSecrets | quote }} }

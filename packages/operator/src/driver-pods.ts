@@ -44,6 +44,9 @@ const KUBELET_PORT = 10_250;
 /** A controller's only writable folder. Every pod has it, whereas `kubectl drain` refuses a pod with an emptyDir. */
 const SCRATCH_DIR = '/dev/shm';
 
+/** In a large cluster, Node.js 24 would grow its young generation to 128 MiB. The chart gives the operator the same. */
+const SMALL_HEAP = { name: 'NODE_OPTIONS', value: '--max-semi-space-size=4' };
+
 /**
  * Helper processes must outlive the pod, so it shares the host's processes and network, and mounts host folders at
  * their own paths.
@@ -107,7 +110,7 @@ export function controllerPod(driver: Driver): PodTemplate {
     annotations: { ...bypassingMesh(driver), ...(recyclerTemplate && { [RECYCLER_ANNOTATION]: recyclerTemplate }) },
     volumes: recyclerTemplate ? [recycler] : [],
     tolerations: leavingLostNodes(backend.spec.placement?.controller?.tolerations ?? settings.controllerTolerations),
-    container: { env: [{ name: 'TMPDIR', value: SCRATCH_DIR }], securityContext: security.container },
+    container: { env: [{ name: 'TMPDIR', value: SCRATCH_DIR }, SMALL_HEAP], securityContext: security.container },
     pod: { securityContext: security.pod, topologySpreadConstraints: [spreadOverNodes(backend.metadata.name)] },
   });
 }

@@ -51,7 +51,7 @@ const schema = z.object({
   controllerUser: z.int().min(1).or(z.literal('none')).default(65534),
   controllerTolerations: tolerations.default([]),
   controllerPriorityClass: word.default('system-cluster-critical'),
-  controllerResources: resources.default({ requests: { cpu: '50m', memory: '128Mi' } }),
+  controllerResources: resources.default({ requests: { cpu: '100m', memory: '300Mi' } }),
 
   compareHoldsEvery: seconds.optional(),
   failoverGrace: seconds.min(12).optional(),
