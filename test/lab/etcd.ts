@@ -29,7 +29,7 @@ export async function makeCertificates() {
 }
 
 /** An etcd cluster on loopback ports, which takes only clients that have a certificate. */
-export async function startEtcd(size = 1) {
+export async function startEtcd(size = 1, program = 'etcd') {
   await install('etcd');
   const tls = await makeCertificates();
   const ports = await freePorts(2 * size);
@@ -52,7 +52,7 @@ export async function startEtcd(size = 1) {
       'key-file': tls.keyFile,
       'client-cert-auth': true,
     }).map(([flag, value]) => `--${flag}=${value}`);
-    const launch = () => execa('etcd', flags, { stdio: 'ignore', reject: false });
+    const launch = () => execa(program, flags, { stdio: 'ignore', reject: false });
     let child = launch();
     const access = ['--endpoints', url, '--cacert', tls.caFile, '--cert', tls.certFile, '--key', tls.keyFile];
     const ctl = async (...args: string[]) => (await execa('etcdctl', [...access, ...args])).stdout;
