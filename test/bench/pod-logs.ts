@@ -20,9 +20,15 @@ export function linesOf(kube: KubeLab, pods: RegExp, container: string) {
 /** The operations that a back end's drivers have logged, each at its end. */
 export function operationsOf(kube: KubeLab, backend: string) {
   return linesOf(kube, new RegExp(`^hawser_.*${backend}-(node|controller)-`), 'hawser').flatMap(({ at, text }) => {
-    const { operation, outcome, durationMs } = text.startsWith('{') ? JSON.parse(text) : { operation: undefined };
+    const { operation, outcome, durationMs, msg } = text.startsWith('{') ? JSON.parse(text) : { operation: undefined };
     return outcome === undefined
       ? []
-      : { at, operation: String(operation), outcome: String(outcome), durationMs: Number(durationMs) };
+      : {
+          at,
+          operation: String(operation),
+          outcome: String(outcome),
+          durationMs: Number(durationMs),
+          message: String(msg),
+        };
   });
 }

@@ -5,6 +5,7 @@
 // ignores it. Each batch starts on nodes that have no other such pods.
 //
 // PODS_COUNT (100) is the size of a batch, and PODS_BACKENDS (local,ceph) chooses the back ends.
+import { setMaxListeners } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { EVENTS, type KubeClient, Watch, connectKube } from '@hawser/kube';
@@ -33,6 +34,14 @@ type Side = { backend: string; isBaseline: boolean };
 
 const classOf = ({ backend, isBaseline }: Side) => (isBaseline ? `${backend}-baseline` : backend);
 const availableMiB = () => Number(/MemAvailable:\s+(\d+)/.exec(readFileSync('/proc/meminfo', 'utf8'))?.[1]) / 1024;
+
+/** Counts messages as one if they differ only in names and numbers. */
+function tally(messages: string[]) {
+  const counts: Record<string, number> = {};
+  for (const kind of messages.map((message) => message.replace(/[^\s(]*\d[^\s)]*/g, 'N')))
+    counts[kind] = (counts[kind] ?? 0) + 1;
+  return counts;
+}
 
 /** Watches the cluster, and notes when each claim and its pod, which have one name, first reach each stage. */
 async function follow(lab: Installed, client: KubeClient, signal: AbortSignal) {
@@ -110,7 +119,9 @@ function timelineOf({ kube, reached }: Bench, side: Side, names: string[], start
     operations: table(
       ['createVolume', 'stage', 'publish'].map((name) => [name, done(name).map(({ durationMs }) => durationMs)]),
     ),
-    failedOperations: logged.filter(({ outcome }) => outcome !== 'OK').length,
+    failedOperations: tally(
+      logged.filter(({ outcome }) => outcome !== 'OK').map(({ operation, message }) => `${operation}: ${message}`),
+    ),
   };
 }
 
@@ -186,10 +197,9 @@ async function measure(bench: Bench, backend: string) {
 }
 
 async function warningsOf({ client, signal }: Bench) {
-  const counts: Record<string, number> = {};
-  for (const { reason = '' } of await client.list(EVENTS, { namespace, fieldSelector: 'type=Warning' }, signal))
-    if (reason !== 'MissingClusterDNS') counts[reason] = (counts[reason] ?? 0) + 1;
-  return counts;
+  const events = await client.list(EVENTS, { namespace, fieldSelector: 'type=Warning' }, signal);
+  const aboutVolumes = events.filter(({ reason = '' }) => /Volume|Mount|Provision|Evict/.test(reason));
+  return tally(aboutVolumes.map(({ reason, message }) => `${reason}: ${message}`));
 }
 
 export default async function () {
@@ -199,6 +209,7 @@ export default async function () {
   const access = await reachKube(lab.kube);
   const client = await connectKube(access);
   const ending = new AbortController();
+  setMaxListeners(0, ending.signal);
   try {
     for (const backend of BACKENDS) await lab.example(backend);
     for (const backend of BACKENDS) await lab.ready(backend);
