@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { setFlagsFromString } from 'node:v8';
 import { serveCsi } from '@hawser/frontend-csi';
 import { type Logger, type Topology, createLogger, messageOf } from '@hawser/sdk';
 import { type Engine, type KeyProviders, type ProbeEndpoint, startEngine } from '@hawser/sdk/engine';
@@ -35,6 +36,9 @@ export async function runDriver(options: DriverOptions): Promise<Driver> {
   const releaseProcess = (): void => removers.forEach((remove) => remove());
   try {
     const driver = await starting;
+    // A controller keeps a copy of the cluster's claims, and V8 would let its heap grow to four times what is in use.
+    // NODE_OPTIONS does not take this flag. Set any earlier, it would make the compile cache useless.
+    if (options.role === 'controller') setFlagsFromString('--heap-growing-percent=30');
     return { ...driver, stop: () => driver.stop().finally(releaseProcess) };
   } catch (error) {
     releaseProcess();
