@@ -1,4 +1,4 @@
-import { type Logger, PermissionDenied, Unavailable, messageOf } from '@hawser/sdk';
+import { type Logger, Unavailable, messageOf } from '@hawser/sdk';
 import { Loop } from '@hawser/sdk/util';
 import type { KubeClient, Listing } from './client.js';
 import { Expired } from './errors.js';
@@ -10,8 +10,6 @@ export interface Sink<T extends KubeObject> {
   replace(objects: AsyncIterable<Stored<T>>): Promise<void>;
   /** `isGone` if the object was deleted, or no longer matches. */
   change(object: Stored<T>, isGone: boolean): void;
-  /** This process may list the objects but not watch them, so no change will come. */
-  denied?(): void;
 }
 
 export interface ReflectorOptions extends Listing {
@@ -24,6 +22,8 @@ const MIN_WATCH_MS = 900;
 
 /** Lists objects and follows their changes, through restarts, expiry and dead connections. It keeps none of them. */
 export class Reflector<T extends KubeObject> {
+  /** False from a failure, such as a refused watch, until changes are known to arrive again. */
+  isFollowing = false;
   private version: string | undefined;
 
   constructor(
@@ -53,9 +53,10 @@ export class Reflector<T extends KubeObject> {
     const endedAtOnce = (): boolean => performance.now() - began <= MIN_WATCH_MS;
     try {
       await this.follow(version, signal);
+      this.isFollowing = !endedAtOnce();
     } catch (error) {
+      this.isFollowing = false;
       if (error instanceof Expired) this.version = undefined;
-      if (error instanceof PermissionDenied) this.sink.denied?.();
       if (signal.aborted || endedAtOnce()) throw error;
       if (error instanceof Expired) return;
       this.options.log.warn(`The watch on ${this.resource.plural} broke, and will be renewed.`, {
@@ -78,6 +79,7 @@ export class Reflector<T extends KubeObject> {
       }
     }
     await this.sink.replace(objects());
+    this.isFollowing = true;
     return version;
   }
 
@@ -88,6 +90,7 @@ export class Reflector<T extends KubeObject> {
       { resourceVersion, seconds: this.options.renewSeconds ?? 30 },
       ({ type, object }) => {
         this.version = object.metadata.resourceVersion;
+        this.isFollowing = true;
         if (type !== 'BOOKMARK' && !signal.aborted) this.sink.change(object, type === 'DELETED');
       },
       signal,

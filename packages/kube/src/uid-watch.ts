@@ -6,7 +6,7 @@ import type { KubeObject, Resource } from './resource.js';
 /**
  * Follows which objects exist, for a kind that has too many for a `Watch`. It receives only their metadata, and keeps only
  * their UIDs. It resolves as `Watch.start` does, to a function that tells whether a UID is known. That may lag, and
- * knows none while this process lacks the right to watch.
+ * knows none while the watch fails.
  */
 export async function watchUids(
   client: KubeClient,
@@ -15,7 +15,7 @@ export async function watchUids(
   signal: AbortSignal,
 ): Promise<(uid: string) => boolean> {
   let uids = new Set<string>();
-  await new Reflector(
+  const reflector = new Reflector(
     client,
     resource,
     { ...options, metadataOnly: true },
@@ -26,8 +26,8 @@ export async function watchUids(
         uids = found;
       },
       change: ({ metadata }, isGone) => uids[isGone ? 'delete' : 'add'](metadata.uid),
-      denied: () => uids.clear(),
     },
-  ).start(signal);
-  return (uid) => uids.has(uid);
+  );
+  await reflector.start(signal);
+  return (uid) => reflector.isFollowing && uids.has(uid);
 }

@@ -1,6 +1,6 @@
 import { messageOf } from '@hawser/sdk';
 import type { HoldEvent } from '@hawser/sdk/engine';
-import { Loop, withTimeout } from '@hawser/sdk/util';
+import { Loop, sleep, withTimeout } from '@hawser/sdk/util';
 import type { FailoverContext } from './context.js';
 import { Evacuation } from './evacuation.js';
 import { NodeMonitor } from './node-monitor.js';
@@ -81,9 +81,13 @@ export class FailoverController {
   }
 
   private async collectOrphans(signal: AbortSignal): Promise<void> {
-    const podExists = await this.context.orchestrator.watchPods(signal);
-    const collector = new OrphanHoldCollector(this.context, this.monitor, podExists);
-    await this.loop('comparing holds with pods', this.timing.comparisonMs, () => collector.run(signal)).run(signal);
+    const { comparisonMs } = this.timing;
+    let podExists: ((uid: string) => boolean) | undefined;
+    const watching = this.context.orchestrator.watchPods(signal).then((exists) => (podExists = exists));
+    // The watch only saves reads, so one that cannot start must not keep the comparisons from running.
+    await Promise.race([watching, sleep(comparisonMs, signal)]);
+    const collector = new OrphanHoldCollector(this.context, this.monitor, (uid) => podExists?.(uid) ?? false);
+    await this.loop('comparing holds with pods', comparisonMs, () => collector.run(signal)).run(signal);
   }
 
   /** Logs only the first of several failures in a row, since an outage would otherwise be logged every second. */

@@ -1,4 +1,5 @@
 import { messageOf } from '@hawser/sdk';
+import type { Hold } from '@hawser/sdk/engine';
 import { withTimeout } from '@hawser/sdk/util';
 import type { FailoverContext } from './context.js';
 import { fence } from './fence.js';
@@ -9,6 +10,9 @@ import { type KeyedHolder, holdersOn, isOrphan } from './plan.js';
 const UNMOUNT_GRACE_MS = 6 * 60_000;
 
 const TIMEOUT_MS = 60_000;
+
+/** The store searches the whole ledger for one node's holds, so from this many nodes on it is read once. */
+const MANY_NODES = 10;
 
 /**
  * Compares the ledger with the pods, and fences each hold that no pod has used in two comparisons in a row. The watches
@@ -25,13 +29,17 @@ export class OrphanHoldCollector {
   ) {}
 
   async run(signal: AbortSignal): Promise<void> {
-    const { log } = this.context.engine;
+    const { holds, log } = this.context.engine;
     const earlier = this.orphans;
     this.orphans = new Map();
     if (!this.monitor.liveness.isClusterStable(performance.now())) return;
     const doubtful = this.monitor.allHolders().filter((holder) => this.isDoubtful(holder));
-    for (const node of new Set(doubtful.map((holder) => holder.node))) {
-      await withTimeout(TIMEOUT_MS, signal, (limit) => this.compare(node, earlier, limit)).catch((error: unknown) => {
+    const nodes = new Set(doubtful.map((holder) => holder.node));
+    const all = nodes.size < MANY_NODES ? undefined : await holds.list(undefined, { signal, timeoutMs: TIMEOUT_MS });
+    for (const node of nodes) {
+      await withTimeout(TIMEOUT_MS, signal, async (limit) =>
+        this.compare(node, all ?? (await holds.list({ node }, { signal: limit })), earlier, limit),
+      ).catch((error: unknown) => {
         signal.throwIfAborted();
         log.warn("A node's holds could not be checked or released. The next comparison will try again.", {
           node,
@@ -47,10 +55,14 @@ export class OrphanHoldCollector {
     return !podUids.some((uid) => uid.startsWith('/') || this.podExists(uid));
   }
 
-  private async compare(node: string, earlier: ReadonlyMap<string, number>, signal: AbortSignal): Promise<void> {
-    const { engine, orchestrator } = this.context;
+  private async compare(
+    node: string,
+    holds: readonly Hold[],
+    earlier: ReadonlyMap<string, number>,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { orchestrator } = this.context;
     const { liveness } = this.monitor;
-    const holds = await engine.holds.list({ node }, { signal, timeoutMs: TIMEOUT_MS });
     const holders = holdersOn(holds, node).filter(({ state }) => state !== 'fenced');
     if (holders.length === 0) return;
     const pods = await orchestrator.pods(node, signal);

@@ -43,17 +43,16 @@ export async function runCapacity(
     });
   };
   const queue: WorkQueue = new WorkQueue(refresh, { name: 'capacities', log: engine.log });
+  const refreshSoon = (): void => classes.list().forEach(({ metadata }) => queue.addAfter(metadata.name, SETTLE_MS));
   const onNode = (node: string): void => {
-    for (const [name, { changed }] of published) {
-      changed.add(node);
-      queue.addAfter(name, SETTLE_MS);
-    }
+    for (const { changed } of published.values()) changed.add(node);
+    refreshSoon();
   };
   classes.onChange((name) => {
     published.delete(name);
     queue.add(name);
   });
-  for (const { metadata } of classes.list()) queue.addAfter(metadata.name, SETTLE_MS);
+  refreshSoon();
   const withdrawal = new Loop({ name: 'withdrawing capacities', log: engine.log }, () =>
     withdrawUnserved(context, classes, signal),
   );

@@ -52,6 +52,21 @@ it.each([
   expect(await revokedAt(situation)).toBe(minute);
 });
 
+it('reads the ledger once when many nodes are in doubt', async () => {
+  const holders = Array.from({ length: 50 }, (_, at) => ({
+    token: `t${at}`,
+    node: `n${at}`,
+    state: 'held',
+    pods: [],
+    podUids: [],
+  }));
+  const [list, pods] = [jest.fn(async () => [{ key: 'k', holders }]), jest.fn(async () => [])];
+  const monitor = { liveness: { isClusterStable: () => true, isHealthy: () => true }, allHolders: () => holders };
+  const context = { engine: { holds: { list } }, orchestrator: { pods } };
+  await new OrphanHoldCollector(context, monitor, () => false).run(new AbortController().signal);
+  expect([list.mock.calls.length, pods.mock.calls.length]).toEqual([1, 50]);
+});
+
 it('reads nothing while each hold has its pod', async () => {
   const reads = [];
   await revokedAt({ hasPod: () => true, reads });
