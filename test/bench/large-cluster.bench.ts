@@ -93,7 +93,7 @@ export default async function () {
     say('Starting the controllers');
     const first = await startController('first');
     const [second] = await Promise.all([startController('second'), provision(api, 'warm')]);
-    await sleep(REST_SECONDS * 250);
+    await sleep(REST_SECONDS * 100);
 
     say('Resting');
     const named = Object.fromEntries(agents.map((agent, n) => [`agent-${n}`, agent]));
@@ -122,7 +122,7 @@ export default async function () {
     Object.assign(peakMiB, { third: usageOf(third.pid).peakMiB });
     await third.stop();
     await provision(api, 'granted');
-    await sleep(REST_SECONDS * 250);
+    await sleep(REST_SECONDS * 100);
     Object.assign(peakMiB, { withAttachments: usageOf(granting.pid).peakMiB });
     if ((await granting.held()) !== CLAIMS) throw new Error('Holds were revoked, though no node was lost.');
 

@@ -53,7 +53,7 @@ export async function startApiServer(processes: Record<string, 'controller' | 'n
     'audit-log-path': join(dir, 'audit'),
   }).map(([flag, value]) => `--${flag}=${value}`);
   // It has two cores for what usually has many more, so it trades memory for time.
-  const env = { GOGC: '400' };
+  const env = { GOGC: '200' };
   const server = execa('kube-apiserver', flags, {
     stderr: { file: join(dir, 'log') },
     buffer: false,
@@ -61,7 +61,7 @@ export async function startApiServer(processes: Record<string, 'controller' | 'n
     env,
   });
 
-  const agent = new Agent({ keepAlive: true, ca: readFileSync(caFile) });
+  const agent = new Agent({ keepAlive: true, timeout: 30_000, ca: readFileSync(caFile) });
   /** A request as the administrator. The API server takes the name of a field's manager from the user agent. */
   const send = (method: string, path: string, body?: object, manager = 'benchmark') =>
     new Promise<string>((resolve, reject) => {
@@ -71,7 +71,7 @@ export async function startApiServer(processes: Record<string, 'controller' | 'n
         const refuse = (answer: string) => reject(new Error(`${method} ${path}: ${answer}`));
         text(response).then(response.statusCode! < 300 ? resolve : refuse, reject);
       })
-        .on('error', reject)
+        .on('error', (cause) => reject(new Error(`${method} ${path} failed.`, { cause })))
         .end(body && JSON.stringify(body));
     });
   const kubeconfigOf = (name: string) =>

@@ -1,10 +1,10 @@
 // Simulated nodes. Each has a Node, kubelet's Lease, an agent's record and heartbeat, and a port that answers probes.
+// Their renewals go straight into etcd. A watch cannot tell the difference, and two cores could not also serve them as requests.
 import { createHash, randomUUID } from 'node:crypto';
 import { once, setMaxListeners } from 'node:events';
 import { type AddressInfo, createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { openKubeStore } from '@hawser/kube';
-import type { Collection } from '@hawser/sdk/store';
 import { microTime } from '../../../packages/kube/src/election.js';
 import { HEARTBEAT_MS } from '../../../packages/sdk/src/cluster/presence.js';
 import { log } from '../../lab/shared-stores.js';
@@ -13,7 +13,8 @@ import type { ApiServer } from './api-server.js';
 export const KUBELET_MS = 10_000;
 /** An agent writes its record this often while a pool's free space keeps changing. */
 const RECORD_MS = 60_000;
-const LEASES = '/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases';
+const TICK_MS = 50;
+const LEASES = '/apis/coordination.k8s.io/v1/namespaces';
 
 export const nodeName = (n: number) => `worker-${String(n).padStart(4, '0')}.eu-west-1.compute.internal`;
 export const sha256 = (text: string) => createHash('sha256').update(text).digest('hex');
@@ -73,65 +74,74 @@ export async function createNodes(api: ApiServer, count: number) {
   const ending = new AbortController();
   const { signal } = ending;
   setMaxListeners(0, signal);
-  const written = { leases: 0, heartbeats: 0, nodes: 0, failures: 0 };
+  const written = { leases: 0, heartbeats: 0, records: 0 };
 
-  /** Writes once, resolves, and goes on writing at the node's own moment in each period. */
-  const repeat = async (kind: keyof typeof written, n: number, periodMs: number, write: () => Promise<unknown>) => {
-    await write();
-    void (async () => {
-      for (await going; ;) {
-        await sleep(periodMs - ((performance.now() + (n / count) * periodMs) % periodMs) + 2, 0, { ref: false });
-        if (signal.aborted) return;
-        await write().then(
-          () => written[kind]++,
-          () => written.failures++,
-        );
-      }
-    })();
+  /** Gives each item its turn once in each period, evenly spread. */
+  const rotate = async <T>(
+    kind: keyof typeof written,
+    periodMs: number,
+    items: T[],
+    write: (due: T[]) => Promise<unknown>,
+  ) => {
+    const began = performance.now();
+    for (let done = 0; !signal.aborted; await sleep(TICK_MS)) {
+      const turns = Math.floor(((performance.now() - began) / periodMs) * items.length);
+      const due = Array.from(
+        { length: Math.min(turns - done, items.length) },
+        (_, n) => items[(done + n) % items.length],
+      );
+      done = turns;
+      await write(due).then(
+        () => (written[kind] += due.length),
+        (error) => signal.aborted || console.error(`Writing ${kind} failed: ${error.message}`),
+      );
+    }
   };
-  let go = () => {};
-  const going = new Promise<void>((resolve) => (go = resolve));
-
-  const recordWriter = (collection: Collection, key: string, valueOf: (round: number) => object) => {
-    let expected: string | undefined;
-    let round = 0;
-    return async () => {
-      const value = { ...valueOf(++round), version: 1 };
-      expected = await store.put(collection, { key, value, tags: [], expected }, signal);
-      expected ??= (await store.get(collection, key, signal))?.revision;
-    };
-  };
-  const leaseWriter = (name: string) => {
-    let metadata: object | undefined;
-    return async () => {
-      const spec = { holderIdentity: name, leaseDurationSeconds: 40, renewTime: microTime() };
-      const [method, path] = metadata ? ['PUT', `${LEASES}/${name}`] : ['POST', LEASES];
-      ({ metadata } = await api.json(method, path, { metadata: metadata ?? { name }, spec }, 'kubelet'));
-    };
-  };
+  const renew = (leases: { metadata: { namespace: string; name: string }; spec: object }[]) =>
+    api.plant(
+      leases.map(({ metadata, spec, ...type }) => [
+        `leases/${metadata.namespace}/${metadata.name}`,
+        JSON.stringify({
+          ...type,
+          metadata: { ...metadata, resourceVersion: undefined },
+          spec: { ...spec, renewTime: microTime() },
+        }),
+      ]),
+    );
 
   return {
     store,
     written,
     /** The first `real` nodes have real agents, whose `record` the others copy. */
-    async animate(real: number, record: { pools: { free: number }[] }) {
+    async animate(real: number, record: { version: number; pools: { free: number }[] }) {
+      const revisions = new Map<string, string | undefined>();
+      const publish = async (name: string) => {
+        const pools = record.pools.map((pool) => ({ ...pool, free: pool.free - written.records }));
+        const value = { ...record, name, topology: { 'hawser.dev/node': name }, pools, probe: { port, key: 'none' } };
+        const revision = await store.put(
+          'nodes',
+          { key: name, value, tags: [], expected: revisions.get(name) },
+          signal,
+        );
+        revisions.set(name, revision ?? (await store.get('nodes', name, signal))?.revision);
+      };
+      const [leases, heartbeats] = [[], []];
       await forEach(count, async (n) => {
         const name = nodeName(n);
-        await repeat('leases', n, KUBELET_MS, leaseWriter(name));
-        if (n < real) return;
-        const recordOf = (round: number) => {
-          const pools = record.pools.map((pool) => ({ ...pool, free: pool.free - round }));
-          return { ...record, name, topology: { 'hawser.dev/node': name }, pools, probe: { port, key: 'none' } };
+        const lease = {
+          metadata: { name },
+          spec: { holderIdentity: name, leaseDurationSeconds: 40, renewTime: microTime() },
         };
-        await repeat('nodes', n, RECORD_MS, recordWriter('nodes', name, recordOf));
-        await repeat(
-          'heartbeats',
-          n,
-          HEARTBEAT_MS,
-          recordWriter('heartbeats', name, (beat) => ({ beat })),
-        );
+        leases[n] = await api.json('POST', `${LEASES}/kube-node-lease/leases`, lease, 'kubelet');
+        if (n < real) return;
+        await publish(name);
+        const beat = { version: 1, beat: 1 };
+        await store.put('heartbeats', { key: name, value: beat, tags: [], expected: undefined }, signal);
+        heartbeats[n - real] = await api.json('GET', `${LEASES}/hawser/leases/hawser-ceph.node.${name}`);
       });
-      go();
+      void rotate('leases', KUBELET_MS, leases, renew);
+      void rotate('heartbeats', HEARTBEAT_MS, heartbeats, renew);
+      void rotate('records', RECORD_MS, [...revisions.keys()], (due) => forEach(due.length, (n) => publish(due[n])));
     },
     async stop() {
       ending.abort();
