@@ -1072,7 +1072,7 @@ spec:
             - { name: HAWSER_WORK_NAMESPACE, value: "hawser-work" }
           startupProbe: { httpGet: { path: /livez, port: 9808 }, periodSeconds: 1, failureThreshold: 120 }
           livenessProbe: { httpGet: { path: /livez, port: 9808 }, timeoutSeconds: 10, failureThreshold: 6 }
-          resources: {"requests":{"cpu":"10m","memory":"128Mi"}}
+          resources: {"requests":{"cpu":"10m","memory":"160Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false

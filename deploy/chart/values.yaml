@@ -21,7 +21,7 @@ commonLabels: {}
 operator:
   replicas: 2
   resources:
-    requests: { cpu: 10m, memory: 128Mi }
+    requests: { cpu: 10m, memory: 160Mi }
   nodeSelector: {}
   tolerations: []
   # By default, that of the controllers.
