@@ -152,9 +152,6 @@ const LOCKED = {
 
 // prettier-ignore
 export const BROKEN: readonly Broken[] = [
-  broken('volume/create', 'finds no volume by its name', /What listNamed\(\) yields/, {
-    async *listNamed() { yield* []; },
-  }),
   broken('volume/create', 'lists sizes in KiB', /What list\(\) yields/, {
     async *list(call) { for await (const volume of super.list(call)) yield { ...volume, size: volume.size / 1024 }; },
   }),

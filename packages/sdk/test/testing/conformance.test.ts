@@ -76,6 +76,7 @@ describe('the kit', () => {
 
   it.each([
     ['volume/create', /What list\(\) yields/, wrap(VolumeManager, () => ({ async *list() {} }))],
+    ['volume/create', /What listNamed\(\) yields/, wrap(VolumeManager, () => ({ async *listNamed() {} }))],
     ['expand/idle', /returned 1\./, wrap(Expansion, () => ({ expand: async () => 1 }))],
   ])('fails %s for a correct back end with a broken wrapper', async (id, message, wrapper) => {
     const [result] = await run(folders(), [id], { replacements: [wrapper] });
