@@ -17,6 +17,7 @@ export type Wrapper<T> = (inner: T, resolve: Resolve) => Partial<T>;
 
 /** What a back end may leave out of a contract, and a wrapper may add. */
 const OPTIONAL_METHODS: readonly PropertyKey[] = [
+  'listNamed',
   'check',
   'checkSetup',
   'locateNode',
