@@ -238,8 +238,9 @@ it("renders with the released chart's defaults, as under --reuse-values", async 
   const stdout = { file: join(chart, 'values.yaml') };
   await execa('git', ['show', `${RELEASED_COMMIT}:deploy/chart/values.yaml`], { cwd: REPO, stdout });
   for (const values of [{}, EVERYTHING]) {
-    const replicas = { ...values, operator: { ...values.operator, replicas: 1 } };
-    expect((await render(values, chart)).all).toEqual((await render(replicas)).all);
+    const resources = { requests: { memory: '96Mi' } };
+    const asReleased = { ...values, operator: { resources, ...values.operator, replicas: 1 } };
+    expect((await render(values, chart)).all).toEqual((await render(asReleased)).all);
   }
 });
 
