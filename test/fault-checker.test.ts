@@ -20,7 +20,7 @@ const LATE = NOTICE_MS + 100;
 const made = call(2, 'CreateVolume', { size: 10 });
 const snapped = call(20, 'CreateSnapshot', { snapshot: 's', stored: 'snap' });
 const failing = [10, 5000, 15_000, LATE + 10].map((start) => write(start, `a/${start}`, FAILED));
-const hanging = [write(10, 'a/1'), write(20, 'a/2', { end: LATE + 10 })];
+const hanging = [write(10, 'a/1'), write(20, 'a/2', { end: LATE + 2000 })];
 const rival = (facts: object) => [write(10, 'a/1'), write(20, 'a/2', { pod: 'p2', ...facts }), write(30, 'a/3')];
 const newPod = (facts: object) => [
   write(10, 'a/1', FAILED),
@@ -126,6 +126,10 @@ const WRONG: [string, string, object[]][] = [
 ];
 
 const RIGHT: [string, object[]][] = [
+  [
+    'a volume called healthy as its writes resume',
+    [write(10, 'a/1'), write(20, 'a/2', { end: LATE + 20 }), stats(LATE, false)],
+  ],
   ['the last write', [read(5, ZEROS), write(10, 'a/1'), write(20, 'a/2'), read(30, 'a/2')]],
   ['noise where an encrypted device was never written', [volume({ noisy: true }), read(5, TORN)]],
   ['a zeroing', [write(10, 'a/1'), write(20, ZEROS), read(30, ZEROS)]],

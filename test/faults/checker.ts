@@ -122,6 +122,9 @@ function checkMounts(history: Event[], judge: Judge) {
   }
 }
 
+/** When the storage comes back, a health check can be answered just before a write that was waiting for it. */
+const RESUME_MS = 1000;
+
 function checkHealth(history: Event[], judge: Judge) {
   const faults = only(history, 'fault');
   const exits = only(history, 'exit');
@@ -143,7 +146,11 @@ function checkHealth(history: Event[], judge: Judge) {
         declared(volume)[0].flavor === 'CephFS' &&
         faults.some((fault) => fault.target === 'OSD' && tried.some((write) => overlap(fault, write)));
       const stuck =
-        !mayWait && !isUnseen && tried.length === 1 && tried[0].start < window.start && tried[0].end > window.end;
+        !mayWait &&
+        !isUnseen &&
+        tried.length === 1 &&
+        tried[0].start < window.start &&
+        tried[0].end > window.end + RESUME_MS;
       const dead = (failed && writes[0].end < window.start && writes.at(-1).end > window.end) || stuck;
       const wasAway =
         faults.some((fault) => fault.target === driver && overlap(fault, window)) ||

@@ -1,7 +1,9 @@
+import { randomUUID } from 'node:crypto';
 import { type Call, backgroundCall } from '../../contracts/call.js';
 import type { Attributes } from '../../contracts/volume-manager.js';
 import { type HawserError, Unavailable, messageOf, toHawserError } from '../../errors.js';
 import { MODES } from '../../ledger/modes.js';
+import { cleanUp } from '../../util/clean-up.js';
 import { Loop } from '../../util/loop.js';
 import { withTimeout } from '../../util/time.js';
 import type { Usage } from '../api.js';
@@ -18,6 +20,9 @@ import type { AttachmentRecord } from './record.js';
 
 const RECOVERY_MS = 60_000;
 const MAX_BACK_OFF_MS = 30_000;
+
+/** Errors that do not tell whether there is an attachment. */
+const UNANSWERED = ['Unavailable', 'Timeout', 'NoSpace'];
 
 /**
  * After the state file was lost, makes a record for a volume that this node may still have attached. Attaching it again
@@ -40,11 +45,16 @@ export async function recover(
     ...newRecord(node, found, 'ReadWriteOnce', 'manual'),
     attributes: attributesOf(node, found, attributes),
   };
-  const record = own && own.mode !== 'Delete' ? { ...fresh, holder: { ...own, mode: own.mode } } : fresh;
+  // A token that the journal has issued would tell the janitor, and a retry, that a hold with no record has no attachment.
+  const holder = own && own.mode !== 'Delete' ? { ...own, mode: own.mode } : { ...fresh.holder, token: randomUUID() };
+  const record = { ...fresh, holder };
   // With no record yet, a failure leaves all as it is. Undoing the attach could cut off a pod.
   if (!own) await takeHold(node, record, call);
-  const bottom = await openSource(node, record, found, { recovering: true }, call).catch((cause: unknown) => {
-    throw own ? notRecovered(found, cause) : cause;
+  const bottom = await openSource(node, record, found, { recovering: true }, call).catch(async (cause: unknown) => {
+    if (own) throw notRecovered(found, cause);
+    if (!call.signal.aborted && !UNANSWERED.includes(toHawserError(cause).code))
+      await cleanUp(call, (late) => node.fencing.release(found.key, holder, late));
+    throw cause;
   });
   const client = await identify(node, record, bottom.source, call);
   if (own?.client !== undefined && client !== own.client) {
@@ -73,7 +83,7 @@ export async function recoverAt(
   const unanswered: HawserError[] = [];
   const failed = (error: unknown): undefined => {
     const failure = toHawserError(error);
-    if (['Unavailable', 'Timeout', 'NoSpace'].includes(failure.code)) unanswered.push(failure);
+    if (UNANSWERED.includes(failure.code)) unanswered.push(failure);
     else operation.log.debug('No attachment was recovered.', { error: failure.message });
   };
   const volumes = handle
