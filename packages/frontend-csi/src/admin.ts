@@ -63,8 +63,9 @@ export function adminHandlers(
 
     getVolume: ({ handle, secrets }, caller) =>
       controller().getVolume({ handle: required(handle, 'handle') }, { ...caller, secrets }),
-    listVolumes: async ({ name }, caller) => ({
-      volumes: await controller().listVolumes(caller, name ? { name } : undefined),
+    listVolumes: async (_request, caller) => ({ volumes: await controller().listVolumes(caller) }),
+    findVolumes: async ({ name }, caller) => ({
+      volumes: await controller().listVolumes(caller, { name: required(name, 'name') }),
     }),
     listSnapshots: async (_request, caller) => ({
       snapshots: abilities.snapshots ? await controller().listSnapshots(caller) : [],

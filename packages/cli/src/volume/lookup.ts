@@ -1,4 +1,4 @@
-import type { VolumeInfo } from '@hawser/frontend-csi/client';
+import { Status, type VolumeInfo } from '@hawser/frontend-csi/client';
 import { InvalidArgument, NotFound } from '@hawser/sdk';
 import { closest, distance } from 'fastest-levenshtein';
 import type { Connection } from '../client/connection.js';
@@ -33,8 +33,7 @@ export function kindOfHandle(text: string): Kind | undefined {
 /** Asks for a volume by its name. All are listed only if there is none, to find one that was renamed or a near miss. */
 export function identify(driver: Connection, text: string, kinds: readonly Kind[]): Promise<Target> {
   return identifier(driver, kinds, async (kind) => {
-    const { admin, callOptions } = driver;
-    const named = kind === 'volume' ? (await admin.listVolumes({ name: text }, callOptions)).volumes : [];
+    const named = kind === 'volume' && text !== '' ? await volumesNamed(driver, text) : [];
     return named.length > 0 ? named : list(driver, kind);
   })(text);
 }
@@ -86,6 +85,16 @@ export function unknownName(
   const isNear = nearest !== undefined && distance(name, nearest) <= Math.max(2, name.length / 4);
   const hint = isNear ? `Did you mean "${nearest}"?` : `See "${listCommands.join('" and "')}".`;
   return new NotFound(`There is no ${noun} "${name}". ${hint}`);
+}
+
+async function volumesNamed({ admin, callOptions }: Connection, name: string): Promise<readonly Named[]> {
+  try {
+    return (await admin.findVolumes({ name }, callOptions)).volumes;
+  } catch (error) {
+    // An older driver can only list them all.
+    if (error instanceof Error && 'code' in error && error.code === Status.UNIMPLEMENTED) return [];
+    throw error;
+  }
 }
 
 async function list({ admin, callOptions }: Connection, kind: Kind): Promise<readonly Named[]> {

@@ -282,9 +282,8 @@ export interface VolumeInfo_AttributesEntry {
   readonly value: string;
 }
 
-export interface VolumeFilter {
-  /** Only the volumes of this name. Hawser 0.1.0 ignores it. */
-  readonly name?: string | undefined;
+export interface NameRequest {
+  readonly name: string;
 }
 
 export interface VolumeList {
@@ -3518,19 +3517,19 @@ export const VolumeInfo_AttributesEntry: MessageFns<VolumeInfo_AttributesEntry> 
   },
 };
 
-function createBaseVolumeFilter(): VolumeFilter {
-  return { name: undefined };
+function createBaseNameRequest(): NameRequest {
+  return { name: "" };
 }
 
-export const VolumeFilter: MessageFns<VolumeFilter> = {
-  encode(message: VolumeFilter, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
-    if (message.name !== undefined) {
+export const NameRequest: MessageFns<NameRequest> = {
+  encode(message: NameRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
       writer.uint32(10).string(message.name);
     }
     return writer;
   },
 
-  decode(input: BinaryReader | Uint8Array, length?: number): VolumeFilter {
+  decode(input: BinaryReader | Uint8Array, length?: number): NameRequest {
     const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
     const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
     if (previousRecursionDepth >= 100) {
@@ -3539,7 +3538,7 @@ export const VolumeFilter: MessageFns<VolumeFilter> = {
     (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
     try {
       const end = length === undefined ? reader.len : reader.pos + length;
-      const message = createBaseVolumeFilter() as any;
+      const message = createBaseNameRequest() as any;
       while (reader.pos < end) {
         const tag = reader.uint32();
         switch (tag >>> 3) {
@@ -3563,12 +3562,12 @@ export const VolumeFilter: MessageFns<VolumeFilter> = {
     }
   },
 
-  create(base?: DeepPartial<VolumeFilter>): VolumeFilter {
-    return VolumeFilter.fromPartial(base ?? {});
+  create(base?: DeepPartial<NameRequest>): NameRequest {
+    return NameRequest.fromPartial(base ?? {});
   },
-  fromPartial(object: DeepPartial<VolumeFilter>): VolumeFilter {
-    const message = createBaseVolumeFilter() as any;
-    message.name = object.name ?? undefined;
+  fromPartial(object: DeepPartial<NameRequest>): NameRequest {
+    const message = createBaseNameRequest() as any;
+    message.name = object.name ?? "";
     return message;
   },
 };
@@ -7083,7 +7082,16 @@ export const AdminDefinition = {
     },
     listVolumes: {
       name: "ListVolumes",
-      requestType: VolumeFilter as typeof VolumeFilter,
+      requestType: Nothing as typeof Nothing,
+      requestStream: false,
+      responseType: VolumeList as typeof VolumeList,
+      responseStream: false,
+      options: {},
+    },
+    /** The volumes of one name. */
+    findVolumes: {
+      name: "FindVolumes",
+      requestType: NameRequest as typeof NameRequest,
       requestStream: false,
       responseType: VolumeList as typeof VolumeList,
       responseStream: false,
