@@ -108,3 +108,9 @@ function explain(cause: unknown, endpoint: string): unknown {
   const message = `No driver answers at ${endpoint} (${errno}). Start one with "hawser serve", as the same user, or give its --endpoint.`;
   return new Unavailable(message, { cause });
 }
+
+/** For `catch`, on a call that an older driver does not have. */
+export function unlessTooOld(error: unknown): undefined {
+  if (error instanceof Error && 'code' in error && error.code === Status.UNIMPLEMENTED) return undefined;
+  throw error;
+}

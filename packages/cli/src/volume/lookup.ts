@@ -1,7 +1,7 @@
-import { Status, type VolumeInfo } from '@hawser/frontend-csi/client';
+import type { VolumeInfo } from '@hawser/frontend-csi/client';
 import { InvalidArgument, NotFound } from '@hawser/sdk';
 import { closest, distance } from 'fastest-levenshtein';
-import type { Connection } from '../client/connection.js';
+import { type Connection, unlessTooOld } from '../client/connection.js';
 import { groupsOf } from './groups.js';
 
 export type Kind = 'volume' | 'snapshot' | 'group snapshot';
@@ -88,13 +88,7 @@ export function unknownName(
 }
 
 async function volumesNamed({ admin, callOptions }: Connection, name: string): Promise<readonly Named[]> {
-  try {
-    return (await admin.findVolumes({ name }, callOptions)).volumes;
-  } catch (error) {
-    // An older driver can only list them all.
-    if (error instanceof Error && 'code' in error && error.code === Status.UNIMPLEMENTED) return [];
-    throw error;
-  }
+  return (await admin.findVolumes({ name }, callOptions).catch(unlessTooOld))?.volumes ?? [];
 }
 
 async function list({ admin, callOptions }: Connection, kind: Kind): Promise<readonly Named[]> {

@@ -1,7 +1,7 @@
 import { describeFreeing } from '@hawser/driver/internal';
-import { type Holder, type Move, Status, type VolumeInfo } from '@hawser/frontend-csi/client';
+import type { Holder, Move, VolumeInfo } from '@hawser/frontend-csi/client';
 import { formatSize } from '@hawser/sdk';
-import type { Connection } from '../client/connection.js';
+import { type Connection, unlessTooOld } from '../client/connection.js';
 import { holdersOf, holdersTable } from '../client/holders.js';
 import { describeProgress } from '../client/terminal.js';
 import { byName, fields, pairs, print, printable, table } from '../output.js';
@@ -91,14 +91,8 @@ async function moveUnderWay(
   { handle, node }: VolumeInfo,
 ): Promise<Move | undefined> {
   if (node === undefined) return undefined;
-  try {
-    const { move } = await admin.getMove({ handle }, callOptions);
-    return move && !hasEnded(move) ? move : undefined;
-  } catch (error) {
-    // An older driver moves nothing.
-    if (error instanceof Error && 'code' in error && error.code === Status.UNIMPLEMENTED) return undefined;
-    throw error;
-  }
+  const move = (await admin.getMove({ handle }, callOptions).catch(unlessTooOld))?.move;
+  return move && !hasEnded(move) ? move : undefined;
 }
 
 function describeMove(move: Move, holders: readonly Holder[]): string {
