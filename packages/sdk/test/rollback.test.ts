@@ -1,4 +1,7 @@
 import { expect, it } from '@jest/globals';
+// The engine loads these at its first transfer, which the virtual clock would not wait for.
+import '../src/engine/transfer/steps.js';
+import '../src/engine/transfer/node/steps.js';
 import { refusal, settled, twoNodes, useVirtualClock } from './rig/world.js';
 
 useVirtualClock();

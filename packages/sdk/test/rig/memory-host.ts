@@ -1,5 +1,7 @@
 import { JournalStorage } from '../../src/engine/node/journal.js';
 import { DataFolder } from '../../src/host/data-folder.js';
+import { IoController } from '../../src/host/io-limits.js';
+import { Luks } from '../../src/host/luks.js';
 import {
   BlockDevices,
   Executor,
@@ -8,6 +10,7 @@ import {
   Machine,
   MountTable,
   Mounter,
+  Refused,
   replace,
 } from '../../src/index.js';
 
@@ -59,6 +62,7 @@ export class MemoryHost {
       return { exitCode: disk.fs || disk.data ? 1 : 0 };
     };
     const nothing = async () => undefined;
+    const noCgroups = () => Promise.reject(new Refused('The node needs cgroup v2.'));
 
     return [
       replace(Machine, { node, role, bootId: `boot-${this.boots}`, dataDir: '/data', privileged: true }),
@@ -67,14 +71,17 @@ export class MemoryHost {
         run: async (command) => ({ stdout: '', stderr: '', exitCode: 0, ...(await answerTo(command)) }),
       }),
       ...(this.storage.replacements?.(node, around) ?? []),
-      ...(kernel?.replacements(around) ?? []),
+      // The real ones read sysfs, which the virtual clock would not wait for.
+      replace(LoopDevices, { find: async () => [] }),
+      ...(kernel?.replacements(around) ?? [
+        replace(Luks, { find: nothing }),
+        replace(IoController, { has: noCgroups, set: noCgroups }),
+      ]),
       replace(JournalStorage, {
         load: () => [...journal].map(([key, text]) => [key, JSON.parse(text)]),
         write: (key, value) =>
           around('note', () => (value ? journal.set(key, JSON.stringify(value)) : journal.delete(key))),
       }),
-      // The real one reads sysfs, which the virtual clock would not wait for.
-      replace(LoopDevices, { find: async () => [] }),
       replace(BlockDevices, {
         inspect: async (device) => {
           const client = diskAt(device)?.clients.get(node);
