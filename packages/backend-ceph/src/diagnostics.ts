@@ -1,4 +1,5 @@
 import { CONFIG, type Call, type Diagnostics, type Finding, Machine, formatSize, inject, messageOf } from '@hawser/sdk';
+import { checkEviction } from './cephfs/eviction.js';
 import { pendingPurges } from './cephfs/purges.js';
 import { volumeRecords } from './cephfs/volume-records.js';
 import { ConnectionCache } from './cluster/connection-cache.js';
@@ -102,6 +103,7 @@ export class CephDiagnostics implements Diagnostics {
         await checkRightToFence(await connecting, call);
         return 'The user may blocklist a client, and lift that.';
       }),
+      await check(`Dead CephFS clients in ${cluster.id}`, 'warning', async () => checkEviction(await connecting, call)),
       await check(`Health of ${cluster.id}`, 'warning', async () => {
         const problems = await healthOf(await connecting, call);
         if (problems.length === 0) return 'HEALTH_OK.';

@@ -8,6 +8,7 @@ import { checkRightToFence } from './fencing/blocklist.js';
 import { GarbageCollector } from './garbage-collector.js';
 import { loadLibraries } from './native/bindings.js';
 import { ignore } from './native/ceph-error.js';
+import { StaleClients } from './node/stale-clients.js';
 import { PendingDeletions } from './pending-deletions.js';
 import { Images } from './rbd/images.js';
 import { Reaper } from './rbd/reaper.js';
@@ -33,12 +34,14 @@ export class Housekeeping implements Lifecycle {
     @inject(GarbageCollector) private readonly collector: GarbageCollector,
     @inject(FilesystemFinder) private readonly filesystems: FilesystemFinder,
     @inject(PendingDeletions) private readonly deletions: PendingDeletions,
+    @inject(StaleClients) private readonly staleClients: StaleClients,
   ) {}
 
   /** Does not wait for a cluster: a node must be able to unmount while Ceph is down. */
   async start(): Promise<void> {
     await Promise.resolve().then(loadLibraries);
     this.reaper.start();
+    this.staleClients.start();
     const loop = new Loop({ name: TASK, log: this.log, intervalMs: ROUND_MS }, (signal) =>
       this.round(backgroundCall(this.log, signal)),
     );

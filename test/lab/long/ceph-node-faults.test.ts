@@ -1,7 +1,9 @@
 import { once } from 'node:events';
 import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { open } from 'node:fs/promises';
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import backend from '@hawser/backend-ceph';
 import { Helpers } from '@hawser/sdk';
 import type { Engine } from '@hawser/sdk/engine';
@@ -285,6 +287,35 @@ describe('CephFS', () => {
     );
     expect(refusal).toContain('"token"');
     expect(refusal).not.toContain('hush');
+  });
+
+  it('evicts a dead client once the monitor is back, where Ceph would keep its locks for good', async () => {
+    const { sh, json, lab } = harness;
+    const deferEviction = (on: boolean) => sh(`ceph config set mds defer_client_eviction_on_laggy_osds ${on}`);
+    await deferEviction(true);
+    await sh('ceph osd down 0');
+    await eventually(async () =>
+      expect((await json('ceph osd dump')).osd_xinfo[0].laggy_probability).toBeGreaterThan(0),
+    );
+    const volume = await mounted(FUSE);
+    const file = await open(join(volume.path, 'file'), 'w');
+    await file.write('kept');
+    await file.sync();
+    await kill(volume);
+    await file.close().catch(() => undefined);
+
+    process.kill(lab.pidOf('mon.a'), 'SIGKILL');
+    await volume.unmount();
+    // librados sends a command again for 15 s.
+    await sleep(16_000);
+    await lab.revive('mon.a');
+    const next = await eventually(() => mountOn(harness, other, volume));
+    const appending = execa('tee', ['-a', join(next.path, 'file')], { input: ' and added' }).then(() => 'written');
+    const outcome = await Promise.race([appending, sleep(120_000, 'hung', { ref: false })]);
+    await deferEviction(false);
+    await appending;
+    expect([outcome, read(next)]).toEqual(['written', 'kept and added']);
+    await next.unmount();
   });
 
   it('does not report that all inodes are in use', async () => {

@@ -1,5 +1,15 @@
-import { type Call, PermissionDenied, type Ref, inject, messageOf, withSignal } from '@hawser/sdk';
-import { waitUntil, withTimeout, abortable } from '@hawser/sdk/util';
+import {
+  type Call,
+  Logger,
+  PermissionDenied,
+  type Ref,
+  Supervisor,
+  backgroundCall,
+  inject,
+  messageOf,
+  withSignal,
+} from '@hawser/sdk';
+import { Loop, abortable, waitUntil, withTimeout } from '@hawser/sdk/util';
 import { parseRef } from '../address.js';
 import { addressIn } from '../cluster/client-address.js';
 import { ConnectionCache } from '../cluster/connection-cache.js';
@@ -16,6 +26,7 @@ import { releaseSizeLock } from '../rbd/size-lock.js';
 /** The client has exited, so the entry only has to outlast the requests that it had already sent. */
 const BLOCKLIST_SECONDS = 300;
 
+const TASK = 'evicting CephFS clients that have ended';
 const EVICT_MS = 3000;
 const REMEMBERED = 1000;
 
@@ -23,12 +34,23 @@ const REMEMBERED = 1000;
 export class StaleClients {
   /** The client that last served each volume on this node, which is known to have ended. */
   private readonly last = new Map<Ref, string>();
+  /** The CephFS clients that died while Ceph did not answer, with their volumes. */
+  private readonly overdue = new Map<string, Ref>();
+  private readonly retries: Loop;
 
   constructor(
+    @inject(Logger) log: Logger,
+    @inject(Supervisor) private readonly supervisor: Supervisor,
     @inject(ClusterRegistry) private readonly clusters: ClusterRegistry,
     @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Images) private readonly images: Images,
-  ) {}
+  ) {
+    this.retries = new Loop({ name: TASK, log }, (signal) => this.evictOverdue(backgroundCall(log, signal)));
+  }
+
+  start(): void {
+    this.supervisor.run(TASK, (signal) => this.retries.run(signal));
+  }
 
   wasLast(ref: Ref, client: string): boolean {
     return this.last.get(ref) === client;
@@ -43,21 +65,15 @@ export class StaleClients {
 
   /**
    * Saves the next node, or a delete, from waiting for Ceph's time-out. It never fails, because a detach must work
-   * while Ceph is down.
+   * while Ceph is down. A metadata server may never time a client out, so a CephFS client is tried again.
    */
   async tryToEvict(ref: Ref, client: string, call: Call): Promise<void> {
-    const evict = async (shortCall: Call): Promise<void> => {
-      const address = parseRef(ref);
-      if (!address) return;
-      const connection = await this.connections.to(this.clusters.locate(address).cluster, shortCall);
-      const image = address.type === 'rbd' ? await this.images.find(address, shortCall) : undefined;
-      if ((await tryToBlocklist(connection, client, shortCall)) && image) await breakLocks(image, client, shortCall);
-    };
-    await withTimeout(EVICT_MS, call.signal, (signal) => abortable(evict(withSignal(call, signal)), signal)).catch(
-      (error: unknown) => {
-        call.log.info('Ceph will take a while to forget a client that has ended.', { client, error: messageOf(error) });
-      },
-    );
+    await this.evict(ref, client, call).catch((error: unknown) => {
+      call.log.info('Ceph will take a while to forget a client that has ended.', { client, error: messageOf(error) });
+      if (parseRef(ref)?.type === 'rbd') return;
+      this.overdue.set(client, ref);
+      this.retries.trigger();
+    });
   }
 
   /** Resolves once this node's previous client of the image has no watch and no lock left. */
@@ -74,6 +90,26 @@ export class StaleClients {
     }
     await breakLocks(image, client, call);
     this.last.delete(ref);
+  }
+
+  private async evict(ref: Ref, client: string, call: Call): Promise<void> {
+    const address = parseRef(ref);
+    if (!address) return;
+    const work = async (shortCall: Call): Promise<void> => {
+      const connection = await this.connections.to(this.clusters.locate(address).cluster, shortCall);
+      const image = address.type === 'rbd' ? await this.images.find(address, shortCall) : undefined;
+      if ((await tryToBlocklist(connection, client, shortCall)) && image) await breakLocks(image, client, shortCall);
+    };
+    await withTimeout(EVICT_MS, call.signal, (signal) => abortable(work(withSignal(call, signal)), signal));
+  }
+
+  private async evictOverdue(call: Call): Promise<void> {
+    await Promise.all(
+      [...this.overdue].map(async ([client, ref]) => {
+        await this.evict(ref, client, call);
+        this.overdue.delete(client);
+      }),
+    );
   }
 }
 

@@ -159,6 +159,20 @@ export function badInputTests(harness: () => Harness) {
     );
   });
 
+  it('has the doctor warn of metadata servers that would keep a dead client, and name a remedy that works', async () => {
+    const { sh, users } = harness();
+    const options = { backend, config: users.node.config, dataDir: scratch(), log: createLogger('silent') };
+    const finding = async () =>
+      (await diagnoseBackend(options, AbortSignal.timeout(30_000))).find(({ check }) =>
+        check.startsWith('Dead CephFS'),
+      );
+    await sh('ceph config set mds defer_client_eviction_on_laggy_osds true');
+    const { status, remedy } = await finding();
+    expect(status).toBe('warning');
+    await sh(remedy.split('`')[1]);
+    expect(await finding()).toMatchObject({ status: 'ok', detail: expect.stringContaining('evict a client') });
+  });
+
   it('puts no key in a log, on a command line or in its data folder', async () => {
     const volumes = [await harness().create(), await harness().create({ fsName: 'cephfs' })].map(({ handle }) => ({
       handle,
