@@ -23,11 +23,12 @@ import type { Image } from '../rbd/header.js';
 import { Images, watchersOf } from '../rbd/images.js';
 import { releaseSizeLock } from '../rbd/size-lock.js';
 
-/** The client has exited, so the entry only has to outlast the requests that it had already sent. */
+/** The client has exited, so the entry only has to outlast the requests that it had already sent, and may replace a fence's. */
 const BLOCKLIST_SECONDS = 300;
 
 const TASK = 'evicting CephFS clients that have ended';
 const EVICT_MS = 3000;
+const RETRY_MS = 60_000;
 const REMEMBERED = 1000;
 
 /** Cleans up what Ceph keeps of a client that exited without closing: its watch, its locks and its session. */
@@ -45,7 +46,8 @@ export class StaleClients {
     @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Images) private readonly images: Images,
   ) {
-    this.retries = new Loop({ name: TASK, log }, (signal) => this.evictOverdue(backgroundCall(log, signal)));
+    const settings = { name: TASK, log, maxBackOffMs: RETRY_MS };
+    this.retries = new Loop(settings, (signal) => this.evictOverdue(backgroundCall(log, signal)));
   }
 
   start(): void {
@@ -68,7 +70,9 @@ export class StaleClients {
    * while Ceph is down. A metadata server may never time a client out, so a CephFS client is tried again.
    */
   async tryToEvict(ref: Ref, client: string, call: Call): Promise<void> {
-    await this.evict(ref, client, call).catch((error: unknown) => {
+    const briefly = (signal: AbortSignal): Promise<void> =>
+      abortable(this.evict(ref, client, withSignal(call, signal)), signal);
+    await withTimeout(EVICT_MS, call.signal, briefly).catch((error: unknown) => {
       call.log.info('Ceph will take a while to forget a client that has ended.', { client, error: messageOf(error) });
       if (parseRef(ref)?.type === 'rbd') return;
       this.overdue.set(client, ref);
@@ -95,21 +99,27 @@ export class StaleClients {
   private async evict(ref: Ref, client: string, call: Call): Promise<void> {
     const address = parseRef(ref);
     if (!address) return;
-    const work = async (shortCall: Call): Promise<void> => {
-      const connection = await this.connections.to(this.clusters.locate(address).cluster, shortCall);
-      const image = address.type === 'rbd' ? await this.images.find(address, shortCall) : undefined;
-      if ((await tryToBlocklist(connection, client, shortCall)) && image) await breakLocks(image, client, shortCall);
-    };
-    await withTimeout(EVICT_MS, call.signal, (signal) => abortable(work(withSignal(call, signal)), signal));
+    const connection = await this.connections.to(this.clusters.locate(address).cluster, call);
+    const image = address.type === 'rbd' ? await this.images.find(address, call) : undefined;
+    if ((await tryToBlocklist(connection, client, call)) && image) await breakLocks(image, client, call);
   }
 
+  /** One at a time, since a request that the monitors do not answer keeps a thread. One that fails goes to the back. */
   private async evictOverdue(call: Call): Promise<void> {
-    await Promise.all(
-      [...this.overdue].map(async ([client, ref]) => {
+    for (const [client, ref] of this.overdue) {
+      this.overdue.delete(client);
+      try {
         await this.evict(ref, client, call);
-        this.overdue.delete(client);
-      }),
-    );
+      } catch (error) {
+        if (error instanceof PermissionDenied) {
+          const remedy = `If its volume hangs, run \`ceph osd blocklist add ${client}\`.`;
+          call.log.warn(`A CephFS client that has ended cannot be evicted. ${remedy}`, { error: error.message });
+          continue;
+        }
+        this.overdue.set(client, ref);
+        throw error;
+      }
+    }
   }
 }
 

@@ -170,7 +170,7 @@ export function badInputTests(harness: () => Harness) {
     const { status, remedy } = await finding();
     expect(status).toBe('warning');
     await sh(remedy.split('`')[1]);
-    expect(await finding()).toMatchObject({ status: 'ok', detail: expect.stringContaining('evict a client') });
+    expect(await finding()).toMatchObject({ status: 'ok', detail: expect.stringContaining('is off') });
   });
 
   it('puts no key in a log, on a command line or in its data folder', async () => {
