@@ -16,7 +16,7 @@ it('has the daemons and the clients of Ceph 18, and QEMU 10', async () => {
 
 it.each([
   'test:lab -- suites/ceph.test',
-  'test:long -- long/ceph-daemons long/ceph-encryption long/ceph-mirror long/ceph-node long/ceph-stalls',
+  'test:long -- long/ceph-daemons long/ceph-encryption long/ceph-interruption long/ceph-mirror long/ceph-node long/ceph-stalls',
   'test:faults -- --sites ceph --seed 1 --minutes 2',
 ])(
   'passes `npm run %s`',

@@ -1,9 +1,9 @@
-import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { startCephWithGuest } from '../ceph-guest.js';
-import { type GuestLab, HAWSER, LAB_START_MS, REPO } from '../labs.js';
+import { type GuestLab, HAWSER, LAB_START_MS } from '../labs.js';
 import { startNfsServer } from '../nfs-server.js';
-import { FENCE_TRIAL, RAW, RWO, expectSafeFences } from './ceph/harness.js';
+import { healthInGuest } from './ceph/guest-health.js';
+import { FENCE_TRIAL, RAW, expectSafeFences } from './ceph/harness.js';
 
 let guest: GuestLab;
 let stop: () => Promise<unknown>;
@@ -21,37 +21,13 @@ it.each([
   expectSafeFences((await guest.run(['node', FENCE_TRIAL, JSON.stringify(request)], { timeout: 240_000 })).stdout, 1);
 });
 
-const KERNEL_FLAGS = { ...RWO, mountFlags: ['rasize=65536', 'max_read=65536'] };
-
-it.each([
-  ['krbd', { pool: 'rbd' }, RAW, { states: ['healthy', 'dead', 'healthy'], notZeroed: 0 }],
-  ['rbd-nbd', { pool: 'rbd' }, RAW, { states: ['healthy', 'stuck', 'dead', 'healthy'], notZeroed: 0 }],
-  [
-    'rbd-nbd',
-    { pool: 'rbd', mapOptions: 'nbd:try-netlink' },
-    RAW,
-    { states: ['healthy', 'stuck', 'dead', 'healthy'], notZeroed: 0 },
-  ],
-  [
-    'kernel',
-    { fsName: 'cephfs' },
-    KERNEL_FLAGS,
-    { states: ['healthy', 'dead', 'healthy'], options: expect.arrayContaining(['rasize=65536']) },
-  ],
-])(
-  'tells the health of a volume on the mounter %s, and attaches it afresh',
-  async (mounter, given, usage, expected) => {
-    const request = {
-      config: { user: 'both' },
-      dir: `/tmp/health-${mounter}`,
-      parameters: { ...given, mounter },
-      usage,
-    };
-    const trial = join(REPO, 'test/lab/suites/ceph/health-trial.mjs');
-    const { stdout } = await guest.run(['node', trial, JSON.stringify(request)], { timeout: 240_000 });
-    expect(JSON.parse(String(stdout))).toEqual(expected);
-  },
-);
+// The other mounters are in long/ceph-kernel-health.test.ts.
+it("tells the health of a volume on the kernel's RBD client, and attaches it afresh", async () => {
+  expect(await healthInGuest(guest, { pool: 'rbd', mounter: 'krbd' }, RAW)).toEqual({
+    states: ['healthy', 'dead', 'healthy'],
+    notZeroed: 0,
+  });
+});
 
 // It is here because this guest is up already. The rest is in long/nfs.test.ts.
 it("keeps an nfs volume mounted through a restart, on the kernel's NFS server", async () => {

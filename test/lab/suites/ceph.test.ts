@@ -9,8 +9,6 @@ import { dataPathTests } from './ceph/data-path.js';
 import { draftTests } from './ceph/drafts.js';
 import { garbageCollectionTests } from './ceph/garbage-collection.js';
 import { type Harness, startHarness } from './ceph/harness.js';
-import { interruptionTests } from './ceph/interruption.js';
-import { managerTests } from './ceph/manager.js';
 import { namingTests } from './ceph/naming.js';
 import { removalTests } from './ceph/removal.js';
 import { sizeTests } from './ceph/sizes.js';
@@ -26,8 +24,6 @@ afterAll(() => harness?.stop());
 describe('volumes', () => volumeTests(() => harness));
 describe('the data path', () => dataPathTests(() => harness));
 describe('names in Ceph and on a PV', () => namingTests(() => harness));
-describe('interruption', () => interruptionTests(() => harness));
-describe('the manager', () => managerTests(() => harness));
 describe('sizes and space', () => sizeTests(() => harness));
 describe('removing deleted images', () => removalTests(() => harness));
 describe('drafts', () => draftTests(() => harness));
@@ -57,15 +53,15 @@ describe('taking over from ceph-csi', () => takeoverTests(() => harness));
   });
 });
 
-// The tests above interrupt these at each call into librados, in far less time than the kit takes.
-const INTERRUPTED_ABOVE = ['create', 'delete', 'expand', 'snapshot', 'delete-snapshot', 'restore', 'clone'].map(
+// long/ceph-interruption.test.ts interrupts these at each call into librados, in far less time than the kit takes.
+const INTERRUPTED_ELSEWHERE = ['create', 'delete', 'expand', 'snapshot', 'delete-snapshot', 'restore', 'clone'].map(
   (name) => `interrupt/${name}`,
 );
 
 const SKIPS = { RBD: ['grant'], CephFS: ['grant', 'attach/read-only', 'attach/busy', 'fence/filesystem'] };
 
 const CHECKS = {
-  RBD: { skip: [...INTERRUPTED_ABOVE, 'limit', 'group/whole'] },
+  RBD: { skip: [...INTERRUPTED_ELSEWHERE, 'limit', 'group/whole'] },
   // The manager takes several seconds over each copy, so only two checks that make one are run, unless `CEPH_CHECKS=all`.
   CephFS: {
     only: [

@@ -2,8 +2,8 @@ import backend from '@hawser/backend-ceph';
 import { type Call, parseSettings } from '@hawser/sdk';
 import { expect, it } from '@jest/globals';
 import { eventually } from '../../labs.js';
-import { cancelledAfter, diesAt, dyingAfter, healthy, specOf } from './calls.js';
-import { type Harness, MIB } from './harness.js';
+import { cancelledAfter, diesAt, dyingAfter, healthy, specOf } from '../../suites/ceph/calls.js';
+import { type Harness, MIB } from '../../suites/ceph/harness.js';
 
 // This back end's steps are calls into librados. The conformance kit kills there too, but mounts a volume in each round.
 
