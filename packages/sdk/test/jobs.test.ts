@@ -224,3 +224,17 @@ it('writes nothing for short work, and works while the store is away', async () 
   a.offline = true;
   expect(await settled(run(20_000))).toBe('done');
 });
+
+it('removes the record of a job that ended while the store was away, once that is back', async () => {
+  const { world, a } = await cluster();
+  const call = backgroundCall(a.log, new AbortController().signal);
+  const job = a.resolve(JobRunner).run({ kind: 'free', subject: 'x' }, call, ({ signal }) => sleep(3000, signal));
+  await pass(2000);
+  a.offline = true;
+  await settled(job);
+  await pass(10_000);
+  expect(world.records.values('tasks')).toMatchObject([{ state: 'running' }]);
+  a.offline = false;
+  await pass(20_000);
+  expect(world.records.values('tasks')).toEqual([]);
+});

@@ -1,7 +1,7 @@
 import { type Call, withSignal } from '../../contracts/call.js';
 import type { JobRunner, JobSpec } from '../../contracts/job-runner.js';
 import type { Store } from '../../contracts/store.js';
-import { InvalidArgument, Refused, messageOf } from '../../errors.js';
+import { InvalidArgument, Refused, Timeout, Unavailable, messageOf } from '../../errors.js';
 import type { Machine } from '../../host/machine.js';
 import { FORMAT_VERSION, Records } from '../../store/records.js';
 import { digest } from '../../util/digest.js';
@@ -146,7 +146,15 @@ export class JobTracker implements JobRunner {
     const loop = new Loop({ name: `recording job ${id}`, log, intervalMs: UPDATE_MS }, refresh);
     if (!ended.aborted) await loop.run(AbortSignal.any([ended, this.closed.signal]));
     // Also after a short run, which may have finished what an earlier process began.
-    await update((old) => (old && ended.reason === 'interrupted' ? recordAs('interrupted') : undefined));
+    const settle = async (): Promise<void> => {
+      if ([...this.running].some((other) => other !== running && other.job.id === id)) return;
+      await update((old) => (old && ended.reason === 'interrupted' ? recordAs('interrupted') : undefined));
+    };
+    await settle().catch((error: unknown) => {
+      if (!(error instanceof Unavailable || error instanceof Timeout)) throw error;
+      // Otherwise a job that has finished would be shown as interrupted for a day. Nothing waits for this.
+      void new Loop({ name: `recording the end of job ${id}`, log }, settle).runUntilSuccess(this.closed.signal);
+    });
   }
 
   /** Removes the records that have expired, and on a node only its own. If the store is away, a later job does that. */
