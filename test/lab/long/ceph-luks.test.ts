@@ -1,9 +1,9 @@
 // RBD under dm-crypt, and trimming with each mounter. The guest has no QEMU, and the host no device mapper.
-import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { startCephWithGuest } from '../ceph-guest.js';
 import { ENCRYPTED, expectToWorkInUse } from '../in-use.js';
-import { LAB_START_MS, REPO } from '../labs.js';
+import { LAB_START_MS } from '../labs.js';
+import { healthInGuest } from '../suites/ceph/guest-health.js';
 import { FENCE_TRIAL, RWO, expectSafeFences } from '../suites/ceph/harness.js';
 
 const config = { user: 'both' };
@@ -33,8 +33,7 @@ it('gives space back through qemu-storage-daemon', () =>
 
 it('detaches an rbd-nbd that has died under dm-crypt, and attaches it afresh', async () => {
   const parameters = { ...NBD, encrypted: 'true', mapOptions: 'nbd:try-netlink' };
-  const program = join(REPO, 'test/lab/suites/ceph/health-trial.mjs');
-  expect(JSON.parse(await runTrial(program, { dir: '/tmp/health', parameters, usage: RWO }))).toEqual({
+  expect(await healthInGuest(lab.guest, parameters, RWO)).toEqual({
     states: ['healthy', 'stuck', 'dead', 'healthy'],
     options: expect.arrayContaining(['rw']),
   });
