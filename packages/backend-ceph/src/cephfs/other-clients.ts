@@ -1,4 +1,4 @@
-import { type Call, Executor, InUse, PermissionDenied, backgroundCall, inject } from '@hawser/sdk';
+import { type Call, Executor, InUse, PermissionDenied, backgroundCall, inject, withSignal } from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
 import { ConnectionCache } from '../cluster/connection-cache.js';
 import { sessionsOf } from '../fencing/sessions.js';
@@ -35,23 +35,24 @@ export class OtherClients {
     );
   }
 
-  /** Asks as the call's user, or else as the configured one. */
+  /** Asks as the call's user and as the configured one at once, since one that may not can go without an answer. */
   private async clientsOf(context: FilesystemContext, path: string, call: Call): Promise<string[]> {
-    const asCaller = await sessionsOf(context, this.executor, call, path).catch(ifDenied);
-    if (asCaller) return asCaller;
-    const connection = await this.connections
-      .to(context.cluster, backgroundCall(call.log, call.signal))
-      .catch(ifDenied);
-    const isAnother = connection !== undefined && connection !== context.connection;
-    const asOwn =
-      isAnother && (await sessionsOf({ ...context, connection }, this.executor, call, path).catch(ifDenied));
-    if (asOwn) return asOwn;
+    const answered = new AbortController();
+    const asking = withSignal(call, AbortSignal.any([call.signal, answered.signal]));
+    const attempts = [sessionsOf(context, this.executor, asking, path), this.askAsOwn(context, path, asking)];
+    const clients = await Promise.any(attempts).catch(() => undefined);
+    answered.abort();
+    const outcomes = await Promise.allSettled(attempts);
+    if (clients) return clients;
+    for (const outcome of outcomes)
+      if (outcome.status === 'rejected' && !(outcome.reason instanceof PermissionDenied)) throw outcome.reason;
     call.log.info("Other mounts of a subvolume cannot be seen without the mds cap 'allow *'.", { path });
     return [];
   }
-}
 
-function ifDenied(error: unknown): undefined {
-  if (error instanceof PermissionDenied) return undefined;
-  throw error;
+  private async askAsOwn(context: FilesystemContext, path: string, call: Call): Promise<string[]> {
+    const connection = await this.connections.to(context.cluster, backgroundCall(call.log, call.signal));
+    if (connection === context.connection) throw new PermissionDenied("The configured user is the call's own.");
+    return sessionsOf({ ...context, connection }, this.executor, call, path);
+  }
 }

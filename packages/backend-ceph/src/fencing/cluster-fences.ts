@@ -7,7 +7,7 @@ import type { Connection } from '../native/connection.js';
 import { THREADS_FOR_FENCES } from '../native/threads.js';
 import { Barriers } from './barriers.js';
 import { blocklist } from './blocklist.js';
-import { sessionsOf } from './sessions.js';
+import { SilentServers, sessionsOf } from './sessions.js';
 import { SharedQuery, SharedWork } from './shared-work.js';
 
 /**
@@ -54,7 +54,15 @@ export class ClusterFences {
     const key = `${context.filesystem.name}/${context.filesystem.ranks.join()}`;
     const sessions = this.sessions.get(key) ?? new SharedQuery((own) => sessionsOf(context, this.executor, own));
     this.sessions.set(key, sessions);
-    const evicted = async (): Promise<boolean> => !(await sessions.ask(call)).includes(client);
+    const evicted = async (): Promise<boolean> => {
+      try {
+        return !(await sessions.ask(call)).includes(client);
+      } catch (error) {
+        if (!(error instanceof SilentServers)) throw error;
+        call.log.warn(error.message);
+        return false;
+      }
+    };
     await call.step('waiting for the metadata servers to evict the client', () =>
       waitUntil(evicted, Infinity, call.signal),
     );
