@@ -242,7 +242,8 @@ export class Connection {
     callSync('rados_conf_set', this.handle, 'rados_replica_read_policy', 'default');
     await this.run('connecting', undefined, 'rados_connect', this.handle).catch((error: unknown) => {
       // A key that Hawser was given has been checked already. This is for one that librados found by itself.
-      if (failedWith(error, 'EIO', 'EINVAL')) refuseUnknownKeyType(this.key(), `The key of client.${this.login.user}`);
+      if (failedWith(error, 'EIO', 'EINVAL', 'EPERM', 'EACCES'))
+        refuseUnknownKeyType(this.key(), `The key of client.${this.login.user}`);
       throw error;
     });
     const fsid = Buffer.alloc(64);
@@ -275,7 +276,9 @@ function settingsOf({ monitors, key }: Login): Record<string, string> {
 
 function explainLogin({ cluster, configFile, monitors, user, key }: Login, cause: unknown): unknown {
   if (failedWith(cause, 'EPERM', 'EACCES')) {
-    const remedy = `Compare the user and key with \`ceph auth get client.${user}\`.`;
+    const remedy =
+      `Compare the user and key with \`ceph auth get client.${user}\`. If they match, see that the key's type is among ` +
+      'the auth_allowed_ciphers of `ceph mon dump`.';
     return new PermissionDenied(`Ceph cluster ${cluster} refused the key of client.${user}. ${remedy}`, { cause });
   }
   if (failedWith(cause, 'ENOENT') && key === undefined) {

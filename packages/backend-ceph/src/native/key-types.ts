@@ -7,8 +7,11 @@ import { loadLibrary } from './bindings.js';
 const AES = 1;
 const AES256K = 2;
 
-/** `CryptoHandler::create(int)`, by which librados reads a key. The C interface cannot tell without a cluster. */
-const CREATE_HANDLER = '_ZN13CryptoHandler6createEi';
+/**
+ * `CryptoHandler::create(int)`, by which librados reads a key, and which Ceph 20 has in `ceph::auth`. The C interface
+ * cannot tell without a cluster.
+ */
+const CREATE_HANDLER = ['_ZN13CryptoHandler6createEi', '_ZN4ceph4auth13CryptoHandler6createEi'];
 
 /** Each question allocates a handler that is never freed, so it is asked once. */
 const knownToLibrados = new Map<number, boolean>();
@@ -26,12 +29,15 @@ function nameOf(type: number): string {
 
 function askLibrados(type: number): boolean {
   const library = loadLibrary('librados.so.2');
-  try {
-    return library.func(CREATE_HANDLER, 'void *', ['int'])(type) !== null;
-  } catch {
-    // A librados that cannot be asked gets to try the key.
-    return true;
+  for (const symbol of CREATE_HANDLER) {
+    try {
+      return library.func(symbol, 'void *', ['int'])(type) !== null;
+    } catch {
+      continue;
+    }
   }
+  // A librados that cannot be asked gets to try the key.
+  return true;
 }
 
 /** librados fails on such a key with the same error as on a wrong monitor address. `what` names the key. */

@@ -45,8 +45,9 @@ export function badInputTests(harness: () => Harness) {
 
   it('names a key of a type that librados lacks, in a Secret, in a keyring and in the set-up', async () => {
     const { create, start, dir, users } = harness();
-    const userKey = Buffer.from(`0200${'00'.repeat(8)}2000${'ab'.repeat(32)}`, 'hex').toString('base64');
-    const named = /type aes256k, which the installed librados cannot use/;
+    // No Ceph has this type. long/ceph-keys.test.ts tries a real key that is too new.
+    const userKey = Buffer.from(`6300${'00'.repeat(8)}2000${'ab'.repeat(32)}`, 'hex').toString('base64');
+    const named = /type 99, which the installed librados cannot use/;
     await expect(create({ pool: 'rbd' }, {}, undefined, { secrets: { userID: 'a', userKey } })).rejects.toThrow(named);
 
     const [keyFile, configFile] = [join(dir, 'new.keyring'), join(dir, 'new.conf')];
