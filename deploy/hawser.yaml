@@ -4,6 +4,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: nodetasks.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
 spec:
   group: hawser.dev
   scope: Cluster
@@ -51,6 +52,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: storagebackends.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
 spec:
   group: hawser.dev
   scope: Cluster
@@ -261,6 +263,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: storagenodes.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
 spec:
   group: hawser.dev
   scope: Cluster
@@ -338,6 +341,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: storagepools.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
 spec:
   group: hawser.dev
   scope: Cluster
@@ -405,6 +409,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: volumeholds.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
 spec:
   group: hawser.dev
   scope: Cluster
@@ -490,6 +495,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: volumelabelsets.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
   # The records describe volumes that may outlive Hawser, so the commands that remove it skip this definition.
   labels: { hawser.dev/keep: 'true' }
 spec:
@@ -529,6 +535,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: volumemoves.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
 spec:
   group: hawser.dev
   scope: Namespaced
@@ -623,6 +630,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: volumeplacements.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
 spec:
   group: hawser.dev
   scope: Cluster
@@ -666,7 +674,7 @@ kind: Namespace
 metadata:
   name: "hawser"
   labels: {"app.kubernetes.io/name":"hawser","pod-security.kubernetes.io/enforce":"privileged"}
-  annotations: {"helm.sh/resource-policy":"keep"}
+  annotations: {"argocd.argoproj.io/sync-options":"Prune=false","helm.sh/resource-policy":"keep"}
 ---
 # Source: hawser/templates/namespaces.yaml
 apiVersion: v1
@@ -674,7 +682,7 @@ kind: Namespace
 metadata:
   name: "hawser-work"
   labels: {"app.kubernetes.io/name":"hawser","pod-security.kubernetes.io/enforce":"baseline"}
-  annotations: {"helm.sh/resource-policy":"keep"}
+  annotations: {"argocd.argoproj.io/sync-options":"Prune=false","helm.sh/resource-policy":"keep"}
 
 ---
 # Source: hawser/templates/controller-rights.yaml
@@ -906,7 +914,7 @@ metadata:
   name: "hawser-controller"
   namespace: "hawser-work"
   labels: {"app.kubernetes.io/name":"hawser"}
-  annotations: {"helm.sh/resource-policy":"keep"}
+  annotations: {"argocd.argoproj.io/sync-options":"Prune=false","helm.sh/resource-policy":"keep"}
 rules:
   - apiGroups: ['']
     resources: [configmaps]
@@ -997,7 +1005,7 @@ metadata:
   name: "hawser-controller"
   namespace: "hawser-work"
   labels: {"app.kubernetes.io/name":"hawser"}
-  annotations: {"helm.sh/resource-policy":"keep"}
+  annotations: {"argocd.argoproj.io/sync-options":"Prune=false","helm.sh/resource-policy":"keep"}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hawser-controller }
 subjects:
   - { kind: ServiceAccount, name: hawser-controller, namespace: "hawser" }

@@ -1,5 +1,6 @@
 // Stand-ins for the snapshot API and its controller, as far as a driver can tell. `long/standard` runs the real ones.
 import type { KubeLab } from './labs.js';
+import { standInCrd } from './stand-in-crd.js';
 
 const GROUP = 'snapshot.storage.k8s.io';
 const NOTE = 'snapshot.storage.kubernetes.io';
@@ -10,25 +11,9 @@ export const SNAPSHOT_CRDS = [
   ['VolumeSnapshotClass', 'volumesnapshotclasses', 'Cluster'],
   ['VolumeGroupSnapshotContent', 'volumegroupsnapshotcontents', 'Cluster', `group${GROUP}`, 'v1beta2'],
   ['VolumeGroupSnapshotClass', 'volumegroupsnapshotclasses', 'Cluster', `group${GROUP}`, 'v1beta2'],
-].map(([kind, plural, scope, group = GROUP, version = 'v1']) => ({
-  apiVersion: 'apiextensions.k8s.io/v1',
-  kind: 'CustomResourceDefinition',
-  metadata: { name: `${plural}.${group}`, annotations: { 'api-approved.kubernetes.io': 'unapproved, a stand-in' } },
-  spec: {
-    group,
-    scope,
-    names: { kind, plural },
-    versions: [
-      {
-        name: version,
-        served: true,
-        storage: true,
-        subresources: kind.endsWith('Content') ? { status: {} } : {},
-        schema: { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } },
-      },
-    ],
-  },
-}));
+].map(([kind, plural, scope, group = GROUP, version = 'v1']) =>
+  standInCrd({ kind, plural, scope, group, version, status: kind.endsWith('Content') }),
+);
 
 export async function requestSnapshot(kube: KubeLab, name: string, { driver, volumeHandle }, annotations = {}) {
   const apiVersion = `${GROUP}/v1`;

@@ -2,6 +2,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: storagenodes.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
 spec:
   group: hawser.dev
   scope: Cluster

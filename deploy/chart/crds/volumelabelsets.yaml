@@ -2,6 +2,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: volumelabelsets.hawser.dev
+  annotations: { argocd.argoproj.io/sync-options: Prune=false }
   # The records describe volumes that may outlive Hawser, so the commands that remove it skip this definition.
   labels: { hawser.dev/keep: 'true' }
 spec:

@@ -10,7 +10,10 @@ escapes "<no value>": Helm deletes that from what it renders.
 {{- merge $own (.labels | default dict) (.root.Values.commonLabels | default dict) | toJson -}}
 {{- end }}
 
-{{/* Takes `root` and `name`, and optionally `namespace`, `labels` and `annotations`. With `keep`, Helm never deletes the object. */}}
+{{/*
+Takes `root` and `name`, and optionally `namespace`, `labels` and `annotations`. With `keep`, neither Helm nor Argo CD
+ever deletes the object. Argo CD heeds Helm's annotation when an application is deleted, but not when it prunes.
+*/}}
 {{- define "hawser.metadata" -}}
 metadata:
   name: {{ quote .name }}
@@ -18,7 +21,7 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels: {{ include "hawser.labels" . }}
-  {{- $kept := .keep | default false | ternary (dict "helm.sh/resource-policy" "keep") dict }}
+  {{- $kept := .keep | default false | ternary (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false") dict }}
   {{- with merge $kept (.annotations | default dict) }}
   annotations: {{ toJson . }}
   {{- end }}

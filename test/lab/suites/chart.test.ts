@@ -1,5 +1,5 @@
 // What the chart renders. long/chart.test.ts installs it.
-import { cpSync, readFileSync } from 'node:fs';
+import { cpSync, readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it } from '@jest/globals';
 import { execa } from 'execa';
@@ -112,9 +112,17 @@ it('restricts the nodes from Kubernetes 1.30 on, unless it is told not to', asyn
   expect(await policies('--set=restrictNodes=false')).toEqual([]);
 });
 
-it('has Helm keep what volumes depend on, and nothing else', async () => {
+const isNeverPruned = ({ metadata }) => metadata.annotations?.['argocd.argoproj.io/sync-options'] === 'Prune=false';
+
+it("keeps Argo CD from pruning any definition, and the ledger's records with it", () => {
+  const definitions = readdirSync(join(CHART, 'crds')).map((file) => readYaml(CHART, `crds/${file}`));
+  expect(definitions.filter(isNeverPruned).map(nameOf)).toEqual(definitions.map(nameOf));
+});
+
+it('has Helm and Argo CD keep what volumes depend on, and nothing else', async () => {
   const { all } = await render(EVERYTHING);
   const kept = all.filter(({ metadata }) => metadata.annotations?.['helm.sh/resource-policy'] === 'keep');
+  expect(all.filter(isNeverPruned)).toEqual(kept);
   expect(kept.map(nameOf).sort()).toEqual([
     'ConfigMap hawser hawser-ceph-cluster-mapping',
     'ConfigMap hawser hawser-ceph-clusters',
