@@ -5,8 +5,8 @@ import { BOTH, addUser } from './ceph-users.js';
 import { install, scratch, startCeph, startGuest } from './labs.js';
 
 /** Ceph, and a guest that is set up to reach it as the user `both`. `env` is for ceph-lab.sh. */
-export async function startCephWithGuest(env = {}) {
-  await install('ceph', 'guest');
+export async function startCephWithGuest(env = {}, disk: 'guest' | 'arm64' = 'guest') {
+  await install('ceph', disk);
   // Holds the network namespace in which the two meet, until its input ends.
   const network = execa('unshare', ['--net', 'sh', '-c', 'echo; exec cat']);
   await once(network.stdout, 'data');
@@ -17,7 +17,7 @@ export async function startCephWithGuest(env = {}) {
     await execa(prefix[0], [...prefix.slice(1), 'ip', '-batch', '-'], { input: link });
     const [ceph, guest] = await Promise.all([
       startCeph({ prefix, address: '10.78.0.1', env }),
-      startGuest({ prefix, env: { VM_NIC: 'tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci' } }),
+      startGuest({ prefix, disk, env: { VM_NIC: 'tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci' } }),
     ]);
     const { secrets, config } = await addUser(ceph, 'both', BOTH, scratch());
     const setUp = `modprobe virtio_net && udevadm settle && link=$(ls /sys/class/net | grep ^e) &&

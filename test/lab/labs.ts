@@ -8,6 +8,9 @@ export const REPO = fileURLToPath(new URL('../..', import.meta.url)).replace(/\/
 /** The `hawser` command, as `npm run bundle` last built it. */
 export const HAWSER = join(REPO, 'packages/cli/bin/hawser.cjs');
 
+/** Takes a release of Ceph, and a command to run on that release's programs. */
+export const WITH_CEPH = join(REPO, 'test/lab/with-ceph.sh');
+
 /** The limit for a hook that starts a lab, which on a new machine installs it first. */
 export const LAB_START_MS = 20 * 60_000;
 
@@ -31,7 +34,7 @@ export function scratch() {
 }
 
 /** The path of a program that `install` takes from conda-forge. */
-export const cachedProgram = (name: 'prometheus' | 'nomad' | 'actionlint' | 'helm' | 'vault') =>
+export const cachedProgram = (name: 'prometheus' | 'nomad' | 'actionlint' | 'helm' | 'vault' | 'argocd') =>
   join(setting('HAWSER_LAB_CACHE'), name, 'bin', name);
 
 type Lab =
@@ -40,8 +43,12 @@ type Lab =
   | 'kube'
   | 'ceph'
   | 'ceph18'
+  | 'ceph20'
   | 'guest'
   | 'node'
+  | 'selinux'
+  | 'argocd'
+  | 'docker'
   | 'image'
   | 'gpg'
   | 'jq'
@@ -118,14 +125,14 @@ export type GuestLab = Awaited<ReturnType<typeof startGuest>>;
 
 /**
  * The guest with OpenZFS, LVM and the kernel's network storage. It sees `shared` at the same path, and has a blank /dev/vdb.
- * `HAWSER_LAB_GUEST` names the state folder of one that is up already, which is then used and left running.
+ * With `disk: 'arm64'` it is the guest of arm64-lab.sh. `HAWSER_LAB_GUEST` names the state folder of one that is up already, which is then used and left running.
  */
-export async function startGuest({ prefix = ['env'], shared = REPO, env = {} } = {}) {
+export async function startGuest({ prefix = ['env'], shared = REPO, env = {}, disk = 'guest' as Lab } = {}) {
   const running = process.env.HAWSER_LAB_GUEST;
   const dir = running ?? labPath('guest');
   if (!running) {
-    await install('guest');
-    const start = [rig('vm'), 'start', join(setting('HAWSER_LAB_CACHE'), 'guest'), shared, dir];
+    await install(disk);
+    const start = [rig('vm'), 'start', join(setting('HAWSER_LAB_CACHE'), disk), shared, dir];
     await execa(prefix[0], [...prefix.slice(1), ...start], { env });
   }
   return {

@@ -16,8 +16,8 @@ export async function addEmptyModules(kube: KubeLab, nodes = ['node1', 'node2'])
   for (const other of nodes) await kube.on(other, ['sh', '-c', script]);
 }
 
-/** Joins the guest to the cluster, with systemd, cgroup v2 and an image, Hawser's by default. `install('node')` has built its disk. */
-export async function startRealNode(kube: KubeLab, archive?: string) {
+/** Joins the guest to the cluster, with systemd, cgroup v2 and an image, Hawser's by default. `install` has built its disk. */
+export async function startRealNode(kube: KubeLab, archive?: string, disk: 'node' | 'selinux' = 'node') {
   const rig = join(REPO, 'test/lab/rigs/node-lab.sh');
   const cache = process.env.HAWSER_LAB_CACHE!;
   const sh = async (script: string, options = {}) =>
@@ -35,7 +35,7 @@ export async function startRealNode(kube: KubeLab, archive?: string) {
       2000,
     );
 
-  await execa(rig, ['start', join(cache, 'node'), kube.dir, archive ?? join(cache, 'image/hawser.tar')]);
+  await execa(rig, ['start', join(cache, disk), kube.dir, archive ?? join(cache, 'image/hawser.tar')]);
   await booted();
   return {
     sh,

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Installs what the labs need, and keeps the slow parts in HAWSER_LAB_CACHE. Repeating it costs nothing.
 #
-#   setup.sh host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault|restic|fio...
+#   setup.sh LAB...
 #
 # Needs root on Debian 12. Kubernetes comes from conda-forge, through micromamba.
 set -euo pipefail
 
+LABS='host|etcd|kube|ceph|ceph18|ceph20|guest|node|selinux|arm64|image'
+LABS+='|gpg|jq|promtool|prometheus|nomad|argocd|docker|actionlint|helm3|tgt|vault|restic|fio'
 CACHE=${HAWSER_LAB_CACHE:-/var/cache/hawser-lab}
 RIGS=$(dirname "$(realpath "$0")")/rigs
 KUBERNETES=1.34.3
@@ -56,6 +58,11 @@ actionlint() { conda actionlint 1; }
 # The Helm on the labs' PATH is the newest.
 helm3() { conda helm 3 kubernetes-helm; }
 
+# The one program is also each of its servers.
+argocd() { helm3; debian redis-server; conda argocd 3 argocd-cli; }
+
+docker() { debian docker.io; }
+
 restic() { debian restic; }
 
 fio() { debian fio; }
@@ -82,18 +89,22 @@ kube() {
 
 ceph() { debian "${HOST[@]}" "${CEPH[@]}"; }
 
-# A Debian 13 for with-ceph-18.sh. It is made again when the list of its packages changes.
-ceph18() (
+# newer_ceph NAME SUITE: a Debian for with-ceph.sh. It is made again when the list of its packages changes.
+newer_ceph() (
   debian mmdebstrap
-  take_turn ceph18
-  local root=$CACHE/ceph18 packages=("${HOST[@]}" "${ETCD[@]}" "${CEPH[@]}" mount kmod git ca-certificates)
+  take_turn "$1"
+  local root=$CACHE/$1 packages=("${HOST[@]}" "${ETCD[@]}" "${CEPH[@]}" mount kmod git ca-certificates)
   [[ $(cat "$root/packages" 2>/dev/null) != "${packages[*]}" ]] || return 0
   rm -rf --one-file-system "$root"
-  "$RIGS/debian-13.sh" "$root" "${packages[@]}"
+  "$RIGS/debian.sh" "$2" "$root" "${packages[@]}"
   # Debian's bcrypt refuses to load in the manager's subinterpreters, and no module starts. Only the dashboard uses it.
   sed -i '/^import bcrypt$/d' "$root/usr/share/ceph/mgr/mgr_util.py"
   echo "${packages[*]}" >"$root/packages"
 )
+
+ceph18() { newer_ceph ceph18 trixie; }
+
+ceph20() { newer_ceph ceph20 forky; }
 
 guest() (
   debian qemu-system-x86 mmdebstrap openssh-client e2fsprogs iproute2
@@ -114,30 +125,30 @@ node() (
   cp "$RIGS/node-lab.sh" "$recipe"
 )
 
+selinux() (
+  node
+  take_turn selinux
+  local recipe=$CACHE/selinux/recipe
+  [[ $recipe -nt $CACHE/node/root.img ]] && return
+  "$RIGS/node-lab.sh" add-selinux "$CACHE/node" "$CACHE/selinux"
+  touch "$recipe"
+)
+
 image() { debian buildah mmdebstrap; }
 
-# Debian 13's Node.js for arm64, unpacked and not installed, and that architecture's builds of the native addons.
 arm64() (
-  host; debian qemu-user mmdebstrap
+  debian qemu-system-arm buildah mmdebstrap openssh-client e2fsprogs iproute2 kmod xz-utils busybox-static
   take_turn arm64
-  local root=$CACHE/arm64/root addons
-  if [[ ! -L $root/lib ]]; then
-    rm -rf --one-file-system "$root" && mkdir -p "$root"
-    sed '/^#/d; s/bookworm/trixie/g' /etc/apt/sources.list.d/debian.sources |
-      mmdebstrap --quiet --variant=extract --arch=arm64 --skip=check/qemu --include=nodejs trixie "$root" -
-    # The emulator looks for every path here first, so nothing else may stand in for the host's.
-    find "$root" -mindepth 1 -maxdepth 1 ! -name usr -exec rm -rf --one-file-system {} +
-    ln -s usr/lib "$root/lib"
-  fi
-  addons=$(cd "$RIGS/../../.." && command node -p "['@koromix/koffi-linux-arm64', '@lmdb/lmdb-linux-arm64']
-    .map((name) => name + '@' + require('./package-lock.json').packages['node_modules/' + name].version).join(' ')")
-  # npm installs another architecture's package only by force.
-  npm install --prefix "$CACHE/arm64" --force --ignore-scripts --prefer-offline --no-audit --loglevel=error $addons
+  local recipe
+  recipe=$(cat "$RIGS/arm64-lab.sh" "$RIGS"/../../../{package-lock.json,deploy/Containerfile} | sha256sum)
+  [[ $(cat "$CACHE/arm64/recipe" 2>/dev/null) != "$recipe" ]] || return 0
+  "$RIGS/arm64-lab.sh" "$CACHE/arm64"
+  echo "$recipe" >"$CACHE/arm64/recipe"
 )
 
 ((EUID == 0)) || die "the labs need root"
 mkdir -p "$CACHE"
 for lab; do
-  [[ $lab =~ ^(host|etcd|kube|ceph|ceph18|guest|node|image|gpg|jq|promtool|prometheus|nomad|actionlint|arm64|helm3|tgt|vault|restic|fio)$ ]] || die "unknown lab: $lab"
+  [[ $lab =~ ^($LABS)$ ]] || die "unknown lab: $lab"
   "$lab"
 done

@@ -1,13 +1,11 @@
 // `npm run image -- --apt-source`, with the file of docs/ceph.md.
-import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { codeBlocks } from '../../code-blocks.js';
-import { IMAGES, building, whileServing } from '../image-building.js';
+import { IMAGES, buildWithSource, building, whileServing } from '../image-building.js';
 import { LAB_START_MS, REPO, install, scratch } from '../labs.js';
 
-const BASE = 'localhost/hawser-base:node24-trixie';
 const IMAGE = 'localhost/hawser:newer-ceph';
 const CONTAINER = 'hawser-newer-ceph';
 
@@ -43,14 +41,11 @@ it('takes Ceph from a source that has a newer one than Debian', async () => {
   const { stdout: key } = await execa('bash', ['-ec', MAKE_SOURCE], { cwd, env: { GNUPGHOME: scratch() } });
   const indented = key.split('\n').map((line) => ` ${line || '.'}`);
   await whileServing(cwd, async (url) => {
-    const file = join(cwd, 'ceph.sources');
-    const [example] = codeBlocks('ceph.md', 'deb822');
-    await writeFile(
-      file,
+    const [, example] = codeBlocks('ceph.md', 'deb822');
+    await buildWithSource(
+      IMAGE,
       example.replace('https://HOST/PATH', url).replace(/ -----BEGIN.*-----/s, indented.join('\n')),
     );
-    const options = ['--apt-source', file, '--tag', IMAGE, '--builder', 'buildah', '--base', BASE];
-    await building(process.execPath, [join(REPO, 'scripts/image.js'), ...options]);
   });
   await building('buildah', ['from', '--pull-never', '--name', CONTAINER, IMAGE]);
   expect((await building('buildah', ['run', CONTAINER, '--', 'ceph', '--version'])).stdout).toBe('ceph version 99');

@@ -22,7 +22,7 @@ printf '[storage]\ndriver = "overlay"\ngraphroot = "%s"\nrunroot = "%s"\n' "$CAC
 make_base() {
   local root=$CACHE/root container
   rm -rf --one-file-system "$root"
-  "$RIGS/debian-13.sh" "$root"
+  "$RIGS/debian.sh" trixie "$root"
   micromamba create -qy -p "$root/opt/node" --override-channels -c conda-forge "nodejs=$NODE"
   rm -rf "$root"/opt/node/{include,share,conda-meta} "$root"/opt/node/lib/*.a
   ln -s /opt/node/bin/{node,npm} "$root/usr/local/bin/"

@@ -3,6 +3,7 @@
 # cgroup v2, udev, containerd and kubelet. It is emulated, so the control plane and Ceph stay on the host.
 #
 #   node-lab.sh build GUEST CACHE           make its disk in CACHE, from the guest that vm-lab.sh built in GUEST
+#   node-lab.sh add-selinux NODE CACHE      make a disk in CACHE like the one in NODE, on which SELinux confines pods
 #   node-lab.sh start CACHE DIR IMAGE.tar   boot it as "node3" of the cluster in DIR, with that image loaded
 #   node-lab.sh exec DIR CMD...             run CMD on it, as root
 #   node-lab.sh reset DIR                   press its reset button
@@ -29,14 +30,18 @@ mounted() {
 # write FILE: from standard input, with its folder.
 write() { install -Dm644 /dev/stdin "$1"; }
 
-install_node() {
+install_packages() {
   mount -t proc proc proc; mount --bind /dev dev; mount --bind /etc/resolv.conf etc/resolv.conf
   mount --bind /etc/hosts etc/hosts
   printf '#!/bin/sh\nexit 101\n' | install -m755 /dev/stdin usr/sbin/policy-rc.d
   chroot . apt-get update -qq
   DEBIAN_FRONTEND=noninteractive chroot . apt-get install -qq -y --no-install-recommends -o Dpkg::Options::=--force-unsafe-io \
-    systemd systemd-sysv dbus containerd runc containernetworking-plugins iptables >/dev/null
+    "$@" >/dev/null
   umount etc/{resolv.conf,hosts}
+}
+
+install_node() {
+  install_packages systemd systemd-sysv dbus containerd runc containernetworking-plugins iptables
   ln -sf /lib/systemd/systemd sbin/lab-init
   echo node3 >etc/hostname
   echo '127.0.0.1 localhost node3' >etc/hosts
@@ -108,6 +113,44 @@ build() {
   mv "$2/root.img.part" "$2/root.img"
 }
 
+relabel() {
+  mountpoint -q proc || mount -t proc proc proc
+  chroot . setfiles -F -e /proc -e /dev /etc/selinux/default/contexts/files/file_contexts "$@"
+}
+
+# make_policy DIR: Debian 13's, since Debian 12's knows no containers, and in the version that the guest's kernel reads.
+# It is enforced for pods alone. Those of Fedora and its kin leave the runtime and privileged pods unconfined too.
+make_policy() {
+  "$RIGS/debian.sh" trixie "$1" selinux-policy-default setools
+  chroot "$1" sh -c 'seinfo --flat --attribute=domain --expand /etc/selinux/default/policy/policy.*' |
+    awk 'NF == 1 && $1 != "container_t" { print "(typepermissive " $1 ")" }' >"$1/lab.cil"
+  # Debian 12's containerd labels no symbolic link, and no pod could read its account's token.
+  echo '(allow container_t tmpfs_t (lnk_file (getattr read)))' >>"$1/lab.cil"
+  rm "$1"/etc/selinux/default/policy/policy.*
+  echo policy-version=33 >>"$1/etc/selinux/semanage.conf"
+  chroot "$1" semodule --noreload --install /lab.cil
+  rm "$1"/etc/selinux/default/contexts/files/*.bin # compiled for another PCRE
+}
+
+install_selinux() {
+  install_packages policycoreutils
+  cp -a "$1/etc/selinux/default" etc/selinux/
+  printf 'SELINUX=enforcing\nSELINUXTYPE=default\n' >etc/selinux/config
+  sed -i '/^disable_apparmor/a enable_selinux = true' etc/containerd/config.toml
+  relabel /
+}
+
+add_selinux() {
+  rm -rf --one-file-system "$2" && mkdir -p "$2"
+  make_policy "$2/policy"
+  cp "$1"/{vmlinuz,initrd} "$2"
+  cp --sparse=always "$1/root.img" "$2/root.img.part"
+  with_disk "$2/root.img.part" install_selinux "$2/policy"
+  rm -rf --one-file-system "$2/policy"
+  echo security=selinux >"$2/cmdline"
+  mv "$2/root.img.part" "$2/root.img"
+}
+
 # The host's containerd unpacks the images, which would take minutes in the guest.
 join_cluster() {
   local socket=$HERE/containerd.sock archive
@@ -119,10 +162,12 @@ join_cluster() {
     --address "$socket" &>"$HERE/log/import.log" &
   for archive in "$DIR/image/busybox.tar" "$1"; do ctr -a "$socket" -n k8s.io images import "$archive" >/dev/null; done
   kill $! && wait $!
+  [[ ! -d etc/selinux/default ]] || relabel /etc/kubernetes /usr/local/bin /var/lib/containerd
 }
 
 start() {
-  local name disks=()
+  local name more='' disks=()
+  [[ ! -e $1/cmdline ]] || more=$(<"$1/cmdline")
   mkdir -p "$HERE/log"
   cp --sparse=always "$1/root.img" "$HERE/root.img"
   DIR=$DIR HERE=$HERE with_disk "$HERE/root.img" join_cluster "$2"
@@ -135,7 +180,7 @@ start() {
   # vm-lab.sh gives the reasons for this processor and these arguments.
   on_cp qemu-system-x86_64 -accel tcg,tb-size=2048 -cpu Nehalem -smp 2 -m 6G -nodefaults -display none -daemonize \
     -kernel "$1/vmlinuz" -initrd "$1/initrd" -serial "file:$HERE/log/console.log" -monitor "pipe:$(fifo monitor)" \
-    -append 'console=ttyS0 panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests loglevel=4' \
+    -append "console=ttyS0 panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests loglevel=4 $more" \
     -nic tap,ifname=node3,script=no,downscript=no,model=virtio-net-pci "${disks[@]}"
 }
 
@@ -143,6 +188,7 @@ fifo() { mkfifo "$HERE/$1.in"; : >"$HERE/$1.out"; echo "$HERE/$1"; }
 
 case ${1:-}:$# in
   build:3) build "$2" "$3" ;;
+  add-selinux:3) add_selinux "$2" "$3" ;;
   start:4) DIR=$3 HERE=$3/node3; start "$2" "$4" ;;
   reset:2) echo system_reset >"$2/node3/monitor.in" ;;
   exec:*)

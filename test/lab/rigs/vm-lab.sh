@@ -143,9 +143,11 @@ guest_ssh() {
 
 # qemu is the ssh master's ProxyCommand, so it lives exactly as long as the master.
 start() {
-  local cache shared node qemu
+  local cache shared node qemu machine=(qemu-system-x86_64 -cpu Nehalem) console=ttyS0
   cache=$(realpath "$1") shared=$(realpath -e "$2")
   [[ -f $cache/root.img ]] || die "no guest in $cache: run build first"
+  # One from arm64-lab.sh gets the processor of Graviton2 and Ampere Altra.
+  [[ ! -e $cache/arm64 ]] || machine=(qemu-system-aarch64 -machine virt -cpu neoverse-n1) console=ttyAMA0
   [[ ! -e $state/ssh ]] || die "$state is in use: run stop first"
   node=$(node -p 'path.dirname(process.execPath)')
   mkdir -p "$state"
@@ -153,10 +155,10 @@ start() {
   # Wide vector instructions are slow to emulate, and with random addresses each
   # program's libraries are translated anew whenever it starts.
   qemu=(
-    qemu-system-x86_64 -accel tcg -cpu Nehalem -smp "${VM_CPUS:-1}" -m "${VM_MEMORY:-2G}"
+    "${machine[@]}" -accel tcg -smp "${VM_CPUS:-1}" -m "${VM_MEMORY:-2G}"
     -nodefaults -display none -no-reboot -nic "${VM_NIC:-none}" -pidfile "$state/qemu.pid"
     -kernel "$cache/vmlinuz" -initrd "$cache/initrd" -serial "file:$state/console.log"
-    -append 'console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests'
+    -append "console=$console quiet panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests"
     -drive "file=$cache/root.img,format=raw,if=virtio,snapshot=on"
     -drive "file=$state/blank.img,format=raw,if=none,id=blank,snapshot=on"
     -device virtio-blk-pci,drive=blank,serial=blank,addr=0x10 # a late slot, so that it comes after the root disk
