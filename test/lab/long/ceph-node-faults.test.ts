@@ -244,9 +244,9 @@ describe('health', () => {
     await once(holder.stdout, 'data');
     await whileDaemonsStopped(harness, 'osd', async () => {
       await expect(volume.unmount()).rejects.toThrow('is still writing back');
-      expect(await volume.check()).toMatchObject({ state: 'stuck' });
-    });
-    holder.stdin.end();
+      // QEMU 11 answers meanwhile, and only the engine notices.
+      if (qemuVersion < 11) expect(await volume.check()).toMatchObject({ state: 'stuck' });
+    }).finally(() => holder.stdin.end());
     await holder;
     const next = await eventually(() => mountOn(harness, other, volume, { usage: RAW }), 90_000);
     expect(String(await readDirect(next.path, 0)).trim()).toBe('cached');
@@ -338,6 +338,22 @@ describe('with the engine', () => {
       await node.mounts.unpublish({ handle, path });
     });
     await node.mounts.unstage({ handle, path: stage });
+  });
+
+  it('reports a write that the OSDs leave waiting, with any QEMU', async () => {
+    const [{ handle }, path] = [await harness.create(QEMU, { usages: [RAW] }), harness.path()];
+    await node.mounts.mount({ handle, path, usage: RAW });
+    let writing;
+    await whileDaemonsStopped(harness, 'osd', async () => {
+      writing = execa('dd', ['if=/dev/zero', `of=${path}`, 'bs=4k', 'count=1', 'oflag=direct']);
+      const problem = expect.stringMatching(/does not answer|finished no request/);
+      await eventually(
+        async () => expect(await node.mounts.stats({ handle, path })).toMatchObject({ problem }),
+        25_000,
+      );
+    });
+    await writing;
+    await node.mounts.unmount({ path });
   });
 
   it('gives a new pod a fresh mount in place of a dead one, once no pod uses that', async () => {

@@ -102,7 +102,7 @@ export class QemuExport implements RbdMounter {
       const now = device && (await this.devices.inspect(device.path));
       if (!now?.size || now.sequence !== device?.sequence)
         return { state: 'dead', problem: 'Its loop device is gone.' };
-      // QMP is served by the same event loop as the file, so it does not answer while the daemon waits for Ceph.
+      // QMP is served by the same event loop as the file. Before QEMU 11, it does not answer while that waits for Ceph.
       return withQmp(dir.socket, shortCall, () => Promise.resolve(undefined));
     });
   }
