@@ -15,6 +15,9 @@ export const building = execa({
   env: { BUILDAH_ISOLATION: 'chroot', CONTAINERS_STORAGE_CONF: join(IMAGES, 'storage.conf') },
 });
 
+/** Brings the lab's image, and its base, up to date in `IMAGES`. */
+export const buildLabImage = () => execa(join(REPO, 'test/lab/rigs/image-lab.sh'), [IMAGES]);
+
 /** `npm run image -- --apt-source`, on the lab's base. */
 export async function buildWithSource(tag: string, aptSource: string) {
   const file = join(scratch(), 'ceph.sources');

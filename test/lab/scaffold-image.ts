@@ -1,16 +1,12 @@
-import { join } from 'node:path';
 import { execa } from 'execa';
-import { IMAGES, building } from './image-building.js';
-import { HAWSER, REPO } from './labs.js';
+import { IMAGES, buildLabImage, building } from './image-building.js';
+import { HAWSER } from './labs.js';
 
 /** Has `hawser new-backend` write `project`, and builds it unchanged onto Hawser's image. Saves `image` in `archive`. */
 export async function buildScaffoldImage(project: string, image: string, archive: string, flags: string[] = []) {
   await execa('node', [HAWSER, 'new-backend', project, ...flags]);
   const run = building({ cwd: project });
-  await Promise.all([
-    execa(join(REPO, 'test/lab/rigs/image-lab.sh'), [IMAGES]),
-    run`npm install --prefer-offline --no-audit`.then(() => run`npm pack`),
-  ]);
+  await Promise.all([buildLabImage(), run`npm install --prefer-offline --no-audit`.then(() => run`npm pack`)]);
   const { stdout: base } = await run`buildah pull --quiet docker-archive:${IMAGES}/hawser.tar`;
   await run`buildah build --pull-never --build-arg BASE=${base} -t ${image} .`;
   await run`buildah push --quiet ${image} docker-archive:${archive}:${image}`;

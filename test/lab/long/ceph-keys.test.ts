@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { codeBlocks, commandsIn } from '../../code-blocks.js';
 import { BOTH, addUser } from '../ceph-users.js';
-import { IMAGES, buildWithSource, building } from '../image-building.js';
+import { IMAGES, buildLabImage, buildWithSource, building } from '../image-building.js';
 import { type CephLab, LAB_START_MS, REPO, WITH_CEPH, install, scratch, startCeph } from '../labs.js';
 import { FENCE_TRIAL, expectSafeFences } from '../suites/ceph/harness.js';
 
@@ -37,7 +37,7 @@ const PASSED = `${CHECKS.length} passed, 0 failed`;
 
 beforeAll(async () => {
   await install('image', 'ceph18', 'ceph20');
-  await execa(join(REPO, 'test/lab/rigs/image-lab.sh'), [IMAGES]);
+  await buildLabImage();
   await buildWithSource(NEWER, codeBlocks('ceph.md', 'deb822')[0]);
   ceph = await startCeph({ prefix: [WITH_CEPH, '20'], env: { CEPH_LAB_OSDS: '1', CEPH_LAB_MDSS: '1' } });
 }, LAB_START_MS);

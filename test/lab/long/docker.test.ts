@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { commandsIn } from '../../code-blocks.js';
-import { BASE, IMAGES, building } from '../image-building.js';
+import { BASE, buildLabImage, building } from '../image-building.js';
 import { LAB_START_MS, REPO, eventually, install, scratch } from '../labs.js';
 
 const IMAGE = 'localhost/hawser:by-docker';
@@ -50,7 +50,7 @@ async function startDriver() {
 
 beforeAll(async () => {
   await install('image', 'docker');
-  await execa(join(REPO, 'test/lab/rigs/image-lab.sh'), [IMAGES]);
+  await buildLabImage();
   dir = scratch();
   writeFileSync(join(dir, 'docker'), CLIENT, { mode: 0o755 });
   await building('buildah', ['push', '--quiet', BASE, `docker-archive:${dir}/base.tar:${BASE}`]);

@@ -1,10 +1,9 @@
 // `npm run image -- --apt-source`, with the file of docs/ceph.md.
-import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { execa } from 'execa';
 import { codeBlocks } from '../../code-blocks.js';
-import { IMAGES, buildWithSource, building, whileServing } from '../image-building.js';
-import { LAB_START_MS, REPO, install, scratch } from '../labs.js';
+import { buildLabImage, buildWithSource, building, whileServing } from '../image-building.js';
+import { LAB_START_MS, install, scratch } from '../labs.js';
 
 const IMAGE = 'localhost/hawser:newer-ceph';
 const CONTAINER = 'hawser-newer-ceph';
@@ -28,7 +27,7 @@ const MAKE_SOURCE = String.raw`
 
 beforeAll(async () => {
   await install('image', 'gpg');
-  await execa(join(REPO, 'test/lab/rigs/image-lab.sh'), [IMAGES]);
+  await buildLabImage();
 }, LAB_START_MS);
 
 afterAll(async () => {

@@ -1,14 +1,13 @@
 // The YAML of docs/nfs.md, from Hawser's own image. The node whose kernel has NFS is the server too, and runs the controller.
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
-import { execa } from 'execa';
 import { parseAllDocuments } from 'yaml';
 import { codeBlocks } from '../../code-blocks.js';
+import { IMAGES, buildLabImage } from '../image-building.js';
 import { CHART, IMAGE, pod, reporting } from '../installed.js';
-import { type KubeLab, LAB_START_MS, REPO, eventually, install, startKube } from '../labs.js';
+import { type KubeLab, LAB_START_MS, eventually, install, startKube } from '../labs.js';
 import { REAL_NODE, type RealNode, startRealNode } from '../real-node.js';
 
-const IMAGES = join(process.env.HAWSER_LAB_CACHE!, 'image');
 const THERE = { nodeSelector: { 'kubernetes.io/hostname': REAL_NODE }, tolerations: [{ operator: 'Exists' }] };
 
 const [[backend, ...claimed], statics] = codeBlocks('nfs.md', 'yaml').map((text) =>
@@ -36,8 +35,7 @@ function there(name: string, claims: string[], script: string) {
 beforeAll(
   noted(async () => {
     await install('node', 'image');
-    const imageLab = execa(join(REPO, 'test/lab/rigs/image-lab.sh'), [IMAGES]);
-    [kube] = await Promise.all([startKube(), imageLab]);
+    [kube] = await Promise.all([startKube(), buildLabImage()]);
     async function installOperator() {
       await kube.kubectl('cordon', 'node2');
       await kube.on('node1', ['ctr', '-n', 'k8s.io', 'images', 'import', join(IMAGES, 'hawser.tar')]);
