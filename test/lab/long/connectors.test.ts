@@ -4,6 +4,7 @@ import type { IscsiDisk } from '@hawser/sdk';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { type ConnectorsLab, startConnectors } from '../connectors.js';
 import { type GuestLab, HAWSER, LAB_START_MS, REPO, eventually, startGuest } from '../labs.js';
+import { startMultipathd } from '../multipathd.js';
 
 const MIB = 2 ** 20;
 
@@ -136,6 +137,29 @@ describe('iSCSI', () => {
     await refused(/Multipath is not supported/).finally(() => lab.sh(`dmsetup remove --retry ${disk.serial}`));
     await lab.disconnect('busy');
     expect(await lab.sessions(iqn)).toBe(0);
+  });
+
+  it('names the remedy if multipathd takes its disks, and works once that is followed', async () => {
+    const { iqn, addLun } = await lab.addTarget('multipathd');
+    const disk = await addLun(1);
+    const multipathd = await startMultipathd(lab);
+    try {
+      // Either may be first. If Hawser is, multipathd still takes the disk before anything has mounted it.
+      const first = await lab.connect('multipathd', disk).then(
+        () => 'Hawser',
+        ({ message }) => message,
+      );
+      expect(first).toMatch(/^Hawser$|blacklist these disks/);
+      await eventually(async () => expect(await lab.sh('dmsetup ls --target multipath')).toMatch(/\(\d+, \d+\)/));
+      await expect(lab.connect('multipathd', disk)).rejects.toThrow('blacklist these disks');
+
+      await multipathd.blacklist();
+      await lab.write(await lab.connect('multipathd', disk), 'written');
+      await lab.disconnect('multipathd');
+      expect(await lab.sessions(iqn)).toBe(0);
+    } finally {
+      await multipathd.stop();
+    }
   });
 
   it('is stuck and then dead when the target has gone, and disconnects in either state', async () => {

@@ -63,6 +63,8 @@ export class HostConnectors implements Connectors {
     const earlier = await this.connections.get(ref);
     const kept = earlier && isSameDisk(earlier.disk, wanted) && (await this.deviceOf(earlier));
     if (kept && (await this.transportOf(earlier.disk).fault(kept))?.state !== 'dead') {
+      // multipathd often takes a new disk only after the first attempt has found it.
+      await this.refuseMultipathed(kept);
       return this.handOut({ ...earlier, readOnly }, kept, call);
     }
     await this.disconnect(ref, call);
@@ -147,9 +149,14 @@ export class HostConnectors implements Connectors {
     const path = `/dev/${device.name}`;
     const rival = others.find((other) => other.device?.instance === device.instance);
     if (rival) throw new InUse(`${path} is already volume ${rival.ref}. Each volume needs an identity of its own.`);
-    if (await this.users.isMultipathed(device)) throw new Unsupported(`dm-multipath has claimed ${path}. ${MULTIPATH}`);
+    await this.refuseMultipathed(device);
     const claim = await this.users.claimOn(device, call);
     if (claim) throw new InUse(`The disk is left alone, since ${claim}, and not by this driver. Stop what uses it.`);
+  }
+
+  private async refuseMultipathed(device: Device): Promise<void> {
+    if (await this.users.isMultipathed(device))
+      throw new Unsupported(`dm-multipath has claimed /dev/${device.name}. ${MULTIPATH}`);
   }
 
   private async handOut(record: Connection, device: Device, call: Call): Promise<string> {
