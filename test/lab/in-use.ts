@@ -9,7 +9,7 @@ interface Trial {
   module: string;
   config?: object;
   classes: Record<string, string>[];
-  steps: ('snapshot' | 'clone' | 'grow' | 'trim' | 'raw')[];
+  steps: ('snapshot' | 'clone' | 'grow' | 'trim' | 'raw' | 'transfer')[];
   /** For `trim`: prints the bytes that the volume named `$0` takes. It runs in the data folder. */
   usedCommand?: string;
   mib?: number;

@@ -34,6 +34,12 @@ it('copies, grows and trims an encrypted zvol', () =>
     steps: ['trim', 'snapshot', 'clone', 'grow', 'raw'],
   }));
 
+it('exports, imports and rolls back an encrypted local image', () =>
+  expectToWorkInUse(guest, { ...LOCAL, classes: [ENCRYPTED], steps: ['transfer'], mib: 16 }));
+
+it('exports, imports and rolls back an encrypted zvol', () =>
+  expectToWorkInUse(guest, { ...ZFS, classes: [{ ...THIN, ...ENCRYPTED }], steps: ['transfer'], mib: 16 }));
+
 it('trims a plain local image', () => expectToWorkInUse(guest, { ...LOCAL, classes: [{}], steps: ['trim'] }));
 
 it('trims a plain zvol', () => expectToWorkInUse(guest, { ...ZFS, classes: [THIN], steps: ['trim'] }));
