@@ -62,7 +62,7 @@ const SKIPS = { RBD: ['grant'], CephFS: ['grant', 'attach/read-only', 'attach/bu
 
 const CHECKS = {
   RBD: { skip: [...INTERRUPTED_ELSEWHERE, 'limit', 'group/whole'] },
-  // The manager takes several seconds over each copy, so only two checks that make one are run, unless `CEPH_CHECKS=all`.
+  // The manager takes several seconds over each copy, so only two checks that make one are run. long/ceph-kit has the rest.
   CephFS: {
     only: [
       ...['volume', 'attach', 'mount', 'expand', 'fence', 'pool/report', 'static'],
@@ -72,13 +72,11 @@ const CHECKS = {
   },
 };
 
-const WHOLE_KIT = process.env.CEPH_CHECKS === 'all';
-
 for (const [kind, parameters, staticAttributes] of [
   ['CephFS', { fsName: 'cephfs' }, { fsName: 'cephfs', rootPath: '{subvolumePath}' }],
   ['RBD', { pool: 'rbd' }, { pool: 'rbd', image: '{name}' }],
 ] as const) {
-  const limits = { settleMs: 45_000, ...(WHOLE_KIT ? {} : { pageSize: 4, maxKills: 7 }) };
+  const limits = { settleMs: 45_000, pageSize: 4, maxKills: 7 };
   const options = () => ({
     backend,
     ...harness.users.both,
@@ -88,7 +86,7 @@ for (const [kind, parameters, staticAttributes] of [
     ...limits,
   });
   describeConformance({ describe, it, beforeAll, afterAll }, `conformance of ${kind}`, options, {
-    ...(WHOLE_KIT ? {} : CHECKS[kind]),
+    ...CHECKS[kind],
     expectedSkips: SKIPS[kind],
   });
 }

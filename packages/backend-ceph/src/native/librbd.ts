@@ -72,14 +72,15 @@ export function withImage<T>(
   return connection.keepOpen(async () => {
     const [handle, path] = [new OutParam(), pool.path(name)];
     const open = purpose === 'read' ? 'rbd_open_by_id_read_only' : 'rbd_open_by_id';
-    await connection.run(`opening ${path}`, call, open, pool.io, id, handle.memory, null);
     try {
+      await connection.run(`opening ${path}`, call, open, pool.io, id, handle.memory, null);
       const run: Run = (description, method, ...args) =>
         connection.run(`${description} ${path}`, call, method, handle.pointer, ...args);
       return await work(new OpenImage(run, call));
     } finally {
-      // The handle is freed whatever this answers, and no data was written through it.
-      await connection.run(`closing ${path}`, undefined, 'rbd_close', handle.pointer).catch(() => undefined);
+      // librbd sets the handle only if the image has opened. Closing frees it whatever the answer, and it has written no data.
+      if (handle.pointer !== 0n)
+        await connection.run(`closing ${path}`, undefined, 'rbd_close', handle.pointer).catch(() => undefined);
     }
   });
 }

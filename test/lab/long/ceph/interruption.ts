@@ -45,12 +45,10 @@ export function interruptionTests(harness: () => Harness) {
     const makers: Record<string, (name: string, call: Call) => ReturnType<typeof volumes.create>> = {
       create: (name, call) => volumes.create(spec(name), call),
     };
-    // The manager takes seconds over each copy of a subvolume.
-    if (kind === 'RBD' || process.env.CEPH_CHECKS === 'all') {
+    // The manager takes seconds over each copy of a subvolume, so those are left to long/ceph-kit.
+    if (kind === 'RBD') {
       makers.clone = (name, call) => cloning.clone(origin.ref, spec(name, 16 * MIB), call);
       makers.restore = (name, call) => snapshots.restore(source.ref, spec(name, 16 * MIB), call);
-    }
-    if (kind === 'RBD') {
       const mapped = parseSettings(backend.parameters!, { ...given, imageFeatures: 'exclusive-lock,object-map' }, '');
       makers.draft = (name, call) => volumes.create({ ...spec(name), parameters: mapped }, call);
     }
