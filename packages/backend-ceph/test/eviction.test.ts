@@ -7,7 +7,7 @@ import { StaleClients } from '../src/node/stale-clients.js';
 const [ENOENT, EACCES] = [-2, -13];
 const CLIENT = '192.0.2.1:0/7';
 const DOWN = new Unavailable('The monitors do not answer.');
-const FILESYSTEMS = { filesystems: [{ id: 1, mdsmap: {} }] };
+const FILESYSTEMS = { filesystems: [{ id: 1, mdsmap: { info: {} } }] };
 
 describe('a CephFS client that ended while Ceph was down', () => {
   let stop: AbortController;

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { CommandFailed, backgroundCall, createLogger } from '@hawser/sdk';
+import { CommandFailed, PermissionDenied, backgroundCall, createLogger } from '@hawser/sdk';
 import { afterEach, beforeEach, expect, it, jest } from '@jest/globals';
 
 // Without the real one's files, the virtual clock waits for nothing real.
@@ -14,8 +14,12 @@ const CLIENT = '192.0.2.1:0/7';
 const SESSIONS = JSON.stringify([{ inst: `client.1 v1:${CLIENT}`, client_metadata: { root: '/volume' } }]);
 const call = backgroundCall(createLogger('silent'), new AbortController().signal);
 
-const connectionOf = (user: string) => ({ login: { user } });
-const context = { connection: connectionOf('caller'), filesystem: { name: 'cephfs', ranks: [0] } };
+const connectionOf = (user: string, server = { gid: 41, state: 'up:active' }) => ({
+  login: { user },
+  query: async () => ({ filesystems: [{ id: 1, mdsmap: { in: [0], info: { server } } }] }),
+});
+const filesystem = { id: 1, name: 'cephfs', ranks: [0], activeServers: [41] };
+const context = { connection: connectionOf('caller'), filesystem };
 
 /** Each user's answers, of which the last repeats. A silent one ends only when it is told to. */
 function answering(answers: Record<string, string[]>) {
@@ -54,6 +58,33 @@ it('goes on without the check only if both users are told that they may not', as
   await expect(refuseOthers('denied', 'denied')).resolves.toBeUndefined();
   await expect(refuseOthers('silent', 'denied')).rejects.toThrow(/do not answer client.caller.*mds cap/);
   await expect(refuseOthers('denied', 'silent')).rejects.toThrow(/do not answer client.own/);
+});
+
+it.each([
+  ['is replaying', [], { gid: 42, state: 'up:replay' }],
+  ['was replaying when the call began', [], { gid: 42, state: 'up:active' }],
+  ['has been replaced since', [41], { gid: 42, state: 'up:active' }],
+])('does not believe a server that %s', async (_what, activeServers, now) => {
+  const others = new OtherClients({ to: async () => connectionOf('own') }, answering({ caller: ['[]'], own: ['[]'] }));
+  const recovering = { connection: connectionOf('caller', now), filesystem: { ...filesystem, activeServers } };
+  await expect(inTime(others.refuse(recovering, '/volume', async () => false, call))).rejects.toThrow('is recovering');
+});
+
+it('does not go on if the configured key is refused, as it does if there is none', async () => {
+  const connections = { to: () => Promise.reject(new PermissionDenied('No login.')) };
+  const refuse = (config) =>
+    inTime(
+      new OtherClients(connections, answering({ caller: ['denied'] }), config).refuse(
+        context,
+        '/volume',
+        async () => false,
+        call,
+      ),
+    );
+  await expect(refuse({ keyFile: '/key' })).rejects.toThrow(
+    'cannot log in to look for other mounts of /volume. No login.',
+  );
+  await expect(refuse({})).resolves.toBeUndefined();
 });
 
 it('takes silence for no eviction, and asks again', async () => {

@@ -1,5 +1,7 @@
 import backend from '@hawser/backend-ceph';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
+import { FilesystemFinder } from '../../../packages/backend-ceph/src/cephfs/filesystems.js';
+import { OtherClients } from '../../../packages/backend-ceph/src/cephfs/other-clients.js';
 import { LAB_START_MS, eventually } from '../labs.js';
 import { healthy, specOf, stallingAt } from '../suites/ceph/calls.js';
 import { type Harness, MIB, startHarness } from '../suites/ceph/harness.js';
@@ -25,6 +27,29 @@ it('takes no snapshot and deletes no volume on the word of a manager whose metad
   const { subvolume } = await subvolumeOf(harness, source.name);
   expect(await json(`ceph fs subvolume snapshot ls cephfs ${subvolume} csi`)).toHaveLength(1);
   expect(await json('ceph fs subvolume ls cephfs csi')).toEqual([{ name: subvolume }]);
+});
+
+it("does not take a replaying metadata server's word that nobody has mounted a subvolume", async () => {
+  const { create, controller, json, leader, one, sh } = harness;
+  const [volume, path] = [await create({ ...CEPHFS, mounter: 'fuse' }), harness.path()];
+  await one.mount({ handle: volume.handle, path });
+  const lookForMounts = async () => {
+    const context = await leader.resolve(FilesystemFinder).named(undefined, 'cephfs', healthy());
+    await leader.resolve(OtherClients).refuse(context, volume.attributes.subvolumePath, async () => false, healthy());
+  };
+  // Its successor cannot read the journal.
+  await sh('ceph osd pause');
+  try {
+    await sh('ceph mds fail cephfs:0');
+    await eventually(async () => expect(await sh('ceph mds stat')).toContain('up:replay'));
+    expect(await json('ceph tell mds.cephfs:0 session ls')).toEqual([]);
+    await expect(lookForMounts()).rejects.toThrow('is recovering');
+  } finally {
+    await sh('ceph osd unpause');
+  }
+  await eventually(() => expect(lookForMounts()).rejects.toThrow('is mounted by the Ceph client'), 120_000);
+  await one.unmount({ path });
+  await eventually(() => controller.deleteVolume(volume));
 });
 
 it('ends at the larger quota when a controller stalls until its lease has expired', async () => {

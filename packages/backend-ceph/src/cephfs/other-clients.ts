@@ -1,6 +1,20 @@
-import { type Call, Executor, InUse, PermissionDenied, backgroundCall, inject, withSignal } from '@hawser/sdk';
+import {
+  CONFIG,
+  type Call,
+  Executor,
+  InUse,
+  PermissionDenied,
+  Refused,
+  Unavailable,
+  backgroundCall,
+  inject,
+  withSignal,
+} from '@hawser/sdk';
 import { waitUntil } from '@hawser/sdk/util';
 import { ConnectionCache } from '../cluster/connection-cache.js';
+import { hasOwnKey } from '../cluster/credentials.js';
+import { listFilesystems } from '../cluster/maps.js';
+import type { Config } from '../config.js';
 import { sessionsOf } from '../fencing/sessions.js';
 import type { FilesystemContext } from './filesystems.js';
 
@@ -12,6 +26,7 @@ export class OtherClients {
   constructor(
     @inject(ConnectionCache) private readonly connections: ConnectionCache,
     @inject(Executor) private readonly executor: Executor,
+    @inject(CONFIG) private readonly config: Config,
   ) {}
 
   /** Throws if a client that is not known has mounted the path. Does nothing if no user may list the sessions. */
@@ -43,7 +58,10 @@ export class OtherClients {
     const clients = await Promise.any(attempts).catch(() => undefined);
     answered.abort();
     const outcomes = await Promise.allSettled(attempts);
-    if (clients) return clients;
+    if (clients) {
+      await requireSameServers(context, call);
+      return clients;
+    }
     for (const outcome of outcomes)
       if (outcome.status === 'rejected' && !(outcome.reason instanceof PermissionDenied)) throw outcome.reason;
     call.log.info("Other mounts of a subvolume cannot be seen without the mds cap 'allow *'.", { path });
@@ -51,8 +69,23 @@ export class OtherClients {
   }
 
   private async askAsOwn(context: FilesystemContext, path: string, call: Call): Promise<string[]> {
-    const connection = await this.connections.to(context.cluster, backgroundCall(call.log, call.signal));
+    const connection = await this.connections
+      .to(context.cluster, backgroundCall(call.log, call.signal))
+      .catch((cause: unknown) => {
+        if (!(cause instanceof PermissionDenied) || !hasOwnKey(this.config)) throw cause;
+        throw new Refused(`Hawser cannot log in to look for other mounts of ${path}. ${cause.message}`, { cause });
+      });
     if (connection === context.connection) throw new PermissionDenied("The configured user is the call's own.");
     return sessionsOf({ ...context, connection }, this.executor, call, path);
   }
+}
+
+/** A metadata server that is replaying its journal answers too, with only the sessions that it has come to. */
+async function requireSameServers({ connection, filesystem }: FilesystemContext, call: Call): Promise<void> {
+  const now = (await listFilesystems(connection, call)).find(({ id }) => id === filesystem.id);
+  const steady = now?.activeServers.filter((server) => filesystem.activeServers.includes(server));
+  if (steady?.length === filesystem.ranks.length) return;
+  throw new Unavailable(
+    `A metadata server of CephFS ${filesystem.name} is recovering, and may not know all of its clients yet. Try again.`,
+  );
 }

@@ -22,6 +22,12 @@ export function credentialsFor(secrets: Secrets, { secretDir, keyFile, user }: C
   };
 }
 
+/** Whether the settings name a key, good or bad. */
+export function hasOwnKey({ secretDir, keyFile }: Config): boolean {
+  const inSecret = (name: string): boolean => secretDir !== undefined && readIfPresent(join(secretDir, name)) !== '';
+  return keyFile !== undefined || ['userKey', 'adminKey'].some(inSecret);
+}
+
 function fromSecret(read: (name: string) => string, where: string): Credentials | undefined {
   for (const role of ['user', 'admin']) {
     const [user, key] = [read(`${role}ID`).replace(/^client\./, ''), read(`${role}Key`)];

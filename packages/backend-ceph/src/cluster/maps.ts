@@ -84,6 +84,8 @@ export interface Filesystem {
   readonly metadataPool: number;
   readonly dataPools: readonly number[];
   readonly ranks: readonly number[];
+  /** The ids of the metadata servers that have recovered their rank. A server that starts again gets a new one. */
+  readonly activeServers: readonly number[];
 }
 
 const filesystemsSchema = z.object({
@@ -95,6 +97,7 @@ const filesystemsSchema = z.object({
         metadata_pool: z.number(),
         data_pools: z.array(z.number()),
         in: z.array(z.number()),
+        info: z.record(z.string(), z.object({ gid: z.number(), state: z.string() })),
       }),
     }),
   ),
@@ -108,6 +111,9 @@ export async function listFilesystems(connection: Connection, call: Call): Promi
     metadataPool: mdsmap.metadata_pool,
     dataPools: mdsmap.data_pools,
     ranks: mdsmap.in,
+    activeServers: Object.values(mdsmap.info)
+      .filter(({ state }) => state === 'up:active' || state === 'up:stopping')
+      .map(({ gid }) => gid),
   }));
 }
 

@@ -16,7 +16,9 @@ export async function runTool(
   const config = join(folder, 'ceph.conf');
   try {
     await writeFile(config, configOf(connection), { mode: 0o600 });
-    return (await executor.run([program, '--conf', config, '--id', connection.login.user, ...args], call)).stdout;
+    const login = ['--conf', config, '--id', connection.login.user];
+    // They can wait for ever, and only this process would stop them.
+    return (await executor.run(['setpriv', '--pdeathsig=KILL', program, ...login, ...args], call)).stdout;
   } finally {
     await rm(folder, { recursive: true });
   }
