@@ -6,6 +6,7 @@ import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { Mode, connect } from '@hawser/frontend-csi/client';
 import { execa } from 'execa';
 import { CSI_SANITY, runCsiSanity } from '../csi-sanity.js';
+import { expectToWorkInUse } from '../in-use.js';
 import { type GuestLab, HAWSER, LAB_START_MS, REPO, eventually, scratch, startGuest } from '../labs.js';
 import { type NfsServer, startNfsServer } from '../nfs-server.js';
 
@@ -159,6 +160,35 @@ describe('guards', () => {
     await eventually(() => remove(handle), 120_000, 2000);
   });
 });
+
+describe('protocols', () => {
+  it.each(['4.2', '3'])('serves a volume over IPv6 and NFS %s', async (version) => {
+    const handle = await create(`six-${version}`, { server: '[::1]', subDir: `six-${version}` });
+    const path = await mount(handle, { mountFlags: [`nfsvers=${version}`, 'nolock'] });
+    expect(await sh(`findmnt -no OPTIONS ${path}`)).toMatch(new RegExp(`vers=${version},.*proto=tcp6`));
+    expect(await sh(`echo data >${path}/file; cat ${server.share}/six-${version}/file`)).toBe('data');
+    const { volumeCondition } = await client.node.nodeGetVolumeStats({ volumeId: handle, volumePath: path });
+    expect(volumeCondition?.abnormal).toBe(false);
+    await unmount(path);
+    await remove(handle);
+    await sh(`test ! -e ${server.share}/six-${version}`);
+  });
+
+  it("takes NFS 3's locks on the server", async () => {
+    const mountFlags = ['nfsvers=3'];
+    const handles = [await create('lock-a', { subDir: 'locks' }), await create('lock-b', { subDir: 'locks' })];
+    // mount.nfs starts rpc.statd.
+    const [one, other] = [await mount(handles[0], { mountFlags }), await mount(handles[1], { mountFlags })];
+    // The two have a superblock each, so only the server can tell one of the other's lock.
+    const tryOther = `flock --nonblock ${other}/file echo taken || echo refused`;
+    expect(await sh(`flock ${one}/file sh -c '${tryOther}'; ${tryOther}`)).toBe('refused\ntaken');
+    for (const path of [one, other]) await unmount(path);
+    for (const handle of handles) await remove(handle);
+  });
+});
+
+it('exports a volume and imports it', () =>
+  expectToWorkInUse(guest, { module: '@hawser/backend-nfs', classes: [classOf()], steps: ['transfer'] }));
 
 describe('a dead server', () => {
   const ADDRESS = '10.79.0.2';
