@@ -7,6 +7,7 @@ import type { KubeLab } from './labs.js';
 export const CSI_SIDECARS = process.env.CSI_SIDECARS;
 
 const SIDECARS = ['csi-provisioner', 'csi-snapshotter', 'csi-resizer', 'csi-attacher'];
+const GROUPS = '--feature-gates=CSIVolumeGroupSnapshot=true';
 
 const filesLike = (pattern: RegExp) =>
   readdirSync(CSI_SIDECARS!)
@@ -17,12 +18,12 @@ export function standardCrds() {
   return filesLike(/snapshot\.storage\.k8s\.io_.*\.yaml$/).map((path) => parse(readFileSync(path, 'utf8')));
 }
 
-/** Gives each program the rights that docs/claims.md asks for: those of its project's own file, and `get` on Secrets. */
+/** Gives each program the rights that docs/claims.md asks for: those of its project's own file, and two more. */
 export async function installStandardRights(kube: KubeLab) {
   await kube.kubectl('apply', ...filesLike(/^rbac-.*\.yaml$/).map((path) => `--filename=${path}`));
-  await kube.kubectl('create', 'clusterrole', 'get-secrets', '--verb=get', '--resource=secrets');
+  await kube.kubectl('create', 'clusterrole', 'lacking', '--verb=get', '--resource=secrets,volumeattributesclasses');
   const accounts = SIDECARS.map((name) => `--serviceaccount=default:${name}`);
-  await kube.kubectl('create', 'clusterrolebinding', 'get-secrets', '--clusterrole=get-secrets', ...accounts);
+  await kube.kubectl('create', 'clusterrolebinding', 'lacking', '--clusterrole=lacking', ...accounts);
 }
 
 /** A pod that runs one program under that program's own account. */
@@ -50,14 +51,24 @@ export function snapshotControllerPod() {
   const metadata = { name: 'snapshot-controller', namespace: 'kube-system' };
   // At its default of five requests a second, a group would take several seconds.
   const rate = ['--kube-api-qps=200', '--kube-api-burst=400'];
-  return podOf(metadata.name, metadata, ['--leader-election', '--feature-gates=CSIVolumeGroupSnapshot=true', ...rate]);
+  return podOf(metadata.name, metadata, ['--leader-election', GROUPS, ...rate]);
 }
 
 /** The sidecars that a back end needs, with the flags of docs/claims.md. `folder` has its controller's socket. */
-export function sidecarPods(backend: string, folder: string, { attachRequired = false, storageCapacity = false }) {
-  const capacity = storageCapacity ? ['--enable-capacity', '--capacity-ownerref-level=0'] : [];
-  return SIDECARS.filter((program) => attachRequired || program !== 'csi-attacher').map((program) => {
-    const own = program === 'csi-provisioner' ? ['--extra-create-metadata', ...capacity] : [];
+export function sidecarPods(
+  backend: string,
+  folder: string,
+  { attachRequired = false, storageCapacity = false, provisionsOnly = false },
+) {
+  const flags = {
+    'csi-provisioner': [
+      '--extra-create-metadata',
+      ...(storageCapacity ? ['--enable-capacity', '--capacity-ownerref-level=0'] : []),
+    ],
+    ...(!provisionsOnly && { 'csi-snapshotter': [GROUPS], 'csi-resizer': [] }),
+    ...(attachRequired && { 'csi-attacher': [] }),
+  };
+  return Object.entries(flags).map(([program, own]) => {
     const metadata = { name: `${backend}-${program}`, namespace: 'default' };
     return podOf(program, metadata, ['--csi-address=/csi/csi.sock', '--timeout=2m', ...own], { csi: folder });
   });

@@ -6,9 +6,9 @@ import { codeBlocks } from '../../code-blocks.js';
 import { IMAGES, buildLabImage } from '../image-building.js';
 import { CHART, IMAGE, pod, reporting } from '../installed.js';
 import { type KubeLab, LAB_START_MS, eventually, install, startKube } from '../labs.js';
-import { REAL_NODE, type RealNode, startRealNode } from '../real-node.js';
+import { type RealNode, placedOn, startRealNode } from '../real-node.js';
 
-const THERE = { nodeSelector: { 'kubernetes.io/hostname': REAL_NODE }, tolerations: [{ operator: 'Exists' }] };
+const THERE = placedOn();
 
 const [[backend, ...claimed], statics] = codeBlocks('nfs.md', 'yaml').map((text) =>
   parseAllDocuments(text.replaceAll('nfs.example.com', '10.77.0.13')).map((one) => one.toJS()),

@@ -67,7 +67,7 @@ beforeAll(
     await install('selinux');
     lab = await startInstalled({ controllerFlags: '--pvclaimbinder-sync-period=1s', cephFs: true, bare: true });
     await addEmptyModules(lab.kube);
-    node = await startRealNode(lab.kube, undefined, 'selinux');
+    node = await startRealNode(lab.kube, undefined, { disk: 'selinux' });
     await node.sh('zpool create -m none tank /dev/disk/by-id/virtio-blank1');
     const placement = { node: ON_REAL_NODE };
     const values = {

@@ -5,7 +5,15 @@ import { commandsIn } from '../../code-blocks.js';
 import { type ClaimsCluster, DRIVER, startClaimsCluster } from '../claims-cluster.js';
 import { claim, pod, reporting, storageClass } from '../installed.js';
 import { LAB_START_MS, eventually, install } from '../labs.js';
-import { type LabBackend, WAIT_MS, namingSecret, startGranting, startRbd, startZfs } from '../standard-backends.js';
+import {
+  type LabBackend,
+  WAIT_MS,
+  namingSecret,
+  startCephBackend,
+  startGranting,
+  startNfs,
+  startZfs,
+} from '../standard-backends.js';
 import {
   CSI_SIDECARS,
   installStandardRights,
@@ -42,6 +50,8 @@ async function volumeOf(data) {
 class Site {
   backend!: LabBackend;
   sidecars: ReturnType<typeof sidecarPods> = [];
+  /** That of the test whose turn it is. */
+  className!: string;
   private server?: string;
   private started?: Promise<void>;
   private last: Promise<unknown> = Promise.resolve();
@@ -53,8 +63,9 @@ class Site {
   ) {}
 
   /** Sites run beside each other, and one site's tests take turns. Each must leave the storage system as it found it. */
-  inTurn(test: (site: Site) => Promise<void>) {
+  inTurn(className: string, test: (site: Site) => Promise<void>) {
     const run = this.noted(async () => {
+      this.className = className;
       await (this.started ??= this.start());
       const before = await soon(() => this.backend.contents());
       await test(this);
@@ -69,12 +80,11 @@ class Site {
     const { name } = this;
     const driver = `${name}.hawser.dev`;
     this.backend = await this.startBackend(lab);
-    const { fsType, parameters, classOptions, snapshotParameters } = this.backend;
+    const { classes, classOptions, snapshotParameters } = this.backend;
     const options = { allowVolumeExpansion: true, ...classOptions };
     const snapshotClass = named(`${SNAPSHOT}/v1`, 'VolumeSnapshotClass', name);
     await lab.create(
-      storageClass(name, driver, { ...parameters, 'csi.storage.k8s.io/fstype': fsType }, options),
-      storageClass(`${name}-raw`, driver, parameters, options),
+      ...Object.entries(classes).map(([className, parameters]) => storageClass(className, driver, parameters, options)),
       { ...snapshotClass, driver, deletionPolicy: 'Delete', parameters: snapshotParameters },
     );
   }
@@ -95,10 +105,25 @@ class Site {
     this.server = who;
   }
 
+  /** To the sidecars, with the manual's commands. */
+  handOver() {
+    const script = [
+      'env',
+      `BACKEND=${this.name}`,
+      `DRIVER=${this.name}.hawser.dev`,
+      'bash',
+      '-eo',
+      'pipefail',
+      '-c',
+      HAND_OVER,
+    ];
+    return this.leaveClaimsTo('the sidecars', () => lab.kube.on('cp', script));
+  }
+
   /** A claim in use. `file` is on its filesystem, or is its device. */
   async startWorkload(name: string, spec = {}, storage?: string) {
-    const raw = 'volumeMode' in spec;
-    const data = claim(`${this.name}-${name}`, raw ? `${this.name}-raw` : this.name, spec, storage);
+    const [raw, { className }] = ['volumeMode' in spec, this];
+    const data = claim(`${className}-${name}`, raw ? `${className}-raw` : className, spec, storage);
     await lab.create(data);
     const user = await this.backend.use(data);
     const volume = await volumeOf(data);
@@ -141,12 +166,19 @@ class Site {
   }
 }
 
-const granting = new Site('granting', startGranting);
-const ceph = new Site('ceph', startRbd);
-const SITES = [granting, ceph, new Site('zfs', startZfs)];
+const [granting, ceph, zfs, nfs] = [
+  new Site('granting', startGranting),
+  new Site('ceph', startCephBackend),
+  new Site('zfs', startZfs),
+  new Site('nfs', startNfs),
+];
+const SITE_OF_CLASS = { granting, ceph, cephfs: ceph, zfs, nfs };
+const BLOCK = ['granting', 'ceph', 'zfs'];
+const WITH_SNAPSHOTS = [...BLOCK, 'cephfs'];
 
-function on(sites: Site[], title: string, test: (site: Site) => Promise<void>) {
-  for (const site of sites) it.concurrent(`${site.name}: ${title}`, () => site.inTurn(test), LAB_START_MS);
+function on(classNames: string[], title: string, test: (site: Site) => Promise<void>) {
+  for (const name of classNames)
+    it.concurrent(`${name}: ${title}`, () => SITE_OF_CLASS[name].inTurn(name, test), 2 * LAB_START_MS);
 }
 
 const cloneOf = ({ data }) => ({ dataSource: { kind: data.kind, name: data.metadata.name } });
@@ -176,11 +208,11 @@ async function expectNothingForbidden({ sidecars }: Site) {
   }, LAB_START_MS);
 
   afterAll(async () => {
-    await Promise.all(SITES.map(({ backend }) => backend?.stop?.()));
+    await Promise.all([granting, ceph, zfs, nfs].map(({ backend }) => backend?.stop?.()));
     await lab?.stop();
   }, 120_000);
 
-  on(SITES, 'the snapshot controller has Hawser take, restore and delete a snapshot', async (site) => {
+  on(WITH_SNAPSHOTS, 'the snapshot controller has Hawser take, restore and delete a snapshot', async (site) => {
     await site.leaveClaimsTo('Hawser');
     const workload = await site.startWorkload('own');
     await workload.write('before');
@@ -193,7 +225,7 @@ async function expectNothingForbidden({ sidecars }: Site) {
     await Promise.all([restored.delete(), workload.delete()]);
   });
 
-  on([ceph], 'Hawser keeps a volume whose Secret is gone, until its PV names another', async (site) => {
+  on(['ceph'], 'Hawser keeps a volume whose Secret is gone, until its PV names another', async (site) => {
     await site.leaveClaimsTo('Hawser');
     const secret = named('v1', 'Secret', 'brief', 'default');
     const data = claim('brief', 'brief');
@@ -209,15 +241,13 @@ async function expectNothingForbidden({ sidecars }: Site) {
     await gone(volume);
   });
 
-  on(SITES, 'the sidecars expand, restore, detach and delete what Hawser made', async (site) => {
+  on(WITH_SNAPSHOTS, 'the sidecars expand, restore, detach and delete what Hawser made', async (site) => {
     await site.leaveClaimsTo('Hawser');
     const workload = await site.startWorkload('handed');
     await workload.write('by-hawser');
     const snapshot = await site.takeSnapshot(workload);
 
-    const names = [`BACKEND=${site.name}`, `DRIVER=${site.name}.hawser.dev`];
-    const script = ['env', ...names, 'bash', '-eo', 'pipefail', '-c', HAND_OVER];
-    await site.leaveClaimsTo('the sidecars', () => lab.kube.on('cp', script));
+    await site.handOver();
     expect(await capacities(`hawser.dev/backend=${site.name}`)).toEqual([]);
     const restored = await site.startWorkload('handed-restored', { dataSource: snapshot.dataSource });
     expect(await restored.read()).toBe('by-hawser');
@@ -227,7 +257,7 @@ async function expectNothingForbidden({ sidecars }: Site) {
     await expectNothingForbidden(site);
   });
 
-  on(SITES, 'the sidecars provision, expand, snapshot, restore, clone and delete', async (site) => {
+  on(WITH_SNAPSHOTS, 'the sidecars provision, expand, snapshot, restore, clone and delete', async (site) => {
     await site.leaveClaimsTo('the sidecars');
     const workload = await site.startWorkload('theirs');
     await workload.write('before');
@@ -244,7 +274,7 @@ async function expectNothingForbidden({ sidecars }: Site) {
     await expectNothingForbidden(site);
   });
 
-  on(SITES, 'the sidecars provision, clone and delete a raw block volume', async (site) => {
+  on(BLOCK, 'the sidecars provision, clone and delete a raw block volume', async (site) => {
     await site.leaveClaimsTo('the sidecars');
     const workload = await site.startWorkload('raw', RAW, '16Mi');
     await workload.user.run(`test -b ${workload.user.path}`);
@@ -254,7 +284,7 @@ async function expectNothingForbidden({ sidecars }: Site) {
     await Promise.all([clone.delete(), workload.delete()]);
   });
 
-  on([granting], "the provisioner publishes each node's capacity, and the scheduler goes by it", async (site) => {
+  on(['granting'], "the provisioner publishes each node's capacity, and the scheduler goes by it", async (site) => {
     await site.leaveClaimsTo('the sidecars');
     await lab.patch(named('storage.k8s.io/v1', 'CSIDriver', DRIVER), { spec: { storageCapacity: true } });
     await lab.create(storageClass('anywhere', DRIVER, {}, { volumeBindingMode: 'WaitForFirstConsumer' }));
@@ -279,7 +309,76 @@ async function expectNothingForbidden({ sidecars }: Site) {
     await workload.delete();
   });
 
-  on(SITES, 'Hawser detaches and deletes what the sidecars made', async (site) => {
+  on(['granting'], 'the sidecars create a volume with a VolumeAttributesClass, and change that', async (site) => {
+    await site.leaveClaimsTo('the sidecars');
+    const tiers = ['100', '200'].map((maxReadIops) => ({
+      ...named('storage.k8s.io/v1', 'VolumeAttributesClass', `${site.name}-${maxReadIops}`),
+      driverName: `${site.name}.hawser.dev`,
+      parameters: { maxReadIops },
+    }));
+    const [slow, fast] = tiers.map(({ metadata }) => metadata.name);
+    await lab.create(...tiers);
+    const workload = await site.startWorkload('limited', { volumeAttributesClassName: slow });
+    const shown = () => lab.drivers.cp.json('volume', 'show', workload.volume.spec.csi.volumeHandle);
+    expect((await shown()).limits).toEqual({ maxReadIops: 100 });
+    await lab.patch(workload.data, { spec: { volumeAttributesClassName: fast } });
+    await becomes(workload.data, { status: { currentVolumeAttributesClassName: fast } });
+    expect((await shown()).limits).toEqual({ maxReadIops: 200 });
+    await workload.delete();
+    await expectNothingForbidden(site);
+  });
+
+  on(['granting', 'ceph'], 'the sidecars take, restore and delete a group snapshot', async (site) => {
+    await site.leaveClaimsTo('the sidecars');
+    const { name } = site;
+    const workloads = await Promise.all(['left', 'right'].map((side) => site.startWorkload(side)));
+    for (const { data, write } of workloads) {
+      await lab.patch(data, { metadata: { labels: { group: name } } });
+      await write(data.metadata.name);
+    }
+    const group = named(`group${SNAPSHOT}/v1`, 'VolumeGroupSnapshot', name, 'default');
+    const policy = { driver: `${name}.hawser.dev`, deletionPolicy: 'Delete', parameters: site.backend.groupParameters };
+    await lab.create(
+      { ...named(group.apiVersion, 'VolumeGroupSnapshotClass', name), ...policy },
+      {
+        ...group,
+        spec: { volumeGroupSnapshotClassName: name, source: { selector: { matchLabels: { group: name } } } },
+      },
+    );
+    const members = await soon(async () => {
+      const all = await lab.list({ apiVersion: `${SNAPSHOT}/v1`, kind: 'VolumeSnapshot' });
+      const own = all.filter(({ metadata }) => metadata.ownerReferences?.[0].name === name);
+      expect(own.map(({ status }) => status?.readyToUse)).toEqual([true, true]);
+      return own;
+    });
+    for (const [index, { metadata, spec }] of members.entries()) {
+      const dataSource = { apiGroup: SNAPSHOT, kind: 'VolumeSnapshot', name: metadata.name };
+      const restored = await site.startWorkload(`member-${index}`, { dataSource });
+      expect(await restored.read()).toBe(spec.source.persistentVolumeClaimName);
+      await restored.delete();
+    }
+    await lab.remove(group);
+    await gone(group);
+    await Promise.all(workloads.map((one) => one.delete()));
+    await expectNothingForbidden(site);
+  });
+
+  on(['nfs'], "the provisioner and Hawser delete each other's volumes", async (site) => {
+    await site.leaveClaimsTo('Hawser');
+    const own = await site.startWorkload('own');
+    await site.handOver();
+    const theirs = await site.startWorkload('theirs');
+    await theirs.write('kept');
+    expect(await site.backend.contents()).toContain(`nfs-theirs-${theirs.volume.metadata.name}`);
+    await own.delete();
+    await expectNothingForbidden(site);
+
+    await site.leaveClaimsTo('Hawser');
+    expect(await theirs.read()).toBe('kept');
+    await theirs.delete();
+  });
+
+  on(WITH_SNAPSHOTS, 'Hawser detaches and deletes what the sidecars made', async (site) => {
     await site.leaveClaimsTo('the sidecars');
     const workload = await site.startWorkload('inherited');
     await becomes(workload.volume, {

@@ -6,16 +6,26 @@
 #   node-lab.sh add-selinux NODE CACHE      make a disk in CACHE like the one in NODE, on which SELinux confines pods
 #   node-lab.sh start CACHE DIR IMAGE.tar   boot it as "node3" of the cluster in DIR, with that image loaded
 #   node-lab.sh exec DIR CMD...             run CMD on it, as root
+#   node-lab.sh forward DIR NEAR FAR        lead the socket NEAR on cp to its socket FAR
 #   node-lab.sh reset DIR                   press its reset button
 #
+# With NODE=node4, each is about a second such node.
 # It has two blank disks, /dev/disk/by-id/virtio-blank1 and virtio-blank2, and ends with the cluster. Its console
 # goes to DIR/node3/log. "kube-lab.sh exec DIR cp ip link set node3 down" cuts its cable.
 set -euo pipefail
 
 RIGS=$(dirname "$(realpath "$0")")
-ADDRESS=10.77.0.13
+NODE=${NODE:-node3}
+NUMBER=${NODE#node}
+ADDRESS=10.77.0.1$NUMBER
 
 on_cp() { "$RIGS/kube-lab.sh" exec "$DIR" cp "$@"; }
+
+node_ssh() {
+  on_cp ssh -F /dev/null -o LogLevel=ERROR -o PubkeyAuthentication=no -o BatchMode=yes -o ConnectTimeout=20 \
+    -o KexAlgorithms=curve25519-sha256 -o ServerAliveInterval=10 -o StrictHostKeyChecking=no \
+    -o UserKnownHostsFile=/dev/null "root@$ADDRESS" "$@"
+}
 
 # with_disk FILE FUNCTION ARG...: run FUNCTION in the root of that disk, with mounts that nobody else sees.
 with_disk() { unshare --mount bash "$0" _mounted "$@"; }
@@ -43,30 +53,11 @@ install_packages() {
 install_node() {
   install_packages systemd systemd-sysv dbus containerd runc containernetworking-plugins iptables
   ln -sf /lib/systemd/systemd sbin/lab-init
-  echo node3 >etc/hostname
-  echo '127.0.0.1 localhost node3' >etc/hosts
   printf 'PermitRootLogin yes\nPermitEmptyPasswords yes\nUsePAM no\n' | write etc/ssh/sshd_config.d/lab.conf
   printf 'overlay\nzfs\n' | write etc/modules-load.d/lab.conf
   # CNI does not flush its records, and one that a reset has left empty keeps its pod from ever starting again.
   echo 'tmpfs /var/lib/cni tmpfs defaults 0 0' >>etc/fstab
 
-  write etc/systemd/network/lab.network <<END
-[Match]
-Driver=virtio_net
-[Network]
-Address=$ADDRESS/24
-LinkLocalAddressing=no
-[Route]
-Destination=10.96.0.1/32
-Gateway=10.77.0.1
-[Route]
-Destination=10.78.0.0/16
-Gateway=10.77.0.1
-END
-  write etc/cni/net.d/lab.conflist <<END
-{"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "bridge", "isDefaultGateway": true,
- "ipam": {"type": "host-local", "subnet": "10.78.3.0/24"}}]}
-END
   write etc/containerd/config.toml <<END
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -79,8 +70,8 @@ END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: /etc/kubernetes/ca.crt}}
-tlsCertFile: /etc/kubernetes/node3.crt
-tlsPrivateKeyFile: /etc/kubernetes/node3.key
+tlsCertFile: /etc/kubernetes/node.crt
+tlsPrivateKeyFile: /etc/kubernetes/node.key
 cgroupDriver: systemd
 registerWithTaints: [{key: lab/emulated, effect: NoSchedule}]
 resolvConf: ""
@@ -91,8 +82,9 @@ END
 Wants=network-online.target
 After=network-online.target containerd.service
 [Service]
-ExecStart=/usr/local/bin/kubelet --config /etc/kubernetes/kubelet.yaml --kubeconfig /etc/kubernetes/node3.conf \
-  --node-ip $ADDRESS --housekeeping-interval 1m
+EnvironmentFile=/etc/default/kubelet
+ExecStart=/usr/local/bin/kubelet --config /etc/kubernetes/kubelet.yaml --kubeconfig /etc/kubernetes/node.conf \
+  --node-ip \${ADDRESS} --housekeeping-interval 1m
 Restart=always
 [Install]
 WantedBy=multi-user.target
@@ -151,18 +143,44 @@ add_selinux() {
   mv "$2/root.img.part" "$2/root.img"
 }
 
+name_node() {
+  echo "$NODE" >etc/hostname
+  echo "127.0.0.1 localhost $NODE" >etc/hosts
+  echo "InitiatorName=iqn.2026-01.dev.hawser:$NODE" >etc/iscsi/initiatorname.iscsi
+  echo "ADDRESS=$ADDRESS" >etc/default/kubelet
+  write etc/systemd/network/lab.network <<END
+[Match]
+Driver=virtio_net
+[Network]
+Address=$ADDRESS/24
+LinkLocalAddressing=no
+[Route]
+Destination=10.96.0.1/32
+Gateway=10.77.0.1
+[Route]
+Destination=10.78.0.0/16
+Gateway=10.77.0.1
+END
+  write etc/cni/net.d/lab.conflist <<END
+{"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "bridge", "isDefaultGateway": true,
+ "ipam": {"type": "host-local", "subnet": "10.78.$NUMBER.0/24"}}]}
+END
+}
+
 # The host's containerd unpacks the images, which would take minutes in the guest.
 join_cluster() {
-  local socket=$HERE/containerd.sock archive
+  local socket=$HERE/containerd.sock archive kind
   install "$(command -v kubelet)" usr/local/bin/
-  cp "$DIR"/pki/{ca.crt,node3.crt,node3.key} etc/kubernetes/
-  sed "s#$DIR/pki#/etc/kubernetes#g" "$DIR/pki/node3.conf" >etc/kubernetes/node3.conf
+  name_node
+  cp "$DIR/pki/ca.crt" etc/kubernetes/
+  for kind in crt key; do cp "$DIR/pki/$NODE.$kind" "etc/kubernetes/node.$kind"; done
+  sed "s#$DIR/pki#/etc/kubernetes#g; s#/$NODE\\.#/node.#g" "$DIR/pki/$NODE.conf" >etc/kubernetes/node.conf
   printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n' >"$HERE/containerd.toml"
   containerd --config "$HERE/containerd.toml" --root "$PWD/var/lib/containerd" --state "$HERE/containerd" \
     --address "$socket" &>"$HERE/log/import.log" &
   for archive in "$DIR/image/busybox.tar" "$1"; do ctr -a "$socket" -n k8s.io images import "$archive" >/dev/null; done
   kill $! && wait $!
-  [[ ! -d etc/selinux/default ]] || relabel /etc/kubernetes /usr/local/bin /var/lib/containerd
+  [[ ! -d etc/selinux/default ]] || relabel /etc /usr/local/bin /var/lib/containerd
 }
 
 start() {
@@ -176,12 +194,12 @@ start() {
     # The host outlives each reset, so its cache is as good as a disk.
     disks+=(-drive "id=$name,file=$HERE/$name.img,format=raw,if=none,cache=unsafe" -device "virtio-blk,drive=$name,serial=$name")
   done
-  on_cp sh -ec 'ip tuntap add node3 mode tap; ip link set node3 master eth0 up'
+  on_cp sh -ec "ip tuntap add $NODE mode tap; ip link set $NODE master eth0 up"
   # vm-lab.sh gives the reasons for this processor and these arguments.
   on_cp qemu-system-x86_64 -accel tcg,tb-size=2048 -cpu Nehalem -smp 2 -m 6G -nodefaults -display none -daemonize \
     -kernel "$1/vmlinuz" -initrd "$1/initrd" -serial "file:$HERE/log/console.log" -monitor "pipe:$(fifo monitor)" \
     -append "console=ttyS0 panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests loglevel=4 $more" \
-    -nic tap,ifname=node3,script=no,downscript=no,model=virtio-net-pci "${disks[@]}"
+    -nic "tap,ifname=$NODE,script=no,downscript=no,model=virtio-net-pci,mac=52:54:00:00:00:0$NUMBER" "${disks[@]}"
 }
 
 fifo() { mkfifo "$HERE/$1.in"; : >"$HERE/$1.out"; echo "$HERE/$1"; }
@@ -189,13 +207,10 @@ fifo() { mkfifo "$HERE/$1.in"; : >"$HERE/$1.out"; echo "$HERE/$1"; }
 case ${1:-}:$# in
   build:3) build "$2" "$3" ;;
   add-selinux:3) add_selinux "$2" "$3" ;;
-  start:4) DIR=$3 HERE=$3/node3; start "$2" "$4" ;;
-  reset:2) echo system_reset >"$2/node3/monitor.in" ;;
-  exec:*)
-    DIR=$2; shift 2
-    on_cp ssh -F /dev/null -o LogLevel=ERROR -o PubkeyAuthentication=no -o BatchMode=yes -o ConnectTimeout=20 \
-      -o KexAlgorithms=curve25519-sha256 -o ServerAliveInterval=10 -o StrictHostKeyChecking=no \
-      -o UserKnownHostsFile=/dev/null "root@$ADDRESS" "${*@Q}" ;;
+  start:4) DIR=$3 HERE=$3/$NODE; start "$2" "$4" ;;
+  reset:2) echo system_reset >"$2/$NODE/monitor.in" ;;
+  forward:4) DIR=$2; node_ssh -fN -o ExitOnForwardFailure=yes -o StreamLocalBindUnlink=yes -L "$3:$4" &>/dev/null ;;
+  exec:*) DIR=$2; shift 2; node_ssh "${*@Q}" ;;
   _mounted:*) mounted "${@:2}" ;;
   *) sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2 ;;
 esac
