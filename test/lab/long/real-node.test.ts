@@ -1,15 +1,14 @@
 // Hawser on a node as people have them: systemd, cgroup v2, udev, OpenZFS and the kernel's Ceph clients.
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { commandsIn } from '../../code-blocks.js';
-import { writerOf } from '../failover-workload.js';
 import { CHART, IMAGE, type Installed, claim, pod, reporting, startInstalled, storageClass } from '../installed.js';
 import { LAB_START_MS, eventually, install, scratch } from '../labs.js';
-import { EMULATED, REAL_NODE, type RealNode, addEmptyModules, startRealNode } from '../real-node.js';
+import { REAL_NODE, type RealNode, addEmptyModules, startRealNode } from '../real-node.js';
+import { followWriter, writerPreferring } from '../real-node-writer.js';
 import { SNAPSHOT_CRDS, deleteSnapshot, requestSnapshot } from '../snapshot-api.js';
 
 const NEXT_IMAGE = 'localhost/hawser:next';
 const ON_REAL_NODE = { 'kubernetes.io/hostname': REAL_NODE };
-const TOLERATIONS = [{ key: EMULATED, operator: 'Exists' }];
 const SECURE = 'ms_mode=secure';
 const MIB = 2 ** 20;
 
@@ -255,12 +254,7 @@ describe("a writer on the kernel's RBD client", () => {
 
   beforeAll(
     noted(async () => {
-      const writer = writerOf('moved');
-      const preference = { matchFields: [{ key: 'metadata.name', operator: 'In', values: [REAL_NODE] }] };
-      Object.assign(writer.spec.template.spec, {
-        tolerations: TOLERATIONS,
-        affinity: { nodeAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, preference }] } },
-      });
+      const writer = writerPreferring(REAL_NODE, 'moved');
       await lab.kube.apply(...classesAndClaims('ceph', { moved: { pool: 'rbd', failover: 'auto' } }), writer);
       await acknowledgedOn(/acknowledged node3/);
     }),
@@ -302,20 +296,12 @@ describe("a writer on the kernel's RBD client", () => {
   it(
     'moves to another node when the cable is cut, and loses nothing',
     noted(async () => {
-      // kubelet removes the log with the pod.
-      const { uid } = (await lab.kube.get('pod', 'moved-0')).metadata;
-      await node.sh(`ln /var/log/pods/default_moved-0_${uid}/writer/0.log /root/acknowledged`);
-
+      const expectNothingLost = await followWriter(lab.kube, node, 'moved');
       await node.cable('down');
       await soon(async () => expect((await lab.kube.get('pod', 'moved-0')).spec.nodeName).toMatch(/node[12]/));
       await acknowledgedOn(/acknowledged node[12]/).finally(() => node.cable('up'));
       await soon(async () => expect(await node.sh('ls /sys/bus/rbd/devices')).toBe(''));
-
-      const stored = (await sh('moved-0', 'cat /data/log')).split('\n');
-      const acknowledged = [...(await node.sh('cat /root/acknowledged')).matchAll(/acknowledged (.+) \S+$/gm)];
-      expect(stored).toEqual(expect.arrayContaining(acknowledged.map(([, record]) => record)));
-      const writers = stored.map((record) => record.split(' ')[1]);
-      expect(writers.findLastIndex((one) => one !== writers.at(-1))).toBe(writers.indexOf(writers.at(-1)) - 1);
+      await expectNothingLost();
     }),
   );
 });
