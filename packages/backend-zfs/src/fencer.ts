@@ -1,4 +1,4 @@
-import { type Call, type ClientId, type Fencer, Machine, type Ref, Unsupported, inject } from '@hawser/sdk';
+import { type Call, type ClientId, type Fencer, Machine, type Ref, Unsupported, inject, messageOf } from '@hawser/sdk';
 import { isReadOnly, linkedDevice } from './devices.js';
 import { isVolumeRef } from './names.js';
 import { FENCE, INHERITED } from './properties.js';
@@ -30,7 +30,12 @@ export class ZfsFencer implements Fencer {
     if (dataset.own(FENCE) === undefined) {
       await this.zfs.set(ref, { [FENCE]: dataset.own('readonly') ?? dataset.received('readonly') ?? INHERITED }, call);
     }
-    await this.zfs.set(ref, { readonly: 'on' }, call);
+    await this.zfs.set(ref, { readonly: 'on' }, call).catch(async (error: unknown) => {
+      // From 2.3.7 and 2.4.2, OpenZFS goes on to make each mount read-only, which Linux refuses while a file is open for writing.
+      // The property alone stops those writes.
+      if (!messageOf(error).includes('unable to remount')) throw error;
+      if ((await this.zfs.volume(ref, call)).text('readonly') !== 'on') throw error;
+    });
     const device = dataset.isZvol ? await linkedDevice(ref) : undefined;
     if (!dataset.isZvol || (device !== undefined && (await isReadOnly(device)))) return;
     if (!(await this.useDetector.isOpen(ref, call))) return;
