@@ -140,7 +140,7 @@ arm64() (
   debian qemu-system-arm buildah mmdebstrap openssh-client e2fsprogs iproute2 kmod xz-utils busybox-static
   take_turn arm64
   local recipe
-  recipe=$(cat "$RIGS/arm64-lab.sh" "$RIGS"/../../../{package-lock.json,deploy/Containerfile} | sha256sum)
+  recipe=$(cat "$RIGS/arm64-lab.sh" "$RIGS"/../../../{package-lock.json,deploy/Containerfile,scripts/image.js} | sha256sum)
   [[ $(cat "$CACHE/arm64/recipe" 2>/dev/null) != "$recipe" ]] || return 0
   "$RIGS/arm64-lab.sh" "$CACHE/arm64"
   echo "$recipe" >"$CACHE/arm64/recipe"

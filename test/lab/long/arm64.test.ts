@@ -39,9 +39,10 @@ describe('local', () => {
     await expectToPass(basic, 'local', '--parameter=type=directory', '--temp-dir=/btrfs');
   });
 
-  it('makes a volume through CSI, and mounts it through Flex', async () => {
+  it("makes a volume through CSI, and mounts it through Flex, with the image's own Hawser", async () => {
     const prefix = [`${REPO}/test/lab/rigs/vm-lab.sh`, 'exec', guest.dir, '--'];
-    const driver = await startDriver('/var/lib/hawser', ['--backend=local', '--flex-dir=/run/flex'], prefix);
+    const flags = ['--backend=local', '--flex-dir=/run/flex'];
+    const driver = await startDriver('/var/lib/hawser', flags, prefix, '/usr/local/bin/hawser');
     try {
       const { handle } = await driver.json('volume', 'create', 'flex', '--size=32Mi', `--endpoint=${driver.endpoint}`);
       await checkFlexCalls(flexDriver(guest.run, 'local', '/run/flex', '/var/lib/kubelet'), handle, 32 * MIB);
@@ -49,6 +50,22 @@ describe('local', () => {
       await driver.stop();
     }
   });
+});
+
+describe('ZFS', () => {
+  beforeAll(() => sh('truncate -s 1G /tank.img; zpool create -m none tank /tank.img'));
+
+  it.each([
+    ['datasets', 'zfs', []],
+    ['zvols', 'ext4', ['attach/busy', 'fence/filesystem', 'trim/free']],
+  ])('passes checks of the kit with %s', (_what, fstype, more) =>
+    expectToPass(
+      ['volume/data', 'volume/labels', 'snapshot/data', 'clone/data', 'expand/in-use', 'fence/writer', ...more],
+      'zfs',
+      '--parameter=poolname=tank',
+      `--fs-type=${fstype}`,
+    ),
+  );
 });
 
 describe('Ceph', () => {
