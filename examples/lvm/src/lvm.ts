@@ -31,7 +31,7 @@ const row = z.object({
 const report = z.object({ report: z.tuple([z.object({ lv: z.array(row) })]) });
 
 export type Row = z.infer<typeof row>;
-export type ThinVolume = Volume & { readonly createdAt: Date; readonly active: boolean };
+export type ThinVolume = Volume & { readonly pool: string; readonly createdAt: Date; readonly active: boolean };
 
 /** LVM's commands. Labels are tags, which LVM commits together with the volume that they are on. */
 export class Lvm {
