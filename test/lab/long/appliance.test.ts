@@ -33,6 +33,11 @@ let settings: string[];
 const sh = async (script: string, options = {}) => (await guest.run(['bash', '-ec', script], options)).stdout;
 const copyIn = (file: string, name: string) => sh(`cat >${DIR}/${name}`, { input: readFileSync(file) });
 
+const inUse = () => ({
+  module: join(EXAMPLE, 'dist/index.js'),
+  config: { url: lab.config.url, tokenFile: `${DIR}/token`, chapFile: `${DIR}/chap` },
+});
+
 async function expectNothingLeft() {
   const sessions = await sh('grep -sh example.appliance /sys/class/iscsi_session/*/targetname || :');
   expect([sessions, imagesIn(lab.dir)]).toEqual(['', []]);
@@ -79,12 +84,12 @@ it(
 );
 
 it('freezes a busy volume for its snapshot, and grows it, with dm-crypt on the disk and without', async () => {
-  await expectToWorkInUse(guest, {
-    module: join(EXAMPLE, 'dist/index.js'),
-    config: { url: lab.config.url, tokenFile: `${DIR}/token`, chapFile: `${DIR}/chap` },
-    classes: [{}, ENCRYPTED],
-    steps: ['snapshot', 'grow'],
-  });
+  await expectToWorkInUse(guest, { ...inUse(), classes: [{}, ENCRYPTED], steps: ['snapshot', 'grow'] });
+  await expectNothingLeft();
+});
+
+it('exports, imports and rolls back a volume', async () => {
+  await expectToWorkInUse(guest, { ...inUse(), classes: [{}], steps: ['transfer'] });
   await expectNothingLeft();
 });
 

@@ -58,3 +58,6 @@ it("takes a mounted volume's snapshot under LVM's own freeze, and trims it", () 
 
 it("takes an encrypted volume's snapshot under the engine's freeze, and grows it", () =>
   expectToWorkInUse(guest, { ...IN_USE, classes: [{ pool: 'lab/thin', ...ENCRYPTED }], steps: ['snapshot', 'grow'] }));
+
+it('exports, imports and rolls back a volume', () =>
+  expectToWorkInUse(guest, { ...IN_USE, classes: [{ pool: 'lab/thin' }], steps: ['transfer'], mib: 16 }));
