@@ -19,8 +19,8 @@ const KINDS = [
 const refusal = (code, text) => ({ code, message: expect.stringMatching(text) });
 let engine, root;
 
-const start = async () =>
-  (engine = await startEngine({ backend: local, dataDir: join(root, 'data'), log: createLogger('silent') }));
+const start = async (node?: string) =>
+  (engine = await startEngine({ backend: local, node, dataDir: join(root, 'data'), log: createLogger('silent') }));
 beforeAll(() => install('host'), LAB_START_MS);
 beforeEach(async () => {
   root = scratch();
@@ -62,6 +62,18 @@ async function volume({ parameters, origin, name = 'data', size = 320 * MIB, mod
     },
   };
 }
+
+it('starts under another node name only once nothing is attached', async () => {
+  const data = await volume();
+  const path = await data.use();
+  const { node } = engine.machine;
+  await engine.stop();
+  await expect(start('renamed')).rejects.toMatchObject(refusal('Refused', `--node-id ${node}`));
+  await start();
+  await data.finish(path);
+  await engine.stop();
+  expect((await start('renamed')).machine.node).toBe('renamed');
+});
 
 describe.each(KINDS)('with %s', (_kind, how) => {
   it('takes a covered mount for a mount, and touches neither it nor its cover', async () => {

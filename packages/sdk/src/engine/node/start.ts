@@ -25,6 +25,7 @@ import { refreshLimits } from './limiting.js';
 import { Monitor } from './monitor.js';
 import { MountUsers } from './mount-users.js';
 import { NodeMounts } from './node-mounts.js';
+import { refuseOtherName } from './other-name.js';
 import { rekey } from './rekeying.js';
 import { trim, trimOnSchedule } from './trimming.js';
 import { refuseUnseenMounts } from './unseen-mounts.js';
@@ -59,6 +60,7 @@ export async function startNode(
   const node = { ...nodeCore, health: new VolumeHealth(nodeCore) };
   await withTimeout(THAW_MS, undefined, (signal) => node.freezer.recover(backgroundCall(log, signal)));
   const inThisBoot = node.journal.all().filter(({ holder }) => holder.bootId === machine.bootId);
+  refuseOtherName(inThisBoot, machine.node);
   refuseUnseenMounts(
     inThisBoot.flatMap(({ targets }) => targets),
     mounter.table(),
