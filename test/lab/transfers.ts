@@ -32,7 +32,11 @@ export async function using({ mounts }, handle: string, work: (path: string) => 
   try {
     return await work(path);
   } finally {
-    await mounts.unmount({ path });
+    // With two metadata servers, ceph-fuse now and then takes longer to end than one unmount waits.
+    await mounts.unmount({ path }).catch((error) => {
+      if (!error.message.includes('is still writing back')) throw error;
+      return mounts.unmount({ path });
+    });
   }
 }
 

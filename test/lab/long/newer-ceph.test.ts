@@ -18,7 +18,7 @@ describe.each([
 
   it.each([
     'test:lab -- suites/ceph.test',
-    'test:long -- long/ceph-daemons long/ceph-encryption long/ceph-interruption long/ceph-mirror long/ceph-node long/ceph-stalls',
+    'test:long -- long/ceph-daemons long/ceph-encryption long/ceph-interruption long/ceph-mirror long/ceph-node long/ceph-stalls long/ceph-transfers',
     'test:faults -- --sites ceph --seed 1 --minutes 2',
   ])(
     'passes `npm run %s`',
