@@ -15,7 +15,7 @@ import { Keys, PROMPT, asksForEncryption, encryptionOf } from './keys.js';
 import { poolOf } from './names.js';
 import type { Parameters } from './parameters.js';
 import { Partials } from './partials.js';
-import { type DatasetSpec, type Properties, datasetSpecOf, options } from './properties.js';
+import { type DatasetSpec, type Properties, WANTED, datasetSpecOf, options } from './properties.js';
 import { TemporarySnapshots } from './temporary-snapshots.js';
 import { Zfs } from './zfs.js';
 
@@ -42,7 +42,14 @@ export class Copies implements Cloning<Parameters> {
   }
 
   async findExisting(spec: Spec, call: Call): Promise<Volume | undefined> {
-    return (await this.zfs.summary(datasetSpecOf(spec).name, call))?.toVolume();
+    const { name, thick } = datasetSpecOf(spec);
+    const made = await this.zfs.summary(name, call);
+    if (!made?.isZvol || !made.isOwned || made.size >= spec.size) return made?.toVolume();
+    // An earlier attempt may have been killed before it could grow its clone.
+    const zvol = await this.zfs.read(name, call);
+    const wanted = Number(zvol.own(WANTED) ?? 0);
+    if (wanted > zvol.size) await this.expansion.growZvol(zvol, wanted, thick, call);
+    return (await this.zfs.volumeSummary(name, call)).toVolume();
   }
 
   /** Copies a snapshot of the dataset `origin`. */
@@ -84,9 +91,9 @@ export class Copies implements Cloning<Parameters> {
     const size = isZvol ? Math.max(target.size, (await this.zfs.summary(snapshot, call))?.size ?? 0) : target.size;
     // A zvol's size is part of its encrypted data.
     if (isZvol) await this.keys.load(origin, call);
-    const space = isZvol ? { volsize: size, refreservation: thick ? 'auto' : undefined } : {};
+    const space = isZvol ? { volsize: size, [WANTED]: size, refreservation: thick ? 'auto' : undefined } : {};
     const command = ['zfs', 'clone', ...options({ ...properties, ...space }), snapshot, name] as const;
-    // An abort must not come between the clone and its growth: a retry would find a volume that is too small.
+    // An abort must not come between the clone and its growth, since no retry may come.
     const unabortable = withSignal(call, new AbortController().signal);
     // ZFS sets a clone's size while it is still making its device, which OpenZFS 2.1 can find busy. It then destroys the
     // clone, unless udev has that open.

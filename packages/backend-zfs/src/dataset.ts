@@ -1,7 +1,7 @@
 import type { Volume } from '@hawser/sdk';
 import { guidOf } from './kstat.js';
 import { PARTIAL, parentOf, poolOf, tombstoneName } from './names.js';
-import { ADOPTED, DELETED, FENCE, LABELS, POOL, SIZE, TAKEN, parseLabels } from './properties.js';
+import { ADOPTED, DELETED, FENCE, LABELS, POOL, SIZE, TAKEN, WANTED, parseLabels } from './properties.js';
 
 /** The properties needed to describe a volume or a snapshot. */
 export const SUMMARY_PROPERTIES = [
@@ -12,7 +12,7 @@ export const SUMMARY_PROPERTIES = [
 /** The other properties needed to attach, grow, modify, copy or take over one. */
 export const DETAIL_PROPERTIES = [
   ...(['reservation', 'refreservation', 'volblocksize', 'compression', 'dedup', 'recordsize'] as const),
-  ...(['mountpoint', 'readonly', 'encryption', 'encryptionroot', 'keyformat', 'keystatus'] as const),
+  ...(['mountpoint', 'readonly', 'encryption', 'encryptionroot', 'keyformat', 'keystatus', WANTED] as const),
   ...(['origin', 'creation', 'logicalreferenced', 'usedbysnapshots'] as const),
 ] as const;
 

@@ -13,6 +13,8 @@ export const TEMPORARY = 'dev.hawser:scaffold';
 export const SIZE = 'dev.hawser:size';
 /** On a snapshot: when it was taken, in milliseconds. ZFS's own `creation` would take one more command to read. */
 export const TAKEN = 'dev.hawser:taken';
+/** On a zvol's clone: the size that it was asked to have. ZFS sets this even if it fails to set `volsize`. */
+export const WANTED = 'dev.hawser:wanted';
 /** On a fenced volume: what `readonly` was before. */
 export const FENCE = 'dev.hawser:fence';
 export const INHERITED = 'inherited';

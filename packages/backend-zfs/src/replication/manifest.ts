@@ -1,6 +1,6 @@
 import type { DatasetHistory, WholeDataset } from '../dataset.js';
 import { splitSnapshot } from '../names.js';
-import { ADOPTED, FENCE, INHERITED, LABELS, POOL, SIZE, TAKEN } from '../properties.js';
+import { ADOPTED, FENCE, INHERITED, LABELS, POOL, SIZE, TAKEN, WANTED } from '../properties.js';
 import { isLive } from '../snapshot-index.js';
 import type { Manifest } from './round-format.js';
 
@@ -10,7 +10,7 @@ import type { Manifest } from './round-format.js';
 const NOT_CARRIED = new Set([
   ...['volsize', 'volblocksize', 'filesystem_count', 'snapshot_count'],
   ...['encryption', 'keyformat', 'keylocation', 'pbkdf2iters'],
-  ...[LABELS, POOL, ADOPTED, FENCE],
+  ...[LABELS, POOL, ADOPTED, FENCE, WANTED],
 ]);
 
 /** ZFS prints no limit as 0, and refuses to set that. */

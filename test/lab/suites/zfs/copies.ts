@@ -42,6 +42,18 @@ export function copyTests(lab: ZfsGuest) {
     expect(await read(copy)).toBe('sent');
   });
 
+  it('grows a clone that an earlier attempt left too small, and none that was asked to be smaller', async () => {
+    await lab.sh('zfs create tank/stunted');
+    const parameters = { poolname: 'tank/stunted', fstype: 'ext4' };
+    const volume = await lab.create('origin', parameters);
+    const clone = (mib: number) => lab.create('clone', parameters, { volume, size: mib * MIB });
+    const handle = await clone(64);
+    await lab.sh('zfs set volsize=32M tank/stunted/clone');
+    expect(await clone(64)).toBe(handle);
+    await expect(clone(96)).rejects.toThrow('exists with a size of 64Mi');
+    await Promise.all([lab.remove(handle), lab.remove(volume)]);
+  });
+
   it('mounts clones whose devices ZFS has failed to make', async () => {
     await lab.sh('zfs create tank/raced');
     const origin = await lab.create('origin', { poolname: 'tank/raced', fstype: 'ext4' });
