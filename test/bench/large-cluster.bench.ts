@@ -1,5 +1,6 @@
 // Ceph's controllers in a cluster of 1,000 nodes and 20,000 claims, each with its pod and its hold: their memory, their
-// time to take over, and the requests at rest. The API server, the controllers, the operator and three agents are real.
+// time to take over and to fail a node over, and the requests at rest.
+// The API server, the controllers, the operator and three agents are real.
 // NODES, CLAIMS and REST_SECONDS change the size. NODE_BIN is a folder with another `node` for Hawser's processes.
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -12,6 +13,8 @@ import { createFirstWorkload, createNamespaces, provision } from './large-cluste
 
 const AGENTS = [0, 1, 2];
 const CONTROLLERS = ['seed', 'first', 'second', 'third', 'granting'];
+/** Kubernetes waits for 50 s. This is enough for the heartbeats to count as silent. */
+const UNREACHABLE_MS = 20_000;
 
 const round = (value: number, digits = 1) => Number(value.toFixed(digits));
 const say = (text: string) => console.error(`${Math.round(performance.now() / 1000)} s: ${text}`);
@@ -56,6 +59,20 @@ async function rest(api: ApiServer, processes: Record<string, { pid: number }>, 
     return [name, figure] as const;
   });
   return { processes: Object.fromEntries(figures), simulatedWritesPerSecond: Object.fromEntries(simulated) };
+}
+
+/** Times a node's failover from when Kubernetes gives it up, until its pods are deleted. */
+async function loseNode(api: ApiServer, nodes: Awaited<ReturnType<typeof createNodes>>, name: string) {
+  const path = `/api/v1/pods?fieldSelector=spec.nodeName=${name}&labelSelector=statefulset.kubernetes.io/pod-name`;
+  const countPods = async () => (await api.json('GET', `${path}&resourceVersion=0`)).items.length;
+  nodes.silence(name);
+  await sleep(UNREACHABLE_MS);
+  const pods = await countPods();
+  const seconds = await secondsOf(async () => {
+    await nodes.markUnreachable(name);
+    await eventually(async () => (await countPods()) === 0 || Promise.reject(new Error('It has pods.')), STEP_MS);
+  });
+  return { pods, seconds };
 }
 
 export default async function () {
@@ -113,7 +130,10 @@ export default async function () {
     Object.assign(peakMiB, { second: usageOf(second.pid).peakMiB });
     const afterKillSeconds = await secondsOf(() => Promise.all([second.stop('SIGKILL'), provision(api, 'killed')]));
 
-    say(`It took ${afterKillSeconds} s. Adding VolumeAttachments`);
+    say(`It took ${afterKillSeconds} s. Losing a node`);
+    const failover = await loseNode(api, nodes, nodeName(NODES - 1));
+
+    say(`It took ${failover.seconds} s. Adding VolumeAttachments`);
     await workload.attach();
     const granting = await hawser.controller(
       'granting',
@@ -124,7 +144,8 @@ export default async function () {
     await provision(api, 'granted');
     await sleep(REST_SECONDS * 100);
     Object.assign(peakMiB, { withAttachments: usageOf(granting.pid).peakMiB });
-    if ((await granting.held()) !== CLAIMS) throw new Error('Holds were revoked, though no node was lost.');
+    if ((await granting.held()) !== CLAIMS - failover.pods)
+      throw new Error("The revoked holds are not the lost node's.");
 
     return {
       ...{ nodes: NODES, claims: CLAIMS, nodeJs: await nodeVersion(), emptyClusterMiB, peakMiB, atRest },
@@ -134,6 +155,7 @@ export default async function () {
         ratio: round(requestsPerSecond / kubeletLeasesPerSecond, 2),
       },
       takeover: { claimSeconds, bareListingSeconds, afterStopSeconds, afterKillSeconds },
+      failover,
     };
   } finally {
     await hawser.stop();

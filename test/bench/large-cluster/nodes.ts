@@ -15,6 +15,7 @@ export const KUBELET_MS = 10_000;
 const RECORD_MS = 60_000;
 const TICK_MS = 50;
 const LEASES = '/apis/coordination.k8s.io/v1/namespaces';
+const HEARTBEAT = 'hawser-ceph.node.';
 
 export const nodeName = (n: number) => `worker-${String(n).padStart(4, '0')}.eu-west-1.compute.internal`;
 export const sha256 = (text: string) => createHash('sha256').update(text).digest('hex');
@@ -76,6 +77,8 @@ export async function createNodes(api: ApiServer, count: number) {
   setMaxListeners(0, signal);
   const written = { leases: 0, heartbeats: 0, records: 0 };
 
+  const silent = new Set<string>();
+
   /** Gives each item its turn once in each period, evenly spread. */
   const rotate = async <T>(
     kind: keyof typeof written,
@@ -99,14 +102,16 @@ export async function createNodes(api: ApiServer, count: number) {
   };
   const renew = (leases: { metadata: { namespace: string; name: string }; spec: object }[]) =>
     api.plant(
-      leases.map(({ metadata, spec, ...type }) => [
-        `leases/${metadata.namespace}/${metadata.name}`,
-        JSON.stringify({
-          ...type,
-          metadata: { ...metadata, resourceVersion: undefined },
-          spec: { ...spec, renewTime: microTime() },
-        }),
-      ]),
+      leases
+        .filter(({ metadata }) => !silent.has(metadata.name.replace(HEARTBEAT, '')))
+        .map(({ metadata, spec, ...type }) => [
+          `leases/${metadata.namespace}/${metadata.name}`,
+          JSON.stringify({
+            ...type,
+            metadata: { ...metadata, resourceVersion: undefined },
+            spec: { ...spec, renewTime: microTime() },
+          }),
+        ]),
     );
 
   return {
@@ -116,6 +121,7 @@ export async function createNodes(api: ApiServer, count: number) {
     async animate(real: number, record: { version: number; pools: { free: number }[] }) {
       const revisions = new Map<string, string | undefined>();
       const publish = async (name: string) => {
+        if (silent.has(name)) return;
         const pools = record.pools.map((pool) => ({ ...pool, free: pool.free - written.records }));
         const value = { ...record, name, topology: { 'hawser.dev/node': name }, pools, probe: { port, key: 'none' } };
         const revision = await store.put(
@@ -137,11 +143,20 @@ export async function createNodes(api: ApiServer, count: number) {
         await publish(name);
         const beat = { version: 1, beat: 1 };
         await store.put('heartbeats', { key: name, value: beat, tags: [], expected: undefined }, signal);
-        heartbeats[n - real] = await api.json('GET', `${LEASES}/hawser/leases/hawser-ceph.node.${name}`);
+        heartbeats[n - real] = await api.json('GET', `${LEASES}/hawser/leases/${HEARTBEAT}${name}`);
       });
       void rotate('leases', KUBELET_MS, leases, renew);
       void rotate('heartbeats', HEARTBEAT_MS, heartbeats, renew);
       void rotate('records', RECORD_MS, [...revisions.keys()], (due) => forEach(due.length, (n) => publish(due[n])));
+    },
+    /** It renews nothing from now on. All nodes have one port, so it still answers probes. */
+    silence: (name: string) => silent.add(name),
+    /** As Kubernetes's node controller would. */
+    async markUnreachable(name: string) {
+      const conditions = [{ type: 'Ready', status: 'Unknown', reason: 'NodeStatusUnknown' }];
+      const taints = ['NoSchedule', 'NoExecute'].map((effect) => ({ key: 'node.kubernetes.io/unreachable', effect }));
+      await api.send('PATCH', `/api/v1/nodes/${name}/status`, { status: { conditions } });
+      await api.send('PATCH', `/api/v1/nodes/${name}`, { spec: { taints } });
     },
     async stop() {
       ending.abort();
