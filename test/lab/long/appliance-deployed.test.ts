@@ -7,7 +7,7 @@ import { codeBlocks, commandsIn } from '../../code-blocks.js';
 import { imagesIn } from '../appliance.js';
 import { CHART, IMAGE, claim, pod, reporting } from '../installed.js';
 import { type KubeLab, LAB_START_MS, eventually, install, scratch, startKube } from '../labs.js';
-import { REAL_NODE, type RealNode, startRealNode } from '../real-node.js';
+import { REAL_NODE, type RealNode, placedOn, startRealNode } from '../real-node.js';
 import { buildScaffoldImage } from '../scaffold-image.js';
 
 const IMAGES = join(process.env.HAWSER_LAB_CACHE!, 'image');
@@ -48,7 +48,7 @@ async function report() {
 
 function onRealNode(name: string, script: string) {
   const made = pod(name, ['data'], script);
-  return { ...made, spec: { ...made.spec, nodeSelector: ON_REAL_NODE, tolerations: [{ operator: 'Exists' }] } };
+  return { ...made, spec: { ...made.spec, ...placedOn() } };
 }
 
 const numbersAfter = (word: string, log: string) => log.match(new RegExp(`(?<=^${word} )\\d+`, 'gm')) ?? [];

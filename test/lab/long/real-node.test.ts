@@ -3,7 +3,7 @@ import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { commandsIn } from '../../code-blocks.js';
 import { CHART, IMAGE, type Installed, claim, pod, reporting, startInstalled, storageClass } from '../installed.js';
 import { LAB_START_MS, eventually, install, scratch } from '../labs.js';
-import { REAL_NODE, type RealNode, addEmptyModules, startRealNode } from '../real-node.js';
+import { REAL_NODE, type RealNode, addEmptyModules, placedOn, startRealNode } from '../real-node.js';
 import { followWriter, writerPreferring } from '../real-node-writer.js';
 import { SNAPSHOT_CRDS, deleteSnapshot, requestSnapshot } from '../snapshot-api.js';
 
@@ -32,8 +32,7 @@ const ready = (backend: string) => soon(() => lab.ready(backend));
 function user(name: string, claims: string[], work = '') {
   // Without the trap, systemd waits 90 seconds for it at a reboot.
   const made = pod(name, claims, `trap exit TERM; ${work}\nsleep 86400 & wait`);
-  const tolerations = [{ operator: 'Exists' }];
-  return { ...made, spec: { ...made.spec, restartPolicy: 'Always', nodeSelector: ON_REAL_NODE, tolerations } };
+  return { ...made, spec: { ...made.spec, restartPolicy: 'Always', ...placedOn() } };
 }
 
 function classesAndClaims(backend: string, classes: object, rest = {}) {

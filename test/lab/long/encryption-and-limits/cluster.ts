@@ -2,14 +2,13 @@ import { join } from 'node:path';
 import { expect } from '@jest/globals';
 import { CHART, claim, pod } from '../../installed.js';
 import { type CephLab, type KubeLab, eventually, install, scratch, startCeph, startKube } from '../../labs.js';
-import { REAL_NODE, type RealNode, startRealNode } from '../../real-node.js';
+import { REAL_NODE, type RealNode, placedOn, startRealNode } from '../../real-node.js';
 import { buildScaffoldImage } from '../../scaffold-image.js';
 import { SNAPSHOT_CRDS } from '../../snapshot-api.js';
 import { type VaultLab, startVault } from '../../vault.js';
 
 const IMAGE = 'localhost/hawser-with-acme:lab';
 const ADDRESS = '10.77.0.1';
-const ON_REAL_NODE = { 'kubernetes.io/hostname': REAL_NODE };
 const NODE_DRIVERS = ['pods', '-n', 'hawser', `--field-selector=spec.nodeName=${REAL_NODE}`];
 /** The node's label that says which driver it runs. */
 const SERVED = 'lab/backend';
@@ -116,7 +115,7 @@ export class Cluster {
     const names = (raw: boolean) =>
       claims.filter(({ spec }) => raw === (spec.volumeMode === 'Block')).map(({ metadata }) => metadata.name);
     const made = pod(name, [...names(false), ...names(true)], 'trap exit TERM; sleep 3600 & wait');
-    Object.assign(made.spec, { nodeSelector: ON_REAL_NODE, tolerations: [{ operator: 'Exists' }] });
+    Object.assign(made.spec, placedOn());
     Object.assign(made.spec.containers[0], {
       volumeMounts: names(false).map((name) => ({ name, mountPath: `/${name}` })),
       volumeDevices: names(true).map((name) => ({ name, devicePath: `/${name}` })),
