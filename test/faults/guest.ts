@@ -21,7 +21,7 @@ const PREPARE = `
 
 /** Starts the guest, and gives it a site's program as one file, since compiling there takes minutes. */
 export async function prepareGuest(program: string) {
-  const guest = await startGuest({ env: { VM_CPUS: '2' } });
+  const guest = await startGuest();
   const { outputFiles } = await build({
     entryPoints: [program],
     bundle: true,

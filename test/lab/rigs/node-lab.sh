@@ -195,10 +195,10 @@ start() {
     disks+=(-drive "id=$name,file=$HERE/$name.img,format=raw,if=none,cache=unsafe" -device "virtio-blk,drive=$name,serial=$name")
   done
   on_cp sh -ec "ip tuntap add $NODE mode tap; ip link set $NODE master eth0 up"
-  # vm-lab.sh gives the reasons for this processor and these arguments.
-  on_cp qemu-system-x86_64 -accel tcg,tb-size=2048 -cpu Nehalem -smp 2 -m 6G -nodefaults -display none -daemonize \
+  # vm-lab.sh gives the reasons for this one processor and these arguments.
+  on_cp qemu-system-x86_64 -accel tcg,tb-size=2048 -cpu Nehalem -m 6G -nodefaults -display none -daemonize \
     -kernel "$1/vmlinuz" -initrd "$1/initrd" -serial "file:$HERE/log/console.log" -monitor "pipe:$(fifo monitor)" \
-    -append "console=ttyS0 panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests loglevel=4 $more" \
+    -append "console=ttyS0 panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests loglevel=5 $more" \
     -nic "tap,ifname=$NODE,script=no,downscript=no,model=virtio-net-pci,mac=52:54:00:00:00:0$NUMBER" "${disks[@]}"
 }
 

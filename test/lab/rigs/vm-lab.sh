@@ -14,7 +14,7 @@
 # disk. The guest has no network: ssh reaches it over a virtio serial port.
 #
 # Host: Debian 12 amd64, mmdebstrap, e2fsprogs, qemu-system-x86, openssh-client.
-# Environment: VM_CPUS (1), VM_MEMORY (2G), VM_BOOT_TIMEOUT (300 seconds),
+# Environment: VM_MEMORY (2G), VM_BOOT_TIMEOUT (300 seconds),
 # VM_NIC (qemu's -nic value; none; CMD must modprobe virtio_net and set up the link),
 # and for build ZFS_SUITE (bookworm-backports).
 set -euo pipefail
@@ -154,8 +154,10 @@ start() {
   truncate -s 8G "$state/blank.img"
   # Wide vector instructions are slow to emulate, and with random addresses each
   # program's libraries are translated anew whenever it starts.
+  # It has one processor. Linux patches its own code through a passing breakpoint, which
+  # QEMU may translate for a second processor just then, and keep: both then trap on it for ever.
   qemu=(
-    "${machine[@]}" -accel tcg -smp "${VM_CPUS:-1}" -m "${VM_MEMORY:-2G}"
+    "${machine[@]}" -accel tcg -m "${VM_MEMORY:-2G}"
     -nodefaults -display none -no-reboot -nic "${VM_NIC:-none}" -pidfile "$state/qemu.pid"
     -kernel "$cache/vmlinuz" -initrd "$cache/initrd" -serial "file:$state/console.log"
     -append "console=$console quiet panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests"
