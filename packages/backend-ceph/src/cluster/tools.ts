@@ -1,4 +1,5 @@
-import { mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { randomUUID } from 'node:crypto';
+import { open, unlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { Call, Executor } from '@hawser/sdk';
@@ -12,14 +13,16 @@ export async function runTool(
   [program, ...args]: readonly ['ceph' | 'rados', ...string[]],
   call: Call,
 ): Promise<string> {
-  const folder = await mkdtemp(join(tmpdir(), 'hawser-'));
-  const config = join(folder, 'ceph.conf');
+  const path = join(tmpdir(), `hawser-${randomUUID()}`);
+  const config = await open(path, 'wx', 0o600);
   try {
-    await writeFile(config, configOf(connection), { mode: 0o600 });
-    const login = ['--conf', config, '--id', connection.login.user];
+    // Without a name, the key goes with this process, however that ends. Ceph would take a pipe for an empty file.
+    await unlink(path);
+    await config.writeFile(configOf(connection));
+    const login = ['--conf', `/proc/${process.pid}/fd/${config.fd}`, '--id', connection.login.user];
     // They can wait for ever, and only this process would stop them.
     return (await executor.run(['setpriv', '--pdeathsig=KILL', program, ...login, ...args], call)).stdout;
   } finally {
-    await rm(folder, { recursive: true });
+    await config.close();
   }
 }
