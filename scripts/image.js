@@ -1,10 +1,9 @@
-// npm run image [-- --tag NAME --base IMAGE --apt-source FILE --builder docker|podman|buildah]
 // Gathers the bundled packages, and the libraries that they leave unbundled, and builds deploy/Containerfile on them.
 // The native addons are this machine's, so build on Linux with the cluster's architecture.
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, readdirSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { parseArgs } from 'node:util';
+import { Command } from 'commander';
 import { execaSync } from 'execa';
 
 const REPO = new URL('..', import.meta.url).pathname;
@@ -12,14 +11,13 @@ const UNBUNDLED = ['koffi', 'lmdb', 'etcd3'];
 
 const manifestOf = (folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
 
-const { values } = parseArgs({
-  options: {
-    tag: { type: 'string', default: `hawser:${manifestOf(REPO).version}` },
-    base: { type: 'string' },
-    'apt-source': { type: 'string' },
-    builder: { type: 'string', default: 'docker' },
-  },
-});
+const program = new Command('npm run image --')
+  .option('--tag <name>', "the image's name", `hawser:${manifestOf(REPO).version}`)
+  .option('--base <image>', 'another base image')
+  .option('--apt-source <file>', 'an apt source, for a newer Ceph')
+  .option('--builder <program>', 'docker, podman or buildah', 'docker')
+  .parse();
+const { tag, base, aptSource, builder } = program.opts();
 
 function gather(context) {
   for (const name of readdirSync(join(REPO, 'packages'))) {
@@ -36,11 +34,14 @@ function gather(context) {
 
 const context = mkdtempSync(join(tmpdir(), 'hawser-image-'));
 try {
+  const options = ['--file', join(REPO, 'deploy/Containerfile'), '--tag', tag];
+  if (base) options.push('--build-arg', `BASE=${base}`);
+  if (aptSource) options.push('--build-arg', `APT_SOURCE=${readFileSync(aptSource, 'utf8')}`);
   gather(context);
-  const options = ['--file', join(REPO, 'deploy/Containerfile'), '--tag', values.tag];
-  if (values.base) options.push('--build-arg', `BASE=${values.base}`);
-  if (values['apt-source']) options.push('--build-arg', `APT_SOURCE=${readFileSync(values['apt-source'], 'utf8')}`);
-  execaSync(values.builder, ['build', ...options, context], { stdio: 'inherit' });
+  execaSync(builder, ['build', ...options, context], { stdio: 'inherit' });
+} catch (error) {
+  console.error(`The image was not built. ${error.message}`);
+  process.exitCode = 1;
 } finally {
   rmSync(context, { recursive: true });
 }
