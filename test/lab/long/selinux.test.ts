@@ -4,12 +4,8 @@ import { parse } from 'yaml';
 import { codeBlocks } from '../../code-blocks.js';
 import { CHART, IMAGE, type Installed, claim, pod, reporting, startInstalled, storageClass } from '../installed.js';
 import { LAB_START_MS, eventually, install } from '../labs.js';
-import { EMULATED, REAL_NODE, type RealNode, addEmptyModules, startRealNode } from '../real-node.js';
+import { REAL_NODE, type RealNode, addEmptyModules, placedOn, startRealNode } from '../real-node.js';
 
-const ON_REAL_NODE = {
-  nodeSelector: { 'kubernetes.io/hostname': REAL_NODE },
-  tolerations: [{ key: EMULATED, operator: 'Exists' }],
-};
 const SHARED = parse(codeBlocks('security.md', 'yaml').find((text) => text.includes('context='))!);
 
 /** Those whose files the runtime labels for each pod. */
@@ -47,7 +43,7 @@ function classesAndClaims(classes: object, { prefix = '', spec = {}, ...rest } =
 
 function confined(name: string, level: string, claims: string[]) {
   const made = pod(name, claims);
-  Object.assign(made.spec, ON_REAL_NODE, { securityContext: { seLinuxOptions: { level } } });
+  Object.assign(made.spec, placedOn(), { securityContext: { seLinuxOptions: { level } } });
   return made;
 }
 
@@ -69,7 +65,7 @@ beforeAll(
     await addEmptyModules(lab.kube);
     node = await startRealNode(lab.kube, undefined, { disk: 'selinux' });
     await node.sh('zpool create -m none tank /dev/disk/by-id/virtio-blank1');
-    const placement = { node: ON_REAL_NODE };
+    const placement = { node: placedOn() };
     const values = {
       image: IMAGE,
       settings: { controllerReplicas: 1 },
@@ -159,7 +155,7 @@ it(
 it(
   'deletes every volume, with a controller that is confined too',
   noted(async () => {
-    const patch = JSON.stringify({ spec: { placement: { controller: ON_REAL_NODE } } });
+    const patch = JSON.stringify({ spec: { placement: { controller: placedOn() } } });
     await kubectl('patch', 'storagebackend', 'local', '--type=merge', '-p', patch);
     const controllers = '--selector=hawser.dev/backend=local,app.kubernetes.io/component=controller';
     await soon(async () => {
