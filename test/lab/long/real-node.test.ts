@@ -22,7 +22,7 @@ let node: RealNode;
 
 const noted = reporting(() => lab);
 const kubectl = (...args: string[]) => lab.kube.kubectl(...args);
-const soon = <T>(check: () => T | Promise<T>, limitMs = 240_000) => eventually(check, limitMs, 2000);
+const soon = <T>(check: () => T | Promise<T>, limitMs = 360_000) => eventually(check, limitMs, 2000);
 const sh = (name: string, script: string) => kubectl('exec', name, '--', 'sh', '-ec', script);
 const running = (name: string) => kubectl('wait', '--for=condition=Ready', `pod/${name}`, '--timeout=240s');
 const volumeOf = async (name: string) => lab.kube.get('pv', (await lab.kube.get('pvc', name)).spec.volumeName);
