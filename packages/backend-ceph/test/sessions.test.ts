@@ -26,6 +26,8 @@ function answering(answers: Record<string, string[]>) {
   return async (user: string, signal: AbortSignal) => {
     const answer = answers[user].length > 1 ? answers[user].shift() : answers[user][0];
     if (answer === 'denied') throw new CommandFailed('ceph', { stdout: '', stderr: 'Error EPERM', exitCode: 1 });
+    if (answer === 'unrunnable')
+      throw new CommandFailed('ceph', { stdout: '', stderr: 'exec: ceph: Permission denied', exitCode: 126 });
     if (answer !== 'silent') return answer;
     if (!signal.aborted) await once(signal, 'abort');
     throw signal.reason;
@@ -58,6 +60,7 @@ it('goes on without the check only if both users are told that they may not', as
   await expect(refuseOthers('denied', 'denied')).resolves.toBeUndefined();
   await expect(refuseOthers('silent', 'denied')).rejects.toThrow(/do not answer client.caller.*mds cap/);
   await expect(refuseOthers('denied', 'silent')).rejects.toThrow(/do not answer client.own/);
+  await expect(refuseOthers('unrunnable', 'unrunnable')).rejects.toThrow('exec: ceph: Permission denied');
 });
 
 it.each([

@@ -1,10 +1,15 @@
-import { randomUUID } from 'node:crypto';
-import { open, unlink } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import type { Call, Executor } from '@hawser/sdk';
 import type { Connection } from '../native/connection.js';
 import { configOf } from './credentials.js';
+
+/**
+ * Puts standard input in a file with no name, as descriptor 3, so that the key goes with the tool, however that ends.
+ * Ceph would take a pipe for an empty file. mktemp is quiet, because its "Permission denied" would pass for Ceph's.
+ */
+const WITH_CONFIG = `
+  file=$(mktemp -q) || { echo "No file can be made in \${TMPDIR:-/tmp}." >&2; exit 1; }
+  exec 3>"$file"; rm "$file"; cat >&3
+  exec "$@"`;
 
 /** Runs one of Ceph's tools as the connection's user, for what librados's C interface lacks. Returns its output. */
 export async function runTool(
@@ -13,16 +18,8 @@ export async function runTool(
   [program, ...args]: readonly ['ceph' | 'rados', ...string[]],
   call: Call,
 ): Promise<string> {
-  const path = join(tmpdir(), `hawser-${randomUUID()}`);
-  const config = await open(path, 'wx', 0o600);
-  try {
-    // Without a name, the key goes with this process, however that ends. Ceph would take a pipe for an empty file.
-    await unlink(path);
-    await config.writeFile(configOf(connection));
-    const login = ['--conf', `/proc/${process.pid}/fd/${config.fd}`, '--id', connection.login.user];
-    // They can wait for ever, and only this process would stop them.
-    return (await executor.run(['setpriv', '--pdeathsig=KILL', program, ...login, ...args], call)).stdout;
-  } finally {
-    await config.close();
-  }
+  // They can wait for ever, and only this process would stop them.
+  const wrapper = ['setpriv', '--pdeathsig=KILL', 'sh', '-ec', WITH_CONFIG, 'sh'] as const;
+  const login = ['--conf', '/proc/self/fd/3', '--id', connection.login.user];
+  return (await executor.run([...wrapper, program, ...login, ...args], call, { input: configOf(connection) })).stdout;
 }

@@ -14,6 +14,11 @@ const ANSWER_MS = 30_000;
 /** Newer metadata servers, such as Ceph 20's, hang up on a user with no mds cap at all, and `ceph` connects again for ever. */
 export class SilentServers extends Unavailable {}
 
+/** From 126 on, the exit code is the shell's, which could not start `ceph`. */
+function isDenial(error: unknown): boolean {
+  return error instanceof CommandFailed && error.result.exitCode < 126 && /EACCES|EPERM|ermission/.test(error.message);
+}
+
 /**
  * The clients that have a session with the filesystem, or only those that have mounted `path` or a folder in it. librados
  * cannot talk to a metadata server, and `ceph` can.
@@ -30,7 +35,7 @@ export async function sessionsOf(
       const message = `The metadata servers of CephFS ${filesystem.name} do not answer client.${user}.`;
       return new SilentServers(`${message} Check \`ceph status\`, and that it has the mds cap \`allow *\`.`, { cause });
     }
-    if (!(cause instanceof CommandFailed) || !/EACCES|EPERM|ermission/.test(cause.message)) return cause;
+    if (!isDenial(cause)) return cause;
     const message = `client.${user} may not list the sessions of CephFS ${filesystem.name}, so it cannot confirm a fence.`;
     return new PermissionDenied(`${message} Give it the mds cap \`allow *\`.`, { cause });
   };
