@@ -82,6 +82,12 @@ export async function startInstalled({ controllerFlags = '', settings = {}, ceph
         90_000,
         1000,
       ),
+    /** Then waits for the drivers' pods to go: the API server takes their old tokens for ten more seconds. */
+    async reinstalling(work: () => Promise<unknown>) {
+      const pods = await kube.kubectl('-n', 'hawser', 'get', 'pods', '-l', 'hawser.dev/backend', '-o', 'name');
+      await work();
+      await kube.kubectl('-n', 'hawser', 'wait', '--for=delete', '--timeout=90s', ...pods.split('\n'));
+    },
     /** What to read when something failed. */
     async report() {
       const script = `kubectl get hawser -o wide | grep -v -e '^nodetask' -e '^volumeplacement' | head -40; kubectl get pods,pvc,pv -A | grep -v many- | head -70

@@ -158,7 +158,7 @@ it(
     const before = await identities();
     await helm('uninstall', 'hawser', '-n', 'hawser');
     await kubectl('exec', 'first', '--', 'sh', '-ec', 'echo uninstalled >>/first-ceph/name; sync /first-ceph/name');
-    await withExample('install', '--create-namespace');
+    await lab.reinstalling(() => withExample('install', '--create-namespace'));
     expect(await identities()).toEqual(before);
     await startWriter('second', ['local', 'ceph']);
     expect(await kubectl('exec', 'first', '--', 'cat', '/first-local/name', '/first-ceph/name')).toBe(

@@ -211,7 +211,7 @@ describe('an installation with volumes', () => {
       const { stdout: values } = await helm(['get', 'values', 'hawser', '-o', 'json']);
       await helm(['uninstall', 'hawser', '--wait']);
       const began = uptime();
-      await helm(['install', 'hawser', CHART, '-f', '-'], values);
+      await lab.reinstalling(() => helm(['install', 'hawser', CHART, '-f', '-'], values));
 
       await startWriter('new', 'ceph', 'node1');
       say(`A new claim was written to ${since(began)} after helm install.`);
