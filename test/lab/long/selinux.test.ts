@@ -155,6 +155,7 @@ it(
 it(
   'deletes every volume, with a controller that is confined too',
   noted(async () => {
+    await kubectl('delete', 'pods', '--all', '--timeout=240s');
     const patch = JSON.stringify({ spec: { placement: { controller: placedOn() } } });
     await kubectl('patch', 'storagebackend', 'local', '--type=merge', '-p', patch);
     const controllers = '--selector=hawser.dev/backend=local,app.kubernetes.io/component=controller';
@@ -167,7 +168,7 @@ it(
       ':container_t:',
     );
 
-    await kubectl('delete', 'pods,pvc', '--all', '--timeout=240s');
+    await kubectl('delete', 'pvc', '--all', '--timeout=240s');
     await soon(async () => expect((await lab.kube.get('pv')).items).toEqual([]));
     expect(await node.sh('findmnt -rno TARGET | grep -e hawser.dev -e /var/lib/hawser/ || :')).toBe('');
   }),

@@ -89,7 +89,15 @@ Restart=always
 [Install]
 WantedBy=multi-user.target
 END
-  chroot . systemctl --quiet enable kubelet containerd systemd-networkd ssh
+  # Three drivers are too much for one processor, and vm-lab.sh says why a second can lock up. So it comes once a pod
+  # runs, by when Linux has patched its busy code for cgroups.
+  write etc/systemd/system/second-cpu.service <<END
+[Service]
+ExecStart=sh -c 'until ls /sys/fs/cgroup/kubepods.slice/*/*/cri-* >/dev/null 2>&1; do sleep 1; done; chcpu --enable 1'
+[Install]
+WantedBy=multi-user.target
+END
+  chroot . systemctl --quiet enable kubelet containerd second-cpu systemd-networkd ssh
   # Each would take the emulated processor from the tests.
   chroot . systemctl --quiet mask {apt-daily,apt-daily-upgrade,e2scrub_all,fstrim,dpkg-db-backup}.timer \
     {e2scrub_reap,lvm2-monitor,rbdmap,serial-getty@ttyS0,getty@tty1,getty-static}.service \
@@ -195,10 +203,10 @@ start() {
     disks+=(-drive "id=$name,file=$HERE/$name.img,format=raw,if=none,cache=unsafe" -device "virtio-blk,drive=$name,serial=$name")
   done
   on_cp sh -ec "ip tuntap add $NODE mode tap; ip link set $NODE master eth0 up"
-  # vm-lab.sh gives the reasons for this one processor and these arguments.
-  on_cp qemu-system-x86_64 -accel tcg,tb-size=2048 -cpu Nehalem -m 6G -nodefaults -display none -daemonize \
+  # vm-lab.sh gives the reasons for this processor and these arguments.
+  on_cp qemu-system-x86_64 -accel tcg,tb-size=2048 -cpu Nehalem -smp 2 -m 6G -nodefaults -display none -daemonize \
     -kernel "$1/vmlinuz" -initrd "$1/initrd" -serial "file:$HERE/log/console.log" -monitor "pipe:$(fifo monitor)" \
-    -append "console=ttyS0 panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests loglevel=5 $more" \
+    -append "console=ttyS0 panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests maxcpus=1 loglevel=5 $more" \
     -nic "tap,ifname=$NODE,script=no,downscript=no,model=virtio-net-pci,mac=52:54:00:00:00:0$NUMBER" "${disks[@]}"
 }
 
