@@ -90,10 +90,11 @@ Restart=always
 WantedBy=multi-user.target
 END
   # Three drivers are too much for one processor, and vm-lab.sh says why a second can lock up. So it comes once a pod
-  # runs, by when Linux has patched its busy code for cgroups.
+  # runs, by when Linux has patched its busy code for cgroups and the firewall, and kubelet has limited pods to the first.
   write etc/systemd/system/second-cpu.service <<END
 [Service]
-ExecStart=sh -c 'until ls /sys/fs/cgroup/kubepods.slice/*/*/cri-* >/dev/null 2>&1; do sleep 1; done; chcpu --enable 1'
+ExecStart=sh -ec 'until ls /sys/fs/cgroup/kubepods.slice/*/*/cri-* >/dev/null 2>&1; do sleep 1; done; \
+  chcpu --enable 1; systemctl set-property --runtime kubepods.slice AllowedCPUs=0-1'
 [Install]
 WantedBy=multi-user.target
 END
